@@ -1,0 +1,223 @@
+"""What every check has, and the registry of kinds."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from difflib import get_close_matches
+from fractions import Fraction
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
+
+from cityflow_dq.sql import BROKEN_LINE, UNREADABLE, bracket, literal
+
+Dimension = Literal[
+    "schema",
+    "completeness",
+    "validity",
+    "accuracy",
+    "consistency",
+    "uniqueness",
+    "integrity",
+    "timeliness",
+    "reconciliation",
+]
+
+
+class Model(BaseModel):
+    """A part of a contract."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+def did_you_mean(word: object, options: Iterable[str]) -> str:
+    by_lower = {option.lower(): option for option in options}
+    close = get_close_matches(str(word).lower(), by_lower, n=1)
+    return f" (did you mean {by_lower[close[0]]!r}?)" if close else ""
+
+
+def _threshold(value: object) -> int | str:
+    if isinstance(value, float) and 0 < value < 1:
+        value = f"{float(Fraction(str(value)) * 100)!r}%".replace(".0%", "%")
+    try:
+        if isinstance(value, str) and value.endswith("%"):
+            if 0 <= Fraction(value[:-1].strip()) <= 100:
+                return value.replace(" ", "")
+        elif value == 0.0 or (isinstance(value, int | str) and int(str(value)) >= 0):
+            return int(float(str(value)))
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise ValueError(f"{value!r} is neither a count (3) nor a share (0.1%)")
+
+
+Threshold = Annotated[int | str, BeforeValidator(_threshold, json_schema_input_type=int | float | str)]
+Names = Annotated[
+    list[str],
+    BeforeValidator(lambda v: [v] if isinstance(v, str) else v, json_schema_input_type=str | list[str]),
+]
+
+
+def exceeds(threshold: int | str | None, failing: int, evaluated: int) -> bool:
+    """Decided on exact counts; a result at the threshold does not exceed it."""
+    if isinstance(threshold, str):
+        return failing * 100 > Fraction(threshold[:-1]) * evaluated
+    return threshold is not None and failing > threshold
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The rows that a check judges, and what its SQL may rely on."""
+
+    rows: str  # the name of a table or view
+    columns: Mapping[str, str]  # name to DuckDB type, without bookkeeping
+    now: datetime  # aware, in the contract's zone
+    derived_from: Mapping[str, list[str]] = field(default_factory=dict)
+    lookup_keys: Mapping[str, list[str]] = field(default_factory=dict)
+    absent: frozenset[str] = frozenset()  # optional columns that the source lacked
+    is_source: bool = False  # the rows as they arrived, where derived columns are not yet stored
+    positions: tuple[str, ...] = ()  # the columns that address a source row, where there are any
+    published: str | None = None  # the other days' rows, for a check on the whole dataset
+
+    @property
+    def unreadable_text(self) -> list[str]:
+        """The column with the text of unreadable values, where the rows have one."""
+        return [UNREADABLE] if self.positions else []
+
+    def unreadable(self, columns: Iterable[str]) -> str:
+        """SQL that is true where one of the columns held a value that could not be read."""
+        inputs = [source for column in columns for source in self.derived_from.get(column, [column])]
+        if not (inputs and self.positions):
+            return "false"
+        keys = literal([*inputs, BROKEN_LINE])
+        return f"({UNREADABLE} IS NOT NULL AND list_has_any(json_keys({UNREADABLE}), {keys}))"
+
+
+KINDS: dict[str, type["Check"]] = {}
+
+
+class Check(Model):
+    """A named expectation. A subclass with a `kind` of its own can be written in a contract."""
+
+    kind: str
+    dimension: Dimension = "validity"
+    description: str = ""
+    where: str | None = None
+    nulls: Literal["pass", "fail"] = "pass"
+    warn_above: Threshold | None = None
+    fail_above: Threshold | None = None
+    input_of: str | None = None
+    output_of: str | None = None
+    renamed_from: Names = []
+
+    declarable: ClassVar[bool] = True
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        kind = cls.model_fields["kind"].default
+        if isinstance(kind, str) and cls.declarable:
+            KINDS.setdefault(kind, cls)
+
+    @model_validator(mode="after")
+    def _sits_in_one_place(self) -> Self:
+        if self.input_of and self.output_of:
+            raise ValueError("give input_of or output_of, not both")
+        return self
+
+    @property
+    def thresholds(self) -> tuple[int | str | None, int | str | None]:
+        """The warn and fail thresholds in force. With neither given, any failure blocks."""
+        if self.warn_above is None and self.fail_above is None:
+            return None, 0
+        return self.warn_above, self.fail_above
+
+    @property
+    def applies(self) -> str:
+        """SQL that is true for the rows that the check is about."""
+        return f"coalesce({bracket(self.where)}, false)" if self.where else "true"
+
+    def named_columns(self) -> list[str]:
+        """The columns that its settings name, outside free SQL."""
+        named: list[str] = []
+        for key in ("column", "other", "columns", "by"):
+            value = getattr(self, key, None) or []
+            named += [value] if isinstance(value, str) else value
+        return named
+
+    def expectation(self) -> str:
+        """What it expects, in words."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        return self.description or self.expectation() + (f", where {self.where}" if self.where else "")
+
+
+def by_kind(value: Any) -> Any:
+    """Build the class that a mapping's `kind` names. A bare string is an SQL predicate."""
+    if isinstance(value, str):
+        value = {"expect": value}
+    if not isinstance(value, dict):
+        return value
+    kind = value.get("kind") or next((key for key in ("expect", "query", "when") if key in value), None)
+    if kind is None:
+        near = [key for key in value if get_close_matches(str(key), ["expect", "kind"])]
+        hint = f"; {near[0]!r} is not a key{did_you_mean(near[0], ['expect', 'kind'])}" if near else ""
+        raise ValueError(f"a check needs `expect` or a `kind`{hint}")
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise ValueError(f"unknown kind {kind!r}{did_you_mean(kind, KINDS)}")
+    return KINDS[kind].model_validate(value)
+
+
+AnyCheck = Annotated[SerializeAsAny[Check], BeforeValidator(by_kind)]
+
+
+def bounds_sql(expression: str, low: object, high: object) -> str:
+    sides = [(">=", low), ("<=", high)]
+    return " AND ".join(f"{expression} {op} {literal(bound)}" for op, bound in sides if bound is not None)
+
+
+def bounds_text(low: object, high: object) -> str:
+    if low is None:
+        return f"at most {high}"
+    if high is None:
+        return f"at least {low}"
+    return f"exactly {low}" if low == high else f"between {low} and {high}"
+
+
+def require_bounds(low: Any, high: Any) -> None:
+    if low is None and high is None:
+        raise ValueError("give min, max or both")
+    comparable = type(low) is type(high) or {type(low), type(high)} == {int, float}
+    if comparable and low > high:
+        raise ValueError(f"min ({low}) is above max ({high})")
+
+
+class Bounded(Model):
+    """Inclusive numeric bounds."""
+
+    min: int | float | None = None
+    max: int | float | None = None
+
+    @model_validator(mode="after")
+    def _has_bounds(self) -> Self:
+        require_bounds(self.min, self.max)
+        return self
+
+    def within(self, expression: str) -> str:
+        return bounds_sql(expression, self.min, self.max)
+
+    @property
+    def bounds(self) -> str:
+        return bounds_text(self.min, self.max)
+
+
+class HasColumns(Model):
+    """One or more columns; `column: a` is short for `columns: [a]`."""
+
+    columns: Names = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_column(cls, value: Any) -> Any:
+        if isinstance(value, dict) and "columns" not in value:
+            return {"columns" if key == "column" else key: item for key, item in value.items()}
+        return value

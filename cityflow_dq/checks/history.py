@@ -1,0 +1,52 @@
+"""Checks against earlier days. The engine observes each day; `health.baselines` judges it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from cityflow_dq.checks.base import Check, Dimension
+
+
+class HistoryCheck(Check):
+    """Warns, unless it is given a threshold, when a day lies outside its usual range."""
+
+    tolerance: float = Field(default=1, gt=0)  # multiplies the width of the usual range
+
+    @property
+    def thresholds(self) -> tuple[int | str | None, int | str | None]:
+        unset = self.warn_above is None and self.fail_above is None
+        return (0, None) if unset else (self.warn_above, self.fail_above)
+
+
+class Volume(HistoryCheck):
+    """The day has its usual number of rows, in all or for each value of the column `by`."""
+
+    kind: Literal["volume"] = "volume"
+    dimension: Dimension = "timeliness"
+    by: str | None = None
+
+    def expectation(self) -> str:
+        return "the number of rows is as usual" + (f" for each {self.by}" if self.by else "")
+
+
+class FailingShare(HistoryCheck):
+    """The share of rows that fail the row check named `check` is as usual."""
+
+    kind: Literal["failing_share"] = "failing_share"
+    where: None = None
+    check: str
+
+    def expectation(self) -> str:
+        return f"the share of rows that fail {self.check} is as usual"
+
+
+class SummaryMeasures(HistoryCheck):
+    """A summary's measures over the whole day are as usual. A sum is judged for each row."""
+
+    kind: Literal["summary_measures"] = "summary_measures"
+    dimension: Dimension = "consistency"
+    summary: str
+    measures: list[str] = []  # by default all but the counts, which `volume` watches
+
+    def expectation(self) -> str:
+        return f"the measures of {self.summary} are as usual"

@@ -1,0 +1,94 @@
+"""A contract's YAML, read within limits and with the line of every key."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cityflow_dq.errors import ContractError
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 32
+MAX_NODES = 200_000  # counted with aliases expanded
+
+Where = tuple[str | int, ...]
+
+
+class _Loader(yaml.CSafeLoader):
+    """Reads NO, on and 010 as the text that they look like, unlike YAML 1.1."""
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith((":bool", ":int", ":value"))]
+    for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+}
+for _tag, _pattern, _first in (
+    ("bool", r"true|True|TRUE|false|False|FALSE", "tTfF"),
+    ("int", r"[-+]?(0|[1-9][0-9_]*)", "-+0123456789"),
+):
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), list(_first))
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    data: dict[str, Any]
+    lines: dict[Where, int]
+
+
+def read_document(path: Path) -> Document:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ContractError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a contract.")
+        content = path.read_bytes()
+        _refuse_deep_nesting(path, content)
+        loader = _Loader(content)
+        root = loader.get_single_node()
+        if not isinstance(root, yaml.MappingNode):
+            raise ContractError(
+                f"{path} is not a contract: it should hold keys such as `extends` or `columns`."
+            )
+        lines: dict[Where, int] = {}
+        data = _convert(loader, root, (), lines, path)
+    except OSError as error:
+        raise ContractError(f"Cannot read the contract {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ContractError(f"{path}{line}: not valid YAML: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise ContractError(f"{path} is not text in UTF-8. Save it in that encoding.") from None
+    return Document(path, data, lines)
+
+
+def _refuse_deep_nesting(path: Path, content: bytes) -> None:
+    depth = 0
+    for event in yaml.parse(content, Loader=_Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise ContractError(f"{path} is nested deeper than the limit of {MAX_DEPTH} levels.")
+
+
+def _convert(loader: _Loader, node: yaml.Node, where: Where, lines: dict[Where, int], path: Path) -> Any:
+    line = lines.setdefault(where, node.start_mark.line + 1)
+    if len(lines) > MAX_NODES or len(where) > MAX_DEPTH:
+        raise ContractError(f"{path}:{line}: its aliases expand past the limits of a contract.")
+    if isinstance(node, yaml.SequenceNode):
+        return [_convert(loader, item, (*where, n), lines, path) for n, item in enumerate(node.value)]
+    if not isinstance(node, yaml.MappingNode):
+        try:
+            return loader.construct_object(node)
+        except ValueError as error:
+            raise ContractError(f"{path}:{line}: {node.value!r}: {error}.") from None
+    mapping: dict[str, Any] = {}
+    for key, value in node.value:
+        name, line = str(key.value), key.start_mark.line + 1
+        if name in mapping:
+            raise ContractError(
+                f"{path}:{line}: {name!r} is repeated; it is also on line {lines[*where, name]}."
+            )
+        lines[*where, name] = line
+        mapping[name] = _convert(loader, value, (*where, name), lines, path)
+    merged = mapping.pop("<<", {})
+    return merged | mapping if isinstance(merged, dict) else {"<<": merged, **mapping}

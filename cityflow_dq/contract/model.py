@@ -1,0 +1,200 @@
+"""The contract: everything that is specific to one table."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import cached_property
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from cityflow_dq.checks import Check, Readable, SummaryMeasures
+from cityflow_dq.checks.base import AnyCheck, Model
+from cityflow_dq.checks.rows import RowCheck
+from cityflow_dq.contract import builtin
+from cityflow_dq.contract.parts import (
+    MAX_COLUMNS,
+    AlertRoute,
+    Column,
+    Derived,
+    Identifier,
+    Layout,
+    Lookup,
+    Reading,
+    Source,
+    Summary,
+    Waiver,
+)
+from cityflow_dq.contract.references import raise_for_bad_references
+from cityflow_dq.fingerprint import fingerprint
+from cityflow_dq.results import Day
+from cityflow_dq.sql import BOOKKEEPING, names_in
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone such as America/New_York") from None
+    return name
+
+
+def _share(value: Any) -> Any:
+    return round(float(value[:-1]) / 100, 12) if isinstance(value, str) and value.endswith("%") else value
+
+
+@dataclass(frozen=True)
+class Placement:
+    asset: str  # the asset whose rows the check judges, and on which it shows
+    stops: tuple[str, ...]  # the assets that its failure keeps from being published
+
+
+class Contract(Model):
+    """A table's columns, checks and summaries."""
+
+    name: Identifier
+    description: str = ""
+    rows: Identifier | None = None  # what a row is, in the plural: `trips` names raw_trips, clean_trips...
+    time_column: str | None = None  # gives daily partitions
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    first_day: date | None = None  # of the partitions; by default, whatever the source holds
+    holidays: str | None = None  # a country, or country-subdivision, whose public holidays baselines know
+    source: Source = Field(default_factory=Source)
+    reading: Reading = Field(default_factory=Reading)
+    columns: dict[str, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
+    derived: dict[str, Derived] = {}
+    lookups: dict[Identifier, Lookup] = {}
+    min_pass_rate: Annotated[float, BeforeValidator(_share, json_schema_input_type=float | str)] = Field(
+        default=0.5, ge=0, le=1
+    )
+    checks: dict[Identifier, AnyCheck] = {}
+    summaries: dict[Identifier, Summary] = {}
+    waivers: list[Waiver] = []
+    alerts: list[AlertRoute] = []
+
+    @model_validator(mode="after")
+    def _references_hold(self) -> Self:
+        raise_for_bad_references(self)
+        return self
+
+    @property
+    def raw(self) -> str:
+        return f"raw_{self.rows or self.name}"
+
+    @property
+    def clean(self) -> str:
+        return f"clean_{self.rows or self.name}"
+
+    @property
+    def quarantine(self) -> str:
+        return f"quarantine_{self.rows or self.name}"
+
+    @property
+    def stray(self) -> str:
+        return f"stray_{self.rows or self.name}"
+
+    @property
+    def assets(self) -> tuple[str, ...]:
+        """The assets that each day has, upstream first."""
+        return (self.raw, self.clean, self.quarantine, *self.summaries)
+
+    @property
+    def lookup_assets(self) -> dict[str, str]:
+        return {name: lookup.asset or name for name, lookup in self.lookups.items()}
+
+    @property
+    def asset_names(self) -> dict[str, str]:
+        """Each way to name an asset in `input_of` and `output_of`, and the asset that it means."""
+        short = {"raw": self.raw, "clean": self.clean, "quarantine": self.quarantine, **self.lookup_assets}
+        return {name: name for name in (*self.assets, *self.lookup_assets.values())} | short
+
+    @property
+    def layout(self) -> Layout:
+        reserved = (*BOOKKEEPING, *self.derived, "day")
+        return Layout(self.columns, self.reading, self.time_column, self.timezone, reserved)
+
+    def lookup_layout(self, name: str) -> Layout:
+        lookup = self.lookups[name]
+        return Layout(lookup.columns, lookup.reading, None, self.timezone, BOOKKEEPING)
+
+    def now(self) -> datetime:
+        return datetime.now(ZoneInfo(self.timezone))
+
+    @cached_property
+    def all_checks(self) -> dict[str, Check]:
+        """The declared checks and the built-in ones, in the order of a report."""
+        readable = {builtin.UNREADABLE_VALUE: Readable()}
+        return builtin.gate_checks() | readable | self.checks | builtin.output_checks(self)
+
+    def placement(self, name: str) -> Placement:
+        check = self.all_checks[name]
+        summaries = tuple(self.summaries)
+        home = check.summary if isinstance(check, SummaryMeasures) and not check.input_of else None
+        output = check.output_of or home
+        target = self.asset_names[output or check.input_of or "clean"]
+        if target == self.raw:
+            return Placement(target, self.assets)
+        if target in summaries:
+            return Placement(target if output else self.clean, (target,))
+        if target not in self.assets:
+            return Placement(target, (target, *self._needs_lookup(target)))
+        # Without its quarantine, a day's clean rows would not account for every row.
+        both = target == self.quarantine or name == builtin.ROWS_RECONCILE
+        stops = (self.clean, *([self.quarantine] if both else []), *summaries)
+        return Placement(target if output else self.raw, stops)
+
+    def _needs_lookup(self, asset: str) -> tuple[str, ...]:
+        """The assets that cannot be trusted without a lookup."""
+        name = next(name for name, its_asset in self.lookup_assets.items() if its_asset == asset)
+        needed = {key for key, summary in self.summaries.items() if name in summary.join}
+        for key, check in self.checks.items():
+            decides = check.thresholds[1] is not None or (isinstance(check, RowCheck) and check.quarantines)
+            on_a_lookup = self.asset_names.get(check.output_of or "") in self.lookup_assets.values()
+            if decides and not on_a_lookup and name in self.lookups_used(check):
+                needed.update(self.placement(key).stops)
+        return tuple(name for name in self.assets if name in needed)
+
+    def lookups_used(self, check: Check) -> set[str]:
+        parts = check.parts().values() if isinstance(check, RowCheck) else ()
+        sql = " ".join(getattr(check, key, None) or "" for key in ("lookup", "expect", "query", "where"))
+        return set(names_in(sql, self.lookups)).union(*map(self.lookups_used, parts))
+
+    def waivers_for(self, day: Day, today: date) -> dict[str, Waiver]:
+        """The waivers in force, by check."""
+        covering = (w for w in self.waivers if day in w.days or not self.time_column)
+        return {waiver.check: waiver for waiver in covering if today <= waiver.expires}
+
+    @cached_property
+    def reading_fingerprint(self) -> str:
+        """Changes when the same file would give other rows."""
+        keys = {"columns", "reading", "time_column", "timezone"}
+        return fingerprint(self._meaning(keys), list(self.derived))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when the same rows would give other outputs or results."""
+        keys = {"holidays", "derived", "lookups", "min_pass_rate", "checks", "summaries"}
+        return fingerprint(self.reading_fingerprint, self.assets, self._meaning(keys))
+
+    def _meaning(self, keys: set[str]) -> dict[str, Any]:
+        # Defaults are left out so that a release which adds a key does not make every day stale.
+        return {key: _meaning(getattr(self, key)) for key in sorted(keys)}
+
+
+_ONLY_FOR_PEOPLE = {"description", "renamed_from", "place", "file"}
+
+
+def _meaning(value: Any) -> Any:
+    if isinstance(value, Model):
+        return {
+            key: _meaning(getattr(value, key))
+            for key, field in sorted(type(value).model_fields.items())
+            if key == "kind"
+            or (
+                key not in _ONLY_FOR_PEOPLE
+                and getattr(value, key) != field.get_default(call_default_factory=True)
+            )
+        }
+    if isinstance(value, dict):
+        return {key: _meaning(item) for key, item in value.items()}
+    return value

@@ -1,0 +1,163 @@
+"""The parts of a contract other than its checks."""
+
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+
+from cityflow_dq.checks.base import Model, Names
+from cityflow_dq.checks.shape import DUCKDB_TYPES, ColumnType
+from cityflow_dq.days import days_between, parse_period
+
+MAX_COLUMNS = 2000
+
+
+def _identifier(name: str) -> str:
+    if not (name.isascii() and name.isidentifier() and len(name) <= 100):
+        raise ValueError(
+            f"{name!r} must be at most 100 letters, digits and underscores, and not start with a digit"
+        )
+    return name
+
+
+Identifier = Annotated[str, AfterValidator(_identifier)]  # safe as a folder, a view and a Dagster name
+
+
+class Column(Model):
+    """A source column. `fare: number` is short for `fare: {type: number}`."""
+
+    type: ColumnType
+    required: bool = True  # a file without it is refused; an optional one is null instead
+    nullable: bool = True  # when false, a missing value is an unreadable one
+    aliases: Names = []
+    description: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, value: Any) -> Any:
+        return {"type": value} if isinstance(value, str) else value
+
+    @property
+    def duckdb_type(self) -> str:
+        return DUCKDB_TYPES[self.type]
+
+
+class Reading(Model):
+    """How to read files, where they do not show it themselves."""
+
+    date_order: Literal["month_first", "day_first"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
+    encoding: str | None = None
+    multiline: bool = False  # quoted fields may hold line breaks
+    offsets: Literal["convert", "wall_clock"] = "convert"  # for times that carry a UTC offset
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that a reader needs to know to conform a file."""
+
+    columns: dict[str, Column]
+    reading: Reading = field(default_factory=Reading)
+    time_column: str | None = None
+    timezone: str = "UTC"
+    reserved: tuple[str, ...] = ()  # names that an unknown column may not keep
+
+
+class Source(Model):
+    """Where the files come from, and when."""
+
+    place: str | None = None  # used when no --source is given
+    ignore: Names = []  # patterns for files in a source folder that belong to something else
+    expected_delay_days: int = Field(default=1, ge=0)  # from a file's last day until it is due
+    grace_days: int = Field(default=1, ge=0)  # from then until it is overdue
+
+
+class Lookup(Model):
+    """Another table, which checks and summaries can refer to by name."""
+
+    asset: Identifier | None = None  # by default the lookup's name
+    description: str = ""
+    key: Names = []
+    columns: dict[str, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
+    reading: Reading = Field(default_factory=Reading)
+    file: str | None = None  # the name to look for beside the source files
+    place: str | None = None  # used when it is not there and no --lookup is given
+
+
+class Derived(Model):
+    """A computed column: SQL, or the elapsed minutes between two wall-clock times."""
+
+    sql: str | None = None
+    elapsed_minutes: tuple[str, str] | None = None
+    description: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, value: Any) -> Any:
+        return {"sql": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_definition(self) -> Self:
+        if (self.sql is None) == (self.elapsed_minutes is None):
+            raise ValueError("give either sql or elapsed_minutes")
+        return self
+
+
+class Aggregate(Model):
+    """A summary's measure. Counts and sums are reconciled with the clean rows."""
+
+    function: Literal["count", "sum", "mean", "min", "max", "median"]
+    column: str | None = None
+    description: str = ""
+
+    @model_validator(mode="after")
+    def _column_fits_function(self) -> Self:
+        if (self.function == "count") != (self.column is None):
+            raise ValueError("`count` takes no column, and the other functions need one")
+        return self
+
+
+class Summary(Model):
+    """One row for each day and group, from the clean rows."""
+
+    description: str = ""
+    day_column: str = "date"
+    join: dict[str, Names] = {}  # lookup name to the columns that match its key
+    group_by: dict[str, str] = {}  # output column to SQL
+    measures: dict[str, Aggregate] = Field(min_length=1)
+    decimals: int = Field(default=2, ge=0, le=6)
+
+
+def _waived_days(value: Any) -> Any:
+    """Accept a day, a month, `START..END`, or a list of those."""
+    days: list[date] = []
+    for item in value if isinstance(value, list) else [value]:
+        start, _, end = str(item).partition("..")
+        span = days_between(parse_period(start)[0], parse_period(end or start)[1])
+        if not span:
+            raise ValueError(f"{item} ends before it starts")
+        days += span
+    return days
+
+
+class Waiver(Model):
+    """Lets one check's failure through on some days, until it expires."""
+
+    check: str
+    days: Annotated[list[date], BeforeValidator(_waived_days, json_schema_input_type=str | list[str])] = []
+    reason: str = Field(min_length=1)
+    owner: str = Field(min_length=1)
+    expires: date  # the last day on which it holds
+
+    def __str__(self) -> str:
+        return f"{self.reason} ({self.owner}, until {self.expires})"
+
+
+class AlertRoute(Model):
+    """Where alerts go: an Apprise address, in which `${NAME}` is read from the environment."""
+
+    url: SecretStr
+    severity: Literal["warn", "fail"] = "warn"  # the lowest that this route is told of
+    checks: Names = []  # names or patterns; by default all

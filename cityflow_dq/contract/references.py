@@ -1,0 +1,176 @@
+"""Every name in a contract must refer to something, and no two things may share one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from cityflow_dq.checks import FailingShare, ForeignKey, Outlier, Range, Readable, SummaryMeasures
+from cityflow_dq.checks.base import Check, did_you_mean
+from cityflow_dq.checks.calendar import CalendarCheck
+from cityflow_dq.checks.history import HistoryCheck
+from cityflow_dq.checks.rows import RowCheck
+from cityflow_dq.checks.tables import TableCheck
+from cityflow_dq.contract import builtin
+from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX, names_in
+
+if TYPE_CHECKING:
+    from cityflow_dq.contract.model import Contract
+
+Where = tuple[str | int, ...]
+Problems = Iterator[tuple[Where, str]]
+_STORE_NAMES = ("failed_cells", "repairs", "check_results", "days")
+
+
+def raise_for_bad_references(contract: Contract) -> None:
+    problems = [*_columns(contract), *_tables(contract), *_checks(contract), *_waivers(contract)]
+    if problems:
+        details = [
+            InitErrorDetails(
+                type=PydanticCustomError("reference", "{text}", {"text": text}), loc=at, input=None
+            )
+            for at, text in problems
+        ]
+        raise ValidationError.from_exception_data("Contract", details)
+
+
+def repaired_column(check: RowCheck, columns: Iterable[str]) -> str | None:
+    """The column that a check's repair writes to, if that is clear."""
+    used = set(check.named_columns() or names_in(getattr(check, "expect", ""), columns))
+    return (check.repair and check.repair.column) or (used.pop() if len(used) == 1 else None)
+
+
+def _known(where: Where, what: str, names: Iterable[str | None], options: Iterable[str]) -> Problems:
+    options = list(options)
+    for name in names:
+        if name is not None and name not in options:
+            yield where, f"unknown {what} {name!r}{did_you_mean(name, options)}"
+
+
+def _distinct(where: Where, what: str, names: Iterable[str]) -> Problems:
+    for name, count in Counter(name.strip().lower() for name in names).items():
+        if count > 1:
+            yield where, f"{name!r} names more than one {what} (letter case aside)"
+
+
+def _columns(contract: Contract) -> Problems:
+    spellings = [
+        spelling
+        for name, column in contract.columns.items()
+        for spelling in {each.lower() for each in (name, *column.aliases)}
+    ]
+    yield from _distinct(("columns",), "column", [*spellings, *contract.derived])
+    for name in (*contract.columns, *contract.derived):
+        if name.lower() in BOOKKEEPING or name.startswith(INTERNAL_PREFIX) or not name.strip():
+            yield (
+                ("columns", name),
+                f"{name!r} is reserved; use another name, with this one among its aliases",
+            )
+    times = [name for name, column in contract.columns.items() if column.type in ("timestamp", "date")]
+    yield from _known(("time_column",), "timestamp or date column", [contract.time_column], times)
+    for name, derived in contract.derived.items():
+        yield from _known(("derived", name), "timestamp column", derived.elapsed_minutes or (), times)
+
+
+def _tables(contract: Contract) -> Problems:
+    names = [*contract.assets, contract.stray, *contract.lookup_assets.values(), *_STORE_NAMES]
+    yield from _distinct((), "asset or view", names)
+    for name, lookup in contract.lookups.items():
+        yield from _known(("lookups", name, "key"), "column", lookup.key, lookup.columns)
+    for name, summary in contract.summaries.items():
+        where, columns = ("summaries", name), [*contract.columns, *contract.derived]
+        yield from _distinct(where, "column", _summary_columns(contract, name))
+        yield from _known((*where, "join"), "lookup", summary.join, contract.lookups)
+        for joined, key in summary.join.items():
+            yield from _known((*where, "join", joined), "column", key, columns)
+            if joined in contract.lookups and len(key) != len(contract.lookups[joined].key):
+                yield (*where, "join", joined), f"give one column for each in the key of {joined}"
+        for measure, aggregate in summary.measures.items():
+            yield from _known((*where, "measures", measure), "column", [aggregate.column], columns)
+
+
+def _summary_columns(contract: Contract, name: str) -> list[str]:
+    summary = contract.summaries[name]
+    return [*([summary.day_column] if contract.time_column else []), *summary.group_by, *summary.measures]
+
+
+def _checks(contract: Contract) -> Problems:
+    taken = {*builtin.gate_checks(), *builtin.output_checks(contract), builtin.FRESHNESS}
+    for name, check in contract.checks.items():
+        where = ("checks", name)
+        if name in taken or (name == builtin.UNREADABLE_VALUE) != isinstance(check, Readable):
+            yield (
+                where,
+                "the name is a built-in check's; only unreadable_value, of kind readable, can be restated",
+            )
+        for former in check.renamed_from:
+            if former in contract.all_checks:
+                yield (*where, "renamed_from"), f"{former!r} is still a check"
+        consumers = [key for key, asset in contract.asset_names.items() if asset in contract.assets[1:]]
+        misplaced = [
+            *_known((*where, "output_of"), "asset", [check.output_of], contract.asset_names),
+            *_known((*where, "input_of"), "asset with an input", [check.input_of], consumers),
+            *_known(where, "summary", [getattr(check, "summary", None)], contract.summaries),
+            *_lookups(contract, where, check),
+        ]
+        yield from misplaced or _placed_check(contract, where, check, contract.placement(name).asset)
+
+
+def _lookups(contract: Contract, where: Where, check: Check) -> Problems:
+    yield from _known(where, "lookup", [getattr(check, "lookup", None)], contract.lookups)
+    if isinstance(check, ForeignKey) and (lookup := contract.lookups.get(check.lookup)):
+        yield from _known(where, f"column of {check.lookup}", check.references, lookup.columns)
+        if len(check.references or lookup.key) != len(check.columns):
+            yield (
+                where,
+                f"give as many columns in `references`, or in the key of {check.lookup}, as in `columns`",
+            )
+    for part in check.parts().values() if isinstance(check, RowCheck) else ():
+        yield from _lookups(contract, where, part)
+
+
+def _placed_check(contract: Contract, where: Where, check: Check, asset: str) -> Problems:
+    columns = [*contract.columns, *contract.derived, *BOOKKEEPING[:2]]
+    if asset in contract.summaries:
+        columns = _summary_columns(contract, asset)
+    for name, lookup_asset in contract.lookup_assets.items():
+        if asset == lookup_asset:
+            columns = list(contract.lookups[name].columns)
+    yield from _known(where, "column", check.named_columns(), columns)
+    if isinstance(check, CalendarCheck | HistoryCheck) and not contract.time_column:
+        yield where, f"a {check.kind} check needs the contract to have a time_column"
+    if isinstance(check, HistoryCheck) or (isinstance(check, TableCheck) and check.scope == "dataset"):  # noqa: SIM102
+        if asset not in contract.assets:
+            yield where, "a lookup has no days to compare"
+    if isinstance(check, FailingShare):
+        row_checks = [name for name, other in contract.all_checks.items() if isinstance(other, RowCheck)]
+        yield from _known((*where, "check"), "row check", [check.check], row_checks)
+    if isinstance(check, SummaryMeasures):
+        yield from _known(where, "measure", check.measures, contract.summaries[check.summary].measures)
+    if isinstance(check, RowCheck) and check.quarantines and asset != contract.raw:
+        yield where, f"only a check on the rows of {contract.raw} can quarantine or repair them"
+    if isinstance(check, RowCheck) and check.repair:
+        column = repaired_column(check, contract.columns)
+        if column is None:
+            yield (*where, "repair"), "say which `column` the repair writes to"
+        repairable = [name for name in contract.columns if name != contract.time_column]
+        yield from _known(
+            (*where, "repair"), "source column other than the time column", [column], repairable
+        )
+        if check.repair.method == "clamp" and not isinstance(check, Range | Outlier):
+            yield (*where, "repair"), "only range and outlier checks have bounds to clamp to"
+
+
+def _waivers(contract: Contract) -> Problems:
+    for index, waiver in enumerate(contract.waivers):
+        where = ("waivers", index)
+        yield from _known((*where, "check"), "check", [waiver.check], contract.all_checks)
+        check = contract.all_checks.get(waiver.check)
+        if check and check.dimension in ("schema", "reconciliation"):
+            yield where, f"{waiver.check} is a {check.dimension} check, and those cannot be waived"
+        if bool(waiver.days) != bool(contract.time_column):
+            yield where, "a waiver names its days if, and only if, the contract has a time_column"

@@ -1,0 +1,41 @@
+"""Days and months."""
+
+import re
+from calendar import monthrange
+from collections.abc import Iterable
+from datetime import date, timedelta
+
+
+def month_of(day: date) -> date:
+    return day.replace(day=1)
+
+
+def month_end(day: date) -> date:
+    return day.replace(day=monthrange(day.year, day.month)[1])
+
+
+def days_between(first: date, last: date) -> list[date]:
+    """Both ends included."""
+    return [first + timedelta(n) for n in range((last - first).days + 1)]
+
+
+def parse_period(text: str) -> tuple[date, date]:
+    """The first and last day of `2024-01-15` or `2024-01`."""
+    try:
+        if match := re.fullmatch(r"(\d{4})-(\d\d?)(?:-(\d\d?))?", text.strip()):
+            first = date(int(match[1]), int(match[2]), int(match[3] or 1))
+            return first, first if match[3] else month_end(first)
+    except ValueError:
+        pass
+    raise ValueError(f"{text!r} is not a day (2024-01-15) or a month (2024-01)")
+
+
+def stretches(days: Iterable[date]) -> list[tuple[date, date]]:
+    """The first and last day of each unbroken run of days."""
+    found: list[tuple[date, date]] = []
+    for day in sorted(set(days)):
+        if found and (day - found[-1][1]).days == 1:
+            found[-1] = (found[-1][0], day)
+        else:
+            found.append((day, day))
+    return found

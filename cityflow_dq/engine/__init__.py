@@ -1,0 +1,1 @@
+"""Checks as SQL over DuckDB: judge, repair, split, summarise and reconcile a day."""

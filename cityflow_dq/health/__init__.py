@@ -1,0 +1,1 @@
+"""Baselines, explanations, back-tests, alerts and the health report."""

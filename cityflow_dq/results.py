@@ -1,0 +1,131 @@
+"""What checks find: a result for each check, gathered in a report for each day or batch."""
+
+from datetime import date, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, computed_field
+
+Day = date | None  # None is the one table of a contract without a time column
+Status = Literal["pass", "warn", "fail", "waived", "not_evaluated"]
+DayStatus = Literal["published", "blocked", "unchanged", "stale", "missing"]
+
+
+class Record(BaseModel):
+    """Stored data. Unknown keys are ignored, so a later version may add some."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class Measurement(Record):
+    """What a check counted, before any threshold is applied."""
+
+    failing_rows: int = 0
+    evaluated_rows: int = 0
+    null_rows: int = 0  # rows that a null or an unreadable value kept it from judging
+    unit: str = "rows"  # what the three counts count: rows, groups, days, columns...
+    message: str = ""
+    value: float | None = None
+    expected: float | None = None  # with the next two: the usual range of a check against history
+    expected_min: float | None = None
+    expected_max: float | None = None
+    compared_with: str | None = None  # the history or the clock that the check depended on
+    parts: dict[str, int] = {}  # failing rows of each part of a combined check
+    before_repair: int | None = None  # failing rows in the first round
+    sample: list[dict[str, Any]] = []
+    error: str | None = None  # the check's SQL failed on these rows
+
+
+class Result(Measurement):
+    """A measurement, judged."""
+
+    name: str
+    asset: str
+    dimension: str
+    status: Status
+    warn_above: int | str | None = None
+    fail_above: int | str | None = None
+    stops: list[str] = []  # the assets that a failure keeps from being published
+    finding: str | None = None  # where the failures are concentrated, in one line
+    waiver: str | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def share(self) -> float | None:
+        return self.failing_rows / self.evaluated_rows if self.evaluated_rows else None
+
+
+class Observation(Record):
+    """One day's point in a series that is compared with history."""
+
+    value: float  # a count of rows, a count of failing rows, or a summary's measure
+    rows: int  # the rows behind it, which tell how noisy it is
+
+
+Observations = dict[str, Observation]  # by segment; "" is the whole day
+
+
+class SourceVersion(Record):
+    """The version of a file that a day's `source_row` positions refer to."""
+
+    name: str
+    sha256: str
+    rows: int
+
+
+class Fingerprints(Record):
+    """What a day is built from. A day is current while all of these stay the same."""
+
+    source: str
+    lookups: str
+    contract: str
+    waivers: str
+    code: str
+
+
+class Changes(Record):
+    """How a build differs from the one before it."""
+
+    reasons: list[str] = []
+    total_rows: int = 0
+    rows_passed: int = 0
+    totals: dict[str, float] = {}
+    released: int | None = None  # with the next: known when both builds judged the same rows
+    newly_quarantined: int | None = None
+
+
+class Report(Record):
+    """Every result for one day, or for one batch of files."""
+
+    day: Day = None
+    status: DayStatus | Literal["passed"]
+    total_rows: int = 0
+    rows_failed_any_check: int = 0
+    rows_passed: int = 0
+    checks: dict[str, int] = {}  # failing rows of every row check
+    results: list[Result] = []
+    stale: bool = False  # what is published for the day is not what its inputs give now
+    reasons: list[str] = []  # why the day is blocked, stale or missing
+    notes: list[str] = []
+    repaired_cells: int = 0
+    totals: dict[str, float] = {}  # the summaries' counts and sums over the whole day
+    quarantined_totals: dict[str, float] = {}  # the same, over the rows held in quarantine
+    changes: Changes | None = None
+    observations: dict[str, Observations] = {}  # by check
+    assets: dict[str, int] = {}  # the rows of each asset that this build published
+    sources: list[SourceVersion] = []
+    fingerprints: Fingerprints | None = None
+    build_id: str | None = None
+    run_id: str | None = None
+    checked_at: datetime | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def pass_rate(self) -> float | None:
+        return round(self.rows_passed / self.total_rows, 4) if self.total_rows else None
+
+    def result(self, name: str) -> Result:
+        """The result of the check with this name."""
+        return {result.name: result for result in self.results}[name]
+
+    def with_status(self, *statuses: Status) -> list[Result]:
+        return [result for result in self.results if result.status in statuses]

@@ -1,0 +1,1 @@
+"""Find, download and read source files, and conform them to a contract."""

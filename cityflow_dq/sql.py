@@ -1,0 +1,137 @@
+"""Talking to DuckDB: connections, quoting, and reading and writing Parquet."""
+
+import glob
+import math
+import re
+from collections.abc import Iterable
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+Connection = duckdb.DuckDBPyConnection
+
+# Every conformed row carries these after its own columns.
+SOURCE_FILE = "source_file"
+SOURCE_ROW = "source_row"
+UNREADABLE = "unreadable_values"  # null, or a JSON object of column name to original text
+BROKEN_LINE = "(line)"  # the key in that object when a whole line is broken
+FAILED_CHECKS = "failed_checks"
+BOOKKEEPING = (SOURCE_FILE, SOURCE_ROW, UNREADABLE, FAILED_CHECKS)
+INTERNAL_PREFIX = "_dq_"  # of the engine's working columns and tables
+
+CONNECTION_CONFIG: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "memory_limit": "768MB",
+    "enable_external_file_cache": False,
+    "partitioned_write_flush_threshold": 65536,
+}
+PARQUET_OPTIONS = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, WRITE_BLOOM_FILTER false"
+
+
+def connect(spill: Path | None = None) -> Connection:
+    """Open an in-memory connection that downloads nothing, and spills only to `spill`."""
+    con = duckdb.connect(config={**CONNECTION_CONFIG, "temp_directory": str(spill or "")})
+    con.execute("SET enable_progress_bar = false")
+    return con
+
+
+def ident(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def idents(names: Iterable[str]) -> str:
+    return ", ".join(map(ident, names))
+
+
+def literal(value: object) -> str:
+    match value:
+        case None:
+            return "NULL"
+        case bool():
+            return str(value).upper()
+        case float() if not math.isfinite(value):
+            return f"'{value}'::DOUBLE"
+        case int() | float():
+            return f"({value!r})"
+        case datetime():
+            return f"TIMESTAMP '{value.isoformat(sep=' ')}'"
+        case date():
+            return f"DATE '{value}'"
+        case list() | tuple():
+            return "[" + ", ".join(map(literal, value)) + "]"
+    return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def bracket(expression: str) -> str:
+    """Enclose a contract's SQL; the line break ends a trailing comment."""
+    return f"({expression.strip().rstrip(';')}\n)"
+
+
+def path_literal(path: Path) -> str:
+    """A path for DuckDB's readers, which would otherwise expand its brackets and wildcards."""
+    return literal(glob.escape(str(path)))
+
+
+def read_parquet(*paths: Path) -> str:
+    """A table expression over files, matched by column name."""
+    files = ", ".join(map(path_literal, paths))
+    return f"read_parquet([{files}], hive_partitioning = false, union_by_name = {len(paths) > 1})"
+
+
+def write_parquet(con: Connection, query: str, path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    con.execute(f"COPY ({query}) TO {literal(path)} ({PARQUET_OPTIONS}, USE_TMP_FILE false)")
+    return path
+
+
+def one_row(con: Connection, query: str) -> tuple[Any, ...]:
+    return con.execute(query).fetchall()[0]
+
+
+def scalar(con: Connection, query: str) -> Any:
+    return one_row(con, query)[0]
+
+
+def records(con: Connection, query: str) -> list[dict[str, Any]]:
+    """A query's rows as objects that JSON can hold."""
+    rows = con.execute(query).fetchall()
+    names = [column[0] for column in con.description]
+    return [dict(zip(names, map(plain, row), strict=True)) for row in rows]
+
+
+def plain(value: Any) -> Any:
+    """A DuckDB value as JSON can hold it."""
+    match value:
+        case None | bool() | int() | str():
+            return value
+        case float() | Decimal():
+            return float(value) if math.isfinite(value) else str(value)
+        case date():
+            return value.isoformat()
+        case list() | tuple():
+            return [plain(item) for item in value]
+        case dict():
+            return {str(key): plain(item) for key, item in value.items()}
+    return str(value)
+
+
+def column_types(con: Connection, relation: str) -> dict[str, str]:
+    found = con.sql(f"FROM {relation}")
+    return dict(zip(found.columns, map(str, found.types), strict=True))
+
+
+_TOKEN = re.compile(r"""'(?:[^']|'')*'|--[^\n]*|"((?:[^"]|"")*)"|([^\W\d]\w*)""")
+
+
+def names_in(expression: str, names: Iterable[str]) -> list[str]:
+    """Those of `names` that a piece of SQL mentions, outside its strings and comments."""
+    words = {(quoted.replace('""', '"') or bare).lower() for quoted, bare in _TOKEN.findall(expression)}
+    return [name for name in names if name.lower() in words]
+
+
+def first_line(error: Exception) -> str:
+    """DuckDB's message without the query that it quotes."""
+    return " ".join(str(error).split("\nLINE ")[0].split())

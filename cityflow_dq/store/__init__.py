@@ -1,0 +1,1 @@
+"""The home on disk: its files, atomic commits, history and views."""

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# No test may reach the TLC or send telemetry; download tests lift the first for their own server.
+for _name in [name for name in os.environ if name.startswith("CITYFLOW_") or name == "DAGSTER_HOME"]:
+    if not _name.startswith("CITYFLOW_TEST_"):
+        del os.environ[_name]
+os.environ["CITYFLOW_OFFLINE"] = "1"
+os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real files and their right answers, which is not part of the repository."""
+    folder = ROOT.parent / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("the real TLC files in ../shared are not here")
+    return folder
