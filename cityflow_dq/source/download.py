@@ -1,0 +1,272 @@
+"""Fetching an address into the cache: verified first, replaced atomically, and only when it changed.
+
+A cached file is `<cache>/<place>/<period>/<name>`, with its validators beside it. Each place has one lock,
+and one partial file that only the lock's holder writes.
+"""
+
+from __future__ import annotations
+
+import gzip
+import hashlib
+import json
+import os
+import re
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from cityflow_dq.errors import SourceError, StoreError
+
+if TYPE_CHECKING:
+    from requests import Response
+
+OnProgress = Callable[[str, int, int | None], None]  # label, bytes done, total
+
+TIMEOUT_SECONDS = (10.0, 30.0)  # to connect, and between bytes
+BACKOFF_SECONDS = (0.5, 2.0, 6.0)  # before each retry
+MAX_RETRY_AFTER_SECONDS = 60.0
+_CHUNK_BYTES = 1 << 18
+_LOCK, _PARTIAL, _VALIDATORS = ".lock", ".partial", ".validators.json"
+_PAGE = re.compile(rb'\s*(?:<(?:!doctype|!--|\?xml|html|head|body|title|script|meta|div|h1|p>)|\{\s*")', re.I)
+
+
+class DownloadError(SourceError):
+    """An address gave no usable file; `reason` completes a sentence about it."""
+
+    def __init__(self, reason: str, advice: str = "Try again later.") -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.advice = advice
+
+    def about(self, url: str) -> str:
+        return f"Could not download {shown(url)}: {self.reason}. {self.advice}"
+
+
+class NotThere(DownloadError):
+    """403 or 404, which servers answer alike for a wrong path and for a file that is not out yet."""
+
+
+class _Transient(DownloadError):
+    """Worth another try."""
+
+    retry_after: float = 0
+
+
+class _Unreachable(_Transient):
+    """The server as a whole is not answering, so its other files are not worth trying."""
+
+
+def is_url(place: str) -> bool:
+    return place.lower().startswith(("http://", "https://"))
+
+
+def shown(url: str) -> str:
+    """An address without its credentials and query, which may be secret."""
+    return re.split(r"[?#]", re.sub(r"://[^/]*@|://[^/:]*:(?!\d+(?:/|$))[^@]*@", "://", url, count=1))[0]
+
+
+def place_folder(cache: Path, pattern: str) -> Path:
+    """Where the cache keeps the files of one address or pattern, whoever's credentials fetch them."""
+    try:
+        parts = urlsplit(pattern)
+        host, _ = parts.hostname, parts.port
+    except ValueError:
+        host = None
+    if not host:
+        raise SourceError(f"{shown(pattern)} is not a valid address. Check its host and port.")
+    digest = hashlib.sha256(f"{shown(pattern)}?{parts.query}".encode()).hexdigest()
+    return cache / f"{_safe(host)}-{digest[:12]}"
+
+
+def file_name(url: str) -> str:
+    return _safe(unquote(urlsplit(url).path.rpartition("/")[2]))
+
+
+def _safe(name: str) -> str:
+    return re.sub(r'[\x00-\x1f\\/:*?"<>|]', "_", name)[-100:].strip(". ") or "download"
+
+
+def sweep(cache: Path) -> None:
+    """Remove what killed downloads left, but not a running one's file."""
+    for partial in cache.glob(f"*/{_PARTIAL}"):
+        from filelock import FileLock
+
+        with suppress(OSError), FileLock(partial.with_name(_LOCK), timeout=0):  # Timeout is an OSError
+            partial.unlink()
+
+
+class Downloader:
+    """Fetches one place's files for one command, and stops asking a server that does not answer."""
+
+    def __init__(self, folder: Path, on_progress: OnProgress | None = None) -> None:
+        self._folder = folder
+        self._on_progress = on_progress or (lambda label, done, total: None)
+        self._unreachable: _Unreachable | None = None
+
+    def fetch(self, url: str, target: Path) -> None:
+        """Bring `target`, below the place's folder, up to date. On an error it stays as it was."""
+        if os.environ.get("CITYFLOW_OFFLINE", "").lower() not in ("", "0", "false", "no", "off"):
+            raise DownloadError("CITYFLOW_OFFLINE is set", "Unset it, or give a local file.")
+        if self._unreachable:
+            raise self._unreachable
+        from filelock import FileLock
+
+        partial = self._folder / _PARTIAL
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._folder / _LOCK):
+                try:
+                    self._retry(url, target, partial)
+                finally:
+                    partial.unlink(missing_ok=True)
+        except _Unreachable as error:
+            self._unreachable = error
+            raise
+        except OSError as error:
+            raise StoreError(
+                f"Could not write the download to {self._folder}: {error.strerror}. "
+                "Check the disk's free space and the folder's permissions."
+            ) from None
+
+    def _retry(self, url: str, target: Path, partial: Path) -> None:
+        for pause in BACKOFF_SECONDS:
+            try:
+                return self._attempt(url, target, partial)
+            except _Transient as error:
+                # With a copy to work from, being offline should not cost a wait.
+                if isinstance(error, _Unreachable) and target.exists() and not error.retry_after:
+                    raise
+                time.sleep(max(pause, min(error.retry_after, MAX_RETRY_AFTER_SECONDS)))
+        return self._attempt(url, target, partial)
+
+    def _attempt(self, url: str, target: Path, partial: Path) -> None:
+        conditions = _conditions(target)
+        with _get(url, conditions) as response:
+            if response.status_code == 304 and conditions:
+                return
+            _raise_for_status(response)
+            self._receive(response, target.name, partial)
+        if problem := _defect(partial, target.name):
+            raise _Transient(problem, "Check the address, or try again later.")
+        _keep(partial, target, response)
+
+    def _receive(self, response: Response, name: str, partial: Path) -> None:
+        from urllib3.exceptions import HTTPError
+
+        length = response.headers.get("Content-Length", "")
+        total = int(length) if length.isdecimal() else None
+        self._on_progress(name, 0, total)
+        with partial.open("wb") as file:
+            try:
+                # Some servers call a .gz file's own compression its encoding.
+                for chunk in response.raw.stream(_CHUNK_BYTES, decode_content=not name.endswith(".gz")):
+                    file.write(chunk)
+                    self._on_progress(name, response.raw.tell() if total else file.tell(), total)
+            except HTTPError:
+                raise _Transient("the connection was cut or stalled before the end of the file") from None
+            if total and response.raw.tell() != total:
+                raise _Transient(f"only {response.raw.tell():,} of {total:,} bytes arrived")
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _get(url: str, conditions: dict[str, str]) -> Response:
+    import requests
+    from requests import exceptions
+
+    headers = {"User-Agent": "cityflow-dq", "Accept-Encoding": "identity", **conditions}
+    network = "Check the network, or give a local file."
+    # The library's own messages quote the whole address, so none is passed on.
+    try:
+        return requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS)
+    except exceptions.SSLError:
+        advice = "If its certificate is a private one, set REQUESTS_CA_BUNDLE."
+        raise DownloadError("no secure connection could be made", advice) from None
+    except exceptions.ProxyError:
+        raise _Unreachable("the proxy did not connect", "Check HTTPS_PROXY and HTTP_PROXY.") from None
+    except exceptions.Timeout:
+        raise _Unreachable("the server did not answer in time", network) from None
+    except exceptions.ConnectionError:
+        raise _Unreachable("the server could not be reached", network) from None
+    except (OSError, ValueError) as error:
+        advice = "Check the address, and the proxy and certificate settings."
+        raise DownloadError(f"the request failed ({type(error).__name__})", advice) from None
+
+
+def _raise_for_status(response: Response) -> None:
+    status = response.status_code
+    reason = f"the server answered {status}"
+    if status in (403, 404, 410):
+        raise NotThere(reason, "Check the address, and that the file has been published.")
+    if status in (408, 429) or status >= 500:
+        error = _Unreachable(reason) if status == 429 else _Transient(reason)
+        error.retry_after = _retry_after(response.headers.get("Retry-After", ""))
+        raise error
+    if status != 200:
+        raise DownloadError(reason, "Check the address and its credentials.")
+
+
+def _retry_after(header: str) -> float:
+    from email.utils import parsedate_to_datetime
+
+    if header.strip().isdecimal():
+        return float(header)
+    try:
+        when = parsedate_to_datetime(header)
+    except (ValueError, OverflowError):
+        return 0
+    return (when.replace(tzinfo=when.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
+
+
+def _defect(path: Path, name: str) -> str | None:
+    """Why what arrived is not the file that was asked for."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(1024)
+        file.seek(max(0, size - 8))
+        tail = file.read()
+    if not size:
+        return "the answer was empty"
+    if _PAGE.match(head.removeprefix(b"\xef\xbb\xbf")):
+        return "the server sent a web page or an error message in place of data"
+    if head.startswith(b"PAR1") or name.lower().endswith((".parquet", ".parq", ".pq")):
+        whole = head[:4] == tail[4:] == b"PAR1" and 0 < int.from_bytes(tail[:4], "little") <= size - 12
+        return None if whole else "the file is not whole Parquet: it has no footer"
+    if head.startswith(b"\x1f\x8b"):
+        try:
+            with gzip.open(path) as stream:
+                while stream.read(_CHUNK_BYTES):
+                    pass
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            return "the gzip file is cut short or damaged"
+    return None
+
+
+def _conditions(target: Path) -> dict[str, str]:
+    """The headers that ask for the file only if it differs from an intact cached copy."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        known = json.loads(target.with_name(_VALIDATORS).read_bytes())
+        if known["bytes"] == target.stat().st_size:
+            return dict(known["conditions"])
+    return {}
+
+
+def _keep(partial: Path, target: Path, response: Response) -> None:
+    validators = target.with_name(_VALIDATORS)
+    validators.unlink(missing_ok=True)  # first, so that a crash cannot pair them with the wrong bytes
+    target.parent.mkdir(exist_ok=True)
+    if not (target.exists() and _digest(target) == _digest(partial)):
+        partial.replace(target)
+    etag, modified = response.headers.get("ETag"), response.headers.get("Last-Modified")
+    conditions = {"If-None-Match": etag} if etag else {"If-Modified-Since": modified} if modified else {}
+    validators.write_text(json.dumps({"bytes": target.stat().st_size, "conditions": conditions}))
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

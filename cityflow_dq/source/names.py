@@ -1,0 +1,139 @@
+"""What a file's name says: whether it is data, which period it holds, and whether another holds it too.
+
+A wrong period turns good rows into strays and a missing one costs little, so a doubtful name has none.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import date
+from pathlib import Path
+
+from cityflow_dq.source.rows import SourceFile
+
+Period = tuple[date, date | None]  # a month, and the day in it for a daily drop
+
+_DATA_SUFFIX = re.compile(r"\.(?:parquet|parq|pq|[ct]sv(?:\.gz)?)$", re.I)
+_SUFFIXES = re.compile(r"(?:\.(?:parquet|parq|pq|[ct]sv|txt|gz|snappy|zstd))+$", re.I)
+_LITTER = re.compile(
+    r"^[.~#]|~$|^(?:__MACOSX|_temporary|_delta_log|\$RECYCLE\.BIN|@eaDir|Thumbs\.db|desktop\.ini)$"
+    r"|\.(?:part|partial|filepart|crdownload|download|tmp|temp|swp|bak)(?:\.[a-z.]+)?$",
+    re.I,
+)
+_COPY_MARK = re.compile(r"^copy of | ?\(\d{1,3}\)|(?: - |[ _-])copy(?: \d+)?$| \([^()]*copy[^()]*\)", re.I)
+
+_YEAR = r"(?:19[7-9]|20\d)\d"
+_DATE = re.compile(
+    rf"(?<!\d)(?P<year>{_YEAR})(?P<gap>[-_.]?)(?P<month>0[1-9]|1[0-2])"
+    r"(?:(?P=gap)(?P<day>\d\d)(?![-_ ]?of[-_ ]?\d))?(?!\d)",
+    re.I,
+)
+_LONE_YEAR = re.compile(rf"(?<!\d){_YEAR}(?![\da-z])", re.I)
+_UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", re.I)
+_STAMP = re.compile(
+    r"(?<![a-z])(?:(?:export|download|extract|dump)(?:ed)?|generated|created|updated|snapshot|backup|as.?of)"
+    rf"(?:[-_ ](?:on|at))?[-_ ]*{_YEAR}[-_.]?\d\d[-_.]?\d\d(?:[-_ t]\d\d(?:[-_.:]?\d\d){{1,2}}z?)?(?!\d)",
+    re.I,
+)
+# Open-data portals name a download for the dataset's title and the day on which it was fetched.
+_PORTAL_DOWNLOAD = re.compile(rf"(?:^|_)[A-Z][^_]*_(?:[^_]*_)*[A-Z][^_]*_+{_YEAR}\d{{4}}$")
+_SPAN_WORD = r"(?:to|thru|through|till?|until|since|from|before|after|and|onwards?|ytd|week|wk|quarter|fy)"
+_DOUBTFUL_BEFORE = re.compile(
+    rf"(?:(?<![a-z])(?:{_SPAN_WORD}|id|no|v|version)[-_ #]*"
+    r"|(?<![a-z\d])\d\d?[-_.]\d\d?[-_.]"  # the end of 15-01-2024
+    r"|(?:\d|(?<![a-z]))[a-f]+)$",  # the middle of a hash
+    re.I,
+)
+_DOUBTFUL_AFTER = re.compile(
+    rf"[-_ ]*(?:{_SPAN_WORD}(?![a-z])|of[-_ ]?\d)|(?!part|chunk)[a-z]|\+|(?:-|\.\.)\d\d(?![\da-z]|.?of)", re.I
+)
+_TIME_OF_DAY = re.compile(r"[-_ ](?!0000)(?:[01]\d|2[0-3])(?:[-_.:]?[0-5]\d){1,2}(?!\d)")
+_NUMBERED = re.compile(r"(?<![a-z])(?:part|chunk|batch|job|run|order|invoice|customer|store)[-_ #]*$", re.I)
+_HIVE_DATE_KEYS = ("date", "day", "dt", "ds", "month", "year_month")
+
+
+def source_file(path: Path, name: str | None = None) -> SourceFile:
+    """A file with the month, and perhaps the day, that its name or its Hive folders give."""
+    name = name or path.name
+    *folders, base = name.split("/")
+    periods = [found for found in (_period_in_name(base), _period_in_folders(folders)) if found]
+    months = {month for month, _ in periods}
+    if len(months) != 1:
+        return SourceFile(name, path)
+    days = {day for _, day in periods if day}
+    return SourceFile(name, path, months.pop(), days.pop() if len(days) == 1 else None)
+
+
+def is_data(name: str) -> bool:
+    return bool(_DATA_SUFFIX.search(name))
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file or folder is hidden, a partial copy, or left by an editor or the system."""
+    return bool(_LITTER.search(name))
+
+
+def conflicts(files: Iterable[SourceFile]) -> dict[str, str]:
+    """A message for each file that is another form or copy of one of the others."""
+    groups = defaultdict(list)
+    for file in files:
+        groups[_identity(file)].append(file)
+    return {file.name: _twice(group) for group in groups.values() if len(group) > 1 for file in group}
+
+
+def _identity(file: SourceFile) -> tuple[object, ...]:
+    *folders, base = file.name.split("/")
+    stem = _stem(base).casefold()
+    if file.month:
+        # Hive folders divide a period (vendor=1, vendor=2); plain ones repeat it (old, new).
+        folders = [folder for folder in folders if "=" in folder]
+        stem = re.sub(r"[-_. ]+", "_", _DATE.sub("*", stem))
+    return file.month, file.day, stem, *folders
+
+
+def _twice(group: list[SourceFile]) -> str:
+    first = group[0]
+    period = first.day or (f"{first.month:%Y-%m}" if first.month else "the same data")
+    return (
+        f"{' and '.join(file.name for file in group)} each seem to hold {period}, which would double its "
+        "rows. Keep one, or if they are different parts, name them so (_part1, _part2)."
+    )
+
+
+def _stem(base: str) -> str:
+    return _SUFFIXES.sub("", _COPY_MARK.sub("", _SUFFIXES.sub("", base)))
+
+
+def _period_in_name(base: str) -> Period | None:
+    stem = _STAMP.sub("", _UUID.sub("", _stem(base)))
+    match = _DATE.search(stem)
+    if not match or _PORTAL_DOWNLOAD.search(stem):
+        return None
+    before, after = stem[: match.start()], stem[match.end() :]
+    doubts = (
+        _DATE.search(after),
+        _LONE_YEAR.search(f"{before} {after}"),
+        _DOUBTFUL_BEFORE.search(before),
+        _DOUBTFUL_AFTER.match(after),
+        match["day"] and _TIME_OF_DAY.match(after),
+        not match["gap"] and _NUMBERED.search(before),
+    )
+    return None if any(doubts) else _period(match["year"], match["month"], match["day"])
+
+
+def _period_in_folders(folders: list[str]) -> Period | None:
+    values = dict(folder.lower().split("=", 1) for folder in folders if "=" in folder)
+    for key in _HIVE_DATE_KEYS:
+        if match := _DATE.fullmatch(values.get(key, "")):
+            return _period(match["year"], match["month"], match["day"] or values.get("day"))
+    if re.fullmatch(_YEAR, values.get("year", "")) and "month" in values:
+        return _period(values["year"], values["month"], values.get("day"))
+    return None
+
+
+def _period(year: str, month: str, day: str | None) -> Period | None:
+    try:
+        first = date(int(year), int(month), 1)
+        return first, first.replace(day=int(day)) if day else None
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,227 @@
+"""A place is where source files are: a file, folder, glob, address or pattern of addresses."""
+
+import glob
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from pathlib import Path
+
+from cityflow_dq.contract.model import Contract
+from cityflow_dq.contract.parts import Source
+from cityflow_dq.days import month_end, month_of, parse_period
+from cityflow_dq.errors import SourceError
+from cityflow_dq.source.download import (
+    Downloader,
+    DownloadError,
+    NotThere,
+    OnProgress,
+    file_name,
+    is_url,
+    place_folder,
+    shown,
+    sweep,
+)
+from cityflow_dq.source.folders import find_files
+from cityflow_dq.source.names import conflicts, source_file
+from cityflow_dq.source.rows import SourceFile
+
+_FIELD = re.compile(r"\{(\w*)\}")
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """Why a remote day has no file."""
+
+    message: str
+    waiting: bool  # not published yet, which is no error until the deadline
+
+
+@dataclass(frozen=True)
+class Listing:
+    files: list[SourceFile] = field(default_factory=list)  # sorted by name
+    unavailable: dict[date, Unavailable] = field(default_factory=dict)
+    conflicts: dict[str, str] = field(default_factory=dict)  # by file name; these are in `files` too
+    notes: list[str] = field(default_factory=list)
+
+
+class Place(ABC):
+    is_remote: bool
+
+    @abstractmethod
+    def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
+        """Every file on this machine, after fetching or revalidating the remote ones that cover `days`."""
+
+
+def open_place(
+    place: str,
+    contract: Contract,
+    cache: Path,
+    on_progress: OnProgress | None = None,
+    *,
+    exclude: Collection[Path] = (),
+) -> Place:
+    """`exclude` names files or folders that are not source data, such as those given as lookups."""
+    if not is_url(place):
+        return _Local(place, contract, cache.parent, exclude)
+    pattern = as_pattern(place)
+    if _FIELD.search(pattern):
+        return _Pattern(pattern, contract, cache, on_progress)
+    return _Address(place, cache, on_progress)
+
+
+def due(last_day: date, source: Source) -> date:
+    """When the file that ends on `last_day` is expected."""
+    return _later(last_day, source.expected_delay_days)
+
+
+def deadline(last_day: date, source: Source) -> date:
+    """The last day on which that file's absence is no error."""
+    return _later(due(last_day, source), source.grace_days)
+
+
+def _later(day: date, days: int) -> date:
+    return day + timedelta(min(days, (date.max - day).days))
+
+
+def as_pattern(url: str) -> str:
+    """An address with `YYYY-MM` and `YYYY-MM-DD` spelt as fields."""
+    url = re.sub(r"YYYY([-_/]?)MM\1DD", r"{year}\1{month}\1{day}", url)
+    return re.sub(r"YYYY([-_/]?)MM", r"{year}\1{month}", url)
+
+
+def lookup_file_names(name: str, contract: Contract) -> list[str]:
+    """What a lookup is called when it lies beside the source files."""
+    file = contract.lookups[name].file
+    return [file] if file else [f"{name}.csv", f"{name}.parquet"]
+
+
+@dataclass(frozen=True)
+class _Local(Place):
+    place: str
+    contract: Contract
+    home: Path
+    exclude: Collection[Path]
+    is_remote = False
+
+    def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
+        lookups = [file for name in self.contract.lookups for file in lookup_file_names(name, self.contract)]
+        ignore = [*self.contract.source.ignore, *map(glob.escape, lookups)]
+        found = find_files(self.place, self.home, ignore, self.exclude)
+        files = [source_file(path, name) for name, path in sorted(found.files.items())]
+        return Listing(files, conflicts=conflicts(files), notes=found.notes)
+
+
+def cached_address(url: str, cache: Path) -> Path:
+    """Where the cache keeps a plain address's file."""
+    return place_folder(cache, url) / "file" / file_name(url)
+
+
+@dataclass(frozen=True)
+class _Address(Place):
+    """One remote file, which may hold any days."""
+
+    url: str
+    cache: Path
+    on_progress: OnProgress | None
+    is_remote = True
+
+    def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
+        sweep(self.cache)
+        path = cached_address(self.url, self.cache)
+        problem, notes = _not_downloaded(self.url), []
+        if download and (days is not None or not path.exists()):
+            try:
+                Downloader(place_folder(self.cache, self.url), self.on_progress).fetch(self.url, path)
+            except DownloadError as error:
+                problem = error.about(self.url)
+                if path.exists():
+                    notes.append(_using_copy(path, error))
+                elif not days:
+                    raise SourceError(problem) from None
+        if path.exists():
+            return Listing([source_file(path)], notes=notes)
+        return Listing(unavailable=dict.fromkeys(days or (), Unavailable(problem, waiting=False)))
+
+
+class _Pattern(Place):
+    """A remote file for each month or day. A period is known by its first day."""
+
+    is_remote = True
+
+    def __init__(self, pattern: str, contract: Contract, cache: Path, on_progress: OnProgress | None) -> None:
+        self._fields = set(_FIELD.findall(pattern))
+        if self._fields - {"day"} != {"year", "month"}:
+            raise SourceError(
+                f"{shown(pattern)} is not a pattern of addresses. "
+                "Use {year} and {month}, with {day} for daily files, and no other field."
+            )
+        self._pattern, self._contract, self._cache, self._on_progress = pattern, contract, cache, on_progress
+        self._folder = place_folder(cache, pattern)
+        self._daily = "day" in self._fields
+
+    def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
+        sweep(self._cache)
+        periods = {day: day if self._daily else month_of(day) for day in sorted(days or ())}
+        downloader = Downloader(self._folder, self._on_progress) if download else None
+        notes: list[str] = []
+        problems = {
+            first: self._refresh(first, downloader, notes) for first in dict.fromkeys(periods.values())
+        }
+        unavailable = {day: problem for day, first in periods.items() if (problem := problems[first])}
+        return Listing(self._cached(), unavailable, notes=notes)
+
+    def _refresh(self, first: date, downloader: Downloader | None, notes: list[str]) -> Unavailable | None:
+        url, path = self._url(first), self._file(first).path
+        today, source = self._contract.now().date(), self._contract.source
+        last = first if self._daily else month_end(first)
+        in_time = today <= deadline(last, source)
+        not_out = f"{self._label(first)} is not published yet; it is expected by {due(last, source)}."
+        if first > today:
+            return None if path.exists() else Unavailable(not_out, waiting=True)
+        if not downloader:
+            return None if path.exists() else Unavailable(_not_downloaded(url), waiting=in_time)
+        try:
+            downloader.fetch(url, path)
+        except DownloadError as error:
+            if path.exists():
+                notes.append(_using_copy(path, error))
+            elif isinstance(error, NotThere) and in_time:
+                return Unavailable(not_out, waiting=True)
+            else:
+                return Unavailable(error.about(url), waiting=False)
+        return None
+
+    def _cached(self) -> list[SourceFile]:
+        files = {}
+        for folder in self._folder.glob("[0-9]*"):
+            with suppress(ValueError):
+                file = self._file(parse_period(folder.name)[0])
+                if file.path.is_file():
+                    files[file.name] = file
+        return [files[name] for name in sorted(files)]
+
+    def _file(self, first: date) -> SourceFile:
+        base, label = file_name(self._url(first)), self._label(first)
+        # Where the period is in the address's folders or query, every file has the same name.
+        distinct = set(_FIELD.findall(shown(self._pattern).rpartition("/")[2])) == self._fields
+        name = base if distinct else f"{label}/{base}"
+        return SourceFile(name, self._folder / label / base, month_of(first), first if self._daily else None)
+
+    def _url(self, first: date) -> str:
+        values = dict(zip(("year", "month", "day"), first.isoformat().split("-"), strict=True))
+        return _FIELD.sub(lambda match: values[match[1]], self._pattern)
+
+    def _label(self, first: date) -> str:
+        return first.isoformat()[: 10 if self._daily else 7]
+
+
+def _not_downloaded(url: str) -> str:
+    return f"{shown(url)} has not been downloaded yet."
+
+
+def _using_copy(path: Path, error: DownloadError) -> str:
+    fetched = datetime.fromtimestamp(path.stat().st_mtime).date()
+    return f"Could not look for a newer {path.name} ({error.reason}); using the copy of {fetched}."
