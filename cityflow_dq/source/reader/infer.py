@@ -1,0 +1,75 @@
+"""The likely types of a table's columns, with no contract to say."""
+
+from typing import cast
+
+from cityflow_dq import sql
+from cityflow_dq.checks.shape import DUCKDB_TYPES, ColumnType, type_name
+from cityflow_dq.source.reader import numbers, values
+from cityflow_dq.source.reader.table import BROKEN, TEXT, Field, Table
+from cityflow_dq.source.reader.times import ORDERS
+from cityflow_dq.source.reader.values import Conventions
+
+# Within a family the narrowest type wins, but only if it reads every value that the widest does.
+_FAMILIES: tuple[tuple[ColumnType, ...], ...] = (
+    ("integer", "number"),
+    ("date", "timestamp"),
+    ("boolean",),
+    ("integer_list", "number_list", "text_list"),
+)
+_FITTING_SHARE = 0.9
+_SAMPLE_ROWS = 2000
+
+
+def infer_types(con: sql.Connection, table: Table, fields: dict[str, Field]) -> dict[str, ColumnType]:
+    """Leaves out a column, such as a struct, that no type fits: it is then read as an unknown one."""
+    types = {
+        name: _text_type(con, table, f) if f.type == TEXT else _own_type(f) for name, f in fields.items()
+    }
+    return {name: type_ for name, type_ in types.items() if type_}
+
+
+def _own_type(field: Field) -> ColumnType | None:
+    name = type_name(field.type)
+    fallback = "text_list" if field.type.endswith("[]") else "text"
+    wanted = cast(ColumnType, name if name in DUCKDB_TYPES else fallback)
+    return wanted if field.type != "BLOB" and values.convert("x", field.type, wanted, Conventions()) else None
+
+
+def _text_type(con: sql.Connection, table: Table, field: Field) -> ColumnType:
+    whole = f"AND {BROKEN} IS NULL" if table.delimiter else ""
+    written = f"SELECT {field.sql} AS text FROM {table.relation} WHERE {values.is_written(field.sql)} {whole}"
+    for family in _FAMILIES:
+        if _fits(*_count_readable(con, f"{written} LIMIT {_SAMPLE_ROWS}", family[-1:])):
+            total, *readable = _count_readable(con, written, family)
+            if _fits(total, readable[-1]):
+                found = family[readable.index(readable[-1])]
+                return _number_type(con, written, found) if "number" in family else found
+    return "text"
+
+
+def _fits(total: int, readable: int) -> bool:
+    return readable > 0 and readable >= total * _FITTING_SHARE
+
+
+def _count_readable(con: sql.Connection, written: str, types: tuple[ColumnType, ...]) -> list[int]:
+    """The number of values, then how many of them each type reads under the kindest conventions."""
+    marks: tuple[numbers.DecimalMark, ...] = ("point", "comma")
+    counts = []
+    for type_ in types:
+        ways = (
+            values.convert("text", TEXT, type_, Conventions(*way)) for way in zip(marks, ORDERS, strict=True)
+        )
+        sums = {f"sum(times) FILTER (({way.value}) IS NOT NULL)" for way in ways if way}
+        counts.append(f"greatest(0, {', '.join(sums)})")
+    distinct = f"SELECT text, count(*) AS times FROM ({written}) GROUP BY text"
+    return list(sql.one_row(con, f"SELECT coalesce(sum(times), 0), {', '.join(counts)} FROM ({distinct})"))
+
+
+def _number_type(con: sql.Connection, written: str, found: ColumnType) -> ColumnType:
+    """Digits with a leading zero, or too many to hold exactly, are a code; `1.234` may be a fraction."""
+    is_code, has_fraction = sql.one_row(
+        con,
+        rf"""SELECT bool_or(regexp_full_match(text, '\s*(0\d+|\d{{20,}})\s*')),
+            bool_or(regexp_full_match(text, '\D*\d*[.]\d*[1-9]\d*\D*')) FROM ({written})""",
+    )
+    return "text" if is_code else "number" if has_fraction else found

@@ -1,0 +1,88 @@
+"""Numbers written as text, and which mark a file uses for decimals."""
+
+from typing import Literal
+
+from cityflow_dq import sql
+from cityflow_dq.source.reader.table import Field, Refusal, Table, shown
+
+DecimalMark = Literal["point", "comma"]
+
+_SPACE = r"[\s\x{a0}\x{202f}\x{2009}]"
+_CURRENCY = "[$€£¥₹]"
+_DIGITS = {
+    "point": r"(\d+|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?|\.\d+",
+    "comma": r"(\d+|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?|,\d+",
+}
+
+
+def _bare(text: str) -> str:
+    """Without a currency sign, and with any minus sign, or an accountant's brackets, as a leading `-`."""
+    spaced = f"trim(regexp_replace(translate({text}, '\u2212\u2019', '-'''), '{_SPACE}+', ' ', 'g'))"
+    signed = rf"regexp_replace({spaced}, '^(?:\((.*)\)|(.*\d)-)$', '-\1\2')"
+    return rf"regexp_replace({signed}, '^([+-]?) ?{_CURRENCY} ?| ?{_CURRENCY}$', '\1')"
+
+
+def _is_written_with(bare: str, mark: DecimalMark) -> str:
+    pattern = rf"[+-]?({_DIGITS[mark]})([eE][+-]?\d+)?"
+    return f"regexp_full_match({bare}, {sql.literal(pattern)})"
+
+
+def plain_number(text: str, mark: DecimalMark) -> str:
+    """SQL for the text as a programmer writes a number; null if it is no number."""
+    if mark == "point":
+        digits = "translate(bare, ', ''', '')"
+    else:
+        digits = "translate(bare, ',. ''', '.')"
+    return f"[CASE WHEN {_is_written_with('bare', mark)} THEN {digits} END FOR bare IN [{_bare(text)}]][1]"
+
+
+def number(text: str, mark: DecimalMark) -> str:
+    """SQL for the text as a DOUBLE, which may be infinite or NaN. Ordinary values need no pattern."""
+    odd = f"contains({text}, '_') OR contains({text}, '+-')"  # which DuckDB's cast would accept
+    ordinary = text
+    if mark == "comma":
+        odd, ordinary = f"{odd} OR contains({text}, '.')", f"replace({text}, ',', '.')"
+    return f"""coalesce(
+        CASE WHEN {odd} THEN NULL ELSE TRY_CAST({ordinary} AS DOUBLE) END,
+        CASE WHEN {text} <> '' THEN TRY_CAST({plain_number(text, mark)} AS DOUBLE) END)"""
+
+
+def settle_decimal_mark(
+    con: sql.Connection, table: Table, fields: list[Field], notes: list[str]
+) -> DecimalMark:
+    """The mark that most of the file's telling values use. `1,234` and `1.234` tell nothing."""
+    if not fields:
+        return "point"
+    values = f"(SELECT unnest([{', '.join(field.sql for field in fields)}]) AS value FROM {table.relation})"
+    if table.delimiter != ";" and not _has_comma(con, table, fields):
+        return "point"
+    found = con.execute(f"""
+        SELECT CASE WHEN point AND comma THEN if(contains(bare, ','), '1,234', '1.234')
+                    WHEN point THEN 'point' WHEN comma THEN 'comma' END, sum(times), min(bare)
+        FROM (SELECT *, {_is_written_with("bare", "point")} AS point, {_is_written_with("bare", "comma")} AS comma
+              FROM (SELECT {_bare("value")} AS bare, count(*) AS times FROM {values}
+                    WHERE contains(value, ',') OR contains(value, '.') GROUP BY value))
+        GROUP BY 1""").fetchall()
+    counts = {kind: count for kind, count, _ in found}
+    examples = {kind: example for kind, _, example in found}
+    points, commas = counts.get("point", 0), counts.get("comma", 0)
+    unsure_points, unsure_commas = counts.get("1.234", 0), counts.get("1,234", 0)
+    if commas > points + (0 if table.delimiter == ";" and commas > 1 else unsure_points):
+        notes.append(f"Numbers were read with a decimal comma, as in {shown(examples['comma'])}.")
+        return "comma"
+    if points > commas or not commas + unsure_points + unsure_commas:
+        return "point"
+    if table.delimiter == "," or (table.delimiter != ";" and not unsure_commas):
+        if unsure_commas:
+            notes.append(f"The comma in {shown(examples['1,234'])} was read as a thousands separator.")
+        return "point"
+    example = examples.get("1,234") or examples.get("1.234") or examples["comma"]
+    raise Refusal(
+        f"Nothing settles whether the decimal mark is a point or a comma, as in {shown(example)}. "
+        "Set `reading.decimal` to `point` or `comma`."
+    )
+
+
+def _has_comma(con: sql.Connection, table: Table, fields: list[Field]) -> bool:
+    test = " OR ".join(f"contains({field.sql}, ',')" for field in fields)
+    return bool(con.execute(f"SELECT 1 FROM {table.relation} WHERE {test} LIMIT 1").fetchall())

@@ -1,0 +1,179 @@
+"""Dates and times written as text, and whether a file puts the day or the month first."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Literal
+
+from cityflow_dq import sql
+from cityflow_dq.contract.parts import Layout
+from cityflow_dq.source.reader.table import Field, Refusal, Table, shown
+from cityflow_dq.source.rows import SourceFile
+
+DateOrder = Literal["month_first", "day_first"]
+ORDERS: tuple[DateOrder, DateOrder] = ("month_first", "day_first")
+
+_ISO = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?"
+_YEAR_LAST = r"\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[/.]\d\d?[/.]\d\d"
+_YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{8}"
+_NAMED_MONTH = r"\d\d?[ -][a-z]{3,9}[ -](?:\d{4}|\d\d)|[a-z]{3,9} \d\d?,? \d{4}"
+_OFFSET = r"z|utc|gmt|[+-](?:0\d|1[0-4])(?::?[0-5]\d)?"
+_CLOCK = rf"(\d\d?):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)? ?(?:([ap])\.?m\.?)? ?({_OFFSET})?"
+_TIME = rf"^(?:({_YEAR_FIRST})|({_YEAR_LAST})|({_NAMED_MONTH}))(?:(?:,? |t){_CLOCK})?$"
+_PARTS = ["year_first", "year_last", "named", "hour", "minute", "second", "fraction", "half", "zone"]
+_DAY_AND_MONTH = {"month_first": "%m/%d", "day_first": "%d/%m"}
+_NAMED_FORMATS = ["%d %b %y", "%d %B %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
+_TELLING_SHARE = 0.05
+
+
+def in_zone(instant: str, timezone: str) -> str:
+    return f"timezone({sql.literal(timezone)}, {instant})"
+
+
+def _tidy(text: str) -> str:
+    return rf"lower(trim(regexp_replace({text}, '[\s\x{{a0}}\x{{202f}}]+', ' ', 'g')))"
+
+
+def timestamp(text: str, order: DateOrder, timezone: str | None) -> str:
+    """SQL for the text as a TIMESTAMP. A UTC offset is converted to `timezone`, or without one ignored.
+
+    DuckDB's own cast drops PM and offsets and takes `1/2/24` for the year 1, so it sees only ISO text.
+    """
+    day = _DAY_AND_MONTH[order]
+    usual_formats = [f"{day}/%Y {clock}" for clock in ("%I:%M:%S %p", "%H:%M:%S", "%H:%M")]
+    iso = f"TRY_CAST({text} AS TIMESTAMP)"
+    with_offset = in_zone(f"TRY_CAST({text} AS TIMESTAMPTZ)", timezone) if timezone else iso
+    parts = f"regexp_extract({_tidy(text)}, '{_TIME}', {sql.literal(_PARTS)})"
+    return rf"""CASE
+        WHEN regexp_full_match({text}, '{_ISO}|\d{{4}}-\d\d-\d\d') THEN {iso}
+        WHEN regexp_full_match({text}, '{_ISO}(Z|[+-](0\d|1[0-4]):[0-5]\d)') THEN {with_offset}
+        WHEN regexp_full_match({text}, '\d\d?/\d\d?/\d{{4}} (\d\d?:\d\d(:\d\d)?|(0?[1-9]|1[0-2]):\d\d:\d\d [AP]M)')
+            THEN try_strptime({text}, {sql.literal(usual_formats)})
+        WHEN {text} <> '' THEN [{_from_parts(day, timezone)} FOR part IN [{parts}]][1] END"""
+
+
+def _from_parts(day_and_month: str, timezone: str | None) -> str:
+    def whole(name: str) -> str:
+        return f"coalesce(TRY_CAST(part.{name} AS BIGINT), 0)"
+
+    day = f"""CASE
+        WHEN part.year_last <> '' THEN
+            try_strptime(translate(part.year_last, '-.', '//'), ['{day_and_month}/%y', '{day_and_month}/%Y'])
+        WHEN part.named <> '' THEN try_strptime(translate(part.named, '-,', ' '), {sql.literal(_NAMED_FORMATS)})
+        ELSE try_strptime(translate(part.year_first, '-.', '//'), ['%Y/%m/%d', '%Y%m%d']) END"""
+    hour = f"""CASE
+        WHEN part.half = '' THEN CASE WHEN {whole("hour")} < 24 THEN {whole("hour")} END
+        WHEN {whole("hour")} BETWEEN 1 AND 12 THEN {whole("hour")} % 12 + if(part.half = 'p', 12, 0) END"""
+    seconds = f"({hour}) * 3600 + {whole('minute')} * 60 + {whole('second')}"
+    local = (
+        f"({day}) + to_microseconds(({seconds}) * 1000000 + TRY_CAST(rpad(part.fraction, 6, '0') AS BIGINT))"
+    )
+    if not timezone:
+        return local
+    offset = "CASE WHEN part.zone[1] IN ('+', '-') THEN part.zone ELSE '+00' END"
+    instant = f"TRY_CAST(strftime(local, '%Y-%m-%d %H:%M:%S.%f') || {offset} AS TIMESTAMPTZ)"
+    return f"[CASE WHEN part.zone = '' THEN local ELSE {in_zone(instant, timezone)} END FOR local IN [{local}]][1]"
+
+
+@dataclass(frozen=True)
+class TimeSurvey:
+    """What one text column's times look like."""
+
+    dates: dict[str, int]  # each date that ends in its year, and how often it occurs
+    has_offsets: bool
+
+
+def survey_times(con: sql.Connection, table: Table, fields: dict[str, Field]) -> dict[str, TimeSurvey]:
+    if not fields:
+        return {}
+    measures = []
+    for text in (field.sql for field in fields.values()):
+        pad = r"[\s\x{a0}\x{202f}]*"
+        measures += [
+            rf"""histogram(CASE WHEN regexp_matches({text}, '^{pad}\d\d?[-/.]')
+                THEN regexp_extract({text}, '\d[-/.\d]*') END)""",
+            rf"bool_or(regexp_matches({text}, '(?i):\d\d([.,]\d+)? ?([ap]m)? ?({_OFFSET}){pad}$'))",
+        ]
+    found = sql.one_row(con, f"SELECT {', '.join(measures)} FROM {table.relation}")
+    return {
+        name: TimeSurvey(
+            {t: n for t, n in (dates or {}).items() if re.fullmatch(_YEAR_LAST, t)}, bool(offsets)
+        )
+        for name, dates, offsets in zip(fields, found[0::2], found[1::2], strict=True)
+    }
+
+
+def _readings(text: str) -> dict[DateOrder, date]:
+    slashed = re.sub("[-.]", "/", text)
+    year = "%y" if slashed[-3] == "/" else "%Y"
+    readings = {}
+    for order in ORDERS:
+        with suppress(ValueError):
+            readings[order] = datetime.strptime(slashed, f"{_DAY_AND_MONTH[order]}/{year}").date()
+    return readings
+
+
+class _Evidence:
+    """Votes for each order. The fullest column speaks for the file, so one bad row is one vote."""
+
+    def __init__(self, surveys: dict[str, TimeSurvey], file: SourceFile, time_column: str | None) -> None:
+        self.by_values: Counter[DateOrder] = Counter()
+        self.by_name: Counter[DateOrder] = Counter()
+        self.telling: dict[DateOrder, str] = {}
+        self.ambiguous = ""
+        self.dates = max((sum(survey.dates.values()) for survey in surveys.values()), default=0)
+        for name, survey in surveys.items():
+            votes: Counter[DateOrder] = Counter()
+            for text, count in survey.dates.items():
+                readings = _readings(text)
+                if len(readings) == 1:
+                    [order] = readings
+                    votes[order] += count
+                    self.telling.setdefault(order, text)
+                elif len(set(readings.values())) == 2:
+                    self.ambiguous = self.ambiguous or text
+                    if time_column in (name, None):
+                        self.by_name.update({o: count for o, day in readings.items() if _is_in(day, file)})
+            self.by_values |= votes
+
+
+def _is_in(day: date, file: SourceFile) -> bool:
+    return day == file.day if file.day else day.replace(day=1) == file.month
+
+
+def _leader(votes: Counter[DateOrder]) -> tuple[DateOrder, int, int]:
+    first, second = sorted(ORDERS, key=lambda order: -votes[order])
+    return first, votes[first], votes[second]
+
+
+def settle_date_order(
+    surveys: dict[str, TimeSurvey], file: SourceFile, layout: Layout, notes: list[str]
+) -> DateOrder:
+    """By the values, then the file's name, then the contract. A few odd values outvote neither of those."""
+    evidence = _Evidence(surveys, file, layout.time_column)
+    order, votes, against = _leader(evidence.by_values)
+    named, inside, inside_otherwise = _leader(evidence.by_name)
+    if not (votes or evidence.ambiguous):
+        return order  # both orders read the file alike
+    if against > max(1, votes * _TELLING_SHARE * 2):
+        raise Refusal(
+            f"The dates are in both orders: {' and '.join(map(shown, evidence.telling.values()))}. "
+            "Export the file again with ISO dates."
+        )
+    is_clear = votes - against >= max(min(2, evidence.dates), evidence.dates * _TELLING_SHARE)
+    if not is_clear and inside > inside_otherwise:
+        order, reason = named, "to fit the file's name"
+    elif not is_clear and layout.reading.date_order:
+        order, reason = layout.reading.date_order, "as the contract says"
+    elif votes > against:
+        reason = f"as in {shown(evidence.telling[order])}"
+    else:
+        raise Refusal(
+            f"Nothing settles whether {shown(evidence.ambiguous or evidence.telling[order])} has the day or "
+            "the month first. Set `reading.date_order` to `month_first` or `day_first`, "
+            "or put the month in the file's name."
+        )
+    notes.append(f"Dates were read {order.replace('_', ' ')}, {reason}.")
+    return order
