@@ -32,6 +32,8 @@ BACKOFF_SECONDS = (0.5, 2.0, 6.0)  # before each retry
 MAX_RETRY_AFTER_SECONDS = 60.0
 _CHUNK_BYTES = 1 << 18
 _LOCK, _PARTIAL, _VALIDATORS = ".lock", ".partial", ".validators.json"
+# The second form is a password with an unescaped `/`, `?` or `#`.
+_CREDENTIALS = re.compile(r"://[^/?#]*@|://[^/:?#[]*:(?!\d+(?:[/?#]|$))[^@]*@")
 _PAGE = re.compile(rb'\s*(?:<(?:!doctype|!--|\?xml|html|head|body|title|script|meta|div|h1|p>)|\{\s*")', re.I)
 
 
@@ -67,7 +69,7 @@ def is_url(place: str) -> bool:
 
 def shown(url: str) -> str:
     """An address without its credentials and query, which may be secret."""
-    return re.split(r"[?#]", re.sub(r"://[^/]*@|://[^/:]*:(?!\d+(?:/|$))[^@]*@", "://", url, count=1))[0]
+    return re.split(r"[?#]", _CREDENTIALS.sub("://", url, count=1))[0]
 
 
 def place_folder(cache: Path, pattern: str) -> Path:

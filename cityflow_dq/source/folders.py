@@ -12,6 +12,7 @@ from cityflow_dq.errors import SourceError
 from cityflow_dq.source.download import shown
 from cityflow_dq.source.names import is_data, is_litter
 
+_NOT_DATA = "not Parquet, CSV or TSV"
 _WILDCARD = re.compile(r"[*?[]")
 _UNREAD_TABLE = re.compile(r"\.(?:xlsx?|ods|zip|7z|bz2|xz|zst|tar|tgz|jsonl|avro|orc|feather)$", re.I)
 
@@ -28,9 +29,6 @@ class Found:
             name for name, why in self.ignored.items() if why == _NOT_DATA and _UNREAD_TABLE.search(name)
         ]
         return [f"Not read, since only Parquet, CSV and TSV are: {_some(names)}."] if names else []
-
-
-_NOT_DATA = "not Parquet, CSV or TSV"
 
 
 def split_place(place: str) -> tuple[Path, str]:
