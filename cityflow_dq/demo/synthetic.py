@@ -1,0 +1,203 @@
+"""Months of synthetic trips in the layout of the TLC's yellow files of 2024, with their usual flaws.
+
+Each value is a function of the seed and the row's number, so the rows stream through DuckDB into the file.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from itertools import accumulate
+from pathlib import Path
+from random import Random
+from typing import Literal
+
+from cityflow_dq.days import month_end, month_of
+from cityflow_dq.demo import zones
+from cityflow_dq.demo.rhythm import apportion, hourly_weights
+from cityflow_dq.sql import connect, literal
+
+Kind = Literal["vendor_outage", "negative_fares", "missing_passengers"]
+
+_FLEX_SHARE = 0.047
+_REFUND_SHARE = 0.012
+_FLAW_SHARE = 0.00002  # of each: a distance, a fare and a passenger count out of range, a negative duration
+_DEMO_TRIPS_PER_DAY = 3000
+
+
+@dataclass(frozen=True)
+class Incident:
+    """Something planted in one day's trips."""
+
+    day: date
+    description: str
+    kind: Kind
+
+
+_DEMO_INCIDENTS = (
+    *(
+        Incident(date(2024, 5, 6 + n), f"Vendor 1 sends no trips (day {n} of 3).", "vendor_outage")
+        for n in (1, 2, 3)
+    ),
+    Incident(
+        date(2024, 5, 15), f"Vendor 2's fares from zone {zones.BUSIEST} turn negative.", "negative_fares"
+    ),
+    Incident(date(2024, 5, 22), "Seven trips in ten lose their passenger count.", "missing_passengers"),
+)
+
+
+def write_demo_source(folder: Path) -> list[Incident]:
+    """Write the zones and two small months. Returns an incident for each day that has one planted."""
+    zones.write_zones(folder / "taxi_zone_lookup.csv")
+    for month in (date(2024, 4, 1), date(2024, 5, 1)):
+        path = folder / f"yellow_tripdata_{month:%Y-%m}.parquet"
+        write_month(path, month, _DEMO_TRIPS_PER_DAY * month_end(month).day, incidents=_DEMO_INCIDENTS)
+    return list(_DEMO_INCIDENTS)
+
+
+def write_month(
+    path: Path,
+    month: date,
+    rows: int,
+    *,
+    seed: int = 0,
+    incidents: Collection[Incident] = (),
+    row_group_size: int = 1_048_576,
+) -> None:
+    """Write `rows` trips as Parquet, less any that an outage removes; a seed always gives the same."""
+    if rows < 0:
+        raise ValueError(f"rows must not be negative, and is {rows}")
+    query = _trips(month_of(month), rows, seed, incidents)
+    options = f"FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE {row_group_size:d}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.part")
+    with connect() as con:
+        con.execute("SET threads = 1")  # keeps the order, and one row group in memory
+        con.execute(f"COPY ({query}) TO {literal(partial)} ({options}, WRITE_BLOOM_FILTER false)")
+    partial.replace(path)
+
+
+def _hours(month: date, rows: int, seed: int) -> str:
+    """A VALUES list of runs of rows: their hour, whether they are Flex Fare, their size and first number."""
+    weights = hourly_weights(month, seed)
+    strays = min(rows // 10_000, max(6, round(rows / 165_000)))
+    flex = round(rows * _FLEX_SHARE)
+    first, hour = min(weights), timedelta(hours=1)
+    long_ago = datetime(2009 if month.year > 2009 else 2002, 1, 1)  # a meter whose clock was reset
+    before, ancient, after = apportion(strays, (3, 1, 1))
+    ordinary = zip(weights, apportion(rows - strays - flex, weights.values()), strict=True)
+    runs = [(first - hour, False, before), *((start, False, size) for start, size in ordinary)]
+    runs.insert(len(runs) // 3, (long_ago, False, ancient))
+    runs.append((max(weights) + hour, False, after))
+    # As in the real files, the Flex Fare trips come last and go through the month again.
+    runs += [
+        (start, True, size) for start, size in zip(weights, apportion(flex, weights.values()), strict=True)
+    ]
+    starts = accumulate((size for _, _, size in runs), initial=0)
+    return ", ".join(
+        f"({', '.join(map(literal, (*run, start)))})" for run, start in zip(runs, starts, strict=False)
+    )
+
+
+def _pick(shares: Mapping[int, float], draw: str, slots: int = 1000) -> str:
+    """SQL that turns a uniform draw into one of the values, each with its share."""
+    sizes = apportion(slots, shares.values())
+    table = ",".join(str(value) for value, size in zip(shares, sizes, strict=True) for _ in range(size))
+    return f"('[{table}]'::INTEGER[])[1 + floor({draw} * {slots})::INTEGER]"
+
+
+def _trips(month: date, rows: int, seed: int, incidents: Collection[Incident]) -> str:
+    salt = int(Random(f"{seed} {month}").random() * 2**53)
+
+    def draw(stream: int, row: str = "trip") -> str:
+        """Uniform between 0 and 1, and independent from one stream to the next."""
+        return f"(((hash({salt} + {row} * 32 + {stream}) >> 24)::DOUBLE + 0.5) / {2**40})"
+
+    def during(kind: Kind) -> str:
+        days = [incident.day for incident in incidents if incident.kind == kind]
+        return f"hour::DATE IN ({', '.join(map(literal, days))})" if days else "false"
+
+    def flaw(number: int) -> str:
+        return f"floor(luck / {_FLAW_SHARE}) = {number}"
+
+    passengers = {0: 1, 1: 77.5, 2: 14.4, 3: 3.2, 4: 1.8, 5: 1.2, 6: 0.9}
+    return f"""
+    WITH numbered AS (
+        SELECT *, unnest(range(size)) AS position
+        FROM (VALUES {_hours(month, rows, seed)}) runs(hour, flex, size, first_row)
+    ), twinned AS (  -- a refund repeats the trip before it
+        SELECT hour, flex, size // 3600 + 1 AS laps,
+            position % 2 = 1 AND NOT flex
+                AND {draw(0, "(first_row + position)")} < {2 * _REFUND_SHARE} AS refund,
+            position - refund::INTEGER AS place, first_row + place AS trip
+        FROM numbered
+    ), drawn AS (
+        SELECT *,
+            CASE WHEN {draw(1)} < 0.25 THEN 1 ELSE 2 END AS vendor,
+            {_pick(zones.PICKUP_SHARES, draw(2), 10_000)} AS origin,
+            {_pick(zones.DROPOFF_SHARES, draw(3), 10_000)} AS destination,
+            {_pick(passengers, draw(4))} AS passengers,
+            CASE WHEN flex THEN 0 ELSE {_pick({1: 83, 2: 15.7, 3: 0.5, 4: 0.8}, draw(5))} END AS payment,
+            {_pick({0: 6, 10: 10, 15: 12, 20: 52, 25: 15, 30: 5}, draw(6))} / 100 AS tip_rate,
+            sqrt(-2 * ln({draw(7)})) * cos(2 * pi() * {draw(8)}) AS normal,
+            {draw(9)} + {draw(10)} AS traffic, {draw(11)} AS luck, {draw(12)} AS tariff,
+            hour(hour) AS clock, isodow(hour) <= 5 AS workday,
+            {zones.FAR_AIRPORT} IN (origin, destination) AS far,
+            {zones.NEAR_AIRPORT} IN (origin, destination) AS near
+        FROM twinned
+    ), driven AS (
+        SELECT *,
+            round(CASE WHEN luck > 0.985 THEN 0 WHEN far THEN 17 * exp(0.15 * normal)
+                       WHEN near THEN 9.5 * exp(0.2 * normal) ELSE least(1.55 * exp(0.75 * normal), 60) END,
+                  CASE WHEN vendor = 1 THEN 1 ELSE 2 END) AS miles,
+            (45 + pow(miles, 0.65) * CASE WHEN clock BETWEEN 8 AND 19 THEN 470 ELSE 370 END
+                * (0.45 + 0.55 * traffic))::INTEGER AS seconds,
+            CASE WHEN far AND tariff < 0.62 THEN 2 WHEN destination = 1 THEN 3 WHEN tariff > 0.994 THEN 5
+                 WHEN destination = 265 THEN 4 WHEN vendor = 1 AND tariff > 0.955 THEN 99 ELSE 1 END AS rate
+        FROM drawn
+        WHERE NOT (vendor = 1 AND {during("vendor_outage")})
+    ), priced AS (
+        SELECT *,
+            -- Each lap of 3,600 trips takes every second of the hour once, and the lap is the duration's
+            -- remainder. So no two trips share both times, and no row repeats.
+            hash({salt} + trip - place % 3600) AS shuffle,
+            (place % 3600 * 1327 + (shuffle % 3600)::BIGINT) % 3600 AS slot,
+            (slot + (hash(shuffle // 2 + (slot // 60)::UBIGINT) % 60)::BIGINT) % 60 AS minute,
+            hour + to_seconds(minute * 60 + (slot // 60 + minute * 7) % 60) AS pickup,
+            (seconds // laps * laps + place // 3600) * CASE WHEN {flaw(0)} THEN -1 ELSE 1 END AS duration,
+            CASE WHEN refund <> (vendor = 2 AND origin = {zones.BUSIEST} AND {during("negative_fares")})
+                 THEN -1 ELSE 1 END AS sign,
+            3 + 0.7 * floor(miles * 4.2 + seconds / 85) AS metered,
+            CASE WHEN {flaw(1)} THEN 501 + floor(400 * tariff) WHEN rate = 2 THEN 70
+                 WHEN flex THEN round(metered * (0.85 + 0.4 * tariff), 2) ELSE round(metered, 1) END AS fare,
+            CASE WHEN flex OR rate = 2 THEN 0 WHEN clock NOT BETWEEN 6 AND 19 THEN 1
+                 WHEN workday AND clock >= 16 THEN 2.5 ELSE 0 END::DOUBLE AS rush,
+            CASE WHEN (far OR near) AND traffic > 0.8 THEN 6.94 ELSE 0 END::DOUBLE AS tolls,
+            CASE WHEN {draw(13)} < 0.92 THEN 2.5 ELSE 0 END::DOUBLE AS congestion,
+            CASE WHEN origin IN ({zones.FAR_AIRPORT}, {zones.NEAR_AIRPORT})
+                 THEN 1.75 ELSE 0 END::DOUBLE AS airport,
+            fare + rush + 1.5 + tolls + congestion + airport AS charged,
+            CASE WHEN payment <= 1 AND sign > 0 THEN round(charged * tip_rate, 2) ELSE 0 END AS tip
+        FROM driven
+    )
+    SELECT vendor::INTEGER AS VendorID,
+        pickup AS tpep_pickup_datetime,
+        pickup + to_seconds(duration) AS tpep_dropoff_datetime,
+        CASE WHEN flex OR ({during("missing_passengers")} AND {draw(14)} < 0.7) THEN NULL
+             WHEN {flaw(2)} THEN 7 + trip % 3 ELSE passengers END::BIGINT AS passenger_count,
+        CASE WHEN {flaw(3)} THEN round(101 + 900 * tariff, 2) ELSE miles END::DOUBLE AS trip_distance,
+        CASE WHEN NOT flex THEN rate END::BIGINT AS RatecodeID,
+        CASE WHEN flex THEN NULL WHEN {draw(15)} < 0.004 THEN 'Y' ELSE 'N' END AS store_and_fwd_flag,
+        origin AS PULocationID,
+        destination AS DOLocationID,
+        CASE WHEN refund THEN 4 ELSE payment END::BIGINT AS payment_type,
+        sign * fare::DOUBLE AS fare_amount,
+        sign * rush + 0 AS extra,  -- adding zero turns -0.0 into 0.0
+        sign * 0.5::DOUBLE AS mta_tax,
+        tip::DOUBLE AS tip_amount,
+        sign * tolls + 0 AS tolls_amount,
+        sign::DOUBLE AS improvement_surcharge,
+        sign * round(charged + tip, 2) AS total_amount,
+        CASE WHEN NOT flex THEN sign * congestion + 0 END AS congestion_surcharge,
+        CASE WHEN NOT flex THEN sign * airport + 0 END AS Airport_fee
+    FROM priced
+    """
