@@ -7,13 +7,14 @@ from math import ceil, floor, inf, isfinite, log10
 
 from cityflow_dq.checks.history import FailingShare, HistoryCheck, Volume
 from cityflow_dq.health.occasions import Occasion, occasion_of
-from cityflow_dq.health.ranges import COUNT_OFFSET, CountModel, Leeway, Range, measure_range, share_range
+from cityflow_dq.health.ranges import CountModel, Leeway, Range, measure_range, share_range
 from cityflow_dq.results import Measurement, Observation, Observations
 
 NEEDED_DAYS = 28
 LOOKBACK_DAYS = 7 * NEEDED_DAYS  # enough for data that comes once a week
 WINDOW_DAYS = 84  # of those with data, the latest
 FEWEST_POINTS = 10  # of one series
+FEWEST_PACE_ROWS = 10
 RARE_SEGMENT_SHARE = 0.02
 NAMED_IN_MESSAGE = 3
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -139,11 +140,7 @@ def _judge_segments(check: HistoryCheck, today: Observations, history: _History)
     verdicts = []
     for segment, model in sorted(models.items(), key=lambda item: -item[1].expected):
         count = today[segment].value if segment in today else 0
-        if (others := expected_rows - model.expected) >= COUNT_OFFSET:
-            pace = (rows - count) / others
-        else:  # too few other rows to tell the day's pace by
-            pace = rows / expected_rows if expected_rows else 1
-        usual = model.range(history.leeway, pace)
+        usual = model.range(history.leeway, _pace(count, model.expected, rows, expected_rows))
         rare = RARE_SEGMENT_SHARE * expected_rows
         usual = replace(usual, high=max(usual.high, model.burst_ceiling(rare)))
         if model.expected <= rare and model.comes_and_goes:
@@ -153,6 +150,14 @@ def _judge_segments(check: HistoryCheck, today: Observations, history: _History)
         verb = "has" if segment in known else "is new, with"
         verdicts.append(replace(verdict, says=f"{label} {verb} {verdict.says}"))
     return verdicts
+
+
+def _pace(count: float, expected: float, rows: float, expected_rows: float) -> float:
+    """How busy the day is against a usual one, told by the other segments if they are large enough."""
+    if (others := expected_rows - expected) >= FEWEST_PACE_ROWS:
+        return (rows - count) / others
+    vanished = count == 0 and rows > 0
+    return 1 if vanished or not expected_rows else rows / expected_rows
 
 
 def _one_line(text: str) -> str:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
-from math import copysign, sqrt
+from math import copysign, pi, sqrt
 from statistics import fmean, median
 
 Series = Mapping[int, float]  # by the day's ordinal, in order
 
-SIGMAS = 4.0  # how many spreads from the level a value must be to count as unusual
+SIGMAS = 3.6  # how many spreads from the level a value must be to count as unusual
 LEVEL_GAIN = 0.12  # how far the level moves towards each usual day
 NEW_LEVEL_DAYS = 10  # longer than a week-long outage, which must warn to its end
 OLD_LEVEL_DAYS = 3  # a return to the level before that is believed sooner...
@@ -55,7 +55,7 @@ def forecast(
 
 
 def _weekday_effects(series: Series) -> tuple[dict[int, float], float]:
-    """Each weekday's offset by median polish, shrunk as far as noise explains it, and how many were fitted."""
+    """Weekday offsets by median polish, shrunk as far as noise explains them, and how many that leaves."""
     last = max(series)
     points = [((last - day) // 7, day % 7, value) for day, value in series.items()]
     effects = dict.fromkeys(range(7), 0.0)
@@ -86,7 +86,8 @@ class _Replay:
 
     @property
     def spread(self) -> float:
-        return sqrt(fmean([error * error for error in self.errors] or [0]))
+        """A standard deviation from the mean absolute error, which a few large errors inflate less."""
+        return sqrt(pi / 2) * fmean([abs(error) for error in self.errors] or [0])
 
 
 def _replay(series: Series, width: float, floor: Callable[[float], float]) -> _Replay:

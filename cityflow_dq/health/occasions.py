@@ -1,5 +1,7 @@
 """Public holidays and the days around them, when data is allowed to be less like itself."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cache
@@ -49,10 +51,10 @@ def _holidays(code: str, year: int) -> dict[date, str]:
 
     country, _, subdivision = code.partition("-")
     years = range(max(year - 1, date.min.year), min(year + 1, date.max.year) + 1)
-    try:
-        return dict(holidays.country_holidays(country, subdiv=subdivision or None, years=years))
-    except NotImplementedError as error:
-        raise ContractError(
-            f"holidays: there is no calendar for {code!r} ({error}).\n"
-            "Give an ISO country code, with a subdivision if you like: US, US-NY, GB-SCT."
-        ) from error
+    if re.fullmatch("[A-Z]{2,3}", country):  # the package would try any of its attributes as a country
+        with suppress(NotImplementedError):
+            return dict(holidays.country_holidays(country, subdiv=subdivision or None, years=years))
+    raise ContractError(
+        f"holidays: there is no calendar for {code!r}.\n"
+        "Give an ISO country code in capitals, with a subdivision if you like: US, US-NY, GB-SCT."
+    )

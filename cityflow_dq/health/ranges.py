@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import exp, hypot, inf, log, sqrt
+from math import copysign, exp, hypot, inf, log, sqrt
 from statistics import fmean, median
 from typing import Self
 
@@ -12,7 +12,7 @@ from cityflow_dq.results import Observation
 
 # However steady a series has been, a smaller change than these is not news.
 LEAST_VOLUME_CHANGE = log(1.3)
-LEAST_SHARE_CHANGE = log(1.5)
+LEAST_SHARE_CHANGE = log(1.4)
 LEAST_MEASURE_CHANGE = 0.12
 
 COUNT_OFFSET = 10  # log(count + this) is linear for small counts and relative for large ones
@@ -50,7 +50,7 @@ class Leeway:
     def on(cls, occasion: Occasion | None) -> Self:
         if occasion is None:
             return cls()
-        return cls(1, 2.5, 1.5) if occasion.is_holiday else cls(0.5, 1.25, 1.25)
+        return cls(1, 3, 1.5) if occasion.is_holiday else cls(0.5, 1.25, 1)
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,10 @@ class CountModel:
         """The range also admits the count's having moved by the factor `pace`."""
         fit = self.fit
         beyond_chance = sqrt(max(fit.spread**2 - _chance_spread(fit.centre) ** 2, 0))
-        width = max(SIGMAS * beyond_chance, self.least_change)
+        width = max(SIGMAS * beyond_chance, self.least_change * self.expected / exp(fit.centre))
         least = min(_count(fit.centre + leeway.reach * fit.quietest), self.expected * pace)
         most = max(_count(fit.centre + leeway.reach * fit.busiest), self.expected * pace)
-        low = _widen(least, _fewest_by_chance(least), -width * leeway.below)
+        low = _widen(least, _fewest_by_chance(least), width * leeway.below)
         high = _widen(most, _most_by_chance(most), width * leeway.above)
         return Range(self.expected, low, high)
 
@@ -116,10 +116,10 @@ def _most_by_chance(mean: float) -> float:
 
 
 def _widen(mean: float, by_chance: float, width: float) -> float:
-    """Combine a limit of chance with a relative width, whose sign says which side it is."""
+    """Move a limit of chance further from the mean, by a relative width that is independent of it."""
     level = log(mean + COUNT_OFFSET)
-    distance = hypot(log(by_chance + COUNT_OFFSET) - level, width)
-    return _count(level + distance if width > 0 else level - distance)
+    chance = log(by_chance + COUNT_OFFSET) - level
+    return _count(level + copysign(hypot(chance, width), chance)) if by_chance else 0
 
 
 def share_range(past: Mapping[int, Observation], today: int, rows: int, leeway: Leeway) -> Range:
