@@ -74,7 +74,7 @@ def test_ordinary_days_are_quiet(size, week):
 @pytest.mark.parametrize("week", ["flat", "nightlife", "empty weekends"])
 @pytest.mark.parametrize(("size", "factor"), [(30, 0), (30, 4), (500, 0.5), (500, 2), (100_000, 0.5)])
 def test_lost_and_repeated_rows_are_caught(size, factor, week):
-    history = totals(size=size, week=week, days=70)
+    history = totals(size=size, week=week, days=90)
     days = list(history)[28:]
     caught = [judge(VOLUME, history, day, scaled(history[day], factor)).failing_rows for day in days]
     assert np.mean(caught) >= 0.95
