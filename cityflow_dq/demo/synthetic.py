@@ -76,8 +76,8 @@ def write_month(
     partial.replace(path)
 
 
-def _hours(month: date, rows: int, seed: int) -> str:
-    """A VALUES list of runs of rows: their hour, whether they are Flex Fare, their size and first number."""
+def _runs(month: date, rows: int, seed: int) -> str:
+    """A query for the runs of rows: their hour, whether they are Flex Fare, their size and first number."""
     weights = hourly_weights(month, seed)
     strays = min(rows // 10_000, max(6, round(rows / 165_000)))
     flex = round(rows * _FLEX_SHARE)
@@ -93,9 +93,10 @@ def _hours(month: date, rows: int, seed: int) -> str:
         (start, True, size) for start, size in zip(weights, apportion(flex, weights.values()), strict=True)
     ]
     starts = accumulate((size for _, _, size in runs), initial=0)
-    return ", ".join(
-        f"({', '.join(map(literal, (*run, start)))})" for run, start in zip(runs, starts, strict=False)
-    )
+    # One text to cast, since a VALUES list this long takes longer to plan than a small month to write.
+    text = ", ".join(str((str(at), *rest, row)) for (at, *rest), row in zip(runs, starts, strict=False))
+    fields = "hour TIMESTAMP, flex BOOLEAN, size BIGINT, first_row BIGINT"
+    return f"SELECT unnest({literal(f'[{text}]')}::STRUCT({fields})[], recursive := true)"
 
 
 def _pick(shares: Mapping[int, float], draw: str, slots: int = 1000) -> str:
@@ -121,9 +122,10 @@ def _trips(month: date, rows: int, seed: int, incidents: Collection[Incident]) -
 
     passengers = {0: 1, 1: 77.5, 2: 14.4, 3: 3.2, 4: 1.8, 5: 1.2, 6: 0.9}
     return f"""
-    WITH numbered AS (
-        SELECT *, unnest(range(size)) AS position
-        FROM (VALUES {_hours(month, rows, seed)}) runs(hour, flex, size, first_row)
+    WITH blocks AS (  -- in two steps, or every row's number would be in memory at once
+        SELECT *, unnest(range(0, size, 256)) AS block FROM ({_runs(month, rows, seed)})
+    ), numbered AS (
+        SELECT *, unnest(range(block, least(block + 256, size))) AS position FROM blocks
     ), twinned AS (  -- a refund repeats the trip before it
         SELECT hour, flex, size // 3600 + 1 AS laps,
             position % 2 = 1 AND NOT flex
