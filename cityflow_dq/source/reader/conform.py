@@ -112,9 +112,7 @@ class Conformer:
         return values.trimmed(field.sql) if field.type == TEXT else field.sql
 
     def _unless_broken(self, value: str, name: str) -> str:
-        if not self.table.delimiter or name == self.layout.time_column:
-            return value
-        return f"CASE WHEN {BROKEN} IS NULL THEN {value} END"
+        return value if name == self.layout.time_column else self.table.if_whole(value)
 
     def _unreadable(self) -> str:
         tests, entries = [], []
@@ -129,14 +127,11 @@ class Conformer:
                 continue
             tests.append(test)
             entries.append(f"CASE WHEN {test} THEN {_entry(name, text)} END")
-        cases = []
-        if self.table.delimiter:
-            cases.append(f"WHEN {BROKEN} IS NOT NULL THEN '{{' || {_entry(sql.BROKEN_LINE, BROKEN)} || '}}'")
+        cases = [(f"{BROKEN} IS NOT NULL", _entry(sql.BROKEN_LINE, BROKEN))] if self.table.delimiter else []
         if tests:
-            cases.append(
-                f"WHEN {' OR '.join(tests)} THEN '{{' || concat_ws(',', {', '.join(entries)}) || '}}'"
-            )
-        return f"CASE {' '.join(cases)} END" if cases else "NULL::VARCHAR"
+            cases.append((" OR ".join(tests), f"concat_ws(',', {', '.join(entries)})"))
+        whens = " ".join(f"WHEN {test} THEN '{{' || {members} || '}}'" for test, members in cases)
+        return f"CASE {whens} END" if cases else "NULL::VARCHAR"
 
 
 def _entry(name: str, text: str) -> str:

@@ -7,13 +7,14 @@ records, one on each line, and SQL splits them into fields.
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
 from cityflow_dq import sql
 from cityflow_dq.contract.parts import Layout
 from cityflow_dq.source.reader import formats
-from cityflow_dq.source.reader.dialect import DELIMITERS, LINE_BREAK, Dialect, Header, find_header
+from cityflow_dq.source.reader.dialect import DELIMITERS, LINE_BREAK, Dialect, Header, find_header, has_number
 from cityflow_dq.source.reader.header import refuse_too_wide
 from cityflow_dq.source.reader.lines import MAX_LINE_CHARACTERS, UNDECODED, Lines
 from cityflow_dq.source.reader.table import BROKEN, ROW, Field, Refusal, Table, counted, scratch_file, shown
@@ -30,26 +31,24 @@ def open_delimited(
 ) -> Iterator[Table]:
     """The table lasts as long as the `with` block, since it reads a working copy."""
     source = Lines(path, layout.reading.encoding)
-    copy = scratch_file(scratch, ".txt")
+    copy = _Copy(scratch_file(scratch, ".txt"))
     try:
         lines = chain.from_iterable(source.batches())
         header, read_ahead = _read_header(lines, layout, findings)
         records: Iterator[str] = chain(read_ahead, lines)
         if layout.reading.multiline:
             records = header.dialect.join_records(records)
-        count, last = _write_records(records, header, copy)
+        copy.write(records, header.dialect.delimiter)
         if source.is_windows_1252:
             findings.notes.append("Text that is not UTF-8 was read as Windows-1252; see `reading.encoding`.")
-        if source.ends_mid_line and count and _is_cut_short(last, header):
+        if source.ends_mid_line and _is_cut_short(copy.last, header):
             findings.problems.append(
-                f"The file is truncated: it ends in the middle of a record, at {shown(last[-50:])}. "
+                f"The file is truncated: it ends in the middle of a record, at {shown(copy.last[-50:])}. "
                 "Copy it again, or remove that line."
             )
-        fields = [Field(position, name) for position, name in enumerate(header.names)]
-        relation = _relation(con, copy, header, fields, count, layout.reading.multiline)
-        yield Table(relation, fields, count, header.dialect.delimiter)
+        yield _table(con, copy, header, layout.reading.multiline)
     finally:
-        copy.unlink(missing_ok=True)
+        copy.path.unlink(missing_ok=True)
 
 
 def _read_header(lines: Iterator[str], layout: Layout, findings: SchemaFindings) -> tuple[Header, list[str]]:
@@ -83,7 +82,7 @@ def _note_titles(titles: list[str], header: Header, findings: SchemaFindings) ->
     for title in titles:
         cells = header.dialect.split(title)
         is_full = len(cells) >= width > 2 and sum(map(bool, cells)) > max(2, width / 2)
-        if is_full and any(re.fullmatch(r"-?[\d.,]+", cell) for cell in cells):
+        if is_full and has_number(cells):
             raise Refusal(f"There is data above the header: {shown(title)}. Move the header to the top.")
     if titles:
         findings.notes.append(f"Skipped {counted(len(titles), 'line')} above the header.")
@@ -93,27 +92,44 @@ def _named_width(header: Header) -> int:
     return max((position for position, name in enumerate(header.names, 1) if name), default=1)
 
 
-def _write_records(records: Iterator[str], header: Header, copy: Path) -> tuple[int, str]:
-    """Write the records that are not blank, and return their number and the last."""
-    delimiter = header.dialect.delimiter
-    blank = _BLANK + delimiter
+@dataclass
+class _Copy:
+    """The working copy: each record that is not blank, in UTF-8, with its number as an extra first field."""
 
-    def holds_quoted_text(line: str) -> bool:  # a lone "" is how a one-column file writes a null
-        return delimiter not in line or bool(line.replace('""', "").strip(blank))
+    path: Path
+    count: int = 0
+    last: str = ""  # the file's final line, unless that is blank
+    has_quotes: bool = False
 
-    count, last = 0, ""
-    with copy.open("w", encoding="utf-8", newline="\n") as out:
-        out.write("record\n")
-        while batch := list(islice(records, 128)):
-            last = batch[-1]
-            kept = [
-                line
-                for line in batch
-                if (rest := line.lstrip(blank)) and (rest[:2] != '""' or holds_quoted_text(line))
-            ]
-            count += len(kept)
-            out.write("\n".join([*kept, ""]))
-    return count, "" if not last.strip(blank) else last
+    def write(self, records: Iterator[str], delimiter: str) -> None:
+        blank = _BLANK + delimiter
+
+        def holds_quoted_text(line: str) -> bool:  # a lone "" is how a one-column file writes a null
+            return delimiter not in line or bool(line.replace('""', "").strip(blank))
+
+        with self.path.open("w", encoding="utf-8", newline="\n") as out:
+            while batch := list(islice(records, 128)):
+                kept = [
+                    line
+                    for line in batch
+                    if (rest := line.lstrip(blank)) and (rest[:2] != '""' or holds_quoted_text(line))
+                ]
+                text = "".join([f"{n}{delimiter}{line}\n" for n, line in enumerate(kept, self.count + 1)])
+                out.write(text)
+                self.count += len(kept)
+                self.last = batch[-1] if kept[-1:] == batch[-1:] else ""
+                self.has_quotes |= '"' in text
+
+    def split(self, dialect: Dialect, multiline: bool) -> str:
+        """SQL for each `line` and its `cells`."""
+        line = f"replace(record, '{LINE_BREAK}', chr(10))" if multiline else "record"
+        longest = 4 * MAX_LINE_CHARACTERS + 32  # in bytes
+        return f"""(
+            SELECT line, {dialect.split_sql("line")} AS cells FROM (
+                SELECT {line} AS line FROM read_csv(
+                    {sql.path_literal(self.path)}, columns = {{record: 'VARCHAR'}}, auto_detect = false,
+                    header = false, delim = '', quote = '', escape = '', new_line = '\\n',
+                    hive_partitioning = false, max_line_size = {longest}, buffer_size = {longest})))"""
 
 
 def _is_cut_short(line: str, header: Header) -> bool:
@@ -121,40 +137,33 @@ def _is_cut_short(line: str, header: Header) -> bool:
     return bool(line) and (is_short or bool(re.fullmatch(header.dialect.left_open, line)))
 
 
-def _split_lines(copy: Path, dialect: Dialect, multiline: bool) -> str:
-    line = f"replace(record, '{LINE_BREAK}', chr(10))" if multiline else "record"
-    longest = 4 * MAX_LINE_CHARACTERS + 16  # in bytes
-    return f"""(
-        SELECT *, {dialect.split_sql("line")} AS cells FROM (
-            SELECT {line} AS line, row_number() OVER () AS {ROW}
-            FROM read_csv(
-                {sql.path_literal(copy)}, columns = {{record: 'VARCHAR'}}, header = true, auto_detect = false,
-                delim = '', quote = '', escape = '', new_line = '\\n', hive_partitioning = false,
-                max_line_size = {longest}, buffer_size = {2 * longest}, parallel = false)))"""
-
-
-def _relation(
-    con: sql.Connection, copy: Path, header: Header, fields: list[Field], count: int, multiline: bool
-) -> str:
-    lines = _split_lines(copy, header.dialect, multiline)
-    is_whole = f"NOT contains(line, '{UNDECODED}') AND {_has_right_width(con, lines, header, count)}"
-    roughly_split = f"""string_split(replace(line, '"', ''), {sql.literal(header.dialect.delimiter)})"""
-    cells = ", ".join(f"cells[{field.position + 1}] AS {field.sql}" for field in fields)
-    return f"""(
-        SELECT {cells}, {ROW}, {BROKEN} FROM (
-            SELECT {ROW},
-                CASE WHEN {is_whole} THEN NULL ELSE replace(line, '{UNDECODED}', '\ufffd') END AS {BROKEN},
-                coalesce(cells, {roughly_split}) AS cells
+def _table(con: sql.Connection, copy: _Copy, header: Header, multiline: bool) -> Table:
+    fields = [Field(position, name) for position, name in enumerate(header.names)]
+    lines = copy.split(header.dialect, multiline)
+    delimiter = header.dialect.delimiter
+    d = sql.literal(delimiter)
+    is_whole = f"NOT contains(line, '{UNDECODED}') AND {_has_right_width(con, lines, header, copy.count)}"
+    if len(named := [field for field in fields if field.name][:10]) > 1:  # files joined with their headers
+        same = (f"trim(cells[{f.position + 2}], ' \ufeff') = {sql.literal(f.name)}" for f in named)
+        first = f"contains(cells[{named[0].position + 2}], {sql.literal(named[0].name)})"
+        is_whole += f" AND CASE WHEN {first} THEN NOT ({' AND '.join(same)}) ELSE true END"
+    text = f"replace(substr(line, strpos(line, {d}) + 1), '{UNDECODED}', '\ufffd')"
+    cells = ", ".join(f"cells[{field.position + 2}] AS {field.sql}" for field in fields)
+    relation = f"""(
+        SELECT {cells}, cells[1]::BIGINT AS {ROW}, {BROKEN} FROM (
+            SELECT CASE WHEN {is_whole} THEN NULL ELSE {text} END AS {BROKEN},
+                coalesce(cells, string_split(replace(line, '"', ''), {d})) AS cells
             FROM {lines}))"""
+    return Table(relation, fields, copy.count, delimiter, delimiter != "," or copy.has_quotes)
 
 
 def _has_right_width(con: sql.Connection, lines: str, header: Header, count: int) -> str:
     """SQL that is true of a line whose fields line up with the header."""
-    named, declared = _named_width(header), len(header.names)
-    widths = con.execute(
-        f"SELECT len(cells), count(*), bool_or(cells[{named}] = '') FROM {lines} GROUP BY 1 ORDER BY 2 DESC, 1"
-    ).fetchall()
-    if (found := sum(lines for _, lines, _ in widths)) != count:
+    named, declared = _named_width(header) + 1, len(header.names) + 1  # with the record's number
+    widths = con.execute(f"""
+        SELECT len(cells), count(*), bool_or(trim(cells[{named}]) = '') FROM {lines}
+        GROUP BY 1 ORDER BY 2 DESC, 1""").fetchall()
+    if (found := sum(times for _, times, _ in widths)) != count:
         raise Refusal(f"Only {found:,} of the file's {count:,} records could be read. Export it again.")
     widths = [width for width in widths if (width[0] or 0) >= named]
     usual, _, last_may_be_empty = widths[0] if widths else (declared, 0, False)
@@ -162,15 +171,15 @@ def _has_right_width(con: sql.Connection, lines: str, header: Header, count: int
     # trailing delimiter, so only a width that is common in the file is trusted.
     trusted = [
         width
-        for width, lines, _ in widths
-        if width in (usual, declared) or not last_may_be_empty or lines >= count * _RARE_SHARE
+        for width, times, _ in widths
+        if width in (usual, declared) or not last_may_be_empty or times >= count * _RARE_SHARE
     ]
 
     def is_empty_after(position: int) -> str:
         return f"trim(array_to_string(cells[{position + 1}:], '')) = ''"
 
     return f"""CASE
-        WHEN len(cells) NOT IN ({", ".join(map(str, trusted or [declared]))}) THEN false
+        WHEN cells IS NULL OR len(cells) NOT IN ({", ".join(map(str, trusted or [declared]))}) THEN false
         WHEN len(cells) <= {declared} THEN true
         WHEN len(cells) <= {usual} THEN {is_empty_after(declared)}
-        ELSE cells IS NOT NULL AND {is_empty_after(named)} END"""
+        ELSE {is_empty_after(named)} END"""

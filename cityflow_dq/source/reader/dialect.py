@@ -102,14 +102,23 @@ def _regularity(table: list[Header]) -> tuple[int, int]:
 
 def _by_shape(table: list[Header]) -> Header:
     """The first line that is about as full as the rows; titles and group names are sparser."""
-    filled = [sum(map(bool, line.names)) for line in table]
-    usual = Counter(reversed(filled)).most_common(1)[0][0]
-    for line, count in zip(table, filled, strict=True):
-        is_comment = line.names[0].startswith(("# ", "sep="))
-        if not is_comment and (count >= usual or count >= max(2, usual * 0.7) or _lacks_index(line, usual)):
-            return line
-    return table[0]
+    usual = Counter(_filled(line) for line in reversed(table)).most_common(1)[0][0]
+    lines = [line for line in table if not line.names[0].startswith(("# ", "sep="))] or table
+    for above, line in zip([None, *lines], lines, strict=False):
+        if _filled(line) >= min(usual, max(2, usual * 0.7)):
+            return above if above and _is_sparse_header(above, line) else line
+    return lines[0]
 
 
-def _lacks_index(line: Header, usual: int) -> bool:
-    return not line.names[0] and len(line.names) >= usual and all(line.names[1:usual])
+def _filled(line: Header) -> int:
+    return sum(map(bool, line.names))
+
+
+def _is_sparse_header(line: Header, below: Header) -> bool:
+    """Some columns have no name, but the line is words and the one below is already data."""
+    is_words = any(line.names[1:]) and not has_number(line.names)
+    return is_words and len(line.names) == len(below.names) and has_number(below.names)
+
+
+def has_number(cells: list[str]) -> bool:
+    return any(re.fullmatch(r"-?[\d.,]+", cell) for cell in cells)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cityflow_dq import sql
 from cityflow_dq.contract.parts import MAX_COLUMNS, Layout
-from cityflow_dq.source.reader.table import BROKEN, Field, Refusal, Table, shown
+from cityflow_dq.source.reader.table import Field, Refusal, Table, shown
 from cityflow_dq.source.rows import SchemaFindings
 
 _NAMELESS = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the last two are pandas' words for it
@@ -71,7 +71,9 @@ def _missing_problem(missing: list[str], others: list[Field]) -> str:
 
     alike = {letters(field.name): field.name for field in others}
     named = [f"{n} (is it {shown(alike[letters(n)])}?)" if letters(n) in alike else n for n in missing]
-    unmatched = ", ".join(shown(field.name) for field in others[:8]) + (", ..." if len(others) > 8 else "")
+    unmatched = ", ".join(shown(field.name) for field in others[:8]) + (
+        " and more" if len(others) > 8 else ""
+    )
     return (
         f"Required {'columns are' if len(missing) > 1 else 'column is'} missing: {', '.join(named)}. "
         + (f"The contract does not know {unmatched}. " if others else "")
@@ -89,9 +91,9 @@ def _without_data(con: sql.Connection, table: Table) -> set[Field]:
     for field in nameless:
         may_be_index = field.position == 0 or field.name.startswith(("Unnamed: 0", "__index"))
         pattern = r"\s*\d*\s*" if may_be_index else r"\s*"
-        tests.append(f"bool_and(regexp_full_match({field.sql}::VARCHAR, '{pattern}')) IS NOT false")
-    whole = f"WHERE {BROKEN} IS NULL" if table.delimiter else ""
-    answers = sql.one_row(con, f"SELECT {', '.join(tests)} FROM {table.relation} {whole}")
+        fits = table.if_whole(f"regexp_full_match({field.sql}::VARCHAR, '{pattern}')")
+        tests.append(f"bool_and({fits}) IS NOT false")
+    answers = sql.one_row(con, f"SELECT {', '.join(tests)} FROM {table.relation}")
     return {field for field, is_dropped in zip(nameless, answers, strict=True) if is_dropped}
 
 

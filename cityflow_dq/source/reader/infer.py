@@ -5,7 +5,7 @@ from typing import cast
 from cityflow_dq import sql
 from cityflow_dq.checks.shape import DUCKDB_TYPES, ColumnType, type_name
 from cityflow_dq.source.reader import numbers, values
-from cityflow_dq.source.reader.table import BROKEN, TEXT, Field, Table
+from cityflow_dq.source.reader.table import TEXT, Field, Table
 from cityflow_dq.source.reader.times import ORDERS
 from cityflow_dq.source.reader.values import Conventions
 
@@ -17,14 +17,16 @@ _FAMILIES: tuple[tuple[ColumnType, ...], ...] = (
     ("integer_list", "number_list", "text_list"),
 )
 _FITTING_SHARE = 0.9
-_SAMPLE_ROWS = 2000
+_SAMPLE_VALUES = 2000
+_DISTINCT = f"{sql.INTERNAL_PREFIX}distinct_values"
 
 
 def infer_types(con: sql.Connection, table: Table, fields: dict[str, Field]) -> dict[str, ColumnType]:
-    """Leaves out a column, such as a struct, that no type fits: it is then read as an unknown one."""
-    types = {
-        name: _text_type(con, table, f) if f.type == TEXT else _own_type(f) for name, f in fields.items()
-    }
+    """Parquet keeps its own types. A column that none fits, such as a struct, is left to be an unknown one."""
+    with con.cursor() as own:  # its temporary table goes with it
+        types = {
+            name: _text_type(own, table, f) if table.delimiter else _own_type(f) for name, f in fields.items()
+        }
     return {name: type_ for name, type_ in types.items() if type_}
 
 
@@ -36,10 +38,14 @@ def _own_type(field: Field) -> ColumnType | None:
 
 
 def _text_type(con: sql.Connection, table: Table, field: Field) -> ColumnType:
-    whole = f"AND {BROKEN} IS NULL" if table.delimiter else ""
-    written = f"SELECT {field.sql} AS text FROM {table.relation} WHERE {values.is_written(field.sql)} {whole}"
+    distinct = (
+        f"SELECT {table.if_whole(field.sql)} AS text, count(*) AS times FROM {table.relation} GROUP BY 1"
+    )
+    con.execute(f"CREATE OR REPLACE TEMP TABLE {_DISTINCT} AS {distinct}")
+    written = f"FROM {_DISTINCT} WHERE {values.is_written('text')}"
+    commonest = f"{written} ORDER BY times DESC, text LIMIT {_SAMPLE_VALUES}"
     for family in _FAMILIES:
-        if _fits(*_count_readable(con, f"{written} LIMIT {_SAMPLE_ROWS}", family[-1:])):
+        if _fits(*_count_readable(con, commonest, family[-1:])):
             total, *readable = _count_readable(con, written, family)
             if _fits(total, readable[-1]):
                 found = family[readable.index(readable[-1])]
@@ -61,8 +67,7 @@ def _count_readable(con: sql.Connection, written: str, types: tuple[ColumnType, 
         )
         sums = {f"sum(times) FILTER (({way.value}) IS NOT NULL)" for way in ways if way}
         counts.append(f"greatest(0, {', '.join(sums)})")
-    distinct = f"SELECT text, count(*) AS times FROM ({written}) GROUP BY text"
-    return list(sql.one_row(con, f"SELECT coalesce(sum(times), 0), {', '.join(counts)} FROM ({distinct})"))
+    return list(sql.one_row(con, f"SELECT coalesce(sum(times), 0), {', '.join(counts)} FROM ({written})"))
 
 
 def _number_type(con: sql.Connection, written: str, found: ColumnType) -> ColumnType:

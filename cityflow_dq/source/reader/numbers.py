@@ -29,10 +29,7 @@ def _is_written_with(bare: str, mark: DecimalMark) -> str:
 
 def plain_number(text: str, mark: DecimalMark) -> str:
     """SQL for the text as a programmer writes a number; null if it is no number."""
-    if mark == "point":
-        digits = "translate(bare, ', ''', '')"
-    else:
-        digits = "translate(bare, ',. ''', '.')"
+    digits = "translate(bare, ', ''', '')" if mark == "point" else "translate(bare, ',. ''', '.')"
     return f"[CASE WHEN {_is_written_with('bare', mark)} THEN {digits} END FOR bare IN [{_bare(text)}]][1]"
 
 
@@ -53,15 +50,16 @@ def settle_decimal_mark(
     """The mark that most of the file's telling values use. `1,234` and `1.234` tell nothing."""
     if not fields:
         return "point"
-    values = f"(SELECT unnest([{', '.join(field.sql for field in fields)}]) AS value FROM {table.relation})"
+    cells = f"(SELECT unnest([{', '.join(field.sql for field in fields)}]) AS value FROM {table.relation})"
+    values = f"{cells} WHERE contains(value, ',') OR contains(value, '.')"
     if table.delimiter != ";" and not _has_comma(con, table, fields):
         return "point"
+    point, comma = _is_written_with("bare", "point"), _is_written_with("bare", "comma")
+    distinct = f"SELECT {_bare('value')} AS bare, count(*) AS times FROM {values} GROUP BY value"
     found = con.execute(f"""
         SELECT CASE WHEN point AND comma THEN if(contains(bare, ','), '1,234', '1.234')
                     WHEN point THEN 'point' WHEN comma THEN 'comma' END, sum(times), min(bare)
-        FROM (SELECT *, {_is_written_with("bare", "point")} AS point, {_is_written_with("bare", "comma")} AS comma
-              FROM (SELECT {_bare("value")} AS bare, count(*) AS times FROM {values}
-                    WHERE contains(value, ',') OR contains(value, '.') GROUP BY value))
+        FROM (SELECT *, {point} AS point, {comma} AS comma FROM ({distinct}))
         GROUP BY 1""").fetchall()
     counts = {kind: count for kind, count, _ in found}
     examples = {kind: example for kind, _, example in found}
@@ -85,4 +83,4 @@ def settle_decimal_mark(
 
 def _has_comma(con: sql.Connection, table: Table, fields: list[Field]) -> bool:
     test = " OR ".join(f"contains({field.sql}, ',')" for field in fields)
-    return bool(con.execute(f"SELECT 1 FROM {table.relation} WHERE {test} LIMIT 1").fetchall())
+    return table.may_hold_commas and bool(sql.scalar(con, f"SELECT bool_or({test}) FROM {table.relation}"))

@@ -36,6 +36,11 @@ class Table:
     fields: list[Field]
     count: int
     delimiter: str | None = None
+    may_hold_commas: bool = True  # inside a value
+
+    def if_whole(self, value: str) -> str:
+        """The value, or null on a broken line. As a filter, this would split the line again for each use."""
+        return f"CASE WHEN {BROKEN} IS NULL THEN {value} END" if self.delimiter else value
 
 
 def scratch_file(scratch: Path, suffix: str) -> Path:

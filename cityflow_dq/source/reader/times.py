@@ -23,6 +23,7 @@ _OFFSET = r"z|utc|gmt|[+-](?:0\d|1[0-4])(?::?[0-5]\d)?"
 _CLOCK = rf"(\d\d?):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)? ?(?:([ap])\.?m\.?)? ?({_OFFSET})?"
 _TIME = rf"^(?:({_YEAR_FIRST})|({_YEAR_LAST})|({_NAMED_MONTH}))(?:(?:,? |t){_CLOCK})?$"
 _PARTS = ["year_first", "year_last", "named", "hour", "minute", "second", "fraction", "half", "zone"]
+_USUAL = r"\d\d?/\d\d?/\d{4} (\d\d?:\d\d(:\d\d)?|(0?[1-9]|1[0-2]):\d\d:\d\d [AP]M)"
 _DAY_AND_MONTH = {"month_first": "%m/%d", "day_first": "%d/%m"}
 _NAMED_FORMATS = ["%d %b %y", "%d %B %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
 _TELLING_SHARE = 0.05
@@ -49,8 +50,7 @@ def timestamp(text: str, order: DateOrder, timezone: str | None) -> str:
     return rf"""CASE
         WHEN regexp_full_match({text}, '{_ISO}|\d{{4}}-\d\d-\d\d') THEN {iso}
         WHEN regexp_full_match({text}, '{_ISO}(Z|[+-](0\d|1[0-4]):[0-5]\d)') THEN {with_offset}
-        WHEN regexp_full_match({text}, '\d\d?/\d\d?/\d{{4}} (\d\d?:\d\d(:\d\d)?|(0?[1-9]|1[0-2]):\d\d:\d\d [AP]M)')
-            THEN try_strptime({text}, {sql.literal(usual_formats)})
+        WHEN regexp_full_match({text}, '{_USUAL}') THEN try_strptime({text}, {sql.literal(usual_formats)})
         WHEN {text} <> '' THEN [{_from_parts(day, timezone)} FOR part IN [{parts}]][1] END"""
 
 
@@ -61,7 +61,8 @@ def _from_parts(day_and_month: str, timezone: str | None) -> str:
     day = f"""CASE
         WHEN part.year_last <> '' THEN
             try_strptime(translate(part.year_last, '-.', '//'), ['{day_and_month}/%y', '{day_and_month}/%Y'])
-        WHEN part.named <> '' THEN try_strptime(translate(part.named, '-,', ' '), {sql.literal(_NAMED_FORMATS)})
+        WHEN part.named <> '' THEN
+            try_strptime(translate(part.named, '-,', ' '), {sql.literal(_NAMED_FORMATS)})
         ELSE try_strptime(translate(part.year_first, '-.', '//'), ['%Y/%m/%d', '%Y%m%d']) END"""
     hour = f"""CASE
         WHEN part.half = '' THEN CASE WHEN {whole("hour")} < 24 THEN {whole("hour")} END
@@ -74,7 +75,8 @@ def _from_parts(day_and_month: str, timezone: str | None) -> str:
         return local
     offset = "CASE WHEN part.zone[1] IN ('+', '-') THEN part.zone ELSE '+00' END"
     instant = f"TRY_CAST(strftime(local, '%Y-%m-%d %H:%M:%S.%f') || {offset} AS TIMESTAMPTZ)"
-    return f"[CASE WHEN part.zone = '' THEN local ELSE {in_zone(instant, timezone)} END FOR local IN [{local}]][1]"
+    converted = f"CASE WHEN part.zone = '' THEN local ELSE {in_zone(instant, timezone)} END"
+    return f"[{converted} FOR local IN [{local}]][1]"
 
 
 @dataclass(frozen=True)
@@ -91,10 +93,12 @@ def survey_times(con: sql.Connection, table: Table, fields: dict[str, Field]) ->
     measures = []
     for text in (field.sql for field in fields.values()):
         pad = r"[\s\x{a0}\x{202f}]*"
+        unless_iso = f"CASE WHEN {text} LIKE '____-__-__ __:__:__' THEN NULL"  # the cheapest test
+        offset = rf"(?i):\d\d([.,]\d+)? ?([ap]m)? ?({_OFFSET}){pad}$"
         measures += [
-            rf"""histogram(CASE WHEN regexp_matches({text}, '^{pad}\d\d?[-/.]')
-                THEN regexp_extract({text}, '\d[-/.\d]*') END)""",
-            rf"bool_or(regexp_matches({text}, '(?i):\d\d([.,]\d+)? ?([ap]m)? ?({_OFFSET}){pad}$'))",
+            rf"""histogram({unless_iso} WHEN {text} LIKE '__/__/____ %' THEN {text}[:10]
+                ELSE regexp_extract({text}, '^{pad}({_YEAR_LAST})', 1) END)""",
+            f"bool_or({unless_iso} ELSE regexp_matches({text}, '{offset}') END)",
         ]
     found = sql.one_row(con, f"SELECT {', '.join(measures)} FROM {table.relation}")
     return {

@@ -35,8 +35,8 @@ class Conversion:
 
 
 def trimmed(text: str) -> str:
-    """Without the white space around it; empty text is null, since CSV cannot tell the two apart."""
-    return f"nullif(trim({text}, ' \t\xa0'), '')"
+    """Without the spaces around it; empty text is null, since CSV cannot tell the two apart."""
+    return f"nullif(trim({text}), '')"
 
 
 def is_written(text: str) -> str:
@@ -96,7 +96,8 @@ def _from_text(text: str, wanted: ColumnType, conventions: Conventions) -> str:
         case "number":
             return _with("parsed", numbers.number(text, conventions.decimal), _finite("parsed"))
         case "integer":
-            digits = rf"regexp_extract({numbers.plain_number(text, conventions.decimal)}, '^([+-]?\d+)(\.0*)?$', 1)"
+            plain = numbers.plain_number(text, conventions.decimal)
+            digits = rf"regexp_extract({plain}, '^([+-]?\d+)(\.0*)?$', 1)"
             exact = f"CASE WHEN abs(parsed) < {_EXACT_IN_DOUBLE} THEN {_whole('parsed')}"
             exact += f" WHEN parsed IS NOT NULL THEN TRY_CAST({digits} AS BIGINT) END"
             return _with("parsed", numbers.number(text, conventions.decimal), exact)
@@ -140,6 +141,8 @@ def _from_typed(value: str, found: str, wanted: ColumnType, conventions: Convent
 
 
 def _wall_clock(value: str, found: str, timezone: str | None) -> str:
+    if found == "TIMESTAMP_NS":  # a cast would round, and text is cut
+        return f"CASE WHEN isfinite({value}) THEN make_timestamp(epoch_ns({value}) // 1000) END"
     if found != ZONED:
         return _in_calendar(f"TRY_CAST({value} AS TIMESTAMP)")
     utc = _in_calendar(f"try(make_timestamp(epoch_us({value})))")

@@ -1,0 +1,253 @@
+"""Delimited files: ordinary forms, broken lines, the header, and what is refused."""
+
+import gzip
+import io
+import zipfile
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cityflow_dq import sql
+from cityflow_dq.errors import SourceError
+from cityflow_dq_tests.source.reading import (
+    CLEAN,
+    COLUMNS,
+    EXPECTED,
+    HEADER,
+    LINES,
+    connection,
+    layout_of,
+    read,
+    read_path,
+)
+
+
+def each_line(change):
+    return "".join(change(n, line) + "\n" for n, line in enumerate([HEADER, *LINES]))
+
+
+def with_line(line):
+    """The clean file, with one more line as its second record."""
+    return "\n".join([HEADER, LINES[0], line, *LINES[1:], ""])
+
+
+def zipped(member):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(member, "x")
+    return buffer.getvalue()
+
+
+ORDINARY = {
+    "clean": CLEAN,
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": f"{HEADER}\n\r\n{LINES[0]}\r\n{LINES[1]}\r{LINES[2]}",
+    "blank rows": "\n" + CLEAN.replace("\n", '\n\n  \n,,,\n"","","",""\n'),
+    "title": "Fares, by zone\nfare\n# Exported: 2024-02-01\n,,,\n" + CLEAN,
+    "index": each_line(lambda n, line: f"{n or ''},{line}"),
+    "index saved twice": each_line(lambda n, line: f"{n or ''},{n or 'Unnamed: 0'},{line}"),
+    "trailing commas": each_line(lambda n, line: line + ",,"),
+    "trailing commas on rows": each_line(lambda n, line: line + ",," * bool(n)),
+    "trailing commas on the header": each_line(lambda n, line: line + "," * (not n)),
+    "rows that widen": each_line(lambda n, line: line + "," * n),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "semicolons and decimal commas": "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
+    "all quoted": each_line(lambda n, line: '"' + line.replace(",", '","') + '"'),
+    "padded": CLEAN.replace(",", " , ").replace("Café", '"Café"'),
+    "money": CLEAN.replace("1234.5", '"1,234.50"').replace("12.5", "$12.50").replace(",0,", ",0E-9,"),
+    "names in any case": CLEAN.replace(HEADER, " AT ,Riders,FARE,Zone"),
+    "alias": CLEAN.replace("at,", "Pickup,"),
+    "columns in another order": each_line(lambda n, line: ",".join(reversed(line.split(",")))),
+}
+
+
+@pytest.mark.parametrize("content", ORDINARY.values(), ids=ORDINARY)
+def test_an_ordinary_file_reads_as_the_clean_one(tmp_path, content):
+    outcome = read(tmp_path, content)
+    assert outcome.columns == EXPECTED
+    assert (outcome.findings.unknown_columns, outcome.findings.absent_columns) == ([], ["tip"])
+
+
+def test_the_columns_come_in_order_and_in_their_types(tmp_path):
+    outcome = read(tmp_path, each_line(lambda n, line: f"{'7' if n else 'extra'},{line}"))
+    assert list(sql.column_types(connection(), f"({outcome.query})").items()) == [
+        ("at", "TIMESTAMP"),
+        ("riders", "BIGINT"),
+        ("fare", "DOUBLE"),
+        ("zone", "VARCHAR"),
+        ("tip", "DOUBLE"),
+        ("extra", "VARCHAR"),
+        ("source_file", "VARCHAR"),
+        ("source_row", "BIGINT"),
+        ("unreadable_values", "VARCHAR"),
+    ]
+    assert [path.suffix for path in (tmp_path / "scratch").iterdir()] == [".parquet"]
+
+
+def test_the_contract_can_state_the_delimiter_and_encoding(tmp_path):
+    content = CLEAN.replace(",", "^").replace("Café", "Москва").encode("cp1251")
+    assert read(tmp_path, content, delimiter="^", encoding="cp1251").columns["zone"][0] == "Москва"
+    assert "(line)" in read(tmp_path, content, delimiter="^").unreadable[0]
+    assert "reading.encoding" in read(tmp_path, content, encoding="no-such").problems
+
+
+# Broken lines
+
+
+@pytest.mark.parametrize(
+    ("line", "has_time"),
+    [
+        ("2024-01-02 00:05:00,1", True),
+        ("2024-01-02 00:05:00,1,1,234.50,x", True),
+        ('2024-01-02 00:05:00,1,"2,x', True),
+        ('"2024-01-02 00:05:00",1,2,"x"y', True),
+        ("2024-01-02 00:05:00,1,2,\0", True),
+        ('"', False),
+        ("garbage", False),
+    ],
+)
+@pytest.mark.parametrize("multiline", [False, True])
+def test_a_broken_line_costs_only_its_own_row(tmp_path, line, has_time, multiline):
+    columns = read(tmp_path, with_line(line).replace("N/A", '"N/A"'), multiline=multiline).columns
+    assert {name: values.pop(1) for name, values in columns.items()} == dict.fromkeys(EXPECTED) | {
+        "at": COLUMNS["at"][0] if has_time else None,
+        "source_row": 2,
+        "unreadable_values": {"(line)": line.replace("\0", "\ufffd")},
+    }
+    assert columns == EXPECTED | {"source_row": [1, 3, 4]}
+
+
+@pytest.mark.parametrize("end", ["", ","])
+def test_values_shifted_into_an_empty_last_column_are_a_broken_line(tmp_path, end):
+    shifted = "2024-01-02 00:05:00,1,1,234.50," + end
+    outcome = read(tmp_path, "".join(line + end + "\n" for line in [HEADER, *LINES * 5]) + shifted + "\n")
+    assert outcome.unreadable == [None] * 15 + [{"(line)": shifted}]
+
+
+def test_a_repeated_header_is_a_broken_line(tmp_path):
+    outcome = read(tmp_path, "a,b\nx,y\na,b\nz,w\n", layout_of(a="text", b="text"))
+    assert outcome.unreadable == [None, {"(line)": "a,b"}, None]
+
+
+def test_line_breaks_in_fields_need_the_contract(tmp_path):
+    content = CLEAN.replace("Café", '"one, ""1""\r\n\ntwo"')
+    assert read(tmp_path, content, multiline=True).columns["zone"] == ['one, "1"\n\ntwo', "N/A", None]
+    assert [bool(text) for text in read(tmp_path, content).unreadable] == [True, True, False, False]
+
+
+def test_no_row_is_lost_when_rows_widen_far_down(tmp_path):
+    outcome = read(tmp_path, "a,b\n" + "1,2\n" * 30_000 + "3,4,,\n" * 10 + "5,6,7\n", layout_of(a="integer"))
+    assert outcome.columns["a"] == [1] * 30_000 + [3] * 10 + [None]
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.tuples(*[st.text("ab,;\"' \\\n*é", max_size=6)] * 2), min_size=1, max_size=8), st.booleans()
+)
+def test_any_quoted_text_comes_back(tmp_path_factory, rows, always):
+    def quote(text):
+        return '"' + text.replace('"', '""') + '"' if always or set(text) & set(',"\n') else text
+
+    content = "n,a,b\n" + "".join(f"1,{quote(a)},{quote(b)}\n" for a, b in rows)
+    layout = layout_of(n="integer", a="text", b="text")
+    columns = read(tmp_path_factory.mktemp("quoted"), content, layout, multiline=True).columns
+    assert list(zip(columns["a"], columns["b"], strict=True)) == [
+        (a.strip(" ") or None, b.strip(" ") or None) for a, b in rows
+    ]
+
+
+# The header
+
+
+def test_every_problem_is_reported_at_once(tmp_path):
+    outcome = read(tmp_path, "at,pickup,riders,Fare ($)\n" + "01/02/2024,x,many,1\n" * 20)
+    assert len(outcome.findings.problems) == 4
+    for cause in (
+        "More than one column matches at: 'at' (column 1) and 'pickup' (column 2)",
+        "missing: fare (is it 'Fare ($)'?), zone",
+        "'01/02/2024' has the day or the month first",
+        "riders has an unusable type: 20 of its 20 values cannot be read as integer, such as 'many'",
+    ):
+        assert cause in outcome.problems
+
+
+def test_unknown_columns_are_kept_under_free_names(tmp_path):
+    names = ["", "Day", "day_2", "source_row", "_dq_row", "note", "NOTE", 'it\'s "[*]"; --', "index"]
+    outcome = read(tmp_path, f"a,{','.join(names)}\n1,b,c,d,e,f,g,h,i,007\n", layout_of(a="integer"))
+    kept = ["column_2", "Day", "day_2", "source_row_2", "dq_row_2", "note", "NOTE_2", names[7], "index"]
+    assert outcome.findings.unknown_columns == kept
+    assert [outcome.columns[name][0] for name in kept] == [*"bcdefghi", "007"]
+
+
+def test_a_reserved_name_is_not_kept(tmp_path):
+    content = each_line(lambda n, line: line + (",1,2" if n else ",Day,day_2"))
+    assert read(tmp_path, content).findings.unknown_columns == ["Day_3", "day_2"]
+
+
+def test_a_nameless_first_column_of_labels_is_data(tmp_path):
+    outcome = read(tmp_path, ",index\nMazda,1\n", layout_of(index="integer"))
+    assert (outcome.columns["column_1"], outcome.columns["index"]) == (["Mazda"], [1])
+
+
+def test_one_column_keeps_its_quoted_nulls(tmp_path):
+    assert read(tmp_path, 'a\n1\n""\n\n3\n', layout_of(a="integer")).columns["a"] == [1, None, 3]
+
+
+def test_a_file_and_folder_name_stay_text(tmp_path):
+    folder = tmp_path / "zone=1 [x]'"
+    folder.mkdir()
+    outcome = read(folder, CLEAN, name="it's [a].csv")
+    assert outcome.columns == EXPECTED
+    assert sql.scalar(connection(), f"SELECT source_file FROM ({outcome.query})") == "it's [a].csv"
+
+
+# Refusals
+
+REFUSED = {
+    "empty": (b"", "is empty"),
+    "blank": (b"\xef\xbb\xbf\r\n \n", "is empty"),
+    "header only": (HEADER, "only a header"),
+    "cut in a record": (CLEAN[:-7], "truncated"),
+    "cut in a quote": (CLEAN[:-1] + '"Que', "truncated"),
+    "cut gzip": (gzip.compress(CLEAN.encode())[:-12], "truncated"),
+    "damaged gzip": (gzip.compress(CLEAN.encode())[:-8] + bytes(8), "damaged"),
+    "HTML": ("\n<!DOCTYPE html><html>Access denied</html>", "HTML page"),
+    "XML": ('<?xml version="1.0"?><Error/>', "XML"),
+    "JSON": ('[{"at": 1}]', "JSON"),
+    "workbook": (zipped("xl/workbook.xml"), "spreadsheet workbook"),
+    "ZIP": (zipped("data.csv"), "ZIP archive"),
+    "binary": (bytes(range(256)) * 4, "not Parquet, nor text"),
+    "no header": ("\n".join(LINES) + "\n", "missing: at, riders, fare, zone"),
+    "data above the header": (LINES[0] + "\n" + CLEAN, "data above the header"),
+    "mostly broken": (HEADER + "\n" + "1,2\n" * 20, "20 of 20 lines are broken"),
+    "long line": (CLEAN + "x" * 1_000_001, "limit of 1,000,000 characters"),
+    "many columns": (HEADER + ",x" * 2000 + "\n1\n", "limit of 2,000"),
+    "many nameless columns": (HEADER + "," * 5000 + "\n1\n", "limit of 2,000"),
+}
+
+
+@pytest.mark.parametrize(("content", "cause"), REFUSED.values(), ids=REFUSED)
+def test_a_refused_file_is_told_why(tmp_path, content, cause):
+    assert cause in read(tmp_path, content).problems
+
+
+def test_a_line_at_the_limit_is_read(tmp_path):
+    text = "😀" * 999_998
+    assert read(tmp_path, f"a,b\n1,{text}\n2,{text}\n", layout_of(b="text")).columns["b"] == [text] * 2
+
+
+def test_a_missing_file_is_an_error(tmp_path):
+    with pytest.raises(SourceError, match="no file"):
+        read_path(tmp_path, tmp_path / "gone.csv")
+
+
+def test_a_scratch_folder_that_cannot_be_written_is_not_the_files_fault(tmp_path):
+    (tmp_path / "scratch").touch()
+    with pytest.raises(FileExistsError):
+        read(tmp_path, CLEAN)
