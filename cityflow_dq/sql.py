@@ -2,11 +2,14 @@
 
 import glob
 import math
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
@@ -22,20 +25,35 @@ FAILED_CHECKS = "failed_checks"
 BOOKKEEPING = (SOURCE_FILE, SOURCE_ROW, UNREADABLE, FAILED_CHECKS)
 INTERNAL_PREFIX = "_dq_"  # of the engine's working columns and tables
 
-CONNECTION_CONFIG: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "memory_limit": "768MB",
-    "enable_external_file_cache": False,
-    "partitioned_write_flush_threshold": 65536,
-}
 PARQUET_OPTIONS = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, WRITE_BLOOM_FILTER false"
+# What the rows or a contract's SQL can cause, as against the machine's own failures.
+BAD_SQL = (duckdb.BinderException, duckdb.ParserException, duckdb.CatalogException)
+BAD_VALUES = (duckdb.DataError, duckdb.InvalidInputException, duckdb.NotImplementedException)
+
+
+def connection_config() -> dict[str, Any]:
+    """DuckDB's settings: no extension downloads, and memory that stays bounded however large a file is."""
+    config = {
+        "autoinstall_known_extensions": False,
+        "memory_limit": os.environ.get("CITYFLOW_MEMORY_LIMIT") or "768MB",
+        "enable_external_file_cache": False,
+        "partitioned_write_flush_threshold": 65536,
+    }
+    return config | ({"threads": threads} if (threads := os.environ.get("CITYFLOW_THREADS")) else {})
 
 
 def connect(spill: Path | None = None) -> Connection:
-    """Open an in-memory connection that downloads nothing, and spills only to `spill`."""
-    con = duckdb.connect(config={**CONNECTION_CONFIG, "temp_directory": str(spill or "")})
+    """Open an in-memory connection that spills only to `spill`."""
+    con = duckdb.connect(config={**connection_config(), "temp_directory": str(spill or "")})
     con.execute("SET enable_progress_bar = false")
     return con
+
+
+@contextmanager
+def scratch_connection() -> Iterator[tuple[Connection, Path]]:
+    """A connection and a temporary folder, for work that stores nothing."""
+    with TemporaryDirectory(prefix="cityflow-") as folder, connect(Path(folder, "spill")) as con:
+        yield con, Path(folder)
 
 
 def ident(name: str) -> str:
@@ -75,6 +93,15 @@ def path_literal(path: Path) -> str:
     return literal(glob.escape(str(path)))
 
 
+def glob_literal(folder: Path, pattern: str) -> str:
+    return literal(f"{glob.escape(folder.as_posix())}/{pattern}")
+
+
+def no_rows(types: Mapping[str, str]) -> str:
+    """A query with these columns and nothing in it."""
+    return f"SELECT {', '.join(f'NULL::{of} AS {ident(name)}' for name, of in types.items())} WHERE false"
+
+
 def read_parquet(*paths: Path) -> str:
     """A table expression over files, matched by column name."""
     files = ", ".join(map(path_literal, paths))
@@ -85,6 +112,10 @@ def write_parquet(con: Connection, query: str, path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     con.execute(f"COPY ({query}) TO {literal(path)} ({PARQUET_OPTIONS}, USE_TMP_FILE false)")
     return path
+
+
+def union_by_name(queries: Iterable[str]) -> str:
+    return " UNION ALL BY NAME ".join(f"({query})" for query in queries)
 
 
 def one_row(con: Connection, query: str) -> tuple[Any, ...]:

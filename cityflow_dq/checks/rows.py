@@ -119,14 +119,14 @@ class EachColumn(HasColumns, RowCheck):
 
     test: ClassVar[str]
 
-    def _judge(self, column: str, scope: Scope) -> str:
+    def judge(self, column: str, scope: Scope) -> str:
         return f"CASE WHEN {scope.unreadable([column])} THEN NULL ELSE {ident(column)} {self.test} END"
 
     def verdict(self, scope: Scope) -> str:
-        return " AND ".join(self._judge(column, scope) for column in self.columns)
+        return " AND ".join(self.judge(column, scope) for column in self.columns)
 
     def cells(self, scope: Scope) -> str:
-        cells = (f"CASE WHEN NOT {self._judge(name, scope)} THEN {_cell(name)} END" for name in self.columns)
+        cells = (f"CASE WHEN NOT {self.judge(name, scope)} THEN {_cell(name)} END" for name in self.columns)
         return f"list_filter([{', '.join(cells)}], lambda cell: cell IS NOT NULL)"
 
     def expectation(self) -> str:

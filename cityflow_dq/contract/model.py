@@ -1,5 +1,6 @@
 """The contract: everything that is specific to one table."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
@@ -77,6 +78,10 @@ class Contract(Model):
         raise_for_bad_references(self)
         return self
 
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Validated afresh, since a plain copy would keep the checks and fingerprints cached for this one."""
+        return type(self)(**{key: getattr(self, key) for key in self.model_fields_set} | dict(update or {}))
+
     @property
     def raw(self) -> str:
         return f"raw_{self.rows or self.name}"
@@ -110,8 +115,7 @@ class Contract(Model):
 
     @property
     def layout(self) -> Layout:
-        reserved = (*BOOKKEEPING, *self.derived, "day")
-        return Layout(self.columns, self.reading, self.time_column, self.timezone, reserved)
+        return Layout(self.columns, self.reading, self.time_column, self.timezone, (*BOOKKEEPING, "day"))
 
     def lookup_layout(self, name: str) -> Layout:
         lookup = self.lookups[name]
@@ -126,22 +130,32 @@ class Contract(Model):
         readable = {builtin.UNREADABLE_VALUE: Readable()}
         return builtin.gate_checks() | readable | self.checks | builtin.output_checks(self)
 
-    def placement(self, name: str) -> Placement:
-        check = self.all_checks[name]
-        summaries = tuple(self.summaries)
-        home = check.summary if isinstance(check, SummaryMeasures) and not check.input_of else None
-        output = check.output_of or home
-        target = self.asset_names[output or check.input_of or "clean"]
-        if target == self.raw:
-            return Placement(target, self.assets)
-        if target in summaries:
-            return Placement(target if output else self.clean, (target,))
-        if target not in self.assets:
-            return Placement(target, (target, *self._needs_lookup(target)))
+    @cached_property
+    def placements(self) -> dict[str, Placement]:
+        checks = self.all_checks.items()
+        return {name: Placement(self.judged_asset(check), self._stops(name)) for name, check in checks}
+
+    def _guarded_asset(self, check: Check) -> str:
+        default = check.summary if isinstance(check, SummaryMeasures) else "clean"
+        return self.asset_names[check.output_of or check.input_of or default]
+
+    def judged_asset(self, check: Check) -> str:
+        guarded = self._guarded_asset(check)
+        if check.output_of or isinstance(check, SummaryMeasures):
+            return guarded
+        return self.clean if guarded in self.summaries else self.raw
+
+    def _stops(self, name: str) -> tuple[str, ...]:
+        guarded = self._guarded_asset(self.all_checks[name])
+        if guarded == self.raw:
+            return self.assets
+        if guarded in self.summaries:
+            return (guarded,)
+        if guarded not in self.assets:
+            return (guarded, *self._needs_lookup(guarded))
         # Without its quarantine, a day's clean rows would not account for every row.
-        both = target == self.quarantine or name == builtin.ROWS_RECONCILE
-        stops = (self.clean, *([self.quarantine] if both else []), *summaries)
-        return Placement(target if output else self.raw, stops)
+        both = guarded == self.quarantine or name == builtin.ROWS_RECONCILE
+        return (self.clean, *([self.quarantine] if both else []), *self.summaries)
 
     def _needs_lookup(self, asset: str) -> tuple[str, ...]:
         """The assets that cannot be trusted without a lookup."""
@@ -149,9 +163,8 @@ class Contract(Model):
         needed = {key for key, summary in self.summaries.items() if name in summary.join}
         for key, check in self.checks.items():
             decides = check.thresholds[1] is not None or (isinstance(check, RowCheck) and check.quarantines)
-            on_a_lookup = self.asset_names.get(check.output_of or "") in self.lookup_assets.values()
-            if decides and not on_a_lookup and name in self.lookups_used(check):
-                needed.update(self.placement(key).stops)
+            if decides and self.judged_asset(check) in self.assets and name in self.lookups_used(check):
+                needed.update(self._stops(key))
         return tuple(name for name in self.assets if name in needed)
 
     def lookups_used(self, check: Check) -> set[str]:
@@ -168,7 +181,7 @@ class Contract(Model):
     def reading_fingerprint(self) -> str:
         """Changes when the same file would give other rows."""
         keys = {"columns", "reading", "time_column", "timezone"}
-        return fingerprint(self._meaning(keys), list(self.derived))
+        return fingerprint(self._meaning(keys))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -117,7 +117,7 @@ def _checks(contract: Contract) -> Problems:
             *_known(where, "summary", [getattr(check, "summary", None)], contract.summaries),
             *_lookups(contract, where, check),
         ]
-        yield from misplaced or _placed_check(contract, where, check, contract.placement(name).asset)
+        yield from misplaced or _placed_check(contract, where, check, contract.judged_asset(check))
 
 
 def _lookups(contract: Contract, where: Where, check: Check) -> Problems:
@@ -172,5 +172,7 @@ def _waivers(contract: Contract) -> Problems:
         check = contract.all_checks.get(waiver.check)
         if check and check.dimension in ("schema", "reconciliation"):
             yield where, f"{waiver.check} is a {check.dimension} check, and those cannot be waived"
+        elif check and contract.asset_names.get(check.output_of or "") in contract.lookup_assets.values():
+            yield where, f"{waiver.check} is a check on a lookup, which all days share; it cannot be waived"
         if bool(waiver.days) != bool(contract.time_column):
             yield where, "a waiver names its days if, and only if, the contract has a time_column"

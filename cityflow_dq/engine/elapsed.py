@@ -1,0 +1,66 @@
+"""Elapsed time between two wall-clock times, across changes of the clock."""
+
+from datetime import datetime, timedelta
+from functools import cache
+from zoneinfo import ZoneInfo
+
+from cityflow_dq.sql import literal
+
+_FIRST, _DAYS = datetime(2000, 1, 3), 7 * 2400  # until 2045; other times take the slow path
+_SHIFT = "INTERVAL 3 HOUR"  # longer than any daylight-saving change
+
+
+def elapsed_minutes(start: str, end: str, zone: str) -> str:
+    """SQL for the minutes from `start` to `end`.
+
+    A time that the clock repeats or skips has two readings. Of the pairs of readings, this takes the one
+    with the shortest duration that is not negative, or else the least negative.
+    """
+    start, end = f"{start}::TIMESTAMP", f"{end}::TIMESTAMP"
+    plain = f"epoch_us({end}) - epoch_us({start})"
+    pairs = f"""flatten(list_transform({_readings(end, zone)},
+        lambda finish: list_transform({_readings(start, zone)}, lambda begin: finish - begin)))"""
+    best = f"list_reduce({pairs}, lambda a, b: if(least(a, b) >= 0, least(a, b), greatest(a, b)))"
+    # Zone arithmetic is some hundred times slower than a subtraction, so it is kept for the days that need it.
+    quiet = f"abs({plain}) < 86400000000 AND {_steady(start, zone)} AND {_steady(end, zone)}"
+    return f"(CASE WHEN {quiet} THEN {plain} WHEN {plain} IS NOT NULL THEN {best} END / 60e6)"
+
+
+def _readings(time: str, zone: str) -> str:
+    """The instants, in microseconds, that a wall-clock time can mean."""
+
+    def instant(of: str) -> str:
+        return f"timezone({literal(zone)}, {of})"
+
+    # DuckDB reads a skipped time with the offset before the change, and a repeated one with that after.
+    usual = instant(time)
+    by_later_offset = f"epoch_us({instant(f'{time} + {_SHIFT}')}) - epoch_us({_SHIFT})"
+    by_earlier_offset = f"epoch_us({instant(f'{time} - {_SHIFT}')}) + epoch_us({_SHIFT})"
+    return f"""CASE
+        WHEN {instant(usual)} != {time} THEN [epoch_us({usual}), {by_later_offset}]
+        WHEN {instant(f"make_timestamptz({by_earlier_offset})")} = {time}
+            THEN [epoch_us({usual}), {by_earlier_offset}]
+        ELSE [epoch_us({usual})] END"""
+
+
+def _steady(time: str, zone: str) -> str:
+    """SQL that is true when the clock does not change on the time's day."""
+    day = f"({time}::DATE - DATE '{_FIRST.date()}')"
+    known = f"{day} BETWEEN 0 AND {_DAYS - 1}"
+    return f"CASE WHEN {known} THEN get_bit('{_steady_days(zone)}'::BIT, {day}::INT) = 1 ELSE false END"
+
+
+@cache
+def _steady_days(zone: str) -> str:
+    """One bit for each day from `_FIRST`."""
+    offset, minute = ZoneInfo(zone).utcoffset, timedelta(minutes=1)
+
+    def steady(first: int, days: int) -> bool:
+        start, end = _FIRST + timedelta(first) - minute, _FIRST + timedelta(first + days) + minute
+        return offset(start) == offset(end.replace(fold=1))
+
+    weeks = range(0, _DAYS, 7)
+    return "".join(
+        "1" * 7 if steady(week, 7) else "".join(str(int(steady(week + n, 1))) for n in range(7))
+        for week in weeks
+    )

@@ -1,0 +1,71 @@
+"""The checks that come before any row work, measured from the files' ledgers."""
+
+from collections.abc import Sequence
+
+from cityflow_dq.checks.calendar import Calendar, CalendarCheck
+from cityflow_dq.contract import Contract, builtin
+from cityflow_dq.engine.ledger import Ledger
+from cityflow_dq.results import Day, Measurement
+
+
+def problems_of(ledgers: Sequence[Ledger]) -> list[str]:
+    return [f"{ledger.name}: {problem}" for ledger in ledgers for problem in ledger.findings.problems]
+
+
+def notes_of(ledgers: Sequence[Ledger]) -> list[str]:
+    return [f"{ledger.name}: {note}" for ledger in ledgers for note in ledger.findings.notes]
+
+
+def absent_columns(ledgers: Sequence[Ledger]) -> frozenset[str]:
+    return frozenset(column for ledger in ledgers for column in ledger.findings.absent_columns)
+
+
+def readable(ledgers: Sequence[Ledger]) -> Measurement:
+    failing = sum(bool(ledger.findings.problems) for ledger in ledgers)
+    message = " ".join(f"{problem.rstrip('.')}." for problem in problems_of(ledgers))
+    return Measurement(failing_rows=failing, evaluated_rows=len(ledgers), unit="files", message=message)
+
+
+def measure_gate(
+    contract: Contract, ledgers: Sequence[Ledger], rows: int, calendar: Calendar, day: Day = None
+) -> dict[str, Measurement]:
+    found = {builtin.SCHEMA: readable(ledgers)}
+    if problems_of(ledgers):
+        return found
+    unknown = list(dict.fromkeys(name for ledger in ledgers for name in ledger.findings.unknown_columns))
+    found[builtin.UNKNOWN_COLUMNS] = Measurement(
+        failing_rows=len(unknown),
+        evaluated_rows=len(contract.columns) + len(unknown),
+        unit="columns",
+        message=f"kept, but not in the contract: {', '.join(unknown)}" if unknown else "",
+    )
+    files = ", ".join(ledger.name for ledger in ledgers[:3]) or "the source"
+    found[builtin.HAS_ROWS] = Measurement(
+        failing_rows=not rows,
+        evaluated_rows=1,
+        unit="tables",
+        value=rows,
+        message=f"{rows:,} rows" if rows else f"there are no rows{f' for {day}' if day else ''} in {files}",
+    )
+    checks = contract.checks.items()
+    return found | {
+        name: check.measure(calendar) for name, check in checks if isinstance(check, CalendarCheck)
+    }
+
+
+def file_reconciles(ledgers: Sequence[Ledger], day: Day, written: int) -> Measurement:
+    """Each file's own count equals its days' rows plus its strays, and this day's rows were all written."""
+    in_files, strays = sum(ledger.rows for ledger in ledgers), sum(ledger.strays for ledger in ledgers)
+    expected = sum(ledger.rows_on(day) for ledger in ledgers)
+    other_days = sum(entry.rows for ledger in ledgers for entry in ledger.days) - expected
+    wrong = abs(in_files - written - other_days - strays) or abs(written - expected)
+    message = f"{in_files:,} source rows {'do not match' if wrong else '='} {written:,} raw"
+    message += f" + {other_days:,} on other days + {strays:,} stray" if day else ""
+    return Measurement(failing_rows=wrong, evaluated_rows=in_files, message=message)
+
+
+def pass_rate(contract: Contract, total: int, quarantined: int) -> Measurement:
+    rate = (total - quarantined) / total if total else None
+    needed = f"at least {contract.min_pass_rate * 100:.10g}% must"
+    message = f"{total - quarantined:,} of {total:,} rows pass ({rate:.2%}); {needed}" if total else ""
+    return Measurement(failing_rows=quarantined, evaluated_rows=total, value=rate, message=message)

@@ -1,0 +1,89 @@
+"""Turn measurements into results, by the contract's thresholds and waivers."""
+
+from collections.abc import Iterable, Mapping
+
+from cityflow_dq.checks.base import Check, exceeds
+from cityflow_dq.checks.rows import RowCheck
+from cityflow_dq.contract import Contract, Waiver
+from cityflow_dq.results import Measurement, Result, Status
+
+
+def judge(contract: Contract, name: str, measured: Measurement, waiver: Waiver | None = None) -> Result:
+    check, placement = contract.all_checks[name], contract.placements[name]
+    warn_above, fail_above = check.thresholds
+    status = _status(check, measured)
+    waived = waiver is not None and status in ("warn", "fail") and not measured.error
+    return Result(
+        **{**dict(measured), "message": _message(check, measured, status)},
+        name=name,
+        asset=placement.asset,
+        dimension=check.dimension,
+        status="waived" if waived else status,
+        warn_above=warn_above,
+        fail_above=fail_above,
+        stops=list(placement.stops) if can_block(check) else [],
+        waiver=str(waiver) if waived else None,
+    )
+
+
+def can_block(check: Check) -> bool:
+    """A check that quarantines blocks only when its SQL fails, since its bad rows would then be published."""
+    return check.thresholds[1] is not None or (isinstance(check, RowCheck) and check.quarantines)
+
+
+def _status(check: Check, measured: Measurement) -> Status:
+    if measured.error:
+        return "fail" if can_block(check) else "warn"
+    failing, evaluated = measured.failing_rows, measured.evaluated_rows
+    only_nulls = measured.unit == "rows" and measured.null_rows == evaluated
+    if not failing and (not evaluated or only_nulls):
+        return "not_evaluated"
+    warn_above, fail_above = check.thresholds
+    if exceeds(fail_above, failing, evaluated):
+        return "fail"
+    return "warn" if exceeds(warn_above, failing, evaluated) else "pass"
+
+
+def _message(check: Check, measured: Measurement, status: Status) -> str:
+    if measured.error or measured.message:
+        return measured.error or measured.message
+    if status == "not_evaluated":
+        return "every value is null" if measured.evaluated_rows else "there are no rows to judge"
+    failing, evaluated = measured.failing_rows, measured.evaluated_rows
+    message = f"{failing:,} of {evaluated:,} {measured.unit} fail"
+    if failing:
+        message += f" ({percent(failing / max(evaluated, 1))})"
+        message += " and are quarantined" if isinstance(check, RowCheck) and check.quarantines else ""
+    if measured.before_repair not in (None, failing):
+        message += f"; {measured.before_repair:,} failed before repair"
+    if status != "pass":
+        message += f"; the limit is {check.thresholds[status == 'fail']}"
+    return message
+
+
+def percent(share: float) -> str:
+    """With enough digits that a few rows in millions do not show as 0%."""
+    return f"{share:.2%}" if share >= 0.001 or not share else f"{share * 100:.{_digits(share)}f}%"
+
+
+def _digits(share: float) -> int:
+    return next(digits for digits in range(2, 16) if share * 10 ** (digits + 1) >= 1)
+
+
+def stopped_assets(results: Iterable[Result]) -> set[str]:
+    return {asset for result in results if result.status == "fail" for asset in result.stops}
+
+
+def judge_all(
+    contract: Contract, measurements: Mapping[str, Measurement], waivers: Mapping[str, Waiver]
+) -> list[Result]:
+    """A result for every check of the contract. One that was never reached says what stopped it."""
+    judged = {name: judge(contract, name, found, waivers.get(name)) for name, found in measurements.items()}
+    failed = [name for name, result in judged.items() if result.status == "fail"]
+    unreached = Measurement(message=f"not reached, since {failed[0]} failed" if failed else "")
+    return [judged.get(name) or judge(contract, name, unreached) for name in contract.all_checks]
+
+
+def row_check_counts(contract: Contract, results: Iterable[Result]) -> dict[str, int]:
+    checks = contract.all_checks
+    return {each.name: each.failing_rows for each in results if isinstance(checks[each.name], RowCheck)}

@@ -1,0 +1,46 @@
+"""Measure the checks that sit on one asset."""
+
+from dataclasses import dataclass
+
+from cityflow_dq.checks.base import Scope
+from cityflow_dq.checks.rows import RowCheck
+from cityflow_dq.checks.shape import ShapeCheck
+from cityflow_dq.checks.tables import TableCheck, UniqueColumns
+from cityflow_dq.engine.row_pass import JudgedRows, judge_rows
+from cityflow_dq.engine.workbench import Workbench
+from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, ident, literal
+
+
+@dataclass(frozen=True)
+class Measured:
+    rows: JudgedRows
+    failed_cells: list[str]  # a query for each check that has any
+
+
+def measure_asset(
+    bench: Workbench, asset: str, scope: Scope, *, keep: bool = False, label: str = ""
+) -> Measured:
+    """Measure the row, table and schema checks. Those that need other days are left for publishing."""
+    judged = JudgedRows(scope, {})
+    if row_checks := bench.checks_on(asset, RowCheck):
+        judged = judge_rows(bench, f"{label}judged_{asset}", scope, row_checks, keep)
+    cells = [judged.failed_cells(name) for name in judged.checks if bench.measurements[name].failing_rows]
+    for name, check in bench.checks_on(asset, TableCheck).items():
+        if check.scope == "day":
+            cells += measure_table_check(bench, name, check, judged.scope)
+    for name, shape_check in bench.checks_on(asset, ShapeCheck).items():
+        bench.measurements[name] = shape_check.measure(scope)
+    return Measured(judged, cells if scope.positions else [])
+
+
+def measure_table_check(bench: Workbench, name: str, check: TableCheck, scope: Scope) -> list[str]:
+    """Measure it, and give the queries for its failed cells where it can locate them."""
+    with bench.guard(name):
+        bench.measurements[name] = check.measure(bench.con, scope)
+    if not (isinstance(check, UniqueColumns) and bench.measurements[name].failing_rows):
+        return []
+    return [
+        f"""SELECT {SOURCE_FILE}, {SOURCE_ROW}, {literal(column)} AS column_name, {literal(name)} AS check_name,
+            {ident(column)}::VARCHAR AS value FROM {check.failing(bench.con, scope)}"""
+        for column in check.columns
+    ]

@@ -1,0 +1,87 @@
+"""Reconciliation: read back what was written and see that nothing was lost or doubled."""
+
+from math import isclose
+
+from cityflow_dq.contract import Contract
+from cityflow_dq.engine.summary import additive, aggregate_sql, summary_key, summary_query
+from cityflow_dq.results import Day, Measurement
+from cityflow_dq.sql import (
+    FAILED_CHECKS,
+    SOURCE_FILE,
+    SOURCE_ROW,
+    Connection,
+    ident,
+    idents,
+    literal,
+    one_row,
+    records,
+)
+
+
+def rows_reconcile(con: Connection, raw: str, clean: str, quarantine: str) -> Measurement:
+    """Compares the rows' positions too, so a lost row cannot hide behind a doubled one."""
+    tally = f"SELECT count(*), coalesce(sum(hash({SOURCE_ROW}, {SOURCE_FILE})), 0) FROM"
+    raw_rows, raw_sum, clean_rows, clean_sum, held_rows, held_sum = one_row(
+        con, f"FROM ({tally} {raw}), ({tally} {clean}), ({tally} {quarantine})"
+    )
+    wrong = abs(raw_rows - clean_rows - held_rows) or int(raw_sum != clean_sum + held_sum)
+    message = f"{raw_rows:,} raw {'do not match' if wrong else '='} {clean_rows:,} clean + {held_rows:,} quarantined"
+    return Measurement(failing_rows=wrong, evaluated_rows=raw_rows, message=message)
+
+
+def quarantine_has_reasons(con: Connection, quarantine: str) -> Measurement:
+    rows, explained = one_row(con, f"SELECT count(*), count({FAILED_CHECKS}[1]) FROM {quarantine}")
+    if not rows:  # a good day, not one that went unchecked
+        return Measurement(evaluated_rows=1, unit="tables", message="the quarantine is empty")
+    return Measurement(failing_rows=rows - explained, evaluated_rows=rows)
+
+
+def summary_reconciles(
+    con: Connection, contract: Contract, name: str, clean: str, written: str
+) -> Measurement:
+    """Counts match exactly. Sums match before rounding, and what was written is within its rounding."""
+    summary = contract.summaries[name]
+    if not (measures := additive(summary)):
+        return Measurement(message="the summary has no count or sum")
+    of_rows = ", ".join(map(aggregate_sql, measures.values()))
+    of_groups = ", ".join(f"coalesce(fsum({ident(measure)}), 0)" for measure in measures)
+    unrounded = summary_query(contract, name, clean, rounded=False)
+    expected, exact, stored, groups = one_row(
+        con,
+        f"""SELECT (SELECT [{of_rows}] FROM {clean}), (SELECT [{of_groups}] FROM ({unrounded})),
+                   [{of_groups}], count(*) FROM {written}""",
+    )
+    half_unit = 0.5 * 10**-summary.decimals
+    lines, failing = [], 0
+    for (measure, aggregate), wanted, summed, found in zip(
+        measures.items(), expected, exact, stored, strict=True
+    ):
+        slack = 0 if aggregate.function == "count" else half_unit
+        good = isclose(wanted, summed, rel_tol=1e-14, abs_tol=slack)
+        good &= isclose(summed, found, rel_tol=1e-14, abs_tol=slack * groups * 1.001)
+        failing += not good
+        lines.append(
+            f"{measure} {found:,.15g}" + ("" if good else f", but the clean rows give {wanted:,.15g}")
+        )
+    return Measurement(
+        failing_rows=failing, evaluated_rows=len(measures), unit="totals", message="; ".join(lines)
+    )
+
+
+def summary_key_is_unique(
+    con: Connection, contract: Contract, name: str, written: str, day: Day
+) -> Measurement:
+    """A key that is unique within its day, and names that day, is unique over all days."""
+    elsewhere = f"{ident(contract.summaries[name].day_column)} != {literal(day)}" if day else "false"
+    return key_is_unique(con, written, summary_key(contract, name), misplaced=elsewhere)
+
+
+def key_is_unique(con: Connection, rows: str, key: list[str], misplaced: str = "false") -> Measurement:
+    columns = idents(key) or "true"
+    groups = (
+        f"SELECT {columns}, count(*) AS copies, bool_or({misplaced}) AS misplaced FROM {rows} GROUP BY ALL"
+    )
+    extra, total = one_row(con, f"SELECT sum(copies - (NOT misplaced)::INT), sum(copies) FROM ({groups})")
+    repeated = f"SELECT {columns}, copies FROM ({groups}) WHERE copies > 1 OR misplaced ORDER BY ALL LIMIT 5"
+    sample = records(con, repeated) if extra else []
+    return Measurement(failing_rows=extra or 0, evaluated_rows=total or 0, sample=sample)

@@ -1,0 +1,68 @@
+"""Repairs: new values for failing cells, and a log of each."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from cityflow_dq.checks.rows import EachColumn, Repair
+from cityflow_dq.contract.references import repaired_column
+from cityflow_dq.engine.row_pass import PASSED, JudgedRows
+from cityflow_dq.engine.workbench import Workbench
+from cityflow_dq.sql import INTERNAL_PREFIX, SOURCE_FILE, SOURCE_ROW, bracket, ident, literal, union_by_name
+
+NO_REPAIRS = f"""SELECT NULL::VARCHAR AS {SOURCE_FILE}, NULL::BIGINT AS {SOURCE_ROW}, NULL::VARCHAR AS column_name,
+    NULL::VARCHAR AS check_name, NULL::VARCHAR AS value_before, NULL::VARCHAR AS value_after WHERE false"""
+
+
+@dataclass(frozen=True)
+class Repaired:
+    rows: str  # a query, without the derived columns
+    log: str
+
+
+def repair(bench: Workbench, judged: JudgedRows) -> Repaired | None:
+    """Where two checks would repair one cell, the first in the contract does."""
+    cases: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
+    for name, check in judged.checks.items():
+        if check.repair and (column := repaired_column(check, bench.contract.columns)):
+            fails = judged.failed(name)
+            if isinstance(check, EachColumn):
+                fails += f" AND NOT {check.judge(column, judged.scope)}"
+            cases[column].append((name, fails, _new_value(judged, name, check.repair, column)))
+    if not cases:
+        return None
+    new = {column: f"{INTERNAL_PREFIX}new_{n}" for n, column in enumerate(cases)}
+    added = ", ".join(_new_columns(column, new[column], cases[column]) for column in cases)
+    both = bench.define("repairing", f"SELECT *, {added} FROM {judged.scope.rows}")
+    scope = judged.scope
+    kept = [name for name in scope.columns if name not in scope.derived_from]
+    columns = [*kept, *scope.positions, *scope.unreadable_text]
+    select = ", ".join(f"{new.get(name, ident(name))} AS {ident(name)}" for name in columns)
+    log = (
+        f"""SELECT {SOURCE_FILE}, {SOURCE_ROW}, {literal(column)} AS column_name, {after}_by AS check_name,
+            {ident(column)}::VARCHAR AS value_before, {after}::VARCHAR AS value_after
+            FROM {both} WHERE {after} IS DISTINCT FROM {ident(column)}"""
+        for column, after in new.items()
+    )
+    return Repaired(f"SELECT {select} FROM {both}", union_by_name(log))
+
+
+def _new_columns(column: str, alias: str, cases: list[tuple[str, str, str]]) -> str:
+    values = " ".join(f"WHEN {fails} THEN {value}" for _, fails, value in cases)
+    checks = " ".join(f"WHEN {fails} THEN {literal(name)}" for name, fails, _ in cases)
+    return f"CASE {values} ELSE {ident(column)} END AS {alias}, CASE {checks} END AS {alias}_by"
+
+
+def _new_value(judged: JudgedRows, name: str, how: Repair, column: str) -> str:
+    cell = ident(column)
+    match how.method:
+        case "median":
+            passing = f"FROM {judged.scope.rows} WHERE {judged.outcome(name)} = {PASSED}"
+            value = f"coalesce((SELECT median({cell}) {passing}), {cell})"
+        case "clamp":
+            low, high = judged.checks[name].limits(judged.scope) or ("NULL", "NULL")
+            value = f"CASE WHEN {cell} < {low} THEN {low} WHEN {cell} > {high} THEN {high} ELSE {cell} END"
+        case "sql":
+            value = bracket(str(how.value))
+        case _:
+            value = literal(how.value)
+    return f"CAST({value} AS {judged.scope.columns[column]})"

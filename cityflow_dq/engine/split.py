@@ -1,0 +1,65 @@
+"""Check the rows that arrived, repair them, check again, and tell the clean from the quarantined."""
+
+from dataclasses import dataclass, replace
+
+from cityflow_dq.checks.rows import RowCheck
+from cityflow_dq.engine.measure import Measured, measure_asset
+from cityflow_dq.engine.repair import repair
+from cityflow_dq.engine.row_pass import JudgedRows
+from cityflow_dq.engine.workbench import Workbench
+from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, union_by_name
+
+NO_FAILED_CELLS = f"""SELECT NULL::VARCHAR AS {SOURCE_FILE}, NULL::BIGINT AS {SOURCE_ROW},
+    NULL::VARCHAR AS column_name, NULL::VARCHAR AS check_name, NULL::VARCHAR AS value,
+    NULL::INT AS check_round WHERE false"""
+
+
+@dataclass(frozen=True)
+class Split:
+    """Queries on the workbench. `rows` gives the clean and the quarantined."""
+
+    rows: JudgedRows
+    first_round: list[str]  # queries for failed cells
+    second_round: list[str]
+    repairs: str | None = None
+
+    def failed_cells(self, *later: Measured) -> str:
+        """Each failure once, with the round in which it was first seen."""
+        last = [*self.second_round, *(query for measured in later for query in measured.failed_cells)]
+        rounds = [(1, self.first_round), (2 if self.repairs else 1, last)]
+        queries = [f"SELECT *, {n} AS check_round FROM ({query})" for n, found in rounds for query in found]
+        cells = union_by_name([NO_FAILED_CELLS, *queries])
+        if self.repairs:
+            return (
+                f"SELECT * EXCLUDE check_round, min(check_round) AS check_round FROM ({cells}) GROUP BY ALL"
+            )
+        return cells
+
+
+def split(
+    bench: Workbench,
+    query: str,
+    *,
+    absent: frozenset[str] = frozenset(),
+    keep: bool = False,
+    repairing: bool = True,
+) -> Split:
+    """`query` gives conformed rows. `keep` holds them in memory, which suits a day but not a whole file."""
+
+    def check_round(label: str, rows: str) -> Measured:
+        scope = bench.scope(bench.define(f"{label}rows", bench.with_derived(rows)))
+        scope = replace(scope, absent=absent, is_source=True)
+        return measure_asset(bench, bench.contract.raw, scope, keep=keep, label=label)
+
+    first = check_round("", query)
+    if not (repairing and (repaired := repair(bench, first.rows))):
+        return Split(first.rows, first.failed_cells, [])
+    before = dict(bench.measurements)
+    second = check_round("repaired_", repaired.rows)
+    for name, earlier in before.items():
+        check = bench.contract.all_checks[name]
+        if check.output_of and not (isinstance(check, RowCheck) and check.quarantines):
+            bench.measurements[name] = earlier  # the raw asset is published as it arrived
+        elif bench.measurements[name] is not earlier:
+            bench.measurements[name].before_repair = earlier.failing_rows
+    return Split(second.rows, first.failed_cells, second.failed_cells, repaired.log)
