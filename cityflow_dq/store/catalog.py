@@ -1,0 +1,53 @@
+"""Keep the catalog in step with the contract and with the columns that files bring."""
+
+from collections.abc import Mapping
+
+from cityflow_dq.contract import Contract
+from cityflow_dq.engine.bind import bind
+from cityflow_dq.engine.build import FAILED_CELLS, REPAIRS
+from cityflow_dq.engine.repair import NO_REPAIRS
+from cityflow_dq.engine.split import NO_FAILED_CELLS
+from cityflow_dq.fingerprint import fingerprint
+from cityflow_dq.sql import Connection, column_types
+from cityflow_dq.store.records import Catalog
+
+
+def catalog_for(con: Connection, contract: Contract, earlier: Catalog | None) -> Catalog:
+    """Binds the contract's SQL when it is new to the home, so a broken contract changes nothing."""
+    renames = {former: name for name, check in contract.checks.items() for former in check.renamed_from}
+    version = fingerprint(contract.fingerprint, renames)
+    if earlier and earlier.contract == version:
+        return earlier
+    columns = bind(con, contract)
+    columns[contract.stray] = columns[contract.raw]
+    columns[FAILED_CELLS] = column_types(con, f"({NO_FAILED_CELLS})")
+    columns[REPAIRS] = column_types(con, f"({NO_REPAIRS})")
+    catalog = Catalog(
+        contract=version,
+        time_column=contract.time_column,
+        raw=contract.raw,
+        row_tables=[contract.raw, contract.clean, contract.quarantine, contract.stray],
+        columns=columns,
+        daily=[*contract.assets, FAILED_CELLS, REPAIRS],
+        checks=list(contract.all_checks),
+        renames=renames,
+    )
+    if earlier is None:
+        return catalog
+    catalog.checks = list(dict.fromkeys([*catalog.checks, *earlier.checks]))
+    chained = {former: renames.get(name, name) for former, name in earlier.renames.items()} | renames
+    catalog.renames = {former: name for former, name in chained.items() if former not in contract.all_checks}
+    # A column that the contract no longer declares is still in the stored days.
+    return with_columns(catalog, earlier.unknown_columns | earlier.columns[earlier.raw])
+
+
+def with_columns(catalog: Catalog, raw_columns: Mapping[str, str]) -> Catalog:
+    """The catalog, with any of these that it does not know as unknown columns."""
+    known = {name.lower() for name in (*catalog.columns[catalog.raw], *catalog.unknown_columns)}
+    unknown = dict(catalog.unknown_columns)
+    for name, duckdb_type in raw_columns.items():
+        if name.lower() not in known:
+            unknown[name] = duckdb_type
+        elif unknown.get(name, duckdb_type) != duckdb_type:
+            unknown[name] = "VARCHAR"
+    return catalog.model_copy(update={"unknown_columns": unknown})
