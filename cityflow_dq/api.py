@@ -1,0 +1,134 @@
+"""Validate a DataFrame or files from Python, storing nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from cityflow_dq.contract import Contract, builtin, load_contract
+from cityflow_dq.engine.batch import Batch, judge_batch
+from cityflow_dq.engine.lookup import LookupTable, conform_lookup, read_lookup
+from cityflow_dq.engine.repair import NO_REPAIRS
+from cityflow_dq.engine.split import NO_FAILED_CELLS
+from cityflow_dq.errors import SchemaError, SourceError
+from cityflow_dq.pipeline.dataset import given_lookups
+from cityflow_dq.results import Report, Result
+from cityflow_dq.source.lookups import find_lookup
+from cityflow_dq.source.names import source_file
+from cityflow_dq.source.read import read_file, read_frame
+from cityflow_dq.source.rows import Rows, SourceFile
+from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, Connection, scratch_connection
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Data: TypeAlias = "pd.DataFrame | str | Path | Sequence[str | Path]"
+Lookups: TypeAlias = "Mapping[str, pd.DataFrame | str | Path]"
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The results, and the rows. `source_row` is a row's position in what was given, counted from 1."""
+
+    report: Report
+    clean: pd.DataFrame
+    quarantine: pd.DataFrame  # with `failed_checks`
+    failed_cells: pd.DataFrame
+    repairs: pd.DataFrame
+
+    @property
+    def passed(self) -> bool:
+        """Whether no blocking check failed. Warnings pass."""
+        return self.report.status == "passed"
+
+    @property
+    def results(self) -> list[Result]:
+        return self.report.results
+
+
+def validate(data: Data, contract: str | Path | Contract, *, lookups: Lookups | None = None) -> Validation:
+    """Judge a DataFrame, a file or several files as one batch.
+
+    Raises SchemaError, which carries the report, when the data is unreadable or lacks required columns.
+    """
+    import pandas as pd
+
+    with judged(data, load_contract(contract), lookups) as (con, batch):
+        if (schema := batch.report.result(builtin.SCHEMA)).status == "fail":
+            raise SchemaError(schema.message, batch.report)
+
+        def frame(query: str) -> pd.DataFrame:
+            return con.sql(f"FROM ({query}) ORDER BY {SOURCE_FILE}, {SOURCE_ROW}").df()
+
+        parted = batch.split
+        return Validation(
+            batch.report,
+            clean=frame(parted.rows.clean) if parted else pd.DataFrame(),
+            quarantine=frame(parted.rows.quarantine) if parted else pd.DataFrame(),
+            failed_cells=frame(batch.failed_cells or NO_FAILED_CELLS),
+            repairs=frame((parted and parted.repairs) or NO_REPAIRS),
+        )
+
+
+def check(data: Data, contract: str | Path | Contract, *, lookups: Lookups | None = None) -> Report:
+    """Only the report, in bounded memory. A schema problem is a failed result in it, not an error."""
+    with judged(data, load_contract(contract), lookups) as (_, batch):
+        return batch.report
+
+
+@contextmanager
+def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[tuple[Connection, Batch]]:
+    with scratch_connection() as (con, scratch):
+        if isinstance(data, str | Path | Sequence):
+            files = _files([data] if isinstance(data, str | Path) else data)
+            read = [(file, read_file(con, file, contract.layout, scratch)) for file in files]
+            beside = str(files[0].path)
+        else:
+            read, beside = [_frame(read_frame(con, data, contract.layout, scratch))], None
+        yield con, judge_batch(con, contract, read, _lookups(con, contract, lookups or {}, beside, scratch))
+
+
+def _frame(rows: Rows) -> tuple[SourceFile, Rows]:
+    return SourceFile("DataFrame", Path()), rows
+
+
+def _files(places: Sequence[str | Path]) -> list[SourceFile]:
+    """Each file once, by its name, or by its path where two share a name."""
+    paths = list({Path(place).expanduser().resolve(): Path(place) for place in places}.items())
+    if not paths:
+        raise SourceError("Give at least one file.")
+    for path, given in paths:
+        if not path.is_file():
+            kind = "a folder: give the files in it" if path.is_dir() else "not there"
+            raise SourceError(f"{given} is {kind}.")
+    distinct = len({given.name for _, given in paths}) == len(paths)
+    return [
+        replace(source_file(given.expanduser().absolute()), name=given.name if distinct else given.as_posix())
+        for _, given in paths
+    ]
+
+
+def _lookups(
+    con: Connection, contract: Contract, given: Lookups, beside: str | None, scratch: Path
+) -> dict[str, LookupTable]:
+    """It downloads nothing, so a lookup that is neither given nor at hand is left out."""
+    places = given_lookups(
+        contract, {name: at if isinstance(at, str | Path) else name for name, at in given.items()}
+    )
+    tables = {}
+    for name in contract.lookups:
+        if (table := given.get(name)) is not None and not isinstance(table, str | Path):
+            read = [_frame(read_frame(con, table, contract.lookup_layout(name), scratch))]
+            tables[name] = conform_lookup(con, name, read, scratch)
+            continue
+        try:
+            files = find_lookup(name, contract, places.get(name), beside, None, download=False)
+        except SourceError:
+            if name in given:
+                raise
+        else:
+            tables[name] = read_lookup(con, contract, name, files, scratch)
+    return tables

@@ -1,0 +1,45 @@
+"""Is the newest published data as recent as the contract says it should be?"""
+
+from datetime import date, timedelta
+
+from cityflow_dq.contract import Contract, builtin
+from cityflow_dq.days import month_end
+from cityflow_dq.results import Result
+from cityflow_dq.source.place import deadline, due
+from cityflow_dq.store.index import Index
+
+
+def freshness(contract: Contract, index: Index, today: date | None = None) -> Result:
+    """One result for the whole dataset. It goes by the age of the data, not by the time of the last run."""
+    today = today or contract.now().date()
+    result = Result(
+        name=builtin.FRESHNESS,
+        asset=contract.clean,
+        dimension="timeliness",
+        status="not_evaluated",
+        unit="tables",
+        warn_above=0,
+        message="no day has been published yet" if contract.time_column else "the table has no time column",
+    )
+    published = [
+        (day, state) for day, state in index.states().items() if day and contract.clean in state.files
+    ]
+    if not published:
+        return result
+    newest, state = published[-1]
+    ledgers = (index.ledger(name) for name in state.sources)
+    monthly = any(ledger and ledger.month and not ledger.day for ledger in ledgers)
+    following = newest + timedelta(1)
+    last_day, period = (
+        (month_end(following), f"{following:%Y-%m}") if monthly else (following, str(following))
+    )
+    overdue = today > deadline(last_day, contract.source)
+    result.status, result.failing_rows, result.evaluated_rows = "warn" if overdue else "pass", int(overdue), 1
+    result.value = (today - newest).days
+    result.expected_max = (deadline(last_day, contract.source) - newest).days
+    result.compared_with = f"the date {today}"
+    result.message = (
+        f"the newest published day is {newest}, {result.value:,.0f} days ago; "
+        f"{period} {'is overdue: it was' if overdue else 'is'} expected by {due(last_day, contract.source)}"
+    )
+    return result

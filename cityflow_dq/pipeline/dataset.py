@@ -1,0 +1,128 @@
+"""A dataset is a home, with the contract, source and lookups that were given or that it remembers."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cityflow_dq.checks.base import did_you_mean
+from cityflow_dq.contract import Contract, load_contract
+from cityflow_dq.contract.load import shipped_names
+from cityflow_dq.defaults import DEFAULT_CONTRACT, DEFAULT_HOME
+from cityflow_dq.errors import UsageError
+from cityflow_dq.store.commit import Commit
+from cityflow_dq.store.home import Home
+from cityflow_dq.store.index import Index
+from cityflow_dq.store.records import Settings, load
+
+Place = str | Path
+
+
+@dataclass(frozen=True)
+class Dataset:
+    home: Home
+    contract: Contract
+    source: str | None = None  # None for the contract's own place
+    lookups: Mapping[str, str] = field(default_factory=dict)
+    contract_place: str | None = None  # None for a contract written in Python
+
+    @property
+    def source_place(self) -> str:
+        if place := self.source or self.contract.source.place:
+            return place
+        raise UsageError(
+            f"The contract {self.contract.name} names no source. Give --source FILE, FOLDER or URL."
+        )
+
+    def remember(self, commit: Commit) -> None:
+        """Store the options in the home, so that later commands need only --home."""
+        stored = Settings(
+            contract=self.contract_place and self._portable(self.contract_place),
+            source=self.source and self._portable(self.source),
+            lookups={name: self._portable(place) for name, place in self.lookups.items()},
+        )
+        if stored != load(Settings, self.home.settings_file):
+            commit.write(stored.model_dump_json(indent=2) + "\n", self.home.settings_file)
+
+    def _portable(self, place: str) -> str:
+        inside = Path(place).is_relative_to(self.home.root)
+        return f"./{Path(place).relative_to(self.home.root).as_posix()}" if inside else place
+
+
+def open_dataset(
+    home: Place | None = None,
+    contract: Place | Contract | None = None,
+    source: Place | None = None,
+    lookups: Mapping[str, Place] | None = None,
+) -> Dataset:
+    """What is not given comes from the home's settings. Nothing is written."""
+    opened = Home.at(home or DEFAULT_HOME)
+    stored = load(Settings, opened.settings_file) or Settings()
+    if contract is None and opened.settings_file.exists() and stored.contract is None:
+        raise UsageError(
+            f"The contract of {opened.root} was written in Python. Give it, or its YAML with --contract."
+        )
+    if isinstance(contract, Contract):
+        contract_place, loaded = None, contract
+    else:
+        contract_place = str(contract or stored.contract or DEFAULT_CONTRACT)
+        if contract_place not in shipped_names():
+            loaded = load_contract(contract or _absolute(contract_place, opened.root))
+            contract_place = _absolute(contract_place, Path.cwd() if contract else opened.root)
+        else:
+            loaded = load_contract(contract_place)
+    _require_same_table(opened, loaded)
+    remembered = {
+        name: _absolute(at, opened.root) for name, at in stored.lookups.items() if name in loaded.lookups
+    }
+    source_place = (
+        _absolute(source, Path.cwd()) if source else stored.source and _absolute(stored.source, opened.root)
+    )
+    return Dataset(opened, loaded, source_place, remembered | given_lookups(loaded, lookups), contract_place)
+
+
+def dataset_from_environment() -> Dataset:
+    """The dataset that the CITYFLOW_* variables name."""
+    home, contract, source = (os.environ.get(f"CITYFLOW_{name}") for name in ("HOME", "CONTRACT", "SOURCE"))
+    return open_dataset(
+        home, contract or None, source, parse_lookups([os.environ.get("CITYFLOW_LOOKUP", "")])
+    )
+
+
+def parse_lookups(options: Iterable[str]) -> dict[str, str]:
+    """Each option is NAME=PLACE; several in one are separated by semicolons."""
+    lookups = {}
+    for option in options:
+        for pair in filter(None, re.split(r";(?=\w+=)", option)):
+            name, _, place = pair.partition("=")
+            if not (name and place):
+                raise UsageError(f"--lookup takes NAME=PLACE, such as zones=zones.csv, not {pair!r}.")
+            lookups[name] = place
+    return lookups
+
+
+def given_lookups(contract: Contract, lookups: Mapping[str, Place] | None) -> dict[str, str]:
+    for name in lookups or {}:
+        if name not in contract.lookups:
+            raise UsageError(
+                f"The contract {contract.name} has no lookup {name!r}{did_you_mean(name, contract.lookups)}. "
+                f"It has: {', '.join(contract.lookups) or 'none'}."
+            )
+    return {name: _absolute(place, Path.cwd()) for name, place in (lookups or {}).items()}
+
+
+def _absolute(place: Place, base: Path) -> str:
+    return str(place) if "://" in str(place) else os.path.normpath(base / Path(place).expanduser())
+
+
+def _require_same_table(home: Home, contract: Contract) -> None:
+    catalog = Index(home).catalog()
+    if not catalog or (catalog.raw, catalog.time_column) == (contract.raw, contract.time_column):
+        return
+    if next(home.table_folder(catalog.raw).rglob("*.parquet"), None):
+        raise UsageError(
+            f"{home.root} holds {catalog.raw} by {catalog.time_column or 'no time column'}, but the contract "
+            f"{contract.name} gives {contract.raw} by {contract.time_column or 'no time column'}. "
+            "A home holds one dataset: give another --home, or the same `rows` and `time_column`."
+        )

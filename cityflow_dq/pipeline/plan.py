@@ -1,0 +1,232 @@
+"""Decide, for each day, whether it is current, needs a build, or has no source."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date
+from pathlib import Path
+
+from cityflow_dq.contract import Contract
+from cityflow_dq.days import days_between, month_end, month_of
+from cityflow_dq.engine import CODE_VERSION
+from cityflow_dq.engine.gate import problems_of
+from cityflow_dq.engine.lookup import LookupTable
+from cityflow_dq.fingerprint import fingerprint
+from cityflow_dq.pipeline.sources import Sources
+from cityflow_dq.results import Day, Fingerprints
+from cityflow_dq.source.download import shown
+from cityflow_dq.source.place import Unavailable
+from cityflow_dq.source.rows import SourceFile
+from cityflow_dq.store.records import DayState, StoredLedger
+
+_CHANGED = {
+    "source": "its source rows changed",
+    "lookups": "a lookup changed",
+    "contract": "the contract changed",
+    "waivers": "a waiver was added, changed or has expired",
+    "code": "CityFlow DQ's way of building a day changed",
+}
+NEVER_BUILT = "it has not been built yet"
+
+
+@dataclass(frozen=True)
+class DayPlan:
+    day: Day
+    state: DayState | None
+    reasons: list[str] = field(default_factory=list)  # why it needs a build; none when it is current
+    unavailable: Unavailable | None = None  # why it cannot have one
+    assets: tuple[str, ...] = ()  # those that the build is to publish
+    ledgers: list[StoredLedger] = field(default_factory=list)
+    fingerprints: Fingerprints | None = None
+    from_stored_raw: bool = False  # its rows are in the home already, so the source is not read again
+    forced: bool = False
+
+    @property
+    def needs_build(self) -> bool:
+        return bool(self.reasons) and self.unavailable is None
+
+
+def with_upstream(contract: Contract, assets: Collection[str] | None) -> tuple[str, ...]:
+    """The assets that must be published for these to be. Clean and quarantine only ever come together."""
+    if assets is None:
+        return contract.assets
+    needed = {contract.raw, *assets}
+    if len(needed & set(contract.assets)) > 1:
+        needed |= {contract.clean, contract.quarantine}
+    return tuple(asset for asset in contract.assets if asset in needed)
+
+
+def source_fingerprint(ledgers: Collection[StoredLedger], day: Day) -> str:
+    """Of the day's rows, whichever files hold them and wherever in those they lie."""
+    entries = [entry for ledger in ledgers for entry in ledger.days if entry.day == day]
+    unknown = sorted({name for ledger in ledgers for name in ledger.findings.unknown_columns})
+    rows, digest = sum(entry.rows for entry in entries), sum(entry.digest for entry in entries)
+    return fingerprint(rows, digest, unknown, problems_of(list(ledgers)))
+
+
+def named_days(file: SourceFile) -> list[date]:
+    if file.day:
+        return [file.day]
+    return days_between(file.month, month_end(file.month)) if file.month else []
+
+
+class Planner:
+    """Plans from the ledgers that `sources` has at the moment of its making."""
+
+    def __init__(self, sources: Sources, lookups: Mapping[str, LookupTable]) -> None:
+        self.sources, self.contract, self.index = sources, sources.dataset.contract, sources.index
+        self.today = self.contract.now().date()
+        self._lookups = fingerprint({name: table.digest for name, table in lookups.items()})
+        self._ledgers: dict[Day, dict[str, StoredLedger]] = defaultdict(dict)
+        self._unread: dict[Day, SourceFile] = {}
+        self._conflicts: dict[Day, str] = {}
+        ledgers = sources.ledgers.values()
+        self.unreadable_undated = [each for each in ledgers if each.findings.problems and not each.month]
+        for ledger in ledgers:
+            for day in self._days_of(ledger):
+                self._ledgers[day][ledger.name] = ledger
+        for file in sources.unread:
+            self._unread |= dict.fromkeys(self._named(file), file)
+        for file in sources.listing.files:
+            if conflict := sources.listing.conflicts.get(file.name):
+                self._conflicts |= dict.fromkeys(self._named(file), conflict)
+
+    def _named(self, file: SourceFile) -> list[Day]:
+        return list(named_days(file)) if self.contract.time_column else [None]
+
+    def _days_of(self, ledger: StoredLedger) -> set[Day]:
+        """The days that a file answers for, empty ones too."""
+        if not self.contract.time_column:
+            return {None}
+        days = {entry.day for entry in ledger.days if entry.day}
+        if not ledger.month:
+            for month in {month_of(day) for day in days}:
+                inside = [day for day in days if month_of(day) == month]
+                days.update(days_between(min(inside), max(inside)))
+        return {*days, *ledger.named_days}
+
+    def known_days(self) -> list[Day]:
+        """The days that are stored, or that the source has rows for or may have."""
+        days = {*self.index.states(), *self._unread, *self._conflicts}
+        for ledger in self.sources.ledgers.values():
+            days.update(entry.day for entry in ledger.days)
+            if ledger.findings.problems or not ledger.days:
+                days.update(self._days_of(ledger))
+        first = self.contract.first_day
+        return sorted(
+            (day for day in days if not (first and day and day < first)), key=lambda day: day or date.min
+        )
+
+    def plan(
+        self,
+        days: Collection[Day],
+        assets: Collection[str] | None = None,
+        *,
+        force: bool = False,
+        thorough: bool = False,
+    ) -> list[DayPlan]:
+        """`thorough` reads the days' published files to find damage, and does not trust their sizes and times."""
+        states, wanted = self.index.states(days), with_upstream(self.contract, assets)
+        ordered = sorted(set(days), key=lambda day: day or date.min)
+        return [
+            self._plan(DayPlan(day, states.get(day), assets=wanted, forced=force), thorough)
+            for day in ordered
+        ]
+
+    def _plan(self, plan: DayPlan, thorough: bool) -> DayPlan:
+        day, state = plan.day, plan.state
+        if conflict := self._conflicts.get(day):
+            return replace(plan, reasons=[conflict], unavailable=Unavailable(conflict, waiting=False))
+        if file := self._unread.get(day):
+            return replace(plan, reasons=[f"{file.name} is new or has changed" if state else NEVER_BUILT])
+        # A day that has vanished from its file still belongs to that file.
+        former = [self.sources.ledgers.get(name) for name in (state.sources if state else ())]
+        ledgers = list(self._ledgers.get(day, {}).values()) or [ledger for ledger in former if ledger]
+        ledgers += [
+            ledger for ledger in former if ledger and ledger.findings.problems and ledger not in ledgers
+        ]
+        damage = self.index.damage(state, thorough=thorough) if state else {}
+        planned = self._from(plan, ledgers, damage) if ledgers else self._without_source(plan, damage)
+        if planned.reasons and (
+            suspects := [each for each in self.unreadable_undated if each not in ledgers]
+        ):
+            # Nothing says which days an unreadable file without a date holds, so none is built past it.
+            return self._from(plan, [*ledgers, *suspects], damage)
+        return planned
+
+    def _from(self, plan: DayPlan, ledgers: list[StoredLedger], damage: dict[str, str]) -> DayPlan:
+        ledgers = sorted(ledgers, key=lambda ledger: ledger.name)
+        now = self.fingerprints(plan.day, source_fingerprint(ledgers, plan.day))
+        plan, state = replace(plan, ledgers=ledgers, fingerprints=now), plan.state
+        if state is None:
+            return replace(plan, reasons=[NEVER_BUILT])
+        reasons = self._changes(state, now, plan)
+        if not reasons:  # what is current is rebuilt along with the rest, so that a day stays one build's
+            kept = [asset for asset in self.contract.assets if asset not in state.pending]
+            if unbuilt := [asset for asset in plan.assets if asset in state.pending]:
+                reasons = [f"not built yet: {', '.join(unbuilt)}"]
+            plan = replace(plan, assets=with_upstream(self.contract, [*plan.assets, *kept]))
+        reasons += [harm for name, harm in damage.items() if state.files[name].build_id == state.build_id]
+        origin = state.raw_origin
+        reusable = origin and (origin.source, origin.reading) == (
+            now.source,
+            self.contract.reading_fingerprint,
+        )
+        return replace(
+            plan,
+            reasons=reasons or (["it was forced"] if plan.forced else []),
+            from_stored_raw=bool(reusable) and self.contract.raw not in damage and not plan.forced,
+        )
+
+    def _changes(self, state: DayState, now: Fingerprints, plan: DayPlan) -> list[str]:
+        if state.fingerprints == now:
+            return []
+        changed = {
+            key: text
+            for key, text in _CHANGED.items()
+            if getattr(state.fingerprints, key) != getattr(now, key)
+        }
+        if state.reading != self.contract.reading_fingerprint:
+            changed.pop("source", None)  # the rows may only be read differently
+        elif "source" in changed and (problems := problems_of(plan.ledgers)):
+            changed["source"] = problems[0]
+        elif "source" in changed and not any(ledger.rows_on(plan.day) for ledger in plan.ledgers):
+            changed["source"] = f"its rows have vanished from {plan.ledgers[0].name}"
+        return list(changed.values())
+
+    def fingerprints(self, day: Day, source: str) -> Fingerprints:
+        waivers = self.contract.waivers_for(day, self.today)
+        return Fingerprints(
+            source=source,
+            lookups=self._lookups,
+            contract=self.contract.fingerprint,
+            waivers=fingerprint({name: str(waiver) for name, waiver in waivers.items()}) if waivers else "",
+            code=CODE_VERSION,
+        )
+
+    def _without_source(self, plan: DayPlan, damage: dict[str, str]) -> DayPlan:
+        """A stored day outlives its file: a changed rule can still be applied to its raw rows."""
+        sources, state = self.sources, plan.state
+        stored = [sources.stored[name] for name in (state.sources if state else ()) if name in sources.stored]
+        kept = (
+            self._from(replace(plan, forced=False), stored, damage)
+            if stored
+            else replace(plan, reasons=[NEVER_BUILT])
+        )
+        if kept.reasons and kept.from_stored_raw:
+            return kept
+        place = sources.dataset.source_place
+        why = sources.listing.unavailable.get(plan.day) if plan.day else None
+        message = str(
+            sources.error or f"No file in {shown(place)} covers this day. Check the day and --source."
+        )
+        reasons = kept.reasons
+        if stored and not sources.error and (gone := _removed(stored)):
+            reasons = [*reasons, f"{gone[0]} is no longer in the source; what was published from it is kept"]
+        return replace(kept, reasons=reasons, unavailable=why or Unavailable(message, waiting=False))
+
+
+def _removed(ledgers: list[StoredLedger]) -> list[str]:
+    """The files that were deleted from a folder which is still there."""
+    paths = [(ledger.name, Path(ledger.path)) for ledger in ledgers]
+    return [name for name, path in paths if path.parent.exists() and not path.exists()]

@@ -1,0 +1,58 @@
+"""Judge a stored day again from its raw rows, as a back-test and a run of the checks alone do."""
+
+from cityflow_dq.contract import Contract, builtin
+from cityflow_dq.engine import reconcile
+from cityflow_dq.engine.ledger import DayRows
+from cityflow_dq.pipeline.plan import DayPlan, Planner, source_fingerprint
+from cityflow_dq.results import Day, Measurement
+from cityflow_dq.sql import Connection, read_parquet
+from cityflow_dq.store.index import Index
+from cityflow_dq.store.records import DayState, StoredLedger
+
+
+def plan_from_store(planner: Planner, state: DayState) -> DayPlan:
+    """Its `from_stored_raw` is false, and its reasons say why, when the stored rows will not serve."""
+    contract, origin = planner.contract, state.raw_origin
+    if origin is None or origin.source != state.fingerprints.source:
+        return DayPlan(state.day, state)  # its last build was stopped before it had raw rows
+    if origin.reading != contract.reading_fingerprint:
+        return DayPlan(state.day, state, ["the contract now reads the source differently"])
+    if harm := planner.index.damage(state, thorough=True).get(contract.raw):
+        return DayPlan(state.day, state, [harm])
+    ledgers = [planner.sources.stored[name] for name in state.sources if name in planner.sources.stored]
+    if source_fingerprint(ledgers, state.day) != origin.source:
+        # The files have moved on, so only the day's own count is known.
+        rows = state.files[contract.raw].rows
+        days = [DayRows(day=state.day, rows=rows, digest=0)]
+        ledgers = [
+            StoredLedger(
+                name=contract.raw, rows=rows, days=days, path="", stamp=(0, 0, 0), sha256="", reading=""
+            )
+        ]
+    fingerprints = planner.fingerprints(state.day, origin.source)
+    return DayPlan(state.day, state, [], None, contract.assets, ledgers, fingerprints, from_stored_raw=True)
+
+
+def audit_published(con: Connection, contract: Contract, index: Index, day: Day) -> dict[str, Measurement]:
+    """Read back the published files, where they are one build's: each is whole, and the rows reconcile."""
+    state = index.state(day)
+    current = (
+        {name for name, file in state.files.items() if file.build_id == state.build_id} if state else set()
+    )
+    if state is None or not current >= {contract.raw, contract.clean, contract.quarantine}:
+        return {}
+    if damage := [
+        harm for name, harm in index.damage(state, thorough=True).items() if name in contract.assets
+    ]:
+        return {
+            builtin.ROWS_RECONCILE: Measurement(
+                error=f"{'; '.join(damage)}; materialise the day to rebuild it"
+            )
+        }
+    raw, clean, quarantine, *_ = (
+        read_parquet(index.home.table_file(asset, day)) for asset in contract.assets
+    )
+    return {
+        builtin.ROWS_RECONCILE: reconcile.rows_reconcile(con, raw, clean, quarantine),
+        builtin.QUARANTINE_HAS_REASONS: reconcile.quarantine_has_reasons(con, quarantine),
+    }

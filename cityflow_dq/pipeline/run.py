@@ -1,0 +1,214 @@
+"""A run: plan some days, build them in parallel, and judge and commit them in date order."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from types import TracebackType
+from uuid import uuid4
+
+from cityflow_dq.engine.build import Build
+from cityflow_dq.engine.gate import problems_of
+from cityflow_dq.engine.judge import judge
+from cityflow_dq.engine.lookup import CheckedLookups, LookupTable, check_lookups
+from cityflow_dq.health.explain import add_findings
+from cityflow_dq.pipeline.aftermath import after_run
+from cityflow_dq.pipeline.builders import open_builder
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.lookups import publish_lookups, read_lookups
+from cityflow_dq.pipeline.plan import DayPlan, Planner
+from cityflow_dq.pipeline.publish import changes_since, publish, record_in_history
+from cityflow_dq.pipeline.replay import audit_published, plan_from_store
+from cityflow_dq.pipeline.sources import Sources
+from cityflow_dq.pipeline.staging import Stager
+from cityflow_dq.pipeline.status import may_hold, months_of, stored_report
+from cityflow_dq.pipeline.verdict import Past, against_dataset, against_history, report_of
+from cityflow_dq.results import Day, Report, Result
+from cityflow_dq.source.download import OnProgress
+from cityflow_dq.sql import Connection
+from cityflow_dq.store.catalog import catalog_for
+from cityflow_dq.store.commit import Workspace
+from cityflow_dq.store.records import DayState
+from cityflow_dq.store.views import refresh_warehouse
+
+
+class Run:
+    """Use it as a context manager. Its methods may be given different connections."""
+
+    def __init__(self, dataset: Dataset, on_progress: OnProgress | None = None) -> None:
+        self.dataset, self.contract, self.home = dataset, dataset.contract, dataset.home
+        self.on_progress = on_progress
+        self.workspace = Workspace(self.home)
+        self.problems: list[str] = []  # unreadable files that no day answers for
+        self.recorded: list[Report] = []  # what it has added to history
+        self.notes: list[str] = []
+        self._tables: dict[str, LookupTable] | None = None
+        self._checked: CheckedLookups | None = None
+
+    def __enter__(self) -> "Run":
+        with ExitStack() as stack:
+            stack.enter_context(self.home.explaining_errors())
+            stack.enter_context(self.workspace)
+            self.sources = Sources(self.dataset, self.workspace.folder, self.workspace, self.on_progress)
+            self.index = self.sources.index
+            self._past = Past(self.index)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if error is None:
+            with self._stack:
+                self._mark_outdated()
+                refresh_warehouse(self.workspace)
+                self.notes += after_run(self.dataset, self.workspace, self.recorded)
+        else:
+            self._stack.__exit__(kind, error, trace)
+
+    def plan(
+        self,
+        con: Connection,
+        days: Collection[Day] | None = None,
+        assets: Collection[str] | None = None,
+        *,
+        force: bool = False,
+    ) -> list[DayPlan]:
+        """Plan `days`; with none, every day that is known. New files get their ledgers on the way."""
+        self._adopt_contract(con)
+        self.sources.refresh(days)
+        if self.sources.error and not self.index.states(days):
+            raise self.sources.error
+        months = months_of(days)
+        self.sources.read(con, lambda file: may_hold(file, months))
+        # A source with nothing to build from has no use for lookups, so their absence must not hide that.
+        lookups = self._lookup_tables(con) if self.sources.stored else {}
+        planner = Planner(self.sources, lookups)
+        self.notes = list(dict.fromkeys([*self.notes, *self.sources.listing.notes]))
+        self.problems = problems_of(planner.unreadable_undated)
+        if self.sources.listing.files or not self.home.settings_file.exists():
+            with self.workspace.commit() as commit:
+                self.dataset.remember(commit)
+        return planner.plan(
+            planner.known_days() if days is None else days, assets, force=force, thorough=days is not None
+        )
+
+    def execute(
+        self,
+        con: Connection,
+        plans: Sequence[DayPlan],
+        run_id: str | None = None,
+        dask_address: str | None = None,
+    ) -> Iterator[Report]:
+        """A report for each plan, in order, as soon as its day is committed."""
+        run_id, building = run_id or str(uuid4()), [plan for plan in plans if plan.needs_build]
+        with self.home.explaining_errors(), con.cursor() as cursor, ExitStack() as stack:
+            if building:
+                self.publish_lookups(cursor)
+                builder = stack.enter_context(open_builder(con, dask_address))
+                builds = Stager(cursor, self.sources, self._checked_lookups(cursor), building).builds(builder)
+            for plan in plans:
+                yield self._commit(cursor, *next(builds), run_id) if plan.needs_build else self.standing(plan)
+
+    def _commit(self, con: Connection, plan: DayPlan, build: Build, run_id: str) -> Report:
+        measured = build.measurements | against_history(self.contract, build, self._past)
+        with self.workspace.commit() as commit:
+            earlier = self.index.state(plan.day)
+            if _done_meanwhile(plan, earlier):
+                return self.standing(replace(plan, state=earlier, reasons=[]))
+            measured |= against_dataset(con, self.contract, build, self.index)
+            report = report_of(plan, build, measured, run_id)
+            add_findings(con, report, build, self.index)
+            if earlier:
+                report.changes = changes_since(con, self.index, plan, build, report, earlier)
+            publish(commit, self.index, plan, build, report, earlier)
+        self.recorded.append(report)
+        if not self.home.warehouse.exists():
+            refresh_warehouse(self.workspace)
+        return report
+
+    def standing(self, plan: DayPlan) -> Report:
+        """The report of a day that is not being built: its stored verdict, or why it has no source."""
+        report = stored_report(self.index, plan)
+        if plan.unavailable:
+            report.status = "missing"
+            report.reasons = list(dict.fromkeys([plan.unavailable.message, *plan.reasons * bool(plan.state)]))
+        elif report.status == "published":
+            report.status, report.changes = "unchanged", None
+        return report
+
+    def recheck(self, con: Connection, days: Collection[Day], run_id: str) -> Iterator[Report]:
+        """Judge the stored days again from their raw rows. Only history is written."""
+        with self.home.explaining_errors(), con.cursor() as cursor, open_builder(con) as builder:
+            self._adopt_contract(cursor)
+            planner = Planner(self.sources, self._lookup_tables(cursor))
+            plans = [plan_from_store(planner, state) for state in self.index.states(days).values()]
+            building = [plan for plan in plans if plan.from_stored_raw]
+            builds = Stager(cursor, self.sources, self._checked_lookups(cursor), building).builds(builder)
+            for plan in plans:
+                if not plan.from_stored_raw:
+                    yield stored_report(self.index, plan)
+                    continue
+                build = next(builds)[1]
+                measured = build.measurements | against_history(self.contract, build, self._past)
+                with self.workspace.commit() as commit:
+                    measured |= against_dataset(cursor, self.contract, build, self.index)
+                    measured |= audit_published(cursor, self.contract, self.index, plan.day)
+                    report = report_of(plan, build, measured, run_id)
+                    add_findings(cursor, report, build, self.index)
+                    report.assets, report.notes = (
+                        {},
+                        [*report.notes, "only the checks ran; nothing was published"],
+                    )
+                    record_in_history(commit, self.index, report)
+                self.recorded.append(report)
+                yield report
+
+    def lookup_results(self, con: Connection) -> list[Result]:
+        measurements = self._checked_lookups(con).measurements
+        return [judge(self.contract, name, measured) for name, measured in measurements.items()]
+
+    def publish_lookups(self, con: Connection) -> dict[str, LookupTable]:
+        """Publish the lookups that pass their checks, and give those."""
+        self._adopt_contract(con)
+        checked = self._checked_lookups(con)
+        publish_lookups(self.workspace, self.dataset, checked)
+        return {name: self._lookup_tables(con)[name] for name in checked.usable}
+
+    def _lookup_tables(self, con: Connection) -> dict[str, LookupTable]:
+        if self._tables is None:
+            folder = self.workspace.folder
+            self._tables = read_lookups(
+                con, self.dataset, folder, download=True, on_progress=self.on_progress
+            )
+        return self._tables
+
+    def _checked_lookups(self, con: Connection) -> CheckedLookups:
+        if self._checked is None:
+            self._checked = check_lookups(con, self.contract, self._lookup_tables(con))
+        return self._checked
+
+    def _adopt_contract(self, con: Connection) -> None:
+        with self.workspace.commit() as commit:
+            earlier = self.index.catalog()
+            if (catalog := catalog_for(con, self.contract, earlier)) is not earlier:
+                commit.write(catalog.model_dump_json(), self.index.catalog_file)
+
+    def _mark_outdated(self) -> None:
+        """Let the `days` view show what this run learnt about the days that it did not build."""
+        if self._tables is None or not self.sources.listing.files:
+            return
+        with self.workspace.commit() as commit:
+            plans = Planner(self.sources, self._tables).plan(self.index.states())
+            marked = (
+                plan.state.model_copy(update={"outdated": plan.reasons})
+                for plan in plans
+                if plan.state and plan.state.outdated != plan.reasons
+            )
+            self.index.put_states(commit, marked)
+
+
+def _done_meanwhile(plan: DayPlan, state: DayState | None) -> bool:
+    """Whether another run has just built the day from the same inputs."""
+    if plan.forced or state is None or (plan.state and plan.state.build_id == state.build_id):
+        return False
+    return state.fingerprints == plan.fingerprints and not set(plan.assets) & set(state.pending)

@@ -1,0 +1,116 @@
+"""Judge a build against the other days, and write its report."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
+from uuid import uuid4
+
+from cityflow_dq.checks.history import HistoryCheck
+from cityflow_dq.checks.tables import TableCheck
+from cityflow_dq.contract import Contract
+from cityflow_dq.days import days_between
+from cityflow_dq.engine.build import REPAIRS, Build
+from cityflow_dq.engine.gate import notes_of
+from cityflow_dq.engine.judge import judge_all, row_check_counts, stopped_assets
+from cityflow_dq.engine.measure import measure_table_check
+from cityflow_dq.engine.workbench import Workbench
+from cityflow_dq.health.baselines import LOOKBACK_DAYS, compare_with_history
+from cityflow_dq.pipeline.plan import DayPlan
+from cityflow_dq.results import Measurement, Observations, Report
+from cityflow_dq.sql import Connection, read_parquet
+from cityflow_dq.store.index import Index
+
+DayObservations = Mapping[str, Observations]
+
+
+class Past:
+    """The observations of earlier days. Each build's are read once."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._by_build: dict[str, DayObservations] = {}
+        self.replayed: dict[date, DayObservations] = {}  # a back-test's, which stand in for the stored
+
+    def before(self, day: date) -> dict[date, DayObservations]:
+        days, found = days_between(day - timedelta(LOOKBACK_DAYS), day - timedelta(1)), {}
+        for earlier, state in self._index.states(days).items():
+            if state.build_id not in self._by_build:
+                self._by_build[state.build_id] = self._index.report(state).observations
+            if earlier:
+                found[earlier] = self.replayed.get(earlier) or self._by_build[state.build_id]
+        return found
+
+
+def against_history(contract: Contract, build: Build, past: Past) -> dict[str, Measurement]:
+    day, found = build.inputs.day, {}
+    earlier = past.before(day) if day and build.observations else {}
+    for name, today in build.observations.items():
+        if day and isinstance(check := contract.checks[name], HistoryCheck):
+            names = [*check.renamed_from, name]
+            series = {when: seen[key] for when, seen in earlier.items() for key in names if key in seen}
+            found[name] = compare_with_history(check, day, today, series, contract.holidays)
+    return found
+
+
+def against_dataset(
+    con: Connection, contract: Contract, build: Build, index: Index
+) -> dict[str, Measurement]:
+    """The checks on everything that would be published: the other days, and this build in place of its day."""
+    checks = contract.checks.values()
+    if not any(isinstance(check, TableCheck) and check.scope == "dataset" for check in checks):
+        return {}
+    inputs = build.inputs
+    others = [state for day, state in index.states().items() if day != inputs.day]
+    with con.cursor() as cursor:
+        bench = Workbench(cursor, contract, inputs.lookups.usable, inputs.now)
+        for asset in contract.assets:
+            for name, check in bench.checks_on(asset, TableCheck).items():
+                # On the way into the clean rows, it is the clean rows that must not collide.
+                table = contract.clean if asset == contract.raw and not check.output_of else asset
+                if check.scope != "dataset" or table not in build.files:
+                    continue
+                holders = [state for state in others if table in state.files]
+                if lost := [harm for state in holders if (harm := index.damage(state).get(table))]:
+                    bench.measurements[name] = Measurement(
+                        error=f"it cannot see the whole dataset: {lost[0]}"
+                    )
+                    continue
+                paths = [index.home.table_file(table, state.day) for state in holders]
+                scope = bench.scope(read_parquet(build.files[table]))
+                measure_table_check(
+                    bench, name, check, replace(scope, published=(paths and read_parquet(*paths)) or None)
+                )
+                bench.measurements[name].compared_with = f"{len(paths):,} other published days"
+    return bench.measurements
+
+
+def report_of(plan: DayPlan, build: Build, measurements: Mapping[str, Measurement], run_id: str) -> Report:
+    contract, checked_at = build.inputs.contract, datetime.now(UTC)
+    waivers = contract.waivers_for(plan.day, build.inputs.now.date())
+    skipped = set(contract.assets) - set(plan.assets)
+    results = [each for each in judge_all(contract, measurements, waivers) if each.asset not in skipped]
+    failed, stopped = [result for result in results if result.status == "fail"], stopped_assets(results)
+    origin = plan.state.raw_origin if plan.state and plan.from_stored_raw else None
+    return Report(
+        day=plan.day,
+        status="blocked" if failed else "published",
+        total_rows=build.rows.get(contract.raw, 0),
+        rows_failed_any_check=build.rows.get(contract.quarantine, 0),
+        rows_passed=build.rows.get(contract.clean, 0),
+        checks=row_check_counts(contract, results),
+        results=results,
+        reasons=[f"{result.name}: {result.message}" for result in failed],
+        notes=notes_of(plan.ledgers),
+        repaired_cells=build.rows.get(REPAIRS, 0),
+        totals=build.totals,
+        quarantined_totals=build.quarantined_totals,
+        observations=build.observations,
+        assets={
+            name: build.rows[name] for name in plan.assets if name in build.files and name not in stopped
+        },
+        sources=origin.sources if origin else [ledger.version for ledger in plan.ledgers],
+        fingerprints=plan.fingerprints,
+        build_id=f"{checked_at:%Y%m%dT%H%M%S%f}-{uuid4().hex[:6]}",
+        run_id=run_id,
+        checked_at=checked_at,
+    )
