@@ -123,11 +123,12 @@ def test_a_broken_line_costs_only_its_own_row(tmp_path, line, has_time, multilin
     assert columns == EXPECTED | {"source_row": [1, 3, 4]}
 
 
-@pytest.mark.parametrize("end", ["", ","])
-def test_values_shifted_into_an_empty_last_column_are_a_broken_line(tmp_path, end):
-    shifted = "2024-01-02 00:05:00,1,1,234.50," + end
-    outcome = read(tmp_path, "".join(line + end + "\n" for line in [HEADER, *LINES * 5]) + shifted + "\n")
-    assert outcome.unreadable == [None] * 15 + [{"(line)": shifted}]
+@pytest.mark.parametrize("end", ["", ",", ",,"])
+@pytest.mark.parametrize("values", ["1,1,234.50,", "1,1,234.50,x", "12.5,7"])
+def test_shifted_values_do_not_pass_for_trailing_commas(tmp_path, values, end):
+    shifted = f"2024-01-02 00:05:00,{values}{end}"
+    outcome = read(tmp_path, "".join(line + end + "\n" for line in [HEADER, *LINES]) + shifted + "\n")
+    assert outcome.unreadable == [None] * 3 + [{"(line)": shifted}]
 
 
 def test_a_repeated_header_is_a_broken_line(tmp_path):

@@ -23,10 +23,13 @@ def infer(folder, content):
     [
         (CLEAN, TYPES),
         ("Fares, by zone\n\nGroup;;Values;\n" + CLEAN.replace(",", ";").replace(".", ","), TYPES),
-        (",a,,b\n0,x,y,\n1,x,y,\n", {"a": "text", "column_3": "text", "b": "text"}),
+        (",a,,b\n0,x,Y,\n1,x,N,\n", {"a": "text", "column_3": "text", "b": "text"}),
+        ("a,b\n01/02/2024,2024-01-02\n", {"a": "text", "b": "date"}),
+        ("a;b\n1,234;1\n", {"a": "text", "b": "integer"}),
+        ("a;b;c\n" + "1.5;2.5;3,5\n" * 20, {"a": "number", "b": "number", "c": "text"}),
         ("only\nNew York\nParis\n", {"only": "text"}),
         (
-            'zip,ok,on,tags,weight\n01234,Y,1/13/2024,"[1, 2]",1.250\n10001,N,1/14/2024,[],2.125\n',
+            'zip,ok,on,tags,weight\n01234,True,1/13/2024,"[1, 2]",1.250\n10001,False,1/14/2024,[],2.125\n',
             {"zip": "text", "ok": "boolean", "on": "date", "tags": "integer_list", "weight": "number"},
         ),
     ],

@@ -148,23 +148,26 @@ def unreadable_counts(con: sql.Connection, query: str) -> dict[str, tuple[int, s
     return {name: (count, example) for name, count, example in found}
 
 
+def unusable(con: sql.Connection, query: str, table: Table) -> dict[str, tuple[int, int, str]]:
+    """The columns, or lines, of which most are unreadable: how many, out of how many, and the first."""
+    found = {}
+    for name, (count, example) in unreadable_counts(con, query).items():
+        if count >= MIN_UNUSABLE_VALUES:
+            readable = f"SELECT count({sql.ident(name)}) FROM ({query})"
+            total = table.count if name == sql.BROKEN_LINE else count + sql.scalar(con, readable)
+            if count > total / 2:
+                found[name] = count, total, example
+    return found
+
+
 def unusable_problems(con: sql.Connection, query: str, table: Table, layout: Layout) -> list[str]:
     """A few bad values cost their rows. When most are bad, the file is not what the contract describes."""
-    problems = []
-    for name, (count, example) in unreadable_counts(con, query).items():
-        if count < MIN_UNUSABLE_VALUES:
-            continue
-        if name == sql.BROKEN_LINE:
-            if count > table.count / 2:
-                problems.append(
-                    f"{count:,} of {table.count:,} lines are broken, such as {shown(example)}. Each needs the "
-                    "header's number of fields, paired quotes and a known encoding; see `reading.delimiter`, "
-                    "`reading.multiline` and `reading.encoding`."
-                )
-        elif count > (good := sql.scalar(con, f"SELECT count({sql.ident(name)}) FROM ({query})")):
-            problems.append(
-                f"Column {name} has an unusable type: {count:,} of its {count + good:,} values cannot be read "
-                f"as {layout.columns[name].type}, such as {shown(example)}. "
-                "Correct the export, or the column's type."
-            )
-    return problems
+    return [
+        f"{count:,} of {total:,} lines are broken, such as {shown(example)}. Each needs the header's "
+        "number of fields, paired quotes and a known encoding; see `reading.delimiter`, "
+        "`reading.multiline` and `reading.encoding`."
+        if name == sql.BROKEN_LINE
+        else f"Column {name} has an unusable type: {count:,} of its {total:,} values cannot be read as "
+        f"{layout.columns[name].type}, such as {shown(example)}. Correct the export, or the column's type."
+        for name, (count, total, example) in unusable(con, query, table).items()
+    ]

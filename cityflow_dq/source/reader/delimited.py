@@ -167,19 +167,16 @@ def _has_right_width(con: sql.Connection, lines: str, header: Header, count: int
         raise Refusal(f"Only {found:,} of the file's {count:,} records could be read. Export it again.")
     widths = [width for width in widths if (width[0] or 0) >= named]
     usual, _, last_may_be_empty = widths[0] if widths else (declared, 0, False)
-    # A stray delimiter shifts the values after it. Where the last column may be empty, that looks like a
-    # trailing delimiter, so only a width that is common in the file is trusted.
-    trusted = [
-        width
-        for width, times, _ in widths
-        if width in (usual, declared) or not last_may_be_empty or times >= count * _RARE_SHARE
-    ]
+    common = [w for w, times, _ in widths if w == usual or times >= max(2, count * _RARE_SHARE)]
 
     def is_empty_after(position: int) -> str:
         return f"trim(array_to_string(cells[{position + 1}:], '')) = ''"
 
+    # A lost or stray delimiter shifts the values after it. Where that could pass for another number of
+    # trailing delimiters, only a width that is common in the file is trusted.
     return f"""CASE
-        WHEN cells IS NULL OR len(cells) NOT IN ({", ".join(map(str, trusted or [declared]))}) THEN false
-        WHEN len(cells) <= {declared} THEN true
-        WHEN len(cells) <= {usual} THEN {is_empty_after(declared)}
-        ELSE {is_empty_after(named)} END"""
+        WHEN cells IS NULL OR len(cells) < {named} THEN false
+        WHEN len(cells) IN ({", ".join(map(str, common or [usual]))}) THEN
+            CASE WHEN len(cells) <= {declared} THEN true ELSE {is_empty_after(declared)} END
+        WHEN len(cells) < {usual} THEN trim(cells[{named}]) <> '' AND {is_empty_after(declared)}
+        ELSE {not last_may_be_empty} AND {is_empty_after(named)} END"""

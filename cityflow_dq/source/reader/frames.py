@@ -21,7 +21,7 @@ def open_frame(con: sql.Connection, frame: pd.DataFrame, layout: Layout, scratch
     refuse_too_wide(len(frame.columns))
     columns = {f"c{i}": _storable(column, layout) for i, (_, column) in enumerate(frame.items())}
     path = scratch_file(scratch, ".parquet")
-    with con.cursor() as cursor:  # its own, so that the view and the setting are too
+    with con.cursor() as cursor:  # its own, so that the view goes with it
         cursor.register("frame", pd.DataFrame(columns, copy=False).assign(position=np.arange(len(frame))))
         is_ordered = sql.scalar(cursor, "SELECT current_setting('preserve_insertion_order')")
         order = "" if is_ordered else "ORDER BY position"
@@ -40,10 +40,10 @@ def _storable(column: "pd.Series[Any]", layout: Layout) -> "pd.Series[Any]":
     """The column in a type that DuckDB takes whole; it would guess an object column's from a sample."""
     dtype = column.dtype
     if isinstance(dtype, pd.DatetimeTZDtype) and layout.reading.offsets == "wall_clock":
-        return column.dt.tz_localize(None)
+        return pd.Series(pd.DatetimeIndex(column).tz_localize(None))
     if dtype.kind == "f":
-        floats = column.to_numpy("float32" if dtype.itemsize <= 4 else "float64", na_value=np.nan)
-        return pd.Series(floats)
+        width = "float32" if str(dtype).lower() in ("float32", "float[pyarrow]") else "float64"
+        return pd.Series(column.to_numpy(width, na_value=np.nan))
     if isinstance(dtype, pd.StringDtype | pd.DatetimeTZDtype):
         return column
     if dtype.kind in "iubMm" and not isinstance(dtype, pd.SparseDtype | pd.ArrowDtype):

@@ -65,12 +65,15 @@ def settle_decimal_mark(
     examples = {kind: example for kind, _, example in found}
     points, commas = counts.get("point", 0), counts.get("comma", 0)
     unsure_points, unsure_commas = counts.get("1.234", 0), counts.get("1,234", 0)
-    if commas > points + (0 if table.delimiter == ";" and commas > 1 else unsure_points):
+    # Outside semicolon files a decimal comma is rare, so it must also outnumber the values like `1.234`.
+    rivals = points + (0 if table.delimiter == ";" and commas > 1 else unsure_points)
+    is_lone = commas == 1 and unsure_commas and table.delimiter == ","
+    if commas > rivals and not is_lone:
         notes.append(f"Numbers were read with a decimal comma, as in {shown(examples['comma'])}.")
         return "comma"
-    if points > commas or not commas + unsure_points + unsure_commas:
-        return "point"
-    if table.delimiter == "," or (table.delimiter != ";" and not unsure_commas):
+    is_told = points > commas and (points > 1 or unsure_commas <= 1)
+    is_in_doubt = unsure_commas or (table.delimiter == ";" and (commas or unsure_points))
+    if is_told or table.delimiter == "," or not is_in_doubt:
         if unsure_commas:
             notes.append(f"The comma in {shown(examples['1,234'])} was read as a thousands separator.")
         return "point"
