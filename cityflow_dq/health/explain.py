@@ -57,6 +57,7 @@ class Explanation(Result):
     segments: list[ExplainedSegment] = []
     fails_with: dict[str, int] = {}  # other row checks, and how many of its failing rows fail them too
     fails_only_this: int | None = None
+    usually: str | None = None  # the usual share of failing rows, in words
 
 
 class Explainer:

@@ -58,28 +58,40 @@ def open_dataset(
 ) -> Dataset:
     """What is not given comes from the home's settings. Nothing is written."""
     opened = Home.at(home or DEFAULT_HOME)
-    stored = load(Settings, opened.settings_file) or Settings()
-    if contract is None and opened.settings_file.exists() and stored.contract is None:
-        raise UsageError(
-            f"The contract of {opened.root} was written in Python. Give it, or its YAML with --contract."
-        )
-    if isinstance(contract, Contract):
-        contract_place, loaded = None, contract
-    else:
-        contract_place = str(contract or stored.contract or DEFAULT_CONTRACT)
-        if contract_place not in shipped_names():
-            loaded = load_contract(contract or _absolute(contract_place, opened.root))
-            contract_place = _absolute(contract_place, Path.cwd() if contract else opened.root)
-        else:
-            loaded = load_contract(contract_place)
+    stored, loaded = remembered(opened), load_contract(contract or remembered_contract(opened))
     _require_same_table(opened, loaded)
-    remembered = {
-        name: _absolute(at, opened.root) for name, at in stored.lookups.items() if name in loaded.lookups
-    }
-    source_place = (
-        _absolute(source, Path.cwd()) if source else stored.source and _absolute(stored.source, opened.root)
+    kept = {name: place for name, place in stored.lookups.items() if name in loaded.lookups}
+    return Dataset(
+        opened,
+        loaded,
+        source=_absolute(source, Path.cwd()) if source else stored.source,
+        lookups=kept | given_lookups(loaded, lookups),
+        contract_place=None
+        if isinstance(contract, Contract)
+        else _contract_place(contract or remembered_contract(opened), Path.cwd()),
     )
-    return Dataset(opened, loaded, source_place, remembered | given_lookups(loaded, lookups), contract_place)
+
+
+def remembered(home: Home) -> Settings:
+    """The home's settings, with absolute places."""
+    stored = load(Settings, home.settings_file) or Settings(contract=DEFAULT_CONTRACT)
+    return Settings(
+        contract=stored.contract and _contract_place(stored.contract, home.root),
+        source=stored.source and _absolute(stored.source, home.root),
+        lookups={name: _absolute(place, home.root) for name, place in stored.lookups.items()},
+    )
+
+
+def remembered_contract(home: Home) -> str:
+    if place := remembered(home).contract:
+        return place
+    raise UsageError(
+        f"The contract of {home.root} was written in Python. Give it, or its YAML with --contract."
+    )
+
+
+def _contract_place(contract: Place, base: Path) -> str:
+    return str(contract) if str(contract) in shipped_names() else _absolute(contract, base)
 
 
 def dataset_from_environment() -> Dataset:

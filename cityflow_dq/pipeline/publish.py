@@ -60,6 +60,7 @@ def _state(
         sources=[ledger.name for ledger in plan.ledgers],
         blocked_by=[result.name for result in report.with_status("fail")],
         warnings=[result.name for result in report.with_status("warn")],
+        waived=[result.name for result in report.with_status("waived")],
         pending=[asset for asset in contract.assets if asset not in plan.assets],
         left_behind=left_behind,
         files=files,

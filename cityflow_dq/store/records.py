@@ -98,6 +98,7 @@ class DayState(Record):
     rows_failed_any_check: int
     blocked_by: list[str] = []
     warnings: list[str] = []
+    waived: list[str] = []
     pending: list[str] = []  # assets that the build was not asked for
     left_behind: list[str] = []  # assets whose published files are from an earlier build
     outdated: list[str] = []  # why its inputs had moved on, when a run last looked

@@ -41,7 +41,7 @@ _BUILD = {"run_id": "VARCHAR", "build_id": "VARCHAR", "checked_at": "TIMESTAMP"}
 _FINGERPRINTS = dict.fromkeys(("source", "lookups", "contract", "waivers", "code"), "VARCHAR")
 _COUNTS = dict.fromkeys(("total_rows", "rows_passed", "rows_failed_any_check"), "BIGINT")
 _LISTS = dict.fromkeys(
-    ("blocked_by", "warnings", "pending", "left_behind", "outdated", "sources"), "VARCHAR[]"
+    ("blocked_by", "warnings", "waived", "pending", "left_behind", "outdated", "sources"), "VARCHAR[]"
 )
 
 
@@ -104,7 +104,7 @@ def _days(home: Home) -> str:
     months = _json(home.state / "days", "*.json", {"days": f"{state}[]"})
     return f"""SELECT day, CASE WHEN status = 'published' AND stale THEN 'stale' ELSE status END AS status,
             stale, stale_reason, {idents(_COUNTS)}, round(rows_passed / nullif(total_rows, 0), 4) AS pass_rate,
-            blocked_by, warnings, sources AS source_files, {idents(_BUILD)}
+            blocked_by, warnings, waived, sources AS source_files, {idents(_BUILD)}
         FROM (SELECT *, stale_reason IS NOT NULL AS stale FROM (
             SELECT *, CASE
                 WHEN len(left_behind) > 0

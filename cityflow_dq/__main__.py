@@ -1,0 +1,3 @@
+from cityflow_dq.cli import main
+
+main()

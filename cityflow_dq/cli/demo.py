@@ -1,0 +1,47 @@
+"""`demo`: synthetic trips through the real pipeline."""
+
+from pathlib import Path
+
+from cityflow_dq.cli import output
+from cityflow_dq.cli.run import show_outcome
+from cityflow_dq.days import days_between, month_end
+from cityflow_dq.demo import write_demo_source
+from cityflow_dq.errors import UsageError
+from cityflow_dq.health.report import write_report
+from cityflow_dq.orchestration.launch import run_days
+from cityflow_dq.pipeline.dataset import open_dataset, remembered
+from cityflow_dq.source.names import source_file
+from cityflow_dq.store.home import Home
+
+SYNTHETIC = "These trips and zones are synthetic: they were made here, offline, and are not the TLC's data."
+
+
+def run_demo(root: Path, as_json: bool) -> None:
+    home = Home.at(root)
+    source = home.root / "synthetic_source"
+    if home.settings_file.exists() and remembered(home).source != str(source):
+        raise UsageError(
+            f"{home.root} holds another dataset, which synthetic trips must not join. Give another --home."
+        )
+    if not as_json:
+        output.say(SYNTHETIC + "\n", "bold")
+    with home.explaining_errors():
+        incidents = write_demo_source(source)
+    dataset = open_dataset(home.root, "yellow", source, {"zones": source / "taxi_zone_lookup.csv"})
+    months = sorted(month for path in source.glob("*.parquet") if (month := source_file(path).month))
+    with output.progress() as on_progress:
+        outcome = run_days(dataset, days_between(months[0], month_end(months[-1])), on_progress=on_progress)
+    report = write_report(home, dataset.contract)
+    if as_json:
+        planted = [{"day": str(each.day), "description": each.description} for each in incidents]
+        output.print_days(
+            outcome.reports, [SYNTHETIC], incidents=planted, home=str(home.root), report=str(report)
+        )
+        return
+    show_outcome(dataset, outcome)
+    output.say("\nWhat was planted", "bold")
+    for description in dict.fromkeys(incident.description for incident in incidents):
+        days = [str(each.day) for each in incidents if each.description == description]
+        output.say(f"  {' to '.join(dict.fromkeys((days[0], days[-1])))}: {description}")
+    output.say(f"\nOpen the Dagster UI: {output.command('ui', home.root)}")
+    output.say(f"Health report: {report}")

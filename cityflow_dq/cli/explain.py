@@ -1,0 +1,91 @@
+"""`explain`: where a day's failures are concentrated."""
+
+from cityflow_dq.cli import output
+from cityflow_dq.cli.options import chosen_days
+from cityflow_dq.engine.judge import percent
+from cityflow_dq.errors import UsageError
+from cityflow_dq.health.explain import ExplainedSegment, Explanation
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.explain import explain_day
+from cityflow_dq.results import Day
+
+
+def explain_and_show(dataset: Dataset, day_text: str | None, name: str | None, as_json: bool) -> None:
+    day: Day = None
+    if dataset.contract.time_column:
+        days = chosen_days(day_text, None) or []
+        if len(days) != 1:
+            raise UsageError("Give one day to explain, such as: cityflow-dq explain 2024-01-15")
+        day = days[0]
+    else:
+        name = name or day_text
+    report, explanations = explain_day(dataset, day, name)
+    if as_json:
+        checks = [each.model_dump(mode="json", by_alias=True) for each in explanations]
+        output.print_json(
+            report.model_dump(mode="json", include={"day", "status", "notes"}) | {"checks": checks}
+        )
+        return
+    counts = f"{report.total_rows:,} rows, {report.rows_failed_any_check:,} quarantined"
+    output.say(f"{day or 'The table'} is {report.status}: {counts}.", "bold")
+    for note in report.notes:
+        output.say(f"Note: {note}", "dim")
+    if not explanations:
+        output.say("No check has a failure to explain.")
+    needs_attention = any(each.status in ("fail", "warn", "waived") for each in explanations)
+    for explanation in explanations:
+        _show(explanation, brief=not name and needs_attention and explanation.status == "pass")
+
+
+def _show(found: Explanation, brief: bool) -> None:
+    output.say()
+    output.console().print(
+        output.status(found.status), output.printable(f" {found.name}: {found.message}"), soft_wrap=True
+    )
+    if found.finding:
+        output.say(f"  {found.finding[0].upper()}{found.finding[1:]}.")
+    if brief:
+        return
+    for label, text in (
+        ("Waived", found.waiver),
+        ("Usually", found.usually),
+        ("Compared with", found.compared_with),
+    ):
+        if text:
+            output.say(f"  {label}: {text}.")
+    if found.parts:
+        output.say(f"  By part: {_counts(found.parts)}.")
+    if found.fails_with:
+        output.say(f"  These rows fail: {_counts(found.fails_with)}.")
+    if found.fails_only_this is not None:
+        output.say(f"  Rows that fail only this check: {found.fails_only_this:,}.")
+    if found.segments:
+        output.say()
+        numbers = (
+            ["failing", "of rows", "rate"]
+            if found.unit == "rows" or found.fails_only_this is not None
+            else ["off by", "rows"]
+        )
+        output.table(
+            ["segment", *numbers],
+            (_segment(each)[: len(numbers) + 1] for each in found.segments),
+            numbers=numbers,
+        )
+    if found.sample:
+        output.say()
+        rows = ([("null" if value is None else value) for value in row.values()] for row in found.sample)
+        output.table(list(found.sample[0]), rows)
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
+
+
+def _segment(segment: ExplainedSegment) -> list[str]:
+    conditions = [segment, *([segment.second] if segment.second else [])]
+    label = " and ".join(
+        f"{each.column} is null" if each.value is None else f"{each.column} = {each.value}"
+        for each in conditions
+    )
+    rate = percent(segment.failing_rows / segment.rows) if segment.rows else ""
+    return [label, f"{segment.failing_rows:,}", f"{segment.rows:,}", rate]

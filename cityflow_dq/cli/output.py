@@ -1,0 +1,160 @@
+"""Printing: text stays text, JSON stands alone on standard output, and an error is a few lines."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import typer
+
+from cityflow_dq.defaults import DEFAULT_HOME
+from cityflow_dq.errors import CityFlowError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+    from cityflow_dq.results import Report
+
+_STYLES = {
+    **dict.fromkeys(("pass", "passed", "published"), "green"),
+    **dict.fromkeys(("warn", "warned", "stale"), "yellow"),
+    **dict.fromkeys(("fail", "blocked"), "bold red"),
+    **dict.fromkeys(("not_evaluated", "unchanged", "missing"), "dim"),
+    "waived": "cyan",
+}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@cache
+def console(*, stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if is_terminal or "COLUMNS" in os.environ else 200
+    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
+
+
+def printable(value: object) -> str:
+    """Data must not be able to send escape codes to the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value))
+
+
+def status(word: str) -> Text:
+    from rich.text import Text
+
+    return Text(word.replace("_", " "), style=_STYLES.get(word, ""))
+
+
+def say(line: str = "", style: str | None = None) -> None:
+    console().print(printable(line), style=style, soft_wrap=True)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Iterable[str] = ()) -> None:
+    """The columns named in `numbers` are right-aligned, and the last takes up the wrapping."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    shown, numbers = (
+        Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True),
+        set(numbers),
+    )
+    for header in headers:
+        justify: Literal["left", "right"] = "right" if header in numbers else "left"
+        shown.add_column(Text(printable(header)), justify=justify, overflow="fold")
+    for row in rows:
+        shown.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
+    console().print(shown)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def print_days(reports: Iterable[Report], notes: Sequence[str], **more: object) -> None:
+    """A line for each day, so that years of them are never held or parsed twice."""
+    print('{"days": [', end="")
+    for n, report in enumerate(reports):
+        print(",\n" if n else "\n", report.model_dump_json(ensure_ascii=True), end="")
+    print("\n],", json.dumps({"notes": notes, **more})[1:])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def command(words: str, home: Path) -> str:
+    """A command to copy, for this home."""
+    if home == Path(os.environ.get("CITYFLOW_HOME") or DEFAULT_HOME).resolve():
+        return f"cityflow-dq {words}"
+    return f"cityflow-dq {words} --home {shlex.quote(short(home))}"
+
+
+def short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, int, int | None], None] | None]:
+    """A bar for each label, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+    )
+    tasks: dict[str, TaskID] = {}
+    with Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False) as bars:
+
+        def update(label: str, done: int, total: int | None) -> None:
+            if label not in tasks:
+                tasks[label] = bars.add_task(printable(label))
+            bars.update(tasks[label], completed=done, total=total)
+
+        yield update
+
+
+@contextmanager
+def reporting_errors(as_json: bool) -> Iterator[None]:
+    """CITYFLOW_DEBUG=1 lets the traceback through."""
+    try:
+        yield
+        sys.stdout.flush()
+    except (typer.Exit, BrokenPipeError):
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        if os.environ.get("CITYFLOW_DEBUG"):
+            raise
+        message, code = _explained(error)
+        print(printable(message if code == 130 else f"Error: {message}"), file=sys.stderr)
+        if as_json:
+            print_json({"error": message})
+        raise typer.Exit(code) from None
+
+
+def _explained(error: BaseException) -> tuple[str, int]:
+    if isinstance(error, CityFlowError):
+        return str(error), error.exit_code
+    # DuckDB reports a Ctrl-C during a query as an error of its own.
+    if isinstance(error, KeyboardInterrupt) or "query interrupted" in str(error).lower():
+        return "Interrupted. Every finished day is kept; run the command again to go on.", 130
+    if isinstance(error, OSError):
+        return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.", 2
+    advice = (
+        "This is a fault in CityFlow DQ. Run again with CITYFLOW_DEBUG=1 for the traceback, and report it."
+    )
+    return f"{type(error).__name__}: {str(error)[:500]}\n{advice}", 2

@@ -1,0 +1,101 @@
+"""`sql`: a query's answer as a table, CSV or JSON."""
+
+import csv
+import json
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+from cityflow_dq.cli import output
+from cityflow_dq.defaults import DEFAULT_HOME
+from cityflow_dq.errors import UsageError
+from cityflow_dq.sql import Connection, plain
+from cityflow_dq.store.home import Home
+from cityflow_dq.store.query import query
+from cityflow_dq.store.views import open_for_reading
+
+TABLE_ROWS = 1000
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?\d*\.?\d+([eE][+-]?\d+)?")
+
+
+def query_and_show(home: Path | None, sql: str, as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise UsageError("Give --csv or --json, not both.")
+    opened = Home.at(home or DEFAULT_HOME)
+    open_for_reading(opened)
+    if not (as_csv or as_json):
+        _show_table(*query(opened, sql, lambda con: (_names(con), con.fetchmany(TABLE_ROWS + 1))))
+        return
+    # Held in a file until the query has finished, since it may have to be tried again.
+    with TemporaryFile("w+", encoding="utf-8", newline="") as answer:
+
+        def write(con: Connection) -> None:
+            answer.seek(0)
+            answer.truncate()
+            (_write_csv if as_csv else _write_json)(con, answer)
+
+        query(opened, sql, write)
+        answer.seek(0)
+        shutil.copyfileobj(answer, sys.stdout)
+
+
+def _names(con: Connection) -> list[str]:
+    return [column[0] for column in con.description]
+
+
+def _rows(con: Connection) -> Iterator[tuple[Any, ...]]:
+    while batch := con.fetchmany(10_000):
+        yield from batch
+
+
+def _write_json(con: Connection, answer: IO[str]) -> None:
+    names = _names(con)
+    if len(set(names)) < len(names):
+        raise UsageError(
+            "Two columns of the answer share a name, which a JSON object cannot hold. Rename one with AS."
+        )
+    answer.write("[")
+    for n, row in enumerate(_rows(con)):
+        answer.write((",\n " if n else "") + json.dumps(dict(zip(names, map(plain, row), strict=True))))
+    answer.write("]\n")
+
+
+def _write_csv(con: Connection, answer: IO[str]) -> None:
+    writer = csv.writer(answer)
+    writer.writerow(map(_spreadsheet_safe, _names(con)))
+    writer.writerows(map(_spreadsheet_safe, row) for row in _rows(con))
+
+
+def _spreadsheet_safe(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(value, list | dict):
+        return json.dumps(plain(value), ensure_ascii=False)
+    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        return f"'{value}"
+    return value
+
+
+def _show_table(names: list[str], rows: list[tuple[Any, ...]]) -> None:
+    numbers = [name for n, name in enumerate(names) if any(type(row[n]) in (int, float) for row in rows)]
+    cells = [[_text(value) for value in row] for row in rows[:TABLE_ROWS]]
+    widths = [max(len(text) for text in column) + 2 for column in zip(names, *cells, strict=True)]
+    if sum(min(width, 24) for width in widths) > output.console().width:
+        for row in cells:  # too wide for a table, so each row is set out as a list
+            for name, text in zip(names, row, strict=True):
+                output.say(f"{name:>{max(map(len, names))}}  {text}")
+            output.say()
+    else:
+        output.table(names, cells, numbers=numbers)
+    more = f"The first {TABLE_ROWS:,} rows; --csv and --json print them all."
+    output.say(more if len(rows) > TABLE_ROWS else f"({output.counted(len(rows), 'row')})", "dim")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_text, value))}]"
+    return "NULL" if value is None else str(value)
