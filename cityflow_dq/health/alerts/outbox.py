@@ -1,0 +1,62 @@
+"""What is stored for each route: what it knows of each day, and what it has yet to be sent."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from cityflow_dq.results import Day, Record, Result
+from cityflow_dq.store.home import Home
+
+Kind = Literal["new", "worse", "eased", "waived", "recovered"]
+
+
+class Event(Record):
+    """A change in one check's result."""
+
+    kind: Kind
+    day: Day
+    result: Result
+    blocks: bool = False  # false for a failure found by running only the checks
+    rebuilt: bool = False  # it is a change from the same day's earlier build
+    continued: list[Day] = []  # the later days on which it stayed so, until it was sent
+    usual: str | None = None  # for a row check, the usual share of failing rows
+
+
+class Trouble(Record):
+    """A result that did not pass, with the size that the route last heard of."""
+
+    status: Literal["warn", "fail", "waived"]
+    failing_rows: int = 0
+    size: float = 0
+
+
+class KnownDay(Record):
+    """A check that is in neither list passed, or the route was never told otherwise."""
+
+    day: Day
+    version: str
+    troubles: dict[str, Trouble] = {}
+    unjudged: list[str] = []
+    inherited: bool = False  # it was built before the route existed
+
+
+class Outbox(Record):
+    days: list[KnownDay] = []
+    overdue: bool = False
+    waiting: list[Event] = []
+    failures: int = 0  # of delivery, in a row
+    failed_at: datetime | None = None
+
+
+class Settled(Record):
+    """Builds up to this time belong to runs that finished, so a route added later is not owed them."""
+
+    until: datetime
+
+
+def outbox_file(home: Home, key: str) -> Path:
+    return home.state / "alerts" / f"{key}.json"
+
+
+def settled_file(home: Home) -> Path:
+    return home.state / "alerts" / "settled.json"
