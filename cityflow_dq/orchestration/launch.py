@@ -1,0 +1,68 @@
+"""Run days from the command line. Dagster is imported only when there is something to build or record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from cityflow_dq.orchestration.instance import LiveRuns, Recorded, instance_folder, prepare_instance
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.plan import DayPlan
+from cityflow_dq.pipeline.run import Run
+from cityflow_dq.results import Day, Report
+from cityflow_dq.source.download import OnProgress
+from cityflow_dq.source.place import Unavailable
+from cityflow_dq.sql import connect
+
+_LABEL = "Checking days"
+
+
+@dataclass(frozen=True)
+class RunOutcome:
+    reports: list[Report] = field(default_factory=list)  # in date order; an unavailable day's is "missing"
+    unavailable: dict[Day, Unavailable] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)  # unreadable files that no day answers for
+    notes: list[str] = field(default_factory=list)
+
+
+def run_days(
+    dataset: Dataset,
+    days: Sequence[Day] | None,
+    *,
+    force: bool = False,
+    dask_address: str | None = None,
+    on_progress: OnProgress | None = None,
+) -> RunOutcome:
+    """Build and record `days`. With none: each day that needs either, and the blocked days' verdicts."""
+    folder = instance_folder(dataset.home)
+    recorded, reports = Recorded(folder, [dataset.contract.raw]), dict[Day, Report]()
+
+    def take(report: Report) -> None:
+        reports[report.day] = report
+        tell()
+
+    def tell() -> None:
+        if on_progress and due:
+            on_progress(_LABEL, len(reports), len(due))
+
+    with Run(dataset, on_progress) as run:
+        with connect(run.workspace.new_path()) as con:
+            plans = run.plan(con, days, force=force)
+        due = [plan for plan in plans if plan.needs_build or (plan.state and not recorded.has(plan.state))]
+        if due or LiveRuns(folder).abandoned():
+            tell()
+            from cityflow_dq.orchestration.in_process import execute
+
+            execute(run, due, prepare_instance(dataset.home), dask_address, take)
+        shown = [plan for plan in plans if days is not None or _is_news(plan, plan.day in reports)]
+        answers = [reports.get(plan.day) or run.standing(plan) for plan in shown]
+    # Left out, but not passed over in silence: the same month twice, or a file that has been removed.
+    left_out = [plan.reasons[-1] for plan in plans if days is None and plan.unavailable and plan.reasons]
+    return RunOutcome(
+        answers,
+        {plan.day: plan.unavailable for plan in shown if plan.unavailable},
+        run.problems,
+        list(dict.fromkeys([*left_out, *run.notes])),
+    )
+
+
+def _is_news(plan: DayPlan, recorded_now: bool) -> bool:
+    return not plan.unavailable and (recorded_now or bool(plan.state and plan.state.status == "blocked"))

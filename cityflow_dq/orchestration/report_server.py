@@ -1,0 +1,56 @@
+"""The health report at a loopback address, since a browser will not follow the UI's link to a file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from secrets import token_urlsafe
+from threading import Lock, Thread
+from typing import Any
+
+from cityflow_dq.errors import CityFlowError
+from cityflow_dq.pipeline.dataset import Dataset, open_dataset
+
+LOOPBACK = "127.0.0.1"
+
+
+@contextmanager
+def serve_report(dataset: Dataset) -> Iterator[str]:
+    """Gives the address. The report is written afresh for each visit."""
+    path, one_at_a_time = f"/{token_urlsafe(9)}/health_report.html", Lock()  # no other page can guess it
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            if self.path != path:
+                return self.send_error(HTTPStatus.NOT_FOUND)
+            try:
+                with one_at_a_time:
+                    page = _report(dataset)
+            except CityFlowError as error:
+                return self.send_error(HTTPStatus.CONFLICT, "There is no report", str(error))
+            self.send_response(HTTPStatus.OK)
+            self.send_header("Content-Type", "text/html; charset=utf-8")
+            self.send_header("Content-Length", str(len(page)))
+            self.end_headers()
+            with suppress(ConnectionError):
+                self.wfile.write(page)
+            return None
+
+        def log_message(self, *_: Any) -> None:
+            pass
+
+    with ThreadingHTTPServer((LOOPBACK, 0), Handler) as server:
+        Thread(target=server.serve_forever, name="report", daemon=True).start()
+        try:
+            yield f"http://{LOOPBACK}:{server.server_port}{path}"
+        finally:
+            server.shutdown()
+
+
+def _report(dataset: Dataset) -> bytes:
+    from cityflow_dq.health.report import write_report
+
+    # By the contract that the stored days were last built with.
+    stored = open_dataset(dataset.home.root) if dataset.home.settings_file.exists() else dataset
+    with dataset.home.explaining_errors():
+        return write_report(stored.home, stored.contract).read_bytes()

@@ -1,0 +1,162 @@
+"""What the one op does: publish the lookups and the days, or run only the checks."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from dagster import AssetExecutionContext, Failure
+
+from cityflow_dq.engine.lookup import LookupTable
+from cityflow_dq.errors import UsageError
+from cityflow_dq.orchestration.events import Event, Events, release_downstream
+from cityflow_dq.orchestration.instance import Recorded
+from cityflow_dq.orchestration.names import Names
+from cityflow_dq.orchestration.partitions import days_of
+from cityflow_dq.orchestration.resources import CityFlowResource
+from cityflow_dq.orchestration.staleness import dataset_results
+from cityflow_dq.pipeline.lookups import read_lookups
+from cityflow_dq.pipeline.plan import DayPlan, Planner
+from cityflow_dq.pipeline.run import Run
+from cityflow_dq.results import Day, Report, Result
+from cityflow_dq.sql import Connection
+
+NEWEST_DAYS = 31  # what the checks judge when they are launched without a partition
+_FAILURES_SHOWN = 20
+
+
+class Step:
+    """It yields events and gathers `failures`, so that one bad day does not keep the others back."""
+
+    def __init__(self, context: AssetExecutionContext, names: Names, run: Run) -> None:
+        self.context, self.names, self.run, self.contract = context, names, run, run.contract
+        self.resource: CityFlowResource = getattr(context.resources, names.resource)
+        self.events = Events(context.instance, names, run.home)
+        self.recorded = Recorded(Path(context.instance.root_directory), names.asset(self.contract.raw).path)
+        self.days = days_of(self.contract, context.run.tags)
+        self.failures: list[str] = []
+        self._waiting = False
+        self._tables: dict[str, LookupTable] = {}
+
+    def as_selected(self, force: bool) -> Iterator[Event]:
+        """Do what the run's selection of assets and checks asks for."""
+        selected = self.context.selected_asset_keys
+        assets = [asset for asset in self.contract.assets if self.names.asset(asset) in selected]
+        with self.connect() as con:
+            if assets:
+                if not self.days:
+                    raise UsageError("Choose a day or a range of days to materialise.")
+                self.recorded.forget(self.days)
+                plans = self.run.plan(con, self.days, assets, force=force)
+                yield from self.materialize(con, plans)
+                yield from self.judge_dataset(con)
+            else:
+                yield from self._lookups(con) if selected else ()
+                yield from self._only_checks(con, lookups_done=bool(selected))
+        self.failures += [problem for problem in self.run.problems if problem not in str(self.failures)]
+        if not (self.failures or self._waiting):
+            yield from release_downstream(self.context)
+
+    def connect(self) -> AbstractContextManager[Connection]:
+        return self.resource.connect(self.run.workspace.new_path())
+
+    def materialize(
+        self, con: Connection, plans: Sequence[DayPlan], on_report: Callable[[Report], None] | None = None
+    ) -> Iterator[Event]:
+        """Build the days that need it. The others show their stored verdict again, green or red."""
+        if self.run.sources.stored:
+            yield from self._lookups(con)
+        reports = self.run.execute(con, plans, self.context.run.run_id, self.resource.dask_address)
+        for report, plan in zip(reports, plans, strict=True):
+            yield from self.events.of_day(con, report)
+            if report.build_id:
+                self.recorded.add(report.day, report.build_id)
+            self._note_failures(report.results, report.day)
+            if plan.unavailable:
+                self._note_unavailable(plan, plan.unavailable.message, plan.unavailable.waiting)
+            if on_report:
+                on_report(report)
+
+    def judge_dataset(self, con: Connection) -> Iterator[Event]:
+        yield from self.events.of_results(self._dataset_results(con))
+
+    def raise_for_failures(self) -> None:
+        if failures := list(dict.fromkeys(self.failures)):
+            more = [f"...and {len(failures) - _FAILURES_SHOWN:,} more."] * (len(failures) > _FAILURES_SHOWN)
+            raise Blocked("\n".join([*failures[:_FAILURES_SHOWN], *more]), allow_retries=False)
+
+    def _lookups(self, con: Connection) -> Iterator[Event]:
+        """A day's build publishes the lookups too, so a changed one is recorded even when not selected."""
+        self._tables = self.run.publish_lookups(con)
+        for name, table in self._tables.items():
+            asset = self.contract.lookup_assets[name]
+            selected = self.names.asset(asset) in self.context.selected_asset_keys
+            if selected or self.events.data_version(asset) != table.digest:
+                yield from self.events.of_lookup(con, asset, table)
+        results = self.run.lookup_results(con)
+        yield from self.events.of_results(results)
+        self._note_failures(result for result in results if self._wants(result))
+
+    def _only_checks(self, con: Connection, lookups_done: bool) -> Iterator[Event]:
+        selected = self.context.selected_asset_check_keys
+        placed = [
+            at.asset
+            for name, at in self.contract.placements.items()
+            if self.names.check(at.asset, name) in selected
+        ]
+        if set(placed) - set(self.contract.assets) and not lookups_done:
+            yield from self._selected(self.run.lookup_results(con))
+        if set(placed) & set(self.contract.assets):
+            stored = list(self.run.index.states(self.days or None))
+            days = stored if self.days else stored[-NEWEST_DAYS:]
+            if not days:
+                self.context.log.warning("There is nothing to check: materialise these days first.")
+            for report in self.run.recheck(con, days, self.context.run.run_id) if days else ():
+                if report.status == "stale":
+                    self.failures.append(f"{_name(report.day)} was not checked again: {report.reasons[0]}")
+                    continue
+                daily = [result for result in report.results if result.asset in self.contract.assets]
+                yield from self._selected(daily, report.day)
+        if len(placed) < len(selected):
+            self.run.sources.refresh(None)
+            yield from self._selected(self._dataset_results(con))
+
+    def _selected(self, results: Iterable[Result], day: Day = None) -> Iterator[Event]:
+        wanted = list(filter(self._wants, results))
+        self._note_failures(wanted, day)
+        yield from self.events.of_results(wanted, day)
+
+    def _wants(self, result: Result) -> bool:
+        key = self.names.check(result.asset, result.name)
+        return (
+            key in self.context.selected_asset_check_keys or key.asset_key in self.context.selected_asset_keys
+        )
+
+    def _dataset_results(self, con: Connection) -> list[Result]:
+        run, tables = self.run, self._tables
+        if len(tables) < len(self.contract.lookups):
+            (scratch := run.workspace.new_path()).mkdir()
+            tables = read_lookups(con, run.dataset, scratch, download=False)
+        return dataset_results(
+            self.contract, run.index, Planner(run.sources, tables).plan(run.index.states())
+        )
+
+    def _note_failures(self, results: Iterable[Result], day: Day = None) -> None:
+        for result in results:
+            if result.status == "fail":
+                self.failures.append(f"{day or result.asset} is blocked by {result.name}: {result.message}")
+
+    def _note_unavailable(self, plan: DayPlan, message: str, waiting: bool) -> None:
+        """A month that is not out yet is no failure, nor is a current day whose file has been archived."""
+        if waiting or not plan.reasons:
+            self.context.log.warning(f"{_name(plan.day)}: {message}")
+            self._waiting |= plan.state is None
+        else:
+            self.failures.append(f"{_name(plan.day)} has no source: {message}")
+
+
+class Blocked(Failure):
+    """The run did its work, and some of the data was not fit to publish."""
+
+
+def _name(day: Day) -> str:
+    return str(day or "The table")

@@ -1,0 +1,99 @@
+"""Serve Dagster's UI and daemon on a home, and the health report beside them."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from cityflow_dq.errors import CityFlowError, UsageError
+from cityflow_dq.orchestration.instance import prepare_instance
+from cityflow_dq.orchestration.report_server import LOOPBACK, serve_report
+from cityflow_dq.pipeline.dataset import Dataset, open_dataset
+
+_GRACE_SECONDS = 15
+
+
+def serve_ui(dataset: Dataset, port: int) -> int:
+    """Serve until Ctrl-C or SIGTERM, and leave no process behind. Gives the exit status."""
+    environment = _environment(dataset)
+    _require_free(port)
+    with dataset.home.explaining_errors():
+        folder = prepare_instance(dataset.home)
+    command = [sys.executable, "-m", "dagster", "dev", "--module-name", "cityflow_dq.definitions"]
+    command += ["--host", LOOPBACK, "--port", str(port), "--log-level", "warning"]
+    with serve_report(dataset) as report_url, _signals_as_interrupts():
+        environment |= {"DAGSTER_HOME": str(folder), "CITYFLOW_REPORT_URL": report_url}
+        # In the instance's folder, so that no .env or dagster.yaml of the caller's folder is picked up.
+        process = subprocess.Popen(command, env=environment, cwd=folder, start_new_session=True)
+        try:
+            return process.wait() or 2  # it was not asked to stop, and has said why it did
+        except KeyboardInterrupt:
+            return 0
+        finally:
+            _stop(process)
+
+
+def _environment(dataset: Dataset) -> dict[str, str]:
+    """Only what the home does not remember is fixed, so that the UI follows a later `run --contract`."""
+    if dataset.contract_place is None:
+        raise UsageError(
+            "This contract is written in Python. Give it to build_definitions, and run `dagster dev`."
+        )
+    remembered = None
+    with suppress(CityFlowError):
+        remembered = open_dataset(dataset.home.root)
+    options = _options(dataset)
+    usual = _options(remembered) if remembered else {}
+    inherited = {name: value for name, value in os.environ.items() if name not in options}
+    quiet = ",".join(filter(None, [os.environ.get("PYTHONWARNINGS"), "ignore:Function `dev_command`"]))
+    return {
+        **inherited,
+        **{name: value for name, value in options.items() if value != usual.get(name)},
+        "CITYFLOW_HOME": str(dataset.home.root),
+        "DAGSTER_DISABLE_TELEMETRY": "1",
+        "PYTHONWARNINGS": quiet,
+    }
+
+
+def _options(dataset: Dataset) -> dict[str, str]:
+    return {
+        "CITYFLOW_CONTRACT": dataset.contract_place or "",
+        "CITYFLOW_SOURCE": dataset.source or "",
+        "CITYFLOW_LOOKUP": ";".join(f"{name}={place}" for name, place in dataset.lookups.items()),
+    }
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except (OSError, OverflowError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+        raise UsageError(f"Cannot listen on port {port}: {cause}. Give another --port.") from None
+
+
+@contextmanager
+def _signals_as_interrupts() -> Iterator[None]:
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [each for each in numbers if each.name != "SIGHUP" or signal.getsignal(each) != signal.SIG_IGN]
+    earlier = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    """Ask first. Then end whatever is left of its group: code servers and runs can outlive `dagster dev`."""
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/T", "/F", "/PID", str(process.pid)], capture_output=True, check=False)
+    else:
+        with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+            process.send_signal(signal.SIGINT)
+            process.wait(_GRACE_SECONDS)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
