@@ -37,7 +37,6 @@ def connection_config() -> dict[str, Any]:
         "autoinstall_known_extensions": False,
         "memory_limit": os.environ.get("CITYFLOW_MEMORY_LIMIT") or "768MB",
         "enable_external_file_cache": False,
-        "partitioned_write_flush_threshold": 65536,
     }
     return config | ({"threads": threads} if (threads := os.environ.get("CITYFLOW_THREADS")) else {})
 

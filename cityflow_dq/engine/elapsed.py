@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from cityflow_dq.sql import literal
 
 _FIRST, _DAYS = datetime(2000, 1, 3), 7 * 2400  # until 2045; other times take the slow path
-_SHIFT = "INTERVAL 3 HOUR"  # longer than any daylight-saving change
+_SHIFT = 3 * 3600 * 10**6  # in microseconds; longer than any daylight-saving change
 
 
 def elapsed_minutes(start: str, end: str, zone: str) -> str:
@@ -18,29 +18,23 @@ def elapsed_minutes(start: str, end: str, zone: str) -> str:
     """
     start, end = f"{start}::TIMESTAMP", f"{end}::TIMESTAMP"
     plain = f"epoch_us({end}) - epoch_us({start})"
-    pairs = f"""flatten(list_transform({_readings(end, zone)},
-        lambda finish: list_transform({_readings(start, zone)}, lambda begin: finish - begin)))"""
+    # A list of one lets the readings be named, so that their SQL is there once: it is slow to plan.
+    both = f"[list_transform([{start}, {end}], lambda wall: {_readings('wall', zone)})]"
+    pairs = "flatten(list_transform(r[2], lambda finish: list_transform(r[1], lambda start: finish - start)))"
     best = f"list_reduce({pairs}, lambda a, b: if(least(a, b) >= 0, least(a, b), greatest(a, b)))"
-    # Zone arithmetic is some hundred times slower than a subtraction, so it is kept for the days that need it.
+    exact = f"list_transform({both}, lambda r: {best})[1]"
+    # Zone arithmetic is far slower than a subtraction, so it is kept for the days that need it.
     quiet = f"abs({plain}) < 86400000000 AND {_steady(start, zone)} AND {_steady(end, zone)}"
-    return f"(CASE WHEN {quiet} THEN {plain} WHEN {plain} IS NOT NULL THEN {best} END / 60e6)"
+    return f"(CASE WHEN {quiet} THEN {plain} WHEN {plain} IS NOT NULL THEN {exact} END / 60e6)"
 
 
 def _readings(time: str, zone: str) -> str:
     """The instants, in microseconds, that a wall-clock time can mean."""
-
-    def instant(of: str) -> str:
-        return f"timezone({literal(zone)}, {of})"
-
-    # DuckDB reads a skipped time with the offset before the change, and a repeated one with that after.
-    usual = instant(time)
-    by_later_offset = f"epoch_us({instant(f'{time} + {_SHIFT}')}) - epoch_us({_SHIFT})"
-    by_earlier_offset = f"epoch_us({instant(f'{time} - {_SHIFT}')}) + epoch_us({_SHIFT})"
-    return f"""CASE
-        WHEN {instant(usual)} != {time} THEN [epoch_us({usual}), {by_later_offset}]
-        WHEN {instant(f"make_timestamptz({by_earlier_offset})")} = {time}
-            THEN [epoch_us({usual}), {by_earlier_offset}]
-        ELSE [epoch_us({usual})] END"""
+    at = f"timezone({literal(zone)}, "
+    by_offsets_around = f"""list_transform([-{_SHIFT}, {_SHIFT}],
+        lambda shift: epoch_us({at}{time} + to_microseconds(shift))) - shift)"""
+    skipped = f"{at}{at}{time})) != {time}"
+    return f"list_filter({by_offsets_around}, lambda it: {at}make_timestamptz(it)) = {time} OR {skipped})"
 
 
 def _steady(time: str, zone: str) -> str:

@@ -108,6 +108,8 @@ def extract_days(
     """Write the rows of all of `days` in one scan, and give each day's files."""
     if not contract.time_column:
         return {None: [write_parquet(con, rows.query, folder / f"all.{STAGED}")]}
+    # DuckDB holds this many rows of every day before it writes any; its default would hold a whole month.
+    con.execute("SET partitioned_write_flush_threshold = 8192")
     con.execute(
         f"""COPY (FROM (SELECT *, {_day_sql(contract, file)} AS {_DAY} FROM ({rows.query}))
                   WHERE {_DAY} IN ({", ".join(map(literal, days))}))

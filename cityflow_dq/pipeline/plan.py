@@ -78,6 +78,7 @@ class Planner:
         self.today = self.contract.now().date()
         self._lookups = fingerprint({name: table.digest for name, table in lookups.items()})
         self._ledgers: dict[Day, dict[str, StoredLedger]] = defaultdict(dict)
+        self._listed = {file.name for file in sources.listing.files}
         self._unread: dict[Day, SourceFile] = {}
         self._conflicts: dict[Day, str] = {}
         ledgers = sources.ledgers.values()
@@ -146,7 +147,10 @@ class Planner:
             ledger for ledger in former if ledger and ledger.findings.problems and ledger not in ledgers
         ]
         damage = self.index.damage(state, thorough=thorough) if state else {}
-        planned = self._from(plan, ledgers, damage) if ledgers else self._without_source(plan, damage)
+        if twice := _held_twice(ledgers, day):
+            return replace(plan, reasons=[twice], unavailable=Unavailable(twice, waiting=False))
+        whole = ledgers and not self._lacks_a_part(plan, ledgers)
+        planned = self._from(plan, ledgers, damage) if whole else self._without_source(plan, ledgers, damage)
         if planned.reasons and (
             suspects := [each for each in self.unreadable_undated if each not in ledgers]
         ):
@@ -204,29 +208,54 @@ class Planner:
             code=CODE_VERSION,
         )
 
-    def _without_source(self, plan: DayPlan, damage: dict[str, str]) -> DayPlan:
-        """A stored day outlives its file: a changed rule can still be applied to its raw rows."""
-        sources, state = self.sources, plan.state
-        stored = [sources.stored[name] for name in (state.sources if state else ()) if name in sources.stored]
-        kept = (
-            self._from(replace(plan, forced=False), stored, damage)
-            if stored
-            else replace(plan, reasons=[NEVER_BUILT])
+    def _lacks_a_part(self, plan: DayPlan, ledgers: list[StoredLedger]) -> bool:
+        """Whether a file that held some of the day's rows has gone, with no other in its place."""
+        if plan.state is None or plan.forced:
+            return False
+        former, stored = plan.state.sources, self.sources.stored
+        gone = any(
+            name in stored and name not in self._listed and stored[name].rows_on(plan.day) for name in former
         )
+        return gone and not any(each.name not in former and each.day in (None, plan.day) for each in ledgers)
+
+    def _without_source(self, plan: DayPlan, present: list[StoredLedger], damage: dict[str, str]) -> DayPlan:
+        """A stored day outlives its files: a changed rule can still be applied to its raw rows."""
+        sources = self.sources
+        names = [name for name in (plan.state.sources if plan.state else ()) if name in sources.stored]
+        stored = list(
+            ({name: sources.stored[name] for name in names} | {each.name: each for each in present}).values()
+        )
+        kept = replace(plan, reasons=[] if plan.state else [NEVER_BUILT])
+        if stored:
+            kept = self._from(replace(plan, forced=False), stored, damage)
         if kept.reasons and kept.from_stored_raw:
             return kept
-        place = sources.dataset.source_place
-        why = sources.listing.unavailable.get(plan.day) if plan.day else None
-        message = str(
-            sources.error or f"No file in {shown(place)} covers this day. Check the day and --source."
+        message = (
+            f"No file in {shown(sources.dataset.source_place)} covers the day. Check the day and --source."
         )
-        reasons = kept.reasons
-        if stored and not sources.error and (gone := _removed(stored)):
-            reasons = [*reasons, f"{gone[0]} is no longer in the source; what was published from it is kept"]
-        return replace(kept, reasons=reasons, unavailable=why or Unavailable(message, waiting=False))
+        reasons, gone = kept.reasons, [each for each in stored if each.name not in self._listed]
+        if gone and not sources.error:
+            lost = f"{gone[0].name} is no longer in the source; what was published from it is kept"
+            message = f"{lost}. Put the file back{', or rebuild without it with --force' if present else ''}."
+            reasons = [*reasons, lost] if present or _deleted(gone[0]) else reasons
+        why = sources.listing.unavailable.get(plan.day) if plan.day else None
+        return replace(
+            kept, reasons=reasons, unavailable=why or Unavailable(str(sources.error or message), False)
+        )
 
 
-def _removed(ledgers: list[StoredLedger]) -> list[str]:
-    """The files that were deleted from a folder which is still there."""
-    paths = [(ledger.name, Path(ledger.path)) for ledger in ledgers]
-    return [name for name, path in paths if path.parent.exists() and not path.exists()]
+def _deleted(ledger: StoredLedger) -> bool:
+    """From a folder that is still there; not merely out of reach, or left behind by another --source."""
+    return Path(ledger.path).parent.exists() and not Path(ledger.path).exists()
+
+
+def _held_twice(ledgers: list[StoredLedger], day: Day) -> str | None:
+    """A message when two files hold the very same rows for the day, whatever their names."""
+    holders: dict[tuple[int, int], str] = {}
+    for ledger in ledgers if len(ledgers) > 1 else ():
+        for entry in (entry for entry in ledger.days if entry.day == day and entry.rows > 1):
+            if (first := holders.setdefault((entry.rows, entry.digest), ledger.name)) != ledger.name:
+                return (
+                    f"{first} and {ledger.name} hold the same rows, which would be counted twice. Remove one."
+                )
+    return None

@@ -74,6 +74,9 @@ class Sources:
             self._tell("Reading files", done, len(files))
             self.ledgers[file.name] = self.stored[file.name] = self._survey(con, file)
             self._tell("Reading files", done + 1, len(files))
+        if self.workspace and (copies := self._removed_copies()):
+            with self.workspace.commit() as commit:
+                self._forget(commit, copies)
 
     def extract(self, con: Connection, name: str, days: Collection[Day]) -> dict[Day, list[Path]]:
         """The rows of all of `days` in one file, as staged files."""
@@ -148,16 +151,37 @@ class Sources:
             return  # the strays of the last readable version stay, like its days
         if not ledger.strays:
             commit.remove(self._strays_file(ledger.name))
-        for name in self._superseded_by(ledger):
+        self._forget(commit, self._superseded_by(ledger))
+
+    def _forget(self, commit: Commit, names: list[str]) -> None:
+        for name in names:
             commit.remove(self.index.ledger_file(name))
             commit.remove(self._strays_file(name))
             del self.stored[name]
 
+    def _gone(self) -> list[StoredLedger]:
+        return [self.stored[name] for name in self.stored.keys() - {file.name for file in self.listing.files}]
+
     def _superseded_by(self, ledger: StoredLedger) -> list[str]:
         """Files that have left the source and whose days this one now holds, as when a CSV turns Parquet."""
-        days = {entry.day for entry in ledger.days}.union(ledger.named_days)
-        gone = self.stored.keys() - {file.name for file in self.listing.files}
-        return [name for name in gone if days.issuperset(entry.day for entry in self.stored[name].days)]
+        # A daily drop's late rows add to an earlier day; they do not stand in for its file.
+        days = {ledger.day} if ledger.day else {entry.day for entry in ledger.days}.union(ledger.named_days)
+        held = (
+            (gone.name, {gone.day} if gone.day else {entry.day for entry in gone.days})
+            for gone in self._gone()
+        )
+        return [name for name, its_days in held if its_days and its_days <= days]
+
+    def _removed_copies(self) -> list[str]:
+        """Files that have left the source, and held only rows that a listed one holds too."""
+        if not (gone := self._gone()):
+            return []
+        listed = {(entry.day, entry.digest) for ledger in self.ledgers.values() for entry in ledger.days}
+        return [
+            each.name
+            for each in gone
+            if each.days and {(entry.day, entry.digest) for entry in each.days} <= listed
+        ]
 
 
 def _stamp(file: SourceFile) -> tuple[int, int, int]:
