@@ -24,3 +24,10 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("the real TLC files in ../shared are not here")
     return folder
+
+
+@pytest.fixture
+def project(tmp_path):
+    from cityflow_dq_tests.trips import Project
+
+    return Project(tmp_path)

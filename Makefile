@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+export DAGSTER_DISABLE_TELEMETRY := 1
+
+.PHONY: demo ui test test-slow lint soak bench screenshots
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+$(VENV)/.dev-installed: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+demo: $(VENV)/.installed
+	PATH="$(abspath $(BIN)):$$PATH" cityflow-dq demo
+
+ui: $(VENV)/.installed
+	$(BIN)/cityflow-dq ui --home cityflow_demo
+
+test: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -n 2 --dist loadfile -rs -m "not slow"
+
+test-slow: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -n 2 --dist loadfile -rs -m slow
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+soak: $(VENV)/.dev-installed
+	CITYFLOW_TEST_KILLS=200 $(BIN)/python -m pytest -n 2 cityflow_dq_tests/safety
+
+bench: $(VENV)/.dev-installed
+	$(BIN)/python -m benchmarks.speed
+
+screenshots: $(VENV)/.dev-installed
+	$(BIN)/python docs/screenshots.py
