@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from cityflow_dq.contract import Contract, builtin, load_contract
+from cityflow_dq.contract.parts import Layout
 from cityflow_dq.engine.batch import Batch, judge_batch
 from cityflow_dq.engine.lookup import LookupTable, conform_lookup, read_lookup
 from cityflow_dq.engine.repair import NO_REPAIRS
 from cityflow_dq.engine.split import NO_FAILED_CELLS
-from cityflow_dq.errors import SchemaError, SourceError
+from cityflow_dq.errors import SchemaError, SourceError, UsageError
 from cityflow_dq.pipeline.dataset import given_lookups
 from cityflow_dq.results import Report, Result
 from cityflow_dq.source.lookups import find_lookup
 from cityflow_dq.source.names import source_file
 from cityflow_dq.source.read import read_file, read_frame
 from cityflow_dq.source.rows import Rows, SourceFile
-from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, Connection, scratch_connection
+from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, Connection, no_rows, scratch_connection
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +32,10 @@ Lookups: TypeAlias = "Mapping[str, pd.DataFrame | str | Path]"
 
 @dataclass(frozen=True)
 class Validation:
-    """The results, and the rows. `source_row` is a row's position in what was given, counted from 1."""
+    """The results, and the rows. `source_row` is a row's position in what was given, counted from 1.
+
+    `clean` and `quarantine` keep the index of a DataFrame.
+    """
 
     report: Report
     clean: pd.DataFrame
@@ -56,21 +60,34 @@ def validate(data: Data, contract: str | Path | Contract, *, lookups: Lookups | 
     """
     import pandas as pd
 
-    with judged(data, load_contract(contract), lookups) as (con, batch):
+    loaded = load_contract(contract)
+    with judged(data, loaded, lookups) as (con, batch):
         if (schema := batch.report.result(builtin.SCHEMA)).status == "fail":
             raise SchemaError(schema.message, batch.report)
 
-        def frame(query: str) -> pd.DataFrame:
-            return con.sql(f"FROM ({query}) ORDER BY {SOURCE_FILE}, {SOURCE_ROW}").df()
+        def frame(query: str, then_by: str = "") -> pd.DataFrame:
+            return pd.DataFrame(con.sql(f"FROM ({query}) ORDER BY {SOURCE_FILE}, {SOURCE_ROW}{then_by}").df())
+
+        def rows(asset: str, query: str | None) -> pd.DataFrame:
+            found = frame(query or no_rows(batch.columns[asset]))
+            return found if isinstance(data, str | Path | Sequence) else _with_index_of(data, found)
 
         parted = batch.split
         return Validation(
             batch.report,
-            clean=frame(parted.rows.clean) if parted else pd.DataFrame(),
-            quarantine=frame(parted.rows.quarantine) if parted else pd.DataFrame(),
-            failed_cells=frame(batch.failed_cells or NO_FAILED_CELLS),
-            repairs=frame((parted and parted.repairs) or NO_REPAIRS),
+            clean=rows(loaded.clean, parted.rows.clean if parted else None),
+            quarantine=rows(loaded.quarantine, parted.rows.quarantine if parted else None),
+            failed_cells=frame(
+                batch.failed_cells or NO_FAILED_CELLS, ", check_round, check_name, column_name"
+            ),
+            repairs=frame((parted and parted.repairs) or NO_REPAIRS, ", column_name"),
         )
+
+
+def _with_index_of(given: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """An index that is also a column loses its name, which pandas would find ambiguous."""
+    index = given.index.take(rows[SOURCE_ROW].to_numpy("int64") - 1)
+    return rows.set_axis(index.set_names([None if name in rows else name for name in index.names]))
 
 
 def check(data: Data, contract: str | Path | Contract, *, lookups: Lookups | None = None) -> Report:
@@ -87,11 +104,22 @@ def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[
             read = [(file, read_file(con, file, contract.layout, scratch)) for file in files]
             beside = str(files[0].path)
         else:
-            read, beside = [_frame(read_frame(con, data, contract.layout, scratch))], None
+            read, beside = [_frame(con, data, contract.layout, scratch)], None
         yield con, judge_batch(con, contract, read, _lookups(con, contract, lookups or {}, beside, scratch))
 
 
-def _frame(rows: Rows) -> tuple[SourceFile, Rows]:
+def _frame(con: Connection, frame: pd.DataFrame, layout: Layout, scratch: Path) -> tuple[SourceFile, Rows]:
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame):
+        raise UsageError(f"Give a pandas DataFrame or the path of a file, not a {type(frame).__name__}.")
+    if len(frame):
+        rows = read_frame(con, frame, layout, scratch)
+    else:
+        # The reader refuses a file without rows as a broken export, but a DataFrame may well be empty.
+        names = [*frame.columns, *(name for name in frame.index.names if name in layout.columns)]
+        rows = read_frame(con, pd.DataFrame(None, index=[0], columns=names, dtype=object), layout, scratch)
+        rows = Rows(rows.query and f"FROM ({rows.query}) WHERE false", 0, rows.findings)
     return SourceFile("DataFrame", Path()), rows
 
 
@@ -121,7 +149,7 @@ def _lookups(
     tables = {}
     for name in contract.lookups:
         if (table := given.get(name)) is not None and not isinstance(table, str | Path):
-            read = [_frame(read_frame(con, table, contract.lookup_layout(name), scratch))]
+            read = [_frame(con, table, contract.lookup_layout(name), scratch)]
             tables[name] = conform_lookup(con, name, read, scratch)
             continue
         try:

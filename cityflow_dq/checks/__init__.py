@@ -4,42 +4,34 @@ from cityflow_dq.checks.base import Check
 from cityflow_dq.checks.calendar import EveryDay, InFileMonth
 from cityflow_dq.checks.combined import AllOf, AnyOf, Not, When
 from cityflow_dq.checks.history import FailingShare, SummaryMeasures, Volume
-from cityflow_dq.checks.rows import (
-    AcceptedValues,
-    Compare,
-    Expect,
-    ForeignKey,
-    IsNull,
-    Length,
-    ListContains,
-    ListMembers,
-    ListSize,
-    NotNull,
-    Outlier,
-    Pattern,
-    Range,
-    Readable,
-    Repair,
-    Time,
-)
-from cityflow_dq.checks.shape import ColumnCount, Columns
-from cityflow_dq.checks.tables import (
+from cityflow_dq.checks.measures import (
     Correlation,
     DistinctCount,
     Max,
     Mean,
     Min,
-    NoDuplicateRows,
     NullCount,
     NullShare,
-    PrimaryKey,
     Quantile,
-    Query,
     RowCount,
     RowCountRatio,
     StdDev,
     Sum,
-    Unique,
+)
+from cityflow_dq.checks.rows import Expect, ForeignKey, IsNull, NotNull, Readable, Repair
+from cityflow_dq.checks.shape import ColumnCount, Columns
+from cityflow_dq.checks.tables import NoDuplicateRows, PrimaryKey, Query, Unique
+from cityflow_dq.checks.values import (
+    AcceptedValues,
+    Compare,
+    Length,
+    ListContains,
+    ListMembers,
+    ListSize,
+    Outlier,
+    Pattern,
+    Range,
+    Time,
 )
 
 __all__ = [

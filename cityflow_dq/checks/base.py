@@ -1,15 +1,17 @@
 """What every check has, and the registry of kinds."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import Decimal
 from difflib import get_close_matches
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
 
-from cityflow_dq.sql import BROKEN_LINE, UNREADABLE, bracket, literal
+from cityflow_dq.sql import BROKEN_LINE, UNREADABLE, bracket, literal, names_in
 
 Dimension = Literal[
     "schema",
@@ -36,17 +38,18 @@ def did_you_mean(word: object, options: Iterable[str]) -> str:
     return f" (did you mean {by_lower[close[0]]!r}?)" if close else ""
 
 
+def as_percent(share: Decimal) -> str:
+    return f"{(share * 100).normalize():f}%"
+
+
 def _threshold(value: object) -> int | str:
-    if isinstance(value, float) and 0 < value < 1:
-        value = f"{float(Fraction(str(value)) * 100)!r}%".replace(".0%", "%")
-    try:
-        if isinstance(value, str) and value.endswith("%"):
-            if 0 <= Fraction(value[:-1].strip()) <= 100:
-                return value.replace(" ", "")
-        elif value == 0.0 or (isinstance(value, int | str) and int(str(value)) >= 0):
-            return int(float(str(value)))
-    except (ValueError, ZeroDivisionError):
-        pass
+    if isinstance(value, float) and 0 <= value < 1:
+        value = as_percent(Decimal(str(value))) if value else 0
+    text = str(value).replace(" ", "")
+    if re.fullmatch(r"[0-9]{1,18}", text):
+        return int(text)
+    if re.fullmatch(r"[0-9]*\.?[0-9]+%", text) and Decimal(text[:-1]) <= 100:
+        return text
     raise ValueError(f"{value!r} is neither a count (3) nor a share (0.1%)")
 
 
@@ -92,6 +95,7 @@ class Scope:
         return f"({UNREADABLE} IS NOT NULL AND list_has_any(json_keys({UNREADABLE}), {keys}))"
 
 
+NUMERIC = ("integer", "number")
 KINDS: dict[str, type["Check"]] = {}
 
 
@@ -110,6 +114,7 @@ class Check(Model):
     renamed_from: Names = []
 
     declarable: ClassVar[bool] = True
+    column_types: ClassVar[tuple[str, ...]] = ()  # that its `column` and `other` may have; by default any
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -135,6 +140,16 @@ class Check(Model):
         """SQL that is true for the rows that the check is about."""
         return f"coalesce({bracket(self.where)}, false)" if self.where else "true"
 
+    def covers(self, scope: Scope) -> str:
+        """`applies`, less the rows where `where` would take an unreadable value for a null."""
+        if not self.where:
+            return "true"
+        return f"({self.applies} AND NOT {scope.unreadable(names_in(self.where, scope.columns))})"
+
+    def constants(self) -> list[Any]:
+        """The values that its `column`, or the items of that list, are compared with."""
+        return []
+
     def named_columns(self) -> list[str]:
         """The columns that its settings name, outside free SQL."""
         named: list[str] = []
@@ -151,14 +166,22 @@ class Check(Model):
         return self.description or self.expectation() + (f", where {self.where}" if self.where else "")
 
 
+IMPLIED_KINDS = ("expect", "query", "when")  # each is implied by the key of its name
+
+
+def kind_of(check: Mapping[str, Any]) -> Any:
+    return check.get("kind") or next((key for key in IMPLIED_KINDS if key in check), None)
+
+
 def by_kind(value: Any) -> Any:
     """Build the class that a mapping's `kind` names. A bare string is an SQL predicate."""
     if isinstance(value, str):
         value = {"expect": value}
-    if not isinstance(value, dict):
+    if isinstance(value, Check):
         return value
-    kind = value.get("kind") or next((key for key in ("expect", "query", "when") if key in value), None)
-    if kind is None:
+    if not isinstance(value, dict):
+        raise ValueError("a check is an SQL predicate, or a mapping with `expect` or a `kind`")
+    if (kind := kind_of(value)) is None:
         near = [key for key in value if get_close_matches(str(key), ["expect", "kind"])]
         hint = f"; {near[0]!r} is not a key{did_you_mean(near[0], ['expect', 'kind'])}" if near else ""
         raise ValueError(f"a check needs `expect` or a `kind`{hint}")
@@ -186,6 +209,8 @@ def bounds_text(low: object, high: object) -> str:
 def require_bounds(low: Any, high: Any) -> None:
     if low is None and high is None:
         raise ValueError("give min, max or both")
+    if any(bound != bound for bound in (low, high)):
+        raise ValueError("a bound cannot be NaN")
     comparable = type(low) is type(high) or {type(low), type(high)} == {int, float}
     if comparable and low > high:
         raise ValueError(f"min ({low}) is above max ({high})")

@@ -71,4 +71,6 @@ class EveryDay(CalendarCheck):
 
     def expectation(self) -> str:
         share = self.min_share_of_median
-        return "every day has rows" + (f", and at least {share:.0%} of the median day's" if share else "")
+        return "every day has rows" + (
+            f", and at least {share * 100:.10g}% of the median day's" if share else ""
+        )

@@ -1,8 +1,9 @@
 """Row checks made of other row checks, in SQL's three-valued logic."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny
+from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from cityflow_dq.checks.base import Scope, by_kind
 from cityflow_dq.checks.rows import RowCheck
@@ -10,8 +11,13 @@ from cityflow_dq.checks.rows import RowCheck
 _WHOLE_CHECK_KEYS = ("quarantine", "repair", "warn_above", "fail_above", "input_of", "output_of")
 
 
-def _only_a_predicate(part: RowCheck) -> RowCheck:
-    if misplaced := [key for key in _WHOLE_CHECK_KEYS if getattr(part, key) not in (None, False)]:
+def _only_a_predicate(value: Any) -> RowCheck:
+    if not isinstance(part := by_kind(value), RowCheck):
+        raise ValueError(f"a part must be a row check, and {part.kind} is not one")
+    settings = {key: getattr(part, key) for key in _WHOLE_CHECK_KEYS}
+    if misplaced := [
+        key for key, setting in settings.items() if setting is not None and setting is not False
+    ]:
         raise ValueError(f"{misplaced[0]} belongs on the combined check, not on one of its parts")
     return part
 
@@ -20,7 +26,7 @@ def _named(parts: Any) -> Any:
     return {f"part_{n}": part for n, part in enumerate(parts, 1)} if isinstance(parts, list) else parts
 
 
-Part = Annotated[SerializeAsAny[RowCheck], BeforeValidator(by_kind), AfterValidator(_only_a_predicate)]
+Part = Annotated[SerializeAsAny[RowCheck], BeforeValidator(_only_a_predicate)]
 
 
 def part_verdict(part: RowCheck, scope: Scope) -> str:
@@ -28,15 +34,15 @@ def part_verdict(part: RowCheck, scope: Scope) -> str:
     verdict = part.verdict(scope)
     if part.nulls == "fail":
         verdict = f"coalesce({verdict}, nullif({scope.unreadable(part.columns_used(scope))}, true))"
-    return f"(NOT {part.applies} OR ({verdict}))"
+    return f"(NOT {part.covers(scope)} OR ({verdict}))"
 
 
 class Combined(RowCheck):
     def named_columns(self) -> list[str]:
         return [column for part in self.parts().values() for column in part.named_columns()]
 
-    def columns_used(self, scope: Scope) -> list[str]:
-        return list(dict.fromkeys(c for part in self.parts().values() for c in part.columns_used(scope)))
+    def columns_among(self, columns: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(c for part in self.parts().values() for c in part.columns_among(columns)))
 
     def verdict(self, scope: Scope) -> str:
         return self.holds(scope)  # each part sets its own unreadable values aside
@@ -47,7 +53,9 @@ class Combined(RowCheck):
 
 
 class Joined(Combined):
-    of: Annotated[dict[str, Part], BeforeValidator(_named)] = Field(min_length=1)
+    of: Annotated[
+        dict[str, Part], BeforeValidator(_named, json_schema_input_type=dict[str, Part] | list[Part])
+    ] = Field(min_length=1)
     word: ClassVar[str]
 
     def parts(self) -> dict[str, RowCheck]:

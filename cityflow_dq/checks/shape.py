@@ -56,7 +56,10 @@ class Columns(ShapeCheck):
     """The table's columns contain, equal or are a subset of these, with these types where given."""
 
     kind: Literal["columns"] = "columns"
-    columns: Annotated[dict[str, ColumnType | None], BeforeValidator(_any_type)]
+    columns: Annotated[
+        dict[str, ColumnType | None],
+        BeforeValidator(_any_type, json_schema_input_type=dict[str, ColumnType | None] | list[str]),
+    ]
     match: Literal["contains", "equals", "subset_of"] = "contains"
 
     def named_columns(self) -> list[str]:

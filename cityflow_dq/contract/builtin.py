@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
 from typing import TYPE_CHECKING, Literal
 
-from cityflow_dq.checks.base import Check, Dimension
+from cityflow_dq.checks.base import Check, Dimension, as_percent
 
 if TYPE_CHECKING:
     from cityflow_dq.contract.model import Contract
@@ -63,7 +64,7 @@ def output_checks(contract: Contract) -> dict[str, Check]:
             output_of="clean",
             dimension="completeness",
             description=f"at least {rate * 100:.10g}% of the rows are clean",
-            fail_above=f"{100 - rate * 100:.12g}%",
+            fail_above=as_percent(1 - Decimal(str(rate))),
         ),
         ROWS_RECONCILE: _on("clean", "reconciliation", "every raw row is clean or quarantined, once"),
         QUARANTINE_HAS_REASONS: _on("quarantine", "reconciliation", "every quarantined row has a reason"),

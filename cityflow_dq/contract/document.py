@@ -1,6 +1,7 @@
 """A contract's YAML, read within limits and with the line of every key."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,21 @@ class Document:
     path: Path
     data: dict[str, Any]
     lines: dict[Where, int]
+
+
+def locate(documents: Sequence[Document], where: Where) -> str:
+    """`file:line: key.key`, for the deepest part of `where` that is written down, in the nearest document."""
+    # Parts that are written as a list are named by their place in it.
+    listed = tuple(int(m[1]) - 1 if (m := re.fullmatch(r"part_(\d+)", str(step))) else step for step in where)
+    document, written = next(
+        (document, spelling[:depth])
+        for depth in range(len(where), -1, -1)
+        for document in documents
+        for spelling in (where, listed)
+        if spelling[:depth] in document.lines
+    )
+    keys = ".".join(map(str, where[: len(written)]))
+    return f"{document.path}:{document.lines[written]}" + (f": {keys}" if keys else "")
 
 
 def read_document(path: Path) -> Document:
@@ -79,16 +95,29 @@ def _convert(loader: _Loader, node: yaml.Node, where: Where, lines: dict[Where, 
     if not isinstance(node, yaml.MappingNode):
         try:
             return loader.construct_object(node)
-        except ValueError as error:
-            raise ContractError(f"{path}:{line}: {node.value!r}: {error}.") from None
+        except (
+            ValueError,
+            KeyError,
+            AttributeError,
+            IndexError,
+        ) as error:  # the last three: a tag that misfits
+            raise ContractError(f"{path}:{line}: {node.value[:60]!r} cannot be read: {error}.") from None
     mapping: dict[str, Any] = {}
+    merged: dict[str, Any] = {}
     for key, value in node.value:
-        name, line = str(key.value), key.start_mark.line + 1
-        if name in mapping:
+        name, line = key.value, key.start_mark.line + 1
+        if not isinstance(name, str):
+            raise ContractError(f"{path}:{line}: a key must be text. Put it in quotes.")
+        if (*where, name) in lines:
             raise ContractError(
                 f"{path}:{line}: {name!r} is repeated; it is also on line {lines[*where, name]}."
             )
         lines[*where, name] = line
-        mapping[name] = _convert(loader, value, (*where, name), lines, path)
-    merged = mapping.pop("<<", {})
-    return merged | mapping if isinstance(merged, dict) else {"<<": merged, **mapping}
+        converted = _convert(loader, value, (*where, name), lines, path)
+        if key.tag.endswith(":merge") and isinstance(converted, dict):
+            merged = converted
+        elif converted is not None or value.value:
+            mapping[name] = converted
+        elif where:  # an empty section is harmless; elsewhere a blank must not pass for `null`, which removes
+            raise ContractError(f"{path}:{line}: {name!r} has no value. Give it one, or write null.")
+    return merged | mapping

@@ -1,5 +1,6 @@
 """The contract: everything that is specific to one table."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -12,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from cityflow_dq.checks import Check, Readable, SummaryMeasures
 from cityflow_dq.checks.base import AnyCheck, Model
 from cityflow_dq.checks.rows import RowCheck
+from cityflow_dq.checks.tables import FirstCopy
 from cityflow_dq.contract import builtin
 from cityflow_dq.contract.parts import (
     MAX_COLUMNS,
@@ -41,7 +43,8 @@ def _zone(name: str) -> str:
 
 
 def _share(value: Any) -> Any:
-    return round(float(value[:-1]) / 100, 12) if isinstance(value, str) and value.endswith("%") else value
+    percent = re.fullmatch(r"([0-9]*\.?[0-9]+) *%", value) if isinstance(value, str) else None
+    return round(float(percent[1]) / 100, 12) if percent else value
 
 
 @dataclass(frozen=True)
@@ -128,7 +131,8 @@ class Contract(Model):
     def all_checks(self) -> dict[str, Check]:
         """The declared checks and the built-in ones, in the order of a report."""
         readable = {builtin.UNREADABLE_VALUE: Readable()}
-        return builtin.gate_checks() | readable | self.checks | builtin.output_checks(self)
+        declared = {name: FirstCopy.standing_for(check) for name, check in self.checks.items()}
+        return builtin.gate_checks() | readable | declared | builtin.output_checks(self)
 
     @cached_property
     def placements(self) -> dict[str, Placement]:
@@ -161,7 +165,7 @@ class Contract(Model):
         """The assets that cannot be trusted without a lookup."""
         name = next(name for name, its_asset in self.lookup_assets.items() if its_asset == asset)
         needed = {key for key, summary in self.summaries.items() if name in summary.join}
-        for key, check in self.checks.items():
+        for key, check in self.all_checks.items():
             decides = check.thresholds[1] is not None or (isinstance(check, RowCheck) and check.quarantines)
             if decides and self.judged_asset(check) in self.assets and name in self.lookups_used(check):
                 needed.update(self._stops(key))
@@ -169,7 +173,9 @@ class Contract(Model):
 
     def lookups_used(self, check: Check) -> set[str]:
         parts = check.parts().values() if isinstance(check, RowCheck) else ()
-        sql = " ".join(getattr(check, key, None) or "" for key in ("lookup", "expect", "query", "where"))
+        sql = "\n".join(getattr(check, key, None) or "" for key in ("lookup", "expect", "query", "where"))
+        if isinstance(check, RowCheck) and check.repair and check.repair.method == "sql":
+            sql += f"\n{check.repair.value}"
         return set(names_in(sql, self.lookups)).union(*map(self.lookups_used, parts))
 
     def waivers_for(self, day: Day, today: date) -> dict[str, Waiver]:

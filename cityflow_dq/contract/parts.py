@@ -11,6 +11,7 @@ from cityflow_dq.checks.shape import DUCKDB_TYPES, ColumnType
 from cityflow_dq.days import days_between, parse_period
 
 MAX_COLUMNS = 2000
+MAX_WAIVED_DAYS = 3660
 
 
 def _identifier(name: str) -> str:
@@ -135,10 +136,12 @@ def _waived_days(value: Any) -> Any:
     days: list[date] = []
     for item in value if isinstance(value, list) else [value]:
         start, _, end = str(item).partition("..")
-        span = days_between(parse_period(start)[0], parse_period(end or start)[1])
-        if not span:
+        first, last = parse_period(start)[0], parse_period(end or start)[1]
+        if last < first:
             raise ValueError(f"{item} ends before it starts")
-        days += span
+        if len(days) + (last - first).days >= MAX_WAIVED_DAYS:
+            raise ValueError(f"a waiver covers at most {MAX_WAIVED_DAYS:,} days")
+        days += days_between(first, last)
     return days
 
 

@@ -12,11 +12,12 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 from cityflow_dq.checks import FailingShare, ForeignKey, Outlier, Range, Readable, SummaryMeasures
 from cityflow_dq.checks.base import Check, did_you_mean
 from cityflow_dq.checks.calendar import CalendarCheck
+from cityflow_dq.checks.combined import Joined
 from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.checks.rows import RowCheck
-from cityflow_dq.checks.tables import TableCheck
+from cityflow_dq.checks.tables import FirstCopy, TableCheck
 from cityflow_dq.contract import builtin
-from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX, names_in
+from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX
 
 if TYPE_CHECKING:
     from cityflow_dq.contract.model import Contract
@@ -40,8 +41,17 @@ def raise_for_bad_references(contract: Contract) -> None:
 
 def repaired_column(check: RowCheck, columns: Iterable[str]) -> str | None:
     """The column that a check's repair writes to, if that is clear."""
-    used = set(check.named_columns() or names_in(getattr(check, "expect", ""), columns))
+    used = set(check.columns_among(columns))
     return (check.repair and check.repair.column) or (used.pop() if len(used) == 1 else None)
+
+
+def with_parts(where: Where, check: Check) -> Iterator[tuple[Where, Check]]:
+    """The check, or for a combined one its innermost parts, each with its place in the contract."""
+    parts = check.parts() if isinstance(check, RowCheck) else {}
+    if not parts:
+        yield where, check
+    for name, part in parts.items():
+        yield from with_parts((*where, "of", name) if isinstance(check, Joined) else (*where, name), part)
 
 
 def _known(where: Where, what: str, names: Iterable[str | None], options: Iterable[str]) -> Problems:
@@ -65,9 +75,9 @@ def _columns(contract: Contract) -> Problems:
     ]
     yield from _distinct(("columns",), "column", [*spellings, *contract.derived])
     for name in (*contract.columns, *contract.derived):
-        if name.lower() in BOOKKEEPING or name.startswith(INTERNAL_PREFIX) or not name.strip():
+        if name.lower() in BOOKKEEPING or name.lower().startswith(INTERNAL_PREFIX) or not name.strip():
             yield (
-                ("columns", name),
+                ("derived" if name in contract.derived else "columns", name),
                 f"{name!r} is reserved; use another name, with this one among its aliases",
             )
     times = [name for name, column in contract.columns.items() if column.type in ("timestamp", "date")]
@@ -79,6 +89,7 @@ def _columns(contract: Contract) -> Problems:
 def _tables(contract: Contract) -> Problems:
     names = [*contract.assets, contract.stray, *contract.lookup_assets.values(), *_STORE_NAMES]
     yield from _distinct((), "asset or view", names)
+    yield from _distinct(("lookups",), "lookup", contract.lookups)
     for name, lookup in contract.lookups.items():
         yield from _known(("lookups", name, "key"), "column", lookup.key, lookup.columns)
     for name, summary in contract.summaries.items():
@@ -100,13 +111,16 @@ def _summary_columns(contract: Contract, name: str) -> list[str]:
 
 def _checks(contract: Contract) -> Problems:
     taken = {*builtin.gate_checks(), *builtin.output_checks(contract), builtin.FRESHNESS}
-    for name, check in contract.checks.items():
-        where = ("checks", name)
-        if name in taken or (name == builtin.UNREADABLE_VALUE) != isinstance(check, Readable):
-            yield (
-                where,
-                "the name is a built-in check's; only unreadable_value, of kind readable, can be restated",
-            )
+    formers = [former for check in contract.checks.values() for former in check.renamed_from]
+    for former, claims in Counter(formers).items():
+        if claims > 1:
+            yield ("checks",), f"more than one check is renamed from {former!r}"
+    for name, declared in contract.checks.items():
+        where, check = ("checks", name), FirstCopy.standing_for(declared)
+        if name in taken:
+            yield where, "a built-in check has this name; choose another"
+        elif (name == builtin.UNREADABLE_VALUE) != isinstance(check, Readable):
+            yield where, f"the name {builtin.UNREADABLE_VALUE} and the kind readable go only with each other"
         for former in check.renamed_from:
             if former in contract.all_checks:
                 yield (*where, "renamed_from"), f"{former!r} is still a check"
@@ -115,7 +129,7 @@ def _checks(contract: Contract) -> Problems:
             *_known((*where, "output_of"), "asset", [check.output_of], contract.asset_names),
             *_known((*where, "input_of"), "asset with an input", [check.input_of], consumers),
             *_known(where, "summary", [getattr(check, "summary", None)], contract.summaries),
-            *_lookups(contract, where, check),
+            *(problem for at, part in with_parts(where, check) for problem in _lookups(contract, at, part)),
         ]
         yield from misplaced or _placed_check(contract, where, check, contract.judged_asset(check))
 
@@ -129,8 +143,6 @@ def _lookups(contract: Contract, where: Where, check: Check) -> Problems:
                 where,
                 f"give as many columns in `references`, or in the key of {check.lookup}, as in `columns`",
             )
-    for part in check.parts().values() if isinstance(check, RowCheck) else ():
-        yield from _lookups(contract, where, part)
 
 
 def _placed_check(contract: Contract, where: Where, check: Check, asset: str) -> Problems:
@@ -140,12 +152,15 @@ def _placed_check(contract: Contract, where: Where, check: Check, asset: str) ->
     for name, lookup_asset in contract.lookup_assets.items():
         if asset == lookup_asset:
             columns = list(contract.lookups[name].columns)
-    yield from _known(where, "column", check.named_columns(), columns)
+    for at, part in with_parts(where, check):
+        yield from _known(at, "column", part.named_columns(), columns)
     if isinstance(check, CalendarCheck | HistoryCheck) and not contract.time_column:
         yield where, f"a {check.kind} check needs the contract to have a time_column"
-    if isinstance(check, HistoryCheck) or (isinstance(check, TableCheck) and check.scope == "dataset"):  # noqa: SIM102
-        if asset not in contract.assets:
-            yield where, "a lookup has no days to compare"
+    over_days = isinstance(check, HistoryCheck) or (
+        isinstance(check, TableCheck) and check.scope == "dataset"
+    )
+    if (over_days or isinstance(check, CalendarCheck)) and asset not in contract.assets:
+        yield where, "a lookup has no days to compare"
     if isinstance(check, FailingShare):
         row_checks = [name for name, other in contract.all_checks.items() if isinstance(other, RowCheck)]
         yield from _known((*where, "check"), "row check", [check.check], row_checks)

@@ -1,99 +1,165 @@
 """Run all of a contract's SQL on no rows, to find what does not bind before any data is read."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
-from cityflow_dq.checks.base import Check, Scope
-from cityflow_dq.checks.history import HistoryCheck
+import duckdb
+
+from cityflow_dq.checks import SummaryMeasures
+from cityflow_dq.checks.base import Check, Scope, did_you_mean
 from cityflow_dq.checks.rows import RowCheck
+from cityflow_dq.checks.shape import type_name
 from cityflow_dq.checks.tables import TableCheck
 from cityflow_dq.contract import Column, Contract
+from cityflow_dq.contract.references import Where, repaired_column, with_parts
 from cityflow_dq.engine.repair import repair
 from cityflow_dq.engine.row_pass import JudgedRows, judge_rows
 from cityflow_dq.engine.summary import summary_query
 from cityflow_dq.engine.workbench import Workbench
 from cityflow_dq.errors import ContractError
 from cityflow_dq.sql import (
-    BAD_SQL,
-    BAD_VALUES,
     FAILED_CHECKS,
+    INTERNAL_PREFIX,
     SOURCE_FILE,
     SOURCE_ROW,
     UNREADABLE,
     Connection,
+    bracket,
     column_types,
     first_line,
     ident,
+    literal,
     no_rows,
+    scalar,
 )
+
+Problems = dict[Where, str]
+
+
+def bind(con: Connection, contract: Contract) -> dict[str, dict[str, str]]:
+    """Each asset's columns and their DuckDB types. Raises ContractError with every problem found."""
+    with con.cursor() as cursor:
+        binder = _Binder(cursor, contract)
+        if problems := binder.run():
+            lines = (f"{'.'.join(map(str, where))}: {problem}" for where, problem in problems.items())
+            raise ContractError("The contract's SQL does not run:\n" + "\n".join(lines))
+        stored = binder.tables | {contract.raw: binder.arrived}
+        return {asset: column_types(cursor, table) for asset, table in stored.items()}
+
+
+def sql_problems(con: Connection, contract: Contract) -> Problems:
+    """What `bind` would raise, by its place in the contract."""
+    with con.cursor() as cursor:
+        return _Binder(cursor, contract).run()
 
 
 def _types(columns: Mapping[str, Column]) -> dict[str, str]:
     return {name: column.duckdb_type for name, column in columns.items()}
 
 
-def bind(con: Connection, contract: Contract) -> dict[str, dict[str, str]]:
-    """Each asset's columns and their DuckDB types. Raises ContractError with every problem found."""
-    problems: list[str] = []
+class _Binder:
+    def __init__(self, con: Connection, contract: Contract) -> None:
+        self.con, self.contract = con, contract
+        self.bench = Workbench(con, contract, {}, contract.now())
+        self.bench.missing_lookups.clear()
+        self.problems: Problems = {}
+        self.tables: dict[str, str] = {}
+        self.known = [*contract.columns, *contract.derived]
+        for name, lookup in contract.lookups.items():
+            con.execute(f"CREATE TEMP TABLE {ident(name)} AS {no_rows(_types(lookup.columns))}")
+            self.tables[contract.lookup_assets[name]] = ident(name)
+            self.known += lookup.columns
+        bookkeeping = {SOURCE_FILE: "VARCHAR", SOURCE_ROW: "BIGINT", UNREADABLE: "VARCHAR"}
+        self.arrived = self._define("arrived", no_rows(_types(contract.columns) | bookkeeping))
+
+    def run(self) -> Problems:
+        self._define_assets()
+        for asset, table in self.tables.items():
+            scope = self.bench.scope(table)
+            for name, check in self.bench.checks_on(asset, Check).items():
+                self._check(name, check, scope)
+        return self.problems
+
+    def _define(self, name: str, query: str) -> str:
+        return self.bench.define(name, query, keep=True)
 
     @contextmanager
-    def blame(where: str) -> Iterator[None]:
+    def _blame(self, *where: str | int) -> Iterator[None]:
         try:
             yield
-        except ContractError as error:
-            problems.append(str(error))
-        except (*BAD_SQL, *BAD_VALUES) as error:
-            problems.append(f"{where}: {first_line(error)}")
+        except (ContractError, duckdb.Error) as error:
+            if isinstance(error, duckdb.OutOfMemoryException | duckdb.InterruptException):
+                raise
+            message = first_line(error)
+            if unknown := re.search(r'Referenced column "?(.+?)"? (?:was )?not found', message):
+                message = f"unknown column {unknown[1]!r}{did_you_mean(unknown[1], self.known)}"
+            self.problems[where] = message
 
-    with con.cursor() as cursor:
-        bench = Workbench(cursor, contract, {}, contract.now())
-        bench.missing_lookups.clear()
-        tables = {}
-        for name, lookup in contract.lookups.items():
-            cursor.execute(f"CREATE TEMP TABLE {ident(name)} AS {no_rows(_types(lookup.columns))}")
-            tables[contract.lookup_assets[name]] = ident(name)
-        bookkeeping = {SOURCE_FILE: "VARCHAR", SOURCE_ROW: "BIGINT", UNREADABLE: "VARCHAR"}
-        raw = bench.define("arrived", no_rows(_types(contract.columns) | bookkeeping), keep=True)
-        with blame("derived"):
-            rows = bench.define("rows", bench.with_derived(f"FROM {raw}"), keep=True)
-            clean = bench.define("clean", JudgedRows(bench.scope(rows), {}).clean, keep=True)
-            held = f"(SELECT *, []::VARCHAR[] AS {FAILED_CHECKS} FROM {clean})"
-            tables |= {contract.raw: rows, contract.clean: clean, contract.quarantine: held}
-            for name in contract.summaries:
-                with blame(f"summaries.{name}"):
-                    tables[name] = bench.define(
-                        f"summary_{name}", summary_query(contract, name, clean), keep=True
-                    )
-        for asset, table in tables.items():
-            scope = bench.scope(table)
-            for name, check in bench.checks_on(asset, Check).items():
-                with blame(f"checks.{name}"):
-                    _bind_check(bench, name, check, scope)
-        problems += [
-            f"checks.{name}: {found.error}" for name, found in bench.measurements.items() if found.error
-        ]
-        if problems:
-            raise ContractError("The contract's SQL does not run:\n" + "\n".join(problems))
-        return {asset: column_types(cursor, table) for asset, table in (tables | {contract.raw: raw}).items()}
+    def _define_assets(self) -> None:
+        contract, rows = self.contract, self.arrived
+        for name in contract.derived:
+            with self._blame("derived", name):
+                rows = self._define(f"with_{name}", self.bench.with_derived(f"FROM {rows}", [name]))
+            if self.problems:
+                return
+        clean = self._define("clean", JudgedRows(self.bench.scope(rows), {}).clean)
+        held = f"(SELECT *, []::VARCHAR[] AS {FAILED_CHECKS} FROM {clean})"
+        self.tables |= {contract.raw: rows, contract.clean: clean, contract.quarantine: held}
+        for name in contract.summaries:
+            with self._blame("summaries", name):
+                self.tables[name] = self._define(f"summary_{name}", summary_query(contract, name, clean))
 
+    def _check(self, name: str, check: Check, scope: Scope) -> None:
+        where, before = ("checks", name), len(self.problems)
+        if check.where:
+            rows = self.tables[self.contract.clean] if isinstance(check, SummaryMeasures) else scope.rows
+            with self._blame(*where, "where"):
+                self._predicate(bracket(check.where), rows)
+        for at, part in with_parts(where, check) if len(self.problems) == before else ():
+            with self._blame(*at, *{"expect", "query"} & {part.kind}):
+                self._part(part, scope)
+        if len(self.problems) == before and isinstance(check, RowCheck) and check.repair:
+            with self._blame(*where, "repair"):
+                self._repair(name, check, scope)
 
-def _bind_check(bench: Workbench, name: str, check: Check, scope: Scope) -> None:
-    if isinstance(check, RowCheck) and check.repair:
-        judged = judge_rows(bench, "repairable", replace(scope, is_source=True), {name: check}, keep=False)
-        if repaired := repair(bench, judged):
-            bench.con.execute(repaired.rows)
-    elif isinstance(check, RowCheck):
-        kind = column_types(
-            bench.con, f"(SELECT {check.verdict(scope)} AS verdict, {check.applies} FROM {scope.rows})"
+    def _predicate(self, sql: str, rows: str) -> None:
+        verdict = f"{INTERNAL_PREFIX}verdict"
+        # In WHERE too, which refuses an aggregate.
+        found = column_types(self.con, f"(SELECT {sql} AS {verdict} FROM {rows} WHERE ({sql}) IS NULL)")
+        if found[verdict] != "BOOLEAN":
+            raise ContractError(f"it must be true or false for a row, but is {type_name(found[verdict])}")
+
+    def _part(self, check: Check, scope: Scope) -> None:
+        for column in (getattr(check, key, "") for key in ("column", "other")):
+            found = type_name(scope.columns[column]) if column in scope.columns else None
+            if found and check.column_types and found not in check.column_types:
+                raise ContractError(
+                    f"{column} is {found}, and {check.kind} takes {' or '.join(check.column_types)}"
+                )
+        for value in check.constants():
+            self._constant(value, getattr(check, "column", ""), scope, item=True)
+        if isinstance(check, RowCheck):
+            self._predicate(f"CASE WHEN {check.applies} THEN {check.verdict(scope)} END", scope.rows)
+        elif isinstance(check, TableCheck):
+            check.measure(self.con, scope)
+
+    def _constant(self, value: object, column: str, scope: Scope, *, item: bool = False) -> None:
+        """A constant of the wrong type binds, and fails only on the first row."""
+        wanted = scope.columns.get(column, "VARCHAR")
+        wanted = wanted.removesuffix("[]") if item else wanted
+        fits_any_number = type_name(wanted) in ("integer", "number") and isinstance(value, int | float)
+        if wanted == "VARCHAR" or fits_any_number:
+            return
+        if scalar(self.con, f"SELECT TRY_CAST({literal(str(value))} AS {wanted}) IS NULL"):
+            raise ContractError(f"{str(value)!r} is not a value of {column}, which is {type_name(wanted)}")
+
+    def _repair(self, name: str, check: RowCheck, scope: Scope) -> None:
+        if check.repair and check.repair.method == "constant":
+            self._constant(check.repair.value, repaired_column(check, self.contract.columns) or "", scope)
+        judged = judge_rows(
+            self.bench, "repairable", replace(scope, is_source=True), {name: check}, keep=False
         )
-        if kind["verdict"] != "BOOLEAN":
-            raise ContractError(
-                f"checks.{name}: it must be true or false for a row, but gives {kind['verdict']}"
-            )
-    elif isinstance(check, TableCheck):
-        check.measure(bench.con, scope)
-    elif isinstance(check, HistoryCheck):
-        bench.con.execute(
-            f"FROM {scope.rows if check.kind == 'volume' else '_dq_clean'} WHERE {check.applies}"
-        )
+        if repaired := repair(self.bench, judged):
+            self.con.execute(repaired.rows)

@@ -25,7 +25,7 @@ def repair(bench: Workbench, judged: JudgedRows) -> Repaired | None:
     for name, check in judged.checks.items():
         if check.repair and (column := repaired_column(check, bench.contract.columns)):
             fails = judged.failed(name)
-            if isinstance(check, EachColumn):
+            if isinstance(check, EachColumn) and column in check.columns:
                 fails += f" AND NOT {check.judge(column, judged.scope)}"
             cases[column].append((name, fails, _new_value(judged, name, check.repair, column)))
     if not cases:
@@ -60,6 +60,8 @@ def _new_value(judged: JudgedRows, name: str, how: Repair, column: str) -> str:
             value = f"coalesce((SELECT median({cell}) {passing}), {cell})"
         case "clamp":
             low, high = judged.checks[name].limits(judged.scope) or ("NULL", "NULL")
+            if judged.scope.columns[column] == "BIGINT":  # rounding a bound could land outside it
+                low, high = f"ceil({low})", f"floor({high})"
             value = f"CASE WHEN {cell} < {low} THEN {low} WHEN {cell} > {high} THEN {high} ELSE {cell} END"
         case "sql":
             value = bracket(str(how.value))

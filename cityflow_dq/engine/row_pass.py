@@ -120,10 +120,10 @@ def _outcome_columns(judged: JudgedRows) -> Iterator[tuple[str, str]]:
         if check.nulls == "fail":
             unjudged = f"if({scope.unreadable(check.columns_used(scope))}, {UNJUDGED}, {FAILED_FOR_NULL})"
         outcome = f"coalesce((NOT ({check.verdict(scope)}))::TINYINT, ({unjudged})::TINYINT)"
-        yield judged.outcome(name), f"if({check.applies}, {outcome}, NULL)" if check.where else outcome
+        yield judged.outcome(name), f"if({check.covers(scope)}, {outcome}, NULL)" if check.where else outcome
         if isinstance(check, Combined):
             for n, failure in enumerate(check.part_failures(scope).values()):
-                yield f"{judged.outcome(name)}_{n}", f"if({check.applies}, {failure}, NULL)"
+                yield f"{judged.outcome(name)}_{n}", f"if({check.covers(scope)}, {failure}, NULL)"
 
 
 def _aggregates(judged: JudgedRows, name: str) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from cityflow_dq.checks.base import Scope
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.engine.measure import Measured, measure_asset
 from cityflow_dq.engine.repair import repair
@@ -19,6 +20,7 @@ class Split:
     """Queries on the workbench. `rows` gives the clean and the quarantined."""
 
     rows: JudgedRows
+    arrived: Scope  # the rows before any repair
     first_round: list[str]  # queries for failed cells
     second_round: list[str]
     repairs: str | None = None
@@ -53,7 +55,7 @@ def split(
 
     first = check_round("", query)
     if not (repairing and (repaired := repair(bench, first.rows))):
-        return Split(first.rows, first.failed_cells, [])
+        return Split(first.rows, first.rows.scope, first.failed_cells, [])
     before = dict(bench.measurements)
     second = check_round("repaired_", repaired.rows)
     for name, earlier in before.items():
@@ -62,4 +64,4 @@ def split(
             bench.measurements[name] = earlier  # the raw asset is published as it arrived
         elif bench.measurements[name] is not earlier:
             bench.measurements[name].before_repair = earlier.failing_rows
-    return Split(second.rows, first.failed_cells, second.failed_cells, repaired.log)
+    return Split(second.rows, first.rows.scope, first.failed_cells, second.failed_cells, repaired.log)

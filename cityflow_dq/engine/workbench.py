@@ -48,8 +48,9 @@ class Workbench:
         self.con.execute(f"CREATE OR REPLACE TEMP {'TABLE' if keep else 'VIEW'} {name} AS {query}")
         return name
 
-    def with_derived(self, query: str) -> str:
-        for name, derived in self.contract.derived.items():
+    def with_derived(self, query: str, only: list[str] | None = None) -> str:
+        for name in only or self.contract.derived:
+            derived = self.contract.derived[name]
             if times := derived.elapsed_minutes:
                 sql = elapsed_minutes(ident(times[0]), ident(times[1]), self.contract.timezone)
             else:

@@ -1,0 +1,1 @@
+"""Help with writing a contract: draft one from data, and lint one."""

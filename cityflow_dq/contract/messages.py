@@ -1,0 +1,95 @@
+"""A contract's validation errors in plain words, each with its file and line."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from cityflow_dq.checks.base import KINDS, Model, did_you_mean, kind_of
+from cityflow_dq.checks.rows import Repair
+from cityflow_dq.contract import parts
+from cityflow_dq.contract.document import Document, Where, locate
+from cityflow_dq.contract.model import Contract
+
+MAX_ERRORS = 20
+# The model of a mapping, by its own key or by the key of the collection that holds it.
+_BY_KEY: dict[object, type[Model]] = {"source": parts.Source, "reading": parts.Reading, "repair": Repair}
+_BY_COLLECTION: dict[object, type[Model]] = {
+    "columns": parts.Column,
+    "derived": parts.Derived,
+    "lookups": parts.Lookup,
+    "summaries": parts.Summary,
+    "measures": parts.Aggregate,
+    "waivers": parts.Waiver,
+    "alerts": parts.AlertRoute,
+}
+_NO_WHERE = "this kind does not judge rows one by one, so it cannot be limited to some of them"
+
+
+def explain(error: ValidationError, documents: Sequence[Document], data: dict[str, Any]) -> str:
+    """`data` is what was validated: the documents, combined."""
+    messages: dict[tuple[Where, str], str] = {}
+    for each in error.errors():
+        where = _written(each["loc"], data)
+        # A value that fits no member of a union has an error for each; the first stands for all.
+        in_union = len(where) < len(each["loc"]) and each["type"] not in (
+            "missing",
+            "reference",
+            "value_error",
+        )
+        message = _message(each, data)
+        messages.setdefault(
+            (where, "" if in_union else message), f"{locate(documents, each['loc'])}: {message}"
+        )
+    lines = list(messages.values())
+    more = [f"... and {len(lines) - MAX_ERRORS:,} more"] if lines[MAX_ERRORS:] else []
+    return "\n".join([*lines[:MAX_ERRORS], *more])
+
+
+def _value_at(where: Where, data: Any) -> Any:
+    for step in where:
+        is_listed_part = isinstance(data, list) and isinstance(step, str)
+        data = data[int(str(step).removeprefix("part_")) - 1 if is_listed_part else step]
+    return data
+
+
+def _written(where: Where, data: Any) -> Where:
+    try:
+        _value_at(where, data)
+    except (LookupError, TypeError, ValueError):
+        return _written(where[:-1], data)
+    return where
+
+
+def _message(error: ErrorDetails, data: dict[str, Any]) -> str:
+    key = error["loc"][-1] if error["loc"] else ""
+    match error["type"]:
+        case "extra_forbidden":
+            return f"unknown key {key!r}{did_you_mean(key, _keys_of(error['loc'][:-1], data))}"
+        case "missing":
+            return f"{key!r} is missing"
+        case "none_required":
+            return _NO_WHERE if key == "where" else "this kind of check does not take it"
+        case "model_type" | "dict_type":
+            return "it should be a mapping of keys to values"
+        case "literal_error":
+            options = str(error.get("ctx", {}).get("expected"))
+            named = options.split("'")[1::2]
+            return f"it should be {options}{did_you_mean(error['input'], named)}"
+        case _ if error["input"] is None and error["type"].endswith("_type"):
+            return "it cannot be null"
+        case "bool_type" | "int_type" | "int_parsing" if key in ("bool", "int"):  # the first of a union
+            return "it should be a single value" if key == "bool" else f"{error['input']!r} is not a number"
+    return error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+
+
+def _keys_of(where: Where, data: dict[str, Any]) -> list[str]:
+    """The keys that a mapping could have."""
+    if not where:
+        return [*Contract.model_fields, "extends"]
+    mapping = _value_at(_written(where, data), data)
+    if where[0] == "checks" and (kind := KINDS.get(kind_of(mapping))):
+        return [*kind.model_fields, *(["column"] if "columns" in kind.model_fields else [])]
+    model = _BY_COLLECTION.get(where[-2]) if where[1:] and where[0] != "checks" else None
+    return list((model or _BY_KEY.get(where[-1], Model)).model_fields)
