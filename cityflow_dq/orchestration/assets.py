@@ -35,8 +35,8 @@ Compute = Callable[[AssetExecutionContext, BuildConfig], Iterator[Event]]
 def define_assets(
     names: Names,
     partitions: PartitionsDefinition | None,
-    columns: Mapping[str, Mapping[str, str]],
     compute: Compute,
+    columns: Mapping[str, Mapping[str, str]] | None = None,
     metadata: Mapping[str, Any] | None = None,
 ) -> AssetsDefinition:
     """One op, since a day is one build, and since only then can one day of a range fail by itself."""
@@ -45,7 +45,7 @@ def define_assets(
         @multi_asset(
             name=names.op,
             description="Builds, checks and publishes each day, and records every result.",
-            specs=asset_specs(names, partitions, columns, metadata or {}),
+            specs=asset_specs(names, partitions, columns or {}, metadata or {}),
             check_specs=check_specs(names, partitions),
             can_subset=True,
             backfill_policy=BackfillPolicy.single_run() if partitions else None,

@@ -13,7 +13,7 @@ from cityflow_dq.errors import UsageError
 from cityflow_dq.orchestration.assets import BuildConfig, define_assets, define_job
 from cityflow_dq.orchestration.automation import Automation
 from cityflow_dq.orchestration.events import Event
-from cityflow_dq.orchestration.instance import LiveRuns
+from cityflow_dq.orchestration.instance import LiveRuns, Recorded
 from cityflow_dq.orchestration.names import Names
 from cityflow_dq.orchestration.partitions import partitions_of
 from cityflow_dq.orchestration.resources import cityflow_resource
@@ -84,9 +84,10 @@ def definitions_for(
         columns = catalog_for(con, dataset.contract, Index(dataset.home).catalog()).columns
 
     def compute(context: AssetExecutionContext, config: BuildConfig) -> Iterator[Event]:
-        with LiveRuns(Path(context.instance.root_directory)).holding(context.run.run_id):
+        folder = Path(context.instance.root_directory)
+        with LiveRuns(folder).holding(context.run.run_id):
             with Run(current_dataset()) as run:
-                step = Step(context, names, run)
+                step = Step(context, names, run, Recorded(folder, names.asset(run.contract.raw).path))
                 yield from step.as_selected(config.force)
             for note in run.notes:
                 context.log.info(note)
@@ -95,7 +96,7 @@ def definitions_for(
     report = (
         MetadataValue.url(report_url) if report_url else MetadataValue.path(str(dataset.home.health_report))
     )
-    assets = define_assets(names, partitions, columns, compute, {"health_report": report})
+    assets = define_assets(names, partitions, compute, columns, {"health_report": report})
     job = define_job(names, assets)
     automation = Automation(current_dataset, names, partitions, job, max_days_per_tick)
     return Definitions(

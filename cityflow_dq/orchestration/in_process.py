@@ -2,8 +2,11 @@
 
 import logging
 import sqlite3
+import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
@@ -14,6 +17,7 @@ from dagster import (
     Definitions,
     Failure,
     InitLoggerContext,
+    JobDefinition,
     logger,
 )
 from dagster._core.errors import DagsterExecutionInterruptedError
@@ -31,8 +35,12 @@ from cityflow_dq.orchestration.resources import cityflow_resource
 from cityflow_dq.orchestration.step import Blocked, Step
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.run import Run
-from cityflow_dq.results import Report
+from cityflow_dq.results import Day, Report
+from cityflow_dq.sql import Connection
 
+OnReport = Callable[[Report], None]
+
+_SWITCH_SECONDS = 0.0005  # each of the engine's queries waits this long for Python; the default is 5 ms
 _OVERRIDES = {
     "telemetry": {"enabled": False},
     # Dagster would take over this process's standard output and error, and start processes to echo them.
@@ -48,52 +56,96 @@ def _silent(_: InitLoggerContext) -> logging.Logger:
     return logging.Logger("silent", logging.CRITICAL + 1)
 
 
-def execute(
-    run: Run,
-    plans: Sequence[DayPlan],
-    folder: Path,
-    dask_address: str | None,
-    on_report: Callable[[Report], None],
-) -> None:
-    """One Dagster run for each unbroken stretch of days. A blocked day fails its run, and raises nothing."""
-    contract, by_day, catalog = run.contract, {plan.day: plan for plan in plans}, run.index.catalog()
-    names, recorded = Names(contract), Recorded(folder, [contract.raw])
-    partitions = daily_partitions(contract, plans[0].day) if plans and plans[0].day else None
+@dataclass(frozen=True)
+class _Stretch:
+    """Unbroken days, which make one Dagster run."""
 
-    def steps(context: AssetExecutionContext) -> Generator[Event]:
-        step = Step(context, names, run)
-        step.recorded = recorded
-        with step.connect() as con:
-            yield from step.materialize(con, [by_day[day] for day in step.days], on_report)
-            if plans[-1].day in step.days:
-                yield from step.judge_dataset(con)
-        step.raise_for_failures()
+    run_id: str
+    plans: list[DayPlan]
+    tags: dict[str, str]
+
+
+def execute(
+    run: Run, plans: Sequence[DayPlan], folder: Path, dask_address: str | None, on_report: OnReport
+) -> None:
+    """Build and record the days. A blocked day fails its Dagster run, and raises nothing."""
+    contract, by_day = run.contract, {plan.day: plan for plan in plans}
+    names, recorded = Names(contract), Recorded(folder, [contract.raw])
+    partitions = daily_partitions(contract, plans[0].day) if plans[0].day else None
+    stretches = [
+        _Stretch(str(uuid4()), [by_day[day] for day in days], tags)
+        for days, tags in run_requests(by_day, partitions)
+    ]
+    resource = cityflow_resource(dask_address=dask_address)
 
     def compute(context: AssetExecutionContext, _: BuildConfig) -> Iterator[Event]:
-        # When Dagster itself is interrupted, the builds must still end before their workspace goes.
-        return unfinished.enter_context(closing(steps(context)))
+        step = Step(context, names, run, recorded)
+        yield from step.record(con, [by_day[day] for day in step.days], map(report_of, step.days))
+        if plans[-1].day in step.days:
+            yield from step.judge_dataset(con)
+        step.raise_for_failures()
 
-    with _our_errors(folder), _open_instance(folder) as instance, ExitStack() as unfinished:
-        fail_abandoned_runs(instance, LiveRuns(folder))
-        if not (plans and catalog):
-            return
-        assets = define_assets(names, partitions, catalog.columns, compute)
+    def report_of(day: Day) -> Report:
+        on_report(report := reports[day].result())
+        return report
+
+    with (
+        _our_errors(folder),
+        resource.connect(run.workspace.new_path()) as con,
+        _building(run, con, stretches, dask_address) as reports,
+        _open_instance(folder) as instance,
+    ):
+        fail_abandoned_runs(instance, live := LiveRuns(folder))
+        assets = define_assets(names, partitions, compute)
         job = Definitions(
             [assets],
             jobs=[define_job(names, assets)],
-            resources={names.resource: cityflow_resource(dask_address=dask_address)},
+            resources={names.resource: resource},
             loggers={"console": _silent},
         ).resolve_job_def(names.job)
-        for days, tags in run_requests(by_day, partitions):
-            recorded.forget(days)
-            with LiveRuns(folder).holding(run_id := str(uuid4())):
-                try:
-                    job.execute_in_process({"loggers": {"console": {}}}, instance, run_id=run_id, tags=tags)
-                except Blocked:
-                    continue
-                except BaseException:
-                    _fail(instance, run_id, "The run was stopped.")
-                    raise
+        for stretch in stretches:
+            recorded.forget(plan.day for plan in stretch.plans)
+            with live.holding(stretch.run_id):
+                _execute_stretch(job, instance, stretch)
+
+
+@contextmanager
+def _building(
+    run: Run, con: Connection, stretches: Sequence[_Stretch], dask_address: str | None
+) -> Iterator[dict[Day, Future[Report]]]:
+    """Build in a thread of its own, so that the engine works while Dagster starts up and records."""
+
+    def build() -> Generator[Report, None, None]:
+        for stretch in stretches:
+            yield from run.execute(own, stretch.plans, stretch.run_id, dask_address)
+
+    run.publish_lookups(con)  # both threads need them
+    usual = sys.getswitchinterval()
+    with con.cursor() as own, closing(build()) as reports:
+        thread = ThreadPoolExecutor(1, thread_name_prefix="days")
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        try:
+            yield {plan.day: thread.submit(next, reports) for each in stretches for plan in each.plans}
+        finally:
+            sys.setswitchinterval(usual)
+            thread.shutdown(cancel_futures=True)
+
+
+def _execute_stretch(job: JobDefinition, instance: DagsterInstance, stretch: _Stretch) -> None:
+    try:
+        job.execute_in_process(
+            {"loggers": {"console": {}}}, instance, run_id=stretch.run_id, tags=stretch.tags
+        )
+    except Blocked:
+        return
+    except BaseException:
+        _fail(instance, stretch.run_id, "The run was stopped.")
+        raise
+
+
+def tidy_instance(folder: Path) -> None:
+    with _our_errors(folder), _open_instance(folder) as instance:
+        fail_abandoned_runs(instance, LiveRuns(folder))
 
 
 def fail_abandoned_runs(instance: DagsterInstance, live: LiveRuns) -> None:

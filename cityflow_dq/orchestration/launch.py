@@ -1,7 +1,9 @@
 """Run days from the command line. Dagster is imported only when there is something to build or record."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from importlib import import_module
 
 from cityflow_dq.orchestration.instance import LiveRuns, Recorded, instance_folder, prepare_instance
 from cityflow_dq.pipeline.dataset import Dataset
@@ -44,14 +46,17 @@ def run_days(
             on_progress(_LABEL, len(reports), len(due))
 
     with Run(dataset, on_progress) as run:
-        with connect(run.workspace.new_path()) as con:
-            plans = run.plan(con, days, force=force)
+        plans = _plan(run, days, recorded, force)
         due = [plan for plan in plans if plan.needs_build or (plan.state and not recorded.has(plan.state))]
-        if due or LiveRuns(folder).abandoned():
+        if due:
             tell()
             from cityflow_dq.orchestration.in_process import execute
 
             execute(run, due, prepare_instance(dataset.home), dask_address, take)
+        elif LiveRuns(folder).abandoned():
+            from cityflow_dq.orchestration.in_process import tidy_instance
+
+            tidy_instance(folder)
         shown = [plan for plan in plans if days is not None or _is_news(plan, plan.day in reports)]
         answers = [reports.get(plan.day) or run.standing(plan) for plan in shown]
     # Left out, but not passed over in silence: the same month twice, or a file that has been removed.
@@ -62,6 +67,17 @@ def run_days(
         run.problems,
         list(dict.fromkeys([*left_out, *run.notes])),
     )
+
+
+def _plan(run: Run, days: Sequence[Day] | None, recorded: Recorded, force: bool) -> list[DayPlan]:
+    """Dagster takes as long to import as a large file to read, so the two overlap when it is sure to be needed."""
+    run.sources.refresh(days)
+    stored = run.index.states(days)
+    is_new = len(stored) < len(set(days or [None])) or not all(map(recorded.has, stored.values()))
+    with ThreadPoolExecutor(1) as thread, connect(run.workspace.new_path()) as con:
+        if (force or is_new) and run.sources.unread:
+            thread.submit(import_module, f"{__package__}.in_process")
+        return run.plan(con, days, force=force)
 
 
 def _is_news(plan: DayPlan, recorded_now: bool) -> bool:

@@ -70,7 +70,7 @@ def asset_specs(
             names.asset(asset),
             deps=[names.asset(name) for name in upstream_of(contract, asset)],
             description=escape(description),
-            metadata={"dagster/column_schema": _schema(contract, asset, columns[asset]), **metadata},
+            metadata={"dagster/column_schema": _schema(contract, asset, columns.get(asset, {})), **metadata},
             group_name=names.group,
             kinds={"duckdb", "parquet"},
             code_version=code_version(CODE_VERSION, contract.fingerprint)

@@ -1,8 +1,6 @@
 """What the one op does: publish the lookups and the days, or run only the checks."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 
 from dagster import AssetExecutionContext, Failure
 
@@ -27,11 +25,11 @@ _FAILURES_SHOWN = 20
 class Step:
     """It yields events and gathers `failures`, so that one bad day does not keep the others back."""
 
-    def __init__(self, context: AssetExecutionContext, names: Names, run: Run) -> None:
+    def __init__(self, context: AssetExecutionContext, names: Names, run: Run, recorded: Recorded) -> None:
         self.context, self.names, self.run, self.contract = context, names, run, run.contract
         self.resource: CityFlowResource = getattr(context.resources, names.resource)
         self.events = Events(context.instance, names, run.home)
-        self.recorded = Recorded(Path(context.instance.root_directory), names.asset(self.contract.raw).path)
+        self.recorded = recorded
         self.days = days_of(self.contract, context.run.tags)
         self.failures: list[str] = []
         self._waiting = False
@@ -41,13 +39,14 @@ class Step:
         """Do what the run's selection of assets and checks asks for."""
         selected = self.context.selected_asset_keys
         assets = [asset for asset in self.contract.assets if self.names.asset(asset) in selected]
-        with self.connect() as con:
+        with self.resource.connect(self.run.workspace.new_path()) as con:
             if assets:
                 if not self.days:
                     raise UsageError("Choose a day or a range of days to materialise.")
                 self.recorded.forget(self.days)
                 plans = self.run.plan(con, self.days, assets, force=force)
-                yield from self.materialize(con, plans)
+                reports = self.run.execute(con, plans, self.context.run.run_id, self.resource.dask_address)
+                yield from self.record(con, plans, reports)
                 yield from self.judge_dataset(con)
             else:
                 yield from self._lookups(con) if selected else ()
@@ -56,16 +55,10 @@ class Step:
         if not (self.failures or self._waiting):
             yield from release_downstream(self.context)
 
-    def connect(self) -> AbstractContextManager[Connection]:
-        return self.resource.connect(self.run.workspace.new_path())
-
-    def materialize(
-        self, con: Connection, plans: Sequence[DayPlan], on_report: Callable[[Report], None] | None = None
-    ) -> Iterator[Event]:
-        """Build the days that need it. The others show their stored verdict again, green or red."""
+    def record(self, con: Connection, plans: Sequence[DayPlan], reports: Iterable[Report]) -> Iterator[Event]:
+        """A day that needed no build shows its stored verdict again, green or red."""
         if self.run.sources.stored:
             yield from self._lookups(con)
-        reports = self.run.execute(con, plans, self.context.run.run_id, self.resource.dask_address)
         for report, plan in zip(reports, plans, strict=True):
             yield from self.events.of_day(con, report)
             if report.build_id:
@@ -73,8 +66,6 @@ class Step:
             self._note_failures(report.results, report.day)
             if plan.unavailable:
                 self._note_unavailable(plan, plan.unavailable.message, plan.unavailable.waiting)
-            if on_report:
-                on_report(report)
 
     def judge_dataset(self, con: Connection) -> Iterator[Event]:
         yield from self.events.of_results(self._dataset_results(con))

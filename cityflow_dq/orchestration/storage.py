@@ -10,9 +10,10 @@ from typing import Any
 
 import sqlalchemy
 import yaml
-from dagster import DagsterInstance
+from dagster import AssetCheckEvaluation, DagsterInstance, EventLogEntry
 from dagster._core.instance.ref import InstanceRef
 from dagster._core.storage.event_log.polling_event_watcher import SqlPollingEventWatcher
+from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, SqlEventLogStorageTable
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
 from dagster._core.storage.legacy_storage import CompositeStorage
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
@@ -20,6 +21,19 @@ from dagster._serdes import ConfigurableClassData
 
 _STORAGES = ("run_storage", "event_log_storage", "schedule_storage")
 _OPEN_SHARDS = 4  # each run has a file of its own
+
+_ADD_EVENT, _ADD_EXECUTION = SqlEventLogStorageTable.insert(), AssetCheckExecutionsTable.insert()
+_SETTLE = AssetCheckExecutionsTable.update().where(
+    *(
+        AssetCheckExecutionsTable.c[name].is_not_distinct_from(sqlalchemy.bindparam(f"its_{name}"))
+        for name in ("asset_key", "check_name", "run_id", "partition")
+    )
+)
+
+
+def _key(check: Any, run_id: str, partition: str | None) -> dict[str, str | None]:
+    asset_key = check.asset_key.to_string()
+    return {"asset_key": asset_key, "check_name": check.check_name, "run_id": run_id, "partition": partition}
 
 
 class FastEventLog(SqliteEventLogStorage):
@@ -54,14 +68,49 @@ class FastEventLog(SqliteEventLogStorage):
             poolclass=sqlalchemy.NullPool,
             connect_args={"timeout": SQLITE_BUSY_TIMEOUT_SECONDS, "check_same_thread": False},
         )
-        if shard not in self._initialized_dbs:
-            self._initdb(engine)
-            self._initialized_dbs.add(shard)
-        connection = engine.connect()
         # A killed process loses nothing. A power cut may lose the last events, but never damages the file.
-        connection.exec_driver_sql("PRAGMA synchronous = NORMAL")
+        sqlalchemy.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = NORMAL"))
+        connection = engine.connect()
+        is_made = sqlalchemy.inspect(connection).has_table("alembic_version")  # the last table to be made
         connection.commit()
+        if not is_made:
+            self._initdb(engine)
         return connection
+
+    def store_event(self, event: EventLogEntry) -> None:
+        """Nine events in ten are checks' results. They get the stock rows, from one serialisation."""
+        data = event.dagster_event.event_specific_data if event.dagster_event else None
+        if not (isinstance(data, AssetCheckEvaluation) and event.run_id):
+            return super().store_event(event)
+        row = self._event_to_row(event)
+        with self._connect(event.run_id) as connection:
+            connection.execute(_ADD_EVENT, row)
+        with self._connect(INDEX_SHARD_NAME) as connection:
+            target = data.target_materialization_data
+            outcome = {
+                "execution_status": "SUCCEEDED" if data.passed else "FAILED",
+                "evaluation_event": row["event"],
+                "evaluation_event_timestamp": row["timestamp"],
+                "evaluation_event_storage_id": connection.execute(_ADD_EVENT, row).lastrowid,
+                "materialization_event_storage_id": target.storage_id if target else None,
+            }
+            key = _key(data, event.run_id, data.partition)
+            if not connection.execute(_SETTLE, outcome | {f"its_{name}": key[name] for name in key}).rowcount:
+                connection.execute(_ADD_EXECUTION, outcome | key)
+        return None
+
+    def _store_asset_check_evaluation_planned(self, event: EventLogEntry, event_id: int | None) -> None:
+        planned = event.get_dagster_event().asset_check_planned_data
+        days = planned.partitions_subset.get_partition_keys() if planned.partitions_subset else [None]
+        row = self._event_to_row(event)
+        shared = {
+            "execution_status": "PLANNED",
+            "evaluation_event": row["event"],
+            "evaluation_event_timestamp": row["timestamp"],
+            "evaluation_event_storage_id": event_id,
+        }
+        with self._connect(INDEX_SHARD_NAME) as connection:
+            connection.execute(_ADD_EXECUTION, [shared | _key(planned, event.run_id, day) for day in days])
 
     def has_table(self, table_name: str) -> bool:
         if table_name not in self._known:
