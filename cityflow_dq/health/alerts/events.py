@@ -38,7 +38,7 @@ class Listener:
         for name in filter(self.route.watches, self.contract.all_checks):
             result = results.get(name)
             if result and result.status != "not_evaluated":
-                event = Event(kind="new", day=report.day, result=result, blocks=is_build)
+                event = Event(kind="new", day=report.day, result=result, is_build=is_build)
                 if trouble := self._compare(name, event, report, earlier, position):
                     now.troubles[name] = trouble
             elif earlier and name not in earlier.unjudged:  # no evidence: what was known of the day stands
@@ -59,7 +59,7 @@ class Listener:
         kind = _change(before, trouble, event.result)
         if kind is None:
             if trouble and not event.rebuilt:
-                self._continue(name, event.day)
+                self._continue(name, event)
             return before if trouble and before and before.status == trouble.status else trouble
         # A day that fills a gap says nothing of the present: the days after it have spoken already.
         later = days[position + bool(earlier) :]
@@ -75,9 +75,10 @@ class Listener:
             return Trouble(status=status, failing_rows=result.failing_rows, size=_size(result))
         return None
 
-    def _continue(self, name: str, day: Day) -> None:
-        if last := next((each for each in reversed(self.outbox.waiting) if each.result.name == name), None):
-            last.continued += [day] if last.kind != "recovered" else []
+    def _continue(self, name: str, event: Event) -> None:
+        last = next((each for each in reversed(self.outbox.waiting) if each.result.name == name), None)
+        if last and last.result.status == event.result.status:
+            last.continued.append(event.day)
 
     def _usual_share(self, name: str, report: Report) -> str | None:
         for result in report.results:

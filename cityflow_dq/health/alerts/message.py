@@ -58,7 +58,7 @@ def compose(dataset: str, home: Home, outbox: Outbox) -> Message:
 
 
 def _blocks(event: Event) -> bool:
-    return event.blocks and event.result.status == "fail"
+    return event.is_build and event.result.status == "fail"
 
 
 def _urgency(event: Event) -> tuple[int, date]:
@@ -83,7 +83,7 @@ def _headline(event: Event) -> str:
         "waived": "is waived",
         "recovered": "recovered",
     }[event.kind]
-    return f"{name} {what}{when}{' (rebuilt)' if event.rebuilt and event.day else ''}"
+    return f"{name} {what}{when}{' (rebuilt)' if event.rebuilt and event.is_build and event.day else ''}"
 
 
 def _story(events: Sequence[Event], outbox: Outbox, home_option: str, width: int) -> str:

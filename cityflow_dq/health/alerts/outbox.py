@@ -16,7 +16,7 @@ class Event(Record):
     kind: Kind
     day: Day
     result: Result
-    blocks: bool = False  # false for a failure found by running only the checks
+    is_build: bool = False  # false when only the checks ran, which blocks nothing
     rebuilt: bool = False  # it is a change from the same day's earlier build
     continued: list[Day] = []  # the later days on which it stayed so, until it was sent
     usual: str | None = None  # for a row check, the usual share of failing rows

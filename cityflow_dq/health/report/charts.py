@@ -1,18 +1,17 @@
-"""Draw trends with matplotlib.
+"""Turn trends into charts.
 
-It draws the lines and the band and chooses the scale. The page stretches those to any width and sets the
-labels and marks over them as HTML, so that they keep their size on a phone and follow the page's colours.
+matplotlib chooses each scale, and projects and simplifies the lines. The page stretches those to any width
+and sets the labels and marks over them as HTML, so that they keep their size on a phone and follow the
+page's colours. Its figures are not used: importing them alone takes longer than all the charts.
 """
 
-import re
 from dataclasses import dataclass
-from io import StringIO
 
 import numpy as np
-from matplotlib import rc_context
-from matplotlib.backends.backend_svg import RendererSVG
-from matplotlib.figure import Figure
+from matplotlib.cbook import contiguous_regions
+from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Affine2D
 from numpy.typing import NDArray
 
 from cityflow_dq.health.report.facts import ATTENTION
@@ -20,10 +19,10 @@ from cityflow_dq.health.report.timeline import Timeline
 from cityflow_dq.health.report.trends import Trend
 from cityflow_dq.health.report.wording import tick
 
+Values = NDArray[np.float64]
 WIDTH, HEIGHT = 2000, 400  # fine enough for whole-number coordinates
-_MOST_MARKS = 100  # more would overlap
+_MOST_MARKS = 160  # more would hide each other
 _MOST_DOTS = 31
-_STYLE = {"path.simplify": True, "path.simplify_threshold": 0.5, "path.snap": False, "path.sketch": None}
 
 
 @dataclass(frozen=True)
@@ -35,82 +34,86 @@ class Chart:
     limits: list[tuple[str, str]]  # the latest of each limit, by the status beyond it
 
 
-class Plotter:
-    """Makes one figure and reuses it, since making one takes longer than drawing it."""
+def chart_of(trend: Trend, timeline: Timeline) -> Chart | None:
+    values = np.array(trend.values, dtype=float)
+    if np.isnan(values).all():
+        return None
+    limits = [(status, np.array(line)) for status, line in trend.limits if not np.isnan(line).all()]
+    band = [np.array(side) for side in trend.band or ()]
+    levels = _scale(np.concatenate([values, *band, *(line for _, line in limits)]), trend.is_share)
+    span = levels[-1] - levels[0]
+    onto_chart = Affine2D().translate(0.5, -levels[-1]).scale(WIDTH / len(values), -HEIGHT / span)
+    shapes = [
+        *([("band", _between(*band))] if band else []),
+        *((f"limit-{status}", _steps(line)) for status, line in limits),
+        ("line", np.column_stack([np.arange(len(values)), values])),
+        ("dots", _dots(values)),
+    ]
+    paths: dict[str, str] = {}
+    for part, points in shapes:
+        if data := _path_data(points, onto_chart):
+            paths[part] = paths.get(part, "") + data
 
-    def __init__(self, timeline: Timeline) -> None:
-        self.timeline = timeline
-        self.slots = np.arange(len(timeline.slots), dtype=float)
-        self.axes = Figure(figsize=(WIDTH / 72, HEIGHT / 72), dpi=72).add_axes((0, 0, 1, 1))
-        self.axes.set_xlim(-0.5, len(self.slots) - 0.5)
+    def height(value: float) -> float:
+        return 100 if np.isnan(value) else round(float(100 * (value - levels[0]) / span), 1)
 
-    def chart(self, trend: Trend) -> Chart | None:
-        values = np.array(trend.values, dtype=float)
-        if np.isnan(values).all():
-            return None
-        limits = [(status, np.array(line)) for status, line in trend.limits if not np.isnan(line).all()]
-        ticks = _scale([values, *map(np.array, trend.band or ()), *(line for _, line in limits)], trend)
-        self.axes.set_ylim(ticks[0], ticks[-1])
-
-        def height(value: float) -> float:
-            return 100 if np.isnan(value) else round(100 * (value - ticks[0]) / (ticks[-1] - ticks[0]), 1)
-
-        # Where marks would overlap, the worst comes last and stays.
-        by_severity = sorted(trend.marks.items(), key=lambda mark: -ATTENTION.index(mark[1]))
-        marks = {slot * _MOST_MARKS // len(values): (slot, status) for slot, status in by_severity}
-        return Chart(
-            trend.caption,
-            self._paths(trend, values, limits),
-            [(height(level), tick(level, is_share=trend.is_share)) for level in ticks],
-            [(self.timeline.percent(slot), height(values[slot]), status) for slot, status in marks.values()],
-            [(status, tick(line[~np.isnan(line)][-1], is_share=trend.is_share)) for status, line in limits],
-        )
-
-    def _paths(
-        self, trend: Trend, values: NDArray[np.float64], limits: list[tuple[str, NDArray[np.float64]]]
-    ) -> dict[str, str]:
-        axes, edges = self.axes, np.repeat(self.slots, 2) + np.tile([-0.5, 0.5], len(self.slots))
-        with rc_context(_STYLE):
-            if trend.band and not np.isnan(trend.band[0]).all():
-                low, high = (np.repeat(side, 2) for side in trend.band)
-                axes.fill_between(edges, low, high, gid="band")
-            for status, line in limits:
-                axes.plot(edges, np.repeat(line, 2), gid=f"limit-{status}", marker="")
-            axes.plot(self.slots, values, gid="line", marker="")
-            # A dot is a line too short to see but for its round ends, which stretching leaves round.
-            dotted = _dotted(values)
-            dots = np.repeat(self.slots[dotted], 3) + np.tile([0, len(values) / WIDTH, np.nan], dotted.sum())
-            axes.plot(dots, np.repeat(values[dotted], 3), gid="dots", marker="")
-            paths: dict[str, str] = {}
-            for artist in [*axes.collections, *axes.lines]:
-                svg = StringIO()
-                artist.set_clip_on(False)
-                if hasattr(artist, "set_offsets"):  # a lone polygon would be drawn as a marker, elsewhere
-                    artist.set_linewidth([0, 0])  # type: ignore[attr-defined]
-                renderer = RendererSVG(WIDTH, HEIGHT, svg, metadata=dict.fromkeys(("Date", "Creator")))
-                artist.draw(renderer)
-                artist.remove()
-                part = str(artist.get_gid())
-                paths[part] = paths.get(part, "") + _path_data(svg.getvalue())
-        return {part: data for part, data in paths.items() if data}
+    # Where marks would overlap, the worst comes last and stays.
+    by_severity = sorted(trend.marks.items(), key=lambda mark: -ATTENTION.index(mark[1]))
+    marks = {slot * _MOST_MARKS // len(values): (slot, status) for slot, status in by_severity}
+    return Chart(
+        trend.caption,
+        paths,
+        [(height(level), tick(level, is_share=trend.is_share)) for level in levels],
+        [(timeline.percent(slot), height(values[slot]), status) for slot, status in marks.values()],
+        [(status, tick(line[~np.isnan(line)][-1], is_share=trend.is_share)) for status, line in limits],
+    )
 
 
-def _dotted(values: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Every value of a short series; otherwise those that no line reaches."""
-    known = np.pad(~np.isnan(values), 1)
-    return known[1:-1] if len(values) <= _MOST_DOTS else known[1:-1] & ~known[:-2] & ~known[2:]
-
-
-def _scale(lines: list[NDArray[np.float64]], trend: Trend) -> list[float]:
-    everything = np.concatenate(lines)
+def _scale(everything: Values, is_share: bool) -> list[float]:
     low, high = min(0, np.nanmin(everything)), max(0, np.nanmax(everything))
     if low == high:
-        high = 0.01 if trend.is_share else 1
-    whole = not trend.is_share and bool((np.nan_to_num(everything) % 1 == 0).all())
+        high = 0.01 if is_share else 1
+    whole = not is_share and bool((np.nan_to_num(everything) % 1 == 0).all())
     locator = MaxNLocator(nbins=4, steps=[1, 2, 2.5, 5, 10], integer=whole)
     return [float(level) for level in locator.tick_values(low, high)]
 
 
-def _path_data(svg: str) -> str:
-    data = " ".join(re.findall(r'<path[^>]* d="([^"]*)"', svg))
-    return re.sub(r"\.\d+|\s+(?=[MLz])|(?<=[MLz])\s+", "", data).strip()
+def _steps(values: Values) -> Values:
+    """Each value across the whole width of its day."""
+    edges = np.repeat(np.arange(len(values) + 1), 2)[1:-1] - 0.5
+    return np.column_stack([edges, np.repeat(values, 2)])
+
+
+def _between(low: Values, high: Values) -> Values:
+    """An outline for each stretch of days that have both sides."""
+    below, above, pause = _steps(low), _steps(high), np.full((1, 2), np.nan)
+    stretches = contiguous_regions(~np.isnan(below[:, 1] + above[:, 1]))
+    return np.vstack([pause, *(part for a, b in stretches for part in (below[a:b], above[a:b][::-1], pause))])
+
+
+def _dots(values: Values) -> Values:
+    """Every value of a short series, or else those that no line reaches.
+
+    A dot is a line too short to see but for its round ends, which stretching leaves round.
+    """
+    known = np.pad(~np.isnan(values), 1)
+    slots = np.flatnonzero(known[1:-1] & ((len(values) <= _MOST_DOTS) | ~(known[:-2] | known[2:])))
+    across = np.add.outer(slots, [0, len(values) / WIDTH, np.nan]).ravel()
+    return np.column_stack([across, np.repeat(values[slots], 3)])
+
+
+def _path_data(points: Values, onto_chart: Affine2D) -> str:
+    """A NaN lifts the pen."""
+    if not np.isfinite(points).all(axis=1).any():
+        return ""
+    path = Path(points)
+    path.simplify_threshold = 0.5
+    drawn = path.cleaned(onto_chart, remove_nans=True, simplify=True)
+    corners, codes = (
+        np.rint(np.asarray(drawn.vertices)).astype(int).tolist(),
+        np.asarray(drawn.codes).tolist(),
+    )
+    letters = {int(Path.MOVETO): "M", int(Path.LINETO): "L"}
+    return "".join(
+        f"{letters[code]}{x} {y}" for (x, y), code in zip(corners, codes, strict=True) if code in letters
+    )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from cityflow_dq.checks import FailingShare, Volume
@@ -35,7 +36,7 @@ class CheckFacts:
     latest_day: Day = None
     points: dict[Day, Point] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def statuses(self) -> Counter[Status]:
         return Counter(point.status for point in self.points.values())
 

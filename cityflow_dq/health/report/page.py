@@ -5,16 +5,18 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from cityflow_dq.checks import SummaryMeasures, Volume
 from cityflow_dq.contract import Contract
 from cityflow_dq.health.freshness import freshness
 from cityflow_dq.health.report import wording
-from cityflow_dq.health.report.charts import HEIGHT, WIDTH, Chart, Plotter
-from cityflow_dq.health.report.facts import Facts, read_facts
+from cityflow_dq.health.report.charts import HEIGHT, WIDTH, Chart, chart_of
+from cityflow_dq.health.report.facts import ATTENTION, CheckFacts, Facts, read_facts
 from cityflow_dq.health.report.incidents import render_incidents
 from cityflow_dq.health.report.scores import RECENT_DAYS, scores_of
 from cityflow_dq.health.report.summaries import Group, read_summaries
 from cityflow_dq.health.report.timeline import Timeline, calendar
 from cityflow_dq.health.report.trends import Trend, plottable, trend_of
+from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.index import Index
 
@@ -32,7 +34,11 @@ def _templates() -> Environment:
     )
     filters = (wording.number, wording.share, wording.counted, wording.clip)
     templates.filters |= {each.__name__: each for each in filters}
-    templates.globals |= {"view_box": f"0 0 {WIDTH} {HEIGHT}", "recent_days": RECENT_DAYS}
+    templates.globals |= {
+        "view_box": f"0 0 {WIDTH} {HEIGHT}",
+        "recent_days": RECENT_DAYS,
+        "positions": (SOURCE_FILE, SOURCE_ROW),
+    }
     return templates
 
 
@@ -40,15 +46,13 @@ def render_page(home: Home, contract: Contract) -> str:
     index = Index(home)
     facts = read_facts(index, contract)
     days, timeline = list(facts.days.values()), Timeline.of(facts.days)
-    plotter = Plotter(timeline) if timeline.slots else None
 
     def group_chart(group: Group) -> Chart | None:
         values = [plottable(group.by_day.get(day)) for day in timeline.slots]
-        return plotter.chart(Trend("", values)) if plotter else None
+        return chart_of(Trend("", values), timeline)
 
     charts = {
-        check.name: plotter.chart(trend_of(check, facts, contract, timeline)) if plotter else None
-        for check in facts.checks
+        check.name: chart_of(trend_of(check, facts, contract, timeline), timeline) for check in facts.checks
     }
     incident = vars(_templates().get_template("incident.html").module)["incident"]
     return (
@@ -68,11 +72,28 @@ def render_page(home: Home, contract: Contract) -> str:
             calendar=calendar(facts.days),
             linked=sum(len(each.problems) for each in days) <= _MOST_GRID_LINKS,
             charts=charts,
+            ranked=_ranked(facts, contract),
             group_chart=group_chart,
             summaries=read_summaries(home, contract, facts),
             incidents=render_incidents(facts, incident),
         )
     )
+
+
+def _ranked(facts: Facts, contract: Contract) -> tuple[list[CheckFacts], list[CheckFacts]]:
+    """The checks with something to show, the worst first, and the rest."""
+
+    def shows_something(check: CheckFacts) -> bool:
+        # A failing share that stayed usual repeats its row check's chart.
+        measures = isinstance(contract.checks.get(check.name), Volume | SummaryMeasures)
+        return any(
+            point.failing or point.status in ATTENTION or (measures and point.value is not None)
+            for point in check.points.values()
+        )
+
+    shown = {check.name: check for check in facts.checks if shows_something(check)}
+    worst_first = sorted(shown.values(), key=lambda check: [not check.statuses[each] for each in ATTENTION])
+    return worst_first, [check for check in facts.checks if check.name not in shown]
 
 
 def _held_in_quarantine(facts: Facts) -> dict[str, float]:

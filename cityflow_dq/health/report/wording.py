@@ -5,12 +5,14 @@ from math import floor, isfinite, log10
 from cityflow_dq.engine.judge import percent
 
 
-def number(value: float | None, decimals: int = 2) -> str:
+def number(value: float | None, decimals: int | None = None) -> str:
     if value is None:
         return "n/a"
     if not isfinite(value) or abs(value) >= 1e18:
         return f"{value:.3g}"
-    return f"{value:,.0f}" if value == int(value) else f"{value:,.{decimals}f}"
+    if decimals is None:
+        decimals = 0 if value == int(value) else 2
+    return f"{value:,.{decimals}f}"
 
 
 def share(part: float, whole: float) -> str:
