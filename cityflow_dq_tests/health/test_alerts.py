@@ -76,7 +76,7 @@ def run_and_die(shop):
 
 
 def test_a_warning_is_told_once_and_then_its_recovery(shop, hook):
-    for number, bad in enumerate((12, 12, 0), 1):
+    for number, bad in enumerate((0, 12, 12, 0)):
         shop.write(number, bad)
         shop.run()
     assert titles(hook) == [
@@ -86,6 +86,7 @@ def test_a_warning_is_told_once_and_then_its_recovery(shop, hook):
     assert [each["type"] for each in hook.received] == ["warning", "success"]
     for words in (
         "12 of 40 rows fail; it warns above 0, blocks above 50%",
+        "Usual: 0.00% of rows failed on the last day that it passed",
         "Why: all 12 failures have shop = ",
         f"Next: cityflow-dq explain 2024-01-01 price_is_positive --home {shop.dataset.home.root}",
     ):
@@ -100,7 +101,7 @@ def test_a_backfill_sends_one_digest_though_the_daemon_ticks_meanwhile(shop, hoo
             assert alert_now(shop.dataset) == []
     (digest,) = hook.received
     assert digest["message"].startswith("Blocked: 2024-01-01 to 2024-01-02")
-    assert "Also on: 2024-01-02, 2024-01-04\nRecovered on: 2024-01-03" in digest["message"]
+    assert "Also on: 2024-01-02, 2024-01-04\nPassed again on: 2024-01-03" in digest["message"]
 
 
 def test_a_killed_run_loses_no_alert_and_rivals_do_not_double_it(shop, hook):
@@ -205,8 +206,9 @@ def test_email_arrives_with_the_datas_markup_disarmed(shop, monkeypatch):
             server.stop()
     (mail,) = mails
     assert mail["Subject"] == "orders: price_is_positive warns on 2024-01-01"
-    html = mail.get_body(("html", "plain")).get_content()
-    assert "here" in html and "@here" not in html and "<b>" not in html
+    text = mail.get_body(("html", "plain")).get_content()
+    assert "here" in text and "@here" not in text and "<b>" not in text
+    assert "cityflow-dq explain 2024-01-01 price_is_positive --home" in text
 
 
 def test_running_only_the_checks_alerts_but_claims_no_block(shop, hook):

@@ -5,19 +5,21 @@ next finds what a killed run left untold. One process does this at a time, under
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import lru_cache, partial
 
 from filelock import FileLock, Timeout
 
 from cityflow_dq.contract import Contract
+from cityflow_dq.days import days_between
 from cityflow_dq.health.alerts import delivery
 from cityflow_dq.health.alerts.events import Listener
 from cityflow_dq.health.alerts.message import compose
 from cityflow_dq.health.alerts.outbox import KnownDay, Outbox, Settled, outbox_file, settled_file
 from cityflow_dq.health.alerts.routes import Route
+from cityflow_dq.health.alerts.usual import USUAL_DAYS
 from cityflow_dq.health.freshness import freshness
 from cityflow_dq.results import Day, Report
 from cityflow_dq.store.commit import Workspace
@@ -58,7 +60,15 @@ def _bring_up_to_date(
     # A run that is still at work sends its own digest when it ends.
     alone = not any(path.is_dir() and path != workspace.folder for path in home.work.iterdir())
     fresh = freshness(contract, index)
-    latest: Callable[[Day], Report] = cache(lambda day: _latest_report(index, states[day], versions[day]))
+
+    @lru_cache(2 * USUAL_DAYS)
+    def latest(day: Day) -> Report:
+        return _latest_report(index, states[day], versions[day])
+
+    def days_before(day: Day) -> Iterator[Report]:
+        days = days_between(day - timedelta(USUAL_DAYS), day)[:-1] if day else []
+        return (latest(each) for each in days if each in states)
+
     outboxes, changed = [], {}
     for route in routes:
         stored = load(Outbox, path := outbox_file(home, route.key))
@@ -73,7 +83,8 @@ def _bring_up_to_date(
         listener, known = Listener(contract, route, outbox), {each.day: each.version for each in outbox.days}
         for day, version in versions.items():
             if known.get(day) != version and (alone or day in ours):
-                listener.hear(latest(day), version, is_build=latest(day).build_id == states[day].build_id)
+                is_build = latest(day).build_id == states[day].build_id
+                listener.hear(latest(day), version, is_build=is_build, past=partial(days_before, day))
         # While days keep arriving, as in a backfill, the newest is not yet as new as it will be.
         listener.hear_freshness(fresh, may_raise=alone and not reports)
         if (text := _text(outbox)) != before:

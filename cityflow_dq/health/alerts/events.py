@@ -1,13 +1,13 @@
 """Which results are news to a route. docs/alerts.md gives the rules."""
 
 from bisect import bisect_left
+from collections.abc import Callable, Iterable
 from datetime import date
 
-from cityflow_dq.checks import FailingShare
 from cityflow_dq.contract import Contract
-from cityflow_dq.engine.judge import percent
 from cityflow_dq.health.alerts.outbox import Event, Kind, KnownDay, Outbox, Trouble
 from cityflow_dq.health.alerts.routes import Route
+from cityflow_dq.health.alerts.usual import usual_range
 from cityflow_dq.results import Day, Report, Result
 
 WORSE_FACTOR = 2
@@ -25,31 +25,35 @@ class Listener:
             known.troubles = {self._names.get(name, name): each for name, each in known.troubles.items()}
             known.unjudged = [self._names.get(name, name) for name in known.unjudged]
 
-    def known(self, day: Day) -> KnownDay | None:
+    def _known(self, day: Day) -> KnownDay | None:
         return next((each for each in self.outbox.days[self._position(day) :][:1] if each.day == day), None)
 
     def _position(self, day: Day) -> int:
         return bisect_left(self.outbox.days, day or date.min, key=lambda each: each.day or date.min)
 
-    def hear(self, report: Report, version: str, *, is_build: bool) -> None:
-        earlier, position = self.known(report.day), self._position(report.day)
+    def hear(
+        self, report: Report, version: str, *, is_build: bool, past: Callable[[], Iterable[Report]] = tuple
+    ) -> None:
+        """`past` gives the reports of the days before, and is only called for news."""
+        already_waiting = len(self.outbox.waiting)
+        earlier, position = self._known(report.day), self._position(report.day)
         now = KnownDay(day=report.day, version=version)
         results = {self._names.get(result.name, result.name): result for result in report.results}
         for name in filter(self.route.watches, self.contract.all_checks):
             result = results.get(name)
             if result and result.status != "not_evaluated":
                 event = Event(kind="new", day=report.day, result=result, is_build=is_build)
-                if trouble := self._compare(name, event, report, earlier, position):
+                if trouble := self._compare(name, event, earlier, position):
                     now.troubles[name] = trouble
             elif earlier and name not in earlier.unjudged:  # no evidence: what was known of the day stands
                 now.troubles |= {name: earlier.troubles[name]} if name in earlier.troubles else {}
             else:
                 now.unjudged.append(name)
         self.outbox.days[position : position + bool(earlier)] = [now]
+        for event in self.outbox.waiting[already_waiting:]:
+            event.usual = usual_range(self.contract, event.result, report, past())
 
-    def _compare(
-        self, name: str, event: Event, report: Report, earlier: KnownDay | None, position: int
-    ) -> Trouble | None:
+    def _compare(self, name: str, event: Event, earlier: KnownDay | None, position: int) -> Trouble | None:
         """Queue the event if it is news, and give the trouble to remember."""
         days, trouble = self.outbox.days, self._trouble(event.result)
         event.rebuilt = earlier is not None and not earlier.inherited and name not in earlier.unjudged
@@ -64,7 +68,7 @@ class Listener:
         # A day that fills a gap says nothing of the present: the days after it have spoken already.
         later = days[position + bool(earlier) :]
         if kind in ("new", "worse") or event.rebuilt or all(name in each.unjudged for each in later):
-            event.kind, event.usual = kind, self._usual_share(name, report)
+            event.kind = kind
             event.result = event.result.model_copy(update={"name": name, "sample": [], "parts": {}})
             self.outbox.waiting.append(event)
         return trouble
@@ -79,18 +83,6 @@ class Listener:
         last = next((each for each in reversed(self.outbox.waiting) if each.result.name == name), None)
         if last and last.result.status == event.result.status:
             last.continued.append(event.day)
-
-    def _usual_share(self, name: str, report: Report) -> str | None:
-        for result in report.results:
-            check, low, high = self.contract.checks.get(result.name), result.expected_min, result.expected_max
-            if (
-                isinstance(check, FailingShare)
-                and check.check == name
-                and low is not None
-                and high is not None
-            ):
-                return f"{percent(low)} to {percent(high)} of rows fail"
-        return None
 
     def hear_freshness(self, result: Result, *, may_raise: bool) -> None:
         if not self.route.watches(result.name) or result.status == "not_evaluated":

@@ -129,7 +129,7 @@ def _other_days(events: Sequence[Event], lead: Event, outbox: Outbox) -> dict[st
     found = {
         "Also on": _days(troubled),
         "Waived on": _days(days_with("waived")),
-        "Recovered on": _days(recovered) or ("a later look" if recovered else ""),
+        "Passed again on": _days(recovered) or ("another build" if recovered else ""),
     }
     if lead.result.status == "pass":  # one day's recovery does not mend the others
         found["Still failing on"] = _days(day for day, status in standing.items() if status == "fail")
