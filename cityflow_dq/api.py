@@ -112,7 +112,7 @@ def _frame(con: Connection, frame: pd.DataFrame, layout: Layout, scratch: Path) 
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
-        raise UsageError(f"Give a pandas DataFrame or the path of a file, not a {type(frame).__name__}.")
+        raise _not_data(frame)
     if len(frame):
         rows = read_frame(con, frame, layout, scratch)
     else:
@@ -123,8 +123,14 @@ def _frame(con: Connection, frame: pd.DataFrame, layout: Layout, scratch: Path) 
     return SourceFile("DataFrame", Path()), rows
 
 
+def _not_data(given: object) -> UsageError:
+    return UsageError(f"Give a pandas DataFrame or the path of a file, not a {type(given).__name__}.")
+
+
 def _files(places: Sequence[str | Path]) -> list[SourceFile]:
     """Each file once, by its name, or by its path where two share a name."""
+    if wrong := [place for place in places if not isinstance(place, str | Path)]:
+        raise _not_data(wrong[0])
     paths = list({Path(place).expanduser().resolve(): Path(place) for place in places}.items())
     if not paths:
         raise SourceError("Give at least one file.")

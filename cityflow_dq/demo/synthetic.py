@@ -35,7 +35,7 @@ class Incident:
 
 _DEMO_INCIDENTS = (
     *(
-        Incident(date(2024, 5, 6 + n), f"Vendor 1 sends no trips (day {n} of 3).", "vendor_outage")
+        Incident(date(2024, 5, 6 + n), "Vendor 1 sends no trips.", "vendor_outage")
         for n in (1, 2, 3)
     ),
     Incident(

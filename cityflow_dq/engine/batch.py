@@ -75,9 +75,7 @@ def _judge(
 def _compute_unchecked_columns(bench: Workbench, parted: Split) -> None:
     """The rows are views, so SQL that no check reads would otherwise fail only in a run."""
     if derived := [name for name, column in bench.contract.derived.items() if column.sql]:
-        bench.con.execute(f"SELECT max(hash({idents(derived)})) FROM {parted.rows.scope.rows}")
-    if parted.repairs:
-        bench.con.execute(f"SELECT count(*) FROM ({parted.repairs})")
+        scalar(bench.con, f"SELECT max(hash({idents(derived)})) FROM {parted.rows.scope.rows}")
 
 
 def _measure_outputs(bench: Workbench, parted: Split) -> str:

@@ -41,7 +41,7 @@ Problems = dict[Where, str]
 def bind(con: Connection, contract: Contract) -> dict[str, dict[str, str]]:
     """Each asset's columns and their DuckDB types. Raises ContractError with every problem found."""
     with con.cursor() as cursor:
-        binder = _Binder(cursor, contract)
+        binder = _Binder(cursor, contract, thorough=False)
         if problems := binder.run():
             lines = (f"{'.'.join(map(str, where))}: {problem}" for where, problem in problems.items())
             raise ContractError("The contract's SQL does not run:\n" + "\n".join(lines))
@@ -50,9 +50,12 @@ def bind(con: Connection, contract: Contract) -> dict[str, dict[str, str]]:
 
 
 def sql_problems(con: Connection, contract: Contract) -> Problems:
-    """What `bind` would raise, by its place in the contract."""
+    """What `bind` would raise, by its place in the contract, and constants that do not fit their column.
+
+    `bind` lets those through: the column's type may be what is wrong, and the schema check says so best.
+    """
     with con.cursor() as cursor:
-        return _Binder(cursor, contract).run()
+        return _Binder(cursor, contract, thorough=True).run()
 
 
 def _types(columns: Mapping[str, Column]) -> dict[str, str]:
@@ -60,8 +63,8 @@ def _types(columns: Mapping[str, Column]) -> dict[str, str]:
 
 
 class _Binder:
-    def __init__(self, con: Connection, contract: Contract) -> None:
-        self.con, self.contract = con, contract
+    def __init__(self, con: Connection, contract: Contract, *, thorough: bool) -> None:
+        self.con, self.contract, self.thorough = con, contract, thorough
         self.bench = Workbench(con, contract, {}, contract.now())
         self.bench.missing_lookups.clear()
         self.problems: Problems = {}
@@ -150,7 +153,7 @@ class _Binder:
         wanted = scope.columns.get(column, "VARCHAR")
         wanted = wanted.removesuffix("[]") if item else wanted
         fits_any_number = type_name(wanted) in ("integer", "number") and isinstance(value, int | float)
-        if wanted == "VARCHAR" or fits_any_number:
+        if not self.thorough or wanted == "VARCHAR" or fits_any_number:
             return
         if scalar(self.con, f"SELECT TRY_CAST({literal(str(value))} AS {wanted}) IS NULL"):
             raise ContractError(f"{str(value)!r} is not a value of {column}, which is {type_name(wanted)}")
@@ -161,5 +164,4 @@ class _Binder:
         judged = judge_rows(
             self.bench, "repairable", replace(scope, is_source=True), {name: check}, keep=False
         )
-        if repaired := repair(self.bench, judged):
-            self.con.execute(repaired.rows)
+        repair(self.bench, judged)

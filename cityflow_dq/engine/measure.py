@@ -14,7 +14,7 @@ from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, ident, literal
 @dataclass(frozen=True)
 class Measured:
     rows: JudgedRows
-    failed_cells: list[str]  # a query for each check that has any
+    failed_cells: list[str]  # queries
 
 
 def measure_asset(
@@ -24,10 +24,11 @@ def measure_asset(
     judged = JudgedRows(scope, {})
     if row_checks := bench.checks_on(asset, RowCheck):
         judged = judge_rows(bench, f"{label}judged_{asset}", scope, row_checks, keep)
-    cells = [judged.failed_cells(name) for name in judged.checks if bench.measurements[name].failing_rows]
+    failing = [name for name in judged.checks if bench.measurements[name].failing_rows]
+    cells = [judged.failed_cells(*failing)] if failing else []
     for name, check in bench.checks_on(asset, TableCheck).items():
         if check.scope == "day":
-            cells += measure_table_check(bench, name, check, judged.scope)
+            cells += measure_table_check(bench, name, check, judged.scope if keep else scope)
     for name, shape_check in bench.checks_on(asset, ShapeCheck).items():
         bench.measurements[name] = shape_check.measure(scope)
     return Measured(judged, cells if scope.positions else [])

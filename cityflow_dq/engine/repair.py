@@ -32,7 +32,7 @@ def repair(bench: Workbench, judged: JudgedRows) -> Repaired | None:
         return None
     new = {column: f"{INTERNAL_PREFIX}new_{n}" for n, column in enumerate(cases)}
     added = ", ".join(_new_columns(column, new[column], cases[column]) for column in cases)
-    both = bench.define("repairing", f"SELECT *, {added} FROM {judged.scope.rows}")
+    both = bench.define("repairing", f"SELECT *, {added} FROM {judged.scope.rows}", keep=True)
     scope = judged.scope
     kept = [name for name in scope.columns if name not in scope.derived_from]
     columns = [*kept, *scope.positions, *scope.unreadable_text]

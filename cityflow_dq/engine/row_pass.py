@@ -73,12 +73,17 @@ class JudgedRows:
         reasons = f"list_filter([{names}]::VARCHAR[], lambda name: name IS NOT NULL) AS {FAILED_CHECKS}"
         return f"SELECT {self.stored_columns}, {reasons} FROM {self.scope.rows} WHERE {self.is_quarantined}"
 
-    def failed_cells(self, name: str) -> str:
-        cells = f"unnest({self.checks[name].cells(self.scope)})"
-        return f"""SELECT {SOURCE_FILE}, {SOURCE_ROW}, cell.key AS column_name, {literal(name)} AS check_name,
-            cell.value AS value
-            FROM (SELECT {SOURCE_FILE}, {SOURCE_ROW}, {cells} AS cell
-                  FROM {self.scope.rows} WHERE {self.failed(name)})"""
+    def failed_cells(self, *names: str) -> str:
+        """In one scan, however many checks there are."""
+        failures = ", ".join(
+            f"if({self.failed(name)}, {{name: {literal(name)}, cells: {self.checks[name].cells(self.scope)}}}, NULL)"
+            for name in names
+        )
+        position, any_failed = f"{SOURCE_FILE}, {SOURCE_ROW}", " OR ".join(map(self.failed, names))
+        return f"""SELECT {position}, cell.key AS column_name, check_name, cell.value AS value
+            FROM (SELECT {position}, failure.name AS check_name, unnest(failure.cells) AS cell
+                  FROM (SELECT {position}, unnest([{failures}]) AS failure
+                        FROM {self.scope.rows} WHERE {any_failed}))"""
 
 
 def judge_rows(
@@ -88,7 +93,7 @@ def judge_rows(
     try:
         return _one_pass(bench, name, scope, checks, keep)
     except (*BAD_SQL, *BAD_VALUES):
-        bench.con.execute(f"SELECT max(hash(COLUMNS(*))) FROM {scope.rows}")  # perhaps no check is to blame
+        one_row(bench.con, f"SELECT max(hash(COLUMNS(*))) FROM {scope.rows}")  # perhaps no check is to blame
         working = {}
         for check_name, check in checks.items():
             with bench.guard(check_name):

@@ -47,6 +47,8 @@ def split(
     repairing: bool = True,
 ) -> Split:
     """`query` gives conformed rows. `keep` holds them in memory, which suits a day but not a whole file."""
+    # As views, each median would judge every row again, and each check of the second round every median.
+    keep = keep or any(check.repair for check in bench.checks_on(bench.contract.raw, RowCheck).values())
 
     def check_round(label: str, rows: str) -> Measured:
         scope = bench.scope(bench.define(f"{label}rows", bench.with_derived(rows)))

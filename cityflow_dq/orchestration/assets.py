@@ -37,7 +37,7 @@ def define_assets(
     partitions: PartitionsDefinition | None,
     compute: Compute,
     columns: Mapping[str, Mapping[str, str]] | None = None,
-    metadata: Mapping[str, Any] | None = None,
+    report_url: str | None = None,
 ) -> AssetsDefinition:
     """One op, since a day is one build, and since only then can one day of a range fail by itself."""
     with partitioned_checks_allowed():
@@ -45,7 +45,7 @@ def define_assets(
         @multi_asset(
             name=names.op,
             description="Builds, checks and publishes each day, and records every result.",
-            specs=asset_specs(names, partitions, columns or {}, metadata or {}),
+            specs=asset_specs(names, partitions, columns or {}, report_url),
             check_specs=check_specs(names, partitions),
             can_subset=True,
             backfill_policy=BackfillPolicy.single_run() if partitions else None,

@@ -57,7 +57,7 @@ class Events:
                 self.names.asset(result.asset),
                 result.name,
                 partition=str(day) if day else None,
-                blocking=bool(result.stops),
+                blocking=result.status == "fail" or result.fail_above is not None,
                 target_materialization_data=latest
                 and AssetCheckEvaluationTargetMaterializationData(
                     storage_id=latest.storage_id, run_id=latest.run_id, timestamp=latest.timestamp

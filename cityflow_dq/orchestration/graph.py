@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from dagster import AssetExecutionContext, Definitions, MetadataValue
+from dagster import AssetExecutionContext, Definitions
 from dagster_duckdb import DuckDBResource
 
 from cityflow_dq.contract import Contract
@@ -93,10 +93,7 @@ def definitions_for(
                 context.log.info(note)
         step.raise_for_failures()  # only now, since a run that ends in an error sends no alerts
 
-    report = (
-        MetadataValue.url(report_url) if report_url else MetadataValue.path(str(dataset.home.health_report))
-    )
-    assets = define_assets(names, partitions, compute, columns, {"health_report": report})
+    assets = define_assets(names, partitions, compute, columns, report_url)
     job = define_job(names, assets)
     automation = Automation(current_dataset, names, partitions, job, max_days_per_tick)
     return Definitions(

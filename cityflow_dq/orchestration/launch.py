@@ -59,8 +59,12 @@ def run_days(
             tidy_instance(folder)
         shown = [plan for plan in plans if days is not None or _is_news(plan, plan.day in reports)]
         answers = [reports.get(plan.day) or run.standing(plan) for plan in shown]
-    # Left out, but not passed over in silence: the same month twice, or a file that has been removed.
-    left_out = [plan.reasons[-1] for plan in plans if days is None and plan.unavailable and plan.reasons]
+    # Left out, but not passed over in silence: a file that has been removed.
+    left_out = [
+        plan.reasons[-1]
+        for plan in plans
+        if days is None and plan.unavailable and plan.reasons and not plan.held_twice
+    ]
     return RunOutcome(
         answers,
         {plan.day: plan.unavailable for plan in shown if plan.unavailable},
@@ -81,4 +85,6 @@ def _plan(run: Run, days: Sequence[Day] | None, recorded: Recorded, force: bool)
 
 
 def _is_news(plan: DayPlan, recorded_now: bool) -> bool:
-    return not plan.unavailable and (recorded_now or bool(plan.state and plan.state.status == "blocked"))
+    if plan.unavailable:
+        return plan.held_twice
+    return recorded_now or bool(plan.state and plan.state.status == "blocked")

@@ -19,7 +19,7 @@ _SUMMARY_PREVIEW_ROWS = 20
 _CELL_CHARACTERS = 200
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 # Dagster knows only passed and failed, so the other two statuses have to say what they are.
-_LABELS = {"not_evaluated": "NOT EVALUATED: ", "waived": "WAIVED: "}
+_LABELS = {"not_evaluated": "**NOT EVALUATED**: ", "waived": "**WAIVED**: "}
 
 
 def escape(text: object) -> str:
@@ -45,7 +45,7 @@ def _cell(value: Any) -> str:
 def verdict(result: Result) -> dict[str, Any]:
     """The fields that an AssetCheckEvaluation and an AssetCheckResult share."""
     words = filter(None, [result.message, result.finding, result.waiver])
-    blocks = result.status == "fail" or (result.status != "warn" and bool(result.stops))
+    blocks = result.status == "fail" or (result.status != "warn" and result.fail_above is not None)
     return {
         "passed": result.status not in ("warn", "fail"),
         "severity": AssetCheckSeverity.ERROR if blocks else AssetCheckSeverity.WARN,
@@ -62,7 +62,7 @@ def result_metadata(result: Result) -> Metadata:
         "waiver": result.waiver,
         "failing_rows": result.failing_rows if measured else None,
         "evaluated_rows": result.evaluated_rows,
-        "share": result.share if measured else None,
+        "share": _real(result.share) if measured else None,
         "null_rows": result.null_rows or None,
         "unit": result.unit if result.unit != "rows" else None,
         "before_repair": result.before_repair,
@@ -82,7 +82,7 @@ def result_metadata(result: Result) -> Metadata:
 
 
 def _real(value: float | None) -> float | None:
-    return None if value is None else float(value)
+    return None if value is None else float(f"{value:.10g}")
 
 
 def table_metadata(con: Connection, path: Path, rows: int, preview_rows: int = PREVIEW_ROWS) -> Metadata:

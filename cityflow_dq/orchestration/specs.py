@@ -15,9 +15,9 @@ from dagster import (
     TableSchema,
 )
 
+from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import CODE_VERSION
-from cityflow_dq.engine.judge import can_block
 from cityflow_dq.orchestration.metadata import escape
 from cityflow_dq.orchestration.names import Names
 from cityflow_dq.sql import FAILED_CHECKS, SOURCE_FILE, SOURCE_ROW, UNREADABLE
@@ -62,15 +62,15 @@ def asset_specs(
     names: Names,
     partitions: PartitionsDefinition | None,
     columns: Mapping[str, Mapping[str, str]],
-    metadata: Mapping[str, Any],
+    report_url: str | None,
 ) -> list[AssetSpec]:
-    contract = names.contract
+    contract, link = names.contract, f"\n\n[Open the health report]({report_url})" if report_url else ""
     return [
         AssetSpec(
             names.asset(asset),
             deps=[names.asset(name) for name in upstream_of(contract, asset)],
-            description=escape(description),
-            metadata={"dagster/column_schema": _schema(contract, asset, columns.get(asset, {})), **metadata},
+            description=escape(description) + link,
+            metadata={"dagster/column_schema": _schema(contract, asset, columns.get(asset, {}))},
             group_name=names.group,
             kinds={"duckdb", "parquet"},
             code_version=code_version(CODE_VERSION, contract.fingerprint)
@@ -118,13 +118,18 @@ def check_spec(
     check = contract.all_checks[name]
     limits = zip(("Warns", "Blocks"), check.thresholds, strict=True)
     words = [f"Expects that {check.describe().rstrip('.')}."]
-    words += [f"{verb} above {limit}." for verb, limit in limits if limit is not None]
+    words += ["A row that fails is quarantined."] * (isinstance(check, RowCheck) and check.quarantines)
+    words += [
+        f"{verb} when more than {limit} fail." if limit else f"{verb} on any failure."
+        for verb, limit in limits
+        if limit is not None
+    ]
     with partitioned_checks_allowed():
         return AssetCheckSpec(
             name,
             asset=asset,
             description=escape(" ".join(words)),
-            blocking=can_block(check),
+            blocking=check.thresholds[1] is not None,
             metadata={"dimension": check.dimension},
             partitions_def=partitions,
         )

@@ -1,10 +1,11 @@
 """A dataset's lookups, as they are now."""
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from cityflow_dq.engine.ledger import STAGED
-from cityflow_dq.engine.lookup import CheckedLookups, LookupTable, lookup_table, read_lookup
+from cityflow_dq.engine.lookup import LookupTable, lookup_table, read_lookup
 from cityflow_dq.errors import SourceError
 from cityflow_dq.fingerprint import file_sha256
 from cityflow_dq.pipeline.dataset import Dataset
@@ -43,10 +44,17 @@ def published_lookups(dataset: Dataset) -> dict[str, Path]:
     return {name: path for name, path in paths.items() if path.exists()}
 
 
-def publish_lookups(workspace: Workspace, dataset: Dataset, checked: CheckedLookups) -> None:
-    """Those that passed their checks, and differ from what is published."""
+def unpublished(dataset: Dataset, tables: Mapping[str, LookupTable]) -> dict[str, Path]:
+    """The readable lookups whose published file is missing, damaged or older, and where that belongs."""
+    targets = {name: dataset.home.table_file(dataset.contract.lookup_assets[name]) for name in tables}
+    return {
+        name: target
+        for name, target in targets.items()
+        if (path := tables[name].path) and not (target.exists() and file_sha256(target) == file_sha256(path))
+    }
+
+
+def publish_lookups(workspace: Workspace, dataset: Dataset, tables: Mapping[str, LookupTable]) -> None:
     with workspace.commit() as commit:
-        for name, path in checked.usable.items():
-            target = dataset.home.table_file(dataset.contract.lookup_assets[name])
-            if not target.exists() or file_sha256(target) != file_sha256(path):
-                commit.put(shutil.copyfile(path, workspace.new_path()), target)
+        for name, target in unpublished(dataset, tables).items():
+            commit.put(shutil.copyfile(str(tables[name].path), workspace.new_path()), target)

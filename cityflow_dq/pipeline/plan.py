@@ -40,6 +40,7 @@ class DayPlan:
     fingerprints: Fingerprints | None = None
     from_stored_raw: bool = False  # its rows are in the home already, so the source is not read again
     forced: bool = False
+    held_twice: bool = False  # it is unavailable because two files hold its rows
 
     @property
     def needs_build(self) -> bool:
@@ -137,7 +138,7 @@ class Planner:
     def _plan(self, plan: DayPlan, thorough: bool) -> DayPlan:
         day, state = plan.day, plan.state
         if conflict := self._conflicts.get(day):
-            return replace(plan, reasons=[conflict], unavailable=Unavailable(conflict, waiting=False))
+            return _refused(plan, conflict)
         if file := self._unread.get(day):
             return replace(plan, reasons=[f"{file.name} is new or has changed" if state else NEVER_BUILT])
         # A day that has vanished from its file still belongs to that file.
@@ -148,7 +149,7 @@ class Planner:
         ]
         damage = self.index.damage(state, thorough=thorough) if state else {}
         if twice := _held_twice(ledgers, day):
-            return replace(plan, reasons=[twice], unavailable=Unavailable(twice, waiting=False))
+            return _refused(plan, twice)
         whole = ledgers and not self._lacks_a_part(plan, ledgers)
         planned = self._from(plan, ledgers, damage) if whole else self._without_source(plan, ledgers, damage)
         if planned.reasons and (
@@ -247,6 +248,12 @@ class Planner:
 def _deleted(ledger: StoredLedger) -> bool:
     """From a folder that is still there; not merely out of reach, or left behind by another --source."""
     return Path(ledger.path).parent.exists() and not Path(ledger.path).exists()
+
+
+def _refused(plan: DayPlan, conflict: str) -> DayPlan:
+    return replace(
+        plan, reasons=[conflict], unavailable=Unavailable(conflict, waiting=False), held_twice=True
+    )
 
 
 def _held_twice(ledgers: list[StoredLedger], day: Day) -> str | None:

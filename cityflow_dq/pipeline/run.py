@@ -10,11 +10,12 @@ from cityflow_dq.engine.build import Build
 from cityflow_dq.engine.gate import problems_of
 from cityflow_dq.engine.judge import judge
 from cityflow_dq.engine.lookup import CheckedLookups, LookupTable, check_lookups
+from cityflow_dq.errors import SourceError
 from cityflow_dq.health.explain import add_findings
 from cityflow_dq.pipeline.aftermath import after_run
 from cityflow_dq.pipeline.builders import open_builder
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.lookups import publish_lookups, read_lookups
+from cityflow_dq.pipeline.lookups import publish_lookups, read_lookups, unpublished
 from cityflow_dq.pipeline.plan import DayPlan, Planner
 from cityflow_dq.pipeline.publish import changes_since, publish, record_in_history
 from cityflow_dq.pipeline.replay import audit_published, plan_from_store
@@ -74,23 +75,30 @@ class Run:
         force: bool = False,
     ) -> list[DayPlan]:
         """Plan `days`; with none, every day that is known. New files get their ledgers on the way."""
+        sources, months = self.sources, months_of(days)
+        sources.refresh(days)
+        if sources.error and not self.index.states(days):
+            raise sources.error
         self._adopt_contract(con)
-        self.sources.refresh(days)
-        if self.sources.error and not self.index.states(days):
-            raise self.sources.error
-        months = months_of(days)
-        self.sources.read(con, lambda file: may_hold(file, months))
+        for file in sources.listing.files:
+            if not file.month and (conflict := sources.listing.conflicts.get(file.name)):
+                raise SourceError(conflict)  # nothing says which days it would double
+        sources.read(con, lambda file: may_hold(file, months))
         # A source with nothing to build from has no use for lookups, so their absence must not hide that.
-        lookups = self._lookup_tables(con) if self.sources.stored else {}
-        planner = Planner(self.sources, lookups)
-        self.notes = list(dict.fromkeys([*self.notes, *self.sources.listing.notes]))
-        self.problems = problems_of(planner.unreadable_undated)
-        if self.sources.listing.files or not self.home.settings_file.exists():
-            with self.workspace.commit() as commit:
-                self.dataset.remember(commit)
-        return planner.plan(
+        planner = Planner(sources, self._lookup_tables(con) if sources.stored else {})
+        plans = planner.plan(
             planner.known_days() if days is None else days, assets, force=force, thorough=days is not None
         )
+        if sources.error and not any(plan.needs_build for plan in plans):
+            raise sources.error
+        self.notes = list(dict.fromkeys([*self.notes, *sources.listing.notes]))
+        self.problems = problems_of(planner.unreadable_undated)
+        if self._tables and any(plan.state for plan in plans) and unpublished(self.dataset, self._tables):
+            self.publish_lookups(con)
+        if sources.listing.files or not self.home.settings_file.exists():
+            with self.workspace.commit() as commit:
+                self.dataset.remember(commit)
+        return plans
 
     def execute(
         self,
@@ -170,9 +178,9 @@ class Run:
     def publish_lookups(self, con: Connection) -> dict[str, LookupTable]:
         """Publish the lookups that pass their checks, and give those."""
         self._adopt_contract(con)
-        checked = self._checked_lookups(con)
-        publish_lookups(self.workspace, self.dataset, checked)
-        return {name: self._lookup_tables(con)[name] for name in checked.usable}
+        passed = {name: self._lookup_tables(con)[name] for name in self._checked_lookups(con).usable}
+        publish_lookups(self.workspace, self.dataset, passed)
+        return passed
 
     def _lookup_tables(self, con: Connection) -> dict[str, LookupTable]:
         if self._tables is None:

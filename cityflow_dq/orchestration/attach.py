@@ -1,0 +1,155 @@
+"""A contract's checks on an asset that a user already has. They judge it, and store and change nothing."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from dagster import (
+    AssetCheckExecutionContext,
+    AssetCheckResult,
+    AssetChecksDefinition,
+    AssetIn,
+    AssetKey,
+    AssetsDefinition,
+    AssetSpec,
+    Failure,
+    PartitionsDefinition,
+    TimeWindowPartitionsDefinition,
+    multi_asset_check,
+)
+
+from cityflow_dq import api
+from cityflow_dq.checks.history import HistoryCheck
+from cityflow_dq.checks.rows import RowCheck
+from cityflow_dq.contract import Contract, builtin, load_contract
+from cityflow_dq.errors import UsageError
+from cityflow_dq.orchestration.assets import errors_as_failures
+from cityflow_dq.orchestration.metadata import verdict
+from cityflow_dq.orchestration.specs import check_spec, partitioned_checks_allowed
+from cityflow_dq.results import Report, Result
+from cityflow_dq.sql import BAD_SQL, Connection, first_line, ident, literal, write_parquet
+
+
+def contract_checks(
+    contract: str | Path | Contract,
+    asset: AssetsDefinition | AssetSpec | AssetKey | str | Sequence[str],
+    *,
+    table: str | Sequence[str] | None = None,
+    duckdb_resource: str = "duckdb",
+    lookups: "api.Lookups | None" = None,
+    partitions_def: PartitionsDefinition | None = None,
+) -> AssetChecksDefinition:
+    """One asset check for each of the contract's checks. A blocking one stops what is downstream in the run.
+
+    Without `table`, the asset's IO manager loads it: a pandas DataFrame, or the path of a file. With `table`
+    ("orders" or "shop.orders"), it is read through the DuckDBResource named `duckdb_resource`.
+    `partitions_def` is for an asset that is given by its key.
+    """
+    loaded, (key, own_partitions) = load_contract(contract), _identify(asset)
+    partitions = partitions_def or own_partitions
+    specs = {name: check_spec(loaded, name, key, partitions) for name in _batch_checks(loaded)}
+
+    def results(context: AssetCheckExecutionContext, report: Report) -> Iterator[AssetCheckResult]:
+        judged = [_as_found(loaded, result) for result in report.results if result.name in specs]
+        judged = [each for each in judged if specs[each.name].key in context.selected_asset_check_keys]
+        for result in judged:
+            yield AssetCheckResult(asset_key=key, check_name=result.name, **verdict(result))
+        if failed := [f"{each.name}: {each.message}" for each in judged if each.status == "fail"]:
+            raise Failure("\n".join(failed), allow_retries=False)
+
+    def of_value(context: AssetCheckExecutionContext, rows: Any) -> Iterator[AssetCheckResult]:
+        with errors_as_failures():
+            yield from results(context, api.check(_judgeable(rows, key), loaded, lookups=lookups))
+
+    def of_table(context: AssetCheckExecutionContext) -> Iterator[AssetCheckResult]:
+        with errors_as_failures(), TemporaryDirectory(prefix="cityflow-") as folder:
+            with getattr(context.resources, duckdb_resource).get_connection() as con, con:
+                con.execute(f"SET TimeZone = {literal(loaded.timezone)}")  # for times with an offset
+                copy = _export(con, table or "", _its_rows(context, loaded, partitions), Path(folder))
+            yield from results(context, api.check(copy, loaded, lookups=lookups))
+
+    compute: Callable[..., Any] = of_table if table else of_value
+    with partitioned_checks_allowed():
+        return multi_asset_check(
+            name=f"{key.to_python_identifier()}_{loaded.name}_checks",
+            specs=list(specs.values()),
+            can_subset=True,
+            ins=None if table else {"rows": AssetIn(key)},
+            required_resource_keys={duckdb_resource} if table else None,
+        )(compute)
+
+
+def _identify(asset: Any) -> tuple[AssetKey, PartitionsDefinition | None]:
+    if isinstance(asset, AssetsDefinition) and len(asset.keys) != 1:
+        raise UsageError("That definition has several assets. Give the key of the one to check.")
+    if isinstance(asset, AssetsDefinition | AssetSpec):
+        return asset.key, asset.partitions_def
+    return AssetKey.from_coercible(asset), None
+
+
+def _batch_checks(contract: Contract) -> list[str]:
+    """Those that need neither a history nor files of ours to read back."""
+    written = {builtin.FILE_RECONCILES, builtin.ROWS_RECONCILE, builtin.QUARANTINE_HAS_REASONS}
+    for summary in contract.summaries:
+        written |= {builtin.reconciles(summary), builtin.key_is_unique(summary)}
+    checks = contract.all_checks.items()
+    return [name for name, check in checks if name not in written and not isinstance(check, HistoryCheck)]
+
+
+def _as_found(contract: Contract, result: Result) -> Result:
+    """Nothing is quarantined or repaired here, so rows that would have been are at least a warning."""
+    check = contract.all_checks[result.name]
+    bad_rows = result.before_repair or (
+        isinstance(check, RowCheck) and check.quarantines and result.failing_rows
+    )
+    if not bad_rows:
+        return result
+    message = result.message.replace(" and are quarantined", "") + "; the asset still holds them as they were"
+    return result.model_copy(
+        update={"status": "warn" if result.status == "pass" else result.status, "message": message}
+    )
+
+
+def _judgeable(value: Any, key: AssetKey) -> "api.Data":
+    import pandas as pd
+
+    if isinstance(value, dict) and value and all(isinstance(each, pd.DataFrame) for each in value.values()):
+        return pd.concat(list(value.values()))  # several partitions
+    if not isinstance(value, pd.DataFrame | str | Path):
+        raise UsageError(
+            f"{key.to_user_string()} gave {type(value).__name__}, not a pandas DataFrame or the path of a file. "
+            "For a table in DuckDB, give contract_checks its name as `table`."
+        )
+    return value
+
+
+def _its_rows(
+    context: AssetCheckExecutionContext, contract: Contract, partitions: PartitionsDefinition | None
+) -> str:
+    """SQL that picks the run's time window out of the table; without one, the whole table is judged."""
+    op = context.op_execution_context
+    has_window = op.has_partition_key or op.has_partition_key_range
+    if not (has_window and contract.time_column and isinstance(partitions, TimeWindowPartitionsDefinition)):
+        return "true"
+    keys = op.partition_key_range
+    start = partitions.time_window_for_partition_key(keys.start).start
+    end = partitions.time_window_for_partition_key(keys.end).end
+
+    def wall_clock(instant: datetime) -> str:
+        return literal(instant.astimezone(ZoneInfo(contract.timezone)).replace(tzinfo=None))
+
+    time = f"TRY_CAST({ident(contract.time_column)} AS TIMESTAMP)"
+    # A row without a time is in no window, and would otherwise never be judged.
+    return f"coalesce({time} >= {wall_clock(start)} AND {time} < {wall_clock(end)}, true)"
+
+
+def _export(con: Connection, table: str | Sequence[str], where: str, folder: Path) -> Path:
+    """A copy, so that the user's database is locked only briefly and gets none of our working tables."""
+    name = ".".join(map(ident, table.split(".") if isinstance(table, str) else table))
+    try:
+        return write_parquet(con, f"FROM {name} WHERE {where}", folder / "table.parquet")
+    except BAD_SQL as error:
+        raise UsageError(f"Cannot read the table {name}: {first_line(error)}") from None

@@ -1,0 +1,9 @@
+from cityflow_dq.pipeline.dataset import open_dataset
+from cityflow_dq.pipeline.run import Run
+from cityflow_dq.sql import connect
+
+
+def run_days(home, contract, source, days=None, lookups=None):
+    """The reports of a run, without Dagster."""
+    with Run(open_dataset(home, contract, source, lookups)) as run, connect() as con:
+        return list(run.execute(con, run.plan(con, days)))

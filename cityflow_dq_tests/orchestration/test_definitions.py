@@ -1,0 +1,107 @@
+"""What a contract turns into, before anything runs."""
+
+import warnings
+from datetime import date
+
+import pytest
+from dagster import AssetKey, Definitions
+
+from cityflow_dq import UsageError, build_definitions
+from cityflow_dq.orchestration.metadata import escape, markdown_table
+from cityflow_dq_tests.orchestration.shop import GOOD, march
+
+# A check's history follows its name, so a change here orphans what users have recorded.
+CHECKS = {
+    "raw_trips": """schema unknown_columns has_rows file_reconciles unreadable_value null_required_fields
+        trip_distance_out_of_range fare_amount_out_of_range passenger_count_out_of_range pickup_after_dropoff
+        known_payment_type known_rate_code known_vendor negative_fares total_covers_fare no_duplicate_rows
+        pickup_zone_in_lookup dropoff_zone_in_lookup pickups_in_file_month no_missing_days volume volume_by_vendor
+        null_required_fields_share trip_distance_out_of_range_share fare_amount_out_of_range_share
+        passenger_count_out_of_range_share pickup_after_dropoff_share unreadable_value_share""",
+    "clean_trips": "min_pass_rate rows_reconcile freshness no_stale_days",
+    "quarantine_trips": "quarantine_has_reasons",
+    "daily_borough_summary": "summary_measures daily_borough_summary_reconciles daily_borough_summary_key_is_unique",
+    "taxi_zone_lookup": "zones_is_readable zones_key_is_unique",
+}
+
+
+def test_the_yellow_graph_keeps_its_names_and_loads_without_a_trace(tmp_path):
+    with warnings.catch_warnings(action="error"):
+        defs = build_definitions(home=tmp_path / "home", source=tmp_path / "not there yet")
+        graph = defs.resolve_asset_graph()
+    nodes = {key.to_user_string(): graph.get(key) for key in graph.get_all_asset_keys()}
+    assert {name: {key.name for key in node.check_keys} for name, node in nodes.items()} == {
+        asset: set(names.split()) for asset, names in CHECKS.items()
+    }
+    assert {
+        name: sorted(key.to_user_string() for key in node.parent_keys) for name, node in nodes.items()
+    } == {
+        "raw_trips": [],
+        "taxi_zone_lookup": [],
+        "clean_trips": ["raw_trips"],
+        "quarantine_trips": ["raw_trips"],
+        "daily_borough_summary": ["clean_trips", "taxi_zone_lookup"],
+    }
+    assert {each.name: each.default_status.value for each in [*defs.schedules, *defs.sensors]} == {
+        "yellow_daily_schedule": "STOPPED",
+        "yellow_file_sensor": "STOPPED",
+        "yellow_status_sensor": "RUNNING",
+    }
+    assert [job.name for job in defs.jobs] == ["yellow_daily_job"]
+    assert nodes["raw_trips"].partitions_def.timezone == "America/New_York"
+    assert nodes["taxi_zone_lookup"].partitions_def is None
+    schema = nodes["quarantine_trips"].metadata["dagster/column_schema"]
+    assert {"fare_amount", "failed_checks"} <= {column.name for column in schema.columns}
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_yellow_and_green_sit_in_one_project(tmp_path):
+    both = Definitions.merge(
+        *(
+            build_definitions(name, home=tmp_path / name, source=tmp_path, key_prefix=name)
+            for name in ("yellow", "green")
+        )
+    )
+    Definitions.validate_loadable(both)
+    keys = both.resolve_asset_graph().get_all_asset_keys()
+    assert keys == {AssetKey([prefix, asset]) for prefix in ("yellow", "green") for asset in CHECKS}
+
+
+@pytest.mark.parametrize(
+    ("file", "rows_on", "changes", "first"),
+    [
+        ("orders_2024-03.csv", march(9), {}, "2024-03-01"),
+        ("export.csv", march(9, 4), {}, "2024-03-04"),
+        ("export.csv", [date(1900, 1, 1), *march(4)], {}, "1970-01-01"),
+        ("orders_2024-03.csv", march(9), {"first_day": date(2023, 5, 6)}, "2023-05-06"),
+    ],
+)
+def test_partitions_begin_with_the_source(shop, file, rows_on, changes, first):
+    shop.write(file, dict.fromkeys(rows_on, GOOD))
+    shop.write_contract(**changes)
+    assert (
+        shop.definitions().resolve_assets_def("raw_orders").partitions_def.get_first_partition_key() == first
+    )
+    assert not shop.home.exists()
+
+
+def test_a_key_prefix_must_be_a_name(shop):
+    with pytest.raises(UsageError, match="key_prefix"):
+        shop.definitions(key_prefix="my shop")
+
+
+@pytest.mark.parametrize(
+    ("text", "escaped"),
+    [
+        ("fare_amount is 5.5 (2%)", "fare_amount is 5.5 (2%)"),
+        ("_a_ *b* `c`", r"\_a\_ \*b\* \`c\`"),
+        ("![x](http://a.test/y)", r"\!\[x\](http\://a.test/y)"),
+        ("<img>\n# a|b", r"\<img\> \# a\|b"),
+    ],
+)
+def test_text_stays_text_in_markdown(text, escaped):
+    assert escape(text) == escaped
+    assert (
+        markdown_table([{text: text, "n": None}])
+        == f"| {escaped} | n |\n| --- | --- |\n| {escaped} | *null* |"
+    )

@@ -1,0 +1,231 @@
+"""Runs as the UI launches them."""
+
+import importlib.util
+import shutil
+from datetime import date
+
+import pytest
+from dagster import AssetCheckSeverity, AssetKey, AssetSelection, Definitions, define_asset_job
+from dagster_duckdb import DuckDBResource
+
+from cityflow_dq.orchestration.resources import cityflow_resource
+from cityflow_dq.sql import one_row
+from cityflow_dq_tests.conftest import ROOT
+from cityflow_dq_tests.orchestration.shop import (
+    BLOCKED,
+    CONTRACT,
+    WARNED,
+    day_range,
+    evaluations,
+    failure_of,
+    materializations,
+    values,
+)
+
+FIRST = {"dagster/partition": "2024-03-01"}
+
+
+def test_a_range_with_one_bad_day_publishes_the_others(shop, instance):
+    shop.drop(1), shop.drop(2, BLOCKED), shop.drop(3, WARNED)
+    result = shop.materialize(instance, day_range(1, 3))
+
+    assert failure_of(result).startswith("2024-03-02 is blocked by min_pass_rate")
+    assert shop.published("clean_orders") == shop.published("sales") == [1, 3]
+    assert shop.day_states(instance, "clean_orders") == shop.day_states(instance, "sales") == ([1, 3], [2])
+    assert shop.day_states(instance, "quarantine_orders") == ([1, 2, 3], [])
+    assert shop.check_states(instance, "clean_orders", "min_pass_rate") == {
+        "SUCCEEDED": [1, 3],
+        "FAILED": [2],
+    }
+    assert shop.check_states(instance, "raw_orders", "amount_is_small") == {
+        "SUCCEEDED": [1, 2],
+        "FAILED": [3],
+    }
+
+    warning = evaluations(instance, "raw_orders", "amount_is_small")[0]
+    assert (warning.partition, warning.severity, warning.blocking) == (
+        "2024-03-03",
+        AssetCheckSeverity.WARN,
+        False,
+    )
+    expected = {
+        "failing_rows": 1,
+        "evaluated_rows": 2,
+        "share": 0.5,
+        "warn_above": 0,
+        "dimension": "validity",
+    }
+    assert values(warning).items() >= expected.items()
+    assert "| 500.0 |" in values(warning)["sample"]
+
+    clean = values(materializations(instance, "clean_orders")[0])
+    assert (clean["dagster/row_count"], clean["pass_rate"], clean["source"]) == (
+        3,
+        0.75,
+        "orders_2024-03-01.csv",
+    )
+    assert clean["path"] == str(shop.dataset.home.table_file("clean_orders", date(2024, 3, 1)))
+    assert "| Cork | 12.0 |" in values(materializations(instance, "sales")[0])["preview"]
+
+
+def test_the_gate_holds_for_the_summary_alone_with_no_checks_selected(shop, instance):
+    shop.drop(1, BLOCKED)
+    for _ in ("built", "replayed"):
+        assert "min_pass_rate" in failure_of(shop.materialize(instance, FIRST, assets=["sales"], checks=[]))
+        assert shop.day_states(instance, "sales") == ([], [1])
+        assert shop.check_states(instance, "clean_orders", "min_pass_rate") == {"FAILED": [1]}
+    assert (shop.published("sales"), shop.published("quarantine_orders"), shop.builds(1)) == ([], [1], 1)
+
+
+def test_a_day_that_turns_bad_shows_red_over_its_old_output(shop, instance):
+    shop.drop(1)
+    assert shop.materialize(instance, FIRST).success
+    shop.write_contract(min_pass_rate=0.9)
+    assert not shop.materialize(instance, FIRST).success
+    assert shop.published("sales") == [1]
+    assert shop.day_states(instance, "sales") == ([], [1])
+    assert shop.check_states(instance, "clean_orders", "min_pass_rate") == {"FAILED": [1]}
+    stale = evaluations(instance, "clean_orders", "no_stale_days")[0]
+    assert not stale.passed
+    assert "2024-03-01: blocked by min_pass_rate" in stale.description
+
+
+def test_one_asset_then_a_replay_then_force(shop, instance):
+    shop.drop(1)
+    assert shop.materialize(instance, FIRST, assets=["raw_orders"]).success
+    assert (shop.published("raw_orders"), shop.published("clean_orders")) == ([1], [])
+    shop.materialize(instance, FIRST)
+    shop.materialize(instance, FIRST)
+    assert shop.builds(1) == 2
+    built, replayed = materializations(instance, "sales")
+    assert ("unchanged" in built.metadata, "unchanged" in replayed.metadata) == (False, True)
+    assert built.tags["dagster/data_version"] == replayed.tags["dagster/data_version"]
+    assert (
+        built.tags["dagster/code_version"]
+        == shop.definitions().resolve_assets_def("sales").code_versions_by_key[AssetKey("sales")]
+    )
+    shop.materialize(instance, FIRST, run_config={"ops": {"orders_assets": {"config": {"force": True}}}})
+    assert shop.builds(1) == 3
+
+
+def test_the_checks_alone_judge_the_newest_stored_days(shop, instance, monkeypatch):
+    monkeypatch.setattr("cityflow_dq.orchestration.step.NEWEST_DAYS", 2)
+    shop.drop(1), shop.drop(2), shop.drop(3)
+    shop.materialize(instance, day_range(1, 3))
+    shop.write_contract(min_pass_rate=0.9)
+    checks = [
+        ("clean_orders", "min_pass_rate"),
+        ("clean_orders", "no_stale_days"),
+        ("shops", "shops_key_is_unique"),
+    ]
+    result = shop.materialize(instance, checks=checks)
+    assert not result.success
+    assert not result.get_asset_materialization_events()
+    assert {
+        (each.asset_key.path[0], each.check_name) for each in result.get_asset_check_evaluations()
+    } == set(checks)
+    assert shop.check_states(instance, "clean_orders", "min_pass_rate") == {
+        "SUCCEEDED": [1],
+        "FAILED": [2, 3],
+    }
+    assert shop.day_states(instance, "clean_orders") == ([1, 2, 3], [])
+
+
+def test_a_bad_lookup_stops_only_the_summary(shop, instance):
+    shop.drop(1)
+    (shop.drops / "shops.csv").write_text("shop,city\n1,Cork\n1,Lyon\n")
+    assert "shops_key_is_unique" in failure_of(shop.materialize(instance, FIRST))
+    assert shop.day_states(instance, "clean_orders") == ([1], [])
+    assert shop.day_states(instance, "sales") == ([], [1])
+    assert not materializations(instance, "shops")
+    assert [each.passed for each in evaluations(instance, "shops", "shops_key_is_unique")] == [False]
+
+    (shop.drops / "shops.csv").write_text("shop,city\n1,Cork\n")
+    assert shop.materialize(instance, assets=["shops"]).success
+    assert values(materializations(instance, "shops")[0])["dagster/row_count"] == 1
+
+
+def test_waived_and_unevaluated_results_say_so_and_raise_no_alarm(shop, instance):
+    waiver = {
+        "check": "min_pass_rate",
+        "days": "2024-03-01",
+        "reason": "refund day",
+        "owner": "Ann",
+        "expires": date.max,
+    }
+    shop.write_contract(waivers=[waiver], checks=CONTRACT["checks"] | {"volume": {"kind": "volume"}})
+    shop.drop(1, BLOCKED)
+    assert shop.materialize(instance, FIRST).success
+    [waived], [unevaluated] = (
+        evaluations(instance, "clean_orders", "min_pass_rate"),
+        evaluations(instance, "raw_orders", "volume"),
+    )
+    assert (
+        waived.passed and waived.description.startswith("**WAIVED**") and "refund day" in waived.description
+    )
+    assert unevaluated.passed and unevaluated.description.startswith("**NOT EVALUATED**")
+    assert (values(waived)["status"], values(unevaluated)["status"]) == ("waived", "not_evaluated")
+
+
+@pytest.mark.parametrize(
+    ("tags", "message"),
+    [(day_range(1, 2), "2024-03-02 has no source: No file in"), (None, "Choose a day")],
+)
+def test_a_run_that_cannot_be_done_says_why(shop, instance, tags, message):
+    shop.drop(1)
+    assert message in failure_of(shop.materialize(instance, tags))
+
+
+def test_a_contract_without_a_time_column_is_one_table(shop, instance):
+    shop.write_contract(time_column=None, summaries={})
+    shop.write("orders.csv", {date(2024, 3, 1): (1, 2, -3)})
+    assert shop.definitions().resolve_assets_def("clean_orders").partitions_def is None
+    assert shop.materialize(instance).success
+    [clean] = materializations(instance, "clean_orders")
+    assert (clean.partition, values(clean)["dagster/row_count"]) == (None, 2)
+
+
+def test_the_resource_sets_duckdb_and_dask(shop, instance, tmp_path):
+    resource = cityflow_resource(DuckDBResource(database=":memory:", connection_config={"threads": 1}))
+    with resource.connect(tmp_path / "spill") as con:
+        settings = ", ".join(
+            f"current_setting('{name}')"
+            for name in ("threads", "temp_directory", "autoinstall_known_extensions")
+        )
+        assert one_row(con, f"SELECT {settings}") == (1, str(tmp_path / "spill"), False)
+    shop.drop(1)
+    job = shop.definitions(dask_address="nonsense://127.0.0.1").resolve_job_def("orders_daily_job")
+    assert "Dask scheduler" in failure_of(
+        job.execute_in_process(instance=instance, tags=FIRST, raise_on_error=False)
+    )
+
+
+def test_the_orders_example_blocks_an_id_published_the_day_before(tmp_path, instance):
+    project = shutil.copytree(
+        ROOT / "examples" / "orders",
+        tmp_path / "orders",
+        ignore=shutil.ignore_patterns("cityflow_home", ".*"),
+    )
+    spec = importlib.util.spec_from_file_location("shop_definitions", project / "definitions.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    everything = Definitions(jobs=[define_asset_job("everything", AssetSelection.all())])
+    job = Definitions.merge(module.defs, everything).resolve_job_def("everything")
+
+    def run(day):
+        return job.execute_in_process(instance=instance, partition_key=day, raise_on_error=False)
+
+    assert run("2025-03-01").success
+    assert "order_id_is_unique" in failure_of(run("2025-03-02"))
+    assert run("2025-03-03").success
+    assert [each.partition for each in materializations(instance, ["shop", "clean_orders"])] == [
+        "2025-03-01",
+        "2025-03-03",
+    ]
+    assert (
+        "| 1004 |" in values(evaluations(instance, ["shop", "raw_orders"], "order_id_is_unique")[1])["sample"]
+    )
+    # The shop's own asset ran after each good day, in the same run, and not after the blocked one.
+    assert [values(each)["revenue"] for each in materializations(instance, "revenue_to_date")] == [
+        180.5,
+        300.0,
+    ]

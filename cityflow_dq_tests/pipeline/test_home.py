@@ -1,0 +1,106 @@
+"""A home on disk: its views, its format, and what happens when it is moved or damaged."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import duckdb
+import pandas as pd
+import pytest
+
+from cityflow_dq_tests.trips import Project, cli, statuses, trips
+
+ONE, TWO = "2024-01-01", "2024-01-02"
+
+
+@pytest.fixture
+def built(project):
+    project.write([*trips(ONE, 4, 1), *trips(TWO), *trips("2009-01-01", 1)])
+    project.run(ONE)
+    return project
+
+
+def warehouse_count(home, view):
+    with duckdb.connect(home / "warehouse.duckdb", read_only=True) as con:
+        return con.execute(f"SELECT count(*) FROM {view}").fetchall()[0][0]
+
+
+def test_the_warehouse_holds_only_views_and_follows_new_days(built):
+    built.run(TWO)
+    views = ["raw_trips", "clean_trips", "quarantine_trips", "stray_trips", "failed_cells", "repairs", "days"]
+    assert [warehouse_count(built.home, view) for view in views] == [9, 8, 1, 1, 1, 0, 2]
+    assert warehouse_count(built.home, "duckdb_tables()") == 0
+    assert len(pd.read_parquet(built.home / "data/clean_trips")) == 8
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_a_run_succeeds_while_another_process_holds_the_warehouse(built, read_only):
+    script = f"import duckdb, sys; con = duckdb.connect(sys.argv[1], read_only={read_only}); print(flush=True); input()"
+    script += "; print(con.execute('SELECT count(*) FROM clean_trips').fetchall()[0][0])"
+    command = [sys.executable, "-c", script, built.home / "warehouse.duckdb"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
+        holder.stdout.readline()
+        built.extend("derived: {tip_share: tip_amount / fare_amount}")  # so that the views must be made again
+        assert statuses(built.run(ONE, TWO)) == {"01": "published", "02": "published"}
+        assert built.count("clean_trips") == 8
+        assert holder.communicate("\n")[0].strip() == "8"
+    assert warehouse_count(built.home, "clean_trips WHERE tip_share = 0.1") == 8
+
+
+def test_a_home_restored_elsewhere_works(built, tmp_path):
+    restored = shutil.copytree(built.home, tmp_path / "restored [1]", copy_function=shutil.copyfile)
+    shutil.rmtree(built.home)
+    days = json.loads(cli("status", "--home", restored, "--json").stdout)["days"]
+    assert [day["status"] for day in days] == ["published", "missing"]
+    assert warehouse_count(restored, "clean_trips") == 4
+
+
+def test_a_home_in_a_newer_format_is_refused_untouched(built):
+    (built.home / "format.json").write_text('{"format": 2}')
+    before = {path: path.stat().st_mtime_ns for path in built.home.rglob("*")}
+    for command in (["run"], ["status"], ["sql", "SELECT 1"], ["report"]):
+        result = built.cli(*command)
+        assert (result.exit_code, "format 2" in result.stderr) == (2, True)
+    assert {path: path.stat().st_mtime_ns for path in built.home.rglob("*")} == before
+
+
+@pytest.mark.parametrize(
+    ("file", "harm"),
+    [
+        (f"data/raw_trips/day={ONE}/data.parquet", "damaged"),
+        (f"data/clean_trips/day={ONE}/data.parquet", "damaged"),
+        (f"data/daily_borough_summary/day={ONE}/data.parquet", "deleted"),
+        (f"reports/day={ONE}/validation_report.json", "deleted"),
+    ],
+)
+def test_a_damaged_or_deleted_file_is_noticed_named_and_rebuilt(built, file, harm):
+    before, path = built.contents(), built.home / file
+    path.write_bytes(bytes(path.stat().st_size)) if harm == "damaged" else path.unlink()
+    report = built.status(ONE)[ONE]
+    assert (report.status, report.reasons) == ("stale", [f"{file} was {harm}"])
+    assert built.run(ONE)[ONE].status == "published"
+    assert (built.contents(), path.exists()) == (before, True)
+
+
+def test_a_query_names_a_damaged_file(built):
+    (built.home / f"data/clean_trips/day={ONE}/data.parquet").write_text("oops")
+    assert f"clean_trips/day={ONE}/data.parquet was damaged" in built.cli("sql", "FROM clean_trips").stderr
+
+
+@pytest.mark.parametrize("table", ["stray_trips", "taxi_zone_lookup"])
+def test_deleted_strays_and_lookups_come_back(built, table):
+    before = built.count(table)
+    shutil.rmtree(built.home / "data" / table)
+    assert built.run(ONE)[ONE].status == "unchanged"
+    assert built.count(table) == before > 0
+
+
+def test_history_outlives_dagsters_storage(tmp_path):
+    project = Project(tmp_path)
+    project.write(trips(ONE))
+    assert project.cli("run").exit_code == 0
+    history = project.sql("FROM check_results ORDER BY ALL")
+    shutil.rmtree(project.home / "dagster")
+    assert project.cli("run").exit_code == 0
+    assert project.sql("FROM check_results ORDER BY ALL") == history != []

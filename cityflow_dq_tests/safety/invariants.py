@@ -1,0 +1,59 @@
+"""What must hold of a home after any accident."""
+
+import json
+import multiprocessing
+
+import pyarrow.parquet as pq
+from dagster import AssetCheckKey, AssetKey, DagsterInstance
+
+# For each day, old then new: raw, clean, quarantined and summarised rows, and the state's count.
+VERSIONS = {
+    "2024-01-01": [[5, 4, 1, 4, 5], [10, 7, 3, 7, 10]],
+    "2024-01-02": [[4, 3, 1, 3, 4], [7, 5, 2, 5, 7]],
+}
+_COUNTS = """SELECT day, [
+    (SELECT count(*) FROM raw_trips WHERE day = days.day), (SELECT count(*) FROM clean_trips WHERE day = days.day),
+    (SELECT count(*) FROM quarantine_trips WHERE day = days.day),
+    (SELECT sum(trip_count) FROM daily_borough_summary WHERE pickup_date = days.day), total_rows] AS counts FROM days"""
+
+
+def processes():
+    """Real processes that start quickly, being forked from one that has done the imports."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["cityflow_dq.orchestration.in_process", "cityflow_dq_tests.safety.invariants"])
+    return context
+
+
+def assert_whole(project):
+    for path in project.home.rglob("*.parquet"):
+        assert pq.ParquetFile(path).read().num_columns
+    counts = {row["day"]: row["counts"] for row in project.json("sql", _COUNTS)}
+    for report in project.json("status")["days"]:
+        assert counts[report["day"]] in VERSIONS[report["day"]]
+        stored = json.loads((project.home / f"reports/day={report['day']}/validation_report.json").read_text())
+        assert report["total_rows"] == stored["total_rows"] == counts[report["day"]][0]
+    assert counts.keys() == VERSIONS.keys()
+
+
+def assert_recovers(project, scenario):
+    rerun = project.cli("run")
+    assert rerun.exit_code == 0, rerun.output
+    assert project.contents() == scenario.new
+    assert project.sql("SELECT DISTINCT count(*) FROM check_results GROUP BY day, name") == [(2,)]
+    assert {path.name for path in (project.home / ".work").iterdir()} <= {"lock"}
+    assert not [path for path in project.home.rglob("*") if path.suffix in (".staged", ".tmp", ".part")]
+    assert_dagster_agrees(project)
+
+
+def assert_dagster_agrees(project):
+    with DagsterInstance.from_config(str(project.home / "dagster")) as instance:
+        assert all(run.is_finished for run in instance.get_runs())
+        rows = {}
+        for record in instance.fetch_materializations(AssetKey("clean_trips"), limit=100, ascending=True).records:
+            rows[record.partition_key] = record.asset_materialization.metadata["dagster/row_count"].value
+        assert rows == {day: versions[1][1] for day, versions in VERSIONS.items()}
+        key = AssetCheckKey(AssetKey("raw_trips"), "null_required_fields")
+        history = instance.event_log_storage.get_asset_check_execution_history(key, limit=100)
+        latest = {record.partition: record.evaluation for record in reversed(history)}
+        failing = {day: evaluation and evaluation.metadata["failing_rows"].value for day, evaluation in latest.items()}
+        assert failing == {day: versions[1][2] for day, versions in VERSIONS.items()}

@@ -1,0 +1,99 @@
+"""A full disk, a read-only home, Ctrl-C and a source replaced in mid-run: a clear message, and nothing lost."""
+
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from cityflow_dq.pipeline import sources
+from cityflow_dq_tests.safety.invariants import assert_recovers, assert_whole
+from cityflow_dq_tests.trips import trips
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def replaced(scenario, tmp_path):
+    return scenario.copy(tmp_path / "project")
+
+
+@pytest.fixture
+def mount(tmp_path):
+    """Put a home on a small file system of its own."""
+    home = tmp_path / "project/home"
+
+    def remount(options):
+        subprocess.run(["mount", "-o", f"remount,{options}", home], check=True)
+
+    kept = shutil.move(home, tmp_path / "kept")
+    home.mkdir()
+    if not shutil.which("mount") or subprocess.run(["mount", "-t", "tmpfs", "tmpfs", home], check=False).returncode:
+        pytest.skip("mounting a small file system needs root on Linux")
+    try:
+        shutil.copytree(kept, home, dirs_exist_ok=True)
+        yield remount
+    finally:
+        subprocess.run(["umount", "--lazy", home], check=True)
+
+
+def assert_clear(done, code, message):
+    assert (done.returncode, message in done.stderr) == (code, True), done.stderr
+    assert "Traceback" not in done.stderr
+    assert len(done.stderr.splitlines()) <= 4
+
+
+@pytest.mark.parametrize("free_kb", [0, 24, 100, 200, 320, 450])
+def test_a_full_disk(replaced, mount, scenario, free_kb):
+    mount(f"size={shutil.disk_usage(replaced.home).used // 1024 + free_kb}k")
+    assert_clear(replaced.process("run"), 2, "is full")
+    assert_whole(replaced)
+    mount("size=100m")
+    assert_recovers(replaced, scenario)
+
+
+def test_a_read_only_home_can_still_be_read(replaced, mount, scenario):
+    mount("ro")
+    assert_clear(replaced.process("run"), 2, "read-only")
+    assert_whole(replaced)
+    assert replaced.contents() == scenario.old
+    mount("rw")
+    assert_recovers(replaced, scenario)
+
+
+@pytest.mark.parametrize("moment", ["ledgers", "data/clean_trips", "history"])
+def test_ctrl_c(replaced, scenario, moment):
+    script = f"""
+import os, signal, sys
+from cityflow_dq.cli import main
+pressed = []
+def watch(event, arguments):
+    if event == "os.rename" and {moment!r} in str(arguments[1]) and not pressed:
+        pressed.append(os.kill(os.getpid(), signal.SIGINT))
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(watch)
+main()"""
+    done = subprocess.run([sys.executable, "-c", script, "run", *replaced.options], capture_output=True, text=True)
+    assert_clear(done, 128 + signal.SIGINT, "Interrupted")
+    assert {path.name for path in (replaced.home / ".work").iterdir()} <= {"lock"}
+    assert_whole(replaced)
+    assert_recovers(replaced, scenario)
+
+
+@pytest.mark.parametrize("step", ["survey", "extract_days"])
+def test_a_source_replaced_in_mid_run(replaced, scenario, monkeypatch, step):
+    file, real = next(replaced.source.glob("yellow*")), getattr(sources, step)
+    wanted = file.read_bytes()
+
+    def replace_first(*arguments):
+        replaced.write(trips("2024-01-01", 9), ".incoming").replace(file)
+        return real(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sources, step, replace_first)
+        result = replaced.cli("run")
+    assert (result.exit_code, "was replaced" in result.stderr) == (2, True), result.output
+    assert replaced.contents()["clean_trips"] == scenario.old["clean_trips"]
+    file.write_bytes(wanted)
+    assert_recovers(replaced, scenario)

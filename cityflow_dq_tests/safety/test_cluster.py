@@ -1,0 +1,65 @@
+"""Building on a real Dask cluster: a scheduler and two worker processes, on loopback."""
+
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from cityflow_dq.pipeline.run import Run
+from cityflow_dq.sql import connect
+from cityflow_dq_tests.trips import Project, period, trips
+
+distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.slow
+ROWS = [row for when in period("2024-01-01", "2024-01-20") for row in trips(when, 30, when.day)]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    address, quiet = f"tcp://127.0.0.1:{port}", ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    commands = [["scheduler", "--port", str(port)], *[["worker", address, "--no-nanny", "--nthreads", "1"]] * 2]
+    started = [
+        subprocess.Popen([sys.executable, "-m", "dask", *command, *quiet], cwd=tmp_path, stderr=subprocess.DEVNULL)
+        for command in commands
+    ]
+    try:
+        with distributed.Client(address, timeout=60, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+            yield address, client, started[1:]
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture
+def local(tmp_path):
+    project = Project(tmp_path / "local")
+    project.write(ROWS)
+    project.run()
+    return project
+
+
+def test_the_output_equals_a_local_runs(project, local, cluster):
+    address, client, _ = cluster
+    project.write(ROWS)
+    result = project.cli("run", "--dask", address)
+    assert result.exit_code == 0, result.output
+    assert project.contents() == local.contents()
+    executed = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert (sum(executed.values()), min(executed.values()) > 0) == (20, True)
+
+
+def test_a_worker_killed_midway_changes_nothing(project, local, cluster):
+    address, _, workers = cluster
+    project.write(ROWS)
+    with Run(project.dataset) as run, connect() as con:
+        for done, report in enumerate(run.execute(con, run.plan(con), dask_address=address)):
+            assert report.status == "published"
+            if done == 3:
+                workers[0].kill()
+    assert project.contents() == local.contents()
+    assert project.count("check_results WHERE name = 'schema'") == 20

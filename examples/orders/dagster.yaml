@@ -1,0 +1,8 @@
+# For plain `dagster dev` in this folder. Without it, Dagster would send telemetry.
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+instance_class:
+  module: cityflow_dq.orchestration.storage
+  class: CityFlowInstance
