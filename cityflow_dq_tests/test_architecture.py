@@ -13,7 +13,9 @@ LAYERS = [
     "defaults", "days", "fingerprint", "results", "errors", "sql", "checks", "contract", "source", "engine", "store",
     "health", "pipeline", "authoring", "api", "demo", "orchestration", "definitions", "cli", "__main__", "__init__",
 ]  # fmt: skip
-MODULES = {path: path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in sorted(PACKAGE.rglob("*.py"))}
+MODULES = {
+    path: path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in sorted(PACKAGE.rglob("*.py"))
+}
 
 
 def imports(path):
@@ -34,13 +36,19 @@ def test_imports_run_one_way():
     assert upward == []
 
 
-@pytest.mark.parametrize(("library", "layers"), [("dagster", {"orchestration", "definitions"}), ("typer", {"cli"})])
+@pytest.mark.parametrize(
+    ("library", "layers"), [("dagster", {"orchestration", "definitions"}), ("typer", {"cli"})]
+)
 def test_a_framework_stays_in_its_corner(library, layers):
-    users = {layer for path, layer in MODULES.items() if any(name[0].startswith(library) for name in imports(path))}
+    users = {
+        layer for path, layer in MODULES.items() if any(name[0].startswith(library) for name in imports(path))
+    }
     assert set() < users <= layers
 
 
 def test_only_the_demo_and_the_shipped_contracts_know_taxis():
     words = re.compile(r"taxi|borough|\bfares?\b|_trips|pickup|\bTLC\b", re.IGNORECASE)
-    knowing = [str(path.relative_to(PACKAGE)) for path in MODULES if words.search(path.read_text(encoding="utf-8"))]
+    knowing = [
+        str(path.relative_to(PACKAGE)) for path in MODULES if words.search(path.read_text(encoding="utf-8"))
+    ]
     assert [name for name in knowing if "demo" not in name] == []

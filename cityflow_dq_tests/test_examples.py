@@ -55,7 +55,11 @@ def test_iris_has_three_cells_repaired_and_passes_the_second_round(shared):
 
 @pytest.mark.parametrize("wrong", ["Species: number", "Sepal.Width: integer"])
 def test_a_wrong_type_stops_iris_until_the_contract_is_corrected(shared, tmp_path, wrong):
-    source, path, home = shared / "data/iris/iris_with_outliers.csv", tmp_path / "iris.yaml", tmp_path / "home"
+    source, path, home = (
+        shared / "data/iris/iris_with_outliers.csv",
+        tmp_path / "iris.yaml",
+        tmp_path / "home",
+    )
     path.write_text(f"extends: {IRIS}\ncolumns: {{{wrong}}}\n")
     (report,) = run_days(home, path, source)
     assert ([each.name for each in report.with_status("fail")], report.assets) == (["schema"], {})

@@ -28,7 +28,13 @@ RULES = [
     "passenger_count_out_of_range",
     "pickup_after_dropoff",
 ]
-MEASURES = ["trip_count", "avg_fare_amount", "avg_trip_distance", "avg_trip_duration_minutes", "total_revenue"]
+MEASURES = [
+    "trip_count",
+    "avg_fare_amount",
+    "avg_trip_distance",
+    "avg_trip_duration_minutes",
+    "total_revenue",
+]
 PUBLISHED = {
     "rows": 2_964_624,
     "failing": {
@@ -70,7 +76,9 @@ def assert_figures(folder, expected):
     found = {
         "rows": month.total_rows,
         "failing": {name: month.result(name).failing_rows for name in PUBLISHED["failing"]},
-        "payment_types_without_passengers": sorted(set(payments.payment_type[payments.passenger_count.isna()])),
+        "payment_types_without_passengers": sorted(
+            set(payments.payment_type[payments.passenger_count.isna()])
+        ),
         "days": days.evaluated_rows,
         "median_day": days.value,
         "short_days": {each["day"]: each["rows"] for each in days.sample},
@@ -156,7 +164,11 @@ def first_day_by_pandas(day, zones):
         },
         "rules": [rule.sum() for rule in rules],
         "summary": {
-            borough: [len(rows), *rows[["fare_amount", "trip_distance", "minutes"]].mean(), rows.total_amount.sum()]
+            borough: [
+                len(rows),
+                *rows[["fare_amount", "trip_distance", "minutes"]].mean(),
+                rows.total_amount.sum(),
+            ]
             for borough, rows in clean.groupby(boroughs.fillna("Unknown"))
         },
     }

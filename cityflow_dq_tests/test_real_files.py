@@ -35,13 +35,21 @@ def sql(home, text):
 
 
 def assert_matches(shared, home, colour, reports):
-    found = {day["day"]: [day["checks"][rule] for rule in RULES] + [day[key] for key in COUNTS] for day in reports}
-    wanted = {row["day"]: [int(row[key]) for key in RULES + COUNTS] for row in expected(shared, f"{colour}_days")}
+    found = {
+        day["day"]: [day["checks"][rule] for rule in RULES] + [day[key] for key in COUNTS] for day in reports
+    }
+    wanted = {
+        row["day"]: [int(row[key]) for key in RULES + COUNTS] for row in expected(shared, f"{colour}_days")
+    }
     assert found == {day: wanted[day] for day in found}
 
     summary = {(str(day), borough): rest for day, borough, *rest in sql(home, "FROM daily_borough_summary")}
-    rows = [list(row.values()) for row in expected(shared, f"{colour}_summary") if row["pickup_date"] in found]
-    assert summary == {(day, borough): pytest.approx(list(map(float, rest)), abs=0.0101) for day, borough, *rest in rows}
+    rows = [
+        list(row.values()) for row in expected(shared, f"{colour}_summary") if row["pickup_date"] in found
+    ]
+    assert summary == {
+        (day, borough): pytest.approx(list(map(float, rest)), abs=0.0101) for day, borough, *rest in rows
+    }
 
     strays = dict(sql(home, "SELECT source_file, count(*) FROM stray_trips GROUP BY 1"))
     files = {row["file"].split("/")[1]: row for row in expected(shared, "files")}
@@ -65,7 +73,9 @@ def test_two_years_of_green(shared, tmp_path):
     assert (result.exit_code, len(days), assert_matches(shared, tmp_path, "green", days)) == (0, 731, 731)
 
     judged = days[28:]
-    warned = {day["day"]: [each["name"] for each in day["results"] if each["status"] == "warn"] for day in judged}
+    warned = {
+        day["day"]: [each["name"] for each in day["results"] if each["status"] == "warn"] for day in judged
+    }
     low = {day for day, names in warned.items() if "volume" in names}
     assert low >= {"2024-01-07", "2024-02-13"}
     assert len(low) <= 0.015 * len(judged)
@@ -112,5 +122,9 @@ def test_a_yellow_day_is_explained_blocked_and_back_tested(shared, tmp_path):
 def test_odd_files(shared, name, colour, rows):
     result = cli("check", shared / "data/odd" / name, "--contract", colour, "--json")
     report = json.loads(result.stdout)
-    assert (result.exit_code, report["total_rows"], report["checks"]["unreadable_value"]) == (int(not rows), rows, 0)
+    assert (result.exit_code, report["total_rows"], report["checks"]["unreadable_value"]) == (
+        int(not rows),
+        rows,
+        0,
+    )
     assert rows or "PULocationID, DOLocationID" in report["reasons"][0]

@@ -34,10 +34,7 @@ class Incident:
 
 
 _DEMO_INCIDENTS = (
-    *(
-        Incident(date(2024, 5, 6 + n), "Vendor 1 sends no trips.", "vendor_outage")
-        for n in (1, 2, 3)
-    ),
+    *(Incident(date(2024, 5, 6 + n), "Vendor 1 sends no trips.", "vendor_outage") for n in (1, 2, 3)),
     Incident(
         date(2024, 5, 15), f"Vendor 2's fares from zone {zones.BUSIEST} turn negative.", "negative_fares"
     ),

@@ -74,8 +74,20 @@ def test_the_draft_runs_through_the_daily_pipeline(orders, tmp_path):
 
 
 NAMES = [
-    *("a: b", "# c", "it's", 'say "hi"', "x\"); DROP TABLE t; --", "null", "1", "<<", "[x]", "{y}", "a\\b"),
-    *("größe", "日本", "日本語", "kind", "extends", "day", "source_row", "Failed_Checks", "a\u2028b", "%", "*"),
+    *("a: b", "# c", "it's", 'say "hi"', 'x"); DROP TABLE t; --', "null", "1", "<<", "[x]", "{y}", "a\\b"),
+    *(
+        "größe",
+        "日本",
+        "日本語",
+        "kind",
+        "extends",
+        "day",
+        "source_row",
+        "Failed_Checks",
+        "a\u2028b",
+        "%",
+        "*",
+    ),
 ]
 VALUES = ["- a: b", "'; --", "\\n #", "true", "010", "${HOME}", "\x1b[31m", "😀"]
 
@@ -100,7 +112,9 @@ def test_hostile_names_and_values_stay_text(tmp_path):
         pytest.param("t,x\n01/02/2024,1\n01/03/2024,1\n", "t", [], id="day or month"),
         pytest.param("x;y\n1.234;a\n2.345;b\n", None, [], id="point or comma"),
         pytest.param("t,x\n1950-01-01,1\n1990-01-01,2\n2020-01-01,3\n", None, [], id="far apart"),
-        pytest.param("a,a,_dq_b,c_2\n1,2,3,4\n", None, ["unknown_columns"], id="names that cannot be declared"),
+        pytest.param(
+            "a,a,_dq_b,c_2\n1,2,3,4\n", None, ["unknown_columns"], id="names that cannot be declared"
+        ),
         pytest.param("x,y\n" + "1,1\n" * 19 + "abc,1\n1,2,3\n1,1\n", None, [], id="unreadable"),
         pytest.param("x,y\n" + "1e300,1e-300\n-1e300,2e-300\n" * 15, None, [], id="extremes"),
         pytest.param("x,y\n" + '"two\nlines",1\n' * 30, None, [], id="line breaks"),
@@ -115,7 +129,12 @@ def test_parquet_with_lists_structs_and_times_as_text(tmp_path):
     columns = {"t": ["2024-01-01 10:00:00"] * 30, "tags": [["a"]] * 30, "s": [{"a": 1}] * 30, "ok": True}
     pd.DataFrame(columns | {"x": [float("inf"), *range(29)]}).to_parquet(tmp_path / "t.parquet")
     contract = drafted(tmp_path / "t.parquet", tmp_path, ["unknown_columns"])
-    assert [each.type for each in contract.columns.values()] == ["timestamp", "text_list", "boolean", "number"]
+    assert [each.type for each in contract.columns.values()] == [
+        "timestamp",
+        "text_list",
+        "boolean",
+        "number",
+    ]
 
 
 @pytest.mark.parametrize("content", [None, b"", b"a,b\n", b"<html></html>", b"a,a\n1,2\n"])

@@ -63,7 +63,9 @@ def test_no_other_rule_judges_an_unreadable_value():
 
 
 def test_overlapping_rules_each_count_and_quarantine_a_row_once():
-    judged = judge({"a": {"expect": "x > 0", "quarantine": True}, "b": {"expect": "y > 0", "quarantine": True}})
+    judged = judge(
+        {"a": {"expect": "x > 0", "quarantine": True}, "b": {"expect": "y > 0", "quarantine": True}}
+    )
     assert judged.report.checks == {"unreadable_value": 0, "a": 2, "b": 1}
     assert judged.quarantine.set_index("id").failed_checks.map(list).to_dict() == {2: ["a", "b"], 4: ["a"]}
     assert (judged.report.rows_passed, judged.passed) == (6, True)

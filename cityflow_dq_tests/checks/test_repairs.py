@@ -70,7 +70,11 @@ def test_repairs_of_several_columns_and_types():
     checks = {
         "whole": {"kind": "range", "column": "n", "min": 0.4, "max": 6.6, "repair": "clamp"},
         "second": {"expect": "n < 7", "repair": constant | {"value": 2}},
-        "filled": {"kind": "not_null", "columns": ["t", "u"], "repair": constant | {"value": "it's", "column": "t"}},
+        "filled": {
+            "kind": "not_null",
+            "columns": ["t", "u"],
+            "repair": constant | {"value": "it's", "column": "t"},
+        },
         "hopeless": {"expect": "z < 0", "where": "u IS NULL", "repair": "median"},
     }
     data = {"n": ["0", "9", "abc", "3"], "t": [None, "a", "b", "c"], "u": ["u", "u", "u", None], "z": [1] * 4}
@@ -80,7 +84,10 @@ def test_repairs_of_several_columns_and_types():
         [1, "filled", "it's"],
         [2, "whole", "6"],
     ]
-    assert judged.quarantine.failed_checks.map(list).tolist() == [["unreadable_value"], ["filled", "hopeless"]]
+    assert judged.quarantine.failed_checks.map(list).tolist() == [
+        ["unreadable_value"],
+        ["filled", "hopeless"],
+    ]
 
 
 def test_a_repair_that_fails_on_one_row_blocks():

@@ -189,7 +189,10 @@ def test_parts_nest_and_have_their_own_where_and_nulls():
         {
             "strict": {"kind": "all", "of": [strict, "id > 0"]},
             "narrow": {"kind": "all", "of": [{"expect": "x > 0", "where": "shop = 'a'"}]},
-            "nested": {"kind": "not", "of": {"kind": "any", "of": ["id = 1", {"when": "id < 8", "then": "false"}]}},
+            "nested": {
+                "kind": "not",
+                "of": {"kind": "any", "of": ["id = 1", {"when": "id < 8", "then": "false"}]},
+            },
         }
     )
     found = [failing_rows(judged, name) for name in ("strict", "narrow", "nested")]

@@ -89,7 +89,9 @@ def test_only_a_count_of_rows_judges_none(measured, kind):
 
 def test_a_ratio_is_one_only_when_no_bound_is_given():
     ratio = {"kind": "row_count_ratio", "lookup": "shops"}
-    report = judge({"twice": ratio, "same": ratio | {"where": "id <= 4"}, "floor": ratio | {"min": 0.5}}).report
+    report = judge(
+        {"twice": ratio, "same": ratio | {"where": "id <= 4"}, "floor": ratio | {"min": 0.5}}
+    ).report
     assert [report.result(name).status for name in ("twice", "same", "floor")] == ["fail", "pass", "pass"]
 
 

@@ -31,17 +31,28 @@ def test_a_blocked_day_exits_1_and_says_why(built):
 
 @pytest.mark.parametrize(
     ("bounds", "code", "statuses"),
-    [([ONE], 0, ["unchanged"]), ([ONE, TWO], 1, ["unchanged", "blocked"]), ([], 1, ["blocked"]), (["2024-02-01"], 2, ["missing"])],
+    [
+        ([ONE], 0, ["unchanged"]),
+        ([ONE, TWO], 1, ["unchanged", "blocked"]),
+        ([], 1, ["blocked"]),
+        (["2024-02-01"], 2, ["missing"]),
+    ],
 )
 def test_running_again_needs_only_the_home(built, bounds, code, statuses):
     result = cli("run", *bounds, "--home", built.home, "--json")
-    assert (result.exit_code, [day["status"] for day in json.loads(result.stdout)["days"]]) == (code, statuses)
+    assert (result.exit_code, [day["status"] for day in json.loads(result.stdout)["days"]]) == (
+        code,
+        statuses,
+    )
 
 
 def test_status(built, monkeypatch):
     monkeypatch.setenv("CITYFLOW_HOME", str(built.home))
     days = json.loads(cli("status", "--json").stdout)["days"]
-    assert [(day["day"], day["status"], day["rows_passed"]) for day in days] == [(ONE, "published", 4), (TWO, "blocked", 1)]
+    assert [(day["day"], day["status"], day["rows_passed"]) for day in days] == [
+        (ONE, "published", 4),
+        (TWO, "blocked", 1),
+    ]
     assert "31 days: 1 published, 1 blocked, 29 missing." in cli("status", "2024-01").stdout
 
 
@@ -178,6 +189,12 @@ def test_quick_commands_leave_slow_libraries_alone(built, arguments, unwanted):
 def test_the_demo_shows_its_incidents(tmp_path):
     result = cli("demo", "--home", tmp_path)
     assert result.exit_code == 0
-    for text in ("synthetic", "60 published, 1 blocked", "VendorID = 1 has no rows", "PULocationID = 154", "cityflow-dq ui"):
+    for text in (
+        "synthetic",
+        "60 published, 1 blocked",
+        "VendorID = 1 has no rows",
+        "PULocationID = 154",
+        "cityflow-dq ui",
+    ):
         assert text in result.stdout
     assert result.stdout.strip().endswith(str(tmp_path / "health_report.html"))

@@ -33,7 +33,10 @@ def error_of(path):
         ("{kind: compare, column: amount, op: '>'}", "either value or other"),
         ("{kind: time, column: at, op: '>', at: now, offset: soon}", "not an offset"),
         ("{expect: a, dimension: validty}", "(did you mean 'validity'?)"),
-        *((f"{{expect: a, warn_above: {bad}}}", "neither a count") for bad in (-1, 1.0, "101%", "1e999999%", True)),
+        *(
+            (f"{{expect: a, warn_above: {bad}}}", "neither a count")
+            for bad in (-1, 1.0, "101%", "1e999999%", True)
+        ),
         ("{expect: a, input_of: clean, output_of: clean}", "not both"),
         ("{expect: a, output_of: claen}", "(did you mean 'clean'?)"),
         ("{expect: a, input_of: raw}", "unknown asset with an input"),
@@ -75,7 +78,11 @@ def test_a_wrong_check(write, check, message):
         ("checks:\n  my check: a", 4, "letters, digits and underscores"),
         ("checks:\n  has_rows: a", 4, "a built-in check has this name"),
         ("checks:\n  a: {expect: x, renamed_from: c}\n  b: {expect: x, renamed_from: c}", 3, "more than one"),
-        ("checks:\n  a:\n    kind: any\n    of:\n      - x\n      - {kind: is_null, column: z}", 8, "unknown column"),
+        (
+            "checks:\n  a:\n    kind: any\n    of:\n      - x\n      - {kind: is_null, column: z}",
+            8,
+            "unknown column",
+        ),
         ("timezone: Mars/Olympus", 3, "not a time zone"),
         ("time_column: amount", 3, "unknown timestamp or date column"),
         ("min_pass_rate: 90", 3, "less than or equal to 1"),
@@ -118,7 +125,9 @@ ALIASES = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         pytest.param(b"a: " + b"[" * 50_000, "nested deeper", id="depth"),
         pytest.param(ALIASES.encode(), "aliases expand", id="aliases"),
         pytest.param(b"a: &a [*a]", "aliases expand", id="cycle"),
-        pytest.param(b"columns:\n" + b"".join(b"  c%d: text\n" % n for n in range(2001)), "2000", id="columns"),
+        pytest.param(
+            b"columns:\n" + b"".join(b"  c%d: text\n" % n for n in range(2001)), "2000", id="columns"
+        ),
         pytest.param(b"columns: {a: text, A: text}", "more than one column", id="case"),
         pytest.param(b"".join(b"k%d: 1\n" % n for n in range(30)), "... and 11 more", id="errors"),
     ],

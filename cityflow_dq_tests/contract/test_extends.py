@@ -29,7 +29,11 @@ FARE = {"column": "fare_amount", "min": 0, "quarantine": True}
         ("fare_amount_out_of_range", "{expect: fare_amount > 1}", Expect(expect="fare_amount > 1")),
         ("known_vendor", "{query: FROM this}", Query(query="FROM this")),
         ("null_required_fields", "{column: extra}", NotNull(columns=["extra"], quarantine=True)),
-        ("pickup_after_dropoff", "extra > 1", Expect(expect="extra > 1", dimension="consistency", quarantine=True)),
+        (
+            "pickup_after_dropoff",
+            "extra > 1",
+            Expect(expect="extra > 1", dimension="consistency", quarantine=True),
+        ),
         ("new", "extra > 1", Expect(expect="extra > 1")),
     ],
 )

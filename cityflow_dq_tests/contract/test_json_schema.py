@@ -9,7 +9,11 @@ from cityflow_dq.contract.load import SHIPPED
 from cityflow_dq_tests.conftest import ROOT
 
 VALIDATOR = Draft202012Validator(json.loads(SCHEMA_FILE.read_text()))
-CONTRACTS = [*sorted(SHIPPED.glob("[a-z]*.yaml")), ROOT / "examples/iris.yaml", ROOT / "examples/six_dimensions.yaml"]
+CONTRACTS = [
+    *sorted(SHIPPED.glob("[a-z]*.yaml")),
+    ROOT / "examples/iris.yaml",
+    ROOT / "examples/six_dimensions.yaml",
+]
 
 
 def is_valid(text):

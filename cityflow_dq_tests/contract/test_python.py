@@ -34,7 +34,9 @@ def test_python_and_yaml_give_the_same_contract(write):
 @pytest.mark.parametrize("contract", [ORDERS, load_contract("yellow")], ids=lambda contract: contract.name)
 def test_a_contract_survives_pickle_and_json(contract):
     assert pickle.loads(pickle.dumps(contract)).fingerprint == contract.fingerprint
-    assert contract.model_validate_json(contract.model_dump_json(exclude_unset=False)).checks == contract.checks
+    assert (
+        contract.model_validate_json(contract.model_dump_json(exclude_unset=False)).checks == contract.checks
+    )
 
 
 def test_it_judges_rows():

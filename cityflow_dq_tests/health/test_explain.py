@@ -10,7 +10,14 @@ from cityflow_dq.sql import connect
 from cityflow_dq_tests.trips import PICKUP, day, period, trip
 
 DAY = "2024-01-29"
-COLUMNS = {"a": "BIGINT", "b": "VARCHAR", "c": "BIGINT", "amount": "DOUBLE", "id": "BIGINT", "at": "TIMESTAMP"}
+COLUMNS = {
+    "a": "BIGINT",
+    "b": "VARCHAR",
+    "c": "BIGINT",
+    "amount": "DOUBLE",
+    "id": "BIGINT",
+    "at": "TIMESTAMP",
+}
 
 
 def best(failed):
@@ -20,7 +27,9 @@ def best(failed):
             nullif(hash(i, 3) % 9, 0) AS c, if(a = 4, NULL, 1.5) AS amount, i AS id, hash(i, 5) % 100 AS luck,
             TIMESTAMP '2024-01-01' + to_hours((hash(i, 4) % 24)::INT) AS at FROM range(5000) AS r(i)"""
     )
-    found = find_segments(con, "t", f"coalesce({failed}, false)", candidates(COLUMNS, "at"), lambda segment: True)
+    found = find_segments(
+        con, "t", f"coalesce({failed}, false)", candidates(COLUMNS, "at"), lambda segment: True
+    )
     return {condition.column: condition.value for condition in found[0].conditions} if found else None
 
 
@@ -45,7 +54,10 @@ def test_the_best_segment(failed, segment):
 
 def varied(when, count, seed=0):
     rng = random.Random(seed)
-    return [trip(when, n, VendorID=rng.choice([1, 2]), payment_type=rng.choice([1, 2]), extra=n) for n in range(count)]
+    return [
+        trip(when, n, VendorID=rng.choice([1, 2]), payment_type=rng.choice([1, 2]), extra=n)
+        for n in range(count)
+    ]
 
 
 def explained(project, name):

@@ -20,7 +20,9 @@ _COUNTS = """SELECT day, [
 def processes():
     """Real processes that start quickly, being forked from one that has done the imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["cityflow_dq.orchestration.in_process", "cityflow_dq_tests.safety.invariants"])
+    context.set_forkserver_preload(
+        ["cityflow_dq.orchestration.in_process", "cityflow_dq_tests.safety.invariants"]
+    )
     return context
 
 
@@ -30,7 +32,9 @@ def assert_whole(project):
     counts = {row["day"]: row["counts"] for row in project.json("sql", _COUNTS)}
     for report in project.json("status")["days"]:
         assert counts[report["day"]] in VERSIONS[report["day"]]
-        stored = json.loads((project.home / f"reports/day={report['day']}/validation_report.json").read_text())
+        stored = json.loads(
+            (project.home / f"reports/day={report['day']}/validation_report.json").read_text()
+        )
         assert report["total_rows"] == stored["total_rows"] == counts[report["day"]][0]
     assert counts.keys() == VERSIONS.keys()
 
@@ -49,11 +53,16 @@ def assert_dagster_agrees(project):
     with DagsterInstance.from_config(str(project.home / "dagster")) as instance:
         assert all(run.is_finished for run in instance.get_runs())
         rows = {}
-        for record in instance.fetch_materializations(AssetKey("clean_trips"), limit=100, ascending=True).records:
+        for record in instance.fetch_materializations(
+            AssetKey("clean_trips"), limit=100, ascending=True
+        ).records:
             rows[record.partition_key] = record.asset_materialization.metadata["dagster/row_count"].value
         assert rows == {day: versions[1][1] for day, versions in VERSIONS.items()}
         key = AssetCheckKey(AssetKey("raw_trips"), "null_required_fields")
         history = instance.event_log_storage.get_asset_check_execution_history(key, limit=100)
         latest = {record.partition: record.evaluation for record in reversed(history)}
-        failing = {day: evaluation and evaluation.metadata["failing_rows"].value for day, evaluation in latest.items()}
+        failing = {
+            day: evaluation and evaluation.metadata["failing_rows"].value
+            for day, evaluation in latest.items()
+        }
         assert failing == {day: versions[1][2] for day, versions in VERSIONS.items()}

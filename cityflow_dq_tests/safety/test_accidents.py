@@ -29,7 +29,10 @@ def mount(tmp_path):
 
     kept = shutil.move(home, tmp_path / "kept")
     home.mkdir()
-    if not shutil.which("mount") or subprocess.run(["mount", "-t", "tmpfs", "tmpfs", home], check=False).returncode:
+    if (
+        not shutil.which("mount")
+        or subprocess.run(["mount", "-t", "tmpfs", "tmpfs", home], check=False).returncode
+    ):
         pytest.skip("mounting a small file system needs root on Linux")
     try:
         shutil.copytree(kept, home, dirs_exist_ok=True)
@@ -74,7 +77,9 @@ def watch(event, arguments):
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.addaudithook(watch)
 main()"""
-    done = subprocess.run([sys.executable, "-c", script, "run", *replaced.options], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script, "run", *replaced.options], capture_output=True, text=True
+    )
     assert_clear(done, 128 + signal.SIGINT, "Interrupted")
     assert {path.name for path in (replaced.home / ".work").iterdir()} <= {"lock"}
     assert_whole(replaced)

@@ -19,10 +19,18 @@ ROWS = [row for when in period("2024-01-01", "2024-01-20") for row in trips(when
 def cluster(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    address, quiet = f"tcp://127.0.0.1:{port}", ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    commands = [["scheduler", "--port", str(port)], *[["worker", address, "--no-nanny", "--nthreads", "1"]] * 2]
+    address, quiet = (
+        f"tcp://127.0.0.1:{port}",
+        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+    )
+    commands = [
+        ["scheduler", "--port", str(port)],
+        *[["worker", address, "--no-nanny", "--nthreads", "1"]] * 2,
+    ]
     started = [
-        subprocess.Popen([sys.executable, "-m", "dask", *command, *quiet], cwd=tmp_path, stderr=subprocess.DEVNULL)
+        subprocess.Popen(
+            [sys.executable, "-m", "dask", *command, *quiet], cwd=tmp_path, stderr=subprocess.DEVNULL
+        )
         for command in commands
     ]
     try:

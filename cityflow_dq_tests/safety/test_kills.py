@@ -21,7 +21,9 @@ def run_until(project, boundary):
     def watch(event, arguments):
         if event in ("os.rename", "os.remove"):
             target = str(arguments[event == "os.rename"])
-            visible = str(project.home) in target and ("/.work/" not in target or target.endswith("intent.json"))
+            visible = str(project.home) in target and (
+                "/.work/" not in target or target.endswith("intent.json")
+            )
             if visible and next(seen) == boundary:
                 os.kill(os.getpid(), signal.SIGKILL)
 

@@ -39,7 +39,9 @@ def test_four_overlapping_runs_and_a_reader_end_as_one_run_does(project, tmp_pat
 
 
 def test_racing_runs_cannot_both_publish_a_key(project):
-    project.extend("columns: {id: integer}\nchecks:\n  id_is_unique: {kind: unique, column: id, scope: dataset}")
+    project.extend(
+        "columns: {id: integer}\nchecks:\n  id_is_unique: {kind: unique, column: id, scope: dataset}"
+    )
     days = period("2024-01-01", "2024-01-04")
     project.write([trip(when, id=7) for when in days])
     runs = [start(project, str(when)) for when in days]
