@@ -1,6 +1,6 @@
 """A full disk, a read-only home, Ctrl-C and a source replaced in mid-run: a clear message, and nothing lost."""
 
-import shutil
+import json
 import signal
 import subprocess
 import sys
@@ -9,6 +9,7 @@ import pytest
 
 from cityflow_dq.pipeline import sources
 from cityflow_dq_tests.safety.invariants import assert_recovers, assert_whole
+from cityflow_dq_tests.safety.small_disk import on_small_disk, read_only
 from cityflow_dq_tests.trips import trips
 
 pytestmark = pytest.mark.slow
@@ -19,28 +20,6 @@ def replaced(scenario, tmp_path):
     return scenario.copy(tmp_path / "project")
 
 
-@pytest.fixture
-def mount(tmp_path):
-    """Put a home on a small file system of its own."""
-    home = tmp_path / "project/home"
-
-    def remount(options):
-        subprocess.run(["mount", "-o", f"remount,{options}", home], check=True)
-
-    kept = shutil.move(home, tmp_path / "kept")
-    home.mkdir()
-    if (
-        not shutil.which("mount")
-        or subprocess.run(["mount", "-t", "tmpfs", "tmpfs", home], check=False).returncode
-    ):
-        pytest.skip("mounting a small file system needs root on Linux")
-    try:
-        shutil.copytree(kept, home, dirs_exist_ok=True)
-        yield remount
-    finally:
-        subprocess.run(["umount", "--lazy", home], check=True)
-
-
 def assert_clear(done, code, message):
     assert (done.returncode, message in done.stderr) == (code, True), done.stderr
     assert "Traceback" not in done.stderr
@@ -48,20 +27,18 @@ def assert_clear(done, code, message):
 
 
 @pytest.mark.parametrize("free_kb", [0, 24, 100, 200, 320, 450])
-def test_a_full_disk(replaced, mount, scenario, free_kb):
-    mount(f"size={shutil.disk_usage(replaced.home).used // 1024 + free_kb}k")
-    assert_clear(replaced.process("run"), 2, "is full")
+def test_a_full_disk(replaced, scenario, free_kb):
+    assert_clear(on_small_disk(replaced, free_kb, "run"), 2, "is full")
     assert_whole(replaced)
-    mount("size=100m")
     assert_recovers(replaced, scenario)
 
 
-def test_a_read_only_home_can_still_be_read(replaced, mount, scenario):
-    mount("ro")
-    assert_clear(replaced.process("run"), 2, "read-only")
-    assert_whole(replaced)
-    assert replaced.contents() == scenario.old
-    mount("rw")
+def test_a_read_only_home_can_still_be_read(replaced, scenario):
+    assert_clear(read_only(replaced, "run"), 2, "read-only")
+    counted = read_only(replaced, "sql", "SELECT count(*) AS n FROM clean_trips", "--json")
+    assert json.loads(counted.stdout) == [{"n": len(scenario.old["clean_trips"])}]
+    days = json.loads(read_only(replaced, "status", "--json").stdout)["days"]
+    assert [day["status"] for day in days[:2]] == ["stale", "stale"]
     assert_recovers(replaced, scenario)
 
 
