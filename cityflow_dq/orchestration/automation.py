@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,7 +54,7 @@ class Automation:
     max_days: int
 
     def schedule(self, cron: str) -> ScheduleDefinition:
-        def tick(context: ScheduleEvaluationContext) -> list[RunRequest] | SkipReason:
+        def tick(context: ScheduleEvaluationContext) -> Iterator[RunRequest | SkipReason]:
             with errors_as_failures():
                 dataset = self.current_dataset()
                 _alert(dataset, context)
@@ -63,7 +63,7 @@ class Automation:
                 if backlog.young:  # the next tick is too far off to wait for
                     time.sleep(_SECOND_LOOK_SECONDS)
                     backlog = look_for_work(dataset, backlog.young)
-                return self._answer(context.instance, backlog, under_way)
+            yield from self._answer(context.instance, backlog, under_way)
 
         return ScheduleDefinition(
             name=f"{self.names.group}_daily_schedule",
@@ -75,7 +75,7 @@ class Automation:
         )
 
     def sensor(self, interval_seconds: int) -> SensorDefinition:
-        def tick(context: SensorEvaluationContext) -> list[RunRequest] | SkipReason:
+        def tick(context: SensorEvaluationContext) -> Iterator[RunRequest | SkipReason]:
             cursor = json.loads(context.cursor or "{}")
             with errors_as_failures():
                 dataset, alerted = self.current_dataset(), cursor.get("alerted", 0)
@@ -85,7 +85,7 @@ class Automation:
                 under_way = self._under_way(context.instance)
                 backlog = look_for_work(dataset, cursor.get("young", {}))
             context.update_cursor(json.dumps({"young": backlog.young, "alerted": alerted}))
-            return self._answer(context.instance, backlog, under_way)
+            yield from self._answer(context.instance, backlog, under_way)
 
         return SensorDefinition(
             name=f"{self.names.group}_file_sensor",
@@ -97,19 +97,18 @@ class Automation:
 
     def _answer(
         self, instance: DagsterInstance, backlog: Backlog, under_way: set[Day]
-    ) -> list[RunRequest] | SkipReason:
+    ) -> Iterator[RunRequest | SkipReason]:
         """`under_way` is from before the backlog, since a run that ends between the two leaves neither true."""
         busy = under_way | self._under_way(instance)
         due = {plan.day: plan for plan in self._due(instance, backlog.plans) if plan.day not in busy}
         # Runs that overlapped would judge days against a history that is still being written.
         if busy:
-            return SkipReason(f"A run is under way. Days waiting for it to end: {len(due):,}.")
-        if not due:
-            return SkipReason(_why_idle(backlog))
-        return [
-            RunRequest(run_key=_run_key([due[day] for day in days]), tags=tags)
-            for days, tags in run_requests(list(due)[: self.max_days], self.partitions)
-        ]
+            yield SkipReason(f"A run is under way. Days waiting for it to end: {len(due):,}.")
+        elif not due:
+            yield SkipReason(_why_idle(backlog))
+        else:
+            for days, tags in run_requests(list(due)[: self.max_days], self.partitions):
+                yield RunRequest(run_key=_run_key([due[day] for day in days]), tags=tags)
 
     def _due(self, instance: DagsterInstance, plans: Sequence[DayPlan]) -> list[DayPlan]:
         """With those that a run of this instance stored but did not live to record."""

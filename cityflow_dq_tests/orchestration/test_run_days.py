@@ -129,7 +129,8 @@ def test_a_users_own_instance_gets_the_same_rows_from_stock_storage(shop, tmp_pa
 
     def rows(folder):
         query = """SELECT c.asset_key, check_name, c.partition, execution_status, materialization_event_storage_id,
-                e.id, e.dagster_event_type, e.partition, e.event = evaluation_event, e.timestamp = evaluation_event_timestamp
+                e.id, e.dagster_event_type, e.partition, e.event = evaluation_event,
+                e.timestamp = evaluation_event_timestamp
             FROM asset_check_executions c JOIN event_logs e ON e.id = evaluation_event_storage_id ORDER BY 1, 2, 3"""
         with closing(sqlite3.connect(folder / "history" / "runs" / "index.db")) as index:
             return index.execute(query).fetchall()
