@@ -1,6 +1,7 @@
 """Execute planned days through Dagster in this process, so that the UI has them."""
 
 import logging
+import shutil
 import sqlite3
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -37,10 +38,12 @@ from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.results import Day, Report
 from cityflow_dq.sql import Connection
+from cityflow_dq.store.home import disk_full
 
 OnReport = Callable[[Report], None]
 
 _SWITCH_SECONDS = 0.0005  # each of the engine's queries waits this long for Python; the default is 5 ms
+_FULL_BYTES = 2**20
 _OVERRIDES = {
     "telemetry": {"enabled": False},
     # Dagster would take over this process's standard output and error, and start processes to echo them.
@@ -186,6 +189,8 @@ def _our_errors(folder: Path) -> Iterator[None]:
         if isinstance(error, Failure) and isinstance(error.__cause__, CityFlowError):
             raise error.__cause__ from None
         if isinstance(error, SQLAlchemyError | sqlite3.Error | DagsterError | YAMLError):
+            if shutil.disk_usage(folder).free < _FULL_BYTES:  # SQLite says only "disk I/O error"
+                raise disk_full(folder) from error
             cause = " ".join(str(getattr(error, "orig", error)).split())[:400]
             raise StoreError(
                 f"Dagster's instance in {folder} cannot record the run: {cause}\nNothing stored was lost. "

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -109,19 +110,21 @@ class Home:
             advice = "Free some disk space, or raise CITYFLOW_MEMORY_LIMIT (for instance to 4GB)"
             raise StoreError(f"{first_line(error)[:200]}\nNothing stored was lost. {advice}.") from error
         except (OSError, duckdb.IOException) as error:
-            raise StoreError(self._advice(error)) from error
+            raise self._explained(error) from error
 
-    def _advice(self, error: Exception) -> str:
+    def _explained(self, error: Exception) -> StoreError:
         code, text = getattr(error, "errno", None), first_line(error)
-        if code in (errno.ENOSPC, errno.EFBIG) or any(w in text for w in ("No space", "quota", "too large")):
-            return f"The disk that holds {self.root} is full. Nothing stored was lost. Free some space and run again."
-        if (
-            code in (errno.EROFS, errno.EACCES, errno.EPERM)
-            or "Read-only" in text
-            or "ermission denied" in text
-        ):
-            return (
+        if code in (errno.ENOSPC, errno.EFBIG) or re.search("No space|quota|too large", text):
+            return disk_full(self.root)
+        if code in (errno.EROFS, errno.EACCES, errno.EPERM) or re.search("Read-only|ermission denied", text):
+            return StoreError(
                 f"A file is read-only or out of reach: {text}\n"
                 f"Nothing stored was lost. Make {self.root} writable, or give another --home."
             )
-        return f"Could not read or write a file: {text}\nNothing stored was lost."
+        return StoreError(f"Could not read or write a file: {text}\nNothing stored was lost.")
+
+
+def disk_full(folder: Path) -> StoreError:
+    return StoreError(
+        f"The disk that holds {folder} is full. Nothing stored was lost. Free some space and run again."
+    )
