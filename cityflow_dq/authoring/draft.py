@@ -12,6 +12,7 @@ import yaml
 
 from cityflow_dq.authoring.suggest import MAX_COLUMNS, Suggester, Suggestion, words
 from cityflow_dq.checks.base import Scope
+from cityflow_dq.checks.shape import ColumnType
 from cityflow_dq.contract import Column, Reading
 from cityflow_dq.contract.parts import Layout
 from cityflow_dq.days import month_end
@@ -24,22 +25,25 @@ from cityflow_dq.sql import (
     INTERNAL_PREFIX,
     SOURCE_FILE,
     SOURCE_ROW,
+    UNREADABLE,
     Connection,
     ident,
+    literal,
     one_row,
+    scalar,
     scratch_connection,
 )
 
 _MAX_NAME = 200  # characters; YAML limits a key's length
 _WIDTH = 110
-# What to assume, in turn, of a file that does not show how it should be read.
-_READINGS = (
-    Reading(),
-    Reading(date_order="month_first"),
-    Reading(decimal="point"),
-    Reading(date_order="month_first", decimal="point"),
+_DAY = r"(\d{4}-\d\d-\d\d|\d\d?/\d\d?/(\d\d){1,2}|\d\d?[.-]\d\d?[.-]\d{4})"
+# What text looks like when it is of another type, and the key of `reading` that it may need.
+_LOOKS: tuple[tuple[ColumnType, str, str], ...] = (
+    ("date", _DAY, "date_order"),
+    ("timestamp", _DAY + r"([ T]\d\d?:[\d:.]+( ?[AP]M)?)?", "date_order"),
+    ("number", r"-?[$€£]?(0|[1-9]\d{0,2}([.,]\d{3})?)", "decimal"),
 )
-_EVENT_WORDS = {"pickup", "start", "started", "created", "event", "order", "ordered", "timestamp", "placed"}
+_EVENT_WORDS = {"start", "started", "created", "event", "order", "ordered", "timestamp", "placed"}
 _NOT_EVENT_WORDS = {"birth", "born", "dob", "birthday", "expires", "expiry", "due", "until", "valid"}
 _HEADER = """\
 # A draft, from {rows:,} rows of one file. Read each line: it describes that file, faults and all.
@@ -75,37 +79,42 @@ def _read(con: Connection, file: SourceFile, scratch: Path) -> tuple[Layout, Row
     columns = {name: Column(type=of) for name, of in inferred.items() if len(name) <= _MAX_NAME}
     if not (columns := _declarable(con, file, columns, scratch)):
         raise SourceError(f"{file.path} has no column that a contract could declare. Check its header.")
-    problems: list[str] = []
-    for reading in _READINGS:
-        layout = Layout(columns, reading, reserved=BOOKKEEPING)
-        rows = read_file(con, file, layout, scratch)
-        if not rows.findings.problems:
-            return _with_times(con, file, layout, rows, scratch)
-        problems = problems or rows.findings.problems
-    raise SourceError(f"{file.path} cannot be read. {' '.join(problems)}")
+    layout = Layout(columns, reserved=BOOKKEEPING)
+    rows = read_file(con, file, layout, scratch)
+    if rows.findings.problems:
+        raise SourceError(f"{file.path} cannot be read. {' '.join(rows.findings.problems)}")
+    for of, looks, key in _LOOKS:
+        for typed in _retyped(con, layout, rows, of, looks, key):
+            reread = read_file(con, file, typed, scratch)
+            if not reread.findings.problems and _unreadable(con, reread) == _unreadable(con, rows):
+                layout, rows = typed, reread
+                break
+    return layout, rows
 
 
-def _with_times(
-    con: Connection, file: SourceFile, layout: Layout, rows: Rows, scratch: Path
-) -> tuple[Layout, Rows]:
-    """Parquet keeps its own types, but a column of text in which every value is a time is one of times."""
+def _retyped(
+    con: Connection, layout: Layout, rows: Rows, of: ColumnType, looks: str, key: str
+) -> list[Layout]:
+    """Layouts to try, in which text that looks like another type has it: first as is, then with a guess.
+
+    Such a column is text in Parquet, or in a CSV that does not show its date order or decimal mark.
+    """
     texts = [name for name, column in layout.columns.items() if column.type == "text"]
-    is_time = (
-        r"regexp_full_match({0}, '\d{{4}}-\d\d-\d\d[ T][\d:.]+') AND TRY_CAST({0} AS TIMESTAMP) IS NOT NULL"
+    tests = "".join(
+        f", CASE WHEN bool_and(regexp_full_match({c}, {literal(looks)})) THEN max({c}) FILTER ({c} ~ '.+[-/.,].+') END"
+        for c in map(ident, texts)
     )
-    tests = "".join(f", bool_and({is_time.format(c)}) FILTER ({c} IS NOT NULL)" for c in map(ident, texts))
-    _, *answers = one_row(con, f"SELECT count(*){tests} FROM ({rows.query})")
-    timestamp = {"type": "timestamp"}
-    times = {
-        n: layout.columns[n].model_copy(update=timestamp)
-        for n, yes in zip(texts, answers, strict=True)
-        if yes
-    }
-    if not times:
-        return layout, rows
-    timed = replace(layout, columns=layout.columns | times)
-    reread = read_file(con, file, timed, scratch)
-    return (layout, rows) if reread.findings.problems else (timed, reread)
+    _, *examples = one_row(con, f"SELECT count(*){tests} FROM ({rows.query})")
+    if not (found := {name: example for name, example in zip(texts, examples, strict=True) if example}):
+        return []
+    columns = layout.columns | {name: layout.columns[name].model_copy(update={"type": of}) for name in found}
+    order = "month_first" if any("/" in example for example in found.values()) else "day_first"
+    guess = layout.reading.model_copy(update={key: "point" if key == "decimal" else order})
+    return [replace(layout, columns=columns, reading=reading) for reading in (layout.reading, guess)]
+
+
+def _unreadable(con: Connection, rows: Rows) -> int:
+    return int(scalar(con, f"SELECT count({UNREADABLE}) FROM ({rows.query})"))
 
 
 def _declarable(
@@ -117,11 +126,12 @@ def _declarable(
     optional = {name: Column(type="text", required=False) for name in columns}
     columns = dict(columns)
     for name in read_file(con, file, Layout(optional), scratch).findings.absent_columns:
-        column, stem = columns.pop(name), name.rpartition("_")[0]
+        stem = name.rpartition("_")[0]
         if stem.lower() in BOOKKEEPING:
-            columns[name] = Column(type=column.type, aliases=[stem])
+            columns[name] = Column(type=columns[name].type, aliases=[stem])
         else:
-            columns = {other: kept for other, kept in columns.items() if other.lower() != stem.lower()}
+            repeated = (name.lower(), stem.lower())
+            columns = {other: kept for other, kept in columns.items() if other.lower() not in repeated}
     return columns
 
 
@@ -160,9 +170,9 @@ def _partitions(time_column: str | None) -> str:
 
 
 def _reading(reading: Reading) -> str:
-    others = {"date_order": "day_first", "decimal": "comma"}
+    others = {"month_first": "day_first", "day_first": "month_first", "point": "comma"}
     lines = [
-        f"  {key}: {value}  # a guess, since the file does not show it; or {others[key]}"
+        f"  {key}: {value}  # a guess, since the file does not show it; or {others[value]}"
         for key, value in reading.model_dump(exclude_defaults=True).items()
     ]
     return "\n".join(["reading:", *lines]) if lines else ""

@@ -45,6 +45,7 @@ def round_up(value: float) -> Decimal:
 class Suggester:
     def __init__(self, con: Connection, scope: Scope, time_column: str | None) -> None:
         self.con, self.scope, self.time_column = con, scope, time_column
+        self.day = f"{ident(time_column)}::DATE" if time_column else "NULL::DATE"
         self.types = {name: type_name(of) for name, of in list(scope.columns.items())[:MAX_COLUMNS]}
         counts = ", ".join(f"count({ident(name)})" for name in self.types)
         self.total, *present = one_row(con, f"SELECT count(*), {counts} FROM {scope.rows}")
@@ -64,8 +65,7 @@ class Suggester:
 
     def worst_share(self, fails: str) -> tuple[int, float]:
         """The rows that fail, and their share of all rows or of the worst day's, whichever is larger."""
-        day = f"{ident(self.time_column)}::DATE" if self.time_column else "NULL::DATE"
-        days = f"SELECT {day}, count(*), count(*) FILTER ({fails}) FROM {self.scope.rows} GROUP BY 1"
+        days = f"SELECT {self.day}, count(*), count(*) FILTER ({fails}) FROM {self.scope.rows} GROUP BY 1"
         counted = [(rows, failing) for _, rows, failing in self.con.execute(days).fetchall()]
         failing = sum(failing for _, failing in counted)
         return failing, max(
@@ -174,8 +174,7 @@ class Suggester:
 
     def unreadable_share(self) -> float:
         """Of the worst day, however small."""
-        day = f"{ident(self.time_column)}::DATE" if self.time_column else "NULL::DATE"
-        days = f"SELECT {day}, count({UNREADABLE}) / count(*) AS share FROM {self.scope.rows} GROUP BY 1"
+        days = f"SELECT {self.day}, count({UNREADABLE}) / count(*) AS share FROM {self.scope.rows} GROUP BY 1"
         return float(scalar(self.con, f"SELECT max(share) FROM ({days})"))
 
 

@@ -32,9 +32,24 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
+# Our words, with those of SQL, pandas and dbt for the same thing, which no spelling would lead to.
+_OTHER_WORDS = {
+    "integer": ("int", "bigint", "int64", "long"),
+    "number": ("float", "float64", "double", "decimal", "numeric"),
+    "text": ("str", "string", "varchar"),
+    "timestamp": ("datetime",),
+    "foreign_key": ("relationships",),
+    "pattern": ("regex",),
+    "range": ("between",),
+    "warn_above": ("severity", "warn_if"),
+    "fail_above": ("error_if", "mostly", "threshold"),
+}
+
+
 def did_you_mean(word: object, options: Iterable[str]) -> str:
-    by_lower = {option.lower(): option for option in options}
-    close = get_close_matches(str(word).lower(), by_lower, n=1)
+    by_lower, given = {option.lower(): option for option in options}, str(word).lower()
+    ours = [key for key, others in _OTHER_WORDS.items() if given in others and key in by_lower]
+    close = ours or get_close_matches(given, by_lower, n=1)
     return f" (did you mean {by_lower[close[0]]!r}?)" if close else ""
 
 
@@ -53,6 +68,14 @@ def _threshold(value: object) -> int | str:
     raise ValueError(f"{value!r} is neither a count (3) nor a share (0.1%)")
 
 
+def _share(value: object) -> float:
+    found = re.fullmatch(r"([0-9]*\.?[0-9]+(?:e-[0-9]+)?) *(%?)", str(value))
+    if not found or (share := float(Decimal(found[1]) / (100 if found[2] else 1))) > 1:
+        raise ValueError(f"{value!r} is not a share: give one from 0 to 1, or from 0% to 100%")
+    return share
+
+
+Share = Annotated[float, BeforeValidator(_share, json_schema_input_type=float | str)]
 Threshold = Annotated[int | str, BeforeValidator(_threshold, json_schema_input_type=int | float | str)]
 Names = Annotated[
     list[str],

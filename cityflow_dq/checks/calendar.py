@@ -9,9 +9,7 @@ from fractions import Fraction
 from statistics import median
 from typing import Literal
 
-from pydantic import Field
-
-from cityflow_dq.checks.base import Check, Dimension
+from cityflow_dq.checks.base import Check, Dimension, Share
 from cityflow_dq.checks.tables import SAMPLE_ROWS
 from cityflow_dq.results import Measurement
 
@@ -49,7 +47,7 @@ class EveryDay(CalendarCheck):
     """Every day has rows, and optionally at least a share of the median day's."""
 
     kind: Literal["every_day"] = "every_day"
-    min_share_of_median: float | None = Field(default=None, gt=0, le=1)
+    min_share_of_median: Share | None = None
 
     def measure(self, calendar: Calendar) -> Measurement:
         counts = calendar.rows_by_day

@@ -3,18 +3,12 @@
 import math
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from cityflow_dq.checks.base import NUMERIC, Bounded, Dimension, Names, Scope
+from cityflow_dq.checks.base import NUMERIC, Bounded, Dimension, Names, Scope, Share
 from cityflow_dq.checks.tables import SAMPLE_ROWS, TableCheck, any_null
 from cityflow_dq.results import Measurement
-from cityflow_dq.sql import (
-    INTERNAL_PREFIX,
-    Connection,
-    ident,
-    one_row,
-    records,
-)
+from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, one_row, records
 
 
 class Measure(Bounded, TableCheck):
@@ -124,10 +118,12 @@ class NullCount(ColumnMeasure):
 
 
 class NullShare(ColumnMeasure):
-    """The share of nulls, from 0 to 1."""
+    """The share of nulls."""
 
     kind: Literal["null_share"] = "null_share"
     dimension: Dimension = "completeness"
+    min: Share | None = None
+    max: Share | None = None
     template, noun = "sum(({} IS NULL)::INT) / count(*)", "null share"
     column_types = ()
 
@@ -179,7 +175,7 @@ class Quantile(ColumnMeasure):
     """A quantile, interpolated between the two nearest values."""
 
     kind: Literal["quantile"] = "quantile"
-    quantile: float = Field(ge=0, le=1)
+    quantile: Share
 
     def aggregate(self) -> str:
         return f"round(quantile_cont({ident(self.column)}::DOUBLE, {self.quantile}), 9)"

@@ -6,14 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from cityflow_dq.checks.base import (
-    Check,
-    Dimension,
-    HasColumns,
-    Model,
-    Names,
-    Scope,
-)
+from cityflow_dq.checks.base import Check, Dimension, HasColumns, Model, Names, Scope
 from cityflow_dq.sql import UNREADABLE, bracket, ident, idents, literal, names_in
 
 Value = bool | int | float | datetime | date | str

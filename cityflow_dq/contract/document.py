@@ -1,6 +1,7 @@
 """A contract's YAML, read within limits and with the line of every key."""
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,19 @@ MAX_DEPTH = 32
 MAX_NODES = 200_000  # counted with aliases expanded
 
 Where = tuple[str | int, ...]
+
+# What a line that is not valid YAML looks like, and what to do about it.
+_NO_SPACE = (r"^ *\w+:[^\s]", "Put a space after each key's colon.")
+_SLIPS = (
+    (r"^ *\t", "Indent with spaces, not tabs."),
+    (r"^```", "Remove the code fence."),
+    (r"^---", "A file holds one contract."),
+    (r'".*\\', "Put text with a backslash in single quotes."),
+    (
+        r""": +([>!*%@`]|["'[].*["'\]] *[^\s,}])|^[^{]*: .*: |\{.*\(.*,""",
+        "Put the whole value in quotes, doubling any single quote within single quotes.",
+    ),
+)
 
 
 class _Loader(yaml.CSafeLoader):
@@ -55,35 +69,60 @@ def locate(documents: Sequence[Document], where: Where) -> str:
 
 
 def read_document(path: Path) -> Document:
+    text = _read_text(path)
+    lines: dict[Where, int] = {}
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ContractError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a contract.")
-        content = path.read_bytes()
-        _refuse_deep_nesting(path, content)
-        loader = _Loader(content)
+        _refuse_deep_nesting(path, text)
+        loader = _Loader(text)
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
             raise ContractError(
                 f"{path} is not a contract: it should hold keys such as `extends` or `columns`."
             )
-        lines: dict[Where, int] = {}
-        data = _convert(loader, root, (), lines, path)
+        return Document(path, _convert(loader, root, (), lines, path), lines)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        # A colon without its space shows only on the next line.
+        advice = _advice(text, line) or _advice(text, line - 1, _NO_SPACE)
+        raise ContractError(f"{path}:{line}: not valid YAML: {error.problem}. {advice}".strip()) from None
+    except yaml.YAMLError:
+        raise ContractError(f"{path} holds control characters. Save it as plain text in UTF-8.") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ContractError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a contract.")
+        content = path.read_bytes()
+        text = content.decode("utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")
     except OSError as error:
         raise ContractError(f"Cannot read the contract {path}: {error.strerror}.") from None
-    except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ContractError(f"{path}{line}: not valid YAML: {error.problem}.") from None
-    except yaml.YAMLError:
+    except UnicodeDecodeError:
         raise ContractError(f"{path} is not text in UTF-8. Save it in that encoding.") from None
-    return Document(path, data, lines)
+    for number, line in enumerate(text.splitlines(), 1):
+        if re.match(r"[ -]*(\w+:)?\xa0", line):  # YAML would take it for part of a key
+            raise ContractError(f"{path}:{number}: it has a no-break space. Replace it with a plain one.")
+    return text
 
 
-def _refuse_deep_nesting(path: Path, content: bytes) -> None:
+def _advice(text: str, line: int, *slips: tuple[str, str]) -> str:
+    written = "".join(text.splitlines()[line - 1 : line])
+    return next((advice for pattern, advice in slips or _SLIPS if re.search(pattern, written)), "")
+
+
+def _refuse_deep_nesting(path: Path, text: str) -> None:
     depth = 0
-    for event in yaml.parse(content, Loader=_Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            raise ContractError(f"{path} is nested deeper than the limit of {MAX_DEPTH} levels.")
+    try:
+        for event in yaml.parse(text, Loader=_Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                break
+        else:
+            return
+    except yaml.MarkedYAMLError as error:
+        if "nesting depth" not in str(error.problem):  # the scanner reads ahead, and has a limit of its own
+            raise
+    raise ContractError(f"{path} is nested deeper than the limit of {MAX_DEPTH} levels.")
 
 
 def _convert(loader: _Loader, node: yaml.Node, where: Where, lines: dict[Where, int], path: Path) -> Any:
@@ -93,15 +132,7 @@ def _convert(loader: _Loader, node: yaml.Node, where: Where, lines: dict[Where, 
     if isinstance(node, yaml.SequenceNode):
         return [_convert(loader, item, (*where, n), lines, path) for n, item in enumerate(node.value)]
     if not isinstance(node, yaml.MappingNode):
-        try:
-            return loader.construct_object(node)
-        except (
-            ValueError,
-            KeyError,
-            AttributeError,
-            IndexError,
-        ) as error:  # the last three: a tag that misfits
-            raise ContractError(f"{path}:{line}: {node.value[:60]!r} cannot be read: {error}.") from None
+        return _scalar(loader, node, f"{path}:{line}")
     mapping: dict[str, Any] = {}
     merged: dict[str, Any] = {}
     for key, value in node.value:
@@ -119,5 +150,15 @@ def _convert(loader: _Loader, node: yaml.Node, where: Where, lines: dict[Where, 
         elif converted is not None or value.value:
             mapping[name] = converted
         elif where:  # an empty section is harmless; elsewhere a blank must not pass for `null`, which removes
-            raise ContractError(f"{path}:{line}: {name!r} has no value. Give it one, or write null.")
+            comma = " Within { }, put text that holds a comma in quotes." if node.flow_style else ""
+            raise ContractError(f"{path}:{line}: {name!r} has no value. Give it one, or write null.{comma}")
     return merged | mapping
+
+
+def _scalar(loader: _Loader, node: yaml.Node, at: str) -> Any:
+    if not getattr(node, "style", None) and re.fullmatch(r"[\u2018-\u201e].*[\u2018-\u201e]", node.value):
+        raise ContractError(f"{at}: the curly quotes of {node.value[:60]} would be text. Use straight ones.")
+    try:
+        return loader.construct_object(node)
+    except (ValueError, LookupError, AttributeError) as error:  # the last two: a tag that misfits
+        raise ContractError(f"{at}: {node.value[:60]!r} cannot be read: {error}.") from None

@@ -24,7 +24,7 @@ class _Untitled(GenerateJsonSchema):
 
 
 def contract_schema() -> Schema:
-    """Under `extends` any key may be left out or be null, so missing keys are left for `lint` to find."""
+    """On either side of `extends` any key may be left out, so missing keys are left for `lint` to find."""
     kinds = {name: kind for name, kind in KINDS.items() if kind.__name__ in checks.__all__}
     models = [(model, "validation") for model in (Contract, *kinds.values())]
     defs = models_json_schema(models, schema_generator=_Untitled)[1]["$defs"]  # type: ignore[arg-type]
@@ -47,7 +47,6 @@ def contract_schema() -> Schema:
     defs |= {name: {"anyOf": [short, defs[name]]} for name, short in shorthands.items()}
     root = defs.pop("Contract")
     root["properties"]["extends"] = {"type": "string", "description": "A shipped contract or a YAML file."}
-    root["anyOf"] = [{"required": ["extends"]}, {"required": ["columns"]}]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": defs}
 
 

@@ -71,6 +71,12 @@ def _message(error: ErrorDetails, data: dict[str, Any]) -> str:
             return f"{key!r} is missing"
         case "none_required":
             return _NO_WHERE if key == "where" else "this kind of check does not take it"
+        case "dict_type" if key in _BY_COLLECTION or key == "checks":
+            return "it should be a mapping, with each one's name as its key"
+        case "list_type":
+            return "it should be a list, such as [a, b]"
+        case "literal_error" if key == "op" and not error["input"]:
+            return "put the operator in quotes"
         case "model_type" | "dict_type":
             return "it should be a mapping of keys to values"
         case "literal_error":

@@ -1,6 +1,5 @@
 """The contract: everything that is specific to one table."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -8,10 +7,10 @@ from functools import cached_property
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from cityflow_dq.checks import Check, Readable, SummaryMeasures
-from cityflow_dq.checks.base import AnyCheck, Model
+from cityflow_dq.checks.base import AnyCheck, Model, Share
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.tables import FirstCopy
 from cityflow_dq.contract import builtin
@@ -42,11 +41,6 @@ def _zone(name: str) -> str:
     return name
 
 
-def _share(value: Any) -> Any:
-    percent = re.fullmatch(r"([0-9]*\.?[0-9]+) *%", value) if isinstance(value, str) else None
-    return round(float(percent[1]) / 100, 12) if percent else value
-
-
 @dataclass(frozen=True)
 class Placement:
     asset: str  # the asset whose rows the check judges, and on which it shows
@@ -58,7 +52,7 @@ class Contract(Model):
 
     name: Identifier
     description: str = ""
-    rows: Identifier | None = None  # what a row is, in the plural: `trips` names raw_trips, clean_trips...
+    rows: Identifier | None = None  # what a row is, in the plural: `orders` names raw_orders and so on
     time_column: str | None = None  # gives daily partitions
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
     first_day: date | None = None  # of the partitions; by default, whatever the source holds
@@ -68,9 +62,7 @@ class Contract(Model):
     columns: dict[str, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
     derived: dict[str, Derived] = {}
     lookups: dict[Identifier, Lookup] = {}
-    min_pass_rate: Annotated[float, BeforeValidator(_share, json_schema_input_type=float | str)] = Field(
-        default=0.5, ge=0, le=1
-    )
+    min_pass_rate: Share = 0.5
     checks: dict[Identifier, AnyCheck] = {}
     summaries: dict[Identifier, Summary] = {}
     waivers: list[Waiver] = []

@@ -26,7 +26,7 @@ Identifier = Annotated[str, AfterValidator(_identifier)]  # safe as a folder, a 
 
 
 class Column(Model):
-    """A source column. `fare: number` is short for `fare: {type: number}`."""
+    """A source column. `price: number` is short for `price: {type: number}`."""
 
     type: ColumnType
     required: bool = True  # a file without it is refused; an optional one is null instead

@@ -17,12 +17,12 @@ from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.tables import FirstCopy, TableCheck
 from cityflow_dq.contract import builtin
+from cityflow_dq.contract.document import Where
 from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX
 
 if TYPE_CHECKING:
     from cityflow_dq.contract.model import Contract
 
-Where = tuple[str | int, ...]
 Problems = Iterator[tuple[Where, str]]
 _STORE_NAMES = ("failed_cells", "repairs", "check_results", "days")
 

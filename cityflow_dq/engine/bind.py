@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import duckdb
 
-from cityflow_dq.checks import SummaryMeasures
+from cityflow_dq.checks import Pattern, SummaryMeasures
 from cityflow_dq.checks.base import Check, Scope, did_you_mean
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.shape import type_name
 from cityflow_dq.checks.tables import TableCheck
 from cityflow_dq.contract import Column, Contract
-from cityflow_dq.contract.references import Where, repaired_column, with_parts
+from cityflow_dq.contract.document import Where
+from cityflow_dq.contract.references import repaired_column, with_parts
 from cityflow_dq.engine.repair import repair
 from cityflow_dq.engine.row_pass import JudgedRows, judge_rows
 from cityflow_dq.engine.summary import summary_query
@@ -97,8 +98,14 @@ class _Binder:
                 raise
             message = first_line(error)
             if unknown := re.search(r'Referenced column "?(.+?)"? (?:was )?not found', message):
-                message = f"unknown column {unknown[1]!r}{did_you_mean(unknown[1], self.known)}"
+                message = f"unknown column {unknown[1]!r}{self._hint(unknown[1])}"
             self.problems[where] = message
+
+    def _hint(self, column: str) -> str:
+        if re.match(r"[\u2010-\u201f\u2212]", column):
+            return "; replace the curly quote or long dash with a plain one"
+        is_quoted = f'"{column}"' in repr([self.contract.checks, self.contract.derived])
+        return did_you_mean(column, self.known) + ("; text goes in single quotes" if is_quoted else "")
 
     def _define_assets(self) -> None:
         contract, rows = self.contract, self.arrived
@@ -107,7 +114,7 @@ class _Binder:
                 rows = self._define(f"with_{name}", self.bench.with_derived(f"FROM {rows}", [name]))
             if self.problems:
                 return
-        clean = self._define("clean", JudgedRows(self.bench.scope(rows), {}).clean)
+        clean = self._define("clean", JudgedRows.unjudged(self.bench.scope(rows)).clean)
         held = f"(SELECT *, []::VARCHAR[] AS {FAILED_CHECKS} FROM {clean})"
         self.tables |= {contract.raw: rows, contract.clean: clean, contract.quarantine: held}
         for name in contract.summaries:
@@ -143,6 +150,8 @@ class _Binder:
                 )
         for value in check.constants():
             self._constant(value, getattr(check, "column", ""), scope, item=True)
+        if isinstance(check, Pattern):  # DuckDB compiles it only when there is a row to match
+            scalar(self.con, f"SELECT regexp_full_match('', {literal(check.pattern)})")
         if isinstance(check, RowCheck):
             self._predicate(f"CASE WHEN {check.applies} THEN {check.verdict(scope)} END", scope.rows)
         elif isinstance(check, TableCheck):

@@ -125,6 +125,23 @@ def test_odd_files(tmp_path, text, time_column, warnings):
     assert drafted(tmp_path / "odd.csv", tmp_path, warnings).time_column == time_column
 
 
+@pytest.mark.parametrize(
+    ("values", "of", "reading"),
+    [
+        (["01/02/2024", "01/03/2024"], "date", {"date_order": "month_first"}),
+        (["01.02.2024 10:00", "02.02.2024 9:30"], "timestamp", {"date_order": "day_first"}),
+        (["$31,000", "$900"], "number", {"decimal": "point"}),
+        (["01/02/2024", "45/45/2024"], "text", {}),
+        (["007", "012"], "text", {}),
+    ],
+)
+def test_a_convention_that_the_file_does_not_show_is_guessed_aloud(tmp_path, values, of, reading):
+    (path := tmp_path / "t.tsv").write_text("x\ty\n" + "".join(f"{value}\ta\n" for value in values))
+    contract = drafted(path, tmp_path)
+    assert (contract.columns["x"].type, contract.reading.model_dump(exclude_defaults=True)) == (of, reading)
+    assert ("a guess" in (tmp_path / "draft.yaml").read_text()) == bool(reading)
+
+
 def test_parquet_with_lists_structs_and_times_as_text(tmp_path):
     columns = {"t": ["2024-01-01 10:00:00"] * 30, "tags": [["a"]] * 30, "s": [{"a": 1}] * 30, "ok": True}
     pd.DataFrame(columns | {"x": [float("inf"), *range(29)]}).to_parquet(tmp_path / "t.parquet")

@@ -10,7 +10,7 @@ HEAD = "name: t\ncolumns: {amount: number, shop: text, at: timestamp}\n"
 @pytest.fixture
 def linted(tmp_path):
     def linted(text, **options):
-        (tmp_path / "c.yaml").write_text(HEAD + text)
+        (tmp_path / "c.yaml").write_text(HEAD + text, encoding="utf-8")
         return lint(tmp_path / "c.yaml", **options)
 
     return linted
@@ -34,6 +34,8 @@ def test_the_shipped_contracts_are_clean(name):
         ),
         ("checks:\n  a:\n    expect: amount > 0\n    where: shpo = 'a'", 6, "(did you mean 'shop'?)"),
         ("checks:\n  a: {expect: amount > 0, where: amount}", 4, "true or false for a row, but is number"),
+        ('checks:\n  a: shop = "north"', 4, "text goes in single quotes"),
+        ("checks:\n  a: shop = \u2018north\u2019", 4, "curly quote"),
         ("checks:\n  a: amount >", 4, "syntax error"),
         ("checks:\n  a: amount + 1", 4, "true or false"),
         ("checks:\n  a: count(*) > 0", 4, "aggregate"),

@@ -85,7 +85,7 @@ def test_a_wrong_check(write, check, message):
         ),
         ("timezone: Mars/Olympus", 3, "not a time zone"),
         ("time_column: amount", 3, "unknown timestamp or date column"),
-        ("min_pass_rate: 90", 3, "less than or equal to 1"),
+        ("min_pass_rate: 90", 3, "90 is not a share"),
         ("first_day: 2024-02-30", 3, "cannot be read"),
         ("name: ../up", 3, "letters, digits and underscores"),
         ("source:\n  plcae: here", 4, "(did you mean 'place'?)"),
@@ -135,6 +135,40 @@ ALIASES = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
 def test_limits(tmp_path, content, message):
     (tmp_path / "c.yaml").write_bytes(content)
     assert message in error_of(tmp_path / "c.yaml")
+
+
+TYPED = "# café\ncolumns:\n  x: text\nchecks:\n  a:\n    expect: x != 'é'\n"
+
+
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
+def test_any_editor_may_save_it(tmp_path, encoding, end):
+    (tmp_path / "c.yaml").write_text(TYPED, encoding=encoding, newline=end)
+    assert load_contract(tmp_path / "c.yaml").checks["a"].expect == "x != 'é'"
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("\tb: x > 0", "not tabs"),
+        ("\xa0\xa0b: x > 0", "no-break space"),
+        ("  b:\xa0x > 0", "no-break space"),
+        ("```", "code fence"),
+        ("---", "one contract"),
+        ("  b: {kind: accepted_values, column: x, values: [“new”]}", "curly quotes"),
+        ("  b: \"x\" = 'a'", "whole value in quotes"),
+        ("  b: x != 'a: b'", "whole value in quotes"),
+        ("  b: {expect: coalesce(x, 0) > 1}", "holds a comma"),
+        ('  b: {kind: pattern, column: x, pattern: "\\d"}', "backslash in single quotes"),
+        ("  b: {kind: null_share, column: x, max: 5}", "5 is not a share"),
+        ("  b: {kind: relationships}", "did you mean 'foreign_key'"),
+        ("  b: {expect: x, severity: warn}", "did you mean 'warn_above'"),
+    ],
+)
+def test_a_slip_of_typing_gets_advice(tmp_path, line, advice):
+    (tmp_path / "c.yaml").write_text(f"{TYPED}{line}\n", encoding="utf-8")
+    error = error_of(tmp_path / "c.yaml")
+    assert error.startswith(f"{tmp_path / 'c.yaml'}:7: ")
+    assert advice in error
 
 
 @pytest.mark.parametrize("name", ["nothing.yaml", ".", "x" * 5000, "~nobody-at-all/c.yaml"], ids=len)
