@@ -5,6 +5,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from cityflow_dq.checks.base import did_you_mean
+from cityflow_dq.checks.measures import Measure
 from cityflow_dq.contract import Contract, load_contract
 from cityflow_dq.contract.document import Document, Where, locate
 from cityflow_dq.contract.load import contract_of, read_documents
@@ -36,7 +37,7 @@ def lint(contract: str | Path, *, home: Home | None = None, earlier: str | Path 
     unchecked = [where for where, problem in unbound.items() if problem.startswith("Permission Error")]
     errors = [*((at, problem) for at, problem in unbound.items() if at not in unchecked), *_holidays(loaded)]
     warnings = [(where, "it reads a file, so it was not checked; consider a lookup") for where in unchecked]
-    warnings += [*_expired_waivers(loaded), *_silent_warnings(loaded)]
+    warnings += [*_expired_waivers(loaded), *_idle_thresholds(loaded)]
     report = LintReport(errors=_located(documents, errors), checks=len(loaded.checks))
     try:
         warnings += _orphans(loaded, home, earlier)
@@ -72,9 +73,11 @@ def _expired_waivers(contract: Contract) -> Findings:
             yield ("waivers", n, "expires"), message
 
 
-def _silent_warnings(contract: Contract) -> Findings:
+def _idle_thresholds(contract: Contract) -> Findings:
     for name, check in contract.checks.items():
         warn, fail = check.warn_above, check.fail_above
+        if isinstance(check, Measure) and not check.by and any(type(n) is int and n for n in (warn, fail)):
+            yield ("checks", name), "without `by` one group can fail, so no count over 0 is ever exceeded"
         if warn is None or fail is None or not (type(warn) is type(fail) or fail == 0):
             continue
         if Fraction(str(warn).rstrip("%")) > Fraction(str(fail).rstrip("%")):

@@ -266,6 +266,8 @@ class HasColumns(Model):
     @model_validator(mode="before")
     @classmethod
     def _one_column(cls, value: Any) -> Any:
-        if isinstance(value, dict) and "columns" not in value:
-            return {"columns" if key == "column" else key: item for key, item in value.items()}
-        return value
+        if not isinstance(value, dict):
+            return value
+        if "column" in value and "columns" in value:
+            raise ValueError("give column or columns, not both")
+        return {"columns" if key == "column" else key: item for key, item in value.items()}

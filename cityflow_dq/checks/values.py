@@ -4,7 +4,7 @@ import re
 from datetime import date, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cityflow_dq.checks.base import (
     NUMERIC,
@@ -170,13 +170,20 @@ def _checked_offset(text: str) -> str:
     return text
 
 
+def _instant(value: object) -> object:
+    """Pydantic would take a number, such as a year, for seconds since 1970."""
+    if value != "now" and not re.match(r"\d{4}-", str(value)):
+        raise ValueError(f"{value!r} is neither `now` nor an instant such as 2025-03-01 12:00")
+    return value
+
+
 class Time(ColumnCheck):
     """The time compares with a fixed instant or now (`at`), or the `other` column, plus an offset."""
 
     kind: Literal["time"] = "time"
     dimension: Dimension = "timeliness"
     op: Operator
-    at: Literal["now"] | datetime | date | None = None
+    at: Annotated[Literal["now"] | datetime | date, BeforeValidator(_instant)] | None = None
     other: str | None = None
     offset: Annotated[str, AfterValidator(_checked_offset)] | None = None
     column_types = TIMES

@@ -25,7 +25,7 @@ def _merge(parent: dict[str, Any], child: dict[str, Any], where: Where, document
     merged = dict(parent)
     for key, value in child.items():
         at = (*where, key)
-        if _is_check(where) and key in _SAME_SETTING:
+        if _is_check(where) and key in _SAME_SETTING and _SAME_SETTING[key] not in child:
             merged.pop(_SAME_SETTING[key], None)
         if value is None and key in merged:
             del merged[key]

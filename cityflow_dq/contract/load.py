@@ -12,6 +12,7 @@ from cityflow_dq.contract.document import Document, locate, read_document
 from cityflow_dq.contract.extends import combine
 from cityflow_dq.contract.messages import explain
 from cityflow_dq.contract.model import Contract
+from cityflow_dq.contract.parts import MAX_NAME
 from cityflow_dq.errors import ContractError
 
 SHIPPED = Path(__file__).parent / "shipped"
@@ -43,7 +44,7 @@ def read_documents(contract: str | Path) -> list[Document]:
 
 def contract_of(documents: Sequence[Document]) -> Contract:
     data = combine(documents)
-    data.setdefault("name", re.sub(r"[^A-Za-z0-9_]+|^(?=[0-9])", "_", documents[0].path.stem)[:100])
+    data.setdefault("name", re.sub(r"[^A-Za-z0-9_]+|^(?=[0-9])", "_", documents[0].path.stem)[:MAX_NAME])
     try:
         return Contract.model_validate(data)
     except ValidationError as error:

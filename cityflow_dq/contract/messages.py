@@ -66,7 +66,10 @@ def _message(error: ErrorDetails, data: dict[str, Any]) -> str:
     key = error["loc"][-1] if error["loc"] else ""
     match error["type"]:
         case "extra_forbidden":
-            return f"unknown key {key!r}{did_you_mean(key, _keys_of(error['loc'][:-1], data))}"
+            hint = did_you_mean(key, _keys_of(error["loc"][:-1], data))
+            if error["loc"][0] == "checks" and any(key in kind.model_fields for kind in KINDS.values()):
+                hint = f" for this kind of check{hint}"
+            return f"unknown key {key!r}{hint}"
         case "missing":
             return f"{key!r} is missing"
         case "none_required":
@@ -86,7 +89,8 @@ def _message(error: ErrorDetails, data: dict[str, Any]) -> str:
         case _ if error["input"] is None and error["type"].endswith("_type"):
             return "it cannot be null"
         case "bool_type" | "int_type" | "int_parsing" if key in ("bool", "int"):  # the first of a union
-            return "it should be a single value" if key == "bool" else f"{error['input']!r} is not a number"
+            given = str(error["input"])
+            return "it should be a single value" if key == "bool" else f"{given!r} is not a number"
     return error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
 
 

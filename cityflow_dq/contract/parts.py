@@ -11,13 +11,14 @@ from cityflow_dq.checks.shape import DUCKDB_TYPES, ColumnType
 from cityflow_dq.days import days_between, parse_period
 
 MAX_COLUMNS = 2000
+MAX_NAME = 100
 MAX_WAIVED_DAYS = 3660
 
 
 def _identifier(name: str) -> str:
-    if not (name.isascii() and name.isidentifier() and len(name) <= 100):
+    if not (name.isascii() and name.isidentifier() and len(name) <= MAX_NAME):
         raise ValueError(
-            f"{name!r} must be at most 100 letters, digits and underscores, and not start with a digit"
+            f"{name!r} must be at most {MAX_NAME} letters, digits and underscores, and not start with a digit"
         )
     return name
 

@@ -172,10 +172,10 @@ def _placed_check(contract: Contract, where: Where, check: Check, asset: str) ->
         column = repaired_column(check, contract.columns)
         if column is None:
             yield (*where, "repair"), "say which `column` the repair writes to"
-        repairable = [name for name in contract.columns if name != contract.time_column]
-        yield from _known(
-            (*where, "repair"), "source column other than the time column", [column], repairable
-        )
+        elif column == contract.time_column or column in contract.derived:
+            yield (*where, "repair"), f"{column} cannot be repaired: it is derived, or is the time column"
+        else:
+            yield from _known((*where, "repair"), "column", [column], contract.columns)
         if check.repair.method == "clamp" and not isinstance(check, Range | Outlier):
             yield (*where, "repair"), "only range and outlier checks have bounds to clamp to"
 

@@ -99,6 +99,8 @@ class _Binder:
             message = first_line(error)
             if unknown := re.search(r'Referenced column "?(.+?)"? (?:was )?not found', message):
                 message = f"unknown column {unknown[1]!r}{self._hint(unknown[1])}"
+            elif unknown := re.search(r"Table with name (.+?) does not exist", message):
+                message = f"unknown table {unknown[1]!r}: SQL can read a lookup, and a query reads the rows as `this`"
             self.problems[where] = message
 
     def _hint(self, column: str) -> str:
@@ -162,6 +164,8 @@ class _Binder:
         wanted = scope.columns.get(column, "VARCHAR")
         wanted = wanted.removesuffix("[]") if item else wanted
         fits_any_number = type_name(wanted) in ("integer", "number") and isinstance(value, int | float)
+        if self.thorough and wanted == "VARCHAR" and isinstance(value, float):  # 1.10 has become 1.1
+            raise ContractError(f"{column} is text, so put the number {value} in quotes")
         if not self.thorough or wanted == "VARCHAR" or fits_any_number:
             return
         if scalar(self.con, f"SELECT TRY_CAST({literal(str(value))} AS {wanted}) IS NULL"):

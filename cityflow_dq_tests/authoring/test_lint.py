@@ -41,7 +41,8 @@ def test_the_shipped_contracts_are_clean(name):
         ("checks:\n  a: count(*) > 0", 4, "aggregate"),
         ("checks:\n  a: sqroot(amount) > 0", 4, "sqroot"),
         ("checks:\n  a:\n    kind: all\n    of:\n      - amount > 0\n      - amount", 8, "true or false"),
-        ("checks:\n  a:\n    warn_above: 0\n    query: FROM that", 6, "that"),
+        ("checks:\n  a:\n    warn_above: 0\n    query: FROM that", 6, "unknown table 'that'"),
+        ("checks:\n  a: {kind: accepted_values, column: shop, values: [1.10]}", 4, "in quotes"),
         ("checks:\n  a: {kind: pattern, column: shop, pattern: '('}", 4, "missing )"),
         (
             "checks:\n  a: {kind: max, column: at, max: 1}",
@@ -87,6 +88,7 @@ def test_files_that_are_not_there_are_errors(linted):
     [
         ("waivers: [{check: has_rows, reason: r, owner: o, expires: 2001-01-01}]", "expired on 2001-01-01"),
         ("checks: {a: {expect: amount > 0, warn_above: 5%, fail_above: 1%}}", "it never warns"),
+        ("checks: {a: {kind: null_count, column: shop, max: 0, fail_above: 5}}", "no count over 0"),
         ("checks: {a: {query: \"FROM read_csv('rows.csv')\"}}", "reads a file"),
     ],
 )

@@ -62,6 +62,15 @@ def test_no_other_rule_judges_an_unreadable_value():
     assert judged.quarantine.failed_checks.map(list).tolist() == [["unreadable_value"]]
 
 
+@pytest.mark.parametrize(
+    ("xs", "status"), [(["1"], "pass"), (["1", "abc"], "fail"), ([None], "pass"), ([], "not_evaluated")]
+)
+def test_unreadable_values_can_be_given_a_threshold(xs, status):
+    checks = {"unreadable_value": {"kind": "readable", "fail_above": 0}}
+    report = judge_columns(checks, {"x": "number"}, {"x": xs}).report
+    assert report.result("unreadable_value").status == status
+
+
 def test_overlapping_rules_each_count_and_quarantine_a_row_once():
     judged = judge(
         {"a": {"expect": "x > 0", "quarantine": True}, "b": {"expect": "y > 0", "quarantine": True}}
