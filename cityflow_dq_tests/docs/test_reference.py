@@ -1,0 +1,218 @@
+"""The examples of contract.md, checks.md and python.md run, and the pages leave nothing out."""
+
+import doctest
+import re
+import shlex
+from datetime import date
+
+import pandas as pd
+import pytest
+
+import cityflow_dq
+from cityflow_dq import Validation, checks, contract, load_contract, validate
+from cityflow_dq.authoring.lint import lint
+from cityflow_dq.checks.base import KINDS, Check
+from cityflow_dq.cli import main
+from cityflow_dq.contract import document, load, parts
+from cityflow_dq.demo import write_month
+from cityflow_dq_tests.authoring.running import run_days
+from cityflow_dq_tests.checks.judging import failing_rows
+from cityflow_dq_tests.conftest import ROOT
+from cityflow_dq_tests.contract.test_json_schema import is_valid
+
+CONTRACT, CHECKS, PYTHON = PAGES = [
+    (ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("contract", "checks", "python")
+]
+SHIPPED_KINDS = {name: kind for name, kind in KINDS.items() if kind.__name__ in checks.__all__}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+
+
+def files(page):
+    """A block is a file when the sentence before it ends with the file's name."""
+    return dict(re.findall(r"`([\w.-]+)`:\n\n```\w+\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
+
+
+def written(page, folder):
+    for name, text in files(page).items():
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+def table_rows(page, heading):
+    section = page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in section.splitlines()]
+    return [row for row in rows if row and row[0][:1] in ("`", "")]
+
+
+def unnamed(names, page):
+    return [name for name in names if not re.search(rf"`{name}[`:]", page)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=["contract", "checks", "python"])
+def test_no_block_escapes_these_tests(page):
+    run = {"sh": CONTRACT, "pycon": PYTHON}
+    expected = len(files(page)) + sum(len(blocks(page, kind)) for kind, on in run.items() if on is page)
+    assert page.count("```") == 2 * expected
+
+
+# contract.md
+
+NOT_PASSING = {
+    "shop.yaml": {},
+    "derived.yaml": {"shipped_soon": ("warn", [5])},
+    "thresholds.yaml": {"shipped": ("warn", [3]), "small_in_france": ("fail", [4])},
+    "placement.yaml": {"none_arrives_negative": ("fail", [2])},
+    "dataset.yaml": {"order_id_is_the_key": ("fail", [5])},
+    "repairs.yaml": {},
+    "waivers.yaml": {"order_id_is_the_key": ("fail", [5])},
+    "renamed.yaml": {},
+    "lookups.yaml": {"known_country": ("warn", [3])},
+    "summaries.yaml": {"known_country": ("warn", [3])},
+}
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    monkeypatch.chdir(written(CONTRACT, tmp_path))
+
+
+@pytest.mark.parametrize("name", [n for n in files(CONTRACT) if n.endswith(".yaml") and n != "strict.yaml"])
+def test_a_contract_finds_what_its_comments_say(shop, name):
+    assert is_valid(files(CONTRACT)[name])
+    found = validate("orders.csv", name)
+    others = [each for each in found.results if each.status != "pass"]
+    assert {each.name: (each.status, failing_rows(found, each.name)) for each in others} == NOT_PASSING[name]
+    repairs = ["0.0", "2025-03-02 15:00:00"] if name == "repairs.yaml" else []
+    assert found.repairs.value_after.tolist() == repairs
+    assert found.quarantine.source_row.tolist() == ([] if repairs else [2])
+
+
+@pytest.mark.parametrize(
+    ("name", "second_day"), [("dataset.yaml", ("blocked", "fail")), ("waivers.yaml", ("published", "waived"))]
+)
+def test_a_repeated_key_blocks_its_day_unless_waived(shop, tmp_path, name, second_day):
+    reports = run_days(tmp_path / "home", name, "orders.csv")
+    statuses = [(each.status, each.result("order_id_is_the_key").status) for each in reports]
+    assert statuses == [("published", "pass"), second_day]
+
+
+def test_the_summary(shop, tmp_path):
+    run_days(tmp_path / "home", "summaries.yaml", "orders.csv", [date(2025, 3, 1)])
+    rows = pd.read_parquet(tmp_path / "home/data/daily_sales")[["region", "orders", "revenue"]]
+    assert rows.to_numpy().tolist() == [["Islands", 1, 20], ["Unknown", 1, 40]]
+
+
+def test_the_contract_that_extends_yellow(shop, tmp_path):
+    write_month(path := tmp_path / "trips.parquet", date(2024, 1, 1), 310)
+    good = validate(path, "yellow").clean.head(3)[list(load_contract("yellow").columns)]
+    trips = good.assign(fare_amount=[300, 301, 9], tip_amount=[200, 0, 201], payment_type=1)
+    found = validate(trips, "strict.yaml")
+    held = found.quarantine.failed_checks.map(list).tolist()
+    assert held == [["fare_amount_out_of_range"], ["tip_is_plausible"]]
+    assert (found.passed, "known_vendor" in found.report.checks) == (False, False)
+
+
+def test_the_commands(shop, capsys, monkeypatch):
+    for line in "".join(blocks(CONTRACT, "sh")).splitlines():
+        monkeypatch.setattr("sys.argv", shlex.split(line))
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        assert not stopped.value.code
+    said = capsys.readouterr().out
+    assert (said.count("is valid"), "Warning" in said) == (2, False)
+    assert validate("orders.csv", "draft.yaml").passed
+
+
+def test_every_key_of_a_contract_is_named():
+    models = [getattr(contract, name) for name in contract.__all__ if name != "load_contract"]
+    keys = {key for model in (*models, Check, checks.Repair) for key in model.model_fields}
+    assert unnamed([*keys, "extends", "quarantine", "repair", "scope"], CONTRACT) == []
+
+
+def test_the_limits():
+    stated = re.findall(r"\| ([\d,]+) \|", CONTRACT.partition("## Limits")[2])
+    assert [int(limit.replace(",", "")) for limit in stated] == [
+        *(document.MAX_BYTES, document.MAX_DEPTH, document.MAX_NODES, load.MAX_PARENTS),
+        *(parts.MAX_COLUMNS, parts.MAX_NAME, parts.MAX_WAIVED_DAYS),
+    ]
+
+
+# checks.md
+
+EXAMPLES = {
+    "unreadable_value" if row[0] == "`readable`" else f"example_{n}": row
+    for n, row in enumerate(table_rows(CHECKS, "Kinds"))
+}
+
+
+@pytest.fixture(scope="module")
+def parcels(tmp_path_factory):
+    path = written(CHECKS, tmp_path_factory.mktemp("parcels")) / "parcels.yaml"
+    examples = "".join(f"  {name}: {row[2].strip('`')}\n" for name, row in EXAMPLES.items())
+    path.write_text(files(CHECKS)[path.name] + examples, encoding="utf-8")
+    assert (lint(path).errors, is_valid(path.read_text(encoding="utf-8"))) == ([], True)
+    return load_contract(path), validate(path.with_name("parcels_2025-02.csv"), path)
+
+
+def in_words(found, name):
+    result, rows = found.report.result(name), failing_rows(found, name)
+    if "no history" in result.message:
+        return "no history"
+    if result.value is not None and result.unit != "days":
+        return f"{result.value:.3g}, {({'pass': 'a pass', 'fail': 'a failure'})[result.status]}"
+    if result.status != "fail":
+        return "nothing" if result.status == "pass" else result.status
+    if rows:
+        return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows))}"
+    return f"{result.failing_rows} of {result.evaluated_rows} {result.unit}"
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_finds_what_its_row_says(parcels, name):
+    (loaded, found), (kind, *_, finds) = parcels, EXAMPLES[name]
+    assert kind in ("", f"`{loaded.checks[name].kind}`")
+    assert in_words(found, name) == finds
+
+
+def test_every_kind_has_a_row_and_every_setting_is_named():
+    assert {row[0].strip("`") for row in EXAMPLES.values()} - {""} == set(SHIPPED_KINDS)
+    keys = {key for kind in SHIPPED_KINDS.values() for key in kind.model_fields}
+    assert unnamed(keys - {*Check.model_fields, "repair"}, CHECKS) == []
+
+
+@pytest.mark.parametrize("name", ["yellow", "green"])
+def test_the_tables_of_shipped_and_built_in_checks(name):
+    def effect(check):
+        warn, fail = check.thresholds
+        assert fail is None
+        return "quarantines" if warn is None else "warns" + (f" above {warn}" if warn else "")
+
+    shipped = load_contract(name)
+    assert [row[:3] for row in table_rows(CHECKS, "Yellow and green")] == [
+        [f"`{key}`", check.dimension, effect(check)] for key, check in shipped.checks.items()
+    ]
+    built_in = (f"`{key}`" for key in shipped.all_checks if key not in shipped.checks)
+    general = [key.replace("daily_borough_summary", "SUMMARY").replace("zones", "LOOKUP") for key in built_in]
+    assert [row[0] for row in table_rows(CHECKS, "Built in")] == general
+
+
+# python.md
+
+
+def test_the_python_session(tmp_path, monkeypatch):
+    monkeypatch.chdir(written(PYTHON, tmp_path))
+    session = doctest.DocTestParser().get_doctest("".join(blocks(PYTHON, "pycon")), {}, "python.md", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(session)
+    assert (failed, attempted) == (0, PYTHON.count(">>> "))
+
+
+def test_every_public_name_is_named():
+    attributes = [*Validation.__annotations__, "passed", "results"]
+    assert [
+        name for name in [*cityflow_dq.__all__, *contract.__all__, *attributes] if name not in PYTHON
+    ] == []
+    classes = {name: kind.__name__ for name, kind in SHIPPED_KINDS.items()}
+    assert unnamed([of for name, of in classes.items() if of != name.title().replace("_", "")], PYTHON) == []
