@@ -45,6 +45,9 @@ def connect(spill: Path | None = None) -> Connection:
     """Open an in-memory connection that spills only to `spill`."""
     con = duckdb.connect(config={**connection_config(), "temp_directory": str(spill or "")})
     con.execute("SET enable_progress_bar = false")
+    if not os.environ.get("CITYFLOW_THREADS"):
+        # A file is scanned by row groups, and with a few large ones the last would leave cores idle.
+        con.execute("SET threads = current_setting('threads') + 1")
     return con
 
 

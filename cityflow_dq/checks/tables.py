@@ -22,7 +22,9 @@ from cityflow_dq.sql import (
 )
 
 SAMPLE_ROWS = 5
-_PUBLISHED = f"{INTERNAL_PREFIX}published"
+_PUBLISHED, _FAILING = f"{INTERNAL_PREFIX}published", f"{INTERNAL_PREFIX}failing"
+_MAX_SORTED_HASHES = 32_000_000  # at 16 bytes each
+_MAX_LISTED_HASHES = 1000
 
 
 class TableCheck(Check):
@@ -64,9 +66,9 @@ class FailingRows(TableCheck):
         evaluated, null_rows = one_row(
             con, f"SELECT count(*), count(*) FILTER ({nulls}) FROM {self.rows(scope)} WHERE NOT {_PUBLISHED}"
         )
-        query = self.failing(con, scope)
-        failing = scalar(con, f"SELECT count(*) FROM {query}")
-        sample = records(con, f"FROM {query} ORDER BY ALL LIMIT {SAMPLE_ROWS}") if failing else []
+        counted = f"SELECT *, count(*) OVER () AS {_FAILING} FROM {self.failing(con, scope)}"
+        sample = records(con, f"{counted} ORDER BY ALL LIMIT {SAMPLE_ROWS}")
+        failing = max((row.pop(_FAILING) for row in sample), default=0)
         return Measurement(failing_rows=failing, evaluated_rows=evaluated, null_rows=null_rows, sample=sample)
 
 
@@ -176,18 +178,22 @@ class NoDuplicateRows(ExtraCopies):
         numbers = [column for column in columns if scope.columns[column] == "DOUBLE"]
         # Exact, and cheap: whole rows are compared only where a hash of a few telling columns repeats.
         digest = f"hash({idents([*times[:2], *numbers[:2]] if times else columns)})"
-        repeated = f"{INTERNAL_PREFIX}repeated"
-        con.execute(
-            f"""CREATE OR REPLACE TEMP TABLE {repeated} AS
-                SELECT {digest} FROM {self.rows(scope)} GROUP BY ALL HAVING count(*) > 1"""
-        )
-        among = (
-            f"{digest} IN (FROM {repeated})" if scalar(con, f"SELECT count(*) FROM {repeated}") else "false"
-        )
-        return self.copies(scope, among)
+        return self.copies(scope, _repeats(con, digest, self.rows(scope)))
 
     def expectation(self) -> str:
         return "no row repeats another"
+
+
+def _repeats(con: Connection, digest: str, rows: str) -> str:
+    """SQL that is true where a hash repeats. Sorting takes a tenth of the time of grouping, but cannot spill."""
+    if scalar(con, f"SELECT count(*) FROM {rows}") <= _MAX_SORTED_HASHES:
+        hashes = con.execute(f"SELECT {digest} AS digest FROM {rows}").fetchnumpy()["digest"]
+        hashes.sort()
+        repeated = hashes[1:][hashes[1:] == hashes[:-1]]
+        if len(repeated) <= _MAX_LISTED_HASHES:
+            listed = ", ".join(f"{each}::UBIGINT" for each in repeated.tolist())
+            return f"{digest} IN ({listed})" if listed else "false"
+    return f"{digest} IN (SELECT {digest} FROM {rows} GROUP BY ALL HAVING count(*) > 1)"
 
 
 class Query(FailingRows):

@@ -1,6 +1,7 @@
 """Judge files or a DataFrame as one batch, storing nothing."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import duckdb
@@ -38,12 +39,15 @@ def judge_batch(
     lookups: Mapping[str, LookupTable],
 ) -> Batch:
     """Every row is judged, strays too. The queries in the answer hold for as long as `con` is open."""
-    columns = bind(con, contract)
-    try:
-        batch = _judge(con, contract, files, lookups, read_all=False)
-    except duckdb.Error:
-        # Perhaps a file is damaged in a column that the quick survey skipped.
-        batch = _judge(con, contract, files, lookups, read_all=True)
+    with con.cursor() as cursor, ThreadPoolExecutor(1) as thread:
+        binding = thread.submit(bind, cursor, contract)  # beside the scans, which leave Python idle
+        try:
+            batch = _judge(con, contract, files, lookups, read_all=False)
+        except duckdb.Error:
+            # Perhaps a file is damaged in a column that the quick survey skipped.
+            batch = _judge(con, contract, files, lookups, read_all=True)
+        finally:
+            columns = binding.result()  # its error comes first, since it names every problem
     return replace(batch, columns=columns)
 
 
@@ -55,7 +59,7 @@ def _judge(
     read_all: bool,
 ) -> Batch:
     checked, now = check_lookups(con, contract, lookups), contract.now()
-    bench = Workbench(con, contract, checked.usable, now)
+    bench = Workbench(con, contract, checked.usable, now, one_day=False)
     ledgers = [survey(con, contract, file, rows, digest=read_all) for file, rows in files]
     total = sum(ledger.rows for ledger in ledgers)
     bench.measurements |= gate.measure_gate(contract, ledgers, total, calendar_of(ledgers, now.date()))

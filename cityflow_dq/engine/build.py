@@ -97,7 +97,7 @@ def _stage_raw(bench: Workbench, build: Build) -> str:
 
 def _stage_split(bench: Workbench, build: Build, raw: str) -> dict[str, str]:
     con, contract = bench.con, bench.contract
-    parted = split(bench, f"FROM {raw}", absent=gate.absent_columns(build.inputs.ledgers), keep=True)
+    parted = split(bench, f"FROM {raw}", absent=gate.absent_columns(build.inputs.ledgers))
     clean = build.stage(con, contract.clean, parted.rows.clean)
     quarantine = build.stage(con, contract.quarantine, parted.rows.quarantine)
     written = {contract.clean: clean, contract.quarantine: quarantine}
@@ -110,7 +110,7 @@ def _stage_split(bench: Workbench, build: Build, raw: str) -> dict[str, str]:
         builtin.ROWS_RECONCILE: reconcile.rows_reconcile(con, raw, clean, quarantine),
         builtin.QUARANTINE_HAS_REASONS: reconcile.quarantine_has_reasons(con, quarantine),
     }
-    return {contract.raw: parted.rows.scope.rows} | written
+    return {contract.raw: parted.rows.given} | written
 
 
 def _stage_summaries(bench: Workbench, build: Build, tables: dict[str, str]) -> dict[str, str]:

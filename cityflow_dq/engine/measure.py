@@ -21,7 +21,7 @@ def measure_asset(
     bench: Workbench, asset: str, scope: Scope, *, keep: bool = False, label: str = ""
 ) -> Measured:
     """Measure the row, table and schema checks. Those that need other days are left for publishing."""
-    judged = JudgedRows(scope, {})
+    judged = JudgedRows.unjudged(scope)
     if row_checks := bench.checks_on(asset, RowCheck):
         judged = judge_rows(bench, f"{label}judged_{asset}", scope, row_checks, keep)
     failing = [name for name in judged.checks if bench.measurements[name].failing_rows]

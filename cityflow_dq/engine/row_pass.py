@@ -27,6 +27,7 @@ from cityflow_dq.sql import (
 
 # A row's outcome for a check. The low bit is set for a failure; the outcome is null outside `where`.
 PASSED, FAILED, UNJUDGED, FAILED_FOR_NULL = range(4)
+_POSITION = f"{SOURCE_FILE}, {SOURCE_ROW}"
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,14 @@ class JudgedRows:
 
     scope: Scope
     checks: dict[str, RowCheck]
+    given: str  # the same rows without outcomes
+    flagged: str  # those that did not simply pass everything: few, so that most work can stop at them
     total: int = 0
     quarantined: int = 0
+
+    @classmethod
+    def unjudged(cls, scope: Scope) -> "JudgedRows":
+        return cls(scope, {}, scope.rows, scope.rows)
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
@@ -65,13 +72,15 @@ class JudgedRows:
 
     @property
     def clean(self) -> str:
-        return f"SELECT {self.stored_columns} FROM {self.scope.rows} WHERE NOT {self.is_quarantined}"
+        rows = f"SELECT {self.stored_columns} FROM {self.given}"
+        held = f"SELECT {_POSITION} FROM {self.flagged} WHERE {self.is_quarantined}"
+        return f"{rows} ANTI JOIN ({held}) USING ({_POSITION})" if self._quarantining else rows
 
     @property
     def quarantine(self) -> str:
         names = ", ".join(f"if({self.failed(name)}, {literal(name)}, NULL)" for name in self._quarantining)
         reasons = f"list_filter([{names}]::VARCHAR[], lambda name: name IS NOT NULL) AS {FAILED_CHECKS}"
-        return f"SELECT {self.stored_columns}, {reasons} FROM {self.scope.rows} WHERE {self.is_quarantined}"
+        return f"SELECT {self.stored_columns}, {reasons} FROM {self.flagged} WHERE {self.is_quarantined}"
 
     def failed_cells(self, *names: str) -> str:
         """In one scan, however many checks there are."""
@@ -79,11 +88,10 @@ class JudgedRows:
             f"if({self.failed(name)}, {{name: {literal(name)}, cells: {self.checks[name].cells(self.scope)}}}, NULL)"
             for name in names
         )
-        position, any_failed = f"{SOURCE_FILE}, {SOURCE_ROW}", " OR ".join(map(self.failed, names))
-        return f"""SELECT {position}, cell.key AS column_name, check_name, cell.value AS value
-            FROM (SELECT {position}, failure.name AS check_name, unnest(failure.cells) AS cell
-                  FROM (SELECT {position}, unnest([{failures}]) AS failure
-                        FROM {self.scope.rows} WHERE {any_failed}))"""
+        return f"""SELECT {_POSITION}, cell.key AS column_name, check_name, cell.value AS value
+            FROM (SELECT {_POSITION}, failure.name AS check_name, unnest(failure.cells) AS cell
+                  FROM (SELECT {_POSITION}, unnest([{failures}]) AS failure
+                        FROM {self.flagged} WHERE {" OR ".join(map(self.failed, names))}))"""
 
 
 def judge_rows(
@@ -105,16 +113,21 @@ def judge_rows(
 def _one_pass(
     bench: Workbench, name: str, scope: Scope, checks: dict[str, RowCheck], keep: bool
 ) -> JudgedRows:
-    judged = JudgedRows(scope, checks)
-    outcomes = "".join(f", {sql} AS {column}" for column, sql in _outcome_columns(judged))
-    rows = bench.define(name, f"SELECT *{outcomes} FROM {scope.rows}", keep=keep)
-    judged = replace(judged, scope=replace(scope, rows=rows))
+    outcomes = dict(_outcome_columns(JudgedRows(scope, checks, "", "")))
+    added = "".join(f", {sql} AS {column}" for column, sql in outcomes.items())
+    rows = bench.define(name, f"SELECT *{added} FROM {scope.rows}", keep=keep)
+    # Unlike OR, this computes every outcome of every row once.
+    is_flagged = f"({' | '.join(outcomes) or PASSED}) IS DISTINCT FROM {PASSED}"
+    flagged = bench.define(f"{name}_flagged", f"FROM {rows} WHERE {is_flagged}", keep=bench.one_day)
+    judged = JudgedRows(replace(scope, rows=rows), checks, rows if keep else scope.rows, flagged)
     aggregates = "".join(f", {_aggregates(judged, check)}" for check in checks)
     total, quarantined, *counted = one_row(
-        bench.con, f"SELECT count(*), sum({judged.is_quarantined}::INT){aggregates} FROM {rows}"
+        bench.con,
+        f"""SELECT (SELECT count(*) FROM {judged.given}), sum({judged.is_quarantined}::INT){aggregates}
+            FROM {flagged}""",
     )
     for (check_name, check), counts in zip(checks.items(), counted, strict=True):
-        bench.measurements[check_name] = _measurement(check, counts, scope)
+        bench.measurements[check_name] = _measurement(check, counts, total, scope)
     return replace(judged, total=total, quarantined=quarantined or 0)
 
 
@@ -128,25 +141,25 @@ def _outcome_columns(judged: JudgedRows) -> Iterator[tuple[str, str]]:
         yield judged.outcome(name), f"if({check.covers(scope)}, {outcome}, NULL)" if check.where else outcome
         if isinstance(check, Combined):
             for n, failure in enumerate(check.part_failures(scope).values()):
-                yield f"{judged.outcome(name)}_{n}", f"if({check.covers(scope)}, {failure}, NULL)"
+                yield f"{judged.outcome(name)}_{n}", f"({check.covers(scope)} AND {failure})::TINYINT"
 
 
 def _aggregates(judged: JudgedRows, name: str) -> str:
     check, scope, outcome = judged.checks[name], judged.scope, judged.outcome(name)
     parts = check.part_failures(scope) if isinstance(check, Combined) else {}
-    by_part = ", ".join(f"count(*) FILTER ({outcome}_{n})" for n in range(len(parts)))
+    by_part = ", ".join(f"count(*) FILTER ({outcome}_{n} = {FAILED})" for n in range(len(parts)))
     shown = [*scope.positions, *check.columns_used(scope)] if scope.positions else list(scope.columns)
     row = "{" + ", ".join(f"{literal(column)}: {ident(column)}" for column in dict.fromkeys(shown)) + "}"
     order = f"({SOURCE_ROW}, {SOURCE_FILE})" if scope.positions else row
-    return f"""{{evaluated: count({outcome}), failing: sum({outcome} & 1), nulls: sum({outcome} >> 1),
+    return f"""{{outside: count(*) - count({outcome}), failing: sum({outcome} & 1), nulls: sum({outcome} >> 1),
         parts: [{by_part}], sample: arg_min({row}, {order}, {SAMPLE_ROWS}) FILTER ({outcome} & 1 = 1)}}"""
 
 
-def _measurement(check: RowCheck, counts: dict[str, Any], scope: Scope) -> Measurement:
+def _measurement(check: RowCheck, counts: dict[str, Any], total: int, scope: Scope) -> Measurement:
     parts = check.part_failures(scope) if isinstance(check, Combined) else {}
     return Measurement(
         failing_rows=counts["failing"] or 0,
-        evaluated_rows=counts["evaluated"],
+        evaluated_rows=total - counts["outside"],
         null_rows=counts["nulls"] or 0,
         parts=dict(zip(parts, counts["parts"], strict=True)),
         sample=plain(counts["sample"] or []),

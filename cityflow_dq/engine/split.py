@@ -46,7 +46,7 @@ def split(
     keep: bool = False,
     repairing: bool = True,
 ) -> Split:
-    """`query` gives conformed rows. `keep` holds them in memory, which suits a day but not a whole file."""
+    """`query` gives conformed rows. `keep` holds them all in a table, for work that goes over them often."""
     # As views, each median would judge every row again, and each check of the second round every median.
     keep = keep or any(check.repair for check in bench.checks_on(bench.contract.raw, RowCheck).values())
 

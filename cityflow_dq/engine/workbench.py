@@ -34,8 +34,17 @@ Kind = TypeVar("Kind", bound=Check)
 class Workbench:
     """Its tables are temporary, so each cursor of a database can hold a workbench of its own."""
 
-    def __init__(self, con: Connection, contract: Contract, lookups: Mapping[str, Path], now: datetime):
+    def __init__(
+        self,
+        con: Connection,
+        contract: Contract,
+        lookups: Mapping[str, Path],
+        now: datetime,
+        *,
+        one_day: bool = True,
+    ) -> None:
         self.con, self.contract, self.now = con, contract, now
+        self.one_day = one_day  # so its failing rows are few enough to hold in a table
         self.measurements: dict[str, Measurement] = {}
         self.missing_lookups = set(contract.lookups) - set(lookups)
         con.execute("SET enable_progress_bar = false")

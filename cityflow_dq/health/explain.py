@@ -10,7 +10,7 @@ from pydantic import Field
 
 from cityflow_dq.checks import FailingShare, Volume
 from cityflow_dq.checks.rows import EachColumn, RowCheck
-from cityflow_dq.checks.tables import FailingRows, Query
+from cityflow_dq.checks.tables import ExtraCopies, FailingRows, Query
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine.build import Build
 from cityflow_dq.engine.judge import percent
@@ -18,7 +18,7 @@ from cityflow_dq.engine.measure import measure_asset
 from cityflow_dq.engine.row_pass import JudgedRows
 from cityflow_dq.engine.split import split
 from cityflow_dq.engine.workbench import Workbench
-from cityflow_dq.health.segments import Segment, candidates, find_segments
+from cityflow_dq.health.segments import MIN_MARKED, Segment, candidates, find_segments
 from cityflow_dq.results import Day, Record, Report, Result
 from cityflow_dq.sql import (
     BAD_SQL,
@@ -34,6 +34,7 @@ from cityflow_dq.store.index import Index
 
 _MARKED = f"{INTERNAL_PREFIX}marked"
 _USUAL_WEEKS = 4
+_TOO_FEW = "too few failures to show a pattern"
 
 
 class SecondColumn(Record):
@@ -223,12 +224,7 @@ def _finding(segments: list[Segment], failing: int, total: int) -> str:
     if failing == total:
         return "every row fails"
     if not segments:
-        few = failing < 10
-        return (
-            "too few failures to show a pattern"
-            if few
-            else "the failures are spread evenly; no segment stands out"
-        )
+        return _TOO_FEW if failing < 10 else "the failures are spread evenly; no segment stands out"
     best = segments[0]
     inside = (
         f"every one of those {best.rows:,} rows fails"
@@ -264,7 +260,13 @@ def explain_results(
 
 def add_findings(con: Connection, report: Report, build: Build, index: Index) -> None:
     """Give each result that needs attention its one-line finding."""
-    inputs, results = build.inputs, report.with_status("warn", "fail", "waived")
+    inputs, results = build.inputs, []
+    for result in report.with_status("warn", "fail", "waived"):
+        is_located = isinstance(inputs.contract.all_checks.get(result.name), RowCheck | ExtraCopies)
+        if is_located and 0 < result.failing_rows < min(MIN_MARKED, result.evaluated_rows):
+            result.finding = _TOO_FEW  # known without reading the day again
+        else:
+            results.append(result)
     if results and (raw := build.files.get(inputs.contract.raw)):
         explained = explain_results(
             con, inputs.contract, results, report.day, raw, inputs.lookups.usable, index

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from math import log
 from typing import Any
 
-from cityflow_dq.sql import Connection, ident, literal, plain, union_by_name
+from cityflow_dq.sql import Connection, ident, literal, one_row, plain, union_by_name
 
 HOUR = "hour"
+MIN_MARKED = 3  # any one or two rows have some rare value in common
 MAX_VALUES = 300  # a column with more is not categorical
 _CATEGORICAL = ("BIGINT", "INTEGER", "SMALLINT", "TINYINT", "VARCHAR", "BOOLEAN", "DATE")
 _ANCHORS = 5  # the best single segments, within which pairs are sought
@@ -58,10 +59,8 @@ def find_segments(
     con: Connection, rows: str, marked: str, columns: Mapping[str, str], matters: Callable[[Segment], bool]
 ) -> list[Segment]:
     """Best first, at most one for each column. `columns` comes from `candidates`."""
-    total, total_marked = con.execute(f"SELECT count(*), count(*) FILTER ({marked}) FROM {rows}").fetchall()[
-        0
-    ]
-    if not columns or total_marked in (0, total):
+    total, total_marked = one_row(con, f"SELECT count(*), count(*) FILTER ({marked}) FROM {rows}")
+    if not columns or not MIN_MARKED <= total_marked < total:
         return []
 
     def scored(within: tuple[Condition, ...]) -> list[Segment]:

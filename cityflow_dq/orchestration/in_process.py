@@ -3,7 +3,6 @@
 import logging
 import shutil
 import sqlite3
-import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -42,7 +41,6 @@ from cityflow_dq.store.home import disk_full
 
 OnReport = Callable[[Report], None]
 
-_SWITCH_SECONDS = 0.0005  # each of the engine's queries waits this long for Python; the default is 5 ms
 _FULL_BYTES = 2**20
 _OVERRIDES = {
     "telemetry": {"enabled": False},
@@ -123,14 +121,11 @@ def _building(
             yield from run.execute(own, stretch.plans, stretch.run_id, dask_address)
 
     run.publish_lookups(con)  # both threads need them
-    usual = sys.getswitchinterval()
     with con.cursor() as own, closing(build()) as reports:
         thread = ThreadPoolExecutor(1, thread_name_prefix="days")
-        sys.setswitchinterval(_SWITCH_SECONDS)
         try:
             yield {plan.day: thread.submit(next, reports) for each in stretches for plan in each.plans}
         finally:
-            sys.setswitchinterval(usual)
             thread.shutdown(cancel_futures=True)
 
 

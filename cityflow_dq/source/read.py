@@ -19,7 +19,7 @@ from cityflow_dq.source.reader.delimited import open_delimited
 from cityflow_dq.source.reader.header import match_columns
 from cityflow_dq.source.reader.infer import infer_types
 from cityflow_dq.source.reader.parquet import open_parquet
-from cityflow_dq.source.reader.table import ROW, Refusal, Table, scratch_file
+from cityflow_dq.source.reader.table import Refusal, Table, scratch_file
 from cityflow_dq.source.rows import Rows, SchemaFindings, SourceFile
 
 if TYPE_CHECKING:
@@ -112,17 +112,17 @@ def _gate(
     conformer = conform.Conformer(table, match, layout, conversions)
     query = conformer.query(file.name)
     if table.delimiter:
-        typed = sql.write_parquet(con, query, scratch_file(scratch, ".parquet"))
-        query = judged = f"SELECT * FROM {sql.read_parquet(typed)}"
-    else:
-        judged = _doubtful_columns(con, conformer).query(file.name)
-    findings.problems += conform.unusable_problems(con, judged, table, layout)
+        typed = sql.write_parquet(con, query, scratch_file(scratch, ".typed"))
+        query = f"SELECT * FROM {sql.read_parquet(typed)}"
+        findings.problems += conform.unusable_problems(con, query, table, layout)
+    elif (doubtful := _doubtful_columns(con, conformer)).conversions:
+        findings.problems += conform.unusable_problems(con, doubtful.query(file.name), table, layout)
     return Rows("" if findings.problems else query, table.count, findings)
 
 
 def _doubtful_columns(con: sql.Connection, conformer: conform.Conformer) -> conform.Conformer:
     """The typed columns worth a full scan: those stored as another type, or with a bad value near the top."""
-    head = f"(FROM {conformer.table.relation} WHERE {ROW} <= {_SCREENED_ROWS})"
+    head = f"(FROM {conformer.table.relation} LIMIT {_SCREENED_ROWS})"
     screen = replace(conformer, table=replace(conformer.table, relation=head))
     spotted = conform.unreadable_counts(con, screen.query(""))
     return conformer.only(

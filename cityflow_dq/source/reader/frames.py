@@ -20,7 +20,7 @@ def open_frame(con: sql.Connection, frame: pd.DataFrame, layout: Layout, scratch
         raise Refusal("The table is empty: it has no columns.")
     refuse_too_wide(len(frame.columns))
     columns = {f"c{i}": _storable(column, layout) for i, (_, column) in enumerate(frame.items())}
-    path = scratch_file(scratch, ".parquet")
+    path = scratch_file(scratch, ".typed")
     with con.cursor() as cursor:  # its own, so that the view goes with it
         cursor.register("frame", pd.DataFrame(columns, copy=False).assign(position=np.arange(len(frame))))
         is_ordered = sql.scalar(cursor, "SELECT current_setting('preserve_insertion_order')")
