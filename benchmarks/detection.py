@@ -43,7 +43,7 @@ MEASURES = {
     "avg_fare_amount": "fare_amount",
     "avg_trip_distance": "trip_distance",
     "avg_trip_duration_minutes": "minutes",
-    "total_revenue": "total_amount",
+    "total_revenue_per_row": "total_amount",
 }
 FIXED_WARNINGS = {
     "known_payment_type": "bool_or(payment_type NOT BETWEEN 0 AND 6)",

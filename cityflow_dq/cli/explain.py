@@ -1,13 +1,16 @@
 """`explain`: where a day's failures are concentrated."""
 
+from typing import Any
+
 from cityflow_dq.cli import output
 from cityflow_dq.cli.options import chosen_days
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.errors import UsageError
-from cityflow_dq.health.explain import ExplainedSegment, Explanation
+from cityflow_dq.health.explain import ExplainedSegment, Explanation, SecondColumn
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.explain import explain_day
 from cityflow_dq.results import Day
+from cityflow_dq.sql import SOURCE_FILE
 
 
 def explain_and_show(dataset: Dataset, day_text: str | None, name: str | None, as_json: bool) -> None:
@@ -56,10 +59,11 @@ def _show(found: Explanation, brief: bool) -> None:
     if found.parts:
         output.say(f"  By part: {_counts(found.parts)}.")
     if found.fails_with:
-        output.say(f"  These rows fail: {_counts(found.fails_with)}.")
+        also = "" if found.fails_only_this is None else "also "
+        output.say(f"  These rows {also}fail: {_counts(found.fails_with)}.")
     if found.fails_only_this is not None:
         output.say(f"  Rows that fail only this check: {found.fails_only_this:,}.")
-    if found.segments:
+    if found.segments and found.unit != "measures":
         output.say()
         numbers = (
             ["failing", "of rows", "rate"]
@@ -73,8 +77,17 @@ def _show(found: Explanation, brief: bool) -> None:
         )
     if found.sample:
         output.say()
-        rows = ([("null" if value is None else value) for value in row.values()] for row in found.sample)
-        output.table(list(found.sample[0]), rows)
+        _show_sample(found.sample)
+
+
+def _show_sample(rows: list[dict[str, Any]]) -> None:
+    columns = list(rows[0])
+    if len({row.get(SOURCE_FILE) for row in rows}) == 1 and SOURCE_FILE in columns:
+        columns.remove(SOURCE_FILE)
+        output.say(f"From {rows[0][SOURCE_FILE]}:")
+    output.table(
+        columns, ([("null" if row[name] is None else row[name]) for name in columns] for row in rows)
+    )
 
 
 def _counts(counts: dict[str, int]) -> str:
@@ -82,7 +95,10 @@ def _counts(counts: dict[str, int]) -> str:
 
 
 def _segment(segment: ExplainedSegment) -> list[str]:
-    conditions = [segment, *([segment.second] if segment.second else [])]
+    conditions: list[ExplainedSegment | SecondColumn] = [
+        segment,
+        *([segment.second] if segment.second else []),
+    ]
     label = " and ".join(
         f"{each.column} is null" if each.value is None else f"{each.column} = {each.value}"
         for each in conditions

@@ -2,6 +2,7 @@
 
 from cityflow_dq.checks import FailingShare, SummaryMeasures, Volume
 from cityflow_dq.checks.history import HistoryCheck
+from cityflow_dq.contract import Aggregate, Contract
 from cityflow_dq.engine.summary import aggregate_sql
 from cityflow_dq.engine.workbench import Workbench
 from cityflow_dq.results import Observation, Observations
@@ -46,15 +47,22 @@ def _failing_share(bench: Workbench, check: FailingShare) -> Observations:
     return {"": Observation(value=failing, rows=found.evaluated_rows)}
 
 
+def watched_measures(contract: Contract, check: SummaryMeasures) -> dict[str, Aggregate]:
+    """By the name that each is observed under. A sum follows the volume, so its mean is what is watched."""
+    watched = {}
+    for name, measure in contract.summaries[check.summary].measures.items():
+        if name in check.measures or not (check.measures or measure.function == "count"):
+            per_row = measure.function == "sum"
+            watched[f"{name}_per_row" if per_row else name] = measure
+    return watched
+
+
 def _measures(bench: Workbench, check: SummaryMeasures, clean: str) -> Observations:
-    measures = bench.contract.summaries[check.summary].measures
-    names = check.measures or [name for name, each in measures.items() if each.function != "count"]
-    aggregates = "".join(f", {aggregate_sql(measures[name])}" for name in names)
+    measures = watched_measures(bench.contract, check)
+    aggregates = "".join(f", {aggregate_sql(measure)}" for measure in measures.values())
     rows, *values = one_row(bench.con, f"SELECT count(*){aggregates} FROM {clean} WHERE {check.applies}")
     return {
-        name: Observation(
-            value=round(value / rows if measures[name].function == "sum" else value, 6), rows=rows
-        )
-        for name, value in zip(names, values, strict=True)
+        name: Observation(value=round(value / rows if measure.function == "sum" else value, 6), rows=rows)
+        for (name, measure), value in zip(measures.items(), values, strict=True)
         if rows and value is not None
     }

@@ -99,12 +99,9 @@ class _Verdict:
     @property
     def figures(self) -> dict[str, float]:
         usual = self.usual
-        return {
-            "value": self.value,
-            "expected": usual.expected,
-            "expected_min": usual.low,
-            "expected_max": usual.high,
-        }
+        figures = {"value": self.value, "expected": usual.expected}
+        figures |= {"expected_min": usual.low, "expected_max": usual.high}
+        return {name: float(f"{figure:.6g}") if figure % 1 else figure for name, figure in figures.items()}
 
     def __str__(self) -> str:
         low, high = self.write(self.usual.low), self.write(self.usual.high)
@@ -188,18 +185,18 @@ def _judge_measures(check: HistoryCheck, today: Observations, history: _History)
     for name, seen in today.items():
         if _is_known(seen) and (past := history.series(name)):
             usual = measure_range(past, history.today, seen.rows, history.leeway).times(check.tolerance)
-            verdicts.append(_Verdict(name, seen.value, usual, f"{name} is {_number(seen.value)}", _number))
+            verdicts.append(_Verdict(name, seen.value, usual, f"{name} is {rounded(seen.value)}", rounded))
     return verdicts
 
 
-def _number(value: float, digits: int = 4) -> str:
+def rounded(value: float, digits: int = 4) -> str:
     decimals = max(digits - 1 - floor(log10(abs(value))), 0) if value else 0
     text = f"{value:,.{decimals}f}"
     return text.rstrip("0").rstrip(".") if decimals else text
 
 
 def _percent(share: float) -> str:
-    return _number(100 * share, digits=3) + "%"
+    return rounded(100 * share, digits=3) + "%"
 
 
 def _when(day: date, occasion: Occasion | None) -> str:

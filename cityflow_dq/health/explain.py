@@ -8,17 +8,20 @@ from typing import Any
 
 from pydantic import Field
 
-from cityflow_dq.checks import FailingShare, Volume
+from cityflow_dq.checks import FailingShare, SummaryMeasures, Volume
 from cityflow_dq.checks.rows import EachColumn, RowCheck
 from cityflow_dq.checks.tables import ExtraCopies, FailingRows, Query
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine.build import Build
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.engine.measure import measure_asset
+from cityflow_dq.engine.observe import watched_measures
 from cityflow_dq.engine.row_pass import JudgedRows
 from cityflow_dq.engine.split import split
 from cityflow_dq.engine.workbench import Workbench
+from cityflow_dq.health.baselines import rounded
 from cityflow_dq.health.segments import MIN_MARKED, Segment, candidates, find_segments
+from cityflow_dq.health.shifts import find_shift
 from cityflow_dq.results import Day, Record, Report, Result
 from cityflow_dq.sql import (
     BAD_SQL,
@@ -27,6 +30,7 @@ from cityflow_dq.sql import (
     SOURCE_FILE,
     SOURCE_ROW,
     Connection,
+    ident,
     one_row,
     read_parquet,
 )
@@ -34,6 +38,7 @@ from cityflow_dq.store.index import Index
 
 _MARKED = f"{INTERNAL_PREFIX}marked"
 _USUAL_WEEKS = 4
+_EVEN = "spread evenly over the hours and the columns' values"
 _TOO_FEW = "too few failures to show a pattern"
 
 
@@ -84,6 +89,8 @@ class Explainer:
             self._pass_rate(explanation)
         elif isinstance(check, Volume) and result.asset == self.contract.raw:
             self._volume(explanation, check)
+        elif isinstance(check, SummaryMeasures):
+            self._measure(explanation, check)
         elif isinstance(check, FailingRows) and not isinstance(check, Query) and check.scope == "day":
             self._extra_copies(explanation, check)
         return explanation
@@ -167,15 +174,39 @@ class Explainer:
         explanation.segments = [_explained(each, each.marked, each.rows) for each in segments]
         explanation.finding = _finding(segments, failing, total) if failing else None
 
+    def _earlier_weeks(self, asset: str) -> list[Path]:
+        """The asset's files of the same weekday."""
+        weeks = [self.day - timedelta(weeks=n + 1) for n in range(_USUAL_WEEKS)] if self.day else []
+        return [
+            self.index.home.table_file(asset, day)
+            for day, state in self.index.states(weeks).items()
+            if asset in state.files and asset not in self.index.damage(state)
+        ]
+
+    def _measure(self, explanation: Explanation, check: SummaryMeasures) -> None:
+        """Set the day's clean rows beside earlier weeks', and see what moved the most unusual measure."""
+        name, earlier = explanation.sample[0]["segment"], self._earlier_weeks(self.contract.clean)
+        measure = watched_measures(self.contract, check)[name]
+        if not (earlier and measure.column and measure.function in ("mean", "sum")):
+            return
+        sides = f"""SELECT *, true AS {_MARKED} FROM ({self._judged.clean})
+            UNION ALL BY NAME SELECT *, false AS {_MARKED} FROM {read_parquet(*earlier)}"""
+        rows = self.bench.define("measured", f"FROM ({sides}) WHERE {check.applies}", keep=True)
+        leaving_out = {SOURCE_FILE, self.contract.time_column or "", measure.column}
+        columns = self._candidates(self.bench.scope(rows).columns, leaving_out)
+        explanation.finding = f"the change in {name} is {_EVEN}"
+        if shift := find_shift(self.con, rows, _MARKED, ident(measure.column), columns):
+            mean = "" if shift.mean is None else f", which average {rounded(shift.mean)},"
+            explanation.finding = (
+                f"the change in {name} lies where {shift.where}: {shift.rows:,} rows{mean} against about "
+                f"{shift.usual_rows / len(earlier):,.0f} rows in earlier weeks; elsewhere it is "
+                f"{rounded(shift.elsewhere)} against {rounded(shift.usually_elsewhere)}"
+            )
+            explanation.segments = [_explained(Segment((shift.where,), 0, 0), shift.rows, shift.rows)]
+
     def _volume(self, explanation: Explanation, check: Volume) -> None:
         """Set the day beside the same weekday of earlier weeks, and see where the difference lies."""
-        weeks = [self.day - timedelta(weeks=n + 1) for n in range(_USUAL_WEEKS)] if self.day else []
-        raw = self.contract.raw
-        earlier = [
-            self.index.home.table_file(raw, day)
-            for day, state in self.index.states(weeks).items()
-            if raw in state.files and raw not in self.index.damage(state)
-        ]
+        earlier = self._earlier_weeks(self.contract.raw)
         if not earlier or explanation.value is None or explanation.expected is None:
             return
         short, gap = explanation.value < explanation.expected, abs(explanation.value - explanation.expected)
@@ -201,7 +232,7 @@ class Explainer:
             self.bench.scope(rows).columns, {SOURCE_FILE, self.contract.time_column or ""}
         )
         word = "shortfall" if short else "surplus"
-        explanation.finding = f"the {word} is spread evenly over the hours and the columns' values"
+        explanation.finding = None if check.by else f"the {word} is {_EVEN}"
         for n, segment in enumerate(find_segments(self.con, rows, _MARKED, columns, matters)):
             inside, usually = counts(segment.marked, segment.rows)
             explanation.segments.append(_explained(segment, round(abs(inside - usually)), round(inside)))
@@ -232,9 +263,11 @@ def _finding(segments: list[Segment], failing: int, total: int) -> str:
         else (f"{percent(best.marked / best.rows)} of those {best.rows:,} rows fail")
     )
     if best.marked == failing:
-        return f"all {failing:,} failures have {best}; {inside}, and no other row is affected"
+        return f"all {failing:,} failures lie where {best}; {inside}, and no other row is affected"
     elsewhere = percent((failing - best.marked) / (total - best.rows))
-    return f"{best.marked:,} of {failing:,} failures have {best}; {inside}, against {elsewhere} elsewhere"
+    return (
+        f"{best.marked:,} of {failing:,} failures lie where {best}; {inside}, against {elsewhere} elsewhere"
+    )
 
 
 def explain_results(

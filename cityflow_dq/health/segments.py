@@ -55,6 +55,10 @@ def candidates(columns: Mapping[str, str], time_column: str | None) -> dict[str,
     return found | ({HOUR: f"hour({ident(time_column or '')})"} if has_hours else {})
 
 
+def is_nullness(candidate: str) -> bool:
+    return candidate.startswith("if(")
+
+
 def find_segments(
     con: Connection, rows: str, marked: str, columns: Mapping[str, str], matters: Callable[[Segment], bool]
 ) -> list[Segment]:
@@ -97,7 +101,7 @@ def _segments(
     found = con.execute(f"FROM ({union_by_name(counts)}) ORDER BY name, value").fetchall() if others else []
     for name, text, marked_rows, count in sorted(found, key=lambda row: list(others).index(row[0])):
         value = None if text is None else json.loads(text)
-        if value is not None and others[name].startswith("if("):
+        if value is not None and is_nullness(others[name]):
             continue
         if others[name].startswith("hour(") and value is not None:
             hours[value] = marked_rows, count

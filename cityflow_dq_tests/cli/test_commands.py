@@ -169,7 +169,7 @@ def test_the_demo_keeps_out_of_a_real_home(built):
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [
-        (["run", "--help"], ["duckdb", "pydantic"]),
+        (["run", "--help"], ["duckdb", "dagster", "pandas"]),
         (["check", "FILE"], ["dagster", "pandas"]),
         (["status"], ["dagster", "pandas"]),
         (["sql", "FROM days"], ["dagster", "pandas"]),

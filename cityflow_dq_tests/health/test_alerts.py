@@ -87,7 +87,7 @@ def test_a_warning_is_told_once_and_then_its_recovery(shop, hook):
     for words in (
         "12 of 40 rows fail; it warns above 0, blocks above 50%",
         "Usual: 0.00% of rows failed on the last day that it passed",
-        "Why: all 12 failures have shop = ",
+        "Why: all 12 failures lie where shop = ",
         f"Next: cityflow-dq explain 2024-01-01 price_is_positive --home {shop.dataset.home.root}",
     ):
         assert words in hook.received[0]["message"]

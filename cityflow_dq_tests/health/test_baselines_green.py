@@ -26,7 +26,7 @@ def test_the_observations_match_the_expected_counts(observed, shared):
             seen = {name: days[date.fromisoformat(row["day"])] for name, days in observed.histories.items()}
             assert seen["volume"][""].value == int(row["total_rows"])
             assert seen[NULLS][""].value == int(row["null_required_fields"])
-            assert seen["summary_measures"]["total_revenue"].rows == int(row["rows_passed"])
+            assert seen["summary_measures"]["total_revenue_per_row"].rows == int(row["rows_passed"])
 
 
 def test_every_day_from_the_29th_is_judged(observed):

@@ -89,3 +89,15 @@ def test_a_half_missing_day_is_traced_to_its_hours(project):
     found = explained(project, "volume")
     assert (found.segments[0].column, found.segments[0].value, found.segments[0].rows) == ("hour", "13-19", 0)
     assert found.expected_min < 700 < found.expected_max
+
+
+def test_a_moved_mean_is_traced_to_the_rows_that_moved_it(project):
+    rows = [row for when in period("2024-01-01", DAY) for row in varied(when, 200, when.day)]
+    event = [trip(DAY, n, PULocationID=3, trip_distance=30.0) for n in range(20)]
+    project.write([*rows, *event])
+    result = project.run()[DAY].result("summary_measures")
+    assert (result.status, result.finding) == (
+        "warn",
+        "the change in avg_trip_distance lies where PULocationID = 3: 20 rows, which average 30, "
+        "against about 0 rows in earlier weeks; elsewhere it is 2 against 2",
+    )

@@ -59,7 +59,7 @@ def test_a_blocked_run_writes_the_report_and_says_where(built):
         "2024-01-04 is blocked. price_is_positive : 30 of 40 rows fail",
         "Days passed 2 of 5 built; 1 missing",
         "Missing: 2024-01-03",
-        "all 30 failures have shop = north",
+        "all 30 failures lie where shop = north",
         "Not published: clean_orders, by_shop",
         "cityflow-dq explain 2024-01-04",
         "blocks beyond 50%",
