@@ -17,28 +17,11 @@ from cityflow_dq.contract import document, load, parts
 from cityflow_dq.demo import write_month
 from cityflow_dq_tests.authoring.running import run_days
 from cityflow_dq_tests.checks.judging import failing_rows
-from cityflow_dq_tests.conftest import ROOT
 from cityflow_dq_tests.contract.test_json_schema import is_valid
+from cityflow_dq_tests.docs.pages import blocks, files, read, written
 
-CONTRACT, CHECKS, PYTHON = PAGES = [
-    (ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("contract", "checks", "python")
-]
+CONTRACT, CHECKS, PYTHON = PAGES = [read(f"docs/{name}.md") for name in ("contract", "checks", "python")]
 SHIPPED_KINDS = {name: kind for name, kind in KINDS.items() if kind.__name__ in checks.__all__}
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
-
-
-def files(page):
-    """A block is a file when the sentence before it ends with the file's name."""
-    return dict(re.findall(r"`([\w.-]+)`:\n\n```\w+\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
-
-
-def written(page, folder):
-    for name, text in files(page).items():
-        (folder / name).write_text(text, encoding="utf-8")
-    return folder
 
 
 def table_rows(page, heading):
