@@ -56,7 +56,8 @@ def test_the_pages_that_follow_the_demo(tmp_path):
 
 
 def test_adding_a_kind_of_check(tmp_path):
-    assert blocks(page := read("docs/architecture.md"), "python")
+    page = read("docs/architecture.md")
+    assert blocks(page, "python")
     follow(page, tmp_path)
 
 
