@@ -117,7 +117,7 @@ def _judgeable(value: Any, key: AssetKey) -> "api.Data":
     import pandas as pd
 
     if isinstance(value, dict) and value and all(isinstance(each, pd.DataFrame) for each in value.values()):
-        return pd.concat(list(value.values()))  # several partitions
+        return pd.concat(list[pd.DataFrame](value.values()))  # several partitions
     if not isinstance(value, pd.DataFrame | str | Path):
         raise UsageError(
             f"{key.to_user_string()} gave {type(value).__name__}, not a pandas DataFrame or the path of a file. "

@@ -1,9 +1,11 @@
 """What the one op does: publish the lookups and the days, or run only the checks."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from dagster import AssetExecutionContext, Failure
 
+from cityflow_dq.days import stretches
 from cityflow_dq.engine.lookup import LookupTable
 from cityflow_dq.errors import UsageError
 from cityflow_dq.orchestration.events import Event, Events, release_downstream
@@ -20,6 +22,7 @@ from cityflow_dq.sql import Connection
 
 NEWEST_DAYS = 31  # what the checks judge when they are launched without a partition
 _FAILURES_SHOWN = 20
+_BACKFILL_TAG = "dagster/backfill"
 
 
 class Step:
@@ -41,13 +44,7 @@ class Step:
         assets = [asset for asset in self.contract.assets if self.names.asset(asset) in selected]
         with self.resource.connect(self.run.workspace.new_path()) as con:
             if assets:
-                if not self.days:
-                    raise UsageError("Choose a day or a range of days to materialise.")
-                self.recorded.forget(self.days)
-                plans = self.run.plan(con, self.days, assets, force=force)
-                reports = self.run.execute(con, plans, self.context.run.run_id, self.resource.dask_address)
-                yield from self.record(con, plans, reports)
-                yield from self.judge_dataset(con)
+                yield from self._materialize(con, assets, force)
             else:
                 yield from self._lookups(con) if selected else ()
                 yield from self._only_checks(con, lookups_done=bool(selected))
@@ -59,13 +56,12 @@ class Step:
         """A day that needed no build shows its stored verdict again, green or red."""
         if self.run.sources.stored:
             yield from self._lookups(con)
-        for report, plan in zip(reports, plans, strict=True):
+        for report in reports:
             yield from self.events.of_day(con, report)
             if report.build_id:
                 self.recorded.add(report.day, report.build_id)
             self._note_failures(report.results, report.day)
-            if plan.unavailable:
-                self._note_unavailable(plan, plan.unavailable.message, plan.unavailable.waiting)
+        self._note_unavailable(plans)
 
     def judge_dataset(self, con: Connection) -> Iterator[Event]:
         yield from self.events.of_results(self._dataset_results(con))
@@ -74,6 +70,26 @@ class Step:
         if failures := list(dict.fromkeys(self.failures)):
             more = [f"...and {len(failures) - _FAILURES_SHOWN:,} more."] * (len(failures) > _FAILURES_SHOWN)
             raise Blocked("\n".join([*failures[:_FAILURES_SHOWN], *more]), allow_retries=False)
+
+    def _materialize(self, con: Connection, assets: list[str], force: bool) -> Iterator[Event]:
+        if not self.days:
+            raise UsageError("Choose a day or a range of days to materialise.")
+        self.recorded.forget(self.days)
+        plans = self.run.plan(con, self.days, wanted := self._with_backfill(assets), force=force)
+        reports: Iterable[Report]
+        reports = self.run.execute(con, plans, self.context.run.run_id, self.resource.dask_address)
+        if self.contract.clean in wanted and self.contract.clean not in assets:
+            # Dagster launched a later run all the same, and the first has recorded the rest.
+            reports = (_only(assets, each) if each.status == "unchanged" else each for each in reports)
+        yield from self.record(con, plans, reports)
+        yield from self.judge_dataset(con)
+
+    def _with_backfill(self, assets: list[str]) -> list[str]:
+        """A backfill leaves what reads a lookup to later runs, which would build every day a second time."""
+        backfill_id = self.context.run.tags.get(_BACKFILL_TAG)
+        backfill = self.context.instance.get_backfill(backfill_id) if backfill_id else None
+        later = (backfill and backfill.asset_selection) or ()
+        return [each for each in self.contract.assets if each in assets or self.names.asset(each) in later]
 
     def _lookups(self, con: Connection) -> Iterator[Event]:
         """A day's build publishes the lookups too, so a changed one is recorded even when not selected."""
@@ -136,18 +152,37 @@ class Step:
             if result.status == "fail":
                 self.failures.append(f"{day or result.asset} is blocked by {result.name}: {result.message}")
 
-    def _note_unavailable(self, plan: DayPlan, message: str, waiting: bool) -> None:
+    def _note_unavailable(self, plans: Iterable[DayPlan]) -> None:
         """A month that is not out yet is no failure, nor is a current day whose file has been archived."""
-        if waiting or not plan.reasons:
-            self.context.log.warning(f"{_name(plan.day)}: {message}")
-            self._waiting |= plan.state is None
-        else:
-            self.failures.append(f"{_name(plan.day)} has no source: {message}")
+        days: dict[tuple[str, bool], list[Day]] = defaultdict(list)
+        for plan in plans:
+            if why := plan.unavailable:
+                harmless = why.waiting or not plan.reasons
+                days[why.message, harmless].append(plan.day)
+                self._waiting |= harmless and plan.state is None
+        for (message, harmless), its_days in days.items():
+            for name in _names(its_days):
+                if harmless:
+                    self.context.log.warning(f"{name}: {message}")
+                else:
+                    self.failures.append(f"{name} has no source: {message}")
 
 
 class Blocked(Failure):
     """The run did its work, and some of the data was not fit to publish."""
 
 
+def _only(assets: Sequence[str], report: Report) -> Report:
+    rows = {asset: count for asset, count in report.assets.items() if asset in assets}
+    results = [result for result in report.results if result.asset in assets]
+    return report.model_copy(update={"assets": rows, "results": results})
+
+
 def _name(day: Day) -> str:
     return str(day or "The table")
+
+
+def _names(days: Sequence[Day]) -> list[str]:
+    """One for each unbroken stretch, so that a year without files is one line."""
+    spans = stretches(day for day in days if day)
+    return [str(first) if first == last else f"{first} to {last}" for first, last in spans] or [_name(None)]

@@ -6,6 +6,7 @@ from datetime import date
 
 import pytest
 from dagster import AssetCheckSeverity, AssetKey, AssetSelection, Definitions, define_asset_job
+from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 from dagster_duckdb import DuckDBResource
 
 from cityflow_dq.orchestration.resources import cityflow_resource
@@ -108,6 +109,21 @@ def test_one_asset_then_a_replay_then_force(shop, instance):
     assert shop.builds(1) == 3
 
 
+def test_a_backfill_that_dagster_splits_builds_and_records_each_day_once(shop, instance):
+    shop.drop(1), shop.drop(2)
+    first = ["raw_orders", "clean_orders", "quarantine_orders"]
+    keys = [AssetKey(name) for name in (*first, "sales", "shops")]
+    instance.add_backfill(
+        PartitionBackfill("b", BulkActionStatus.REQUESTED, False, {}, 0.0, asset_selection=keys)
+    )
+    assert shop.materialize(instance, day_range(1, 2) | {"dagster/backfill": "b"}, first).success
+    assert shop.published("sales") == [1, 2]
+    assert shop.materialize(instance, day_range(2, 2) | {"dagster/backfill": "b"}, ["sales"]).success
+    assert (shop.builds(1), shop.builds(2)) == (1, 1)
+    assert len(evaluations(instance, "clean_orders", "min_pass_rate")) == 2
+    assert shop.day_states(instance, "sales") == ([1, 2], [])
+
+
 def test_the_checks_alone_judge_the_newest_stored_days(shop, instance, monkeypatch):
     monkeypatch.setattr("cityflow_dq.orchestration.step.NEWEST_DAYS", 2)
     shop.drop(1), shop.drop(2), shop.drop(3)
@@ -169,7 +185,11 @@ def test_waived_and_unevaluated_results_say_so_and_raise_no_alarm(shop, instance
 
 @pytest.mark.parametrize(
     ("tags", "message"),
-    [(day_range(1, 2), "2024-03-02 has no source: No file in"), (None, "Choose a day")],
+    [
+        (day_range(1, 2), "2024-03-02 has no source: No file in"),
+        (day_range(1, 31), "2024-03-02 to 2024-03-31 has no source: No file in"),
+        (None, "Choose a day"),
+    ],
 )
 def test_a_run_that_cannot_be_done_says_why(shop, instance, tags, message):
     shop.drop(1)
