@@ -3,6 +3,8 @@ telemetry:
   enabled: false
 nux:
   enabled: false
+python_logs:
+  python_log_level: INFO
 instance_class:
   module: cityflow_dq.orchestration.storage
   class: CityFlowInstance

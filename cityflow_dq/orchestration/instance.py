@@ -18,6 +18,9 @@ telemetry:
   enabled: false
 nux:
   enabled: false
+# At DEBUG, every check's result is also printed.
+python_logs:
+  python_log_level: INFO
 # Dagster's own SQLite storage, with connections that stay open.
 instance_class:
   module: cityflow_dq.orchestration.storage

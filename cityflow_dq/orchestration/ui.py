@@ -1,12 +1,15 @@
 """Serve Dagster's UI and daemon on a home, and the health report beside them."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from cityflow_dq.errors import CityFlowError, UsageError
 from cityflow_dq.orchestration.instance import prepare_instance
@@ -14,6 +17,8 @@ from cityflow_dq.orchestration.report_server import LOOPBACK, serve_report
 from cityflow_dq.pipeline.dataset import Dataset, open_dataset
 
 _GRACE_SECONDS = 15
+_LINES_SHOWN = 5
+_TRACEBACK = re.compile(r"^(Traceback.*(\n  .*)*|The above exception.*|During handling.*)", re.MULTILINE)
 
 
 def serve_ui(dataset: Dataset, port: int) -> int:
@@ -22,18 +27,44 @@ def serve_ui(dataset: Dataset, port: int) -> int:
     _require_free(port)
     with dataset.home.explaining_errors():
         folder = prepare_instance(dataset.home)
+        log = folder / "logs" / "cityflow-ui.log"  # Dagster repeats there what the UI shows of each run
+        log.parent.mkdir(exist_ok=True)
+        output = log.open("wb")
     command = [sys.executable, "-m", "dagster", "dev", "--module-name", "cityflow_dq.definitions"]
     command += ["--host", LOOPBACK, "--port", str(port), "--log-level", "warning"]
-    with serve_report(dataset) as report_url, _signals_as_interrupts():
+    with output, serve_report(dataset) as report_url, _signals_as_interrupts():
         environment |= {"DAGSTER_HOME": str(folder), "CITYFLOW_REPORT_URL": report_url}
         # In the instance's folder, so that no .env or dagster.yaml of the caller's folder is picked up.
-        process = subprocess.Popen(command, env=environment, cwd=folder, start_new_session=True)
+        process = subprocess.Popen(
+            command, env=environment, cwd=folder, stdout=output, stderr=output, start_new_session=True
+        )
         try:
-            return process.wait() or 2  # it was not asked to stop, and has said why it did
+            print(f"Starting Dagster on {dataset.home.root} ...", flush=True)
+            if _comes_up(process, port):
+                print(f"\n  Asset graph    http://{LOOPBACK}:{port}/asset-groups")
+                print(
+                    f"  Health report  {report_url}\n  Dagster's log  {log}\n\nCtrl-C stops it.", flush=True
+                )
+            process.wait()
         except KeyboardInterrupt:
             return 0
         finally:
             _stop(process)
+    raise CityFlowError(f"Dagster stopped by itself. {log} ends:\n{_last_words(log)}")
+
+
+def _comes_up(process: "subprocess.Popen[bytes]", port: int) -> bool:
+    while process.poll() is None:
+        with suppress(OSError), socket.create_connection((LOOPBACK, port), timeout=1):
+            return True
+        time.sleep(0.2)
+    return False
+
+
+def _last_words(log: Path) -> str:
+    text = _TRACEBACK.sub("", log.read_text(encoding="utf-8", errors="replace"))
+    lines = list(dict.fromkeys(filter(None, map(str.strip, text.splitlines()))))
+    return "\n".join(f"  {line[:300]}" for line in lines[-_LINES_SHOWN:])
 
 
 def _environment(dataset: Dataset) -> dict[str, str]:
