@@ -155,6 +155,19 @@ def failure_of(result):
     return result.get_step_failure_events()[0].step_failure_data.user_failure_data.description
 
 
+def accept_posts(server, monkeypatch):
+    """The list to which the server adds the body of each POST."""
+    posts = []
+
+    def do_post(handler):
+        posts.append(handler.rfile.read(int(handler.headers["Content-Length"])))
+        handler.send_response(200)
+        handler.end_headers()
+
+    monkeypatch.setattr(server.RequestHandlerClass, "do_POST", do_post, raising=False)
+    return posts
+
+
 def wait_for(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (found := condition()):

@@ -6,7 +6,7 @@ from dagster import DagsterRunStatus, build_schedule_context, build_sensor_conte
 
 from cityflow_dq.orchestration.partitions import days_of
 from cityflow_dq_tests.http_server import serve
-from cityflow_dq_tests.orchestration.shop import BLOCKED, GOOD, day_range, march, orders_csv
+from cityflow_dq_tests.orchestration.shop import BLOCKED, GOOD, accept_posts, day_range, march, orders_csv
 
 
 class Ticks:
@@ -126,18 +126,8 @@ def test_a_tick_alerts_on_overdue_data(shop, instance, monkeypatch):
     shop.drop(1)
     shop.materialize(instance, day_range(1, 1))
     with serve(monkeypatch) as server:
-        posts = []
-        monkeypatch.setattr(server.RequestHandlerClass, "do_POST", _accept(posts), raising=False)
+        posts = accept_posts(server, monkeypatch)
         shop.write_contract(alerts=[{"url": server.url.replace("http", "json")}])
         Ticks(shop, instance).schedule()
     assert len(posts) == 1
     assert b"overdue" in posts[0]
-
-
-def _accept(posts):
-    def do_post(handler):
-        posts.append(handler.rfile.read(int(handler.headers["Content-Length"])))
-        handler.send_response(200)
-        handler.end_headers()
-
-    return do_post
