@@ -58,16 +58,13 @@ def say(line: str = "", style: str | None = None) -> None:
     console().print(printable(line), style=style, soft_wrap=True)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Iterable[str] = ()) -> None:
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Sequence[str] = ()) -> None:
     """The columns named in `numbers` are right-aligned, and the last takes up the wrapping."""
     from rich import box
     from rich.table import Table
     from rich.text import Text
 
-    shown, numbers = (
-        Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True),
-        set(numbers),
-    )
+    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for header in headers:
         justify: Literal["left", "right"] = "right" if header in numbers else "left"
         shown.add_column(Text(printable(header)), justify=justify, overflow="fold")

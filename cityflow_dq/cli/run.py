@@ -40,9 +40,8 @@ def show_outcome(dataset: Dataset, outcome: RunOutcome) -> None:
     reports = outcome.reports
     show_days([_line(report, outcome) for report in reports])
     _show_changes([report.changes for report in reports if report.changes and report.status != "missing"])
-    for note in list(dict.fromkeys([*outcome.notes, *(note for report in reports for note in report.notes)]))[
-        :10
-    ]:
+    notes = dict.fromkeys([*outcome.notes, *(note for report in reports for note in report.notes)])
+    for note in list(notes)[:10]:
         output.say(f"Note: {note}", "dim")
     blocked = [report for report in reports if report.status == "blocked"]
     warned = [report for report in reports if report.status == "published" and report.with_status("warn")]
@@ -89,10 +88,8 @@ def _show_changes(changes: Sequence[Changes]) -> None:
     differences = {"rows": float(sum(each.total_rows for each in changes))}
     for each in changes:
         differences |= {name: differences.get(name, 0) + total for name, total in each.totals.items()}
-    released, held = (
-        sum(each.released or 0 for each in changes),
-        sum(each.newly_quarantined or 0 for each in changes),
-    )
+    released = sum(each.released or 0 for each in changes)
+    held = sum(each.newly_quarantined or 0 for each in changes)
     if any(differences.values()):
         output.say(
             "Change: " + ", ".join(f"{name} {round(by, 2):+,.15g}" for name, by in differences.items()) + "."

@@ -98,9 +98,8 @@ class Workbench:
         found = {}
         for name, check in self.contract.all_checks.items():
             if isinstance(check, kind) and self.contract.placements[name].asset == asset:
-                if missing := self.missing_lookups and self.missing_lookups & self.contract.lookups_used(
-                    check
-                ):
+                missing = self.missing_lookups and self.missing_lookups & self.contract.lookups_used(check)
+                if missing:
                     self.measurements[name] = Measurement(message=f"it needs the lookup {min(missing)}")
                 else:
                     found[name] = check

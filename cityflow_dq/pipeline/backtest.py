@@ -16,7 +16,7 @@ from cityflow_dq.pipeline.replay import plan_from_store
 from cityflow_dq.pipeline.sources import Sources
 from cityflow_dq.pipeline.staging import Stager
 from cityflow_dq.pipeline.status import may_hold, months_of
-from cityflow_dq.pipeline.verdict import Past, against_dataset, against_history, report_of
+from cityflow_dq.pipeline.verdict import Past, judge_build
 from cityflow_dq.results import Changes, Day, Record, Report
 from cityflow_dq.source.download import OnProgress
 from cityflow_dq.sql import Connection, scratch_connection
@@ -85,14 +85,10 @@ def backtest(
             if not plan.assets or plan.unavailable:
                 outcome.skipped[str(plan.day)] = "; ".join(plan.reasons) or "it has no raw rows"
         index, past = sources.index, Past(sources.index)
-        for plan, build in Stager(con, sources, check_lookups(con, contract, tables), replayable).builds(
-            builder
-        ):
+        stager = Stager(con, sources, check_lookups(con, contract, tables), replayable)
+        for plan, build in stager.builds(builder):
             assert plan.state is not None
-            measured = build.measurements | against_history(contract, build, past)
-            report = report_of(
-                plan, build, measured | against_dataset(con, contract, build, index), "backtest"
-            )
+            report = judge_build(con, plan, build, past, "backtest")
             past.replayed |= {plan.day: build.observations} if plan.day else {}
             changes = changes_since(con, index, plan, build, report, plan.state)
             outcome.add(_compare(contract, index.report(plan.state), report, changes))

@@ -173,10 +173,8 @@ class Planner:
             plan = replace(plan, assets=with_upstream(self.contract, [*plan.assets, *kept]))
         reasons += [harm for name, harm in damage.items() if state.files[name].build_id == state.build_id]
         origin = state.raw_origin
-        reusable = origin and (origin.source, origin.reading) == (
-            now.source,
-            self.contract.reading_fingerprint,
-        )
+        reading = self.contract.reading_fingerprint
+        reusable = origin and (origin.source, origin.reading) == (now.source, reading)
         return replace(
             plan,
             reasons=reasons or (["it was forced"] if plan.forced else []),

@@ -22,7 +22,7 @@ from cityflow_dq.pipeline.replay import audit_published, plan_from_store
 from cityflow_dq.pipeline.sources import Sources
 from cityflow_dq.pipeline.staging import Stager
 from cityflow_dq.pipeline.status import may_hold, months_of, stored_report
-from cityflow_dq.pipeline.verdict import Past, against_dataset, against_history, report_of
+from cityflow_dq.pipeline.verdict import Past, judge_build
 from cityflow_dq.results import Day, Report, Result
 from cityflow_dq.source.download import OnProgress
 from cityflow_dq.sql import Connection
@@ -118,13 +118,11 @@ class Run:
                 yield self._commit(cursor, *next(builds), run_id) if plan.needs_build else self.standing(plan)
 
     def _commit(self, con: Connection, plan: DayPlan, build: Build, run_id: str) -> Report:
-        measured = build.measurements | against_history(self.contract, build, self._past)
         with self.workspace.commit() as commit:
             earlier = self.index.state(plan.day)
             if _done_meanwhile(plan, earlier):
                 return self.standing(replace(plan, state=earlier, reasons=[]))
-            measured |= against_dataset(con, self.contract, build, self.index)
-            report = report_of(plan, build, measured, run_id)
+            report = judge_build(con, plan, build, self._past, run_id)
             add_findings(con, report, build, self.index)
             if earlier:
                 report.changes = changes_since(con, self.index, plan, build, report, earlier)
@@ -153,23 +151,21 @@ class Run:
             building = [plan for plan in plans if plan.from_stored_raw]
             builds = Stager(cursor, self.sources, self._checked_lookups(cursor), building).builds(builder)
             for plan in plans:
-                if not plan.from_stored_raw:
+                if plan.from_stored_raw:
+                    yield self._record_only(cursor, *next(builds), run_id)
+                else:
                     yield stored_report(self.index, plan)
-                    continue
-                build = next(builds)[1]
-                measured = build.measurements | against_history(self.contract, build, self._past)
-                with self.workspace.commit() as commit:
-                    measured |= against_dataset(cursor, self.contract, build, self.index)
-                    measured |= audit_published(cursor, self.contract, self.index, plan.day)
-                    report = report_of(plan, build, measured, run_id)
-                    add_findings(cursor, report, build, self.index)
-                    report.assets, report.notes = (
-                        {},
-                        [*report.notes, "only the checks ran; nothing was published"],
-                    )
-                    record_in_history(commit, self.index, report)
-                self.recorded.append(report)
-                yield report
+
+    def _record_only(self, con: Connection, plan: DayPlan, build: Build, run_id: str) -> Report:
+        with self.workspace.commit() as commit:
+            build.measurements |= audit_published(con, self.contract, self.index, plan.day)
+            report = judge_build(con, plan, build, self._past, run_id)
+            add_findings(con, report, build, self.index)
+            report.assets = {}
+            report.notes.append("only the checks ran; nothing was published")
+            record_in_history(commit, self.index, report)
+        self.recorded.append(report)
+        return report
 
     def lookup_results(self, con: Connection) -> list[Result]:
         measurements = self._checked_lookups(con).measurements

@@ -30,12 +30,8 @@ class Sources:
         workspace: Workspace | None = None,
         on_progress: OnProgress | None = None,
     ) -> None:
-        self.dataset, self.scratch, self.workspace, self.on_progress = (
-            dataset,
-            scratch,
-            workspace,
-            on_progress,
-        )
+        self.dataset, self.scratch = dataset, scratch
+        self.workspace, self.on_progress = workspace, on_progress
         self.index = Index(dataset.home)
         self.stored = self.index.ledgers()  # files that have since left the source too
         self.ledgers: dict[str, StoredLedger] = {}  # those that hold for the listed files as they are now
@@ -111,12 +107,8 @@ class Sources:
         return self._read[file.name][1]
 
     def _survey(self, con: Connection, file: SourceFile) -> StoredLedger:
-        contract, stamp, earlier, strays = (
-            self.dataset.contract,
-            _stamp(file),
-            self.stored.get(file.name),
-            None,
-        )
+        contract, stamp = self.dataset.contract, _stamp(file)
+        earlier, strays = self.stored.get(file.name), None
         try:
             version: dict[str, Any] = {
                 "path": str(file.path),

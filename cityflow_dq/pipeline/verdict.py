@@ -27,22 +27,27 @@ class Past:
     """The observations of earlier days. Each build's are read once."""
 
     def __init__(self, index: Index) -> None:
-        self._index = index
+        self.index = index
         self._by_build: dict[str, DayObservations] = {}
         self.replayed: dict[date, DayObservations] = {}  # a back-test's, which stand in for the stored
 
     def before(self, day: date) -> dict[date, DayObservations]:
         days, found = days_between(day - timedelta(LOOKBACK_DAYS), day - timedelta(1)), {}
-        for earlier, state in self._index.states(days).items():
+        for earlier, state in self.index.states(days).items():
             if state.build_id not in self._by_build:
-                self._by_build[state.build_id] = self._index.report(state).observations
+                self._by_build[state.build_id] = self.index.report(state).observations
             if earlier:
                 found[earlier] = self.replayed.get(earlier) or self._by_build[state.build_id]
         return found
 
 
-def against_history(contract: Contract, build: Build, past: Past) -> dict[str, Measurement]:
-    day, found = build.inputs.day, {}
+def judge_build(con: Connection, plan: DayPlan, build: Build, past: Past, run_id: str) -> Report:
+    measured = build.measurements | _against_history(build, past) | _against_dataset(con, build, past.index)
+    return _report(plan, build, measured, run_id)
+
+
+def _against_history(build: Build, past: Past) -> dict[str, Measurement]:
+    contract, day, found = build.inputs.contract, build.inputs.day, {}
     earlier = past.before(day) if day and build.observations else {}
     for name, today in build.observations.items():
         if day and isinstance(check := contract.checks[name], HistoryCheck):
@@ -52,14 +57,12 @@ def against_history(contract: Contract, build: Build, past: Past) -> dict[str, M
     return found
 
 
-def against_dataset(
-    con: Connection, contract: Contract, build: Build, index: Index
-) -> dict[str, Measurement]:
+def _against_dataset(con: Connection, build: Build, index: Index) -> dict[str, Measurement]:
     """The checks on everything that would be published: the other days, and this build in place of its day."""
+    inputs, contract = build.inputs, build.inputs.contract
     checks = contract.checks.values()
     if not any(isinstance(check, TableCheck) and check.scope == "dataset" for check in checks):
         return {}
-    inputs = build.inputs
     others = [state for day, state in index.states().items() if day != inputs.day]
     with con.cursor() as cursor:
         bench = Workbench(cursor, contract, inputs.lookups.usable, inputs.now)
@@ -84,7 +87,7 @@ def against_dataset(
     return bench.measurements
 
 
-def report_of(plan: DayPlan, build: Build, measurements: Mapping[str, Measurement], run_id: str) -> Report:
+def _report(plan: DayPlan, build: Build, measurements: Mapping[str, Measurement], run_id: str) -> Report:
     contract, checked_at = build.inputs.contract, datetime.now(UTC)
     waivers = contract.waivers_for(plan.day, build.inputs.now.date())
     skipped = set(contract.assets) - set(plan.assets)

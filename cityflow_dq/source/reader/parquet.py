@@ -35,9 +35,8 @@ def _refuse_truncated(path: Path) -> None:
 def _column_names(con: sql.Connection, file: str) -> list[str]:
     """The names as written, which `read_parquet` changes when they are empty or repeated."""
     names, nested = [], 0
-    for name, children in con.execute(f"SELECT name, num_children FROM parquet_schema({file})").fetchall()[
-        1:
-    ]:
+    _root, *elements = con.execute(f"SELECT name, num_children FROM parquet_schema({file})").fetchall()
+    for name, children in elements:
         if nested:
             nested -= 1
         else:
