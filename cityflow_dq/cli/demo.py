@@ -1,5 +1,6 @@
 """`demo`: synthetic trips through the real pipeline."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from cityflow_dq.cli import output
@@ -27,11 +28,12 @@ def run_demo(root: Path, as_json: bool) -> None:
         output.say(SYNTHETIC + "\n", "bold")
     with home.explaining_errors():
         incidents = write_demo_source(source)
-    dataset = open_dataset(home.root, "yellow", source, {"zones": source / "taxi_zone_lookup.csv"})
+    dataset = open_dataset(home.root, source / "contract.yaml", source)
     months = sorted(month for path in source.glob("*.parquet") if (month := source_file(path).month))
     with output.progress() as on_progress:
         outcome = run_days(dataset, days_between(months[0], month_end(months[-1])), on_progress=on_progress)
     report = write_report(home, dataset.contract)
+    outcome = replace(outcome, notes=[note for note in outcome.notes if str(report) not in note])
     if as_json:
         planted = [{"day": str(each.day), "description": each.description} for each in incidents]
         output.print_days(

@@ -56,6 +56,7 @@ class Contract(Model):
     time_column: str | None = None  # gives daily partitions
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
     first_day: date | None = None  # of the partitions; by default, whatever the source holds
+    last_day: date | None = None  # of a dataset that has ended
     holidays: str | None = None  # a country, or country-subdivision, whose public holidays baselines know
     source: Source = Field(default_factory=Source)
     reading: Reading = Field(default_factory=Reading)
@@ -76,6 +77,15 @@ class Contract(Model):
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Validated afresh, since a plain copy would keep the checks and fingerprints cached for this one."""
         return type(self)(**{key: getattr(self, key) for key in self.model_fields_set} | dict(update or {}))
+
+    @model_validator(mode="after")
+    def _ends_after_it_begins(self) -> Self:
+        if self.first_day and self.last_day and self.last_day < self.first_day:
+            raise ValueError("last_day is before first_day")
+        return self
+
+    def covers(self, day: date) -> bool:
+        return (self.first_day or day) <= day <= (self.last_day or day)
 
     @property
     def raw(self) -> str:

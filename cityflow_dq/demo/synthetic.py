@@ -43,11 +43,12 @@ _DEMO_INCIDENTS = (
 
 
 def write_demo_source(folder: Path) -> list[Incident]:
-    """Write the zones and two small months. Returns an incident for each day that has one planted."""
+    """Write the zones, two small months and their contract. Returns an incident for each day that has one planted."""
     zones.write_zones(folder / "taxi_zone_lookup.csv")
     for month in (date(2024, 4, 1), date(2024, 5, 1)):
         path = folder / f"yellow_tripdata_{month:%Y-%m}.parquet"
         write_month(path, month, _DEMO_TRIPS_PER_DAY * month_end(month).day, incidents=_DEMO_INCIDENTS)
+    (folder / "contract.yaml").write_text("extends: yellow\nlast_day: 2024-05-31\n", encoding="utf-8")
     return list(_DEMO_INCIDENTS)
 
 

@@ -21,20 +21,20 @@ def freshness(contract: Contract, index: Index, today: date | None = None) -> Re
         warn_above=0,
         message="no day has been published yet" if contract.time_column else "the table has no time column",
     )
-    published = [
-        (day, state) for day, state in index.states().items() if day and contract.clean in state.files
-    ]
-    if not published:
+    state = next((state for state in index.newest_first() if contract.clean in state.files), None)
+    if not (state and (newest := state.day)):
         return result
-    newest, state = published[-1]
+    result.status, result.evaluated_rows = "pass", 1
+    if contract.last_day and newest >= contract.last_day:
+        result.message = f"the dataset is published up to its last day, {contract.last_day}"
+        return result
     ledgers = (index.ledger(name) for name in state.sources)
     monthly = any(ledger and ledger.month and not ledger.day for ledger in ledgers)
     following = newest + timedelta(1)
-    last_day, period = (
-        (month_end(following), f"{following:%Y-%m}") if monthly else (following, str(following))
-    )
-    overdue = today > deadline(last_day, contract.source)
-    result.status, result.failing_rows, result.evaluated_rows = "warn" if overdue else "pass", int(overdue), 1
+    last_day = month_end(following) if monthly else following
+    period = f"{following:%Y-%m}" if monthly else str(following)
+    if overdue := today > deadline(last_day, contract.source):
+        result.status, result.failing_rows = "warn", 1
     result.value = (today - newest).days
     result.expected_max = (deadline(last_day, contract.source) - newest).days
     result.compared_with = f"the date {today}"

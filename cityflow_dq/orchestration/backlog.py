@@ -106,4 +106,6 @@ def _missing_days(dataset: Dataset, stored: Collection[date]) -> list[date]:
     today = contract.now().date()
     last_due = month_of(today - timedelta(contract.source.expected_delay_days - 1)) - timedelta(1)
     first, known = contract.first_day or min(stored, default=month_of(last_due)), set(stored)
-    return [day for day in days_between(first, today - timedelta(1)) if day not in known]
+    return [
+        day for day in days_between(first, today - timedelta(1)) if day not in known and contract.covers(day)
+    ]

@@ -20,6 +20,7 @@ from dagster import (
     JobDefinition,
     logger,
 )
+from dagster._check import CheckError
 from dagster._core.errors import DagsterExecutionInterruptedError
 from dagster._core.instance.ref import InstanceRef
 from sqlalchemy.exc import SQLAlchemyError
@@ -148,13 +149,24 @@ def tidy_instance(folder: Path) -> None:
 
 def fail_abandoned_runs(instance: DagsterInstance, live: LiveRuns) -> None:
     for run_id in live.abandoned():
-        _fail(instance, run_id, "The run's process was killed. Nothing stored was lost.")
+        _fail(instance, run_id, "The run's process ended early. Nothing stored was lost.")
         live.clear(run_id)
 
 
 def _fail(instance: DagsterInstance, run_id: str, message: str) -> None:
     if (found := instance.get_run_by_id(run_id)) and not found.is_finished:
         instance.report_run_failed(found, message)
+
+
+def _load_instance(folder: Path) -> DagsterInstance:
+    try:
+        return DagsterInstance.from_ref(InstanceRef.from_dir(str(folder), overrides=_OVERRIDES))
+    except (ImportError, CheckError) as error:
+        raise StoreError(
+            f"Dagster cannot load {folder / 'dagster.yaml'}: {' '.join(str(error).split())[:200]}\n"
+            'For PostgreSQL, run `pip install ".[postgres]"` in the project\'s folder, '
+            "and start the address with postgresql+psycopg2://."
+        ) from error
 
 
 @contextmanager
@@ -164,7 +176,7 @@ def _open_instance(folder: Path) -> Iterator[DagsterInstance]:
     try:
         # One at a time: two processes that both find no database would both create its tables.
         with LiveRuns(folder).guard():
-            instance = DagsterInstance.from_ref(InstanceRef.from_dir(str(folder), overrides=_OVERRIDES))
+            instance = _load_instance(folder)
         with instance:
             yield instance
     finally:

@@ -99,15 +99,18 @@ class LiveRuns:
         self._folder.mkdir(parents=True, exist_ok=True)
         with self.guard():
             lock.acquire()
+        ended = False
         try:
             yield
+            ended = True
         finally:
             with self.guard():
                 lock.release()
-                path.unlink(missing_ok=True)
+                # After an error the mark stays, since Dagster may not have been able to record the failure.
+                path.unlink(missing_ok=True) if ended else path.touch()
 
     def abandoned(self) -> list[str]:
-        """The ids of the runs whose process was killed."""
+        """The ids of the runs whose process was killed, or that ended in an error."""
         found: list[str] = []
         if not any(self._folder.glob("*")):
             return found

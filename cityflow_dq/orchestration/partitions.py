@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from datetime import date
+from datetime import date, timedelta
 
 from dagster import DailyPartitionsDefinition
 
@@ -24,9 +24,13 @@ _OUTSIDE = "cityflow/days"  # FIRST..LAST, for days that have no partition
 
 
 def daily_partitions(contract: Contract, first: date) -> DailyPartitionsDefinition:
-    """Up to and including today."""
-    first = min(max(first, EARLIEST_DAY), contract.now().date())
-    return DailyPartitionsDefinition(start_date=str(first), timezone=contract.timezone, end_offset=1)
+    """Up to and including today, or the contract's last day."""
+    today, zone = contract.now().date(), contract.timezone
+    last = min(contract.last_day or today, today)
+    start = str(min(max(first, EARLIEST_DAY), last))
+    if last < today:
+        return DailyPartitionsDefinition(start_date=start, end_date=str(last + timedelta(1)), timezone=zone)
+    return DailyPartitionsDefinition(start_date=start, timezone=zone, end_offset=1)
 
 
 def partitions_of(dataset: Dataset) -> DailyPartitionsDefinition | None:

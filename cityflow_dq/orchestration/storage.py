@@ -19,6 +19,8 @@ from dagster._core.storage.legacy_storage import CompositeStorage
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from dagster._serdes import ConfigurableClassData
 
+from cityflow_dq.orchestration.check_states import check_states
+
 _STORAGES = ("run_storage", "event_log_storage", "schedule_storage")
 _OPEN_SHARDS = 4  # each run has a file of its own
 
@@ -111,6 +113,9 @@ class FastEventLog(SqliteEventLogStorage):
         }
         with self._connect(INDEX_SHARD_NAME) as connection:
             connection.execute(_ADD_EXECUTION, [shared | _key(planned, event.run_id, day) for day in days])
+
+    def get_asset_check_state(self, keys: Any) -> Any:
+        return check_states(self._instance, keys)
 
     def has_table(self, table_name: str) -> bool:
         if table_name not in self._known:

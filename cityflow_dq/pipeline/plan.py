@@ -114,10 +114,8 @@ class Planner:
             days.update(entry.day for entry in ledger.days)
             if ledger.findings.problems or not ledger.days:
                 days.update(self._days_of(ledger))
-        first = self.contract.first_day
-        return sorted(
-            (day for day in days if not (first and day and day < first)), key=lambda day: day or date.min
-        )
+        wanted = (day for day in days if day is None or self.contract.covers(day))
+        return sorted(wanted, key=lambda day: day or date.min)
 
     def plan(
         self,

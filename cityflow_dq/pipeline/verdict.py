@@ -7,7 +7,6 @@ from uuid import uuid4
 
 from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.checks.tables import TableCheck
-from cityflow_dq.contract import Contract
 from cityflow_dq.days import days_between
 from cityflow_dq.engine.build import REPAIRS, Build
 from cityflow_dq.engine.gate import notes_of

@@ -1,6 +1,6 @@
 """Read and update a home's records: its days, ledgers, reports and catalog."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import date
 from pathlib import Path
 
@@ -45,6 +45,11 @@ class Index:
         wanted = set(days)
         paths = sorted(map(self._month_file, {day and month_of(day) for day in wanted}))
         return {day: state for path in paths for day, state in self._month(path).items() if day in wanted}
+
+    def newest_first(self) -> Iterator[DayState]:
+        """It reads only as far back as it is asked."""
+        for path in sorted((self.home.state / "days").glob("*.json"), reverse=True):
+            yield from reversed(self._month(path).values())
 
     def put_states(self, commit: Commit, states: Iterable[DayState]) -> None:
         by_file: dict[Path, dict[Day, DayState]] = {}

@@ -7,7 +7,10 @@ import pytest
 from dagster import AssetKey, Definitions
 
 from cityflow_dq import UsageError, build_definitions
+from cityflow_dq.health.freshness import freshness
+from cityflow_dq.orchestration.launch import run_days
 from cityflow_dq.orchestration.metadata import escape, markdown_table
+from cityflow_dq.store.index import Index
 from cityflow_dq_tests.orchestration.shop import GOOD, march
 
 # A check's history follows its name, so a change here orphans what users have recorded.
@@ -83,6 +86,15 @@ def test_partitions_begin_with_the_source(shop, file, rows_on, changes, first):
         shop.definitions().resolve_assets_def("raw_orders").partitions_def.get_first_partition_key() == first
     )
     assert not shop.home.exists()
+
+
+def test_a_dataset_that_has_ended_has_no_later_partitions_and_is_never_overdue(shop):
+    shop.write_contract(last_day=march(9)[0])
+    shop.drop(8), shop.drop(9), shop.drop(10)
+    partitions = shop.definitions().resolve_asset_graph().get(AssetKey("raw_orders")).partitions_def
+    assert partitions.get_partition_keys() == ["2024-03-08", "2024-03-09"]
+    assert [report.day for report in run_days(shop.dataset, None).reports] == march(8, 9)
+    assert freshness(shop.dataset.contract, Index(shop.dataset.home)).status == "pass"
 
 
 def test_a_key_prefix_must_be_a_name(shop):

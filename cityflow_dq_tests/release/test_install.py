@@ -80,6 +80,11 @@ def test_the_wheel_runs_the_demo_the_report_and_the_ui(installed, tmp_path):
         command, "run", "2024-04-01", "--force", "--dask", "tcp://127.0.0.1:1", *home, cwd=tmp_path, status=2
     )
     assert 'pip install ".[dask]"' in no_extra
+    (tmp_path / "dagster.yaml").write_text(
+        "storage: {postgres: {postgres_url: 'postgresql://127.0.0.1:1/x'}}"
+    )
+    own = os.environ | {"DAGSTER_HOME": str(tmp_path)}
+    assert 'pip install ".[postgres]"' in run(command, "run", *home, cwd=tmp_path, env=own, status=2)
 
 
 def test_a_git_address_installs_every_file(installed, clone, tmp_path):
