@@ -14,6 +14,13 @@ def month_end(day: date) -> date:
     return day.replace(day=monthrange(day.year, day.month)[1])
 
 
+def named_days(month: date | None, day: date | None) -> list[date]:
+    """The days that a file's name promises."""
+    if day:
+        return [day]
+    return days_between(month, month_end(month)) if month else []
+
+
 def days_between(first: date, last: date) -> list[date]:
     """Both ends included."""
     return [first + timedelta(n) for n in range((last - first).days + 1)]

@@ -77,11 +77,12 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
 
 
-def print_days(reports: Iterable[Report], notes: Sequence[str], **more: object) -> None:
-    """A line for each day, so that years of them are never held or parsed twice."""
+def print_days(reports: Iterable[Report | str], notes: Sequence[str], **more: object) -> None:
+    """A day at a time, so that years of them are never held. A string is a report in JSON."""
     print('{"days": [', end="")
     for n, report in enumerate(reports):
-        print(",\n" if n else "\n", report.model_dump_json(ensure_ascii=True), end="")
+        text = report if isinstance(report, str) else report.model_dump_json(ensure_ascii=True)
+        print(",\n" if n else "\n", text, end="")
     print("\n],", json.dumps({"notes": notes, **more})[1:])
 
 

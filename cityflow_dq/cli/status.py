@@ -7,14 +7,16 @@ from cityflow_dq.cli.days import Line, show_days, warnings_note
 from cityflow_dq.health.freshness import freshness
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import DayPlan
-from cityflow_dq.pipeline.status import look_over, status_of, stored_report
+from cityflow_dq.pipeline.status import current_text, look_over, status_of, stored_report
 
 
 def show_status(dataset: Dataset, days: list[date] | None, as_json: bool) -> None:
     overview = look_over(dataset, days)
     plans, fresh = overview.plans, freshness(dataset.contract, overview.index)
     if as_json:
-        reports = (stored_report(overview.index, plan) for plan in plans)
+        reports = (
+            current_text(overview.index, plan) or stored_report(overview.index, plan) for plan in plans
+        )
         output.print_days(reports, overview.notes, freshness=fresh.model_dump(mode="json"))
         return
     if plans:

@@ -103,7 +103,7 @@ class Contract(Model):
     def stray(self) -> str:
         return f"stray_{self.rows or self.name}"
 
-    @property
+    @cached_property
     def assets(self) -> tuple[str, ...]:
         """The assets that each day has, upstream first."""
         return (self.raw, self.clean, self.quarantine, *self.summaries)
@@ -179,6 +179,11 @@ class Contract(Model):
         if isinstance(check, RowCheck) and check.repair and check.repair.method == "sql":
             sql += f"\n{check.repair.value}"
         return set(names_in(sql, self.lookups)).union(*map(self.lookups_used, parts))
+
+    @property
+    def renames(self) -> dict[str, str]:
+        """Each former name of a check, and its present one."""
+        return {former: name for name, check in self.checks.items() for former in check.renamed_from}
 
     def waivers_for(self, day: Day, today: date) -> dict[str, Waiver]:
         """The waivers in force, by check."""

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from cityflow_dq.contract.model import Contract
 
 Problems = Iterator[tuple[Where, str]]
-_STORE_NAMES = ("failed_cells", "repairs", "check_results", "days")
+_STORE_NAMES = ("failed_cells", "repairs", "check_results", "days", "report")
 
 
 def raise_for_bad_references(contract: Contract) -> None:

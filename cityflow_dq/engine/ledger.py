@@ -9,7 +9,7 @@ import duckdb
 
 from cityflow_dq.checks.calendar import Calendar
 from cityflow_dq.contract import Contract
-from cityflow_dq.days import days_between, month_end, month_of
+from cityflow_dq.days import days_between, month_end, month_of, named_days
 from cityflow_dq.results import Day, Record
 from cityflow_dq.source.rows import Rows, SchemaFindings, SourceFile
 from cityflow_dq.sql import (
@@ -47,10 +47,7 @@ class Ledger(Record):
 
     @property
     def named_days(self) -> list[date]:
-        """The days that the file's name promises."""
-        if self.day:
-            return [self.day]
-        return days_between(self.month, month_end(self.month)) if self.month else []
+        return named_days(self.month, self.day)
 
     def rows_on(self, day: Day) -> int:
         return sum(entry.rows for entry in self.days if entry.day == day)
@@ -59,9 +56,8 @@ class Ledger(Record):
 def _day_sql(contract: Contract, file: SourceFile) -> str:
     """Each row's day, or null for a stray."""
     time = ident(contract.time_column or "")
-    first, last = (
-        (file.month, month_end(file.month)) if file.month else (date(1000, 1, 1), date(9998, 12, 31))
-    )
+    first = file.month or date(1000, 1, 1)
+    last = month_end(file.month) if file.month else date(9998, 12, 31)
     return f"CASE WHEN {time} >= {literal(first)} AND {time} < {literal(last + timedelta(1))} THEN {time}::DATE END"
 
 

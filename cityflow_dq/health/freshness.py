@@ -21,7 +21,9 @@ def freshness(contract: Contract, index: Index, today: date | None = None) -> Re
         warn_above=0,
         message="no day has been published yet" if contract.time_column else "the table has no time column",
     )
-    state = next((state for state in index.newest_first() if contract.clean in state.files), None)
+    # A mistyped year must not make the data look fresh for ever.
+    past = (state for state in index.newest_first() if state.day and state.day <= today)
+    state = next((state for state in past if contract.clean in state.files), None)
     if not (state and (newest := state.day)):
         return result
     result.status, result.evaluated_rows = "pass", 1

@@ -60,11 +60,11 @@ def look_for_work(dataset: Dataset, seen: Stamps, *, download_days: int = 0) -> 
         obstacles += [f"Waiting for {file.name}, which may still be being copied." for file in waiting]
         plans = planner.plan(planner.known_days())
         obstacles += [plan.unavailable.message for plan in plans if plan.unavailable and plan.reasons]
-        ready = [plan for plan in plans if not any(_may_hold(file, plan.day) for file in waiting)]
+        ready = [plan for plan in plans if not any(_may_hold_day(file, plan.day) for file in waiting)]
         return Backlog(ready, list(dict.fromkeys([*obstacles, *sources.listing.notes])), young)
 
 
-def _may_hold(file: SourceFile, day: Day) -> bool:
+def _may_hold_day(file: SourceFile, day: Day) -> bool:
     if day is None or file.month is None:
         return True
     return file.day == day if file.day else file.month == month_of(day)
@@ -94,7 +94,7 @@ def _download(sources: Sources, wanted: int) -> list[str]:
         listing = place.listing(days := list(group))
         obstacles += [why.message for why in listing.unavailable.values()]
         new = [file for file in listing.files if file.name not in have]
-        wanted -= sum(any(_may_hold(file, day) for file in new) for day in days)
+        wanted -= sum(any(_may_hold_day(file, day) for file in new) for day in days)
         if wanted <= 0:
             break
     return list(dict.fromkeys(obstacles))

@@ -109,8 +109,7 @@ def _plans(con: Connection, planner: Planner, days: Collection[Day] | None) -> l
 
 
 def _compare(contract: Contract, before: Report, after: Report, changes: Changes) -> DayBacktest:
-    renames = {former: name for name, check in contract.checks.items() for former in check.renamed_from}
-    old = {renames.get(result.name, result.name): result.status for result in before.results}
+    old = {contract.renames.get(result.name, result.name): result.status for result in before.results}
     new = {result.name: result.status for result in after.results}
     return DayBacktest(
         day=after.day,

@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, datetime
+from functools import cached_property
 from pathlib import Path
 
+from cityflow_dq.checks.tables import TableCheck
 from cityflow_dq.contract import Contract
-from cityflow_dq.days import days_between, month_end, month_of
+from cityflow_dq.days import days_between, month_of, named_days
 from cityflow_dq.engine import CODE_VERSION
 from cityflow_dq.engine.gate import problems_of
 from cityflow_dq.engine.lookup import LookupTable
 from cityflow_dq.fingerprint import fingerprint
-from cityflow_dq.pipeline.sources import Sources
+from cityflow_dq.pipeline.sources import Sources, is_replaced
 from cityflow_dq.results import Day, Fingerprints
 from cityflow_dq.source.download import shown
 from cityflow_dq.source.place import Unavailable
@@ -65,12 +67,6 @@ def source_fingerprint(ledgers: Collection[StoredLedger], day: Day) -> str:
     return fingerprint(rows, digest, unknown, problems_of(list(ledgers)))
 
 
-def named_days(file: SourceFile) -> list[date]:
-    if file.day:
-        return [file.day]
-    return days_between(file.month, month_end(file.month)) if file.month else []
-
-
 class Planner:
     """Plans from the ledgers that `sources` has at the moment of its making."""
 
@@ -91,10 +87,11 @@ class Planner:
             self._unread |= dict.fromkeys(self._named(file), file)
         for file in sources.listing.files:
             if conflict := sources.listing.conflicts.get(file.name):
-                self._conflicts |= dict.fromkeys(self._named(file), conflict)
+                late = sources.stored[file.name].days if file.name in sources.stored else []
+                self._conflicts |= dict.fromkeys([*self._named(file), *(each.day for each in late)], conflict)
 
     def _named(self, file: SourceFile) -> list[Day]:
-        return list(named_days(file)) if self.contract.time_column else [None]
+        return list(named_days(file.month, file.day)) if self.contract.time_column else [None]
 
     def _days_of(self, ledger: StoredLedger) -> set[Day]:
         """The days that a file answers for, empty ones too."""
@@ -160,28 +157,33 @@ class Planner:
     def _from(self, plan: DayPlan, ledgers: list[StoredLedger], damage: dict[str, str]) -> DayPlan:
         ledgers = sorted(ledgers, key=lambda ledger: ledger.name)
         now = self.fingerprints(plan.day, source_fingerprint(ledgers, plan.day))
-        plan, state = replace(plan, ledgers=ledgers, fingerprints=now), plan.state
+        state, assets = plan.state, plan.assets
         if state is None:
-            return replace(plan, reasons=[NEVER_BUILT])
-        reasons = self._changes(state, now, plan)
-        if not reasons:  # what is current is rebuilt along with the rest, so that a day stays one build's
-            kept = [asset for asset in self.contract.assets if asset not in state.pending]
-            if unbuilt := [asset for asset in plan.assets if asset in state.pending]:
+            return replace(plan, ledgers=ledgers, fingerprints=now, reasons=[NEVER_BUILT])
+        if not (reasons := self._changes(state, now, ledgers)):
+            if unbuilt := [asset for asset in assets if asset in state.pending]:
                 reasons = [f"not built yet: {', '.join(unbuilt)}"]
-            plan = replace(plan, assets=with_upstream(self.contract, [*plan.assets, *kept]))
+            # What is current is rebuilt along with the rest, so that a day stays one build's.
+            assets = tuple(
+                each for each in self.contract.assets if each in assets or each not in state.pending
+            )
         reasons += [harm for name, harm in damage.items() if state.files[name].build_id == state.build_id]
-        origin = state.raw_origin
-        reading = self.contract.reading_fingerprint
-        reusable = origin and (origin.source, origin.reading) == (now.source, reading)
-        return replace(
-            plan,
-            reasons=reasons or (["it was forced"] if plan.forced else []),
-            from_stored_raw=bool(reusable) and self.contract.raw not in damage and not plan.forced,
+        origin, reading = state.raw_origin, self.contract.reading_fingerprint
+        reusable = origin is not None and (origin.source, origin.reading) == (now.source, reading)
+        return DayPlan(
+            plan.day,
+            state,
+            reasons or (["it was forced"] if plan.forced else []),
+            assets=assets,
+            ledgers=ledgers,
+            fingerprints=now,
+            from_stored_raw=reusable and self.contract.raw not in damage and not plan.forced,
+            forced=plan.forced,
         )
 
-    def _changes(self, state: DayState, now: Fingerprints, plan: DayPlan) -> list[str]:
+    def _changes(self, state: DayState, now: Fingerprints, ledgers: list[StoredLedger]) -> list[str]:
         if state.fingerprints == now:
-            return []
+            return ["other days have been rebuilt since it was blocked"] if self._may_be_freed(state) else []
         changed = {
             key: text
             for key, text in _CHANGED.items()
@@ -189,11 +191,21 @@ class Planner:
         }
         if state.reading != self.contract.reading_fingerprint:
             changed.pop("source", None)  # the rows may only be read differently
-        elif "source" in changed and (problems := problems_of(plan.ledgers)):
+        elif "source" in changed and (problems := problems_of(ledgers)):
             changed["source"] = problems[0]
-        elif "source" in changed and not any(ledger.rows_on(plan.day) for ledger in plan.ledgers):
-            changed["source"] = f"its rows have vanished from {plan.ledgers[0].name}"
+        elif "source" in changed and not any(ledger.rows_on(state.day) for ledger in ledgers):
+            changed["source"] = f"its rows have vanished from {ledgers[0].name}"
         return list(changed.values())
+
+    def _may_be_freed(self, state: DayState) -> bool:
+        """A check on the whole dataset may have blocked the day over rows that have since been replaced."""
+        checks = (self.contract.checks.get(name) for name in state.blocked_by)
+        by_others = any(isinstance(check, TableCheck) and check.scope == "dataset" for check in checks)
+        return by_others and any(time > state.checked_at for time in self._republished_at)
+
+    @cached_property
+    def _republished_at(self) -> list[datetime]:
+        return [state.checked_at for state in self.index.states().values() if state.republished]
 
     def fingerprints(self, day: Day, source: str) -> Fingerprints:
         waivers = self.contract.waivers_for(day, self.today)
@@ -209,11 +221,16 @@ class Planner:
         """Whether a file that held some of the day's rows has gone, with no other in its place."""
         if plan.state is None or plan.forced:
             return False
-        former, stored = plan.state.sources, self.sources.stored
-        gone = any(
-            name in stored and name not in self._listed and stored[name].rows_on(plan.day) for name in former
+        state, stored = plan.state, self.sources.stored
+        gone = [stored[name] for name in state.sources if name in stored and name not in self._listed]
+        # Of a file that had turned unreadable, only the day's raw rows still tell that it held some.
+        readers = [each.name for each in state.raw_origin.sources] if gone and state.raw_origin else []
+        new = [ledger for ledger in ledgers if ledger.name not in state.sources] if gone else []
+        return any(
+            (each.rows_on(plan.day) or (each.findings.problems and each.name in readers))
+            and not is_replaced(each, new, plan.day)
+            for each in gone
         )
-        return gone and not any(each.name not in former and each.day in (None, plan.day) for each in ledgers)
 
     def _without_source(self, plan: DayPlan, present: list[StoredLedger], damage: dict[str, str]) -> DayPlan:
         """A stored day outlives its files: a changed rule can still be applied to its raw rows."""

@@ -1,5 +1,7 @@
 """Commit a judged build: its files, its report, its place in history and the day's new state."""
 
+from datetime import datetime
+
 from cityflow_dq.engine.build import FAILED_CELLS, REPAIRS, Build
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.results import Changes, Report
@@ -11,7 +13,13 @@ from cityflow_dq.store.records import DayState, RawOrigin, StoredFile
 
 
 def publish(
-    commit: Commit, index: Index, plan: DayPlan, build: Build, report: Report, earlier: DayState | None
+    commit: Commit,
+    index: Index,
+    plan: DayPlan,
+    build: Build,
+    report: Report,
+    earlier: DayState | None,
+    inputs_at: datetime,
 ) -> None:
     """Only what the report lets through replaces a published file; the rest of the day's past stays."""
     contract, home, day, build_id = build.inputs.contract, index.home, plan.day, report.build_id or ""
@@ -25,11 +33,10 @@ def publish(
         files[name] = StoredFile.of(
             commit.put(build.files[name], home.table_file(name, day)), build.rows[name], build_id
         )
-    left_behind = [name for name in contract.assets if name in files and name not in names]
-    report.stale = bool(left_behind)
+    report.stale = any(name in files and name not in names for name in contract.assets)
     text = record_in_history(commit, index, report)
     files[REPORT] = StoredFile.of(commit.write(text, home.report_file(day)), build_id=build_id)
-    index.put_states(commit, [_state(plan, build, report, earlier, files, left_behind)])
+    index.put_states(commit, [_state(plan, build, report, earlier, files, inputs_at)])
     catalog = index.catalog()
     if catalog and contract.raw in names and (widened := with_columns(catalog, build.raw_columns)) != catalog:
         commit.write(widened.model_dump_json(), index.catalog_file)
@@ -47,7 +54,7 @@ def _state(
     report: Report,
     earlier: DayState | None,
     files: dict[str, StoredFile],
-    left_behind: list[str],
+    inputs_at: datetime,
 ) -> DayState:
     contract, reading = build.inputs.contract, build.inputs.contract.reading_fingerprint
     origin, totals = (earlier.raw_origin, earlier.published_totals) if earlier else (None, {})
@@ -56,13 +63,15 @@ def _state(
     copied = {"day", "status", "build_id", "run_id", "checked_at", "fingerprints"}
     return DayState(
         **report.model_dump(include=copied | {"total_rows", "rows_passed", "rows_failed_any_check"}),
+        inputs_at=inputs_at,
         reading=reading,
         sources=[ledger.name for ledger in plan.ledgers],
         blocked_by=[result.name for result in report.with_status("fail")],
         warnings=[result.name for result in report.with_status("warn")],
         waived=[result.name for result in report.with_status("waived")],
         pending=[asset for asset in contract.assets if asset not in plan.assets],
-        left_behind=left_behind,
+        left_behind=[asset for asset in contract.assets if asset in files and asset not in report.assets],
+        republished=earlier is not None and contract.clean in earlier.files.keys() & report.assets.keys(),
         files=files,
         raw_origin=origin,
         published_totals=report.totals if report.assets.keys() & contract.summaries.keys() else totals,

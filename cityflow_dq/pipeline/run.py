@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from datetime import UTC, datetime
 from types import TracebackType
 from uuid import uuid4
 
@@ -14,7 +15,7 @@ from cityflow_dq.errors import SourceError
 from cityflow_dq.health.explain import add_findings
 from cityflow_dq.pipeline.aftermath import after_run
 from cityflow_dq.pipeline.builders import open_builder
-from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.dataset import Dataset, remembered
 from cityflow_dq.pipeline.lookups import publish_lookups, read_lookups, unpublished
 from cityflow_dq.pipeline.plan import DayPlan, Planner
 from cityflow_dq.pipeline.publish import changes_since, publish, record_in_history
@@ -60,7 +61,7 @@ class Run:
     ) -> None:
         if error is None:
             with self._stack:
-                self._mark_outdated()
+                self._update_other_days()
                 refresh_warehouse(self.workspace)
                 self.notes += after_run(self.dataset, self.workspace, self.recorded)
         else:
@@ -95,10 +96,18 @@ class Run:
         self.problems = problems_of(planner.unreadable_undated)
         if self._tables and any(plan.state for plan in plans) and unpublished(self.dataset, self._tables):
             self.publish_lookups(con)
-        if sources.listing.files or not self.home.settings_file.exists():
-            with self.workspace.commit() as commit:
-                self.dataset.remember(commit)
+        self._remember(builds=any(plan.needs_build for plan in plans))
         return plans
+
+    def _remember(self, builds: bool) -> None:
+        """A source without files may be a slip of the hand, so it does not replace the one that is stored."""
+        dataset = self.dataset
+        if not self.sources.listing.files and self.home.settings_file.exists():
+            if not builds:
+                return
+            dataset = replace(dataset, source=remembered(self.home).source)
+        with self.workspace.commit() as commit:
+            dataset.remember(commit)
 
     def execute(
         self,
@@ -122,11 +131,16 @@ class Run:
             earlier = self.index.state(plan.day)
             if _done_meanwhile(plan, earlier):
                 return self.standing(replace(plan, state=earlier, reasons=[]))
+            if earlier and self._overtaken_by(earlier) and earlier.fingerprints != plan.fingerprints:
+                self.notes.append(
+                    "A later run has built some of these days from other inputs; its builds stand."
+                )
+                return self.standing(replace(plan, state=earlier, reasons=[]))
             report = judge_build(con, plan, build, self._past, run_id)
             add_findings(con, report, build, self.index)
             if earlier:
                 report.changes = changes_since(con, self.index, plan, build, report, earlier)
-            publish(commit, self.index, plan, build, report, earlier)
+            publish(commit, self.index, plan, build, report, earlier, self.sources.opened_at)
         self.recorded.append(report)
         if not self.home.warehouse.exists():
             refresh_warehouse(self.workspace)
@@ -197,18 +211,22 @@ class Run:
             if (catalog := catalog_for(con, self.contract, earlier)) is not earlier:
                 commit.write(catalog.model_dump_json(), self.index.catalog_file)
 
-    def _mark_outdated(self) -> None:
-        """Let the `days` view show what this run learnt about the days that it did not build."""
-        if self._tables is None or not self.sources.listing.files:
+    def _overtaken_by(self, state: DayState) -> bool:
+        """Whether a run that began after this one, and so knows better, has built the day."""
+        return self.sources.opened_at < state.inputs_at <= datetime.now(UTC)
+
+    def _update_other_days(self) -> None:
+        """Store what this run learnt about the days that it did not build: stale, or in a renamed file."""
+        if self._tables is None or not (self.sources.listing.files or self.recorded):
             return
         with self.workspace.commit() as commit:
-            plans = Planner(self.sources, self._tables).plan(self.index.states())
-            marked = (
-                plan.state.model_copy(update={"outdated": plan.reasons})
-                for plan in plans
-                if plan.state and plan.state.outdated != plan.reasons
-            )
-            self.index.put_states(commit, marked)
+            changed = []
+            for plan in Planner(self.sources, self._tables).plan(self.index.states()):
+                if (state := plan.state) and not self._overtaken_by(state):
+                    names = [ledger.name for ledger in plan.ledgers if not plan.reasons] or state.sources
+                    if (state.outdated, state.sources) != (plan.reasons, names):
+                        changed.append(state.model_copy(update={"outdated": plan.reasons, "sources": names}))
+            self.index.put_states(commit, changed)
 
 
 def _done_meanwhile(plan: DayPlan, state: DayState | None) -> bool:

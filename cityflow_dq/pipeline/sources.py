@@ -1,6 +1,8 @@
 """The source's files and their ledgers. A file's rows are read only when its content has changed."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -11,6 +13,7 @@ from cityflow_dq.fingerprint import file_sha256
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.results import Day
 from cityflow_dq.source.download import OnProgress, is_url
+from cityflow_dq.source.names import is_same_name
 from cityflow_dq.source.place import Listing, open_place
 from cityflow_dq.source.read import read_file
 from cityflow_dq.source.rows import Rows, SourceFile
@@ -32,6 +35,7 @@ class Sources:
     ) -> None:
         self.dataset, self.scratch = dataset, scratch
         self.workspace, self.on_progress = workspace, on_progress
+        self.opened_at = datetime.now(UTC)
         self.index = Index(dataset.home)
         self.stored = self.index.ledgers()  # files that have since left the source too
         self.ledgers: dict[str, StoredLedger] = {}  # those that hold for the listed files as they are now
@@ -70,9 +74,9 @@ class Sources:
             self._tell("Reading files", done, len(files))
             self.ledgers[file.name] = self.stored[file.name] = self._survey(con, file)
             self._tell("Reading files", done + 1, len(files))
-        if self.workspace and (copies := self._removed_copies()):
+        if self.workspace and (superseded := self._superseded()):
             with self.workspace.commit() as commit:
-                self._forget(commit, copies)
+                self._forget(commit, superseded)
 
     def extract(self, con: Connection, name: str, days: Collection[Day]) -> dict[Day, list[Path]]:
         """The rows of all of `days` in one file, as staged files."""
@@ -139,11 +143,10 @@ class Sources:
         commit.write(ledger.model_dump_json(), self.index.ledger_file(ledger.name))
         if strays:
             commit.put(strays, self._strays_file(ledger.name))
-        if ledger.findings.problems:
-            return  # the strays of the last readable version stay, like its days
-        if not ledger.strays:
+        elif not (
+            ledger.strays or ledger.findings.problems
+        ):  # an unreadable version's strays stay, like its days
             commit.remove(self._strays_file(ledger.name))
-        self._forget(commit, self._superseded_by(ledger))
 
     def _forget(self, commit: Commit, names: list[str]) -> None:
         for name in names:
@@ -154,26 +157,37 @@ class Sources:
     def _gone(self) -> list[StoredLedger]:
         return [self.stored[name] for name in self.stored.keys() - {file.name for file in self.listing.files}]
 
-    def _superseded_by(self, ledger: StoredLedger) -> list[str]:
-        """Files that have left the source and whose days this one now holds, as when a CSV turns Parquet."""
-        # A daily drop's late rows add to an earlier day; they do not stand in for its file.
-        days = {ledger.day} if ledger.day else {entry.day for entry in ledger.days}.union(ledger.named_days)
-        held = (
-            (gone.name, {gone.day} if gone.day else {entry.day for entry in gone.days})
-            for gone in self._gone()
-        )
-        return [name for name, its_days in held if its_days and its_days <= days]
-
-    def _removed_copies(self) -> list[str]:
-        """Files that have left the source, and held only rows that a listed one holds too."""
+    def _superseded(self) -> list[str]:
+        """Files that have left the source and live on in listed ones: renamed, converted, split or revised."""
         if not (gone := self._gone()):
             return []
-        listed = {(entry.day, entry.digest) for ledger in self.ledgers.values() for entry in ledger.days}
-        return [
-            each.name
-            for each in gone
-            if each.days and {(entry.day, entry.digest) for entry in each.days} <= listed
-        ]
+        listed = [ledger for ledger in self.ledgers.values() if not ledger.findings.problems]
+        by_day: dict[Day, list[StoredLedger]] = defaultdict(list)
+        for ledger in listed:
+            for day in {*(entry.day for entry in ledger.days), *ledger.named_days}:
+                by_day[day].append(ledger)
+        contents = {ledger.sha256 for ledger in listed}
+
+        def lives_on(ledger: StoredLedger) -> bool:
+            days = [entry.day for entry in ledger.days] or ledger.named_days
+            return ledger.sha256 in contents or (
+                bool(days) and all(is_replaced(ledger, by_day.get(day, []), day) for day in days)
+            )
+
+        return [ledger.name for ledger in gone if lives_on(ledger)]
+
+
+def is_replaced(gone: StoredLedger, present: Collection[StoredLedger], day: Day) -> bool:
+    """Whether these files stand in for one that has gone, on a day. Merely having rows for it is not enough."""
+    digests = [entry.digest for ledger in present for entry in ledger.days if entry.day == day]
+    if any(entry.day == day and entry.digest == sum(digests) for entry in gone.days):
+        return True
+    its_rows = {(entry.day, entry.digest) for entry in gone.days}
+    return any(
+        is_same_name(gone.name, ledger.name)
+        or any((each.day, each.digest) in its_rows for each in ledger.days)
+        for ledger in present
+    )
 
 
 def _stamp(file: SourceFile) -> tuple[int, int, int]:

@@ -1,6 +1,7 @@
 """Each day's state, without changing anything."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 from cityflow_dq.days import month_of
@@ -67,3 +68,11 @@ def stored_report(index: Index, plan: DayPlan) -> Report:
     report.stale = bool(plan.reasons or plan.state.left_behind)
     report.reasons = [*plan.reasons, *report.reasons]
     return report
+
+
+def current_text(index: Index, plan: DayPlan) -> str | None:
+    """The stored report of a current day, unparsed, since nothing in it has changed."""
+    if plan.state and not plan.reasons:
+        with suppress(OSError, UnicodeDecodeError):
+            return index.home.report_file(plan.day).read_text(encoding="ascii").rstrip()
+    return None

@@ -81,6 +81,12 @@ def conflicts(files: Iterable[SourceFile]) -> dict[str, str]:
     return {file.name: _twice(group) for group in groups.values() if len(group) > 1 for file in group}
 
 
+def is_same_name(one: str, other: str) -> bool:
+    """Whether two names differ only as a file's other form or copy would."""
+    first, second = (_identity(source_file(Path(name), name)) for name in (one, other))
+    return first == second
+
+
 def _identity(file: SourceFile) -> tuple[object, ...]:
     *folders, base = file.name.split("/")
     stem = _stem(base).casefold()

@@ -14,7 +14,7 @@ from cityflow_dq.store.records import Catalog
 
 def catalog_for(con: Connection, contract: Contract, earlier: Catalog | None) -> Catalog:
     """Binds the contract's SQL when it is new to the home, so a broken contract changes nothing."""
-    renames = {former: name for name, check in contract.checks.items() for former in check.renamed_from}
+    renames = contract.renames
     version = fingerprint(contract.fingerprint, renames)
     if earlier and earlier.contract == version:
         return earlier

@@ -1,6 +1,7 @@
 """The small JSON records that say what a home holds."""
 
 import os
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -29,7 +30,8 @@ def load(kind: type[Loaded], path: Path) -> Loaded | None:
         ) from None
 
 
-class StoredFile(Record):
+@dataclass(frozen=True, slots=True)  # far quicker to load than a model, and each day has six
+class StoredFile:
     """A published file as it was written, so that damage shows."""
 
     size: int
@@ -90,6 +92,7 @@ class DayState(Record):
     build_id: str
     run_id: str
     checked_at: datetime
+    inputs_at: datetime  # when its run read the contract and listed the source
     fingerprints: Fingerprints
     reading: str
     sources: list[str]
@@ -101,6 +104,7 @@ class DayState(Record):
     waived: list[str] = []
     pending: list[str] = []  # assets that the build was not asked for
     left_behind: list[str] = []  # assets whose published files are from an earlier build
+    republished: bool = False  # it replaced clean rows, which another day may have collided with
     outdated: list[str] = []  # why its inputs had moved on, when a run last looked
     files: dict[str, StoredFile] = {}  # by table, and "report"
     raw_origin: RawOrigin | None = None

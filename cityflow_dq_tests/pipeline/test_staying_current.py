@@ -9,6 +9,8 @@ import pytest
 from cityflow_dq.errors import SourceError
 from cityflow_dq.health.freshness import freshness
 from cityflow_dq.pipeline import sources
+from cityflow_dq.pipeline.run import Run
+from cityflow_dq.sql import connect
 from cityflow_dq.store.index import Index
 from cityflow_dq_tests.trips import ZONES, Project, day, statuses, trip, trips
 
@@ -201,3 +203,31 @@ def test_freshness_goes_by_the_age_of_the_data(built, today, status):
     dataset = built.dataset
     result = freshness(dataset.contract, Index(dataset.home), day(today))
     assert (result.status, result.value) == (status, (day(today) - day(THREE)).days)
+
+
+def test_a_day_in_the_far_future_does_not_make_the_data_fresh(project):
+    project.write([*trips(ONE), *trips("2088-01-01")], "export.csv")
+    project.run()
+    assert freshness(project.dataset.contract, Index(project.dataset.home)).status == "warn"
+
+
+def test_a_key_that_moves_to_an_earlier_day_is_published_by_the_next_run(project):
+    project.extend("columns: {id: integer}\nchecks:\n  once: {kind: unique, column: id, scope: dataset}")
+    project.write([trip(ONE, id=1), trip(TWO, id=2), trip(TWO, 1, id=3)])
+    project.run()
+    project.write([trip(ONE, id=1), trip(ONE, 1, id=3), trip(TWO, id=2)])
+    assert statuses(project.run()) == {"01": "blocked", "02": "published"}
+    assert statuses(project.run()) == {"01": "published", "02": "unchanged"}
+    assert statuses(project.status()) == {"01": "published", "02": "published"}
+    assert project.sql("SELECT id FROM clean_trips ORDER BY id") == [(1,), (2,), (3,)]
+
+
+def test_a_slow_run_does_not_undo_a_later_runs_verdict(project):
+    project.write(trips(ONE, 4, 1))
+    with Run(project.dataset) as slow, connect() as con:
+        plans = slow.plan(con)
+        project.extend("min_pass_rate: 0.9")
+        assert project.run()[ONE].status == "blocked"
+        assert [report.status for report in slow.execute(con, plans)] == ["blocked"]
+    assert project.count("clean_trips") == 0
+    assert project.sql("SELECT status, stale FROM days") == [("blocked", False)]

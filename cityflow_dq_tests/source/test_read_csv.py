@@ -87,7 +87,7 @@ def test_the_columns_come_in_order_and_in_their_types(tmp_path):
         ("source_row", "BIGINT"),
         ("unreadable_values", "VARCHAR"),
     ]
-    assert [path.suffix for path in (tmp_path / "scratch").iterdir()] == [".parquet"]
+    assert [path.suffix for path in (tmp_path / "scratch").iterdir()] == [".typed"]
 
 
 def test_the_contract_can_state_the_delimiter_and_encoding(tmp_path):

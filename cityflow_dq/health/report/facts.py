@@ -72,7 +72,7 @@ class Facts:
 
 def read_facts(index: Index, contract: Contract) -> Facts:
     declared = contract.all_checks
-    renames = {old: name for name, check in declared.items() for old in check.renamed_from}
+    renames = contract.renames
     days: dict[Day, DayFacts] = {}
     checks: dict[str, CheckFacts] = {}
     for day, state in index.states().items():
