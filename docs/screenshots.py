@@ -27,7 +27,7 @@ FLAGS = [
 
 
 def asset_graph(page: Page) -> None:
-    page.set_viewport_size({"width": 1200, "height": 800})
+    page.set_viewport_size({"width": 1200, "height": 870})
     page.goto("/locations/cityflow_dq.definitions/asset-groups/yellow")
     page.get_by_role("button", name="Hide navigation").click()
     page.reload()  # so that the graph is fitted to the wider space

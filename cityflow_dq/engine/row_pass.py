@@ -74,7 +74,8 @@ class JudgedRows:
     def clean(self) -> str:
         rows = f"SELECT {self.stored_columns} FROM {self.given}"
         held = f"SELECT {_POSITION} FROM {self.flagged} WHERE {self.is_quarantined}"
-        return f"{rows} ANTI JOIN ({held}) USING ({_POSITION})" if self._quarantining else rows
+        without = f"ANTI JOIN ({held}) USING ({SOURCE_ROW}, {SOURCE_FILE})"  # the quicker key first
+        return f"{rows} {without}" if self._quarantining else rows
 
     @property
     def quarantine(self) -> str:
