@@ -15,7 +15,7 @@ $(VENV)/.dev-installed: $(VENV)/.installed
 	touch $@
 
 demo: $(VENV)/.installed
-	PATH="$(abspath $(BIN)):$$PATH" cityflow-dq demo
+	$(BIN)/cityflow-dq demo
 
 ui: $(VENV)/.installed
 	$(BIN)/cityflow-dq ui --home cityflow_demo
@@ -32,7 +32,7 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/mypy
 
 soak: $(VENV)/.dev-installed
-	CITYFLOW_TEST_KILLS=200 $(BIN)/python -m pytest -n 2 cityflow_dq_tests/safety
+	CITYFLOW_TEST_KILLS=200 $(BIN)/python -m pytest -n 2 -rs cityflow_dq_tests/safety
 
 bench: $(VENV)/.dev-installed
 	$(BIN)/python -m benchmarks.speed

@@ -193,6 +193,7 @@ def _with_history(work: Workspace, name: str, months: int) -> list[Entrant]:
     return [
         Entrant(f"`run DAY` after {name}", partial(next_day, named=True), one_published),
         Entrant(f"`run` finding one new day after {name}", partial(next_day, named=False), one_published),
+        Entrant(f"`status MONTH` after {name}", [CLI, "status", "2023-12", "--home", home]),
         Entrant(f"`status` after {name}", [CLI, "status", "--home", home]),
         Entrant(f"`status --json` after {name}", [CLI, "status", "--home", home, "--json"]),
     ]

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -92,9 +93,12 @@ def counted(count: int, noun: str) -> str:
 
 def command(words: str, home: Path) -> str:
     """A command to copy, for this home."""
+    called = Path(sys.argv[0]).absolute()
+    off_path = called.stem == "cityflow-dq" and not shutil.which(called.stem)  # as under `make demo`
+    program = shlex.quote(short(called)) if off_path else "cityflow-dq"
     if home == Path(os.environ.get("CITYFLOW_HOME") or DEFAULT_HOME).resolve():
-        return f"cityflow-dq {words}"
-    return f"cityflow-dq {words} --home {shlex.quote(short(home))}"
+        return f"{program} {words}"
+    return f"{program} {words} --home {shlex.quote(short(home))}"
 
 
 def short(path: Path) -> str:
