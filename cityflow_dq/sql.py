@@ -26,7 +26,10 @@ BOOKKEEPING = (SOURCE_FILE, SOURCE_ROW, UNREADABLE, FAILED_CHECKS)
 INTERNAL_PREFIX = "_dq_"  # of the engine's working columns and tables
 
 # Each of the last three makes writing quicker, and the files no larger to speak of.
-PARQUET_OPTIONS = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 4096"
+PARQUET_OPTIONS = (
+    "FORMAT parquet, COMPRESSION zstd, "
+    "COMPRESSION_LEVEL 1, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 4096"
+)
 # What the rows or a contract's SQL can cause, as against the machine's own failures.
 BAD_SQL = (duckdb.BinderException, duckdb.ParserException, duckdb.CatalogException)
 BAD_VALUES = (duckdb.DataError, duckdb.InvalidInputException, duckdb.NotImplementedException)
