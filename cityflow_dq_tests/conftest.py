@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,9 @@ for _name in [name for name in os.environ if name.startswith("CITYFLOW_") or nam
         del os.environ[_name]
 os.environ["CITYFLOW_OFFLINE"] = "1"
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+
+# A shell's background job ignores Ctrl-C, and so would the processes that tests start and then interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
