@@ -1,6 +1,7 @@
 """Checks that a table's rows suggest, with tolerances that those rows meet."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Decimal
@@ -32,8 +33,9 @@ class Suggestion:
 
 
 def words(name: str) -> list[str]:
-    """`PULocationID` gives pu, location and id."""
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+", name)]
+    """`PULocationID` gives pu, location and id. Letters lose their accents."""
+    bare = "".join(each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+", bare)]
 
 
 def round_up(value: float) -> Decimal:

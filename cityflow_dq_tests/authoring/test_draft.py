@@ -167,3 +167,11 @@ def test_every_real_file_passes_its_draft(shared, tmp_path):
     paths = [path for path in sorted((shared / "data").glob("*/*")) if path.parent.name != "green"]
     for path in [*paths, shared / "data/green/green_tripdata_2024-01.parquet"]:
         assert drafted(path, tmp_path).checks, path
+
+
+def test_accents_do_not_break_up_names(tmp_path):
+    (path := tmp_path / "März.csv").write_text(
+        "Gerät,n\n" + "".join(f"{'AB'[n % 2]},{n}\n" for n in range(200)), encoding="utf-8"
+    )
+    contract = drafted(path, tmp_path)
+    assert (contract.name, "known_gerat" in contract.checks) == ("marz", True)
