@@ -15,7 +15,7 @@ from cityflow_dq.orchestration.partitions import days_of
 from cityflow_dq.orchestration.resources import CityFlowResource
 from cityflow_dq.orchestration.staleness import dataset_results
 from cityflow_dq.pipeline.lookups import read_lookups
-from cityflow_dq.pipeline.plan import DayPlan, Planner
+from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.results import Day, Report, Result
 from cityflow_dq.sql import Connection
@@ -143,9 +143,7 @@ class Step:
         if len(tables) < len(self.contract.lookups):
             (scratch := run.workspace.new_path()).mkdir()
             tables = read_lookups(con, run.dataset, scratch, download=False)
-        return dataset_results(
-            self.contract, run.index, Planner(run.sources, tables).plan(run.index.states())
-        )
+        return dataset_results(self.contract, run.index, run.plan_stored(tables))
 
     def _note_failures(self, results: Iterable[Result], day: Day = None) -> None:
         for result in results:

@@ -1,6 +1,6 @@
 """A run: plan some days, build them in parallel, and judge and commit them in date order."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -45,6 +45,7 @@ class Run:
         self.notes: list[str] = []
         self._tables: dict[str, LookupTable] | None = None
         self._checked: CheckedLookups | None = None
+        self._stored_plans: list[DayPlan] = []
 
     def __enter__(self) -> "Run":
         with ExitStack() as stack:
@@ -146,6 +147,13 @@ class Run:
             refresh_warehouse(self.workspace)
         return report
 
+    def plan_stored(self, lookups: Mapping[str, LookupTable]) -> list[DayPlan]:
+        """Plan every stored day, once the building is done. Asked again, it plans anew only if a day has changed."""
+        states = self.index.states()
+        if list(map(id, states.values())) != [id(plan.state) for plan in self._stored_plans]:
+            self._stored_plans = Planner(self.sources, lookups).plan(states)
+        return self._stored_plans
+
     def standing(self, plan: DayPlan) -> Report:
         """The report of a day that is not being built: its stored verdict, or why it has no source."""
         report = stored_report(self.index, plan)
@@ -221,7 +229,7 @@ class Run:
             return
         with self.workspace.commit() as commit:
             changed = []
-            for plan in Planner(self.sources, self._tables).plan(self.index.states()):
+            for plan in self.plan_stored(self._tables):
                 if (state := plan.state) and not self._overtaken_by(state):
                     names = [ledger.name for ledger in plan.ledgers if not plan.reasons] or state.sources
                     if (state.outdated, state.sources) != (plan.reasons, names):
