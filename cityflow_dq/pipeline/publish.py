@@ -33,7 +33,7 @@ def publish(
         files[name] = StoredFile.of(
             commit.put(build.files[name], home.table_file(name, day)), build.rows[name], build_id
         )
-    report.stale = any(name in files and name not in names for name in contract.assets)
+    report.stale = bool(_left_behind(build, report, files))
     text = record_in_history(commit, index, report)
     files[REPORT] = StoredFile.of(commit.write(text, home.report_file(day)), build_id=build_id)
     index.put_states(commit, [_state(plan, build, report, earlier, files, inputs_at)])
@@ -46,6 +46,11 @@ def record_in_history(commit: Commit, index: Index, report: Report) -> str:
     text = report.model_dump_json(indent=1) + "\n"
     commit.write(text, index.home.history_file(report.day, report.build_id or ""))
     return text
+
+
+def _left_behind(build: Build, report: Report, files: dict[str, StoredFile]) -> list[str]:
+    """The assets whose published files are from an earlier build."""
+    return [asset for asset in build.inputs.contract.assets if asset in files and asset not in report.assets]
 
 
 def _state(
@@ -70,7 +75,7 @@ def _state(
         warnings=[result.name for result in report.with_status("warn")],
         waived=[result.name for result in report.with_status("waived")],
         pending=[asset for asset in contract.assets if asset not in plan.assets],
-        left_behind=[asset for asset in contract.assets if asset in files and asset not in report.assets],
+        left_behind=_left_behind(build, report, files),
         republished=earlier is not None and contract.clean in earlier.files.keys() & report.assets.keys(),
         files=files,
         raw_origin=origin,
