@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from cityflow_dq.contract import Contract, builtin, load_contract
-from cityflow_dq.contract.parts import Layout
+from cityflow_dq.contract.columns import Layout
 from cityflow_dq.engine.batch import Batch, judge_batch
 from cityflow_dq.engine.lookup import LookupTable, conform_lookup, read_lookup
 from cityflow_dq.engine.repair import NO_REPAIRS
@@ -20,7 +20,7 @@ from cityflow_dq.results import Report, Result
 from cityflow_dq.source.lookups import find_lookup
 from cityflow_dq.source.names import source_file
 from cityflow_dq.source.read import read_file, read_frame
-from cityflow_dq.source.rows import Rows, SourceFile
+from cityflow_dq.source.rows import Part, Rows
 from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, Connection, no_rows, scratch_connection
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[
         yield con, judge_batch(con, contract, read, _lookups(con, contract, lookups or {}, beside, scratch))
 
 
-def _frame(con: Connection, frame: pd.DataFrame, layout: Layout, scratch: Path) -> tuple[SourceFile, Rows]:
+def _frame(con: Connection, frame: pd.DataFrame, layout: Layout, scratch: Path) -> tuple[Part, Rows]:
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
@@ -120,14 +120,14 @@ def _frame(con: Connection, frame: pd.DataFrame, layout: Layout, scratch: Path) 
         names = [*frame.columns, *(name for name in frame.index.names if name in layout.columns)]
         rows = read_frame(con, pd.DataFrame(None, index=[0], columns=names, dtype=object), layout, scratch)
         rows = Rows(rows.query and f"FROM ({rows.query}) WHERE false", 0, rows.findings)
-    return SourceFile("DataFrame", Path()), rows
+    return Part("DataFrame", Path()), rows
 
 
 def _not_data(given: object) -> UsageError:
     return UsageError(f"Give a pandas DataFrame or the path of a file, not a {type(given).__name__}.")
 
 
-def _files(places: Sequence[str | Path]) -> list[SourceFile]:
+def _files(places: Sequence[str | Path]) -> list[Part]:
     """Each file once, by its name, or by its path where two share a name."""
     if wrong := [place for place in places if not isinstance(place, str | Path)]:
         raise _not_data(wrong[0])

@@ -4,6 +4,7 @@ import re
 from calendar import monthrange
 from collections.abc import Iterable
 from datetime import date, timedelta
+from functools import cache
 
 
 def month_of(day: date) -> date:
@@ -46,3 +47,19 @@ def stretches(days: Iterable[date]) -> list[tuple[date, date]]:
         else:
             found.append((day, day))
     return found
+
+
+def is_public_holiday(code: str | None, day: date) -> bool:
+    """Whether the day is a public holiday of a country (`US`) or a subdivision (`US-NY`)."""
+    return code is not None and day in _public_holidays(code, day.year)
+
+
+@cache
+def _public_holidays(code: str, year: int) -> frozenset[date]:
+    import holidays
+
+    country, _, subdivision = code.upper().partition("-")
+    try:
+        return frozenset(holidays.country_holidays(country, subdiv=subdivision or None, years=year))
+    except NotImplementedError:  # `lint` and the checks against history name an unknown code
+        return frozenset()

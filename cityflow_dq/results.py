@@ -7,13 +7,34 @@ from pydantic import BaseModel, ConfigDict, computed_field
 
 Day = date | None  # None is the one table of a contract without a time column
 Status = Literal["pass", "warn", "fail", "waived", "not_evaluated"]
-DayStatus = Literal["published", "blocked", "unchanged", "stale", "missing"]
+DayStatus = Literal["published", "blocked", "unchanged", "stale", "missing", "withdrawn"]
 
 
 class Record(BaseModel):
     """Stored data. Unknown keys are ignored, so a later version may add some."""
 
     model_config = ConfigDict(defer_build=True)
+
+
+class Distribution(Record):
+    """A day's shares of some bins or codes, beside the usual ones."""
+
+    labels: list[str]
+    today: list[float]
+    usual: list[float]
+
+
+class Finding(Record):
+    """One way in which a column is not as usual."""
+
+    column: str
+    measure: str
+    value: float | None = None
+    expected_min: float | None = None
+    expected_max: float | None = None
+    message: str
+    segment: dict[str, Any] | None = None  # `column` and `value`, where the change lies within one
+    distribution: Distribution | None = None
 
 
 class Measurement(Record):
@@ -32,6 +53,7 @@ class Measurement(Record):
     parts: dict[str, int] = {}  # failing rows of each part of a combined check
     before_repair: int | None = None  # failing rows in the first round
     sample: list[dict[str, Any]] = []
+    findings: list[Finding] = []  # most important first
     error: str | None = None  # the check's SQL failed on these rows
 
 
@@ -80,6 +102,7 @@ class Fingerprints(Record):
     contract: str
     waivers: str
     code: str
+    decisions: str = ""
 
 
 class Changes(Record):
@@ -91,6 +114,37 @@ class Changes(Record):
     totals: dict[str, float] = {}
     released: int | None = None  # with the next: known when both builds judged the same rows
     newly_quarantined: int | None = None
+
+
+class Decision(Record):
+    """A person's ruling on the quarantined rows that have one content."""
+
+    row_id: str
+    action: Literal["accept", "correct", "reject"]
+    failed_checks: list[str] = []  # those that `accept` lets the row through
+    values: dict[
+        str, str | None
+    ] = {}  # for `correct`: the new cells, as text that casts to the column's type
+
+
+class Reviewed(Record):
+    """What the decisions in force did to a build's rows."""
+
+    accepted: int = 0
+    corrected: int = 0
+    rejected: int = 0
+    still_failing: list[str] = []  # the ids of accepted or corrected rows that stay in quarantine
+    lapsed: list[str] = []  # the ids that no row has any more
+
+
+class Rollback(Record):
+    """A person's moving of a day's pointer."""
+
+    reason: str
+    by: str
+    at: datetime
+    from_build: str
+    withdrawn: bool = False
 
 
 class Report(Record):
@@ -110,6 +164,8 @@ class Report(Record):
     totals: dict[str, float] = {}  # the summaries' counts and sums over the whole day
     quarantined_totals: dict[str, float] = {}  # the same, over the rows held in quarantine
     changes: Changes | None = None
+    reviewed: Reviewed | None = None
+    rollback: Rollback | None = None  # why this build is in service, or withdrawn
     observations: dict[str, Observations] = {}  # by check
     assets: dict[str, int] = {}  # the rows of each asset that this build published
     sources: list[SourceVersion] = []

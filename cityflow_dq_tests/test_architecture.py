@@ -10,8 +10,10 @@ import cityflow_dq
 
 PACKAGE = Path(cityflow_dq.__file__).parent
 LAYERS = [
-    "defaults", "days", "fingerprint", "results", "errors", "sql", "checks", "contract", "source", "engine", "store",
-    "health", "pipeline", "authoring", "api", "demo", "orchestration", "definitions", "cli", "__main__", "__init__",
+    "defaults", "days", "fingerprint", "results", "errors", "secrets", "sql",
+    "checks", "contract", "source", "engine", "store",
+    "monitor", "pipeline", "report", "alerts",
+    "authoring", "api", "demo", "orchestration", "definitions", "cli", "__main__", "__init__",
 ]  # fmt: skip
 MODULES = {
     path: path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in sorted(PACKAGE.rglob("*.py"))

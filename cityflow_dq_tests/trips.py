@@ -10,11 +10,12 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
+from cityflow_dq.alerts.notify import after_run
 from cityflow_dq.cli.app import app
 from cityflow_dq.days import days_between, parse_period
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.run import Run
-from cityflow_dq.pipeline.status import look_over, stored_report
+from cityflow_dq.pipeline.status import dataset_status, stored_report
 from cityflow_dq.sql import connect
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.query import query
@@ -98,10 +99,13 @@ class Project:
         """The reports, by the day as text."""
         with Run(self.dataset) as run, connect() as con:
             plans = run.plan(con, start and period(start, end), assets, force=force)
-            return {str(report.day): report for report in run.execute(con, plans, dask_address=dask)}
+            reports = {str(report.day): report for report in run.execute(con, plans, dask_address=dask)}
+            run.finish()
+            after_run(run.dataset, run.workspace, run.recorded)
+            return reports
 
     def status(self, start=None, end=None):
-        overview = look_over(self.dataset, start and period(start, end))
+        overview = dataset_status(self.dataset, start and period(start, end))
         return {str(plan.day): stored_report(overview.index, plan) for plan in overview.plans}
 
     def sql(self, text):

@@ -14,12 +14,12 @@ from cityflow_dq.authoring.suggest import MAX_COLUMNS, Suggester, Suggestion, wo
 from cityflow_dq.checks.base import Scope
 from cityflow_dq.checks.shape import ColumnType
 from cityflow_dq.contract import Column, Reading
-from cityflow_dq.contract.parts import Layout
+from cityflow_dq.contract.columns import Layout
 from cityflow_dq.days import month_end
 from cityflow_dq.errors import SourceError
 from cityflow_dq.source.names import source_file
 from cityflow_dq.source.read import infer_columns, read_file
-from cityflow_dq.source.rows import Rows, SourceFile
+from cityflow_dq.source.rows import Part, Rows
 from cityflow_dq.sql import (
     BOOKKEEPING,
     INTERNAL_PREFIX,
@@ -74,7 +74,7 @@ def draft_contract(path: Path) -> str:
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
-def _read(con: Connection, file: SourceFile, scratch: Path) -> tuple[Layout, Rows]:
+def _read(con: Connection, file: Part, scratch: Path) -> tuple[Layout, Rows]:
     inferred = infer_columns(con, file.path, scratch)
     columns = {name: Column(type=of) for name, of in inferred.items() if len(name) <= _MAX_NAME}
     if not (columns := _declarable(con, file, columns, scratch)):
@@ -117,9 +117,7 @@ def _unreadable(con: Connection, rows: Rows) -> int:
     return int(scalar(con, f"SELECT count({UNREADABLE}) FROM ({rows.query})"))
 
 
-def _declarable(
-    con: Connection, file: SourceFile, columns: dict[str, Column], scratch: Path
-) -> dict[str, Column]:
+def _declarable(con: Connection, file: Part, columns: dict[str, Column], scratch: Path) -> dict[str, Column]:
     """The reader numbers a name that is reserved or repeated. An alias reaches the first kind only."""
     if not any(re.search(r"_\d+$", name) for name in columns):
         return columns
@@ -135,7 +133,7 @@ def _declarable(
     return columns
 
 
-def _time_column(con: Connection, scope: Scope, file: SourceFile) -> str | None:
+def _time_column(con: Connection, scope: Scope, file: Part) -> str | None:
     """A time that every row has, and that gathers the rows into days that lie close together."""
     times = [name for name, of in scope.columns.items() if of in ("TIMESTAMP", "DATE")]
     for name in sorted(times, key=lambda name: not _EVENT_WORDS & set(words(name))):

@@ -11,7 +11,7 @@ from cityflow_dq.contract.document import Document, Where, locate
 from cityflow_dq.contract.load import contract_of, read_documents
 from cityflow_dq.engine.bind import sql_problems
 from cityflow_dq.errors import ContractError, StoreError
-from cityflow_dq.health.occasions import occasion_of
+from cityflow_dq.monitor.holidays import occasion_of
 from cityflow_dq.results import Record
 from cityflow_dq.sql import connect
 from cityflow_dq.store.home import Home

@@ -8,9 +8,9 @@ from cityflow_dq.cli.run import show_outcome
 from cityflow_dq.days import days_between, month_end
 from cityflow_dq.demo import write_demo_source
 from cityflow_dq.errors import UsageError
-from cityflow_dq.health.report import write_report
 from cityflow_dq.orchestration.launch import run_days
 from cityflow_dq.pipeline.dataset import open_dataset, remembered
+from cityflow_dq.report import write_report
 from cityflow_dq.source.names import source_file
 from cityflow_dq.store.home import Home
 

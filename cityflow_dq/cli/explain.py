@@ -6,7 +6,7 @@ from cityflow_dq.cli import output
 from cityflow_dq.cli.options import chosen_days
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.errors import UsageError
-from cityflow_dq.health.explain import ExplainedSegment, Explanation, SecondColumn
+from cityflow_dq.monitor.explain import ExplainedSegment, Explanation, SecondColumn
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.explain import explain_day
 from cityflow_dq.results import Day

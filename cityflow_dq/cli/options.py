@@ -1,14 +1,23 @@
 """The options and arguments that commands share."""
 
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import date
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
+from cityflow_dq.cli.output import reporting_errors
 from cityflow_dq.days import days_between, parse_period
 from cityflow_dq.defaults import DEFAULT_CONTRACT, DEFAULT_HOME
 from cityflow_dq.errors import UsageError
+
+if TYPE_CHECKING:
+    from cityflow_dq.pipeline.dataset import Dataset
 
 MAX_DAYS = 50 * 366
 
@@ -60,12 +69,97 @@ Out = Annotated[
 ]
 Start = Annotated[str | None, Argument(metavar="[START]", help="A day (2024-01-15) or a month (2024-01).")]
 End = Annotated[str | None, Argument(metavar="[END]", help="The last day or month, included.")]
+Project = Annotated[
+    Path | None,
+    Option(
+        "--project", envvar="CITYFLOW_PROJECT", metavar="FILE", help="A cityflow.yaml of several datasets."
+    ),
+]
+DatasetName = Annotated[
+    str | None,
+    Option("--dataset", envvar="CITYFLOW_DATASET", metavar="NAME", help="One dataset of the project."),
+]
 
-# Taken, so that a script can pass one set of options to every command.
-UnusedHome = Annotated[Path | None, Option("--home", hidden=True)]
-UnusedContract = Annotated[str | None, Option("--contract", hidden=True)]
-UnusedSource = Annotated[str | None, Option("--source", hidden=True)]
-UnusedLookups = Annotated[list[str] | None, Option("--lookup", hidden=True)]
+_SHARED = {
+    "home": Home,
+    "contract": Contract,
+    "source": Source,
+    "lookups": Lookups,
+    "project": Project,
+    "name": DatasetName,
+    "as_json": Json,
+}
+# Taken and ignored, so that a script can pass one set of options to every command.
+_IGNORED = {
+    "home": Annotated[Path | None, Option("--home", hidden=True)],
+    "contract": Annotated[str | None, Option("--contract", hidden=True)],
+    "source": Annotated[str | None, Option("--source", hidden=True)],
+    "lookups": Annotated[list[str] | None, Option("--lookup", hidden=True)],
+    "project": Annotated[Path | None, Option("--project", hidden=True)],
+    "name": Annotated[str | None, Option("--dataset", hidden=True)],
+    "as_json": Annotated[bool, Option("--json", hidden=True)],
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options that commands share, as they were given."""
+
+    home: Path | None = None
+    contract: str | None = None
+    source: str | None = None
+    lookups: list[str] | None = None
+    project: Path | None = None
+    name: str | None = None
+    as_json: bool = False
+
+    @property
+    def lookup_places(self) -> dict[str, str]:
+        from cityflow_dq.pipeline.dataset import parse_lookups
+
+        return parse_lookups([os.environ.get("CITYFLOW_LOOKUP", ""), *(self.lookups or ())])
+
+    @property
+    def is_whole_project(self) -> bool:
+        """Whether the command is for every dataset of a project."""
+        return self.project is not None and self.name is None
+
+    def dataset(self, publish_to: str | None = None) -> "Dataset":
+        """Open the one dataset that the options name."""
+        from cityflow_dq.pipeline.dataset import open_dataset
+
+        return open_dataset(self.home, self.contract, self.source, self.lookup_places, publish_to)
+
+
+Command = Callable[..., int | None]
+
+
+def with_options(*ignored: str) -> Callable[[Command], Callable[..., None]]:
+    """Give a command the shared options as its first argument, print its errors, and exit with what it returns."""
+
+    def decorate(command: Command) -> Callable[..., None]:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            values = {key: given.pop(f"shared_{key}") for key in _SHARED}
+            options = Options(**{key: value for key, value in values.items() if key not in ignored})
+            with reporting_errors(options.as_json):
+                raise Exit(command(options, **given) or 0)
+
+        own = list(signature(command).parameters.values())[1:]
+        shared = [
+            Parameter(
+                f"shared_{key}",
+                Parameter.KEYWORD_ONLY,
+                default=getattr(Options, key),
+                annotation=_IGNORED[key] if key in ignored else option,
+            )
+            for key, option in _SHARED.items()
+        ]
+        run.__signature__ = Signature([*own, *shared])  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
+        return run
+
+    return decorate
 
 
 def chosen_days(start: str | None, end: str | None, *, has_days: bool = True) -> list[date] | None:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from cityflow_dq.cli import output
 from cityflow_dq.errors import UsageError
-from cityflow_dq.health.report import write_report
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.report import write_report
 from cityflow_dq.store.views import open_for_reading
 
 

@@ -4,14 +4,14 @@ from datetime import date
 
 from cityflow_dq.cli import output
 from cityflow_dq.cli.days import Line, show_days, warnings_note
-from cityflow_dq.health.freshness import freshness
+from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import DayPlan
-from cityflow_dq.pipeline.status import current_text, look_over, status_of, stored_report
+from cityflow_dq.pipeline.status import current_text, dataset_status, stored_report
 
 
 def show_status(dataset: Dataset, days: list[date] | None, as_json: bool) -> None:
-    overview = look_over(dataset, days)
+    overview = dataset_status(dataset, days)
     plans, fresh = overview.plans, freshness(dataset.contract, overview.index)
     if as_json:
         reports = (
@@ -32,7 +32,7 @@ def show_status(dataset: Dataset, days: list[date] | None, as_json: bool) -> Non
 
 
 def _line(plan: DayPlan) -> Line:
-    status, state = status_of(plan), plan.state
+    status, state = plan.status, plan.state
     if state is None:
         waiting = plan.unavailable.message if plan.unavailable else "not built yet"
         return Line(plan.day, status, waiting)

@@ -1,18 +1,20 @@
 """The contract's typed models, and loading them from YAML."""
 
+from cityflow_dq.contract.columns import Column, Reading
 from cityflow_dq.contract.load import load_contract
 from cityflow_dq.contract.model import Contract
+from cityflow_dq.contract.monitors import Monitors
 from cityflow_dq.contract.parts import (
     Aggregate,
     AlertRoute,
-    Column,
+    Delivery,
     Derived,
     Lookup,
-    Reading,
-    Source,
     Summary,
     Waiver,
 )
+
+Source = Delivery  # the public name, after the contract's key
 
 __all__ = [
     "Aggregate",
@@ -21,6 +23,7 @@ __all__ = [
     "Contract",
     "Derived",
     "Lookup",
+    "Monitors",
     "Reading",
     "Source",
     "Summary",

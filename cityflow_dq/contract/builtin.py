@@ -1,14 +1,11 @@
 """The checks that every contract has without declaring them."""
 
-from __future__ import annotations
-
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from cityflow_dq.checks.base import Check, Dimension, as_percent
-
-if TYPE_CHECKING:
-    from cityflow_dq.contract.model import Contract
+from cityflow_dq.contract.parts import Lookup, Summary
 
 SCHEMA = "schema"
 UNKNOWN_COLUMNS = "unknown_columns"
@@ -57,8 +54,10 @@ def gate_checks() -> dict[str, Check]:
     }
 
 
-def output_checks(contract: Contract) -> dict[str, Check]:
-    rate = contract.min_pass_rate
+def output_checks(
+    rate: float, summaries: Mapping[str, Summary], lookups: Mapping[str, Lookup]
+) -> dict[str, Check]:
+    """Make the checks on what a build writes, `rate` being the contract's `min_pass_rate`."""
     checks: dict[str, Check] = {
         MIN_PASS_RATE: Builtin(
             output_of="clean",
@@ -69,10 +68,10 @@ def output_checks(contract: Contract) -> dict[str, Check]:
         ROWS_RECONCILE: _on("clean", "reconciliation", "every raw row is clean or quarantined, once"),
         QUARANTINE_HAS_REASONS: _on("quarantine", "reconciliation", "every quarantined row has a reason"),
     }
-    for name in contract.summaries:
+    for name in summaries:
         checks[reconciles(name)] = _on(name, "reconciliation", "its counts and sums match the clean rows")
         checks[key_is_unique(name)] = _on(name, "integrity", "its key is unique over all days")
-    for name, lookup in contract.lookups.items():
+    for name, lookup in lookups.items():
         checks[is_readable(name)] = _on(name, "schema", "the lookup is readable, with its required columns")
         if lookup.key:
             checks[key_is_unique(name)] = _on(name, "integrity", f"{', '.join(lookup.key)} is unique")

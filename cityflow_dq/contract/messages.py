@@ -9,14 +9,15 @@ from pydantic_core import ErrorDetails
 from cityflow_dq.checks.base import KINDS, Model, did_you_mean, kind_of
 from cityflow_dq.checks.rows import Repair
 from cityflow_dq.contract import parts
+from cityflow_dq.contract.columns import Column, Reading
 from cityflow_dq.contract.document import Document, Where, locate
 from cityflow_dq.contract.model import Contract
 
 MAX_ERRORS = 20
 # The model of a mapping, by its own key or by the key of the collection that holds it.
-_BY_KEY: dict[object, type[Model]] = {"source": parts.Source, "reading": parts.Reading, "repair": Repair}
+_BY_KEY: dict[object, type[Model]] = {"source": parts.Delivery, "reading": Reading, "repair": Repair}
 _BY_COLLECTION: dict[object, type[Model]] = {
-    "columns": parts.Column,
+    "columns": Column,
     "derived": parts.Derived,
     "lookups": parts.Lookup,
     "summaries": parts.Summary,

@@ -1,16 +1,14 @@
 """The parts of a contract other than its checks."""
 
-from dataclasses import dataclass, field
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from cityflow_dq.checks.base import Model, Names
-from cityflow_dq.checks.shape import DUCKDB_TYPES, ColumnType
+from cityflow_dq.contract.columns import MAX_COLUMNS, Column, Reading
 from cityflow_dq.days import days_between, parse_period
 
-MAX_COLUMNS = 2000
 MAX_NAME = 100
 MAX_WAIVED_DAYS = 3660
 
@@ -26,54 +24,14 @@ def _identifier(name: str) -> str:
 Identifier = Annotated[str, AfterValidator(_identifier)]  # safe as a folder, a view and a Dagster name
 
 
-class Column(Model):
-    """A source column. `price: number` is short for `price: {type: number}`."""
-
-    type: ColumnType
-    required: bool = True  # a file without it is refused; an optional one is null instead
-    nullable: bool = True  # when false, a missing value is an unreadable one
-    aliases: Names = []
-    description: str = ""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _shorthand(cls, value: Any) -> Any:
-        return {"type": value} if isinstance(value, str) else value
-
-    @property
-    def duckdb_type(self) -> str:
-        return DUCKDB_TYPES[self.type]
-
-
-class Reading(Model):
-    """How to read files, where they do not show it themselves."""
-
-    date_order: Literal["month_first", "day_first"] | None = None
-    decimal: Literal["point", "comma"] | None = None
-    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
-    encoding: str | None = None
-    multiline: bool = False  # quoted fields may hold line breaks
-    offsets: Literal["convert", "wall_clock"] = "convert"  # for times that carry a UTC offset
-
-
-@dataclass(frozen=True)
-class Layout:
-    """All that a reader needs to know to conform a file."""
-
-    columns: dict[str, Column]
-    reading: Reading = field(default_factory=Reading)
-    time_column: str | None = None
-    timezone: str = "UTC"
-    reserved: tuple[str, ...] = ()  # names that an unknown column may not keep
-
-
-class Source(Model):
+class Delivery(Model):
     """Where the files come from, and when."""
 
     place: str | None = None  # used when no --source is given
     ignore: Names = []  # patterns for files in a source folder that belong to something else
     expected_delay_days: int = Field(default=1, ge=0)  # from a file's last day until it is due
     grace_days: int = Field(default=1, ge=0)  # from then until it is overdue
+    late_days: int | None = Field(default=None, ge=0, le=3660)  # 31 for a daily file, 0 for a monthly one
 
 
 class Lookup(Model):
@@ -83,6 +41,7 @@ class Lookup(Model):
     description: str = ""
     key: Names = []
     columns: dict[str, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
+    dataset: Identifier | None = None  # another dataset of the project, whose clean rows these are
     reading: Reading = Field(default_factory=Reading)
     file: str | None = None  # the name to look for beside the source files
     place: str | None = None  # used when it is not there and no --lookup is given

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
@@ -17,17 +16,15 @@ from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.tables import FirstCopy, TableCheck
 from cityflow_dq.contract import builtin
+from cityflow_dq.contract.declaration import Declaration
 from cityflow_dq.contract.document import Where
 from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX
-
-if TYPE_CHECKING:
-    from cityflow_dq.contract.model import Contract
 
 Problems = Iterator[tuple[Where, str]]
 _STORE_NAMES = ("failed_cells", "repairs", "check_results", "days", "report")
 
 
-def raise_for_bad_references(contract: Contract) -> None:
+def raise_for_bad_references(contract: Declaration) -> None:
     problems = [*_columns(contract), *_tables(contract), *_checks(contract), *_waivers(contract)]
     if problems:
         details = [
@@ -67,7 +64,7 @@ def _distinct(where: Where, what: str, names: Iterable[str]) -> Problems:
             yield where, f"{name!r} names more than one {what} (letter case aside)"
 
 
-def _columns(contract: Contract) -> Problems:
+def _columns(contract: Declaration) -> Problems:
     spellings = [
         spelling
         for name, column in contract.columns.items()
@@ -86,7 +83,7 @@ def _columns(contract: Contract) -> Problems:
         yield from _known(("derived", name), "timestamp column", derived.elapsed_minutes or (), times)
 
 
-def _tables(contract: Contract) -> Problems:
+def _tables(contract: Declaration) -> Problems:
     names = [*contract.assets, contract.stray, *contract.lookup_assets.values(), *_STORE_NAMES]
     yield from _distinct((), "asset or view", names)
     yield from _distinct(("lookups",), "lookup", contract.lookups)
@@ -104,12 +101,12 @@ def _tables(contract: Contract) -> Problems:
             yield from _known((*where, "measures", measure), "column", [aggregate.column], columns)
 
 
-def _summary_columns(contract: Contract, name: str) -> list[str]:
+def _summary_columns(contract: Declaration, name: str) -> list[str]:
     summary = contract.summaries[name]
     return [*([summary.day_column] if contract.time_column else []), *summary.group_by, *summary.measures]
 
 
-def _checks(contract: Contract) -> Problems:
+def _checks(contract: Declaration) -> Problems:
     taken = {*builtin.gate_checks(), *builtin.output_checks(contract), builtin.FRESHNESS}
     formers = [former for check in contract.checks.values() for former in check.renamed_from]
     for former, claims in Counter(formers).items():
@@ -134,7 +131,7 @@ def _checks(contract: Contract) -> Problems:
         yield from misplaced or _placed_check(contract, where, check, contract.judged_asset(check))
 
 
-def _lookups(contract: Contract, where: Where, check: Check) -> Problems:
+def _lookups(contract: Declaration, where: Where, check: Check) -> Problems:
     yield from _known(where, "lookup", [getattr(check, "lookup", None)], contract.lookups)
     if isinstance(check, ForeignKey) and (lookup := contract.lookups.get(check.lookup)):
         yield from _known(where, f"column of {check.lookup}", check.references, lookup.columns)
@@ -145,7 +142,7 @@ def _lookups(contract: Contract, where: Where, check: Check) -> Problems:
             )
 
 
-def _placed_check(contract: Contract, where: Where, check: Check, asset: str) -> Problems:
+def _placed_check(contract: Declaration, where: Where, check: Check, asset: str) -> Problems:
     columns = [*contract.columns, *contract.derived, *BOOKKEEPING[:2]]
     if asset in contract.summaries:
         columns = _summary_columns(contract, asset)
@@ -180,7 +177,7 @@ def _placed_check(contract: Contract, where: Where, check: Check, asset: str) ->
             yield (*where, "repair"), "only range and outlier checks have bounds to clamp to"
 
 
-def _waivers(contract: Contract) -> Problems:
+def _waivers(contract: Declaration) -> Problems:
     for index, waiver in enumerate(contract.waivers):
         where = ("waivers", index)
         yield from _known((*where, "check"), "check", [waiver.check], contract.all_checks)

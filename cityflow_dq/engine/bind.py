@@ -17,8 +17,8 @@ from cityflow_dq.contract.document import Where
 from cityflow_dq.contract.references import repaired_column, with_parts
 from cityflow_dq.engine.repair import repair
 from cityflow_dq.engine.row_pass import JudgedRows, judge_rows
+from cityflow_dq.engine.session import Session
 from cityflow_dq.engine.summary import summary_query
-from cityflow_dq.engine.workbench import Workbench
 from cityflow_dq.errors import ContractError
 from cityflow_dq.sql import (
     FAILED_CHECKS,
@@ -66,8 +66,8 @@ def _types(columns: Mapping[str, Column]) -> dict[str, str]:
 class _Binder:
     def __init__(self, con: Connection, contract: Contract, *, thorough: bool) -> None:
         self.con, self.contract, self.thorough = con, contract, thorough
-        self.bench = Workbench(con, contract, {}, contract.now())
-        self.bench.missing_lookups.clear()
+        self.session = Session(con, contract, {}, contract.now())
+        self.session.missing_lookups.clear()
         self.problems: Problems = {}
         self.tables: dict[str, str] = {}
         self.known = [*contract.columns, *contract.derived]
@@ -81,13 +81,13 @@ class _Binder:
     def run(self) -> Problems:
         self._define_assets()
         for asset, table in self.tables.items():
-            scope = self.bench.scope(table)
-            for name, check in self.bench.checks_on(asset, Check).items():
+            scope = self.session.scope(table)
+            for name, check in self.session.checks_on(asset, Check).items():
                 self._check(name, check, scope)
         return self.problems
 
     def _define(self, name: str, query: str) -> str:
-        return self.bench.define(name, query, keep=True)
+        return self.session.define(name, query, keep=True)
 
     @contextmanager
     def _blame(self, *where: str | int) -> Iterator[None]:
@@ -113,10 +113,10 @@ class _Binder:
         contract, rows = self.contract, self.arrived
         for name in contract.derived:
             with self._blame("derived", name):
-                rows = self._define(f"with_{name}", self.bench.with_derived(f"FROM {rows}", [name]))
+                rows = self._define(f"with_{name}", self.session.with_derived(f"FROM {rows}", [name]))
             if self.problems:
                 return
-        clean = self._define("clean", JudgedRows.unjudged(self.bench.scope(rows)).clean)
+        clean = self._define("clean", JudgedRows.unjudged(self.session.scope(rows)).clean)
         held = f"(SELECT *, []::VARCHAR[] AS {FAILED_CHECKS} FROM {clean})"
         self.tables |= {contract.raw: rows, contract.clean: clean, contract.quarantine: held}
         for name in contract.summaries:
@@ -175,6 +175,6 @@ class _Binder:
         if check.repair and check.repair.method == "constant":
             self._constant(check.repair.value, repaired_column(check, self.contract.columns) or "", scope)
         judged = judge_rows(
-            self.bench, "repairable", replace(scope, is_source=True), {name: check}, keep=False
+            self.session, "repairable", replace(scope, is_source=True), {name: check}, keep=False
         )
-        repair(self.bench, judged)
+        repair(self.session, judged)

@@ -11,9 +11,9 @@ from cityflow_dq.engine.ledger import STAGED, Ledger
 from cityflow_dq.engine.lookup import CheckedLookups
 from cityflow_dq.engine.measure import measure_asset
 from cityflow_dq.engine.observe import observe
+from cityflow_dq.engine.session import Session
 from cityflow_dq.engine.split import split
 from cityflow_dq.engine.summary import summary_query, totals
-from cityflow_dq.engine.workbench import Workbench
 from cityflow_dq.results import Day, Measurement, Observations
 from cityflow_dq.sql import (
     SOURCE_FILE,
@@ -67,41 +67,41 @@ def build_day(con: Connection, inputs: DayInputs) -> Build:
     """Stage and measure everything. What may be published is decided afterwards."""
     contract, day, ledgers = inputs.contract, inputs.day, inputs.ledgers
     with con.cursor() as cursor:
-        bench = Workbench(cursor, contract, inputs.lookups.usable, inputs.now)
-        build = Build(inputs, bench.measurements)
+        session = Session(cursor, contract, inputs.lookups.usable, inputs.now)
+        build = Build(inputs, session.measurements)
         rows = sum(ledger.rows_on(day) for ledger in ledgers)
         build.measurements |= gate.measure_gate(contract, ledgers, rows, inputs.calendar, day)
         if rows and not gate.problems_of(ledgers):
-            raw = _stage_raw(bench, build)
-            with bench.guard(builtin.ROWS_RECONCILE, "a derived column or a repair"):
-                tables = _stage_split(bench, build, raw)
-                tables |= _stage_summaries(bench, build, tables)
-                build.observations = observe(bench, tables)
+            raw = _stage_raw(session, build)
+            with session.guard(builtin.ROWS_RECONCILE, "a derived column or a repair"):
+                tables = _stage_split(session, build, raw)
+                tables |= _stage_summaries(session, build, tables)
+                build.observations = observe(session, tables)
         build.measurements |= inputs.lookups.measurements
     return build
 
 
-def _stage_raw(bench: Workbench, build: Build) -> str:
-    inputs, name = build.inputs, bench.contract.raw
+def _stage_raw(session: Session, build: Build) -> str:
+    inputs, name = build.inputs, session.contract.raw
     if len(inputs.raw_files) == 1:
-        raw = build.adopt(bench.con, name, inputs.raw_files[0])
+        raw = build.adopt(session.con, name, inputs.raw_files[0])
     else:
         merged = f"FROM {read_parquet(*inputs.raw_files)} ORDER BY {SOURCE_FILE}, {SOURCE_ROW}"
-        raw = build.stage(bench.con, name, merged)
-    build.raw_columns = column_types(bench.con, raw)
+        raw = build.stage(session.con, name, merged)
+    build.raw_columns = column_types(session.con, raw)
     build.measurements[builtin.FILE_RECONCILES] = gate.file_reconciles(
         inputs.ledgers, inputs.day, build.rows[name]
     )
     return raw
 
 
-def _stage_split(bench: Workbench, build: Build, raw: str) -> dict[str, str]:
-    con, contract = bench.con, bench.contract
-    parted = split(bench, f"FROM {raw}", absent=gate.absent_columns(build.inputs.ledgers))
+def _stage_split(session: Session, build: Build, raw: str) -> dict[str, str]:
+    con, contract = session.con, session.contract
+    parted = split(session, f"FROM {raw}", absent=gate.absent_columns(build.inputs.ledgers))
     clean = build.stage(con, contract.clean, parted.rows.clean)
     quarantine = build.stage(con, contract.quarantine, parted.rows.quarantine)
     written = {contract.clean: clean, contract.quarantine: quarantine}
-    measured = [measure_asset(bench, asset, bench.scope(rows)) for asset, rows in written.items()]
+    measured = [measure_asset(session, asset, session.scope(rows)) for asset, rows in written.items()]
     build.stage(con, FAILED_CELLS, parted.failed_cells(*measured))
     if parted.repairs:
         build.stage(con, REPAIRS, parted.repairs)
@@ -113,19 +113,19 @@ def _stage_split(bench: Workbench, build: Build, raw: str) -> dict[str, str]:
     return {contract.raw: parted.rows.given} | written
 
 
-def _stage_summaries(bench: Workbench, build: Build, tables: dict[str, str]) -> dict[str, str]:
-    con, contract, day = bench.con, bench.contract, build.inputs.day
+def _stage_summaries(session: Session, build: Build, tables: dict[str, str]) -> dict[str, str]:
+    con, contract, day = session.con, session.contract, build.inputs.day
     clean, written = tables[contract.clean], {}
     for name, summary in contract.summaries.items():
-        if bench.missing_lookups & set(summary.join):
+        if session.missing_lookups & set(summary.join):
             continue
-        with bench.guard(builtin.reconciles(name), f"summaries.{name}"):
+        with session.guard(builtin.reconciles(name), f"summaries.{name}"):
             rows = written[name] = build.stage(con, name, summary_query(contract, name, clean))
             build.measurements |= {
                 builtin.reconciles(name): reconcile.summary_reconciles(con, contract, name, clean, rows),
                 builtin.key_is_unique(name): reconcile.summary_key_is_unique(con, contract, name, rows, day),
             }
-            measure_asset(bench, name, bench.scope(rows))
+            measure_asset(session, name, session.scope(rows))
             build.totals |= totals(con, summary, clean)
             build.quarantined_totals |= totals(con, summary, tables[contract.quarantine])
     return written

@@ -11,7 +11,7 @@ from cityflow_dq.checks.calendar import Calendar
 from cityflow_dq.contract import Contract
 from cityflow_dq.days import days_between, month_end, month_of, named_days
 from cityflow_dq.results import Day, Record
-from cityflow_dq.source.rows import Rows, SchemaFindings, SourceFile
+from cityflow_dq.source.rows import Part, Rows, SchemaFindings
 from cityflow_dq.sql import (
     INTERNAL_PREFIX,
     PARQUET_OPTIONS,
@@ -53,7 +53,7 @@ class Ledger(Record):
         return sum(entry.rows for entry in self.days if entry.day == day)
 
 
-def _day_sql(contract: Contract, file: SourceFile) -> str:
+def _day_sql(contract: Contract, file: Part) -> str:
     """Each row's day, or null for a stray."""
     time = ident(contract.time_column or "")
     first = file.month or date(1000, 1, 1)
@@ -67,9 +67,7 @@ def content_digest(con: Connection, query: str) -> str:
     return f"coalesce(sum(hash(hash({idents(columns)}))), 0)"
 
 
-def survey(
-    con: Connection, contract: Contract, file: SourceFile, rows: Rows, *, digest: bool = True
-) -> Ledger:
+def survey(con: Connection, contract: Contract, file: Part, rows: Rows, *, digest: bool = True) -> Ledger:
     """Count a file's rows by day, in one scan. Without `digest` it reads only the time column."""
     ledger = Ledger(name=file.name, rows=rows.count, findings=rows.findings)
     if contract.time_column:
@@ -94,12 +92,12 @@ def survey(
     return ledger
 
 
-def strays_query(contract: Contract, file: SourceFile, rows: Rows) -> str:
+def strays_query(contract: Contract, file: Part, rows: Rows) -> str:
     return f"FROM ({rows.query}) WHERE {_day_sql(contract, file)} IS NULL"
 
 
 def extract_days(
-    con: Connection, contract: Contract, file: SourceFile, rows: Rows, days: Collection[Day], folder: Path
+    con: Connection, contract: Contract, file: Part, rows: Rows, days: Collection[Day], folder: Path
 ) -> dict[Day, list[Path]]:
     """Write the rows of all of `days` in one scan, and give each day's files."""
     if not contract.time_column:

@@ -10,11 +10,11 @@ from cityflow_dq.engine import gate, reconcile
 from cityflow_dq.engine.judge import judge
 from cityflow_dq.engine.ledger import STAGED, Ledger, content_digest
 from cityflow_dq.engine.measure import measure_asset
-from cityflow_dq.engine.workbench import Workbench
+from cityflow_dq.engine.session import Session
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.results import Measurement
 from cityflow_dq.source.read import read_file
-from cityflow_dq.source.rows import Rows, SourceFile
+from cityflow_dq.source.rows import Part, Rows
 from cityflow_dq.sql import (
     SOURCE_FILE,
     SOURCE_ROW,
@@ -37,7 +37,7 @@ class LookupTable:
 
 
 def read_lookup(
-    con: Connection, contract: Contract, name: str, files: Sequence[SourceFile], scratch: Path
+    con: Connection, contract: Contract, name: str, files: Sequence[Part], scratch: Path
 ) -> LookupTable:
     layout = contract.lookup_layout(name)
     return conform_lookup(
@@ -46,7 +46,7 @@ def read_lookup(
 
 
 def conform_lookup(
-    con: Connection, name: str, files: Sequence[tuple[SourceFile, Rows]], scratch: Path
+    con: Connection, name: str, files: Sequence[tuple[Part, Rows]], scratch: Path
 ) -> LookupTable:
     ledgers = [Ledger(name=file.name, findings=rows.findings) for file, rows in files]
     if (readable := gate.readable(ledgers)).failing_rows:
@@ -79,19 +79,19 @@ class CheckedLookups:
 def check_lookups(con: Connection, contract: Contract, tables: Mapping[str, LookupTable]) -> CheckedLookups:
     readable = {name: table.path for name, table in tables.items() if table.path}
     with con.cursor() as cursor:
-        bench = Workbench(cursor, contract, readable, contract.now())
-        bench.measurements.update(
+        session = Session(cursor, contract, readable, contract.now())
+        session.measurements.update(
             {builtin.is_readable(name): table.readable for name, table in tables.items()}
         )
         for name, path in readable.items():
             if key := contract.lookups[name].key:
                 unique = reconcile.key_is_unique(cursor, read_parquet(path), key)
-                bench.measurements[builtin.key_is_unique(name)] = unique
-            measure_asset(bench, contract.lookup_assets[name], bench.scope(read_parquet(path)))
+                session.measurements[builtin.key_is_unique(name)] = unique
+            measure_asset(session, contract.lookup_assets[name], session.scope(read_parquet(path)))
     for name in contract.lookups.keys() - tables.keys():
         absent = Measurement(message=f"the lookup {name} was not given")
-        bench.measurements |= dict.fromkeys(bench.checks_on(contract.lookup_assets[name], Check), absent)
-    results = [judge(contract, name, found) for name, found in bench.measurements.items()]
+        session.measurements |= dict.fromkeys(session.checks_on(contract.lookup_assets[name], Check), absent)
+    results = [judge(contract, name, found) for name, found in session.measurements.items()]
     failed = {result.asset for result in results if result.status == "fail"}
     usable = {name: path for name, path in readable.items() if contract.lookup_assets[name] not in failed}
-    return CheckedLookups(usable, bench.measurements)
+    return CheckedLookups(usable, session.measurements)

@@ -7,7 +7,7 @@ from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.shape import ShapeCheck
 from cityflow_dq.checks.tables import TableCheck, UniqueColumns
 from cityflow_dq.engine.row_pass import JudgedRows, judge_rows
-from cityflow_dq.engine.workbench import Workbench
+from cityflow_dq.engine.session import Session
 from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, ident, literal
 
 
@@ -18,30 +18,30 @@ class Measured:
 
 
 def measure_asset(
-    bench: Workbench, asset: str, scope: Scope, *, keep: bool = False, label: str = ""
+    session: Session, asset: str, scope: Scope, *, keep: bool = False, label: str = ""
 ) -> Measured:
     """Measure the row, table and schema checks. Those that need other days are left for publishing."""
     judged = JudgedRows.unjudged(scope)
-    if row_checks := bench.checks_on(asset, RowCheck):
-        judged = judge_rows(bench, f"{label}judged_{asset}", scope, row_checks, keep)
-    failing = [name for name in judged.checks if bench.measurements[name].failing_rows]
+    if row_checks := session.checks_on(asset, RowCheck):
+        judged = judge_rows(session, f"{label}judged_{asset}", scope, row_checks, keep)
+    failing = [name for name in judged.checks if session.measurements[name].failing_rows]
     cells = [judged.failed_cells(*failing)] if failing else []
-    for name, check in bench.checks_on(asset, TableCheck).items():
+    for name, check in session.checks_on(asset, TableCheck).items():
         if check.scope == "day":
-            cells += measure_table_check(bench, name, check, judged.scope if keep else scope)
-    for name, shape_check in bench.checks_on(asset, ShapeCheck).items():
-        bench.measurements[name] = shape_check.measure(scope)
+            cells += measure_table_check(session, name, check, judged.scope if keep else scope)
+    for name, shape_check in session.checks_on(asset, ShapeCheck).items():
+        session.measurements[name] = shape_check.measure(scope)
     return Measured(judged, cells if scope.positions else [])
 
 
-def measure_table_check(bench: Workbench, name: str, check: TableCheck, scope: Scope) -> list[str]:
+def measure_table_check(session: Session, name: str, check: TableCheck, scope: Scope) -> list[str]:
     """Measure it, and give the queries for its failed cells where it can locate them."""
-    with bench.guard(name):
-        bench.measurements[name] = check.measure(bench.con, scope)
-    if not (isinstance(check, UniqueColumns) and bench.measurements[name].failing_rows):
+    with session.guard(name):
+        session.measurements[name] = check.measure(session.con, scope)
+    if not (isinstance(check, UniqueColumns) and session.measurements[name].failing_rows):
         return []
     return [
         f"""SELECT {SOURCE_FILE}, {SOURCE_ROW}, {literal(column)} AS column_name, {literal(name)} AS check_name,
-            {ident(column)}::VARCHAR AS value FROM {check.failing(bench.con, scope)}"""
+            {ident(column)}::VARCHAR AS value FROM {check.failing(session.con, scope)}"""
         for column in check.columns
     ]

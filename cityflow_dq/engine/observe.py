@@ -3,44 +3,46 @@
 from cityflow_dq.checks import FailingShare, SummaryMeasures, Volume
 from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.contract import Aggregate, Contract
+from cityflow_dq.engine.session import Session
 from cityflow_dq.engine.summary import aggregate_sql
-from cityflow_dq.engine.workbench import Workbench
 from cityflow_dq.results import Observation, Observations
 from cityflow_dq.sql import ident, one_row
 
 MAX_SEGMENTS = 500  # the largest are kept, so that a column of ids cannot bloat the history
 
 
-def observe(bench: Workbench, tables: dict[str, str]) -> dict[str, Observations]:
+def observe(session: Session, tables: dict[str, str]) -> dict[str, Observations]:
     """`tables` names the rows of each asset that was built."""
     observed = {}
     for asset, rows in tables.items():
-        for name, check in bench.checks_on(asset, HistoryCheck).items():
-            with bench.guard(name):
+        for name, check in session.checks_on(asset, HistoryCheck).items():
+            with session.guard(name):
                 if isinstance(check, Volume):
-                    observed[name] = _volume(bench, check, rows)
+                    observed[name] = _volume(session, check, rows)
                 elif isinstance(check, FailingShare):
-                    observed[name] = _failing_share(bench, check)
+                    observed[name] = _failing_share(session, check)
                 elif isinstance(check, SummaryMeasures):
-                    observed[name] = _measures(bench, check, tables[bench.contract.clean])
+                    observed[name] = _measures(session, check, tables[session.contract.clean])
     # No rows is a volume; it is no share or measure.
     return {
-        name: seen for name, seen in observed.items() if seen or bench.contract.checks[name].kind == "volume"
+        name: seen
+        for name, seen in observed.items()
+        if seen or session.contract.checks[name].kind == "volume"
     }
 
 
-def _volume(bench: Workbench, check: Volume, rows: str) -> Observations:
+def _volume(session: Session, check: Volume, rows: str) -> Observations:
     segment = f"coalesce({ident(check.by)}::VARCHAR, 'null')" if check.by else "''"
     counts = f"SELECT {ident(check.by) if check.by else ''}{', ' if check.by else ''}count(*) AS _dq_rows"
-    found = bench.con.execute(
+    found = session.con.execute(
         f"""SELECT {segment}, _dq_rows, sum(_dq_rows) OVER ()
             FROM ({counts} FROM {rows} WHERE {check.applies} GROUP BY ALL) ORDER BY 2 DESC, 1 LIMIT {MAX_SEGMENTS}"""
     ).fetchall()
     return {segment: Observation(value=count, rows=total) for segment, count, total in found}
 
 
-def _failing_share(bench: Workbench, check: FailingShare) -> Observations:
-    found = bench.measurements.get(check.check)
+def _failing_share(session: Session, check: FailingShare) -> Observations:
+    found = session.measurements.get(check.check)
     if not (found and found.evaluated_rows):
         return {}
     failing = found.failing_rows if found.before_repair is None else found.before_repair
@@ -57,10 +59,10 @@ def watched_measures(contract: Contract, check: SummaryMeasures) -> dict[str, Ag
     return watched
 
 
-def _measures(bench: Workbench, check: SummaryMeasures, clean: str) -> Observations:
-    measures = watched_measures(bench.contract, check)
+def _measures(session: Session, check: SummaryMeasures, clean: str) -> Observations:
+    measures = watched_measures(session.contract, check)
     aggregates = "".join(f", {aggregate_sql(measure)}" for measure in measures.values())
-    rows, *values = one_row(bench.con, f"SELECT count(*){aggregates} FROM {clean} WHERE {check.applies}")
+    rows, *values = one_row(session.con, f"SELECT count(*){aggregates} FROM {clean} WHERE {check.applies}")
     return {
         name: Observation(value=round(value / rows if measure.function == "sum" else value, 6), rows=rows)
         for (name, measure), value in zip(measures.items(), values, strict=True)

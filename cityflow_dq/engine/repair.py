@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cityflow_dq.checks.rows import EachColumn, Repair
 from cityflow_dq.contract.references import repaired_column
 from cityflow_dq.engine.row_pass import PASSED, JudgedRows
-from cityflow_dq.engine.workbench import Workbench
+from cityflow_dq.engine.session import Session
 from cityflow_dq.sql import INTERNAL_PREFIX, SOURCE_FILE, SOURCE_ROW, bracket, ident, literal, union_by_name
 
 NO_REPAIRS = f"""SELECT NULL::VARCHAR AS {SOURCE_FILE}, NULL::BIGINT AS {SOURCE_ROW}, NULL::VARCHAR AS column_name,
@@ -19,11 +19,11 @@ class Repaired:
     log: str
 
 
-def repair(bench: Workbench, judged: JudgedRows) -> Repaired | None:
+def repair(session: Session, judged: JudgedRows) -> Repaired | None:
     """Where two checks would repair one cell, the first in the contract does."""
     cases: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
     for name, check in judged.checks.items():
-        if check.repair and (column := repaired_column(check, bench.contract.columns)):
+        if check.repair and (column := repaired_column(check, session.contract.columns)):
             fails = judged.failed(name)
             if isinstance(check, EachColumn) and column in check.columns:
                 fails += f" AND NOT {check.judge(column, judged.scope)}"
@@ -32,7 +32,7 @@ def repair(bench: Workbench, judged: JudgedRows) -> Repaired | None:
         return None
     new = {column: f"{INTERNAL_PREFIX}new_{n}" for n, column in enumerate(cases)}
     added = ", ".join(_new_columns(column, new[column], cases[column]) for column in cases)
-    both = bench.define("repairing", f"SELECT *, {added} FROM {judged.scope.rows}", keep=True)
+    both = session.define("repairing", f"SELECT *, {added} FROM {judged.scope.rows}", keep=True)
     scope = judged.scope
     kept = [name for name in scope.columns if name not in scope.derived_from]
     columns = [*kept, *scope.positions, *scope.unreadable_text]

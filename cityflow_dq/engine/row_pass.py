@@ -10,7 +10,7 @@ from cityflow_dq.checks.base import Scope
 from cityflow_dq.checks.combined import Combined
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.tables import SAMPLE_ROWS
-from cityflow_dq.engine.workbench import Workbench
+from cityflow_dq.engine.session import Session
 from cityflow_dq.results import Measurement
 from cityflow_dq.sql import (
     BAD_SQL,
@@ -96,39 +96,41 @@ class JudgedRows:
 
 
 def judge_rows(
-    bench: Workbench, name: str, scope: Scope, checks: dict[str, RowCheck], keep: bool
+    session: Session, name: str, scope: Scope, checks: dict[str, RowCheck], keep: bool
 ) -> JudgedRows:
     """Give each row its outcomes and measure every check. With `keep`, the rows are held in a table."""
     try:
-        return _one_pass(bench, name, scope, checks, keep)
+        return _one_pass(session, name, scope, checks, keep)
     except (*BAD_SQL, *BAD_VALUES):
-        one_row(bench.con, f"SELECT max(hash(COLUMNS(*))) FROM {scope.rows}")  # perhaps no check is to blame
+        one_row(
+            session.con, f"SELECT max(hash(COLUMNS(*))) FROM {scope.rows}"
+        )  # perhaps no check is to blame
         working = {}
         for check_name, check in checks.items():
-            with bench.guard(check_name):
-                _one_pass(bench, "probe", scope, {check_name: check}, keep=False)
+            with session.guard(check_name):
+                _one_pass(session, "probe", scope, {check_name: check}, keep=False)
                 working[check_name] = check
-        return _one_pass(bench, name, scope, working, keep)
+        return _one_pass(session, name, scope, working, keep)
 
 
 def _one_pass(
-    bench: Workbench, name: str, scope: Scope, checks: dict[str, RowCheck], keep: bool
+    session: Session, name: str, scope: Scope, checks: dict[str, RowCheck], keep: bool
 ) -> JudgedRows:
     outcomes = dict(_outcome_columns(JudgedRows(scope, checks, "", "")))
     added = "".join(f", {sql} AS {column}" for column, sql in outcomes.items())
-    rows = bench.define(name, f"SELECT *{added} FROM {scope.rows}", keep=keep)
+    rows = session.define(name, f"SELECT *{added} FROM {scope.rows}", keep=keep)
     # Unlike OR, this computes every outcome of every row once.
     is_flagged = f"({' | '.join(outcomes) or PASSED}) IS DISTINCT FROM {PASSED}"
-    flagged = bench.define(f"{name}_flagged", f"FROM {rows} WHERE {is_flagged}", keep=bench.one_day)
+    flagged = session.define(f"{name}_flagged", f"FROM {rows} WHERE {is_flagged}", keep=session.one_day)
     judged = JudgedRows(replace(scope, rows=rows), checks, rows if keep else scope.rows, flagged)
     aggregates = "".join(f", {_aggregates(judged, check)}" for check in checks)
     total, quarantined, *counted = one_row(
-        bench.con,
+        session.con,
         f"""SELECT (SELECT count(*) FROM {judged.given}), sum({judged.is_quarantined}::INT){aggregates}
             FROM {flagged}""",
     )
     for (check_name, check), counts in zip(checks.items(), counted, strict=True):
-        bench.measurements[check_name] = _measurement(check, counts, total, scope)
+        session.measurements[check_name] = _measurement(check, counts, total, scope)
     return replace(judged, total=total, quarantined=quarantined or 0)
 
 

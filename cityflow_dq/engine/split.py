@@ -7,7 +7,7 @@ from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.engine.measure import Measured, measure_asset
 from cityflow_dq.engine.repair import repair
 from cityflow_dq.engine.row_pass import JudgedRows
-from cityflow_dq.engine.workbench import Workbench
+from cityflow_dq.engine.session import Session
 from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, union_by_name
 
 NO_FAILED_CELLS = f"""SELECT NULL::VARCHAR AS {SOURCE_FILE}, NULL::BIGINT AS {SOURCE_ROW},
@@ -17,7 +17,7 @@ NO_FAILED_CELLS = f"""SELECT NULL::VARCHAR AS {SOURCE_FILE}, NULL::BIGINT AS {SO
 
 @dataclass(frozen=True)
 class Split:
-    """Queries on the workbench. `rows` gives the clean and the quarantined."""
+    """Queries on the session. `rows` gives the clean and the quarantined."""
 
     rows: JudgedRows
     arrived: Scope  # the rows before any repair
@@ -39,7 +39,7 @@ class Split:
 
 
 def split(
-    bench: Workbench,
+    session: Session,
     query: str,
     *,
     absent: frozenset[str] = frozenset(),
@@ -48,22 +48,22 @@ def split(
 ) -> Split:
     """`query` gives conformed rows. `keep` holds them all in a table, for work that goes over them often."""
     # As views, each median would judge every row again, and each check of the second round every median.
-    keep = keep or any(check.repair for check in bench.checks_on(bench.contract.raw, RowCheck).values())
+    keep = keep or any(check.repair for check in session.checks_on(session.contract.raw, RowCheck).values())
 
     def check_round(label: str, rows: str) -> Measured:
-        scope = bench.scope(bench.define(f"{label}rows", bench.with_derived(rows)))
+        scope = session.scope(session.define(f"{label}rows", session.with_derived(rows)))
         scope = replace(scope, absent=absent, is_source=True)
-        return measure_asset(bench, bench.contract.raw, scope, keep=keep, label=label)
+        return measure_asset(session, session.contract.raw, scope, keep=keep, label=label)
 
     first = check_round("", query)
-    if not (repairing and (repaired := repair(bench, first.rows))):
+    if not (repairing and (repaired := repair(session, first.rows))):
         return Split(first.rows, first.rows.scope, first.failed_cells, [])
-    before = dict(bench.measurements)
+    before = dict(session.measurements)
     second = check_round("repaired_", repaired.rows)
     for name, earlier in before.items():
-        check = bench.contract.all_checks[name]
+        check = session.contract.all_checks[name]
         if check.output_of and not (isinstance(check, RowCheck) and check.quarantines):
-            bench.measurements[name] = earlier  # the raw asset is published as it arrived
-        elif bench.measurements[name] is not earlier:
-            bench.measurements[name].before_repair = earlier.failing_rows
+            session.measurements[name] = earlier  # the raw asset is published as it arrived
+        elif session.measurements[name] is not earlier:
+            session.measurements[name].before_repair = earlier.failing_rows
     return Split(second.rows, first.rows.scope, first.failed_cells, second.failed_cells, repaired.log)

@@ -21,6 +21,7 @@ from dagster import (
 )
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
+from cityflow_dq.alerts import notify
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.orchestration.assets import errors_as_failures
 from cityflow_dq.orchestration.backlog import Backlog, look_for_work
@@ -28,7 +29,6 @@ from cityflow_dq.orchestration.in_process import fail_abandoned_runs
 from cityflow_dq.orchestration.instance import LiveRuns, Recorded
 from cityflow_dq.orchestration.names import Names
 from cityflow_dq.orchestration.partitions import days_of, run_requests
-from cityflow_dq.pipeline import aftermath
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.results import Day
@@ -148,5 +148,5 @@ def _why_idle(backlog: Backlog) -> str:
 
 
 def _alert(dataset: Dataset, context: ScheduleEvaluationContext | SensorEvaluationContext) -> None:
-    for note in aftermath.alert_now(dataset):
+    for note in notify.alert_now(dataset):
         context.log.info(note)

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from cityflow_dq.days import days_between, month_of
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.inventory import Inventory
 from cityflow_dq.pipeline.lookups import read_lookups
 from cityflow_dq.pipeline.plan import DayPlan, Planner
-from cityflow_dq.pipeline.sources import Sources
 from cityflow_dq.results import Day
 from cityflow_dq.source.download import is_url
-from cityflow_dq.source.place import open_place
-from cityflow_dq.source.rows import SourceFile
+from cityflow_dq.source.place import open_source
+from cityflow_dq.source.rows import Part
 from cityflow_dq.sql import connect
 from cityflow_dq.store.commit import Workspace
 
@@ -40,7 +40,7 @@ def look_for_work(dataset: Dataset, seen: Stamps, *, download_days: int = 0) -> 
     enough for `download_days` missing days.
     """
     with dataset.home.explaining_errors(), Workspace(dataset.home) as workspace:
-        sources, remote = Sources(dataset, workspace.folder, workspace), is_url(dataset.source_place)
+        sources, remote = Inventory(dataset, workspace.folder, workspace), is_url(dataset.source_place)
         obstacles = _download(sources, download_days) if remote and download_days else []
         sources.refresh(None)
         if not sources.listing.files:
@@ -64,13 +64,13 @@ def look_for_work(dataset: Dataset, seen: Stamps, *, download_days: int = 0) -> 
         return Backlog(ready, list(dict.fromkeys([*obstacles, *sources.listing.notes])), young)
 
 
-def _may_hold_day(file: SourceFile, day: Day) -> bool:
+def _may_hold_day(file: Part, day: Day) -> bool:
     if day is None or file.month is None:
         return True
     return file.day == day if file.day else file.month == month_of(day)
 
 
-def young_files(files: Iterable[SourceFile]) -> Stamps:
+def young_files(files: Iterable[Part]) -> Stamps:
     found = {}
     for file in files:
         with suppress(OSError):
@@ -80,10 +80,10 @@ def young_files(files: Iterable[SourceFile]) -> Stamps:
     return found
 
 
-def _download(sources: Sources, wanted: int) -> list[str]:
+def _download(sources: Inventory, wanted: int) -> list[str]:
     """Revalidate the newest stored days' files, then fetch missing ones, oldest first. Gives what is not there."""
     dataset = sources.dataset
-    place = open_place(dataset.source_place, dataset.contract, dataset.home.cache)
+    place = open_source(dataset.source_place, dataset.contract, dataset.home.cache)
     stored = [day for day in sources.index.states() if day]
     listing = place.listing(stored[-_REVALIDATED_DAYS:])
     obstacles = list(listing.notes)

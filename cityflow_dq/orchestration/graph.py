@@ -7,6 +7,7 @@ from pathlib import Path
 from dagster import AssetExecutionContext, Definitions
 from dagster_duckdb import DuckDBResource
 
+from cityflow_dq.alerts.notify import after_run
 from cityflow_dq.contract import Contract
 from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import UsageError
@@ -89,6 +90,8 @@ def definitions_for(
             with Run(current_dataset()) as run:
                 step = Step(context, names, run, Recorded(folder, names.asset(run.contract.raw).path))
                 yield from step.as_selected(config.force)
+                run.finish()
+                run.notes += after_run(run.dataset, run.workspace, run.recorded)
             for note in run.notes:
                 context.log.info(note)
         step.raise_for_failures()  # only now, since a run that ends in an error sends no alerts

@@ -5,13 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib import import_module
 
+from cityflow_dq.alerts.notify import after_run
 from cityflow_dq.orchestration.instance import LiveRuns, Recorded, instance_folder, prepare_instance
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.results import Day, Report
+from cityflow_dq.source.base import Unavailable
 from cityflow_dq.source.download import OnProgress
-from cityflow_dq.source.place import Unavailable
 from cityflow_dq.sql import connect
 
 _LABEL = "Checking days"
@@ -58,7 +59,9 @@ def run_days(
 
             tidy_instance(folder)
         shown = [plan for plan in plans if days is not None or _is_news(plan, plan.day in reports)]
-        answers = [reports.get(plan.day) or run.standing(plan) for plan in shown]
+        answers = [reports.get(plan.day) or run.stored_report(plan) for plan in shown]
+        run.finish()
+        run.notes += after_run(dataset, run.workspace, run.recorded)
     # Left out, but not passed over in silence: a file that has been removed.
     left_out = [
         plan.reasons[-1]
@@ -75,11 +78,11 @@ def run_days(
 
 def _plan(run: Run, days: Sequence[Day] | None, recorded: Recorded, force: bool) -> list[DayPlan]:
     """Dagster takes as long to import as a large file to read, so the two overlap when it is sure to be needed."""
-    run.sources.refresh(days)
+    run.inventory.refresh(days)
     stored = run.index.states(days)
     is_new = len(stored) < len(set(days or [None])) or not all(map(recorded.has, stored.values()))
     with ThreadPoolExecutor(1) as thread, connect(run.workspace.new_path()) as con:
-        if (force or is_new) and run.sources.unread:
+        if (force or is_new) and run.inventory.unread:
             thread.submit(import_module, f"{__package__}.in_process")
         return run.plan(con, days, force=force)
 

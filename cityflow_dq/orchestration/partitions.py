@@ -10,7 +10,7 @@ from cityflow_dq.contract import Contract
 from cityflow_dq.days import days_between, stretches
 from cityflow_dq.errors import CityFlowError
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.sources import Sources
+from cityflow_dq.pipeline.inventory import Inventory
 from cityflow_dq.results import Day
 from cityflow_dq.source.download import is_url
 from cityflow_dq.sql import scratch_connection
@@ -43,7 +43,7 @@ def partitions_of(dataset: Dataset) -> DailyPartitionsDefinition | None:
 def _first_day(dataset: Dataset) -> date:
     """Of whatever the source holds or has held. Only a new file with no date in its name is read."""
     with scratch_connection() as (con, scratch):
-        sources, days = Sources(dataset, scratch), list[Day]()
+        sources, days = Inventory(dataset, scratch), list[Day]()
         with suppress(CityFlowError):  # a run says what is wrong; the UI must still load
             days += [UNKNOWN_FIRST_DAY] if is_url(dataset.source_place) else []
             sources.refresh(None)

@@ -48,7 +48,7 @@ def serve_report(dataset: Dataset) -> Iterator[str]:
 
 
 def _report(dataset: Dataset) -> bytes:
-    from cityflow_dq.health.report import write_report
+    from cityflow_dq.report import write_report
 
     # By the contract that the stored days were last built with.
     stored = open_dataset(dataset.home.root) if dataset.home.settings_file.exists() else dataset

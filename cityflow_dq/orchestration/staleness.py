@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from cityflow_dq.contract import Contract, builtin
-from cityflow_dq.health.freshness import freshness
+from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.orchestration.specs import NO_STALE_DAYS, dataset_checks
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.results import Day, Result

@@ -20,8 +20,8 @@ from cityflow_dq.orchestration.instance import LiveRuns
 from cityflow_dq.orchestration.names import Names
 from cityflow_dq.orchestration.staleness import dataset_results
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.sources import Sources
-from cityflow_dq.pipeline.status import look_over
+from cityflow_dq.pipeline.inventory import Inventory
+from cityflow_dq.pipeline.status import dataset_status
 
 _REREAD_SECONDS = 900
 
@@ -39,7 +39,7 @@ def status_sensor(
                 return SkipReason("Nothing is stored yet.")
             if (unread := _unread_files(dataset)) and unread == context.cursor:
                 return SkipReason("The files that have changed were read a moment ago.")
-            overview = look_over(dataset)
+            overview = dataset_status(dataset)
             results = dataset_results(dataset.contract, overview.index, overview.plans)
         evaluations = list(Events(context.instance, names, dataset.home).of_results(results))
         shown = context.instance.event_log_storage.get_latest_asset_check_execution_by_key(
@@ -65,7 +65,7 @@ def status_sensor(
 
 def _unread_files(dataset: Dataset) -> str | None:
     """A fingerprint of the files that a look would have to read, which is too dear to do every minute."""
-    sources = Sources(dataset, dataset.home.work)
+    sources = Inventory(dataset, dataset.home.work)
     sources.refresh(None)
     if not sources.unread:
         return None

@@ -54,7 +54,7 @@ class Step:
 
     def record(self, con: Connection, plans: Sequence[DayPlan], reports: Iterable[Report]) -> Iterator[Event]:
         """A day that needed no build shows its stored verdict again, green or red."""
-        if self.run.sources.stored:
+        if self.run.inventory.stored:
             yield from self._lookups(con)
         for report in reports:
             yield from self.events.of_day(con, report)
@@ -124,7 +124,7 @@ class Step:
                 daily = [result for result in report.results if result.asset in self.contract.assets]
                 yield from self._selected(daily, report.day)
         if len(placed) < len(selected):
-            self.run.sources.refresh(None)
+            self.run.inventory.refresh(None)
             yield from self._selected(self._dataset_results(con))
 
     def _selected(self, results: Iterable[Result], day: Day = None) -> Iterator[Event]:

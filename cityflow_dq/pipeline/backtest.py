@@ -9,14 +9,15 @@ from cityflow_dq.engine.lookup import check_lookups
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.builders import open_builder
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.history import History
+from cityflow_dq.pipeline.inventory import Inventory
+from cityflow_dq.pipeline.judge import judge_build
 from cityflow_dq.pipeline.lookups import read_lookups
 from cityflow_dq.pipeline.plan import DayPlan, Planner
 from cityflow_dq.pipeline.publish import changes_since
 from cityflow_dq.pipeline.replay import plan_from_store
-from cityflow_dq.pipeline.sources import Sources
 from cityflow_dq.pipeline.staging import Stager
 from cityflow_dq.pipeline.status import may_hold, months_of
-from cityflow_dq.pipeline.verdict import Past, judge_build
 from cityflow_dq.results import Changes, Day, Record, Report
 from cityflow_dq.source.download import OnProgress
 from cityflow_dq.sql import Connection, scratch_connection
@@ -73,7 +74,7 @@ def backtest(
         open_builder(con) as builder,
     ):
         bind(con, contract)
-        sources = Sources(dataset, scratch)
+        sources = Inventory(dataset, scratch)
         tables = read_lookups(con, dataset, scratch, download=False)
         plans = _plans(con, Planner(sources, tables), days)
         if not plans:
@@ -84,7 +85,7 @@ def backtest(
         for plan in plans:
             if not plan.assets or plan.unavailable:
                 outcome.skipped[str(plan.day)] = "; ".join(plan.reasons) or "it has no raw rows"
-        index, past = sources.index, Past(sources.index)
+        index, past = sources.index, History(sources.index)
         stager = Stager(con, sources, check_lookups(con, contract, tables), replayable)
         for plan, build in stager.builds(builder):
             assert plan.state is not None

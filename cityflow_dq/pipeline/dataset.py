@@ -26,6 +26,7 @@ class Dataset:
     source: str | None = None  # None for the contract's own place
     lookups: Mapping[str, str] = field(default_factory=dict)
     contract_place: str | None = None  # None for a contract written in Python
+    publish_to: str | None = None
 
     @property
     def source_place(self) -> str:
@@ -41,6 +42,7 @@ class Dataset:
             contract=self.contract_place and self._portable(self.contract_place),
             source=self.source and self._portable(self.source),
             lookups={name: self._portable(place) for name, place in self.lookups.items()},
+            publish_to=self.publish_to,
         )
         if stored != load(Settings, self.home.settings_file):
             commit.write(stored.model_dump_json(indent=2) + "\n", self.home.settings_file)
@@ -55,6 +57,7 @@ def open_dataset(
     contract: Place | Contract | None = None,
     source: Place | None = None,
     lookups: Mapping[str, Place] | None = None,
+    publish_to: str | None = None,
 ) -> Dataset:
     """What is not given comes from the home's settings. Nothing is written."""
     opened = Home.at(home or DEFAULT_HOME)
@@ -66,6 +69,7 @@ def open_dataset(
         loaded,
         source=_absolute(source, Path.cwd()) if source else stored.source,
         lookups=kept | given_lookups(loaded, lookups),
+        publish_to=publish_to or stored.publish_to,
         contract_place=None
         if isinstance(contract, Contract)
         else _contract_place(contract or remembered_contract(opened), Path.cwd()),
@@ -79,6 +83,7 @@ def remembered(home: Home) -> Settings:
         contract=stored.contract and _contract_place(stored.contract, home.root),
         source=stored.source and _absolute(stored.source, home.root),
         lookups={name: _absolute(place, home.root) for name, place in stored.lookups.items()},
+        publish_to=stored.publish_to,
     )
 
 

@@ -4,7 +4,7 @@ from cityflow_dq.checks import FailingShare
 from cityflow_dq.checks.base import did_you_mean
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.errors import UsageError
-from cityflow_dq.health.explain import Explanation, explain_results
+from cityflow_dq.monitor.explain import Explanation, explain_results
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.lookups import published_lookups
 from cityflow_dq.results import Day, Report, Result

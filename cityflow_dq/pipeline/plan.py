@@ -14,11 +14,11 @@ from cityflow_dq.engine import CODE_VERSION
 from cityflow_dq.engine.gate import problems_of
 from cityflow_dq.engine.lookup import LookupTable
 from cityflow_dq.fingerprint import fingerprint
-from cityflow_dq.pipeline.sources import Sources, is_replaced
-from cityflow_dq.results import Day, Fingerprints
+from cityflow_dq.pipeline.inventory import Inventory, is_replaced
+from cityflow_dq.results import Day, DayStatus, Fingerprints
+from cityflow_dq.source.base import Unavailable
 from cityflow_dq.source.download import shown
-from cityflow_dq.source.place import Unavailable
-from cityflow_dq.source.rows import SourceFile
+from cityflow_dq.source.rows import Part
 from cityflow_dq.store.records import DayState, StoredLedger
 
 _CHANGED = {
@@ -43,6 +43,17 @@ class DayPlan:
     from_stored_raw: bool = False  # its rows are in the home already, so the source is not read again
     forced: bool = False
     held_twice: bool = False  # it is unavailable because two files hold its rows
+
+    @property
+    def messages(self) -> list[str]:
+        """The reasons, in words."""
+        return list(map(str, self.reasons))
+
+    @property
+    def status(self) -> DayStatus:
+        if self.state is None:
+            return "missing"
+        return "stale" if self.reasons else self.state.status
 
     @property
     def needs_build(self) -> bool:
@@ -70,13 +81,13 @@ def source_fingerprint(ledgers: Collection[StoredLedger], day: Day) -> str:
 class Planner:
     """Plans from the ledgers that `sources` has at the moment of its making."""
 
-    def __init__(self, sources: Sources, lookups: Mapping[str, LookupTable]) -> None:
+    def __init__(self, sources: Inventory, lookups: Mapping[str, LookupTable]) -> None:
         self.sources, self.contract, self.index = sources, sources.dataset.contract, sources.index
         self.today = self.contract.now().date()
         self._lookups = fingerprint({name: table.digest for name, table in lookups.items()})
         self._ledgers: dict[Day, dict[str, StoredLedger]] = defaultdict(dict)
         self._listed = {file.name for file in sources.listing.files}
-        self._unread: dict[Day, SourceFile] = {}
+        self._unread: dict[Day, Part] = {}
         self._conflicts: dict[Day, str] = {}
         ledgers = sources.ledgers.values()
         self.unreadable_undated = [each for each in ledgers if each.findings.problems and not each.month]
@@ -90,7 +101,7 @@ class Planner:
                 late = sources.stored[file.name].days if file.name in sources.stored else []
                 self._conflicts |= dict.fromkeys([*self._named(file), *(each.day for each in late)], conflict)
 
-    def _named(self, file: SourceFile) -> list[Day]:
+    def _named(self, file: Part) -> list[Day]:
         return list(named_days(file.month, file.day)) if self.contract.time_column else [None]
 
     def _days_of(self, ledger: StoredLedger) -> set[Day]:

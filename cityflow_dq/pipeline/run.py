@@ -12,18 +12,18 @@ from cityflow_dq.engine.gate import problems_of
 from cityflow_dq.engine.judge import judge
 from cityflow_dq.engine.lookup import CheckedLookups, LookupTable, check_lookups
 from cityflow_dq.errors import SourceError
-from cityflow_dq.health.explain import add_findings
-from cityflow_dq.pipeline.aftermath import after_run
+from cityflow_dq.monitor.explain import add_findings
 from cityflow_dq.pipeline.builders import open_builder
 from cityflow_dq.pipeline.dataset import Dataset, remembered
+from cityflow_dq.pipeline.history import History
+from cityflow_dq.pipeline.inventory import Inventory
+from cityflow_dq.pipeline.judge import judge_build
 from cityflow_dq.pipeline.lookups import publish_lookups, read_lookups, unpublished
 from cityflow_dq.pipeline.plan import DayPlan, Planner
 from cityflow_dq.pipeline.publish import changes_since, publish, record_in_history
 from cityflow_dq.pipeline.replay import audit_published, plan_from_store
-from cityflow_dq.pipeline.sources import Sources
 from cityflow_dq.pipeline.staging import Stager
 from cityflow_dq.pipeline.status import may_hold, months_of, stored_report
-from cityflow_dq.pipeline.verdict import Past, judge_build
 from cityflow_dq.results import Day, Report, Result
 from cityflow_dq.source.download import OnProgress
 from cityflow_dq.sql import Connection
@@ -51,22 +51,21 @@ class Run:
         with ExitStack() as stack:
             stack.enter_context(self.home.explaining_errors())
             stack.enter_context(self.workspace)
-            self.sources = Sources(self.dataset, self.workspace.folder, self.workspace, self.on_progress)
-            self.index = self.sources.index
-            self._past = Past(self.index)
+            self.inventory = Inventory(self.dataset, self.workspace.folder, self.workspace, self.on_progress)
+            self.index = self.inventory.index
+            self._past = History(self.index)
             self._stack = stack.pop_all()
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if error is None:
-            with self._stack:
-                self._update_other_days()
-                refresh_warehouse(self.workspace)
-                self.notes += after_run(self.dataset, self.workspace, self.recorded)
-        else:
-            self._stack.__exit__(kind, error, trace)
+        self._stack.__exit__(kind, error, trace)
+
+    def finish(self) -> None:
+        """Store what the run learnt about other days, and bring the views up to date."""
+        self._update_other_days()
+        refresh_warehouse(self.workspace)
 
     def plan(
         self,
@@ -77,7 +76,7 @@ class Run:
         force: bool = False,
     ) -> list[DayPlan]:
         """Plan `days`; with none, every day that is known. New files get their ledgers on the way."""
-        sources, months = self.sources, months_of(days)
+        sources, months = self.inventory, months_of(days)
         sources.refresh(days)
         if sources.error and not self.index.states(days):
             raise sources.error
@@ -103,7 +102,7 @@ class Run:
     def _remember(self, builds: bool) -> None:
         """A source without files may be a slip of the hand, so it does not replace the one that is stored."""
         dataset = self.dataset
-        if not self.sources.listing.files and self.home.settings_file.exists():
+        if not self.inventory.listing.files and self.home.settings_file.exists():
             if not builds:
                 return
             dataset = replace(dataset, source=remembered(self.home).source)
@@ -123,25 +122,31 @@ class Run:
             if building:
                 self.publish_lookups(cursor)
                 builder = stack.enter_context(open_builder(con, dask_address))
-                builds = Stager(cursor, self.sources, self._checked_lookups(cursor), building).builds(builder)
+                builds = Stager(cursor, self.inventory, self._checked_lookups(cursor), building).builds(
+                    builder
+                )
             for plan in plans:
-                yield self._commit(cursor, *next(builds), run_id) if plan.needs_build else self.standing(plan)
+                yield (
+                    self._commit(cursor, *next(builds), run_id)
+                    if plan.needs_build
+                    else self.stored_report(plan)
+                )
 
     def _commit(self, con: Connection, plan: DayPlan, build: Build, run_id: str) -> Report:
         with self.workspace.commit() as commit:
             earlier = self.index.state(plan.day)
             if _done_meanwhile(plan, earlier):
-                return self.standing(replace(plan, state=earlier, reasons=[]))
+                return self.stored_report(replace(plan, state=earlier, reasons=[]))
             if earlier and self._overtaken_by(earlier) and earlier.fingerprints != plan.fingerprints:
                 self.notes.append(
                     "A later run has built some of these days from other inputs; its builds stand."
                 )
-                return self.standing(replace(plan, state=earlier, reasons=[]))
+                return self.stored_report(replace(plan, state=earlier, reasons=[]))
             report = judge_build(con, plan, build, self._past, run_id)
             add_findings(con, report, build, self.index)
             if earlier:
                 report.changes = changes_since(con, self.index, plan, build, report, earlier)
-            publish(commit, self.index, plan, build, report, earlier, self.sources.opened_at)
+            publish(commit, self.index, plan, build, report, earlier, self.inventory.opened_at)
         self.recorded.append(report)
         if not self.home.warehouse.exists():
             refresh_warehouse(self.workspace)
@@ -151,10 +156,10 @@ class Run:
         """Plan every stored day, once the building is done. Asked again, it plans anew only if a day has changed."""
         states = self.index.states()
         if list(map(id, states.values())) != [id(plan.state) for plan in self._stored_plans]:
-            self._stored_plans = Planner(self.sources, lookups).plan(states)
+            self._stored_plans = Planner(self.inventory, lookups).plan(states)
         return self._stored_plans
 
-    def standing(self, plan: DayPlan) -> Report:
+    def stored_report(self, plan: DayPlan) -> Report:
         """The report of a day that is not being built: its stored verdict, or why it has no source."""
         report = stored_report(self.index, plan)
         if plan.unavailable:
@@ -168,10 +173,10 @@ class Run:
         """Judge the stored days again from their raw rows. Only history is written."""
         with self.home.explaining_errors(), con.cursor() as cursor, open_builder(con) as builder:
             self._adopt_contract(cursor)
-            planner = Planner(self.sources, self._lookup_tables(cursor))
+            planner = Planner(self.inventory, self._lookup_tables(cursor))
             plans = [plan_from_store(planner, state) for state in self.index.states(days).values()]
             building = [plan for plan in plans if plan.from_stored_raw]
-            builds = Stager(cursor, self.sources, self._checked_lookups(cursor), building).builds(builder)
+            builds = Stager(cursor, self.inventory, self._checked_lookups(cursor), building).builds(builder)
             for plan in plans:
                 if plan.from_stored_raw:
                     yield self._record_only(cursor, *next(builds), run_id)
@@ -221,11 +226,11 @@ class Run:
 
     def _overtaken_by(self, state: DayState) -> bool:
         """Whether a run that began after this one, and so knows better, has built the day."""
-        return self.sources.opened_at < state.inputs_at <= datetime.now(UTC)
+        return self.inventory.opened_at < state.inputs_at <= datetime.now(UTC)
 
     def _update_other_days(self) -> None:
         """Store what this run learnt about the days that it did not build: stale, or in a renamed file."""
-        if self._tables is None or not (self.sources.listing.files or self.recorded):
+        if self._tables is None or not (self.inventory.listing.files or self.recorded):
             return
         with self.workspace.commit() as commit:
             changed = []

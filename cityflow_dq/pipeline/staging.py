@@ -15,14 +15,16 @@ from cityflow_dq.engine.ledger import STAGED, Ledger, calendar_of
 from cityflow_dq.engine.lookup import CheckedLookups
 from cityflow_dq.errors import StoreError
 from cityflow_dq.pipeline.builders import Builder
+from cityflow_dq.pipeline.inventory import Inventory
 from cityflow_dq.pipeline.plan import DayPlan
-from cityflow_dq.pipeline.sources import Sources
 from cityflow_dq.results import Day
 from cityflow_dq.sql import Connection
 
 
 class Stager:
-    def __init__(self, con: Connection, sources: Sources, lookups: CheckedLookups, plans: Sequence[DayPlan]):
+    def __init__(
+        self, con: Connection, sources: Inventory, lookups: CheckedLookups, plans: Sequence[DayPlan]
+    ):
         self.con, self.sources, self.lookups, self.plans = con, sources, lookups, plans
         self.contract = sources.dataset.contract
         self._extracted: dict[str, dict[Day, list[Path]]] = {}

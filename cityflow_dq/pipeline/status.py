@@ -5,25 +5,36 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from cityflow_dq.days import month_of
+from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.inventory import Inventory
 from cityflow_dq.pipeline.lookups import read_lookups
 from cityflow_dq.pipeline.plan import DayPlan, Planner
-from cityflow_dq.pipeline.sources import Sources
-from cityflow_dq.results import Day, DayStatus, Report
-from cityflow_dq.source.rows import SourceFile
+from cityflow_dq.results import Day, Report, Result
+from cityflow_dq.source.rows import Part
 from cityflow_dq.sql import scratch_connection
 from cityflow_dq.store.index import Index
 from cityflow_dq.store.views import open_for_reading
 
 
 @dataclass(frozen=True)
-class Overview:
+class DatasetStatus:
+    """What `status`, the report, the sensors and Dagster all show."""
+
+    dataset: Dataset
     plans: list[DayPlan]
     notes: list[str]
     index: Index
 
+    @property
+    def freshness(self) -> Result:
+        return freshness(self.dataset.contract, self.index)
 
-def may_hold(file: SourceFile, months: Collection[Day] | None) -> bool:
+    def report(self, plan: DayPlan) -> Report:
+        return stored_report(self.index, plan)
+
+
+def may_hold(file: Part, months: Collection[Day] | None) -> bool:
     return months is None or file.month is None or file.month in months or None in months
 
 
@@ -31,9 +42,9 @@ def months_of(days: Collection[Day] | None) -> set[Day] | None:
     return None if days is None else {day and month_of(day) for day in days}
 
 
-def look_over(
+def dataset_status(
     dataset: Dataset, days: Collection[Day] | None = None, *, read_new_files: bool = False
-) -> Overview:
+) -> DatasetStatus:
     """Plan `days`, or every known day. It downloads nothing.
 
     A file that has changed is read, to tell which of its days did. Unless `read_new_files`, a new one is
@@ -41,7 +52,7 @@ def look_over(
     """
     open_for_reading(dataset.home)
     with dataset.home.explaining_errors(), scratch_connection() as (con, scratch):
-        sources, months = Sources(dataset, scratch), months_of(days)
+        sources, months = Inventory(dataset, scratch), months_of(days)
         sources.refresh(days)
         stored = {ledger.month for ledger in sources.stored.values()}
         sources.read(
@@ -49,13 +60,9 @@ def look_over(
         )
         planner = Planner(sources, read_lookups(con, dataset, scratch, download=False))
         notes = [*sources.listing.notes, *([str(sources.error)] if sources.error else [])]
-        return Overview(planner.plan(planner.known_days() if days is None else days), notes, sources.index)
-
-
-def status_of(plan: DayPlan) -> DayStatus:
-    if plan.state is None:
-        return "missing"
-    return "stale" if plan.reasons else plan.state.status
+        return DatasetStatus(
+            dataset, planner.plan(planner.known_days() if days is None else days), notes, sources.index
+        )
 
 
 def stored_report(index: Index, plan: DayPlan) -> Report:
@@ -64,7 +71,7 @@ def stored_report(index: Index, plan: DayPlan) -> Report:
         reasons = [plan.unavailable.message] if plan.unavailable else plan.reasons
         return Report(day=plan.day, status="missing", reasons=reasons)
     report = index.report(plan.state)
-    report.status = status_of(plan)
+    report.status = plan.status
     report.stale = bool(plan.reasons or plan.state.left_behind)
     report.reasons = [*plan.reasons, *report.reasons]
     return report

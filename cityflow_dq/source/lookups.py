@@ -19,7 +19,7 @@ from cityflow_dq.source.download import (
 from cityflow_dq.source.folders import find_files, split_place
 from cityflow_dq.source.names import conflicts
 from cityflow_dq.source.place import as_pattern, cached_address, lookup_file_names
-from cityflow_dq.source.rows import SourceFile
+from cityflow_dq.source.rows import Part
 
 
 def find_lookup(
@@ -31,7 +31,7 @@ def find_lookup(
     *,
     download: bool = True,
     on_progress: OnProgress | None = None,
-) -> list[SourceFile]:
+) -> list[Part]:
     """The files that together make a lookup's table. They have no month, so none of their rows is stray."""
     file_names, fallback = lookup_file_names(name, contract), contract.lookups[name].place
     if not given and source_place:
@@ -66,14 +66,12 @@ def _beside(source_place: str, file_names: list[str]) -> list[str]:
     return [str(spellings.get(name.casefold(), folder_path / name)) for name in file_names]
 
 
-def _files_at(
-    place: str, cache: Path | None, download: bool, on_progress: OnProgress | None
-) -> list[SourceFile]:
+def _files_at(place: str, cache: Path | None, download: bool, on_progress: OnProgress | None) -> list[Part]:
     if is_url(place):
         path = _downloaded(place, cache, download, on_progress)
-        return [SourceFile(path.name, path)]
+        return [Part(path.name, path)]
     found = find_files(place, cache.parent if cache else None)
-    files = [SourceFile(name, path) for name, path in sorted(found.files.items())]
+    files = [Part(name, path) for name, path in sorted(found.files.items())]
     if twice := conflicts(files):
         raise SourceError(next(iter(twice.values())))
     return files

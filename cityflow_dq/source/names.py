@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
 
-from cityflow_dq.source.rows import SourceFile
+from cityflow_dq.source.rows import Part
 
 Period = tuple[date, date | None]  # a month, and the day in it for a daily drop
 
@@ -52,16 +52,16 @@ _NUMBERED = re.compile(r"(?<![a-z])(?:part|chunk|batch|job|run|order|invoice|cus
 _HIVE_DATE_KEYS = ("date", "day", "dt", "ds", "month", "year_month")
 
 
-def source_file(path: Path, name: str | None = None) -> SourceFile:
+def source_file(path: Path, name: str | None = None) -> Part:
     """A file with the month, and perhaps the day, that its name or its Hive folders give."""
     name = name or path.name
     *folders, base = name.split("/")
     periods = [found for found in (_period_in_name(base), _period_in_folders(folders)) if found]
     months = {month for month, _ in periods}
     if len(months) != 1:
-        return SourceFile(name, path)
+        return Part(name, path)
     days = {day for _, day in periods if day}
-    return SourceFile(name, path, months.pop(), days.pop() if len(days) == 1 else None)
+    return Part(name, path, months.pop(), days.pop() if len(days) == 1 else None)
 
 
 def is_data(name: str) -> bool:
@@ -73,7 +73,7 @@ def is_litter(name: str) -> bool:
     return bool(_LITTER.search(name))
 
 
-def conflicts(files: Iterable[SourceFile]) -> dict[str, str]:
+def conflicts(files: Iterable[Part]) -> dict[str, str]:
     """A message for each file that is another form or copy of one of the others."""
     groups = defaultdict(list)
     for file in files:
@@ -87,7 +87,7 @@ def is_same_name(one: str, other: str) -> bool:
     return first == second
 
 
-def _identity(file: SourceFile) -> tuple[object, ...]:
+def _identity(file: Part) -> tuple[object, ...]:
     *folders, base = file.name.split("/")
     stem = _stem(base).casefold()
     if file.month:
@@ -97,7 +97,7 @@ def _identity(file: SourceFile) -> tuple[object, ...]:
     return file.month, file.day, stem, *folders
 
 
-def _twice(group: list[SourceFile]) -> str:
+def _twice(group: list[Part]) -> str:
     first = group[0]
     period = first.day or (f"{first.month:%Y-%m}" if first.month else "the same data")
     return (

@@ -2,17 +2,17 @@
 
 import glob
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
 from cityflow_dq.contract.model import Contract
-from cityflow_dq.contract.parts import Source
+from cityflow_dq.contract.parts import Delivery
 from cityflow_dq.days import month_end, month_of, parse_period
 from cityflow_dq.errors import SourceError
+from cityflow_dq.source.base import Listing, Source, Unavailable
 from cityflow_dq.source.download import (
     Downloader,
     DownloadError,
@@ -26,43 +26,19 @@ from cityflow_dq.source.download import (
 )
 from cityflow_dq.source.folders import find_files
 from cityflow_dq.source.names import conflicts, source_file
-from cityflow_dq.source.rows import SourceFile
+from cityflow_dq.source.rows import Part
 
 _FIELD = re.compile(r"\{(\w*)\}")
 
 
-@dataclass(frozen=True)
-class Unavailable:
-    """Why a remote day has no file."""
-
-    message: str
-    waiting: bool  # not published yet, which is no error until the deadline
-
-
-@dataclass(frozen=True)
-class Listing:
-    files: list[SourceFile] = field(default_factory=list)  # sorted by name
-    unavailable: dict[date, Unavailable] = field(default_factory=dict)
-    conflicts: dict[str, str] = field(default_factory=dict)  # by file name; these are in `files` too
-    notes: list[str] = field(default_factory=list)
-
-
-class Place(ABC):
-    is_remote: bool
-
-    @abstractmethod
-    def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
-        """Every file on this machine, after fetching or revalidating the remote ones that cover `days`."""
-
-
-def open_place(
+def open_source(
     place: str,
     contract: Contract,
     cache: Path,
     on_progress: OnProgress | None = None,
     *,
     exclude: Collection[Path] = (),
-) -> Place:
+) -> Source:
     """`exclude` names files or folders that are not source data, such as those given as lookups."""
     if not is_url(place):
         return _Local(place, contract, cache.parent, exclude)
@@ -72,12 +48,12 @@ def open_place(
     return _Address(place, cache, on_progress)
 
 
-def due(last_day: date, source: Source) -> date:
+def due(last_day: date, source: Delivery) -> date:
     """When the file that ends on `last_day` is expected."""
     return _later(last_day, source.expected_delay_days)
 
 
-def deadline(last_day: date, source: Source) -> date:
+def deadline(last_day: date, source: Delivery) -> date:
     """The last day on which that file's absence is no error."""
     return _later(due(last_day, source), source.grace_days)
 
@@ -99,7 +75,7 @@ def lookup_file_names(name: str, contract: Contract) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Local(Place):
+class _Local(Source):
     place: str
     contract: Contract
     home: Path
@@ -120,7 +96,7 @@ def cached_address(url: str, cache: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class _Address(Place):
+class _Address(Source):
     """One remote file, which may hold any days."""
 
     url: str
@@ -146,7 +122,7 @@ class _Address(Place):
         return Listing(unavailable=dict.fromkeys(days or (), Unavailable(problem, waiting=False)))
 
 
-class _Pattern(Place):
+class _Pattern(Source):
     """A remote file for each month or day. A period is known by its first day."""
 
     is_remote = True
@@ -194,7 +170,7 @@ class _Pattern(Place):
                 return Unavailable(error.about(url), waiting=False)
         return None
 
-    def _cached(self) -> list[SourceFile]:
+    def _cached(self) -> list[Part]:
         files = {}
         for folder in self._folder.glob("[0-9]*"):
             with suppress(ValueError):
@@ -203,12 +179,12 @@ class _Pattern(Place):
                     files[file.name] = file
         return [files[name] for name in sorted(files)]
 
-    def _file(self, first: date) -> SourceFile:
+    def _file(self, first: date) -> Part:
         base, label = file_name(self._url(first)), self._label(first)
         # Where the period is in the address's folders or query, every file has the same name.
         distinct = set(_FIELD.findall(shown(self._pattern).rpartition("/")[2])) == self._fields
         name = base if distinct else f"{label}/{base}"
-        return SourceFile(name, self._folder / label / base, month_of(first), first if self._daily else None)
+        return Part(name, self._folder / label / base, month_of(first), first if self._daily else None)
 
     def _url(self, first: date) -> str:
         values = dict(zip(("year", "month", "day"), first.isoformat().split("-"), strict=True))

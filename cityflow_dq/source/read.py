@@ -12,7 +12,7 @@ import duckdb
 
 from cityflow_dq import sql
 from cityflow_dq.checks.shape import ColumnType, type_name
-from cityflow_dq.contract.parts import Layout
+from cityflow_dq.contract.columns import Layout
 from cityflow_dq.errors import SourceError
 from cityflow_dq.source.reader import conform, formats
 from cityflow_dq.source.reader.delimited import open_delimited
@@ -20,7 +20,7 @@ from cityflow_dq.source.reader.header import match_columns
 from cityflow_dq.source.reader.infer import infer_types
 from cityflow_dq.source.reader.parquet import open_parquet
 from cityflow_dq.source.reader.table import Refusal, Table, scratch_file
-from cityflow_dq.source.rows import Rows, SchemaFindings, SourceFile
+from cityflow_dq.source.rows import Part, Rows, SchemaFindings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +29,7 @@ _NO_ROWS = "The file is empty: it has only a header, and no data rows. Export or
 _SCREENED_ROWS = 2048
 
 
-def read_file(con: sql.Connection, file: SourceFile, layout: Layout, scratch: Path) -> Rows:
+def read_file(con: sql.Connection, file: Part, layout: Layout, scratch: Path) -> Rows:
     """Conform a Parquet or delimited file. Bad content is never an error: it is in the findings."""
     findings = SchemaFindings()
     try:
@@ -48,7 +48,7 @@ def read_frame(
 
     try:
         table = open_frame(con, frame, layout, scratch)
-        return _gate(con, table, SourceFile(name, Path(name)), layout, scratch, SchemaFindings())
+        return _gate(con, table, Part(name, Path(name)), layout, scratch, SchemaFindings())
     except Refusal as refusal:
         return Rows(findings=SchemaFindings(problems=[str(refusal)]))
 
@@ -97,7 +97,7 @@ def _open(
 def _gate(
     con: sql.Connection,
     table: Table,
-    file: SourceFile,
+    file: Part,
     layout: Layout,
     scratch: Path,
     findings: SchemaFindings,

@@ -8,7 +8,7 @@ from cityflow_dq.results import Record
 
 
 @dataclass(frozen=True)
-class SourceFile:
+class Part:
     """A file on this machine: one of the user's, or a download in the cache."""
 
     name: str  # its `source_file`: the path below the source folder, with forward slashes

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from cityflow_dq.engine.ledger import Ledger
 from cityflow_dq.errors import StoreError
 from cityflow_dq.fingerprint import file_sha256
-from cityflow_dq.results import Day, Fingerprints, Record, SourceVersion
+from cityflow_dq.results import Day, Fingerprints, Record, Rollback, SourceVersion
 
 Loaded = TypeVar("Loaded", bound=BaseModel)
 
@@ -109,6 +109,12 @@ class DayState(Record):
     files: dict[str, StoredFile] = {}  # by table, and "report"
     raw_origin: RawOrigin | None = None
     published_totals: dict[str, float] = {}
+    rollback: Rollback | None = None
+
+    @property
+    def pointer(self) -> str:
+        """A token that changes whenever what the day serves does: by a build, a rollback or a withdrawal."""
+        return f"{self.build_id}@{self.rollback.at:%Y%m%dT%H%M%S%f}" if self.rollback else self.build_id
 
 
 class Month(Record):
@@ -137,3 +143,4 @@ class Settings(Record):
     contract: str | None = None
     source: str | None = None
     lookups: dict[str, str] = {}
+    publish_to: str | None = None

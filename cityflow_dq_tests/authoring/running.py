@@ -1,3 +1,4 @@
+from cityflow_dq.alerts.notify import after_run
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
@@ -6,4 +7,7 @@ from cityflow_dq.sql import connect
 def run_days(home, contract, source, days=None, lookups=None):
     """The reports of a run, without Dagster."""
     with Run(open_dataset(home, contract, source, lookups)) as run, connect() as con:
-        return list(run.execute(con, run.plan(con, days)))
+        reports = list(run.execute(con, run.plan(con, days)))
+        run.finish()
+        after_run(run.dataset, run.workspace, run.recorded)
+        return reports

@@ -7,7 +7,7 @@ import pytest
 from dagster import AssetKey, Definitions
 
 from cityflow_dq import UsageError, build_definitions
-from cityflow_dq.health.freshness import freshness
+from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.orchestration.launch import run_days
 from cityflow_dq.orchestration.metadata import escape, markdown_table
 from cityflow_dq.store.index import Index

@@ -7,7 +7,7 @@ import duckdb
 import pytest
 
 from cityflow_dq.errors import SourceError
-from cityflow_dq.health.freshness import freshness
+from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.pipeline import sources
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from cityflow_dq import sql
-from cityflow_dq.contract.parts import Column, Layout, Reading
+from cityflow_dq.contract.columns import Column, Layout, Reading
 from cityflow_dq.source.read import read_file, read_frame
-from cityflow_dq.source.rows import SchemaFindings, SourceFile
+from cityflow_dq.source.rows import Part, SchemaFindings
 
 LAYOUT = Layout(
     {
@@ -70,9 +70,7 @@ def read(folder, content, layout=LAYOUT, name="data.csv", month=None, day=None, 
 
 def read_path(folder, path, layout=LAYOUT, month=None, day=None, **reading):
     layout = replace(layout, reading=Reading(**reading))
-    return _outcome(
-        read_file(connection(), SourceFile(path.name, path, month, day), layout, folder / "scratch")
-    )
+    return _outcome(read_file(connection(), Part(path.name, path, month, day), layout, folder / "scratch"))
 
 
 def read_data_frame(folder, frame, layout=LAYOUT, **reading):

@@ -3,7 +3,7 @@ import pytest
 from cityflow_dq.contract import Contract
 from cityflow_dq.errors import SourceError
 from cityflow_dq.source.lookups import find_lookup
-from cityflow_dq.source.rows import SourceFile
+from cityflow_dq.source.rows import Part
 from cityflow_dq_tests.http_server import serve
 
 CSV = b"id\n1\n"
@@ -56,14 +56,14 @@ def test_given_comes_before_beside_before_the_contracts_place(tmp_path, cache):
 def test_it_is_found_beside_any_kind_of_source(tmp_path, source, file, name):
     write(tmp_path / "in[1]", "o.csv", name)
     found = find_lookup("shops", contract(file=file), None, str(tmp_path / source), None)
-    assert found == [SourceFile(name, tmp_path / "in[1]" / name)]
+    assert found == [Part(name, tmp_path / "in[1]" / name)]
 
 
 def test_a_folder_is_one_table_whose_files_have_no_month(tmp_path, cache):
     names = ["day=2024-01-01/data.parquet", "day=2024-01-02/data.parquet"]
     write(tmp_path / "other/clean", *names)
     found = find_lookup("shops", contract(), str(tmp_path / "other/clean"), None, cache)
-    assert found == [SourceFile(name, tmp_path / "other/clean" / name) for name in names]
+    assert found == [Part(name, tmp_path / "other/clean" / name) for name in names]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from cityflow_dq.contract import Contract, Source
 from cityflow_dq.errors import SourceError
 from cityflow_dq.source import download
-from cityflow_dq.source.place import deadline, due, open_place
+from cityflow_dq.source.place import deadline, due, open_source
 from cityflow_dq_tests.http_server import Reply, serve
 
 CONTRACT = Contract.model_validate(
@@ -23,7 +23,7 @@ JAN_15, JAN_16, FEB_1 = date(2024, 1, 15), date(2024, 1, 16), date(2024, 2, 1)
 
 @pytest.fixture
 def place(tmp_path):
-    return lambda where, **options: open_place(str(where), CONTRACT, tmp_path / "home" / "cache", **options)
+    return lambda where, **options: open_source(str(where), CONTRACT, tmp_path / "home" / "cache", **options)
 
 
 @pytest.fixture

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from cityflow_dq import sql
 from cityflow_dq.checks.shape import type_name
-from cityflow_dq.contract.parts import Layout
+from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader import numbers, times, values
 from cityflow_dq.source.reader.header import Match
 from cityflow_dq.source.reader.table import BROKEN, ROW, TEXT, Field, Refusal, Table, shown
 from cityflow_dq.source.reader.values import Conventions, Conversion
-from cityflow_dq.source.rows import SchemaFindings, SourceFile
+from cityflow_dq.source.rows import Part, SchemaFindings
 
 MIN_UNUSABLE_VALUES = 20
 
@@ -21,7 +21,7 @@ def settle_conventions(
     table: Table,
     match: Match,
     layout: Layout,
-    file: SourceFile,
+    file: Part,
     findings: SchemaFindings,
 ) -> Conventions:
     def declared(found: str, *wanted: str) -> dict[str, Field]:

@@ -12,7 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from cityflow_dq import sql
-from cityflow_dq.contract.parts import Layout
+from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader import formats
 from cityflow_dq.source.reader.dialect import DELIMITERS, LINE_BREAK, Dialect, Header, find_header, has_number
 from cityflow_dq.source.reader.header import refuse_too_wide

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cityflow_dq.contract.parts import Layout
+from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.header import name_key, spellings
 from cityflow_dq.source.reader.lines import MAX_LINE_CHARACTERS
 from cityflow_dq.sql import literal

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cityflow_dq import sql
-from cityflow_dq.contract.parts import Layout
+from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.header import name_key, refuse_too_wide, spellings
 from cityflow_dq.source.reader.parquet import open_parquet
 from cityflow_dq.source.reader.table import Refusal, Table, scratch_file

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from cityflow_dq import sql
-from cityflow_dq.contract.parts import MAX_COLUMNS, Layout
+from cityflow_dq.contract.columns import MAX_COLUMNS, Layout
 from cityflow_dq.source.reader.table import Field, Refusal, Table, shown
 from cityflow_dq.source.rows import SchemaFindings
 

@@ -5,13 +5,13 @@ from typing import cast
 
 from cityflow_dq import sql
 from cityflow_dq.checks.shape import DUCKDB_TYPES, ColumnType, type_name
-from cityflow_dq.contract.parts import Column, Layout
+from cityflow_dq.contract.columns import Column, Layout
 from cityflow_dq.source.reader import conform, numbers, values
 from cityflow_dq.source.reader.header import Match
 from cityflow_dq.source.reader.table import TEXT, Field, Table
 from cityflow_dq.source.reader.times import ORDERS
 from cityflow_dq.source.reader.values import Conventions
-from cityflow_dq.source.rows import SchemaFindings, SourceFile
+from cityflow_dq.source.rows import Part, SchemaFindings
 
 # Within a family the narrowest type wins, but only if it reads every value that the widest does.
 _FAMILIES: tuple[tuple[ColumnType, ...], ...] = (
@@ -41,7 +41,7 @@ def _misfits(
     def gate(names: list[str]) -> tuple[conform.Conformer, list[str]]:
         layout = Layout({name: Column(type=types[name]) for name in names})
         match, findings = Match({name: fields[name] for name in names}, {}), SchemaFindings()
-        settled = conform.settle_conventions(con, table, match, layout, SourceFile("", Path()), findings)
+        settled = conform.settle_conventions(con, table, match, layout, Part("", Path()), findings)
         conversions = conform.conversions(con, table, match, layout, settled, findings.problems)
         return conform.Conformer(table, match, layout, conversions), findings.problems
 

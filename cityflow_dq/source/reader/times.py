@@ -8,9 +8,9 @@ from datetime import date, datetime
 from typing import Literal
 
 from cityflow_dq import sql
-from cityflow_dq.contract.parts import Layout
+from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.table import Field, Refusal, Table, shown
-from cityflow_dq.source.rows import SourceFile
+from cityflow_dq.source.rows import Part
 
 DateOrder = Literal["month_first", "day_first"]
 ORDERS: tuple[DateOrder, DateOrder] = ("month_first", "day_first")
@@ -122,7 +122,7 @@ def _readings(text: str) -> dict[DateOrder, date]:
 class _Evidence:
     """Votes for each order. The fullest column speaks for the file, so one bad row is one vote."""
 
-    def __init__(self, surveys: dict[str, TimeSurvey], file: SourceFile, time_column: str | None) -> None:
+    def __init__(self, surveys: dict[str, TimeSurvey], file: Part, time_column: str | None) -> None:
         self.by_values: Counter[DateOrder] = Counter()
         self.by_name: Counter[DateOrder] = Counter()
         self.telling: dict[DateOrder, str] = {}
@@ -143,7 +143,7 @@ class _Evidence:
             self.by_values |= votes
 
 
-def _is_in(day: date, file: SourceFile) -> bool:
+def _is_in(day: date, file: Part) -> bool:
     return day == file.day if file.day else day.replace(day=1) == file.month
 
 
@@ -153,7 +153,7 @@ def _leader(votes: Counter[DateOrder]) -> tuple[DateOrder, int, int]:
 
 
 def settle_date_order(
-    surveys: dict[str, TimeSurvey], file: SourceFile, layout: Layout, notes: list[str]
+    surveys: dict[str, TimeSurvey], file: Part, layout: Layout, notes: list[str]
 ) -> DateOrder:
     """By the values, then the file's name, then the contract. A few odd values outvote neither of those."""
     evidence = _Evidence(surveys, file, layout.time_column)

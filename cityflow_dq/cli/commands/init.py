@@ -1,0 +1,23 @@
+"""Drafting a contract."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Typer
+
+from cityflow_dq.cli.options import Options, Out, with_options
+
+commands = Typer()
+
+
+@commands.command()
+@with_options("home", "contract", "source", "lookups", "project", "name")
+def init(
+    options: Options,
+    file: Annotated[Path, Argument(metavar="FILE", help="A Parquet, CSV or TSV file.")],
+    out: Out = None,
+) -> None:
+    """Draft a contract from data, to standard output or --out."""
+    from cityflow_dq.cli.init import draft_and_show
+
+    draft_and_show(file, out, options.as_json)

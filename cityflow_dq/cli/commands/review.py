@@ -1,0 +1,5 @@
+"""Deciding quarantined rows."""
+
+from typer import Typer
+
+commands = Typer()

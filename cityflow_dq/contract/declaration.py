@@ -1,0 +1,232 @@
+"""What a contract declares: its assets, its checks and where they sit, and its fingerprints."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import cached_property
+from typing import Annotated, Any, Literal, get_args
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from cityflow_dq.checks import Check, Readable, SummaryMeasures
+from cityflow_dq.checks.base import AnyCheck, Model, Names, Share
+from cityflow_dq.checks.rows import RowCheck
+from cityflow_dq.checks.tables import FirstCopy
+from cityflow_dq.contract import builtin
+from cityflow_dq.contract.columns import MAX_COLUMNS, Column, Layout, Reading
+from cityflow_dq.contract.monitors import Monitors, monitor_checks
+from cityflow_dq.contract.parts import AlertRoute, Delivery, Derived, Identifier, Lookup, Summary, Waiver
+from cityflow_dq.days import is_public_holiday
+from cityflow_dq.fingerprint import fingerprint
+from cityflow_dq.results import Day
+from cityflow_dq.sql import BOOKKEEPING, names_in
+
+Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+EmptyDay = Literal[Weekday, "holidays", "any"]
+
+
+def _lower_case_list(value: Any) -> Any:
+    return [str(each).lower() for each in (value if isinstance(value, list) else [value])]
+
+
+EmptyDays = Annotated[
+    list[EmptyDay], BeforeValidator(_lower_case_list, json_schema_input_type=EmptyDay | list[EmptyDay])
+]
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone such as America/New_York") from None
+    return name
+
+
+@dataclass(frozen=True)
+class Placement:
+    asset: str  # the asset whose rows the check judges, and on which it shows
+    stops: tuple[str, ...]  # the assets that its failure keeps from being published
+
+
+class Declaration(Model):
+    """A contract's keys, and what follows from them."""
+
+    name: Identifier
+    description: str = ""
+    rows: Identifier | None = None  # what a row is, in the plural: `orders` names raw_orders and so on
+    time_column: str | None = None  # gives daily partitions
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    first_day: date | None = None  # of the partitions; by default, whatever the source holds
+    last_day: date | None = None  # of a dataset that has ended
+    holidays: str | None = None  # a country, or country-subdivision, whose public holidays baselines know
+    empty_days: EmptyDays = []  # days on which no rows are expected
+    owners: Names = []  # with the next two: what Dagster shows on the assets
+    group: Identifier | None = None
+    tags: dict[str, str] = {}
+    keep_builds: int = Field(default=5, ge=1)  # of each day; those in service are kept besides
+    source: Delivery = Field(default_factory=Delivery)
+    reading: Reading = Field(default_factory=Reading)
+    columns: dict[str, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
+    derived: dict[str, Derived] = {}
+    lookups: dict[Identifier, Lookup] = {}
+    min_pass_rate: Share = 0.5
+    checks: dict[Identifier, AnyCheck] = {}
+    summaries: dict[Identifier, Summary] = {}
+    monitors: Monitors = Field(default_factory=Monitors)
+    waivers: list[Waiver] = []
+    alerts: list[AlertRoute] = []
+
+    def covers(self, day: date) -> bool:
+        return (self.first_day or day) <= day <= (self.last_day or day)
+
+    def may_be_empty(self, day: Day) -> bool:
+        """Whether `empty_days` lets the day have no rows."""
+        if "any" in self.empty_days:
+            return True
+        if day is None or not self.empty_days:
+            return False
+        if get_args(Weekday)[day.weekday()] in self.empty_days:
+            return True
+        return "holidays" in self.empty_days and is_public_holiday(self.holidays, day)
+
+    @property
+    def raw(self) -> str:
+        return f"raw_{self.rows or self.name}"
+
+    @property
+    def clean(self) -> str:
+        return f"clean_{self.rows or self.name}"
+
+    @property
+    def quarantine(self) -> str:
+        return f"quarantine_{self.rows or self.name}"
+
+    @property
+    def stray(self) -> str:
+        return f"stray_{self.rows or self.name}"
+
+    @cached_property
+    def assets(self) -> tuple[str, ...]:
+        """The assets that each day has, upstream first."""
+        return (self.raw, self.clean, self.quarantine, *self.summaries)
+
+    @property
+    def lookup_assets(self) -> dict[str, str]:
+        return {name: lookup.asset or name for name, lookup in self.lookups.items()}
+
+    @property
+    def asset_names(self) -> dict[str, str]:
+        """Each way to name an asset in `input_of` and `output_of`, and the asset that it means."""
+        short = {"raw": self.raw, "clean": self.clean, "quarantine": self.quarantine, **self.lookup_assets}
+        return {name: name for name in (*self.assets, *self.lookup_assets.values())} | short
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.columns, self.reading, self.time_column, self.timezone, (*BOOKKEEPING, "day"))
+
+    def lookup_layout(self, name: str) -> Layout:
+        lookup = self.lookups[name]
+        return Layout(lookup.columns, lookup.reading, None, self.timezone, BOOKKEEPING)
+
+    def now(self) -> datetime:
+        return datetime.now(ZoneInfo(self.timezone))
+
+    @cached_property
+    def all_checks(self) -> dict[str, Check]:
+        """The declared checks and the built-in ones, in the order of a report."""
+        readable = {builtin.UNREADABLE_VALUE: Readable()}
+        declared = {name: FirstCopy.standing_for(check) for name, check in self.checks.items()}
+        outputs = builtin.output_checks(self.min_pass_rate, self.summaries, self.lookups)
+        added = monitor_checks(self.monitors, has_days=bool(self.time_column))
+        # A released contract may have a check of its own under a name that has since been built in.
+        added = {name: check for name, check in added.items() if name not in declared}
+        return builtin.gate_checks() | readable | declared | added | outputs
+
+    @cached_property
+    def placements(self) -> dict[str, Placement]:
+        checks = self.all_checks.items()
+        return {name: Placement(self.judged_asset(check), self._stops(name)) for name, check in checks}
+
+    def _guarded_asset(self, check: Check) -> str:
+        default = check.summary if isinstance(check, SummaryMeasures) else "clean"
+        return self.asset_names[check.output_of or check.input_of or default]
+
+    def judged_asset(self, check: Check) -> str:
+        guarded = self._guarded_asset(check)
+        if check.output_of or isinstance(check, SummaryMeasures):
+            return guarded
+        return self.clean if guarded in self.summaries else self.raw
+
+    def _stops(self, name: str) -> tuple[str, ...]:
+        guarded = self._guarded_asset(self.all_checks[name])
+        if guarded == self.raw:
+            return self.assets
+        if guarded in self.summaries:
+            return (guarded,)
+        if guarded not in self.assets:
+            return (guarded, *self._needs_lookup(guarded))
+        # Without its quarantine, a day's clean rows would not account for every row.
+        both = guarded == self.quarantine or name == builtin.ROWS_RECONCILE
+        return (self.clean, *([self.quarantine] if both else []), *self.summaries)
+
+    def _needs_lookup(self, asset: str) -> tuple[str, ...]:
+        """The assets that cannot be trusted without a lookup."""
+        name = next(name for name, its_asset in self.lookup_assets.items() if its_asset == asset)
+        needed = {key for key, summary in self.summaries.items() if name in summary.join}
+        for key, check in self.all_checks.items():
+            decides = check.thresholds[1] is not None or (isinstance(check, RowCheck) and check.quarantines)
+            if decides and self.judged_asset(check) in self.assets and name in self.lookups_used(check):
+                needed.update(self._stops(key))
+        return tuple(name for name in self.assets if name in needed)
+
+    def lookups_used(self, check: Check) -> set[str]:
+        parts = check.parts().values() if isinstance(check, RowCheck) else ()
+        sql = "\n".join(getattr(check, key, None) or "" for key in ("lookup", "expect", "query", "where"))
+        if isinstance(check, RowCheck) and check.repair and check.repair.method == "sql":
+            sql += f"\n{check.repair.value}"
+        return set(names_in(sql, self.lookups)).union(*map(self.lookups_used, parts))
+
+    @property
+    def renames(self) -> dict[str, str]:
+        """Each former name of a check, and its present one."""
+        return {former: name for name, check in self.checks.items() for former in check.renamed_from}
+
+    def waivers_for(self, day: Day, today: date) -> dict[str, Waiver]:
+        """The waivers in force, by check."""
+        covering = (w for w in self.waivers if day in w.days or not self.time_column)
+        return {waiver.check: waiver for waiver in covering if today <= waiver.expires}
+
+    @cached_property
+    def reading_fingerprint(self) -> str:
+        """Changes when the same file would give other rows."""
+        keys = {"columns", "reading", "time_column", "timezone"}
+        return fingerprint(self._meaning(keys))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when the same rows would give other outputs or results."""
+        keys = {"holidays", "derived", "lookups", "min_pass_rate", "checks", "summaries"}
+        return fingerprint(self.reading_fingerprint, self.assets, self._meaning(keys))
+
+    def _meaning(self, keys: set[str]) -> dict[str, Any]:
+        # Defaults are left out so that a release which adds a key does not make every day stale.
+        return {key: _meaning(getattr(self, key)) for key in sorted(keys)}
+
+
+_ONLY_FOR_PEOPLE = {"description", "renamed_from", "place", "file"}
+
+
+def _meaning(value: Any) -> Any:
+    if isinstance(value, Model):
+        return {
+            key: _meaning(getattr(value, key))
+            for key, field in sorted(type(value).model_fields.items())
+            if key == "kind"
+            or (
+                key not in _ONLY_FOR_PEOPLE
+                and getattr(value, key) != field.get_default(call_default_factory=True)
+            )
+        }
+    if isinstance(value, dict):
+        return {key: _meaning(item) for key, item in value.items()}
+    return value

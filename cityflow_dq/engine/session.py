@@ -1,0 +1,116 @@
+"""A connection set up for one day or batch, and the measurements taken on it so far."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import TypeVar
+
+from cityflow_dq.checks.base import Check, Scope
+from cityflow_dq.contract import Contract
+from cityflow_dq.engine.elapsed import elapsed_minutes
+from cityflow_dq.errors import ContractError
+from cityflow_dq.results import Measurement
+from cityflow_dq.sql import (
+    BAD_SQL,
+    BAD_VALUES,
+    BOOKKEEPING,
+    INTERNAL_PREFIX,
+    SOURCE_FILE,
+    SOURCE_ROW,
+    Connection,
+    bracket,
+    column_types,
+    first_line,
+    ident,
+    literal,
+    names_in,
+    read_parquet,
+)
+
+Kind = TypeVar("Kind", bound=Check)
+
+
+class Session:
+    """Its tables are temporary, so each cursor of a database can hold a session of its own."""
+
+    def __init__(
+        self,
+        con: Connection,
+        contract: Contract,
+        lookups: Mapping[str, Path],
+        now: datetime,
+        *,
+        one_day: bool = True,
+    ) -> None:
+        self.con, self.contract, self.now = con, contract, now
+        self.one_day = one_day  # so its failing rows are few enough to hold in a table
+        self.measurements: dict[str, Measurement] = {}
+        self.missing_lookups = set(contract.lookups) - set(lookups)
+        con.execute("SET enable_progress_bar = false")
+        for name, path in lookups.items():
+            con.execute(f"CREATE OR REPLACE TEMP VIEW {ident(name)} AS FROM {read_parquet(path)}")
+
+    def define(self, name: str, query: str, *, keep: bool = False) -> str:
+        """Name a query: as a table with `keep`, otherwise as a view that is computed at each use."""
+        name = ident(INTERNAL_PREFIX + name)
+        self.con.execute(f"CREATE OR REPLACE TEMP {'TABLE' if keep else 'VIEW'} {name} AS {query}")
+        return name
+
+    def with_derived(self, query: str, only: list[str] | None = None) -> str:
+        for name in only or self.contract.derived:
+            derived = self.contract.derived[name]
+            if times := derived.elapsed_minutes:
+                sql = elapsed_minutes(ident(times[0]), ident(times[1]), self.contract.timezone)
+            else:
+                sql = bracket(derived.sql or "")
+            # It takes the place of an undeclared source column of the same name.
+            others = f"COLUMNS(lambda name: lower(name) != {literal(name.lower())})"
+            query = f"SELECT {others}, {sql} AS {ident(name)} FROM ({query})"
+        return query
+
+    def scope(self, rows: str) -> Scope:
+        types = column_types(self.con, rows)
+        columns = {
+            name: duckdb_type
+            for name, duckdb_type in types.items()
+            if name not in BOOKKEEPING and not name.startswith(INTERNAL_PREFIX)
+        }
+        traced = SOURCE_ROW in types
+        return Scope(
+            rows,
+            columns,
+            self.now,
+            derived_from=self._derived_from() if traced else {},
+            lookup_keys={name: lookup.key for name, lookup in self.contract.lookups.items()},
+            positions=(SOURCE_FILE, SOURCE_ROW) if traced else (),
+        )
+
+    def _derived_from(self) -> dict[str, list[str]]:
+        sources: dict[str, list[str]] = {}
+        for name, derived in self.contract.derived.items():
+            used = derived.elapsed_minutes or names_in(derived.sql or "", [*self.contract.columns, *sources])
+            sources[name] = [source for column in used for source in sources.get(column, [column])]
+        return sources
+
+    def checks_on(self, asset: str, kind: type[Kind]) -> dict[str, Kind]:
+        """The asset's checks of one kind, less those that need a missing lookup."""
+        found = {}
+        for name, check in self.contract.all_checks.items():
+            if isinstance(check, kind) and self.contract.placements[name].asset == asset:
+                missing = self.missing_lookups and self.missing_lookups & self.contract.lookups_used(check)
+                if missing:
+                    self.measurements[name] = Measurement(message=f"it needs the lookup {min(missing)}")
+                else:
+                    found[name] = check
+        return found
+
+    @contextmanager
+    def guard(self, name: str, what: str = "") -> Iterator[None]:
+        """SQL that fails on these rows fails the check `name`; SQL that cannot run at all is an error."""
+        try:
+            yield
+        except BAD_SQL as error:
+            raise ContractError(f"{what or f'checks.{name}'}: {first_line(error)}") from None
+        except BAD_VALUES as error:
+            self.measurements[name] = Measurement(error=f"{what or 'its SQL'} failed: {first_line(error)}")

@@ -1,0 +1,63 @@
+"""A small dataset of orders, one file a day, for the tests of the health report and of alerts."""
+
+import csv
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from pathlib import Path
+
+from cityflow_dq.alerts.notify import after_run
+from cityflow_dq.contract import Contract
+from cityflow_dq.pipeline.dataset import open_dataset
+from cityflow_dq.pipeline.run import Run
+from cityflow_dq.sql import connect
+
+ROWS = 40
+CONTRACT = {
+    "name": "orders",
+    "time_column": "at",
+    "source": {"grace_days": 100_000},
+    "columns": {"at": "timestamp", "shop": "text", "price": "number"},
+    "checks": {"price_is_positive": {"expect": "price > 0", "warn_above": 0, "fail_above": "50%"}},
+    "summaries": {
+        "by_shop": {
+            "group_by": {"shop": "shop"},
+            "measures": {
+                "orders": {"function": "count"},
+                "mean_price": {"function": "mean", "column": "price"},
+            },
+        }
+    },
+}
+
+
+def day(number):
+    return date(2024, 1, 1) + timedelta(number - 1)
+
+
+@dataclass
+class Shop:
+    root: Path
+    changes: dict = field(default_factory=dict)  # to the contract
+
+    @property
+    def dataset(self):
+        contract = Contract.model_validate(CONTRACT | self.changes)
+        return open_dataset(self.root / "home", contract, self.root / "source")
+
+    def write(self, number, bad=0, *, shop="north", price=10, name="orders", extra=None):
+        """The first `bad` of the day's orders are `shop`'s, and have a negative price."""
+        path = self.root / "source" / f"{name}_{day(number)}.csv"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file)
+            writer.writerow(["at", "shop", "price", *([extra] if extra else [])])
+            for n in range(ROWS):
+                row = [f"{day(number)} 09:{n:02}:00", *((shop, -1) if n < bad else ("south", price))]
+                writer.writerow(row + [n] * bool(extra))
+
+    def run(self, days=None):
+        """Gives the run's notes."""
+        with Run(self.dataset) as run, connect() as con:
+            list(run.execute(con, run.plan(con, days)))
+            run.finish()
+            return run.notes + after_run(run.dataset, run.workspace, run.recorded)

@@ -1,0 +1,211 @@
+import re
+import shutil
+from datetime import date, timedelta
+from html import unescape
+from math import nan
+
+import pytest
+
+from cityflow_dq.errors import UsageError
+from cityflow_dq.report import incidents, write_report
+from cityflow_dq.report.charts import HEIGHT, WIDTH, chart_of
+from cityflow_dq.report.timeline import Timeline
+from cityflow_dq.report.trends import Trend
+from cityflow_dq.report.wording import share
+from cityflow_dq.store.commit import Workspace
+from cityflow_dq.store.index import Index
+from cityflow_dq_tests.monitor.shop import CONTRACT, Shop, day
+
+HOSTILE = "</td></svg><script>alert(1)</script><img src=x onerror=alert(2)>{{ 7*7 }}\u202e\"'"
+HOSTILE_FILE = "a'&amp;{{7}}"
+
+
+def page_of(shop):
+    return write_report(shop.dataset.home, shop.dataset.contract).read_text(encoding="utf-8")
+
+
+def text_of(page):
+    return " ".join(unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", page, flags=re.DOTALL)).split())
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """Passed, warned, missing, blocked, waived and passed, with hostile text wherever the data can put it."""
+    waiver = {"check": "price_is_positive", "days": str(day(5)), "reason": HOSTILE, "owner": "kim"}
+    shop = Shop(tmp_path_factory.mktemp("shop"), {"waivers": [waiver | {"expires": "2999-01-01"}]})
+    shop.write(1)
+    shop.write(2, 12, shop=HOSTILE, name=HOSTILE_FILE, extra="<b onclick=alert(3)>")
+    shop.write(4, 30)
+    shop.write(5, 30)
+    shop.write(6, price=20)
+    shop.notes = shop.run([day(n) for n in (1, 2, 4, 5, 6)])
+    return shop
+
+
+@pytest.fixture
+def shop(built, tmp_path):
+    shutil.copytree(built.root, tmp_path / "copy")
+    return Shop(tmp_path / "copy", dict(built.changes))
+
+
+def test_a_blocked_run_writes_the_report_and_says_where(built):
+    assert f"The health report is at {built.dataset.home.health_report}" in built.notes
+    assert "1 day is blocked" in built.dataset.home.health_report.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "2024-01-04 is blocked. price_is_positive : 30 of 40 rows fail",
+        "Days passed 2 of 5 built; 1 missing",
+        "Missing: 2024-01-03",
+        "all 30 failures lie where shop = north",
+        "Not published: clean_orders, by_shop",
+        "cityflow-dq explain 2024-01-04",
+        "blocks beyond 50%",
+        "Validity 70.0% 7 of 10 results",
+        "south 118 13.39",  # 78 orders at 10 and 40 at 20: the blocked day is left out, and means are weighted
+    ],
+)
+def test_it_says(built, words):
+    assert words in text_of(built.dataset.home.health_report.read_text(encoding="utf-8")).replace("'", "")
+
+
+def test_it_is_self_contained_and_knows_no_particular_dataset(shop):
+    page = page_of(shop)
+    assert all(link.startswith(("#", "data:")) for link in re.findall(r'(?:href=|src=|url\()"([^"]*)', page))
+    assert "<script" not in page and "\u202e" not in page
+    assert "taxi" not in page.lower() and str(shop.root) not in page
+
+
+def test_an_empty_home_says_what_to_do(tmp_path):
+    assert "Nothing has been checked yet" in page_of(Shop(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("changes", "present", "absent"),
+    [
+        ({"summaries": {}}, "The data is healthy", "Summary"),
+        ({"time_column": None}, "The table passed", "Calendar"),
+        (
+            {
+                "summaries": CONTRACT["summaries"]
+                | {"overall": {"measures": {"middle": {"function": "median", "column": "price"}}}}
+            },
+            "middle 10.00",
+            "do not fit",
+        ),
+    ],
+)
+def test_other_shapes_of_contract_on_one_day(tmp_path, changes, present, absent):
+    shop = Shop(tmp_path, changes)
+    shop.write(1)
+    shop.run()
+    assert not shop.dataset.home.health_report.exists()
+    text = text_of(page_of(shop))
+    assert present in text and absent not in text
+
+
+def test_a_renamed_check_keeps_its_past_and_a_changed_contract_makes_days_stale(shop):
+    renamed = CONTRACT["checks"]["price_is_positive"] | {"renamed_from": "price_is_positive"}
+    shop.changes = {"checks": {"sold_for_something": renamed}}
+    text = text_of(page_of(shop))
+    assert "price_is_positive" not in text and "1 failed 1 warned 1 waived 2 passed" in text
+    assert "Stale 5" in text and "the contract changed" in text
+
+
+def test_damaged_files_are_named_and_do_not_stop_it(shop):
+    home = shop.dataset.home
+    home.table_file("by_shop", day(6)).write_bytes(b"junk")
+    shutil.rmtree(home.history_file(day(1), "").parent)
+    home.report_file(day(1)).unlink()
+    text = text_of(page_of(shop))
+    assert "data/by_shop/day=2024-01-06/data.parquet was damaged" in text
+    assert "its stored report is lost" in text and "2024-01-05, the latest published day" in text
+
+
+def test_writing_elsewhere_leaves_only_the_report(shop, tmp_path):
+    home, contract = shop.dataset.home, shop.dataset.contract
+    out = write_report(home, contract, tmp_path / "new" / "r.html")
+    with pytest.raises(UsageError, match="--out"):
+        write_report(home, contract, out.parent)
+    assert list(out.parent.iterdir()) == [out]
+
+
+def test_two_years_of_warnings_fit_and_the_newest_keep_their_rows(shop):
+    home, index = shop.dataset.home, Index(shop.dataset.home)
+    state = index.state(day(2))
+    report = index.report(state)
+    for n, result in enumerate(report.results):
+        result.status, result.sample = "warn", [{f"c{c}": f"{n} <&> {c}" * 5 for c in range(12)}] * 5
+    days = [day(n) for n in range(10, 741)]
+    for each in days:
+        home.history_file(each, "").parent.mkdir()
+        home.history_file(each, state.build_id).write_text(report.model_dump_json(), encoding="utf-8")
+    with Workspace(home) as workspace, workspace.commit() as commit:
+        index.put_states(commit, [state.model_copy(update={"day": each, "files": {}}) for each in days])
+    page = page_of(shop)
+    assert incidents.BUDGET_BYTES / 2 < len(page.encode()) < 5_000_000
+    assert all(f'id="d{each}"' in page for each in days)
+    assert '<table class="sample">' in page.split(f'id="d{days[-1]}"')[1].split("</details>")[0]
+
+
+def test_a_chart_puts_values_limits_and_marks_where_its_scale_says():
+    timeline = Timeline.of(day(n) for n in range(1, 5))
+    trend = Trend(
+        "", [0, 40, nan, 20], band=([10] * 4, [30] * 4), limits=[("fail", [20] * 4)], marks={1: "fail"}
+    )
+    chart = chart_of(trend, timeline)
+    assert (chart.levels[0], chart.levels[-1]) == ((0, "0"), (100, "40"))
+    assert chart.marks == [(37.5, 100, "fail")]
+    assert chart.paths["line"].startswith(f"M{WIDTH // 8} {HEIGHT}L{3 * WIDTH // 8} 0M")
+    assert chart.paths["limit-fail"].startswith(f"M0 {HEIGHT // 2}L{WIDTH} {HEIGHT // 2}")
+    assert set(re.findall(r" (\d+)", chart.paths["band"])) == {str(HEIGHT // 4), str(3 * HEIGHT // 4)}
+
+
+@pytest.mark.parametrize("length", [1, 2, 9, 31, 61, 200, 731, 3653])
+def test_the_axis_has_a_few_labels_at_any_length(length):
+    assert 1 <= len(Timeline.of(date(2015, 1, 20) + timedelta(n) for n in range(length)).ticks()) <= 6
+
+
+def test_a_long_gap_is_cut_out_but_counted():
+    timeline = Timeline.of([date(2009, 1, 1), day(1), day(3)])
+    assert len(timeline.slots) < 10 and timeline.missing_days == (day(3) - date(2009, 1, 1)).days - 2
+
+
+def test_a_share_just_short_of_all_is_not_100_percent():
+    assert (share(99_999, 100_000), share(5, 5), share(0, 0)) == ("99.9%", "100%", "n/a")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_in_a_browser_it_is_inert_fits_a_phone_and_leads_to_a_day(built):
+    from playwright.sync_api import sync_playwright
+
+    address, happened = built.dataset.home.health_report.as_uri(), []
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
+    ):
+        page = browser.new_page(viewport={"width": 360, "height": 740}, offline=True)
+        for kind in ("dialog", "console", "pageerror"):
+            page.on(kind, lambda event: happened.append(event))
+        page.on(
+            "request", lambda request: request.url.startswith((address, "data:")) or happened.append(request)
+        )
+        page.goto(address)
+        warned = page.locator("#d2024-01-02")
+        assert not warned.is_visible()
+        page.click('.month a[href="#d2024-01-02"]')
+        shown = warned.inner_text()
+        assert (
+            "<script>alert(1)</script>" in shown and "<b onclick=alert(3)>" in shown and HOSTILE_FILE in shown
+        )
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.locator("script, img, [onclick], [onerror]").count() == 0
+        shapes = page.evaluate(
+            """['pass', 'warn', 'fail', 'waived'].map(status =>
+                getComputedStyle(document.querySelector('.rows .' + status)).backgroundImage)"""
+        )
+        assert len(set(shapes)) == 4 and all("svg" in shape for shape in shapes)
+    assert happened == []
