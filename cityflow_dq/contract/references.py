@@ -107,7 +107,11 @@ def _summary_columns(contract: Declaration, name: str) -> list[str]:
 
 
 def _checks(contract: Declaration) -> Problems:
-    taken = {*builtin.gate_checks(), *builtin.output_checks(contract), builtin.FRESHNESS}
+    taken = {
+        *builtin.gate_checks(),
+        *builtin.output_checks(contract.min_pass_rate, contract.summaries, contract.lookups),
+        builtin.FRESHNESS,
+    }
     formers = [former for check in contract.checks.values() for former in check.renamed_from]
     for former, claims in Counter(formers).items():
         if claims > 1:

@@ -3,9 +3,7 @@
 Their SQL keeps to what DuckDB 1.0 knows, so that any client can open the file.
 """
 
-from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 
 import duckdb
 
@@ -15,6 +13,7 @@ from cityflow_dq.store.commit import Workspace, tidy
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.index import Index
 from cityflow_dq.store.records import Catalog
+from cityflow_dq.store.view_sql import has_files, json_files, struct_type
 
 _RESULT = {
     "asset": "VARCHAR",
@@ -50,10 +49,6 @@ def view_queries(home: Home, catalog: Catalog) -> dict[str, str]:
     return tables | {"check_results": _check_results(home, catalog), "days": _days(home)}
 
 
-def _any(folder: Path, pattern: str) -> bool:
-    return next(folder.glob(pattern), None) is not None
-
-
 def _table(home: Home, catalog: Catalog, name: str) -> str:
     columns = dict(catalog.columns[name])
     taken = {column.lower() for column in columns}
@@ -66,7 +61,7 @@ def _table(home: Home, catalog: Catalog, name: str) -> str:
     if with_day:
         columns["day"] = "DATE"
     folder, pattern = home.table_folder(name), "day=*/data.parquet" if by_day else "*.parquet"
-    if not _any(folder, pattern):
+    if not has_files(folder, pattern):
         return no_rows(columns)
     files = (
         f"read_parquet({glob_literal(folder, pattern)}, union_by_name = true, hive_partitioning = {with_day})"
@@ -75,22 +70,10 @@ def _table(home: Home, catalog: Catalog, name: str) -> str:
     return f"SELECT {idents(columns)} FROM ({no_rows(columns)} UNION ALL BY NAME SELECT * FROM {files})"
 
 
-def _struct(types: Mapping[str, str]) -> str:
-    return f"STRUCT({', '.join(f'{ident(name)} {of}' for name, of in types.items())})"
-
-
-def _json(folder: Path, pattern: str, columns: Mapping[str, str]) -> str:
-    if not _any(folder, pattern):
-        return f"({no_rows(columns)})"
-    types = ", ".join(f"{literal(name)}: {literal(of)}" for name, of in columns.items())
-    options = f"columns = {{{types}}}, format = 'unstructured', hive_partitioning = false"
-    return f"read_json({glob_literal(folder, pattern)}, {options})"
-
-
 def _check_results(home: Home, catalog: Catalog) -> str:
-    results = _struct({"name": "VARCHAR"} | _RESULT) + "[]"
-    columns = {"day": "DATE", **_BUILD, "fingerprints": _struct(_FINGERPRINTS), "results": results}
-    reports = _json(home.history, "day=*/*.json" if catalog.time_column else "*.json", columns)
+    results = struct_type({"name": "VARCHAR"} | _RESULT) + "[]"
+    columns = {"day": "DATE", **_BUILD, "fingerprints": struct_type(_FINGERPRINTS), "results": results}
+    reports = json_files(home.history, "day=*/*.json" if catalog.time_column else "*.json", columns)
     renames = " ".join(f"WHEN {literal(old)} THEN {literal(new)}" for old, new in catalog.renames.items())
     name = f"CASE result.name {renames} ELSE result.name END" if renames else "result.name"
     fields = ", ".join(f"result.{ident(field)} AS {ident(field)}" for field in _RESULT)
@@ -100,8 +83,8 @@ def _check_results(home: Home, catalog: Catalog) -> str:
 
 
 def _days(home: Home) -> str:
-    state = _struct({"day": "DATE", "status": "VARCHAR"} | _COUNTS | _LISTS | _BUILD)
-    months = _json(home.state / "days", "*.json", {"days": f"{state}[]"})
+    state = struct_type({"day": "DATE", "status": "VARCHAR"} | _COUNTS | _LISTS | _BUILD)
+    months = json_files(home.state / "days", "*.json", {"days": f"{state}[]"})
     return f"""SELECT day, CASE WHEN status = 'published' AND stale THEN 'stale' ELSE status END AS status,
             stale, stale_reason, {idents(_COUNTS)}, round(rows_passed / nullif(total_rows, 0), 4) AS pass_rate,
             blocked_by, warnings, waived, sources AS source_files, {idents(_BUILD)}

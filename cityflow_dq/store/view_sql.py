@@ -1,0 +1,23 @@
+"""Pieces of SQL for the views over a home's JSON files. They keep to what DuckDB 1.0 knows."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from cityflow_dq.sql import glob_literal, ident, literal, no_rows
+
+
+def has_files(folder: Path, pattern: str) -> bool:
+    return next(folder.glob(pattern), None) is not None
+
+
+def struct_type(types: Mapping[str, str]) -> str:
+    return f"STRUCT({', '.join(f'{ident(name)} {of}' for name, of in types.items())})"
+
+
+def json_files(folder: Path, pattern: str, columns: Mapping[str, str]) -> str:
+    """Make a table expression with a row for each JSON file that matches, of which there may be none."""
+    if not has_files(folder, pattern):
+        return f"({no_rows(columns)})"
+    types = ", ".join(f"{literal(name)}: {literal(of)}" for name, of in columns.items())
+    options = f"columns = {{{types}}}, format = 'unstructured', hive_partitioning = false"
+    return f"read_json({glob_literal(folder, pattern)}, {options})"
