@@ -133,7 +133,7 @@ class Automation:
 def _run_key(plans: Sequence[DayPlan]) -> str:
     """The sensor never asks twice for the same work, so a run that ends in an error does not start a loop."""
     inputs = [
-        [plan.reasons, plan.state and plan.state.build_id, plan.fingerprints and dict(plan.fingerprints)]
+        [plan.messages, plan.state and plan.state.pointer, plan.fingerprints and dict(plan.fingerprints)]
         for plan in plans
     ]
     return f"{plans[0].day or 'table'}+{len(plans)}:{fingerprint(inputs)}"

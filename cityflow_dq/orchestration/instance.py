@@ -69,7 +69,7 @@ class Recorded:
 
     def has(self, state: DayState) -> bool:
         try:
-            return self._marker(state.day).read_bytes() == state.build_id.encode()
+            return self._marker(state.day).read_bytes() == state.pointer.encode()
         except FileNotFoundError:
             return False
 

@@ -64,7 +64,7 @@ def run_days(
         run.notes += after_run(dataset, run.workspace, run.recorded)
     # Left out, but not passed over in silence: a file that has been removed.
     left_out = [
-        plan.reasons[-1]
+        plan.messages[-1]
         for plan in plans
         if days is None and plan.unavailable and plan.reasons and not plan.held_twice
     ]

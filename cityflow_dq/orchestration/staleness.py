@@ -17,7 +17,7 @@ def stale_days(plans: Iterable[DayPlan]) -> dict[Day, str]:
     found = {}
     for plan in plans:
         if plan.state and plan.reasons:
-            found[plan.day] = "; ".join(plan.reasons)
+            found[plan.day] = "; ".join(plan.messages)
         elif plan.state and plan.state.left_behind:
             cause = (
                 f"blocked by {', '.join(plan.state.blocked_by)}"

@@ -73,5 +73,5 @@ def _unread_files(dataset: Dataset) -> str | None:
         stamps = [
             (file.name, (stat := file.path.stat()).st_size, stat.st_mtime_ns) for file in sources.unread
         ]
-    builds = [state.build_id for state in sources.index.states().values()]
+    builds = [state.pointer for state in sources.index.states().values()]
     return fingerprint(stamps, builds, dataset.contract.fingerprint, time.time() // _REREAD_SECONDS)
