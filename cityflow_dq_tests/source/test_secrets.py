@@ -1,0 +1,76 @@
+"""Secrets come from the environment, and are hidden wherever they would be shown."""
+
+import pytest
+
+from cityflow_dq import secrets
+from cityflow_dq.errors import UsageError
+from cityflow_dq.extras import needs_extra
+from cityflow_dq.secrets import expand, mask
+
+
+@pytest.fixture(autouse=True)
+def nothing_given_out(monkeypatch):
+    monkeypatch.setattr(secrets, "_given_out", {})
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "http://bob:hunter2@host/a.csv",
+        "http:/bob:hunter2@host",
+        "http//bob:hunter2@host",
+        "http:bob:hunter2@host",
+        "bob:hunter2@host",
+        "/work/http:/bob:hunter2@host/a.csv",
+        "postgresql://:hunter2@host:5432/shop",
+        "postgresql://bob@azure:hunter2@host/shop",
+        "postgresql://bob:a/b?c#d@hunter2@host/shop",
+        "postgresql://bob:/hunter2 and more@host/shop",
+        "postgresql://host/shop?user=bob&password=hunter2&table=a",
+        "https://hunter2@host/a.csv",
+        "https://host/a.csv?X-Amz-Signature=hunter2",
+        "https://host/a.csv?api_key=hunter2",
+    ],
+)
+def test_a_password_is_masked_however_the_address_is_typed(address):
+    masked = mask(f"Cannot read {address} today.")
+    assert "hunter2" not in masked and "host" in masked and masked.endswith(" today.")
+    assert mask(masked) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "http://localhost:8080/a@b.csv",
+        "http://localhost:8080: refused. Write to ann@example.org.",
+        "s3://lake/orders/day=2024-01-01/a.parquet at 12:30:00",
+        "postgresql://bob@host:5432/shop?table=a.b",
+        "postgresql://bob:${PASSWORD}@host/shop",
+    ],
+)
+def test_other_text_is_left_alone(text):
+    assert mask(text) == text
+
+
+def test_an_expanded_value_is_shown_as_its_variable(monkeypatch):
+    monkeypatch.setenv("WAREHOUSE", "postgresql://bob:postgres@host/shop")
+    assert mask(expand("${WAREHOUSE}?schema=a")) == "${WAREHOUSE}?schema=a"
+    assert mask('postgresql says: bad token "postgres"') == 'postgresql says: bad token "***"'
+
+
+def test_a_password_from_a_variable_needs_no_escaping(monkeypatch):
+    monkeypatch.setenv("PW", "p@ss/100%")
+    address = expand("postgresql://bob:${PW}@host/shop")
+    assert address == "postgresql://bob:p%40ss%2F100%25@host/shop"
+    assert mask(f"{address} p@ss/100%") == "postgresql://bob:${PW}@host/shop ${PW}"
+
+
+def test_a_missing_variable_is_named(monkeypatch):
+    monkeypatch.delenv("LAKE", raising=False)
+    with pytest.raises(UsageError, match=r"LAKE is not set, and s3://\$\{LAKE\}/a needs it"):
+        expand("s3://${LAKE}/a")
+
+
+def test_a_missing_extra_gives_the_command():
+    with pytest.raises(UsageError, match=r'pip install "\.\[s3\]"'), needs_extra("s3", "Reading from S3"):
+        import no_such_library  # noqa: F401
