@@ -1,16 +1,14 @@
 """Checks on a table's columns and their types."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, WithJsonSchema
 
-from cityflow_dq.checks.base import Bounded, Check, Dimension, Scope
+from cityflow_dq.checks.base import Bounded, Check, Dimension, Scope, did_you_mean
 from cityflow_dq.results import Measurement
 
-ColumnType = Literal[
-    "integer", "number", "text", "boolean", "date", "timestamp", "integer_list", "number_list", "text_list"
-]
-DUCKDB_TYPES: dict[ColumnType, str] = {
+DUCKDB_TYPES = {
     "integer": "BIGINT",
     "number": "DOUBLE",
     "text": "VARCHAR",
@@ -20,11 +18,42 @@ DUCKDB_TYPES: dict[ColumnType, str] = {
     "integer_list": "BIGINT[]",
     "number_list": "DOUBLE[]",
     "text_list": "VARCHAR[]",
+    "json": "JSON",
 }
+MAX_DECIMAL_DIGITS = 38
+_DECIMAL = r"decimal\( *(\d+) *, *(\d+) *\)"
+TYPE_SCHEMA = {"anyOf": [{"enum": list(DUCKDB_TYPES)}, {"type": "string", "pattern": f"^{_DECIMAL}$"}]}
+
+
+def decimal_digits(type_: str) -> tuple[int, int] | None:
+    """The precision and scale of a decimal type, in a contract's spelling or DuckDB's."""
+    found = re.fullmatch(_DECIMAL, type_, re.IGNORECASE)
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def _column_type(value: object) -> str:
+    if digits := decimal_digits(str(value)):
+        precision, scale = digits
+        if not (1 <= precision <= MAX_DECIMAL_DIGITS and scale <= precision):
+            raise ValueError(f"in decimal(P,S), P is from 1 to {MAX_DECIMAL_DIGITS} and S is at most P")
+        return f"decimal({precision},{scale})"
+    if str(value).lower().startswith("decimal"):
+        raise ValueError("a decimal needs its digits and places, in quotes, such as 'decimal(12,2)'")
+    if not isinstance(value, str) or value not in DUCKDB_TYPES:
+        names = ", ".join(map(repr, DUCKDB_TYPES))
+        raise ValueError(f"it should be {names} or 'decimal(P,S)'{did_you_mean(value, DUCKDB_TYPES)}")
+    return value
+
+
+ColumnType = Annotated[str, BeforeValidator(_column_type), WithJsonSchema(TYPE_SCHEMA)]
+
+
+def duckdb_type(type_: ColumnType) -> str:
+    return DUCKDB_TYPES.get(type_, type_.upper())
 
 
 def type_name(duckdb_type: str) -> str:
-    """A DuckDB type in a contract's words, where there is one for it."""
+    """A DuckDB type in a contract's words, where there is one for it. A decimal counts as a number."""
     if duckdb_type.endswith("[]"):
         return f"{type_name(duckdb_type[:-2])}_list"
     if duckdb_type.endswith(("INT", "INTEGER")):
@@ -42,10 +71,15 @@ class ShapeCheck(Check):
 
     def measure(self, scope: Scope) -> Measurement:
         hidden = scope.absent | set(scope.derived_from) if scope.is_source else frozenset()
-        return self.compare({name: type_name(t) for name, t in scope.columns.items() if name not in hidden})
+        return self.compare({name: of for name, of in scope.columns.items() if name not in hidden})
 
     def compare(self, found: dict[str, str]) -> Measurement:
+        """Judge the columns, given with their DuckDB types."""
         raise NotImplementedError
+
+
+def _shown_type(of: str) -> str:
+    return of.lower() if decimal_digits(of) else type_name(of)
 
 
 def _any_type(columns: Any) -> Any:
@@ -67,9 +101,9 @@ class Columns(ShapeCheck):
 
     def compare(self, found: dict[str, str]) -> Measurement:
         problems = [
-            f"{name} is {found[name]}, not {wanted}"
+            f"{name} is {_shown_type(found[name])}, not {wanted}"
             for name, wanted in self.columns.items()
-            if wanted and found.get(name, wanted) != wanted
+            if wanted and name in found and wanted not in (type_name(found[name]), _shown_type(found[name]))
         ]
         if self.match != "subset_of":
             problems += [f"{name} is missing" for name in self.columns if name not in found]

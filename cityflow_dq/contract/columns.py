@@ -1,33 +1,77 @@
 """A table's columns, and how its files are read."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import Field, model_validator
+import duckdb
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from cityflow_dq.checks.base import Model, Names
-from cityflow_dq.checks.shape import DUCKDB_TYPES, ColumnType
+from cityflow_dq import sql
+from cityflow_dq.checks.base import Model, Names, did_you_mean
+from cityflow_dq.checks.shape import ColumnType, duckdb_type
 
 MAX_COLUMNS = 2000
+NUMERIC_TIME_FORMATS = ("epoch_s", "epoch_ms", "epoch_us", "spreadsheet")
+SOURCE_DAY = "source_day"
+
+
+def offset_column(name: str) -> str:
+    """Name the hidden column that tells apart the two instants of a time that daylight saving repeats.
+
+    It holds the UTC offset of the contract's zone in seconds, for a time that came as an instant and lies
+    within two hours of the clocks going back, and is otherwise null. A file with no such time lacks it.
+    """
+    return f"{sql.INTERNAL_PREFIX}offset_{name}"
 
 
 class Column(Model):
     """A source column. `price: number` is short for `price: {type: number}`."""
+
+    model_config = ConfigDict(populate_by_name=True)
 
     type: ColumnType
     required: bool = True  # a file without it is refused; an optional one is null instead
     nullable: bool = True  # when false, a missing value is an unreadable one
     aliases: Names = []
     description: str = ""
+    format: str | None = None  # of a date or timestamp: one of NUMERIC_TIME_FORMATS, or a strptime pattern
+    trim: bool = True  # when false, text keeps its padding, and empty text is not null
+    from_: Literal["file_date"] | None = Field(default=None, alias="from")
 
     @model_validator(mode="before")
     @classmethod
     def _shorthand(cls, value: Any) -> Any:
         return {"type": value} if isinstance(value, str) else value
 
+    @field_validator("format")
+    @classmethod
+    def _known_format(cls, value: str | None) -> str | None:
+        if value is None or value in NUMERIC_TIME_FORMATS:
+            return value
+        if "%" not in value:
+            options, hint = ", ".join(NUMERIC_TIME_FORMATS), did_you_mean(value, NUMERIC_TIME_FORMATS)
+            raise ValueError(f"it should be {options} or a strptime pattern such as '%d.%m.%Y'{hint}")
+        try:
+            with sql.connect() as con:
+                con.execute(f"SELECT try_strptime('', {sql.literal(value)})")
+        except duckdb.Error as error:
+            raise ValueError(f"it is not a strptime pattern ({sql.first_line(error)})") from None
+        return value
+
+    @model_validator(mode="after")
+    def _keys_suit_the_type(self) -> Self:
+        if (self.format or self.from_) and self.type not in ("date", "timestamp"):
+            raise ValueError(f"only a date or timestamp column takes `{'format' if self.format else 'from'}`")
+        if self.format and self.from_:
+            raise ValueError("give either `format` or `from`")
+        if not self.trim and self.type not in ("text", "text_list"):
+            raise ValueError("only a text column takes `trim`")
+        return self
+
     @property
     def duckdb_type(self) -> str:
-        return DUCKDB_TYPES[self.type]
+        return duckdb_type(self.type)
 
 
 class Reading(Model):
@@ -37,8 +81,40 @@ class Reading(Model):
     decimal: Literal["point", "comma"] | None = None
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
     encoding: str | None = None
-    multiline: bool = False  # quoted fields may hold line breaks
+    multiline: bool | None = None  # when false, a record is always one line
     offsets: Literal["convert", "wall_clock"] = "convert"  # for times that carry a UTC offset
+    quote: str = Field(default='"', max_length=1)  # empty if no field is quoted
+    escape: str | None = Field(default=None, max_length=1)  # by default, a quote is doubled
+    comment: str | None = Field(default=None, min_length=1)  # what a line to skip begins with
+    header: bool = True  # when false, the fields are the contract's columns in order
+    skip_footer: int | None = Field(default=None, ge=0, le=1000)  # 0 says that the last row is data
+    nulls: Names = []  # tokens that mean null, in text columns too
+    sheet: str | int | None = None  # a workbook's sheet, by name or counted from 1
+    timezone: str | None = None  # of times that carry none; by default the contract's
+    max_expansion: int = Field(default=200, ge=1)  # how many times its size a compressed file may unpack to
+
+    @field_validator("nulls", mode="before")
+    @classmethod
+    def _tokens_as_text(cls, value: Any) -> Any:
+        """Let YAML's unquoted -999 stand for that text."""
+        tokens = value if isinstance(value, list) else [value]
+        if any(token is None or isinstance(token, bool) for token in tokens):
+            raise ValueError("put each token in quotes, such as 'NULL'")
+        return [str(token) if isinstance(token, int | float) else token for token in tokens]
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, value: str | None) -> str | None:
+        try:
+            return value and ZoneInfo(value).key
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"{value!r} is not a time zone; give one such as Europe/Paris") from None
+
+    @model_validator(mode="after")
+    def _marks_differ(self) -> Self:
+        if {self.quote, self.escape} & {self.delimiter or "\n", "\n", "\r"}:
+            raise ValueError("`quote` and `escape` cannot be the delimiter or a line break")
+        return self
 
 
 @dataclass(frozen=True)
@@ -50,3 +126,9 @@ class Layout:
     time_column: str | None = None
     timezone: str = "UTC"
     reserved: tuple[str, ...] = ()  # names that an unknown column may not keep
+
+    @property
+    def day_copy(self) -> str | None:
+        """The declared column that is also stored as SOURCE_DAY, since a day's folder hides its name."""
+        names = {name.lower(): name for name in self.columns}
+        return names.get("day") if self.time_column and SOURCE_DAY not in names else None

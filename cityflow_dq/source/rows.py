@@ -24,6 +24,7 @@ class SchemaFindings(Record):
     unknown_columns: list[str] = []  # kept, under these names
     absent_columns: list[str] = []  # optional ones, which are null
     notes: list[str] = []  # what the reader decided, such as a converted UTC offset
+    warnings: list[str] = []  # where it may have misread; each is a sentence that names the key to set
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Rows:
 
     `query` selects the layout's columns in order and in their types, then the unknown columns, then
     `source_file`, `source_row` (the data records counted from 1) and `unreadable_values`. An unreadable
-    value is null in its column. The query is empty when `findings` has problems.
+    value is null in its column. Before `source_file` may come the layout's `day_copy`, and an
+    `offset_column` for each column that needs one. The query is empty when `findings` has problems.
     """
 
     query: str = ""
