@@ -26,7 +26,7 @@ def after_run(dataset: Dataset, workspace: Workspace, reports: Sequence[Report])
     def show() -> list[str]:
         if all(report.status != "blocked" for report in reports):
             return []
-        return [f"The health report is at {write_report(dataset.home, dataset.contract)}"]
+        return [f"The health report is at {write_report(dataset)}"]
 
     return _noting(dataset, _NO_ALERTS, alert) + _noting(dataset, "The health report was not written", show)
 

@@ -15,7 +15,7 @@ def write_and_show(dataset: Dataset, out: Path | None, as_json: bool) -> None:
             f"{dataset.home.root} holds no data yet. Fill it with `cityflow-dq run`, or give another --home."
         )
     open_for_reading(dataset.home)
-    path = write_report(dataset.home, dataset.contract, out).absolute()
+    path = write_report(dataset, out).absolute()
     if as_json:
         output.print_json({"path": str(path)})
     else:

@@ -3,16 +3,19 @@
 from pathlib import Path
 from uuid import uuid4
 
-from cityflow_dq.contract import Contract
 from cityflow_dq.errors import UsageError
+from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.store.commit import Workspace
 from cityflow_dq.store.home import Home
 
 
-def write_report(home: Home, contract: Contract, out: Path | None = None) -> Path:
+def write_report(dataset: Dataset, out: Path | None = None) -> Path:
     """Write the report on what the home holds, by default into the home. It is never seen half-written."""
     from cityflow_dq.report.page import render_page
 
+    if isinstance(dataset, Home):  # the former call, until its callers have moved
+        dataset, out = Dataset(dataset, out), None
+    home, contract = dataset.home, dataset.contract
     with home.explaining_errors():
         page = render_page(home, contract)
         if out is None:

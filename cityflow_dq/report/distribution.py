@@ -1,0 +1,40 @@
+"""Draw a day's distribution beside the usual one."""
+
+from html import escape
+
+from cityflow_dq.report.wording import clip, share
+from cityflow_dq.results import Distribution
+
+_ROW, _LABELS, _BARS = 22, 140, 170  # pixels
+_TODAY, _USUAL, _INK = "#d97706", "#8fa8cc", "#737e91"  # legible on a light page and on a dark one
+
+
+def most_changed(distribution: Distribution, most: int) -> list[tuple[str, float, float]]:
+    """Give the label, the day's share and the usual share of the bins that moved most, in their own order."""
+    bins = list(zip(distribution.labels, distribution.today, distribution.usual, strict=True))
+    moved = sorted(bins, key=lambda each: abs(each[1] - each[2]), reverse=True)[:most]
+    return [each for each in bins if each in moved]
+
+
+def distribution_svg(distribution: Distribution) -> str:
+    """Draw two columns of bars, as an image that needs no style sheet."""
+    bins = most_changed(distribution, 24)
+    largest = max([*distribution.today, *distribution.usual], default=0) or 1
+    shapes = [
+        f'<text x="{_LABELS}" y="14" font-weight="bold">this day</text>',
+        f'<text x="{_LABELS + _BARS}" y="14" font-weight="bold">usual</text>',
+    ]
+    for row, (label, today, usual) in enumerate(bins, 1):
+        top = row * _ROW
+        shapes.append(
+            f'<text x="{_LABELS - 8}" y="{top + 12}" text-anchor="end">{escape(clip(label, 20))}</text>'
+        )
+        for left, value, colour in ((_LABELS, today, _TODAY), (_LABELS + _BARS, usual, _USUAL)):
+            length = round(value / largest * (_BARS - 56))
+            shapes.append(f'<rect x="{left}" y="{top}" width="{length}" height="16" rx="2" fill="{colour}"/>')
+            shapes.append(f'<text x="{left + length + 4}" y="{top + 12}">{share(value, 1)}</text>')
+    width, height = _LABELS + 2 * _BARS, _ROW * (len(bins) + 1)
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
+        f'role="img" font-family="sans-serif" font-size="12" fill="{_INK}">{"".join(shapes)}</svg>'
+    )
