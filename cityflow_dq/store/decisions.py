@@ -1,0 +1,117 @@
+"""The log of decisions on quarantined rows, which only grows, and the decisions that it leaves in force."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from cityflow_dq.results import Day, Decision, Record
+from cityflow_dq.store.commit import Commit
+from cityflow_dq.store.home import Home
+from cityflow_dq.store.records import Catalog, load
+from cityflow_dq.store.view_sql import json_files, struct_type
+
+Action = Literal["accept", "correct", "reject", "undo"]
+LAPSE_REASON = "the source no longer has this row as it was decided"
+
+
+class Change(Record):
+    """One corrected cell, as text."""
+
+    column_name: str
+    value_before: str | None
+    value_after: str | None
+
+
+class Entry(Record):
+    """One decision on a row, or the undoing of one."""
+
+    day: Day
+    row_id: str
+    decision: Action
+    failed_checks: list[str] = []
+    changes: list[Change] = []
+    source_file: str | None = None  # with the next: where the row was at the time
+    source_row: int | None = None
+
+
+class Review(Record):
+    """The decisions that one command stored together."""
+
+    review_id: int
+    decided_at: datetime
+    decided_by: str
+    reason: str
+    entries: list[Entry]
+
+
+def _folder(home: Home) -> Path:
+    return home.root / "decisions"
+
+
+def reviews(home: Home) -> list[Review]:
+    """Read the log, oldest first."""
+    found = (load(Review, path) for path in _folder(home).glob("*.json"))
+    return sorted(filter(None, found), key=lambda review: review.review_id)
+
+
+def entries_in_force(log: Sequence[Review]) -> dict[str, Entry]:
+    """Give each row's last decision by the row's id, unless it was undone."""
+    last = {entry.row_id: entry for review in log for entry in review.entries}
+    return {row_id: entry for row_id, entry in last.items() if entry.decision != "undo"}
+
+
+def in_force(home: Home) -> dict[Day, list[Decision]]:
+    """Give the decisions that each day's build applies, in the order of their rows' ids."""
+    by_day: dict[Day, list[Decision]] = {}
+    for row_id, entry in sorted(entries_in_force(reviews(home)).items()):
+        values = {change.column_name: change.value_after for change in entry.changes}
+        decision = Decision(
+            row_id=row_id, action=entry.decision, failed_checks=entry.failed_checks, values=values
+        )
+        by_day.setdefault(entry.day, []).append(decision)
+    return by_day
+
+
+def append(commit: Commit, entries: Sequence[Entry], by: str, reason: str) -> Review:
+    """Add a review to the log. It is numbered under the commit's lock, so its order needs no clock."""
+    folder = _folder(commit.workspace.home)
+    number = 1 + max((int(path.stem) for path in folder.glob("*.json") if path.stem.isdigit()), default=0)
+    review = Review(
+        review_id=number, decided_at=datetime.now(UTC), decided_by=by, reason=reason, entries=list(entries)
+    )
+    commit.write(review.model_dump_json() + "\n", folder / f"{number:06}.json")
+    return review
+
+
+def decisions_view(home: Home, catalog: Catalog) -> str:
+    """Make the SQL of the view `decisions`: a row for each entry of the log, and one when it first lapses."""
+    change = struct_type(dict.fromkeys(Change.model_fields, "VARCHAR"))
+    entry = {
+        "day": "DATE",
+        "row_id": "VARCHAR",
+        "decision": "VARCHAR",
+        "failed_checks": "VARCHAR[]",
+        "changes": f"{change}[]",
+        "source_file": "VARCHAR",
+        "source_row": "BIGINT",
+    }
+    review = {"review_id": "BIGINT", "decided_at": "TIMESTAMP", "decided_by": "VARCHAR", "reason": "VARCHAR"}
+    log = json_files(_folder(home), "*.json", review | {"entries": f"{struct_type(entry)}[]"})
+    reports = json_files(
+        home.history,
+        "day=*/*.json" if catalog.time_column else "*.json",
+        {"checked_at": "TIMESTAMP", "reviewed": struct_type({"lapsed": "VARCHAR[]"})},
+    )
+    return f"""WITH decided AS (
+            SELECT entry.day, entry.row_id, entry.decision, decided_by, decided_at, reason, entry.changes,
+                entry.failed_checks, entry.source_file, entry.source_row, review_id
+            FROM (SELECT *, unnest(entries) AS entry FROM {log})),
+        lapses AS (SELECT unnest(reviewed.lapsed) AS row_id, checked_at FROM {reports})
+        SELECT * FROM decided
+        UNION ALL BY NAME
+        SELECT day, lapses.row_id, 'lapsed' AS decision, min(checked_at) AS decided_at,
+            '{LAPSE_REASON}' AS reason, review_id
+        FROM lapses ASOF JOIN decided ON lapses.row_id = decided.row_id AND checked_at >= decided_at
+        GROUP BY day, lapses.row_id, review_id
+        ORDER BY decided_at, day, row_id"""
