@@ -1,9 +1,10 @@
-"""A contract's YAML, read within limits and with the line of every key."""
+"""Read the YAML of a contract or a project, within limits and with the line of every key."""
 
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,12 @@ from cityflow_dq.errors import ContractError
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
-MAX_NODES = 200_000  # counted with aliases expanded
+MAX_NODES = 200_000  # with the next: counted with aliases expanded
+MAX_CHARACTERS = 4_000_000
+MAX_KEY = 1_000
+MAX_DESCRIPTION = 20_000
+MAX_OPEN_BRACKETS = 200  # within one text, which a parser of SQL, patterns or Markdown may be given
+_ADVISED_CHARACTERS = 300  # of a line that is not valid YAML
 
 Where = tuple[str | int, ...]
 
@@ -22,7 +28,7 @@ _NO_SPACE = (r"^ *\w+:[^\s]", "Put a space after each key's colon.")
 _SLIPS = (
     (r"^ *\t", "Indent with spaces, not tabs."),
     (r"^```", "Remove the code fence."),
-    (r"^---", "A file holds one contract."),
+    (r"^---", "A file holds one contract or project."),
     (r'".*\\', "Put text with a backslash in single quotes."),
     (
         r""": +([>!*%@`]|["'[].*["'\]] *[^\s,}])|^[^{]*: .*: |\{.*\(.*,""",
@@ -48,13 +54,16 @@ for _tag, _pattern, _first in (
 
 @dataclass(frozen=True)
 class Document:
+    """One file's keys and values, with the line of each and the text that they were read from."""
+
     path: Path
     data: dict[str, Any]
     lines: dict[Where, int]
+    text: str
 
 
 def locate(documents: Sequence[Document], where: Where) -> str:
-    """`file:line: key.key`, for the deepest part of `where` that is written down, in the nearest document."""
+    """Give `file:line: key.key` for the deepest part of `where` that is written, in the nearest document."""
     # Parts that are written as a list are named by their place in it.
     listed = tuple(int(m[1]) - 1 if (m := re.fullmatch(r"part_(\d+)", str(step))) else step for step in where)
     document, written = next(
@@ -68,35 +77,35 @@ def locate(documents: Sequence[Document], where: Where) -> str:
     return f"{document.path}:{document.lines[written]}" + (f": {keys}" if keys else "")
 
 
-def read_document(path: Path) -> Document:
-    text = _read_text(path)
-    lines: dict[Where, int] = {}
+def read_document(path: Path, what: str = "contract", keys: str = "`extends` or `columns`") -> Document:
+    """Read a YAML mapping. Errors call the file `what`, and name `keys` as those that it should hold."""
+    text = _read_text(path, what)
     try:
         _refuse_deep_nesting(path, text)
         loader = _Loader(text)
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
-            raise ContractError(
-                f"{path} is not a contract: it should hold keys such as `extends` or `columns`."
-            )
-        return Document(path, _convert(loader, root, (), lines, path), lines)
+            raise ContractError(f"{path} is not a {what}: it should hold keys such as {keys}.")
+        converter = _Converter(loader, path)
+        return Document(path, converter.convert(root, ()), converter.lines, text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         # A colon without its space shows only on the next line.
         advice = _advice(text, line) or _advice(text, line - 1, _NO_SPACE)
-        raise ContractError(f"{path}:{line}: not valid YAML: {error.problem}. {advice}".strip()) from None
+        problem = str(error.problem)[:_ADVISED_CHARACTERS]
+        raise ContractError(f"{path}:{line}: not valid YAML: {problem}. {advice}".strip()) from None
     except yaml.YAMLError:
         raise ContractError(f"{path} holds control characters. Save it as plain text in UTF-8.") from None
 
 
-def _read_text(path: Path) -> str:
+def _read_text(path: Path, what: str) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise ContractError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a contract.")
+            raise ContractError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a {what}.")
         content = path.read_bytes()
         text = content.decode("utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")
     except OSError as error:
-        raise ContractError(f"Cannot read the contract {path}: {error.strerror}.") from None
+        raise ContractError(f"Cannot read the {what} {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ContractError(f"{path} is not text in UTF-8. Save it in that encoding.") from None
     for number, line in enumerate(text.splitlines(), 1):
@@ -106,7 +115,7 @@ def _read_text(path: Path) -> str:
 
 
 def _advice(text: str, line: int, *slips: tuple[str, str]) -> str:
-    written = "".join(text.splitlines()[line - 1 : line])
+    written = "".join(text.splitlines()[line - 1 : line])[:_ADVISED_CHARACTERS]
     return next((advice for pattern, advice in slips or _SLIPS if re.search(pattern, written)), "")
 
 
@@ -125,40 +134,87 @@ def _refuse_deep_nesting(path: Path, text: str) -> None:
     raise ContractError(f"{path} is nested deeper than the limit of {MAX_DEPTH} levels.")
 
 
-def _convert(loader: _Loader, node: yaml.Node, where: Where, lines: dict[Where, int], path: Path) -> Any:
-    line = lines.setdefault(where, node.start_mark.line + 1)
-    if len(lines) > MAX_NODES or len(where) > MAX_DEPTH:
-        raise ContractError(f"{path}:{line}: its aliases expand past the limits of a contract.")
-    if isinstance(node, yaml.SequenceNode):
-        return [_convert(loader, item, (*where, n), lines, path) for n, item in enumerate(node.value)]
-    if not isinstance(node, yaml.MappingNode):
-        return _scalar(loader, node, f"{path}:{line}")
-    mapping: dict[str, Any] = {}
-    merged: dict[str, Any] = {}
-    for key, value in node.value:
-        name, line = key.value, key.start_mark.line + 1
-        if not isinstance(name, str):
-            raise ContractError(f"{path}:{line}: a key must be text. Put it in quotes.")
-        if (*where, name) in lines:
-            raise ContractError(
-                f"{path}:{line}: {name!r} is repeated; it is also on line {lines[*where, name]}."
-            )
-        lines[*where, name] = line
-        converted = _convert(loader, value, (*where, name), lines, path)
-        if key.tag.endswith(":merge") and isinstance(converted, dict):
-            merged = converted
-        elif converted is not None or value.value:
-            mapping[name] = converted
-        elif where:  # an empty section is harmless; elsewhere a blank must not pass for `null`, which removes
-            comma = " Within { }, put text that holds a comma in quotes." if node.flow_style else ""
-            raise ContractError(f"{path}:{line}: {name!r} has no value. Give it one, or write null.{comma}")
-    return merged | mapping
+@dataclass
+class _Converter:
+    """Turns YAML's nodes into plain values, counting what their aliases expand to."""
 
+    loader: _Loader
+    path: Path
+    lines: dict[Where, int] = field(default_factory=dict)
+    characters: int = 0
 
-def _scalar(loader: _Loader, node: yaml.Node, at: str) -> Any:
-    if not getattr(node, "style", None) and re.fullmatch(r"[\u2018-\u201e].*[\u2018-\u201e]", node.value):
-        raise ContractError(f"{at}: the curly quotes of {node.value[:60]} would be text. Use straight ones.")
-    try:
-        return loader.construct_object(node)
-    except (ValueError, LookupError, AttributeError) as error:  # the last two: a tag that misfits
-        raise ContractError(f"{at}: {node.value[:60]!r} cannot be read: {error}.") from None
+    def convert(self, node: yaml.Node, where: Where) -> Any:
+        line = self.lines.setdefault(where, node.start_mark.line + 1)
+        if len(self.lines) > MAX_NODES or len(where) > MAX_DEPTH:
+            raise self._too_large(line)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.convert(item, (*where, n)) for n, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, where)
+        self._measure(node.value, line, MAX_DESCRIPTION if where[-1] == "description" else MAX_BYTES)
+        return self._scalar(node, line)
+
+    def _mapping(self, node: yaml.MappingNode, where: Where) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key, value in node.value:
+            name, line = key.value, key.start_mark.line + 1
+            if not isinstance(name, str):
+                raise self._error(line, "a key must be text. Put it in quotes.")
+            self._measure(name, line, MAX_KEY)
+            if (*where, name) in self.lines:
+                raise self._error(
+                    line, f"{name!r} is repeated; it is also on line {self.lines[*where, name]}."
+                )
+            self.lines[*where, name] = line
+            converted = self.convert(value, (*where, name))
+            if key.tag.endswith(":merge"):
+                merged = self._merged(converted, line)
+            elif converted is not None or value.value:
+                mapping[name] = converted
+            elif (
+                where
+            ):  # an empty section is harmless; elsewhere a blank must not pass for `null`, which removes
+                comma = " Within { }, put text that holds a comma in quotes." if node.flow_style else ""
+                raise self._error(line, f"{name!r} has no value. Give it one, or write null.{comma}")
+        return merged | mapping
+
+    def _merged(self, given: Any, line: int) -> dict[str, Any]:
+        """Join the mappings that follow `<<`. Of two with the same key, the first wins."""
+        merged: dict[str, Any] = {}
+        for mapping in given if isinstance(given, list) else [given]:
+            if not isinstance(mapping, dict):
+                raise self._error(line, "`<<` takes a mapping or a list of them, such as *a or [*a, *b].")
+            merged.update({key: value for key, value in mapping.items() if key not in merged})
+        return merged
+
+    def _scalar(self, node: yaml.Node, line: int) -> Any:
+        shown = node.value[:60]
+        if not getattr(node, "style", None) and re.fullmatch(r"[\u2018-\u201e].*[\u2018-\u201e]", node.value):
+            raise self._error(line, f"the curly quotes of {shown} would be text. Use straight ones.")
+        try:
+            return self.loader.construct_object(node)
+        except (ValueError, ArithmeticError, LookupError, AttributeError) as error:  # or its tag misfits
+            raise self._error(line, f"{shown!r} cannot be read: {str(error)[:200]}.") from None
+
+    def _measure(self, text: str, line: int, longest: int) -> None:
+        """Refuse a text that is too long, by itself or with all before it, or whose brackets go too deep."""
+        self.characters += len(text)
+        if self.characters > MAX_CHARACTERS:
+            raise self._too_large(line)
+        if len(text) > longest:
+            raise self._error(line, f"{text[:20]!r}... is over the limit of {longest:,} characters.")
+        if len(text) > MAX_OPEN_BRACKETS:
+            steps = (1 if bracket in "([{" else -1 for bracket in re.findall(r"[][(){}]", text))
+            if (
+                max(accumulate(steps, lambda depth, step: max(depth + step, 0), initial=0))
+                > MAX_OPEN_BRACKETS
+            ):
+                raise self._error(line, f"its brackets nest deeper than the limit of {MAX_OPEN_BRACKETS}.")
+
+    def _too_large(self, line: int) -> ContractError:
+        limits = f"{MAX_NODES:,} values, {MAX_CHARACTERS:,} characters and {MAX_DEPTH} levels"
+        return self._error(line, f"the file, as its aliases expand, is over the limit of {limits}.")
+
+    def _error(self, line: int, problem: str) -> ContractError:
+        return ContractError(f"{self.path}:{line}: {problem}")

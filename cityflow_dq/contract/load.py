@@ -2,12 +2,16 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from pydantic import ValidationError
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
 
 from cityflow_dq.checks.base import did_you_mean
+from cityflow_dq.contract.columns import Column
 from cityflow_dq.contract.document import Document, locate, read_document
 from cityflow_dq.contract.extends import combine
 from cityflow_dq.contract.messages import explain
@@ -18,18 +22,42 @@ from cityflow_dq.errors import ContractError
 SHIPPED = Path(__file__).parent / "shipped"
 MAX_PARENTS = 16
 
+LookupColumns = Callable[[str], Mapping[str, Column]]
+
 
 def shipped_names() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("[a-z]*.yaml"))
 
 
-def load_contract(contract: str | Path | Contract) -> Contract:
-    """The shipped contract of this name, or the one in this YAML file."""
-    return contract if isinstance(contract, Contract) else contract_of(read_documents(contract))
+def load_contract(
+    contract: str | Path | Contract, *, lookup_columns: LookupColumns | None = None
+) -> Contract:
+    """Load the shipped contract of this name, or the one in this YAML file.
+
+    `lookup_columns` gives a dataset's columns by its name, for a lookup that has `dataset` and declares none.
+    """
+    if isinstance(contract, Contract):
+        return contract
+    return contract_of(read_documents(contract), lookup_columns)
+
+
+def load_with_text(
+    contract: str | Path | Contract, *, lookup_columns: LookupColumns | None = None
+) -> tuple[Contract, str]:
+    """Load a contract, with the YAML that says it: its own file, then each that it extends.
+
+    One that was written in Python is spelt out. The addresses of alerts are hidden.
+    """
+    if isinstance(contract, Contract):
+        return contract, yaml.safe_dump(_as_written(contract), sort_keys=False, allow_unicode=True)
+    documents = read_documents(contract)
+    loaded = contract_of(documents, lookup_columns)
+    texts = (f"# {document.path.name}\n{_without_alerts(document).rstrip()}\n" for document in documents)
+    return loaded, "---\n".join(texts)
 
 
 def read_documents(contract: str | Path) -> list[Document]:
-    """The contract's own document, then the one that it extends, and so on."""
+    """Read the contract's own document, then the one that it extends, and so on."""
     documents = [_anchored(read_document(_find(str(contract), Path())))]
     while (name := documents[-1].data.get("extends")) is not None:
         at = locate(documents[-1:], ("extends",))
@@ -42,13 +70,53 @@ def read_documents(contract: str | Path) -> list[Document]:
     return documents
 
 
-def contract_of(documents: Sequence[Document]) -> Contract:
+def contract_of(documents: Sequence[Document], lookup_columns: LookupColumns | None = None) -> Contract:
+    """Combine a contract's documents and validate the whole."""
     data = combine(documents)
+    _fill_lookups(data, documents, lookup_columns)
     data.setdefault("name", re.sub(r"[^A-Za-z0-9_]+|^(?=[0-9])", "_", documents[0].path.stem)[:MAX_NAME])
     try:
         return Contract.model_validate(data)
     except ValidationError as error:
         raise ContractError(explain(error, documents, data)) from None
+
+
+def _fill_lookups(
+    data: dict[str, Any], documents: Sequence[Document], lookup_columns: LookupColumns | None
+) -> None:
+    """Give a lookup that names a dataset, and declares no columns, those of the dataset."""
+    lookups = data.get("lookups")
+    for name, lookup in lookups.items() if isinstance(lookups, dict) else ():
+        dataset = lookup.get("dataset") if isinstance(lookup, dict) else None
+        if not isinstance(dataset, str) or "columns" in lookup:
+            continue
+        if lookup_columns is None:
+            raise ContractError(
+                f"{locate(documents, ('lookups', name, 'dataset'))}: the columns of {dataset!r} are known "
+                "only to its project. Give --project and --dataset, or declare the lookup's `columns`."
+            )
+        lookup["columns"] = dict(lookup_columns(dataset))
+
+
+def _as_written(value: Any) -> Any:
+    """Give the keys that were set on a part of a contract, as YAML can hold them."""
+    if isinstance(value, BaseModel):
+        keys = [key for key in type(value).model_fields if key in value.model_fields_set or key == "kind"]
+        return {key: _as_written(getattr(value, key)) for key in keys}
+    if isinstance(value, dict):
+        return {key: _as_written(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_written(item) for item in value]
+    return to_jsonable_python(value)
+
+
+def _without_alerts(document: Document) -> str:
+    """Hide each alert's address in a document's text, since the whole of one may be a secret."""
+    text, routes = document.text, document.data.get("alerts")
+    for route in routes if isinstance(routes, list) else ():
+        if isinstance(route, dict) and isinstance(url := route.get("url"), str) and "://" in url:
+            text = text.replace(url, f"{url.partition('://')[0]}://***")
+    return text
 
 
 def _find(name: str, beside: Path, at: str = "") -> Path:
@@ -67,6 +135,12 @@ def _anchored(document: Document) -> Document:
     """Make local places relative to the document's own folder."""
     lookups = document.data.get("lookups")
     for part in (document.data.get("source"), *(lookups.values() if isinstance(lookups, dict) else ())):
-        if isinstance(part, dict) and isinstance(place := part.get("place"), str) and "://" not in place:
+        place = part.get("place") if isinstance(part, dict) else None
+        if isinstance(part, dict) and isinstance(place, str) and not _is_remote(place):
             part["place"] = str(document.path.parent.absolute() / os.path.expanduser(place))  # noqa: PTH111
     return document
+
+
+def _is_remote(place: str) -> bool:
+    """Tell whether a place is an address, or begins with a variable that may hold one."""
+    return "://" in place or place.startswith("${")

@@ -124,6 +124,17 @@ ALIASES = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         pytest.param(b"#" * (MAX_BYTES + 1), "over the limit", id="size"),
         pytest.param(b"a: " + b"[" * 50_000, "nested deeper", id="depth"),
         pytest.param(ALIASES.encode(), "aliases expand", id="aliases"),
+        pytest.param(
+            b"a: &a " + b"x" * 400_000 + b"\nb: [" + b"*a," * 20_000 + b"]", "aliases expand", id="text"
+        ),
+        pytest.param(
+            b"description: '" + b"[" * 40_000 + b"'", "limit of 20,000 characters", id="description"
+        ),
+        pytest.param(b"checks: {a: '" + b"(" * 40_000 + b"'}", "brackets nest deeper", id="brackets"),
+        pytest.param(b"description: a: " + b"{(" * 20_000, "not valid YAML", id="advice"),
+        pytest.param(b"? " + b"k" * 1001 + b"\n: 1", "limit of 1,000 characters", id="key"),
+        pytest.param(b"a: 1" + b":1" * 500 + b".0", "cannot be read", id="number"),
+        pytest.param(b"a: {<<: [1]}", "takes a mapping", id="merge"),
         pytest.param(b"a: &a [*a]", "aliases expand", id="cycle"),
         pytest.param(
             b"columns:\n" + b"".join(b"  c%d: text\n" % n for n in range(2001)), "2000", id="columns"
@@ -189,3 +200,16 @@ def test_values_are_what_they_look_like(write):
     checks = load_contract(write(text)).checks
     assert checks["a"].values == checks["b"].values == ["NO", "on", "010", 10, "12:30", True]
     assert checks["b"].column == "<<"
+
+
+def test_of_several_merged_mappings_the_first_wins(write):
+    text = """
+        columns: {n: integer}
+        checks:
+          low: &a {kind: range, column: n, min: 0, warn_above: 1}
+          high: &b {kind: range, column: n, max: 9, warn_above: 0}
+          both: {<<: [*a, *b]}
+          own: {max: 5, <<: [*b, *a]}
+    """
+    both, own = (load_contract(write(text)).checks[name] for name in ("both", "own"))
+    assert [(check.min, check.max, check.warn_above) for check in (both, own)] == [(0, 9, 1), (0, 5, 0)]

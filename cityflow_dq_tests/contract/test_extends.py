@@ -2,6 +2,8 @@ import pytest
 
 from cityflow_dq import ContractError, load_contract
 from cityflow_dq.checks import Expect, NotNull, Query, Range, Repair
+from cityflow_dq.contract import Column
+from cityflow_dq.contract.load import load_with_text
 
 YELLOW = load_contract("yellow")
 
@@ -91,3 +93,34 @@ def test_a_wrong_override_is_blamed_on_its_own_file(extend, tmp_path, override, 
         extend(f"checks:\n  {override}")
     assert str(raised.value).startswith(f"{tmp_path / 'c.yaml'}:3: ")
     assert message in str(raised.value)
+
+
+ORDERS = "columns: {shop: text}\nlookups:\n  shops: {dataset: shops, key: shop}\n"
+
+
+def test_a_lookup_of_a_dataset_takes_its_columns(write):
+    columns = {"shop": Column(type="text"), "size": Column(type="integer")}
+    contract = load_contract(write(ORDERS), lookup_columns={"shops": columns}.__getitem__)
+    assert contract.lookups["shops"].columns == columns
+
+
+def test_outside_its_project_such_a_lookup_says_what_to_give(write):
+    with pytest.raises(ContractError, match=r"c.yaml:3: lookups.shops.dataset: .* Give --project"):
+        load_contract(write(ORDERS))
+
+
+def test_a_place_that_begins_with_a_variable_is_left_as_typed(write):
+    assert (
+        load_contract(write("columns: {x: text}\nsource: {place: '${DROPS}/x'}")).source.place == "${DROPS}/x"
+    )
+
+
+def test_the_text_has_each_file_as_written_but_for_alerts(write):
+    _, text = load_with_text(write("extends: yellow  # ours\nalerts: [{url: 'slack://TOKEN/x'}]"))
+    assert text.startswith("# c.yaml\nextends: yellow  # ours\nalerts: [{url: 'slack://***'}]\n---\n")
+    assert "tpep_pickup_datetime" in text
+    assert "null_required_fields" in text
+
+
+def test_the_text_of_a_contract_in_python_loads_as_the_same(write):
+    assert load_contract(write(load_with_text(YELLOW)[1])).fingerprint == YELLOW.fingerprint
