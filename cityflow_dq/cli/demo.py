@@ -32,7 +32,7 @@ def run_demo(root: Path, as_json: bool) -> None:
     months = sorted(month for path in source.glob("*.parquet") if (month := source_file(path).month))
     with output.progress() as on_progress:
         outcome = run_days(dataset, days_between(months[0], month_end(months[-1])), on_progress=on_progress)
-    report = write_report(home, dataset.contract)
+    report = write_report(dataset)
     outcome = replace(outcome, notes=[note for note in outcome.notes if str(report) not in note])
     if as_json:
         planted = [{"day": str(each.day), "description": each.description} for each in incidents]

@@ -1,0 +1,168 @@
+"""Draw a bounded sample of a day's rows, and profile its columns and segments."""
+
+from math import ceil, sqrt
+
+import numpy as np
+
+from cityflow_dq.checks import Volume
+from cityflow_dq.checks.shape import type_name
+from cityflow_dq.contract import Contract
+from cityflow_dq.engine import profile_values as values
+from cityflow_dq.engine.profile import ALL, ColumnProfile, Profile, SegmentColumn, SegmentProfile, Tally
+from cityflow_dq.engine.profile_values import Array, Values
+from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX, Connection, column_types, ident, one_row
+
+# Each pair bounds a column, and then a whole table, so that a wide one gets less for each column.
+SAMPLE_ROWS, SAMPLE_CELLS = 5000, 1_000_000
+LISTED_VALUES, LISTED_CELLS = 300, 9000
+SEGMENTS, SEGMENT_CELLS = 20, 2000
+
+SEGMENT_COLUMNS = 4
+FEWEST_SEGMENT_ROWS = 8
+LIST_ITEMS = 20  # of each list, the first
+_CODES = ("integer", "text", "boolean")
+_TIMES = ("timestamp", "date")
+_HASHES = 2**64 - 1
+
+
+class Profiler:
+    def __init__(self, con: Connection, contract: Contract, rows: str) -> None:
+        self.con, self.contract, self.rows = con, contract, rows
+        left_out = {*BOOKKEEPING, *contract.derived}
+        types = column_types(con, rows)
+        self.types = {
+            name: type_name(of)
+            for name, of in types.items()
+            if name not in left_out
+            and not name.startswith(INTERNAL_PREFIX)
+            and not contract.monitors.ignores(name)
+        }
+        self.time_column = contract.time_column if contract.time_column in types else None
+        self.width = max(len(self.types), 1)
+        first = f"min({ident(self.time_column)})::DATE" if self.time_column else "NULL"
+        self.total, self.day = one_row(con, f"SELECT count(*), {first} FROM {rows}")
+        self.wanted = min(SAMPLE_ROWS, SAMPLE_CELLS // self.width)
+
+    def profile(self) -> Profile:
+        if not (self.total and self.types):
+            return Profile(rows=self.total)
+        hashes, *arrays = self._sample()
+        sample = dict(zip(self.types, arrays, strict=True))
+        listed = min(LISTED_VALUES, max(LISTED_CELLS // self.width, values.FEW))
+        read = {name: self._read(name, sample) for name in self.types}
+        columns = [each.profile(name, self.types[name], listed) for name, each in read.items()]
+        if len(hashes) < self.total:
+            self._count_exactly(columns)
+        return Profile(
+            day=self.day, rows=self.total, sampled=len(hashes), columns=columns, segments=self._segments(read)
+        )
+
+    def _selected(self, name: str) -> str:
+        column, kind = ident(name), self.types[name]
+        if kind.endswith("_list"):
+            return f"to_json([to_json(len({column})), to_json({column}[:{LIST_ITEMS}])])"
+        if kind in _TIMES:
+            return f"epoch_us({column})"
+        cast = {"integer": "BIGINT", "number": "DOUBLE"}.get(kind, "VARCHAR")
+        return f"TRY_CAST({column} AS {cast})"
+
+    def _sample(self) -> list[Array]:
+        """Choose rows by a hash of their content. The hashes come first, and then each column."""
+        selected = ", ".join(f"{self._selected(name)} AS c{n}" for n, name in enumerate(self.types))
+        row_hash = f"hash({', '.join(map(ident, self.types))})"
+
+        def fetch(condition: str) -> list[Array]:
+            query = f"SELECT {row_hash} AS {INTERNAL_PREFIX}hash, {selected} FROM {self.rows} {condition}"
+            found = list(self.con.execute(f"{query} LIMIT {2 * self.wanted}").fetchnumpy().values())
+            order = np.argsort(found[0])
+            return [np.asanyarray(array)[order] for array in found]
+
+        if self.total <= self.wanted:
+            return fetch("")
+        found = fetch(f"WHERE {row_hash} < {_HASHES * self.wanted // self.total}::UBIGINT")
+        hashes = found[0]
+        if abs(len(hashes) - self.wanted) < 5 * sqrt(self.wanted) and len(set(hashes.tolist())) > 0.9 * len(
+            hashes
+        ):
+            return found
+        # Equal rows are chosen together, which skews a sample of many. Sorting costs more, but is fair to them.
+        return fetch(
+            f"QUALIFY row_number() OVER (ORDER BY {row_hash}) % {ceil(self.total / self.wanted)} = 0"
+        )
+
+    def _read(self, name: str, sample: dict[str, Array]) -> Values:
+        kind = self.types[name]
+        if kind.endswith("_list"):
+            return values.Lists(sample[name])
+        if kind in _TIMES:
+            since = sample.get(self.time_column or "") if name != self.time_column else None
+            return values.Times(sample[name], since)
+        return values.Numbers(sample[name]) if kind in ("integer", "number") else values.Texts(sample[name])
+
+    def _count_exactly(self, columns: list[ColumnProfile]) -> None:
+        """Count in all the rows what a sample would miss: nulls, rare codes and repeated ids."""
+        codes = [each for each in columns if each.type in _CODES and each.distinct]
+        closed = [each for each in codes if each.distinct <= values.FEW]
+        ids = [each for each in codes if each.distinct > 0.9 * each.tallies["distinct"].of]
+        aggregates = [f"count({ident(each.name)})" for each in columns]
+        for each in ids:
+            # The values are sampled, not the rows, so that every copy of a value is seen.
+            column = ident(each.name)
+            chosen = f"FILTER (hash({column}) < {_HASHES * self.wanted // self.total}::UBIGINT)"
+            aggregates.append(f"[count({column}) {chosen}, count(DISTINCT {column}) {chosen}]")
+        counts = one_row(self.con, f"SELECT {', '.join(aggregates)} FROM {self.rows}")
+        for each, present in zip(columns, counts, strict=False):
+            each.nulls = self.total - present
+        for each, (seen, distinct) in zip(ids, counts[len(columns) :], strict=True):
+            each.tallies["distinct"] = Tally(seen, {ALL: distinct})
+        for each in closed:
+            column = ident(each.name)
+            found = self.con.execute(
+                f"""SELECT {column}, count(*) FROM {self.rows} WHERE {column} IS NOT NULL
+                    GROUP BY ALL ORDER BY 2 DESC, 1 LIMIT {2 * values.FEW + 1}"""
+            ).fetchall()
+            each.tallies["value"] = values.tally(found, self.total - each.nulls, 2 * values.FEW)
+
+    def _segment_columns(self, read: dict[str, Values]) -> list[str]:
+        """Choose the columns that the contract names, or else the first that divide the rows into a few parts."""
+        if (named := self.contract.monitors.segments) is not None:
+            return [name for name in named if name in read]
+        divide = [
+            name
+            for name, each in read.items()
+            if self.types[name] in _CODES
+            and 1 < len(each.counts) <= SEGMENTS
+            and each.counts.max() <= 0.98 * each.counts.sum()
+        ]
+        watched = [check.by for check in self.contract.checks.values() if isinstance(check, Volume)]
+        return sorted(divide, key=lambda name: (name not in watched, self.types[name] != "text"))[
+            :SEGMENT_COLUMNS
+        ]
+
+    def _segments(self, read: dict[str, Values]) -> list[SegmentProfile]:
+        ranked = [
+            (rank, name, code)
+            for name in self._segment_columns(read)
+            for rank, code in enumerate(np.argsort(-read[name].counts, kind="stable")[:SEGMENTS])
+            if read[name].counts[code] >= FEWEST_SEGMENT_ROWS
+        ]
+        chosen = sorted(ranked, key=lambda each: each[0])[
+            : min(SEGMENTS, max(SEGMENT_CELLS // self.width, 2))
+        ]
+        if not chosen:
+            return []
+        members = [np.flatnonzero(read[name].codes == code) for _, name, code in chosen]
+        rows = np.concatenate(members)
+        segment_of = np.repeat(np.arange(len(members)), [len(each) for each in members])
+        within: dict[str, list[SegmentColumn]] = {
+            name: each.by_segment(rows, segment_of) for name, each in read.items() if len(each.counts)
+        }
+        return [
+            SegmentProfile.model_construct(
+                column=name,
+                value=read[name].distinct[code : code + 1].tolist()[0],
+                rows=len(members[n]),
+                columns={other: figures[n] for other, figures in within.items() if other != name},
+            )
+            for n, (_, name, code) in enumerate(chosen)
+        ]

@@ -1,0 +1,211 @@
+"""Measure one column's sampled values, by their type."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cityflow_dq.engine.profile import ALL, ColumnProfile, SegmentColumn, Size, Tally
+
+Array = NDArray[Any]
+
+FEW = 16  # values, which then say all that there is to say about a column's numbers
+LABEL_LENGTH = 60
+QUANTILES = np.linspace(0, 1, 21)
+TEXTS_READ = 1000  # for their form, which costs more than counting them
+_MINUTE = 60_000_000
+_TIME_STEPS = {"days": 1440 * _MINUTE, "hours": 60 * _MINUTE, "minutes": _MINUTE, "seconds": _MINUTE // 60}
+_NUMBER_STEPS = {"100": 100, "10": 10, "1": 1, "0.1": 0.1, "0.01": 0.01, "0.001": 0.001, "0.00001": 0.00001}
+_WORDS, _DIGITS = re.compile(r"[^\W\d_]+(?: [^\W\d_]+)*"), re.compile(r"\d+")
+
+
+def tally(counted: Iterable[tuple[Any, int]], of: int, limit: int) -> Tally:
+    """List the first `limit` of some counts, which come largest first."""
+    counts: dict[str, int] = {}
+    for value, count in counted:
+        if len(counts) == limit:
+            return Tally(of, {label: n for label, n in counts.items() if n > count}, count)
+        label = (value if isinstance(value, str) else json.dumps(value))[:LABEL_LENGTH]
+        counts[label] = counts.get(label, 0) + count
+    return Tally(of, counts)
+
+
+def _nonzero(of: int, counts: dict[str, Any]) -> Tally:
+    return Tally(of, {label: int(count) for label, count in counts.items() if count})
+
+
+class Values:
+    """A column's distinct values with their counts, and each row's place among them (-1 for a null)."""
+
+    def __init__(self, sampled: Array) -> None:
+        present, data = ~np.ma.getmaskarray(sampled), np.ma.getdata(sampled)
+        if data.dtype.kind == "f":
+            present &= np.isfinite(data)
+        self.codes = np.full(len(data), -1)
+        self.distinct, self.codes[present] = self._encode(data[present])
+        self.counts = np.bincount(self.codes[present])
+        self.present = int(present.sum())
+        self.amounts = self._amounts().astype(float)  # the number that stands for each distinct value
+        self.logs = np.log(np.abs(self.amounts), where=self.amounts != 0, out=np.zeros(len(self.amounts)))
+
+    def _encode(self, data: Array) -> tuple[Array, Array]:
+        return np.unique(data, return_inverse=True)
+
+    def _amounts(self) -> Array:
+        return self.distinct
+
+    def profile(self, name: str, kind: str, listed: int) -> ColumnProfile:
+        found = ColumnProfile(
+            name=name, type=kind, nulls=len(self.codes) - self.present, distinct=len(self.counts)
+        )
+        if self.present:
+            self.describe(found, listed)
+        return found
+
+    def describe(self, found: ColumnProfile, listed: int) -> None:
+        listed = listed if len(self.counts) <= listed else FEW
+        first = np.argsort(-self.counts, kind="stable")[: listed + 1]
+        counted = zip(self.distinct[first].tolist(), self.counts[first].tolist(), strict=True)
+        found.tallies["value"] = tally(counted, self.present, listed)
+        found.tallies["commonest"] = Tally(self.present, {ALL: int(self.counts.max())})
+        found.tallies["distinct"] = Tally(self.present, {ALL: len(self.counts)})
+        self.describe_amounts(found)
+
+    def describe_amounts(self, found: ColumnProfile) -> None:
+        amounts, counts = self.amounts, self.counts
+        found.quantiles = _quantiles(np.repeat(amounts, counts), QUANTILES).tolist()
+        found.tallies["zeros"] = _nonzero(self.present, {ALL: counts[amounts == 0].sum()})
+        found.tallies["negatives"] = _nonzero(self.present, {ALL: counts[amounts < 0].sum()})
+        logs = np.repeat(self.logs, counts * (amounts != 0))
+        if not len(logs):
+            return
+        found.sizes["size"] = _size(logs)
+        if len(counts) > FEW:
+            low, high = _quantiles(logs, np.array([0.25, 0.75]))
+            reach = 3 * (high - low) or np.log(3)
+            far = {"large": (logs > high + reach).sum(), "small": (logs < low - reach).sum()}
+            found.tallies["tail"] = _nonzero(len(logs), far)
+
+    def by_segment(self, rows: Array, segment_of: Array) -> list[SegmentColumn]:
+        """Measure each segment. `rows` lists the rows of them all, and `segment_of` says whose each is."""
+        segments, width = segment_of[-1] + 1, len(self.counts) + 1
+        cells = np.bincount(segment_of * width + self.codes[rows] + 1, minlength=segments * width)
+        counts = cells.reshape(segments, width)[:, 1:]
+        present, zeros = counts.sum(1), counts[:, self.amounts == 0].sum(1)
+        sized = np.maximum(present - zeros, 1)
+        mean = np.einsum("sv,v->s", counts, self.logs) / sized
+        variance = np.einsum("sv,v->s", counts, self.logs**2) / sized - mean**2
+        figures = present, zeros, counts[:, self.amounts < 0].sum(1), counts.max(1)
+        sizes = mean.round(5), np.sqrt(np.abs(variance)).round(5)
+        return list(map(SegmentColumn, *(each.tolist() for each in (*figures, *sizes))))
+
+
+def _quantiles(amounts: Array, shares: Array) -> Array:
+    return np.sort(amounts)[np.rint(shares * (len(amounts) - 1)).astype(int)]
+
+
+def _size(logs: Array) -> Size:
+    return Size(len(logs), round(float(logs.mean()), 8), round(float(logs.std()), 8))
+
+
+class Numbers(Values):
+    def describe(self, found: ColumnProfile, listed: int) -> None:
+        is_whole = self.distinct.dtype.kind == "i"
+        super().describe(found, listed if is_whole else FEW)
+        sized = (self.amounts != 0) & (np.abs(self.amounts) < 1e12)
+        steps = np.array(list(_NUMBER_STEPS.values()))[: 2 if is_whole else None]
+        multiples = self.amounts[sized] / steps[:, None]
+        is_round = np.abs(multiples - np.rint(multiples)) <= 1e-12 * np.abs(multiples)
+        counts = (is_round * self.counts[sized]).sum(1)
+        found.tallies["precision"] = _nonzero(
+            int(self.counts[sized].sum()), dict(zip(_NUMBER_STEPS, counts, strict=False))
+        )
+
+
+class Times(Values):
+    """Microseconds. Beside the time column (`since`), what matters of another time is how long after it is."""
+
+    def __init__(self, sampled: Array, since: Array | None) -> None:
+        self.times = np.ma.compressed(sampled)
+        self.is_relative = since is not None
+        super().__init__(sampled if since is None else sampled - since)
+
+    def _amounts(self) -> Array:
+        return self.distinct / _MINUTE if self.is_relative else np.ones(len(self.distinct))
+
+    def describe(self, found: ColumnProfile, listed: int) -> None:
+        times = self.times
+        steps = {name: (times % step == 0).sum() for name, step in _TIME_STEPS.items()}
+        found.tallies["precision"] = _nonzero(len(times), steps)
+        found.tallies["commonest"] = Tally(self.present, {ALL: int(self.counts.max())})
+        if self.is_relative:
+            self.describe_amounts(found)
+        elif found.type == "timestamp":
+            hours = np.bincount(times // _TIME_STEPS["hours"] % 24)
+            found.tallies["hours"] = _nonzero(len(times), {str(hour): n for hour, n in enumerate(hours)})
+
+
+class Texts(Values):
+    def _encode(self, data: Array) -> tuple[Array, Array]:
+        places: dict[str, int] = {}  # far quicker than sorting texts
+        codes = [places.setdefault(text, len(places)) for text in data.tolist()]
+        return np.array(list(places), dtype=object), np.array(codes, dtype=int)
+
+    def _amounts(self) -> Array:
+        return np.array([len(text) for text in self.distinct])
+
+    def describe(self, found: ColumnProfile, listed: int) -> None:
+        super().describe(found, listed)
+        if found.type == "boolean":
+            return
+        read = np.bincount(self.codes[self.codes >= 0][:TEXTS_READ]).tolist()
+        counters: dict[str, Counter[str]] = {
+            name: Counter() for name in ("form", "shape", "length", "character")
+        }
+        for text, count in zip(self.distinct, read, strict=False):
+            for measure, labels in _traits(text[:200]).items():
+                counters[measure].update(dict.fromkeys(labels, count))
+        for measure, counter in counters.items():
+            counted = sorted(counter.items(), key=lambda item: (-item[1], item[0]))
+            found.tallies[measure] = tally(counted, sum(read), 4 * FEW if measure == "character" else FEW)
+
+
+def _traits(text: str) -> dict[str, Iterable[str]]:
+    forms = {
+        "padded with spaces": text != text.strip(),
+        "in capitals": text.isupper(),
+        "in lower case": text.islower(),
+        "in title case": text.istitle(),
+        "not plain ASCII": not text.isascii(),
+    }
+    digits_alike = _DIGITS.sub("9", text)
+    return {
+        "form": [form for form, holds in forms.items() if holds],
+        "shape": [_WORDS.sub("a", digits_alike)[:12]],
+        "length": [str(len(text))],
+        "character": digits_alike.lower(),
+    }
+
+
+class Lists(Values):
+    """Each row is JSON of the list's length and its first items. The items are profiled as a column."""
+
+    def __init__(self, sampled: Array) -> None:
+        lists = json.loads(f"[{','.join(sampled.tolist())}]")
+        self.items = [item for _, items in lists for item in items or ()][: len(lists) * 4]
+        lengths = [length for length, _ in lists]
+        super().__init__(np.ma.masked_less([-1 if each is None else each for each in lengths], 0))
+
+    def describe(self, found: ColumnProfile, listed: int) -> None:
+        items = [item for item in self.items if item is not None]
+        if items and found.type in ("integer_list", "number_list"):
+            Numbers(np.array(items, dtype=float)).describe(found, listed)
+        elif items:
+            Texts(np.array([str(item) for item in items], dtype=object)).describe(found, listed)
+        found.tallies["null_items"] = _nonzero(len(self.items), {ALL: len(self.items) - len(items)})
+        found.tallies["empty_lists"] = _nonzero(self.present, {ALL: self.counts[self.amounts == 0].sum()})
+        found.sizes["list_size"] = _size(np.repeat(np.log1p(self.amounts), self.counts))
