@@ -37,11 +37,11 @@ _SLIPS = (
 )
 
 
-class _Loader(yaml.CSafeLoader):
+class Loader(yaml.CSafeLoader):
     """Reads NO, on and 010 as the text that they look like, unlike YAML 1.1."""
 
 
-_Loader.yaml_implicit_resolvers = {
+Loader.yaml_implicit_resolvers = {
     first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith((":bool", ":int", ":value"))]
     for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
 }
@@ -49,7 +49,7 @@ for _tag, _pattern, _first in (
     ("bool", r"true|True|TRUE|false|False|FALSE", "tTfF"),
     ("int", r"[-+]?(0|[1-9][0-9_]*)", "-+0123456789"),
 ):
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), list(_first))
+    Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), list(_first))
 
 
 @dataclass(frozen=True)
@@ -64,17 +64,27 @@ class Document:
 
 def locate(documents: Sequence[Document], where: Where) -> str:
     """Give `file:line: key.key` for the deepest part of `where` that is written, in the nearest document."""
+    document, written = _deepest_written(documents, where)
+    keys = ".".join(map(str, where[: len(written)]))
+    return f"{document.path}:{document.lines[written]}" + (f": {keys}" if keys else "")
+
+
+def line_of(documents: Sequence[Document], where: Where) -> tuple[Path, int]:
+    """Give the file and the line that `locate` names."""
+    document, written = _deepest_written(documents, where)
+    return document.path, document.lines[written]
+
+
+def _deepest_written(documents: Sequence[Document], where: Where) -> tuple[Document, Where]:
     # Parts that are written as a list are named by their place in it.
     listed = tuple(int(m[1]) - 1 if (m := re.fullmatch(r"part_(\d+)", str(step))) else step for step in where)
-    document, written = next(
+    return next(
         (document, spelling[:depth])
         for depth in range(len(where), -1, -1)
         for document in documents
         for spelling in (where, listed)
         if spelling[:depth] in document.lines
     )
-    keys = ".".join(map(str, where[: len(written)]))
-    return f"{document.path}:{document.lines[written]}" + (f": {keys}" if keys else "")
 
 
 def read_document(path: Path, what: str = "contract", keys: str = "`extends` or `columns`") -> Document:
@@ -82,7 +92,7 @@ def read_document(path: Path, what: str = "contract", keys: str = "`extends` or 
     text = _read_text(path, what)
     try:
         _refuse_deep_nesting(path, text)
-        loader = _Loader(text)
+        loader = Loader(text)
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
             raise ContractError(f"{path} is not a {what}: it should hold keys such as {keys}.")
@@ -122,7 +132,7 @@ def _advice(text: str, line: int, *slips: tuple[str, str]) -> str:
 def _refuse_deep_nesting(path: Path, text: str) -> None:
     depth = 0
     try:
-        for event in yaml.parse(text, Loader=_Loader):
+        for event in yaml.parse(text, Loader=Loader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
                 break
@@ -138,7 +148,7 @@ def _refuse_deep_nesting(path: Path, text: str) -> None:
 class _Converter:
     """Turns YAML's nodes into plain values, counting what their aliases expand to."""
 
-    loader: _Loader
+    loader: Loader
     path: Path
     lines: dict[Where, int] = field(default_factory=dict)
     characters: int = 0

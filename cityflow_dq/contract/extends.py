@@ -12,7 +12,7 @@ _SAME_SETTING = {"column": "columns", "columns": "column"}
 
 
 def combine(documents: Sequence[Document]) -> dict[str, Any]:
-    """`documents` are a contract, what it extends, and so on."""
+    """Merge a contract's document, the one that it extends, and so on, into one mapping."""
     data: dict[str, Any] = {}
     for document in reversed(documents):
         data = _without_orphans(_merge(data, document.data, (), document), data)
@@ -44,7 +44,7 @@ def _is_check(where: Where) -> bool:
 
 
 def _spelt_out(value: Any, where: Where) -> Any:
-    """A shorthand as the mapping that it stands for, so that it changes only that key."""
+    """Give a shorthand as the mapping that it stands for, so that it changes only that key."""
     if isinstance(value, str) and _is_check(where):
         return {"expect": value}
     is_column = where[-2:-1] == ("columns",) and where[0] != "checks"
@@ -52,7 +52,7 @@ def _spelt_out(value: Any, where: Where) -> Any:
 
 
 def _merges(old: dict[str, Any], new: dict[str, Any], where: Where) -> bool:
-    """A check of another kind starts afresh, as do a repair and a derived column's definition."""
+    """Tell whether keys are inherited: not by a check of another kind, a repair or a new derivation."""
     if _is_check(where):
         return kind_of(new) in (None, kind_of(old))
     if where[0] == "checks":
@@ -61,7 +61,7 @@ def _merges(old: dict[str, Any], new: dict[str, Any], where: Where) -> bool:
 
 
 def _nothing_inherited(parent: dict[str, Any], value: Any, where: Where) -> str | None:
-    """What is wrong with a new key, where it makes sense only for one that is inherited."""
+    """Say what is wrong with a new key, where it makes sense only for one that is inherited."""
     hint = did_you_mean(where[-1], parent)
     if value is None and _is_check(where[:-1]) and where[-1] == "repair":
         return "write `repair: set_null` to repair with null"
@@ -73,14 +73,24 @@ def _nothing_inherited(parent: dict[str, Any], value: Any, where: Where) -> str 
 
 
 def _without_orphans(data: dict[str, Any], parent: dict[str, Any]) -> dict[str, Any]:
-    """An inherited check that watches another goes when that one is removed."""
+    """Drop an inherited check that watches a removed check, or that only warns of a removed derived column."""
     checks, inherited = data.get("checks"), parent.get("checks")
     if not (isinstance(checks, dict) and isinstance(inherited, dict)):
         return data
-    removed = [name for name in inherited if name not in checks]
-    kept = {
-        name: check
-        for name, check in checks.items()
-        if not (name in inherited and isinstance(check, dict) and check.get("check") in removed)
-    }
+    gone_checks, gone_columns = _removed(data, parent, "checks"), _removed(data, parent, "derived")
+
+    def is_orphan(check: Any) -> bool:
+        if not isinstance(check, dict):
+            return False
+        only_warns = "warn_above" in check and not {"fail_above", "quarantine", "repair"} & set(check)
+        return check.get("check") in gone_checks or (only_warns and check.get("column") in gone_columns)
+
+    kept = {name: check for name, check in checks.items() if not (name in inherited and is_orphan(check))}
     return data | {"checks": kept}
+
+
+def _removed(data: dict[str, Any], parent: dict[str, Any], key: str) -> list[str]:
+    before, after = parent.get(key), data.get(key, {})
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return []
+    return [name for name in before if name not in after]

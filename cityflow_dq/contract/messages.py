@@ -12,10 +12,16 @@ from cityflow_dq.contract import parts
 from cityflow_dq.contract.columns import Column, Reading
 from cityflow_dq.contract.document import Document, Where, locate
 from cityflow_dq.contract.model import Contract
+from cityflow_dq.contract.monitors import Monitors
 
 MAX_ERRORS = 20
 # The model of a mapping, by its own key or by the key of the collection that holds it.
-_BY_KEY: dict[object, type[Model]] = {"source": parts.Delivery, "reading": Reading, "repair": Repair}
+_BY_KEY: dict[object, type[Model]] = {
+    "source": parts.Delivery,
+    "reading": Reading,
+    "repair": Repair,
+    "monitors": Monitors,
+}
 _BY_COLLECTION: dict[object, type[Model]] = {
     "columns": Column,
     "derived": parts.Derived,
@@ -25,27 +31,31 @@ _BY_COLLECTION: dict[object, type[Model]] = {
     "waivers": parts.Waiver,
     "alerts": parts.AlertRoute,
 }
+_OF_THE_WHOLE = ("missing", "reference", "value_error")  # errors that no member of a union gives by itself
 _NO_WHERE = "this kind does not judge rows one by one, so it cannot be limited to some of them"
 
 
 def explain(error: ValidationError, documents: Sequence[Document], data: dict[str, Any]) -> str:
-    """`data` is what was validated: the documents, combined."""
-    messages: dict[tuple[Where, str], str] = {}
-    for each in error.errors():
+    """Give a line for each of the first errors. `data` is what was validated: the documents, combined."""
+    distinct: dict[tuple[Where, str], ErrorDetails] = {}
+    for each in error.errors(include_url=False):
         where = _written(each["loc"], data)
         # A value that fits no member of a union has an error for each; the first stands for all.
-        in_union = len(where) < len(each["loc"]) and each["type"] not in (
-            "missing",
-            "reference",
-            "value_error",
-        )
-        message = _message(each, data)
-        messages.setdefault(
-            (where, "" if in_union else message), f"{locate(documents, each['loc'])}: {message}"
-        )
-    lines = list(messages.values())
-    more = [f"... and {len(lines) - MAX_ERRORS:,} more"] if lines[MAX_ERRORS:] else []
-    return "\n".join([*lines[:MAX_ERRORS], *more])
+        in_union = len(where) < len(each["loc"]) and each["type"] not in _OF_THE_WHOLE
+        distinct.setdefault((where, "" if in_union else f"{each['loc'][-1:]} {each['msg']}"), each)
+    errors = list(distinct.values())
+    lines = [
+        f"{locate(documents, each['loc'])}: {_shortened(_message(each, data))}"
+        for each in errors[:MAX_ERRORS]
+    ]
+    if len(errors) > MAX_ERRORS:
+        lines.append(f"... and {len(errors) - MAX_ERRORS:,} more")
+    return "\n".join(lines)
+
+
+def _shortened(message: str) -> str:
+    """Cut out the middle of a message that quotes a long value."""
+    return message if len(message) <= 600 else f"{message[:200]} ... {message[-300:]}"
 
 
 def _value_at(where: Where, data: Any) -> Any:
@@ -96,11 +106,12 @@ def _message(error: ErrorDetails, data: dict[str, Any]) -> str:
 
 
 def _keys_of(where: Where, data: dict[str, Any]) -> list[str]:
-    """The keys that a mapping could have."""
+    """List the keys that a mapping could have."""
     if not where:
         return [*Contract.model_fields, "extends"]
     mapping = _value_at(_written(where, data), data)
     if where[0] == "checks" and (kind := KINDS.get(kind_of(mapping))):
         return [*kind.model_fields, *(["column"] if "columns" in kind.model_fields else [])]
     model = _BY_COLLECTION.get(where[-2]) if where[1:] and where[0] != "checks" else None
-    return list((model or _BY_KEY.get(where[-1], Model)).model_fields)
+    fields = (model or _BY_KEY.get(where[-1], Model)).model_fields
+    return [field.alias or name for name, field in fields.items()]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
@@ -21,12 +22,15 @@ from cityflow_dq.contract.document import Where
 from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX
 
 Problems = Iterator[tuple[Where, str]]
+_MAX_PROBLEMS = 50  # each may cost a search for the nearest name
+# Views that came later are not here: they yield to a contract's own table of their name.
 _STORE_NAMES = ("failed_cells", "repairs", "check_results", "days", "report")
 
 
 def raise_for_bad_references(contract: Declaration) -> None:
-    problems = [*_columns(contract), *_tables(contract), *_checks(contract), *_waivers(contract)]
-    if problems:
+    """Raise a ValidationError with the first names that refer to nothing, or to two things."""
+    found = chain(*(find(contract) for find in (_columns, _days, _tables, _checks, _waivers)))
+    if problems := list(islice(found, _MAX_PROBLEMS)):
         details = [
             InitErrorDetails(
                 type=PydanticCustomError("reference", "{text}", {"text": text}), loc=at, input=None
@@ -81,6 +85,13 @@ def _columns(contract: Declaration) -> Problems:
     yield from _known(("time_column",), "timestamp or date column", [contract.time_column], times)
     for name, derived in contract.derived.items():
         yield from _known(("derived", name), "timestamp column", derived.elapsed_minutes or (), times)
+
+
+def _days(contract: Declaration) -> Problems:
+    if "holidays" in contract.empty_days and not contract.holidays:
+        yield ("empty_days",), "say whose holidays these are, with a key such as `holidays: US-NY`"
+    if not contract.time_column and set(contract.empty_days) - {"any"}:
+        yield ("empty_days",), "a table without a time_column has no days; only `any` applies to it"
 
 
 def _tables(contract: Declaration) -> Problems:

@@ -85,6 +85,9 @@ def test_a_wrong_check(write, check, message):
         ),
         ("timezone: Mars/Olympus", 3, "not a time zone"),
         ("time_column: amount", 3, "unknown timestamp or date column"),
+        ("time_column: at\nempty_days: [sunday, holidays]", 4, "whose holidays"),
+        ("empty_days: sunday", 3, "has no days"),
+        ("monitors: {enabld: false}", 3, "(did you mean 'enabled'?)"),
         ("min_pass_rate: 90", 3, "90 is not a share"),
         ("first_day: 2024-02-30", 3, "cannot be read"),
         ("name: ../up", 3, "letters, digits and underscores"),
@@ -213,3 +216,9 @@ def test_of_several_merged_mappings_the_first_wins(write):
     """
     both, own = (load_contract(write(text)).checks[name] for name in ("both", "own"))
     assert [(check.min, check.max, check.warn_above) for check in (both, own)] == [(0, 9, 1), (0, 5, 0)]
+
+
+@pytest.mark.parametrize("name", ["builds", "decisions", "incidents", "column_profiles"])
+def test_a_summary_may_have_the_name_of_a_later_view(write, name):
+    path = write(f"{HEAD}summaries: {{{name}: {{measures: {{n: {{function: count}}}}}}}}")
+    assert name in load_contract(path).assets

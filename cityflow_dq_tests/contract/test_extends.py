@@ -50,6 +50,13 @@ def test_removing_a_check_removes_the_one_that_watches_it(extend):
     assert set(YELLOW.checks) - set(checks) == {"fare_amount_out_of_range", "fare_amount_out_of_range_share"}
 
 
+def test_removing_a_derived_column_removes_the_warning_on_it(extend):
+    contract = extend(
+        "derived: null\nsummaries: null\nchecks: {pickup_after_dropoff: null, summary_measures: null}"
+    )
+    assert "trip_over_24_hours" in set(YELLOW.checks) - set(contract.checks)
+
+
 def test_columns_merge_whatever_their_name_and_form(extend):
     columns = extend("columns: {kind: text, expect: text, VendorID: text, extra: {required: true}}").columns
     assert list(columns) == [*YELLOW.columns, "kind", "expect"]

@@ -51,6 +51,12 @@ checks:
     expect: total_amount >= fare_amount
     where: fare_amount >= 0 AND total_amount >= 0  # refunds aside
     warn_above: 0.5%
+  trip_over_24_hours:
+    kind: range
+    description: the trip took at most 24 hours
+    column: trip_duration_minutes
+    max: 1440
+    warn_above: 0.003%  # three trips in 100,000, which is about a day of yellow trips
   no_duplicate_rows: {kind: no_duplicate_rows, warn_above: 0}
   pickup_zone_in_lookup: {kind: foreign_key, column: PULocationID, lookup: zones, warn_above: 0}
   dropoff_zone_in_lookup: {kind: foreign_key, column: DOLocationID, lookup: zones, warn_above: 0}

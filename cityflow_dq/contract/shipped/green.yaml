@@ -29,8 +29,12 @@ columns:
   ehail_fee: {type: number, required: false}
   trip_type: {type: integer, required: false, description: "1 is a street hail, 2 a dispatch."}
   cbd_congestion_fee: {type: number, required: false}
+  request_source: {type: text, required: false}
 
 derived:
   trip_duration_minutes:
     elapsed_minutes: [lpep_pickup_datetime, lpep_dropoff_datetime]
     description: Elapsed time, which allows for daylight saving.
+
+checks:
+  trip_over_24_hours: {warn_above: 0}  # none of the 1.4 million trips of 2023 and 2024 took so long

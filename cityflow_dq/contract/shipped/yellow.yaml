@@ -28,6 +28,7 @@ columns:
   congestion_surcharge: {type: number, required: false}
   airport_fee: {type: number, required: false}
   cbd_congestion_fee: {type: number, required: false}
+  request_source: {type: text, required: false}
 
 derived:
   trip_duration_minutes:
