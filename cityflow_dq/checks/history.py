@@ -1,10 +1,11 @@
-"""Checks against earlier days. The engine observes each day; `health.baselines` judges it."""
+"""Checks against earlier days. The engine observes each day; `monitor` judges it."""
 
 from typing import Literal
 
 from pydantic import Field
 
 from cityflow_dq.checks.base import Check, Dimension
+from cityflow_dq.results import Measurement
 
 
 class HistoryCheck(Check):
@@ -50,3 +51,30 @@ class SummaryMeasures(HistoryCheck):
 
     def expectation(self) -> str:
         return f"the measures of {self.summary} are as usual"
+
+
+class ColumnsAsUsual(HistoryCheck):
+    """Every column looks as it usually does. The contract's `monitors` makes this check."""
+
+    kind: Literal["columns_as_usual"] = "columns_as_usual"
+    dimension: Dimension = "consistency"
+    block: list[str] = []
+    declarable = False
+
+    def expectation(self) -> str:
+        return "every column's values are as usual"
+
+    def blocks(self, measured: Measurement) -> bool:
+        """Whether a column that must not drift has done so."""
+        return any(name in self.block for each in measured.findings for name in (each.column, *each.also))
+
+
+class RowsAsBefore(HistoryCheck):
+    """A table without days has not lost most of the rows of its earlier builds."""
+
+    kind: Literal["rows_as_before"] = "rows_as_before"
+    dimension: Dimension = "completeness"
+    declarable = False
+
+    def expectation(self) -> str:
+        return "the table has not lost most of its rows"

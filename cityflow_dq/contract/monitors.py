@@ -6,6 +6,11 @@ from typing import Any, Literal
 from pydantic import model_validator
 
 from cityflow_dq.checks.base import Check, Model, Names
+from cityflow_dq.checks.history import ColumnsAsUsual, RowsAsBefore
+
+COLUMNS_AS_USUAL = "columns_as_usual"
+ROWS_AS_BEFORE = "volume"
+_TOLERANCES = {"low": 1.5, "normal": 1, "high": 0.7}
 
 
 class Monitors(Model):
@@ -29,4 +34,8 @@ class Monitors(Model):
 
 def monitor_checks(monitors: Monitors, *, has_days: bool) -> dict[str, Check]:
     """Make the built-in checks against history."""
-    return {}
+    if not monitors.enabled:
+        return {}
+    tolerance = _TOLERANCES[monitors.sensitivity]
+    rows: dict[str, Check] = {} if has_days else {ROWS_AS_BEFORE: RowsAsBefore(tolerance=tolerance)}
+    return rows | {COLUMNS_AS_USUAL: ColumnsAsUsual(tolerance=tolerance, block=monitors.block)}

@@ -6,6 +6,7 @@ from cityflow_dq.contract import Contract
 from cityflow_dq.results import Day, Record
 from cityflow_dq.sql import Connection
 
+FEW = 16  # values, which then say all that there is to say about a column
 ALL = "all"  # the label of a tally that has only one
 
 

@@ -8,7 +8,7 @@ from cityflow_dq.checks import Volume
 from cityflow_dq.checks.shape import type_name
 from cityflow_dq.contract import Contract
 from cityflow_dq.engine import profile_values as values
-from cityflow_dq.engine.profile import ALL, ColumnProfile, Profile, SegmentColumn, SegmentProfile, Tally
+from cityflow_dq.engine.profile import ALL, FEW, ColumnProfile, Profile, SegmentColumn, SegmentProfile, Tally
 from cityflow_dq.engine.profile_values import Array, Values
 from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX, Connection, column_types, ident, one_row
 
@@ -48,7 +48,7 @@ class Profiler:
             return Profile(rows=self.total)
         hashes, *arrays = self._sample()
         sample = dict(zip(self.types, arrays, strict=True))
-        listed = min(LISTED_VALUES, max(LISTED_CELLS // self.width, values.FEW))
+        listed = min(LISTED_VALUES, max(LISTED_CELLS // self.width, FEW))
         read = {name: self._read(name, sample) for name in self.types}
         columns = [each.profile(name, self.types[name], listed) for name, each in read.items()]
         if len(hashes) < self.total:
@@ -102,7 +102,7 @@ class Profiler:
     def _count_exactly(self, columns: list[ColumnProfile]) -> None:
         """Count in all the rows what a sample would miss: nulls, rare codes and repeated ids."""
         codes = [each for each in columns if each.type in _CODES and each.distinct]
-        closed = [each for each in codes if each.distinct <= values.FEW]
+        closed = [each for each in codes if each.distinct <= FEW]
         ids = [each for each in codes if each.distinct > 0.9 * each.tallies["distinct"].of]
         aggregates = [f"count({ident(each.name)})" for each in columns]
         for each in ids:
@@ -119,9 +119,9 @@ class Profiler:
             column = ident(each.name)
             found = self.con.execute(
                 f"""SELECT {column}, count(*) FROM {self.rows} WHERE {column} IS NOT NULL
-                    GROUP BY ALL ORDER BY 2 DESC, 1 LIMIT {2 * values.FEW + 1}"""
+                    GROUP BY ALL ORDER BY 2 DESC, 1 LIMIT {2 * FEW + 1}"""
             ).fetchall()
-            each.tallies["value"] = values.tally(found, self.total - each.nulls, 2 * values.FEW)
+            each.tallies["value"] = values.tally(found, self.total - each.nulls, 2 * FEW)
 
     def _segment_columns(self, read: dict[str, Values]) -> list[str]:
         """Choose the columns that the contract names, or else the first that divide the rows into a few parts."""

@@ -4,16 +4,16 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable
+from math import ceil
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cityflow_dq.engine.profile import ALL, ColumnProfile, SegmentColumn, Size, Tally
+from cityflow_dq.engine.profile import ALL, FEW, ColumnProfile, SegmentColumn, Size, Tally
 
 Array = NDArray[Any]
 
-FEW = 16  # values, which then say all that there is to say about a column's numbers
 LABEL_LENGTH = 60
 QUANTILES = np.linspace(0, 1, 21)
 TEXTS_READ = 1000  # for their form, which costs more than counting them
@@ -29,7 +29,7 @@ def tally(counted: Iterable[tuple[Any, int]], of: int, limit: int) -> Tally:
     for value, count in counted:
         if len(counts) == limit:
             return Tally(of, {label: n for label, n in counts.items() if n > count}, count)
-        label = (value if isinstance(value, str) else json.dumps(value))[:LABEL_LENGTH]
+        label = str(value)[:LABEL_LENGTH]
         counts[label] = counts.get(label, 0) + count
     return Tally(of, counts)
 
@@ -95,11 +95,11 @@ class Values:
         segments, width = segment_of[-1] + 1, len(self.counts) + 1
         cells = np.bincount(segment_of * width + self.codes[rows] + 1, minlength=segments * width)
         counts = cells.reshape(segments, width)[:, 1:]
-        present, zeros = counts.sum(1), counts[:, self.amounts == 0].sum(1)
-        sized = np.maximum(present - zeros, 1)
-        mean = np.einsum("sv,v->s", counts, self.logs) / sized
-        variance = np.einsum("sv,v->s", counts, self.logs**2) / sized - mean**2
-        figures = present, zeros, counts[:, self.amounts < 0].sum(1), counts.max(1)
+        traits = np.array([np.ones(width - 1), self.amounts == 0, self.amounts < 0, self.logs, self.logs**2])
+        present, zeros, negatives, logs, squares = traits @ counts.T
+        mean = logs / np.maximum(present - zeros, 1)
+        variance = squares / np.maximum(present - zeros, 1) - mean**2
+        figures = np.array([present, zeros, negatives, counts.max(1)], dtype=int)
         sizes = mean.round(5), np.sqrt(np.abs(variance)).round(5)
         return list(map(SegmentColumn, *(each.tolist() for each in (*figures, *sizes))))
 
@@ -167,11 +167,11 @@ class Texts(Values):
             name: Counter() for name in ("form", "shape", "length", "character")
         }
         for text, count in zip(self.distinct, read, strict=False):
-            for measure, labels in _traits(text[:200]).items():
+            for measure, labels in _traits(text[:300]).items():
                 counters[measure].update(dict.fromkeys(labels, count))
         for measure, counter in counters.items():
             counted = sorted(counter.items(), key=lambda item: (-item[1], item[0]))
-            found.tallies[measure] = tally(counted, sum(read), 4 * FEW if measure == "character" else FEW)
+            found.tallies[measure] = tally(counted, sum(read), FEW if measure == "shape" else 4 * FEW)
 
 
 def _traits(text: str) -> dict[str, Iterable[str]]:
@@ -186,7 +186,7 @@ def _traits(text: str) -> dict[str, Iterable[str]]:
     return {
         "form": [form for form, holds in forms.items() if holds],
         "shape": [_WORDS.sub("a", digits_alike)[:12]],
-        "length": [str(len(text))],
+        "length": [str(len(text) if len(text) < 30 else 10 * ceil(len(text) / 10))],
         "character": digits_alike.lower(),
     }
 

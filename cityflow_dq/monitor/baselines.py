@@ -1,23 +1,21 @@
 """Judges a day's observations against earlier days. docs/baselines.md gives the method."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from math import ceil, floor, inf, isfinite, log10
 
 from cityflow_dq.checks.history import FailingShare, HistoryCheck, Volume
-from cityflow_dq.monitor.holidays import Occasion, occasion_of
+from cityflow_dq.monitor.forecast import Target
+from cityflow_dq.monitor.holidays import Occasion
+from cityflow_dq.monitor.seasons import precedent
+from cityflow_dq.monitor.window import FEWEST_POINTS, Window
 from cityflow_dq.monitor.ranges import CountModel, Leeway, Range, measure_range, share_range
 from cityflow_dq.results import Measurement, Observation, Observations
 
-NEEDED_DAYS = 28
-LOOKBACK_DAYS = 7 * NEEDED_DAYS  # enough for data that comes once a week
-WINDOW_DAYS = 84  # of those with data, the latest
-FEWEST_POINTS = 10  # of one series
 FEWEST_PACE_ROWS = 10
 RARE_SEGMENT_SHARE = 0.02
 NAMED_IN_MESSAGE = 3
-WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
 def compare_with_history(
@@ -26,35 +24,31 @@ def compare_with_history(
     today: Observations,
     past: Mapping[date, Observations],
     holidays: str | None,
+    adopted: Collection[date] = (),
 ) -> Measurement:
     """Count the series that lie outside their usual range. With too little history none is evaluated."""
-    occasion = occasion_of(day, holidays)
+    window = Window(day, past, holidays, adopted)
+    occasion = window.occasion
     unit, judge = _method(check)
-    days = sorted(each for each in past if 0 < (day - each).days <= LOOKBACK_DAYS)[-WINDOW_DAYS:]
-    if len(days) < NEEDED_DAYS:
-        message = f"too little history: it has {len(days)} of the {NEEDED_DAYS} earlier days that it needs"
-        return Measurement(unit=unit, message=message)
-    ordinary = [each for each in days if not occasion_of(each, holidays)]
-    used = ordinary if len(ordinary) >= FEWEST_POINTS else days
+    if window.shortfall:
+        return Measurement(unit=unit, message=window.shortfall)
     history = _History(
-        today=day.toordinal(),
-        days={each.toordinal(): past[each] for each in used},
+        today=window.target,
+        days={each.toordinal(): past[each] for each in window.days},
         occasion=occasion,
-        idle_weekdays=set(range(7)) - {each.toordinal() % 7 for each in days},
+        idle_weekdays=set(range(7)) - {each.toordinal() % 7 for each in window.recent},
     )
-    verdicts = judge(check, today, history)
+    verdicts = [_with_memory(check, each, past, window) for each in judge(check, today, history)]
     if not verdicts:
         message = f"nothing to compare: it needs a value on this day and on {FEWEST_POINTS} earlier days"
         return Measurement(unit=unit, message=message)
-    aside = ", without holidays and the days around them" if len(used) < len(days) else ""
-    compared_with = f"{len(used)} days from {used[0]} to {used[-1]}{aside}"
-    return _measurement(verdicts, unit, _when(day, occasion), compared_with)
+    return _measurement(verdicts, unit, window.when, str(window))
 
 
 @dataclass(frozen=True)
 class _History:
-    today: int  # days are ordinals here
-    days: dict[int, Observations]
+    today: Target
+    days: dict[int, Observations]  # by ordinal
     occasion: Occasion | None
     idle_weekdays: set[int]  # those that never have rows
 
@@ -85,6 +79,7 @@ class _Verdict:
     usual: Range
     says: str  # today's value, in words
     write: Callable[[float], str]
+    allowing: str = ""
 
     @property
     def is_unusual(self) -> bool:
@@ -108,6 +103,32 @@ class _Verdict:
         return f"{self.says}; usually {low}" + (f" to {high}" if high != low else "")
 
 
+def _with_memory(
+    check: HistoryCheck, verdict: _Verdict, past: Mapping[date, Observations], window: Window
+) -> _Verdict:
+    """Stretch an unusual series' range as far as it went on like days, unless it has vanished."""
+
+    def value_on(day: date) -> float | None:
+        seen = past[day].get(verdict.name) if day in past else None
+        if not (seen and _is_known(seen)):
+            return None
+        return seen.value / seen.rows if isinstance(check, FailingShare) else seen.value
+
+    usual, side = verdict.usual, verdict.value - verdict.usual.expected
+    if not (verdict.is_unusual and verdict.value):
+        return verdict
+    if not (like := precedent(window.day, window.holidays, value_on, side)):
+        return verdict
+    limit = usual.high if side > 0 else usual.low
+    factor = like.value / like.level if min(like.value, like.level, usual.expected, limit) > 0 else None
+    shift = usual.expected * (factor - 1) if factor else like.value - like.level
+    if shift * side <= 0 or abs(shift) < abs(limit - usual.expected) / 2:
+        return verdict
+    limit = limit * factor if factor else limit + shift
+    stretched = replace(usual, low=min(usual.low, limit), high=max(usual.high, limit))
+    return replace(verdict, usual=stretched, allowing=f", allowing for what it was {like.when}")
+
+
 _Judge = Callable[[HistoryCheck, Observations, _History], list[_Verdict]]
 
 
@@ -118,7 +139,7 @@ def _method(check: HistoryCheck) -> tuple[str, _Judge]:
 
 
 def _judge_volume(check: HistoryCheck, today: Observations, history: _History) -> list[_Verdict]:
-    if history.today % 7 in history.idle_weekdays:
+    if history.today.day % 7 in history.idle_weekdays:
         model = CountModel.of(dict.fromkeys(history.days, 0), history.today)
     else:
         model = history.counts("")
@@ -176,8 +197,8 @@ def _judge_share(check: HistoryCheck, today: Observations, history: _History) ->
         return []
     usual = share_range(past, history.today, seen.rows, history.leeway).times(check.tolerance).clipped(1)
     share = seen.value / seen.rows
-    says = f"{_percent(share)} of rows fail ({seen.value:,.0f} of {seen.rows:,})"
-    return [_Verdict("", share, usual, says, _percent)]
+    says = f"{percent(share)} of rows fail ({seen.value:,.0f} of {seen.rows:,})"
+    return [_Verdict("", share, usual, says, percent)]
 
 
 def _judge_measures(check: HistoryCheck, today: Observations, history: _History) -> list[_Verdict]:
@@ -195,21 +216,14 @@ def rounded(value: float, digits: int = 4) -> str:
     return text.rstrip("0").rstrip(".") if decimals else text
 
 
-def _percent(share: float) -> str:
-    return rounded(100 * share, digits=3) + "%"
-
-
-def _when(day: date, occasion: Occasion | None) -> str:
-    weekday = f"on a {WEEKDAYS[day.weekday()]}"
-    if occasion is None:
-        return weekday
-    return f"on a holiday ({occasion.name})" if occasion.is_holiday else f"{weekday} near {occasion.name}"
+def percent(share: float, digits: int = 3) -> str:
+    return rounded(100 * share, digits) + "%"
 
 
 def _measurement(verdicts: list[_Verdict], unit: str, when: str, compared_with: str) -> Measurement:
     unusual = sorted((each for each in verdicts if each.is_unusual), key=lambda each: -each.distance)
     first, *others = unusual or verdicts[:1]
-    sentences = [f"{first} {when}", *map(str, others[: NAMED_IN_MESSAGE - 1])]
+    sentences = [f"{first} {when}{first.allowing}", *map(str, others[: NAMED_IN_MESSAGE - 1])]
     if len(unusual) > NAMED_IN_MESSAGE:
         sentences.append(f"Unusual too: {len(unusual) - NAMED_IN_MESSAGE:,} more")
     lead = f"all {len(verdicts):,} {unit} are as usual: " if len(verdicts) > 1 and not unusual else ""

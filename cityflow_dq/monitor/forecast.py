@@ -1,7 +1,7 @@
 """What one series of earlier days says about today: a level, a weekday pattern and a spread."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from math import copysign, pi, sqrt
@@ -18,6 +18,14 @@ MEDIAN_STEP = 0.954  # the median distance between two draws of a standard norma
 
 
 @dataclass(frozen=True)
+class Target:
+    """The day to forecast."""
+
+    day: int
+    adopted: Collection[int] = ()  # earlier days whose value becomes the level at once, if it is unusual
+
+
+@dataclass(frozen=True)
 class Forecast:
     """On the scale of the series that it came from."""
 
@@ -29,13 +37,14 @@ class Forecast:
 
 
 def forecast(
-    series: Series, today: int, floor: Callable[[float], float], unlike: float | None = None
+    series: Series, target: Target, floor: Callable[[float], float], unlike: float | None = None
 ) -> Forecast:
     """Replay the series up to today.
 
     A day within `floor(level)` of the level is always usual. Weekdays whose level differs from
     today's by more than `unlike`, as an idle weekend's does, say nothing about today.
     """
+    today = target.day
     effects, fitted = _weekday_effects(series)
     offsets = {weekday: effect - effects.get(today % 7, 0) for weekday, effect in effects.items()}
     if unlike and today % 7 in offsets and max(map(abs, offsets.values())) > unlike:
@@ -47,9 +56,9 @@ def forecast(
     # Weekday effects were fitted to these same days, so today will lie further out than they do.
     optimism = sqrt((len(series) + fitted + 2) / max(len(series) - fitted, 1))
     step = median([abs(b - a) for a, b in pairwise(adjusted.values())] or [0]) / MEDIAN_STEP
-    replay = _replay(adjusted, SIGMAS * optimism * step, floor)
+    replay = _replay(adjusted, SIGMAS * optimism * step, floor, target.adopted)
     if replay.spread > step:  # a series that drifts strays further than its daily steps suggest
-        replay = _replay(adjusted, SIGMAS * optimism * replay.spread, floor)
+        replay = _replay(adjusted, SIGMAS * optimism * replay.spread, floor, target.adopted)
     extremes = [0, *offsets.values()]
     return Forecast(replay.level, replay.spread * optimism, min(extremes), max(extremes), replay.spells)
 
@@ -90,7 +99,7 @@ class _Replay:
         return sqrt(pi / 2) * fmean([abs(error) for error in self.errors] or [0])
 
 
-def _replay(series: Series, width: float, floor: Callable[[float], float]) -> _Replay:
+def _replay(series: Series, width: float, floor: Callable[[float], float], adopted: Collection[int]) -> _Replay:
     """Follow the level through the usual days. Unusual days move it only once they have lasted."""
     replay = _Replay(median(list(series.values())[:21]))
     spell: list[int] = []
@@ -102,6 +111,9 @@ def _replay(series: Series, width: float, floor: Callable[[float], float]) -> _R
             replay.level += LEVEL_GAIN * error
             replay.errors.append(error)
             side = 0
+            continue
+        if day in adopted:
+            replay.level, side, limit, changed_on = value, 0, max(width, floor(value)), 0
             continue
         if copysign(1, error) != side:
             side, spell = copysign(1, error), []

@@ -6,7 +6,7 @@ from math import copysign, exp, hypot, inf, log, sqrt
 from statistics import fmean, median
 from typing import Self
 
-from cityflow_dq.monitor.forecast import SIGMAS, Forecast, Series, forecast
+from cityflow_dq.monitor.forecast import SIGMAS, Forecast, Series, Target, forecast
 from cityflow_dq.monitor.holidays import Occasion
 from cityflow_dq.results import Observation
 
@@ -62,7 +62,7 @@ class CountModel:
     least_change: float
 
     @classmethod
-    def of(cls, counts: Series, today: int, least_change: float = LEAST_VOLUME_CHANGE) -> Self:
+    def of(cls, counts: Series, today: Target, least_change: float = LEAST_VOLUME_CHANGE) -> Self:
         def floor(level: float) -> float:
             return hypot(least_change, SIGMAS * _chance_spread(level))
 
@@ -122,7 +122,7 @@ def _widen(mean: float, by_chance: float, width: float) -> float:
     return _count(level + copysign(hypot(chance, width), chance)) if by_chance else 0
 
 
-def share_range(past: Mapping[int, Observation], today: int, rows: int, leeway: Leeway) -> Range:
+def share_range(past: Mapping[int, Observation], today: Target, rows: int, leeway: Leeway) -> Range:
     """Each earlier share is read as the failures that it would give among today's rows."""
     counts = {day: rows * seen.value / seen.rows for day, seen in past.items()}
     headroom = max(1 - median(counts.values()) / rows, 0.05)  # a share near 100% cannot grow by half
@@ -134,7 +134,7 @@ def share_range(past: Mapping[int, Observation], today: int, rows: int, leeway: 
     return Range(usual.expected / rows, usual.low / rows, high / rows)
 
 
-def measure_range(past: Mapping[int, Observation], today: int, rows: int, leeway: Leeway) -> Range:
+def measure_range(past: Mapping[int, Observation], today: Target, rows: int, leeway: Leeway) -> Range:
     """A measure may have either sign, and is noisier on a day with fewer rows."""
     values = {day: seen.value for day, seen in past.items()}
     fit = forecast(values, today, lambda level: LEAST_MEASURE_CHANGE * abs(level))
