@@ -26,9 +26,9 @@ from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract import Contract, builtin, load_contract
 from cityflow_dq.errors import UsageError
-from cityflow_dq.orchestration.failures import errors_as_failures
-from cityflow_dq.orchestration.metadata import result_fields
-from cityflow_dq.orchestration.checks import check_spec, partitioned_checks_allowed
+from cityflow_dq.orchestration.assets import errors_as_failures
+from cityflow_dq.orchestration.metadata import verdict
+from cityflow_dq.orchestration.specs import check_spec, partitioned_checks_allowed
 from cityflow_dq.results import Report, Result
 from cityflow_dq.sql import BAD_SQL, Connection, first_line, ident, literal, write_parquet
 
@@ -56,7 +56,7 @@ def contract_checks(
         judged = [_as_found(loaded, result) for result in report.results if result.name in specs]
         judged = [each for each in judged if specs[each.name].key in context.selected_asset_check_keys]
         for result in judged:
-            yield AssetCheckResult(asset_key=key, check_name=result.name, **result_fields(result))
+            yield AssetCheckResult(asset_key=key, check_name=result.name, **verdict(result))
         if failed := [f"{each.name}: {each.message}" for each in judged if each.status == "fail"]:
             raise Failure("\n".join(failed), allow_retries=False)
 
