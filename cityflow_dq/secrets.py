@@ -14,7 +14,7 @@ _PASSWORDS = [
     # After a scheme, however that is mistyped. The password may hold anything, even "@" and spaces.
     re.compile(rf"(\w(?::/+|//)[^\s:/\[]*+:){_NOT_A_PORT}(.{{1,500}}?)(?=@[^\s@]*+(?:\s|$))"),
     re.compile(rf"(\w:)(?!/){_NOT_A_PORT}(\S{{1,500}})(?=@\w)"),  # bob:password@host
-    re.compile(r"(\bhttps?:/+)([^\s:/]+)(?=@[^\s:/@]+(?:[\s/]|:\d|$))", re.I),  # a token as the user
+    re.compile(r"(\bhttps?:/+)([^\s:/?#]+)(?=@[^\s:/@]+(?:[\s/]|:\d|$))", re.I),  # a token as the user
     re.compile(
         r"((?:password|passwd|pwd|secret|token|signature|[?&]sig|[?&][\w-]{0,20}key)=)([^\s&]+)", re.I
     ),
@@ -24,6 +24,10 @@ _given_out: dict[str, str] = {}  # each secret, and what stands for it
 
 def has_variables(text: str) -> bool:
     return bool(_VARIABLE.search(text))
+
+
+def unset_variables(text: str) -> list[str]:
+    return [name for name in _VARIABLE.findall(text) if not os.environ.get(name, "").strip()]
 
 
 def expand(text: str) -> str:
@@ -44,9 +48,17 @@ def _value(variable: re.Match[str]) -> str:
     _given_out[value] = variable[0]
     is_password = re.search(r"://[^/:]*:$", text[: variable.start()]) and text[variable.end() :][:1] == "@"
     if is_password:
-        value = quote(unquote(value, errors="surrogateescape"), safe="", errors="surrogateescape")
-        _given_out[value] = variable[0]
+        _given_out[value := _escaped(value)] = variable[0]
     return value
+
+
+def _escaped(password: str) -> str:
+    return quote(unquote(password, errors="surrogateescape"), safe="", errors="surrogateescape")
+
+
+def escape_password(address: str) -> str:
+    """Escape an "@" or "/" in the password, part of which a library would take for the host, and quote."""
+    return _PASSWORDS[0].sub(lambda match: match[1] + _escaped(match[2]), address, count=1)
 
 
 def mask(text: str) -> str:

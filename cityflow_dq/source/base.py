@@ -2,16 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
+from uuid import uuid4
 
 from cityflow_dq.contract.columns import Layout
-from cityflow_dq.errors import SourceError
-from cityflow_dq.fingerprint import file_sha256
+from cityflow_dq.errors import SourceError, UsageError
+from cityflow_dq.fingerprint import file_sha256, fingerprint
+from cityflow_dq.secrets import expand, mask
+from cityflow_dq.source.folders import Selection
+from cityflow_dq.source.names import conflicts, source_file
 from cityflow_dq.source.read import read_file
 from cityflow_dq.source.rows import Part, Rows
-from cityflow_dq.sql import Connection
+from cityflow_dq.sql import Connection, write_parquet
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,29 @@ class Listing:
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class FileRules:
+    """What a contract says about the files of a source or a lookup."""
+
+    layout: Layout
+    ignore: Collection[str] = ()  # patterns of names
+    exclude: Collection[str] = ()  # places
+
+    def part(self, name: str, path: Path) -> Part:
+        time = self.layout.columns.get(self.layout.time_column or "")
+        return source_file(path, name, is_snapshot=time is not None and time.from_ == "file_date")
+
+    def listing(self, found: Selection) -> Listing:
+        files = [self.part(name, path) for name, path in sorted(found.files.items())]
+        return Listing(files, conflicts=conflicts(files), notes=found.notes)
+
+
 class Source(ABC):
     """Lists its parts and opens them. The defaults suit parts that are files on this machine."""
 
     is_remote = False  # it lists only what has been downloaded, so days must be asked for by name
     is_table = False  # its listing is the whole truth: the rows of a part that has gone were deleted
+    downloads_to_read = False  # so a command that only looks goes by its parts' versions
 
     @abstractmethod
     def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
@@ -66,8 +89,48 @@ class Source(ABC):
 
     def location(self, part: Part) -> str:
         """Say where the part is, for messages and for `was_deleted`."""
-        return str(part.path)
+        return mask(str(part.path))
 
     def was_deleted(self, location: str) -> bool:
         """Whether a part that is no longer listed was deleted, and is not merely another source's."""
+        with suppress(UsageError):
+            location = expand(location)
         return Path(location).parent.exists() and not Path(location).exists()
+
+
+class FetchedSource(Source):
+    """A source whose listing gives each part's version, and whose parts are fetched into a file to be read."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label  # the place, without its secrets
+        self.versions: dict[str, str] = {}  # by the part's name
+
+    @abstractmethod
+    def fetch(self, con: Connection, part: Part, file: Path) -> None:
+        """Write the part's content to `file`."""
+
+    def version(self, part: Part) -> str:
+        return self.versions.get(part.name, "")
+
+    def checksum(self, part: Part) -> str:
+        return fingerprint(self.version(part))
+
+    def read(self, con: Connection, part: Part, layout: Layout, scratch: Path) -> Rows:
+        ending = ".parquet" if self.is_table else "".join(part.path.suffixes[-2:])
+        file = scratch / f"{uuid4().hex}{ending}"
+        scratch.mkdir(parents=True, exist_ok=True)
+        self.fetch(con, part, file)
+        return read_file(con, replace(part, path=file), layout, scratch)
+
+    def location(self, part: Part) -> str:
+        return f"{self.label}#{part.name}"
+
+    def was_deleted(self, location: str) -> bool:
+        return location.startswith(f"{self.label}#")
+
+
+def stage(con: Connection, stream: object, columns: str, file: Path) -> None:
+    """Write an Arrow stream to a Parquet file, a batch at a time."""
+    with con.cursor() as cursor:
+        cursor.register("stream", stream)
+        write_parquet(cursor, f"SELECT {columns} FROM stream", file)

@@ -11,19 +11,20 @@ import hashlib
 import json
 import os
 import re
-import time
+import zipfile
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from cityflow_dq.errors import SourceError, StoreError
+from cityflow_dq.secrets import expand, mask
 
 if TYPE_CHECKING:
     from requests import Response
+    from tenacity import RetryCallState
 
 OnProgress = Callable[[str, int, int | None], None]  # label, bytes done, total
 
@@ -34,7 +35,8 @@ _CHUNK_BYTES = 1 << 18
 _LOCK, _PARTIAL, _VALIDATORS = ".lock", ".partial", ".validators.json"
 # The second form is a password with an unescaped `/`, `?` or `#`.
 _CREDENTIALS = re.compile(r"://[^/?#]*@|://[^/:?#[]*:(?!\d+(?:[/?#]|$))[^@]*@")
-_PAGE = re.compile(rb'\s*(?:<(?:!doctype|!--|\?xml|html|head|body|title|script|meta|div|h1|p>)|\{\s*")', re.I)
+_PAGE = re.compile(rb"\s*<(?:!doctype|!--|\?xml|html|head|body|title|script|meta|div|h1|p>)", re.I)
+_LONE_OBJECT = re.compile(rb'\s*\{\s*"(?!.*\}\r?\n\{)', re.DOTALL)  # as against JSON Lines
 
 
 class DownloadError(SourceError):
@@ -56,7 +58,7 @@ class NotThere(DownloadError):
 class _Transient(DownloadError):
     """Worth another try."""
 
-    retry_after: float = 0
+    retry_after = ""  # the server's header
 
 
 class _Unreachable(_Transient):
@@ -64,11 +66,16 @@ class _Unreachable(_Transient):
 
 
 def is_url(place: str) -> bool:
-    return place.lower().startswith(("http://", "https://"))
+    return expand(place).lower().startswith(("http://", "https://"))
 
 
 def shown(url: str) -> str:
-    """An address without its credentials and query, which may be secret."""
+    """An address without its credentials, its query or a variable's value, which may be secret."""
+    return mask(bare(mask(url)))
+
+
+def bare(url: str) -> str:
+    """An address without its credentials and query."""
     return re.split(r"[?#]", _CREDENTIALS.sub("://", url, count=1))[0]
 
 
@@ -81,7 +88,7 @@ def place_folder(cache: Path, pattern: str) -> Path:
         host = None
     if not host:
         raise SourceError(f"{shown(pattern)} is not a valid address. Check its host and port.")
-    digest = hashlib.sha256(f"{shown(pattern)}?{parts.query}".encode()).hexdigest()
+    digest = hashlib.sha256(f"{bare(pattern)}?{parts.query}".encode()).hexdigest()
     return cache / f"{_safe(host)}-{digest[:12]}"
 
 
@@ -136,15 +143,21 @@ class Downloader:
             ) from None
 
     def _retry(self, url: str, target: Path, partial: Path) -> None:
-        for pause in BACKOFF_SECONDS:
-            try:
-                return self._attempt(url, target, partial)
-            except _Transient as error:
-                # With a copy to work from, being offline should not cost a wait.
-                if isinstance(error, _Unreachable) and target.exists() and not error.retry_after:
-                    raise
-                time.sleep(max(pause, min(error.retry_after, MAX_RETRY_AFTER_SECONDS)))
-        return self._attempt(url, target, partial)
+        # Not urllib3's Retry, which cannot try again after a body that was cut or is not the file.
+        import tenacity
+
+        def is_worth_a_wait(error: BaseException) -> bool:
+            """With a copy to work from, being offline is not."""
+            is_offline = isinstance(error, _Unreachable) and not error.retry_after
+            return isinstance(error, _Transient) and not (is_offline and target.exists())
+
+        backoff = tenacity.wait_chain(*map(tenacity.wait_fixed, BACKOFF_SECONDS))
+        tenacity.Retrying(
+            retry=tenacity.retry_if_exception(is_worth_a_wait),
+            stop=tenacity.stop_after_attempt(1 + len(BACKOFF_SECONDS)),
+            wait=lambda state: max(backoff(state), _pause_asked_for(state)),
+            reraise=True,
+        )(self._attempt, url, target, partial)
 
     def _attempt(self, url: str, target: Path, partial: Path) -> None:
         conditions = _conditions(target)
@@ -207,38 +220,40 @@ def _raise_for_status(response: Response) -> None:
         raise NotThere(reason, "Check the address, and that the file has been published.")
     if status in (408, 429) or status >= 500:
         error = _Unreachable(reason) if status == 429 else _Transient(reason)
-        error.retry_after = _retry_after(response.headers.get("Retry-After", ""))
+        error.retry_after = response.headers.get("Retry-After", "")
         raise error
     if status != 200:
         raise DownloadError(reason, "Check the address and its credentials.")
 
 
-def _retry_after(header: str) -> float:
-    from email.utils import parsedate_to_datetime
+def _pause_asked_for(state: RetryCallState) -> float:
+    from urllib3.exceptions import InvalidHeader
+    from urllib3.util import Retry
 
-    if header.strip().isdecimal():
-        return float(header)
+    header = getattr(state.outcome and state.outcome.exception(), "retry_after", "")
     try:
-        when = parsedate_to_datetime(header)
-    except (ValueError, OverflowError):
+        return min(Retry().parse_retry_after(header), MAX_RETRY_AFTER_SECONDS)
+    except (InvalidHeader, ValueError, OverflowError):
         return 0
-    return (when.replace(tzinfo=when.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
 
 
 def _defect(path: Path, name: str) -> str | None:
     """Why what arrived is not the file that was asked for."""
     size = path.stat().st_size
     with path.open("rb") as file:
-        head = file.read(1024)
+        head = file.read(_CHUNK_BYTES)
         file.seek(max(0, size - 8))
         tail = file.read()
     if not size:
         return "the answer was empty"
-    if _PAGE.match(head.removeprefix(b"\xef\xbb\xbf")):
+    text = head.removeprefix(b"\xef\xbb\xbf")
+    if _PAGE.match(text) or (_LONE_OBJECT.match(text) and "json" not in name.lower()):
         return "the server sent a web page or an error message in place of data"
     if head.startswith(b"PAR1") or name.lower().endswith((".parquet", ".parq", ".pq")):
         whole = head[:4] == tail[4:] == b"PAR1" and 0 < int.from_bytes(tail[:4], "little") <= size - 12
         return None if whole else "the file is not whole Parquet: it has no footer"
+    if head.startswith(b"PK\x03\x04") and not zipfile.is_zipfile(path):
+        return "the ZIP archive or workbook is cut short"
     if head.startswith(b"\x1f\x8b"):
         try:
             with gzip.open(path) as stream:

@@ -1,89 +1,133 @@
-"""Finding the data files at a file, folder or glob on this machine."""
+"""Choose the data files among those at a place, and find them in a folder or glob on this machine."""
 
 import glob
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from cityflow_dq.errors import SourceError
+from cityflow_dq.secrets import mask
 from cityflow_dq.source.download import shown
-from cityflow_dq.source.names import is_data, is_litter
+from cityflow_dq.source.names import companions, is_data, is_litter
 
-_NOT_DATA = "not Parquet, CSV or TSV"
-_WILDCARD = re.compile(r"[*?[]")
-_UNREAD_TABLE = re.compile(r"\.(?:xlsx?|ods|zip|7z|bz2|xz|zst|tar|tgz|jsonl|avro|orc|feather)$", re.I)
+WILDCARD = re.compile(r"[*?[]")
+DELTA_LOG = "_delta_log"
+ICEBERG_METADATA = r"(?:v\d+|\d+-[\da-f-]{36})(?:\.gz)?\.metadata\.json"
+_FORMATS = "Parquet, CSV, TSV, JSON, Excel or ZIP"
+_PLACES = "Give a file, folder or glob, or an http(s), s3, postgresql or delta address."
+_NOT_DATA = "not a data file"
+_COMPANION = "not a delivery of its own"
+_UNREAD_TABLE = re.compile(r"\.(?:xls|ods|7z|bz2|xz|zst|tar|tgz|avro|orc|feather)$", re.I)
 
 
 @dataclass
-class Found:
+class Selection:
+    """The files taken from a folder or a bucket, and why the others were passed over."""
+
+    ignore: Collection[str] = ()
+    pattern: str = ""  # the glob, if any; `*.txt` asks for files that a folder would pass over
     files: dict[str, Path] = field(default_factory=dict)  # by their path below the place's folder
     ignored: dict[str, str] = field(default_factory=dict)  # name to reason
 
+    def reason_to_skip(self, name: str, is_folder: bool) -> str | None:
+        """Judge a file or folder by its name alone."""
+        base = name.rpartition("/")[2]
+        if is_litter(base):
+            return "hidden or temporary"
+        patterns = [pattern.casefold().rstrip("/") for pattern in self.ignore]
+        if any(fnmatchcase(form.casefold(), pattern) for pattern in patterns for form in (name, base)):
+            return "a lookup, or in the contract's source.ignore"
+        return None if is_folder or is_data(base) or self._is_asked_for(base) else _NOT_DATA
+
+    def _is_asked_for(self, name: str) -> bool:
+        suffix = PurePosixPath(self.pattern).suffix
+        return bool(suffix) and name.endswith(suffix)
+
+    def finish(self, place: str, root: Path, table_format: Callable[[Path], str | None]) -> None:
+        """Drop the companions. Refuse a place without data, and files that belong to a table."""
+        for name in companions(self.files):
+            if not self._is_asked_for(name):
+                del self.files[name]
+                self.ignored[name] = _COMPANION
+        parents = {path.parent for path in self.files.values() if path.suffix in (".parquet", ".json")}
+        parents = parents if self.files else {root}
+        for folder in sorted({folder for parent in parents for folder in (parent, *parent.parents)}):
+            if kind := table_format(folder):
+                advice = "Give its own folder as the source" if kind == "Delta" else "Export it to Parquet"
+                raise SourceError(
+                    f"{mask(place)} has files of the {kind} table {folder.name}, which cannot be read one by one: "
+                    f"they still hold its deleted and replaced rows. {advice}, or add it to source.ignore."
+                )
+        if not self.files:
+            ignored = _some([f"{name} ({why})" for name, why in self.ignored.items()])
+            raise SourceError(
+                f"{mask(place)} {'matches' if self.pattern else 'holds'} no data file. "
+                + (f"Ignored: {ignored}. " if ignored else "")
+                + f"Give a place with {_FORMATS} files, or name one file."
+            )
+
     @property
     def notes(self) -> list[str]:
-        """Tables in a format that is not read, which a person may believe are being checked."""
-        names = [
-            name for name, why in self.ignored.items() if why == _NOT_DATA and _UNREAD_TABLE.search(name)
-        ]
-        return [f"Not read, since only Parquet, CSV and TSV are: {_some(names)}."] if names else []
+        """Name the files that a person may believe are being checked."""
+        reasons = self.ignored.items()
+        unread = [name for name, why in reasons if why == _NOT_DATA and _UNREAD_TABLE.search(name)]
+        notes = [f"Not read, since they are not {_FORMATS} files: {_some(unread)}."] if unread else []
+        if beside := [name for name, why in reasons if why == _COMPANION]:
+            notes.append(
+                "Not read, since they are not named like the Parquet and CSV files beside them, or may "
+                f"repeat those: {_some(beside)}. Rename them, or add them to source.ignore."
+            )
+        return notes
+
+
+def table_format(folder: Path) -> str | None:
+    """Tell a Delta or an Iceberg table's folder by its metadata."""
+    if os.path.isdir(folder / DELTA_LOG):  # noqa: PTH112 (false, not an error, where it may not be read)
+        return "Delta"
+    names = glob.iglob("*.json*", root_dir=folder / "metadata")  # noqa: PTH207 (it never raises)
+    return "Iceberg" if any(re.match(ICEBERG_METADATA, name) for name in names) else None
 
 
 def split_place(place: str) -> tuple[Path, str]:
     """The longest part of a place that exists as it is written, and the glob below it, if any."""
-    if re.match(r"\w{2,}://", place):
-        raise SourceError(f"{shown(place)} cannot be read. Give a file, folder, glob or http(s) address.")
+    if re.match(r"[\w+]{2,}://", place):
+        raise SourceError(f"{shown(place)} cannot be read. {_PLACES}")
     if not place.strip():
-        raise SourceError("The place is empty. Give a file, folder, glob or http(s) address.")
+        raise SourceError(f"The place is empty. {_PLACES}")
     path = Path(os.path.abspath(os.path.expanduser(place)))  # noqa: PTH100, PTH111 (neither may raise or follow links)
     root = next((part for part in (path, *path.parents) if os.path.exists(part)), path)  # noqa: PTH110
     rest = "/".join(path.relative_to(root).parts)
-    if not root.exists() or (rest and not _WILDCARD.search(rest)):
-        raise SourceError(f"{path} does not exist. Check the path.")
+    if not root.exists() or (rest and not WILDCARD.search(rest)):
+        raise SourceError(f"{mask(str(path))} does not exist. Check the path.")
     return root, rest
 
 
 def find_files(
     place: str, home: Path | None = None, ignore: Collection[str] = (), exclude: Collection[Path] = ()
-) -> Found:
-    """The data files at a place, of which there is at least one. A file named outright is always taken."""
+) -> Selection:
+    """Find the data files at a place, of which there is at least one. A file named outright is always taken."""
     root, pattern = split_place(place)
     if not pattern and not root.is_dir():
-        return Found({root.name: root})
-    search = _Search(root, home, ignore, exclude, wanted_suffix=Path(pattern).suffix)
+        return Selection(files={root.name: root})
+    found = Selection(ignore, pattern)
+    search = _Search(root, home, exclude, found)
     for name in sorted(glob.glob(pattern, root_dir=root, recursive=True)) if pattern else [""]:  # noqa: PTH207
         search.start(Path(name).parts)
-    found = search.found
-    if not found.files:
-        ignored = _some([f"{name} ({why})" for name, why in found.ignored.items()])
-        raise SourceError(
-            f"{root / pattern} {'matches' if pattern else 'holds'} no data file. "
-            + (f"Ignored: {ignored}. " if ignored else "")
-            + "Give a place with Parquet, CSV or TSV files, or name one file."
-        )
+    found.finish(str(root / pattern), root, table_format)
     return found
 
 
 class _Search:
     """One walk below a folder, which follows links but enters no folder twice."""
 
-    def __init__(
-        self,
-        root: Path,
-        home: Path | None,
-        ignore: Collection[str],
-        exclude: Collection[Path],
-        wanted_suffix: str,
-    ) -> None:
-        self.found = Found()
-        self._root = root
+    def __init__(self, root: Path, home: Path | None, exclude: Collection[Path], found: Selection) -> None:
+        self.found, self._root = found, root
         # A folder that was chosen inside the home, as the demo's is, is meant.
         self._home = home.resolve() if home and home.resolve() not in root.resolve().parents else None
-        self._ignore = [pattern.casefold().rstrip("/") for pattern in ignore]
         self._exclude = {path.resolve() for path in exclude}
-        self._wanted_suffix = wanted_suffix  # `*.txt` asks for files that a folder would pass over
         self._entered: set[Path] = set()
 
     def start(self, parts: tuple[str, ...]) -> None:
@@ -107,20 +151,13 @@ class _Search:
                 self._visit(f"{name}/{child}" if name else child, path / child)
 
     def _reason_to_skip(self, name: str, path: Path, is_folder: bool) -> str | None:
-        if name and is_litter(path.name):
-            return "hidden or temporary"
+        if name and (reason := self.found.reason_to_skip(name, is_folder)):
+            return reason
         if is_folder and self._home and path.resolve().is_relative_to(self._home):
             return "inside the home"
-        forms = (name.casefold(), path.name.casefold()) if name else ()
-        if any(fnmatchcase(form, pattern) for pattern in self._ignore for form in forms):
-            return "a lookup, or in the contract's source.ignore"
         if self._exclude and path.resolve() in self._exclude:
             return "a lookup"
-        if is_folder:
-            return None
-        if not (is_data(path.name) or (path.suffix and path.suffix == self._wanted_suffix)):
-            return _NOT_DATA
-        return None if os.path.isfile(path) else "a broken link, or not a regular file"  # noqa: PTH113
+        return None if is_folder or os.path.isfile(path) else "a broken link, or not a regular file"  # noqa: PTH113
 
 
 def _children(folder: Path) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Finding a lookup's files: where the user says, else beside the source, else where the contract says."""
+"""Find and read a lookup: where the user says, else beside the source, else where the contract says."""
 
 import re
 from contextlib import suppress
@@ -7,19 +7,33 @@ from urllib.parse import quote
 
 from cityflow_dq.contract.model import Contract
 from cityflow_dq.errors import SourceError
-from cityflow_dq.source.download import (
-    Downloader,
-    DownloadError,
-    OnProgress,
-    is_url,
-    place_folder,
-    shown,
-    sweep,
-)
-from cityflow_dq.source.folders import find_files, split_place
-from cityflow_dq.source.names import conflicts
-from cityflow_dq.source.place import as_pattern, cached_address, lookup_file_names
-from cityflow_dq.source.rows import Part
+from cityflow_dq.secrets import expand
+from cityflow_dq.source.base import FileRules, Source
+from cityflow_dq.source.download import OnProgress, is_url, shown
+from cityflow_dq.source.folders import split_place
+from cityflow_dq.source.place import as_pattern, lookup_file_names, open_place
+from cityflow_dq.source.rows import Part, Rows
+from cityflow_dq.source.s3 import S3Path
+from cityflow_dq.sql import Connection
+
+
+def read_lookup_parts(
+    con: Connection,
+    name: str,
+    contract: Contract,
+    given: str | None,
+    source_place: str | None,
+    cache: Path | None,
+    scratch: Path,
+    *,
+    download: bool = True,
+    on_progress: OnProgress | None = None,
+) -> list[tuple[Part, Rows]]:
+    """Read the parts that together make a lookup's table."""
+    source, parts = open_lookup(
+        name, contract, given, source_place, cache, download=download, on_progress=on_progress
+    )
+    return [(part, source.read(con, part, contract.lookup_layout(name), scratch)) for part in parts]
 
 
 def find_lookup(
@@ -32,18 +46,44 @@ def find_lookup(
     download: bool = True,
     on_progress: OnProgress | None = None,
 ) -> list[Part]:
-    """The files that together make a lookup's table. They have no month, so none of their rows is stray."""
+    return open_lookup(
+        name, contract, given, source_place, cache, download=download, on_progress=on_progress
+    )[1]
+
+
+def open_lookup(
+    name: str,
+    contract: Contract,
+    given: str | None,
+    source_place: str | None,
+    cache: Path | None,
+    *,
+    download: bool = True,
+    on_progress: OnProgress | None = None,
+) -> tuple[Source, list[Part]]:
+    """Find a lookup's source, and its parts. They have no month, so none of their rows is stray."""
+
+    def listed(place: str) -> tuple[Source, list[Part]]:
+        source = open_place(place, FileRules(contract.lookup_layout(name)), cache, on_progress)
+        listing = source.listing([], download=download)
+        if listing.conflicts:
+            raise SourceError(next(iter(listing.conflicts.values())))
+        if not listing.files:
+            absent = f"{shown(place)} has not been downloaded, and this command downloads nothing."
+            raise SourceError(listing.notes[0] if listing.notes else absent)
+        return source, [Part(part.name, part.path) for part in listing.files]
+
     file_names, fallback = lookup_file_names(name, contract), contract.lookups[name].place
     if not given and source_place:
         # A contract that gives both addresses has said where its lookup is.
         elsewhere = is_url(source_place) and source_place == contract.source.place and fallback
-        for place in [] if elsewhere else _beside(source_place, file_names):
+        for place in [] if elsewhere else _beside(expand(source_place), file_names):
             with suppress(SourceError):
-                return _files_at(place, cache, download, on_progress)
+                return listed(place)
     problem = "" if given else f"There is no {' or '.join(file_names)} beside the source files. "
     if chosen := given or fallback:
         try:
-            return _files_at(chosen, cache, download, on_progress)
+            return listed(chosen)
         except SourceError as error:
             problem += f"{error} "
     raise SourceError(
@@ -57,6 +97,8 @@ def _beside(source_place: str, file_names: list[str]) -> list[str]:
         folder = re.match(r"[^/]*//[^{]*/", address)
         token = "" if "{" in query else mark + query
         return [folder[0] + quote(name) + token for name in file_names] if folder else []
+    if source_place.lower().startswith("s3://"):
+        return [S3Path.of(source_place).beside(name) for name in file_names]
     try:
         root, _ = split_place(source_place)
         folder_path = root if root.is_dir() else root.parent
@@ -64,28 +106,3 @@ def _beside(source_place: str, file_names: list[str]) -> list[str]:
     except (SourceError, OSError):
         return []
     return [str(spellings.get(name.casefold(), folder_path / name)) for name in file_names]
-
-
-def _files_at(place: str, cache: Path | None, download: bool, on_progress: OnProgress | None) -> list[Part]:
-    if is_url(place):
-        path = _downloaded(place, cache, download, on_progress)
-        return [Part(path.name, path)]
-    found = find_files(place, cache.parent if cache else None)
-    files = [Part(name, path) for name, path in sorted(found.files.items())]
-    if twice := conflicts(files):
-        raise SourceError(next(iter(twice.values())))
-    return files
-
-
-def _downloaded(url: str, cache: Path | None, download: bool, on_progress: OnProgress | None) -> Path:
-    path = cached_address(url, cache) if cache else None
-    if cache and path and download:
-        sweep(cache)
-        try:
-            Downloader(place_folder(cache, url), on_progress).fetch(url, path)
-        except DownloadError as error:
-            if not path.exists():
-                raise SourceError(error.about(url)) from None
-    if not (path and path.exists()):
-        raise SourceError(f"{shown(url)} has not been downloaded, and this command downloads nothing.")
-    return path

@@ -5,16 +5,20 @@ A wrong period turns good rows into strays and a missing one costs little, so a 
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import date
 from pathlib import Path
 
+from cityflow_dq.days import month_of
 from cityflow_dq.source.rows import Part
 
 Period = tuple[date, date | None]  # a month, and the day in it for a daily drop
 
-_DATA_SUFFIX = re.compile(r"\.(?:parquet|parq|pq|[ct]sv(?:\.gz)?)$", re.I)
-_SUFFIXES = re.compile(r"(?:\.(?:parquet|parq|pq|[ct]sv|txt|gz|snappy|zstd))+$", re.I)
+_TABLE_SUFFIX = re.compile(r"\.(?:parquet|parq|pq|[ct]sv(?:\.gz)?)$", re.I)
+# These hold tables too, but as often a manifest, some notes or a backup.
+_DOCUMENT_SUFFIX = re.compile(r"\.(?:(?:json|jsonl|ndjson)(?:\.gz)?|xlsx|zip)$", re.I)
+_METADATA = re.compile(r"(?:^_.*|(?<![a-z])(?:manifest|meta|metadata|schema|datapackage))\.json$", re.I)
+_SUFFIXES = re.compile(r"(?:\.(?:parquet|parq|pq|[ct]sv|jsonl?|ndjson|xlsx|zip|txt|gz|snappy|zstd))+$", re.I)
 _LITTER = re.compile(
     r"^[.~#]|~$|^(?:__MACOSX|_temporary|_delta_log|\$RECYCLE\.BIN|@eaDir|Thumbs\.db|desktop\.ini)$"
     r"|\.(?:part|partial|filepart|crdownload|download|tmp|temp|swp|bak)(?:\.[a-z.]+)?$",
@@ -52,9 +56,11 @@ _NUMBERED = re.compile(r"(?<![a-z])(?:part|chunk|batch|job|run|order|invoice|cus
 _HIVE_DATE_KEYS = ("date", "day", "dt", "ds", "month", "year_month")
 
 
-def source_file(path: Path, name: str | None = None) -> Part:
-    """A file with the month, and perhaps the day, that its name or its Hive folders give."""
+def source_file(path: Path, name: str | None = None, *, is_snapshot: bool = False) -> Part:
+    """Give a file the month, and perhaps the day, that its name or its Hive folders state."""
     name = name or path.name
+    if is_snapshot and (taken := file_date(name)):
+        return Part(name, path, month_of(taken), taken)
     *folders, base = name.split("/")
     periods = [found for found in (_period_in_name(base), _period_in_folders(folders)) if found]
     months = {month for month, _ in periods}
@@ -64,8 +70,49 @@ def source_file(path: Path, name: str | None = None) -> Part:
     return Part(name, path, months.pop(), days.pop() if len(days) == 1 else None)
 
 
+def file_date(name: str) -> date | None:
+    """The date that a name gives a snapshot. An export's stamp counts here, and a month gives its first day."""
+    named = source_file(Path(name), name)
+    written = (_period(*date_.group("year", "month", "day")) for date_ in _DATE.finditer(_UUID.sub("", name)))
+    dates = {day or month for month, day in filter(None, written)}
+    return named.day or (dates.pop() if len(dates) == 1 else named.month)
+
+
 def is_data(name: str) -> bool:
-    return bool(_DATA_SUFFIX.search(name))
+    is_document = _DOCUMENT_SUFFIX.search(name) and not _METADATA.search(name)
+    return bool(is_document or _TABLE_SUFFIX.search(name))
+
+
+def companions(names: Collection[str]) -> list[str]:
+    """The JSON, Excel and ZIP files that only accompany a folder's Parquet and CSV files.
+
+    One is a delivery of its own when it is named like those and cannot be a copy of them.
+    """
+    documents = [name for name in names if _DOCUMENT_SUFFIX.search(name)]
+    series: dict[str, list[Part]] = defaultdict(list)
+    for name in filter(_TABLE_SUFFIX.search, names if documents else ()):
+        series[_series(name)].append(source_file(Path(name), name))
+
+    def accompanies(name: str) -> bool:
+        document, alike = source_file(Path(name), name), series.get(_series(name), [])
+        return not alike or any(_may_repeat(document, table) for table in alike)
+
+    return list(filter(accompanies, documents)) if series else []
+
+
+def _series(name: str) -> str:
+    """A name without what tells one delivery from the next: its date, number or letter."""
+    stem = _DATE.sub("*", _UUID.sub("", _stem(name.rpartition("/")[2]))).casefold()
+    return re.sub(r"[-_. ]+", "_", re.sub(r"\d+|(?<![a-z])[a-z](?![a-z])", "#", stem))
+
+
+def _may_repeat(document: Part, table: Part) -> bool:
+    if not document.month and document.name.lower().endswith(".zip"):
+        return True
+    if document.month != table.month or (document.day and table.day and document.day != table.day):
+        return False
+    one, other = (_identity(file, across_folders=True) for file in (document, table))
+    return document.day != table.day or one == other
 
 
 def is_litter(name: str) -> bool:
@@ -87,12 +134,13 @@ def is_same_name(one: str, other: str) -> bool:
     return first == second
 
 
-def _identity(file: Part) -> tuple[object, ...]:
+def _identity(file: Part, across_folders: bool = False) -> tuple[object, ...]:
     *folders, base = file.name.split("/")
     stem = _stem(base).casefold()
-    if file.month:
+    if file.month or across_folders:
         # Hive folders divide a period (vendor=1, vendor=2); plain ones repeat it (old, new).
         folders = [folder for folder in folders if "=" in folder]
+    if file.month:
         stem = re.sub(r"[-_. ]+", "_", _DATE.sub("*", stem))
     return file.month, file.day, stem, *folders
 

@@ -1,6 +1,7 @@
-"""A place is where source files are: a file, folder, glob, address or pattern of addresses."""
+"""Open a place as a source. Here too are the sources of local files, and of files at an http(s) address."""
 
 import glob
+import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -12,21 +13,25 @@ from cityflow_dq.contract.model import Contract
 from cityflow_dq.contract.parts import Delivery
 from cityflow_dq.days import month_end, month_of, parse_period
 from cityflow_dq.errors import SourceError
-from cityflow_dq.source.base import Listing, Source, Unavailable
+from cityflow_dq.secrets import expand
+from cityflow_dq.source.base import FileRules, Listing, Source, Unavailable
+from cityflow_dq.source.delta import DeltaSource
 from cityflow_dq.source.download import (
     Downloader,
     DownloadError,
     NotThere,
     OnProgress,
+    bare,
     file_name,
     is_url,
     place_folder,
     shown,
     sweep,
 )
-from cityflow_dq.source.folders import find_files
-from cityflow_dq.source.names import conflicts, source_file
+from cityflow_dq.source.folders import find_files, table_format
+from cityflow_dq.source.postgres import PostgresSource
 from cityflow_dq.source.rows import Part
+from cityflow_dq.source.s3 import S3Source, is_delta_table
 
 _FIELD = re.compile(r"\{(\w*)\}")
 
@@ -37,15 +42,43 @@ def open_source(
     cache: Path,
     on_progress: OnProgress | None = None,
     *,
-    exclude: Collection[Path] = (),
+    exclude: Collection[str | Path] = (),
 ) -> Source:
-    """`exclude` names files or folders that are not source data, such as those given as lookups."""
-    if not is_url(place):
-        return _Local(place, contract, cache.parent, exclude)
-    pattern = as_pattern(place)
-    if _FIELD.search(pattern):
+    """Pick the class for a place, which may hold `${NAME}`. `exclude` names places that are lookups."""
+    lookups = [file for name in contract.lookups for file in lookup_file_names(name, contract)]
+    ignore = [*contract.source.ignore, *map(glob.escape, lookups)]
+    if is_url(place) and _FIELD.search(pattern := as_pattern(expand(place))):
         return _Pattern(pattern, contract, cache, on_progress)
-    return _Address(place, cache, on_progress)
+    rules = FileRules(contract.layout, ignore, [expand(str(each)) for each in exclude])
+    return open_place(place, rules, cache, on_progress)
+
+
+def open_place(place: str, rules: FileRules, cache: Path | None, on_progress: OnProgress | None) -> Source:
+    """Open a source's or a lookup's place."""
+    address = expand(place)
+    scheme, _, rest = address.partition("://")
+    match scheme.lower() if rest else None:
+        case "http" | "https":
+            return _Address(address, rules, cache, on_progress)
+        case "postgresql" | "postgres":
+            return PostgresSource(address, rules.layout)
+        case "delta" | "delta+s3":
+            return DeltaSource(address)
+        case "s3":
+            return DeltaSource(address) if is_delta_table(address) else S3Source(address, rules)
+    if table_format(Path(address).expanduser()) == "Delta":
+        return DeltaSource(address)
+    return _Local(address, rules, cache.parent if cache else None)
+
+
+def anchored(place: str | Path, base: Path) -> str:
+    """Make a relative path absolute, in a `delta://` address too. Other addresses stay as they are."""
+    text = str(place)
+    if text.startswith("delta://"):
+        return f"delta://{anchored(text.removeprefix('delta://'), base)}"
+    if "://" in text or re.match(r"[a-zA-Z][\w+]+:/|\$\{", text):
+        return text
+    return os.path.normpath(base / Path(text).expanduser())
 
 
 def due(last_day: date, source: Delivery) -> date:
@@ -77,22 +110,12 @@ def lookup_file_names(name: str, contract: Contract) -> list[str]:
 @dataclass(frozen=True)
 class _Local(Source):
     place: str
-    contract: Contract
-    home: Path
-    exclude: Collection[Path]
-    is_remote = False
+    rules: FileRules
+    home: Path | None
 
     def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
-        lookups = [file for name in self.contract.lookups for file in lookup_file_names(name, self.contract)]
-        ignore = [*self.contract.source.ignore, *map(glob.escape, lookups)]
-        found = find_files(self.place, self.home, ignore, self.exclude)
-        files = [source_file(path, name) for name, path in sorted(found.files.items())]
-        return Listing(files, conflicts=conflicts(files), notes=found.notes)
-
-
-def cached_address(url: str, cache: Path) -> Path:
-    """Where the cache keeps a plain address's file."""
-    return place_folder(cache, url) / "file" / file_name(url)
+        exclude = [Path(place) for place in self.rules.exclude]
+        return self.rules.listing(find_files(self.place, self.home, self.rules.ignore, exclude))
 
 
 @dataclass(frozen=True)
@@ -100,17 +123,21 @@ class _Address(Source):
     """One remote file, which may hold any days."""
 
     url: str
-    cache: Path
+    rules: FileRules
+    cache: Path | None
     on_progress: OnProgress | None
     is_remote = True
 
     def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
+        if self.cache is None:
+            return Listing()
         sweep(self.cache)
-        path = cached_address(self.url, self.cache)
+        folder = place_folder(self.cache, self.url)
+        path = folder / "file" / file_name(self.url)
         problem, notes = _not_downloaded(self.url), []
         if download and (days is not None or not path.exists()):
             try:
-                Downloader(place_folder(self.cache, self.url), self.on_progress).fetch(self.url, path)
+                Downloader(folder, self.on_progress).fetch(self.url, path)
             except DownloadError as error:
                 problem = error.about(self.url)
                 if path.exists():
@@ -118,7 +145,7 @@ class _Address(Source):
                 elif not days:
                     raise SourceError(problem) from None
         if path.exists():
-            return Listing([source_file(path)], notes=notes)
+            return Listing([self.rules.part(path.name, path)], notes=notes)
         return Listing(unavailable=dict.fromkeys(days or (), Unavailable(problem, waiting=False)))
 
 
@@ -182,7 +209,7 @@ class _Pattern(Source):
     def _file(self, first: date) -> Part:
         base, label = file_name(self._url(first)), self._label(first)
         # Where the period is in the address's folders or query, every file has the same name.
-        distinct = set(_FIELD.findall(shown(self._pattern).rpartition("/")[2])) == self._fields
+        distinct = set(_FIELD.findall(bare(self._pattern).rpartition("/")[2])) == self._fields
         name = base if distinct else f"{label}/{base}"
         return Part(name, self._folder / label / base, month_of(first), first if self._daily else None)
 

@@ -29,7 +29,7 @@ def server(monkeypatch):
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
     asked = []
-    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=asked.append))
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=asked.append))
     return asked
 
 
@@ -77,6 +77,12 @@ def test_an_encoded_body_is_stored_as_its_name_says(server, fetch, name):
     packed = gzip.compress(CSV)
     server.script.append(Reply(body=packed, headers={"Content-Encoding": "gzip"}))
     assert fetch(name).read_bytes() == (packed if name.endswith(".gz") else CSV)
+
+
+@pytest.mark.parametrize(("name", "body"), [("t.json", b'{"id": 1}'), ("orders", b'{"id": 1}\n{"id": 2}\n')])
+def test_json_records_are_not_taken_for_an_error_message(server, fetch, name, body):
+    server.files[f"/{name}"] = body
+    assert fetch(name).read_bytes() == body
 
 
 def test_a_redirect_is_followed(server, fetch):
@@ -152,6 +158,7 @@ def test_a_refusal_is_not_retried(server, fetch, status, kind):
         ("t.parquet", Reply(body=b"PAR1" + CSV), "footer"),
         ("t.parquet", Reply(body=b"PAR1\xff\xff\x00\x00PAR1"), "footer"),
         ("t.csv.gz", Reply(body=gzip.compress(CSV)[:-20]), "cut short"),
+        ("t.xlsx", Reply(body=b"PK\x03\x04" + CSV), "cut short"),
         ("t.csv", Reply(502), "502"),
     ],
 )
@@ -174,8 +181,8 @@ def test_a_bad_replacement_leaves_the_good_copy(server, fetch, parquet):
 @pytest.mark.parametrize(("cut_at", "reason"), [(None, "in time"), (10, "stalled")])
 def test_a_silent_server_times_out(server, fetch, monkeypatch, cut_at, reason):
     monkeypatch.setattr(download, "TIMEOUT_SECONDS", (5, 0.2))
-    monkeypatch.setattr(download, "BACKOFF_SECONDS", ())
-    server.script.append(Reply(body=CSV, cut_at=cut_at, stall=True))
+    monkeypatch.setattr(download, "BACKOFF_SECONDS", (0,))
+    server.script += [Reply(body=CSV, cut_at=cut_at, stall=True)] * 2
     with pytest.raises(DownloadError, match=reason):
         fetch()
 

@@ -5,7 +5,7 @@ import pytest
 from cityflow_dq.contract import Contract, Source
 from cityflow_dq.errors import SourceError
 from cityflow_dq.source import download
-from cityflow_dq.source.place import deadline, due, open_source
+from cityflow_dq.source.place import anchored, deadline, due, open_source
 from cityflow_dq_tests.http_server import Reply, serve
 
 CONTRACT = Contract.model_validate(
@@ -68,8 +68,93 @@ def test_what_is_not_source_data_is_passed_over(place, tmp_path, pattern):
 
 
 def test_a_table_in_another_format_gets_a_note(place, tmp_path):
-    write(tmp_path, "a.csv", "b.xlsx", "README.md")
-    assert place(tmp_path).listing().notes == ["Not read, since only Parquet, CSV and TSV are: b.xlsx."]
+    write(tmp_path, "a.csv", "b.ods", "README.md")
+    [note] = place(tmp_path).listing().notes
+    assert note.startswith("Not read") and note.endswith(": b.ods.")
+
+
+@pytest.mark.parametrize(
+    "deliveries",
+    [
+        ["a.json", "b.jsonl.gz", "c.ndjson", "notes.XLSX", "sales_2024-01.zip"],
+        ["s_2024-01-01.csv", "s_2024-01-02.jsonl", "s_2024-01-03.xlsx", "s_20240104.zip", "s_2024-02.json"],
+        ["s_2024-01_part1.csv", "s_2024-01_part2.jsonl"],
+        ["a.parquet", "b.jsonl"],
+        ["dt=2024-01-01/part-0.csv", "dt=2024-01-02/part-0.json"],
+    ],
+)
+def test_json_excel_and_zip_deliveries_are_listed(place, tmp_path, deliveries):
+    write(tmp_path, *deliveries, "manifest.json", "_meta.json", "~$notes.xlsx")
+    listing = place(tmp_path).listing()
+    assert (names(listing), listing.notes, listing.conflicts) == (sorted(deliveries), [], {})
+
+
+@pytest.mark.parametrize(
+    ("table", "companion"),
+    [
+        ("s_2024-01-05.csv", "notes.xlsx"),
+        ("s_2024-01-05.csv", "log_2024-01-06.jsonl"),
+        ("s_2024-01-05.csv", "s_2024-01-05.json"),
+        ("s_2024-01-05.csv", "old/s_2024-01-05.csv.zip"),
+        ("s_2024-01-05.csv", "s_2024-01.zip"),
+        ("s_2024-01-05.csv", "s_2024.zip"),
+        ("s_2024-01.parquet", "s_2024-01-05.xlsx"),
+        ("orders.csv", "for_ann/orders.xlsx"),
+        ("orders_1.csv", "orders_2.zip"),
+    ],
+)
+def test_what_only_accompanies_the_tables_is_noted_and_not_read(place, tmp_path, table, companion):
+    write(tmp_path, table, companion)
+    listing = place(tmp_path).listing()
+    assert names(listing) == [table] and companion in listing.notes[0]
+    assert names(place(tmp_path / "**" / f"*.{companion.rpartition('.')[2]}").listing()) == [companion]
+
+
+@pytest.mark.parametrize("where", ["", "lake/**/*.parquet", "lake/t/*/*", "lake/t/data"])
+@pytest.mark.parametrize(
+    ("kind", "mark"), [("Delta", "_delta_log/0.json"), ("Iceberg", "metadata/v1.metadata.json")]
+)
+def test_a_tables_files_are_never_read_one_by_one(place, tmp_path, where, kind, mark):
+    write(tmp_path, "lake/a.parquet", "lake/t/data/part-0.parquet", f"lake/t/{mark}")
+    with pytest.raises(SourceError, match=f"{kind} table t, .* deleted and replaced rows"):
+        place(tmp_path / where).listing()
+    assert names(place(tmp_path / "lake/*.parquet").listing()) == ["a.parquet"]
+
+
+@pytest.mark.parametrize("data", ["a.parquet", "a.orc"])
+def test_an_iceberg_table_is_refused(place, tmp_path, data):
+    write(tmp_path, f"data/{data}", "metadata/00001-0b8f4f0e-59c2-4a4b-9d4b-0f3d1c2a7e11.metadata.json")
+    with pytest.raises(SourceError, match="Iceberg"):
+        place(tmp_path).listing()
+
+
+def test_a_snapshot_has_the_day_in_its_name(tmp_path):
+    columns = {"on": {"type": "date", "from": "file_date"}, "id": "integer"}
+    contract = Contract.model_validate({"name": "stock", "time_column": "on", "columns": columns})
+    write(tmp_path, "2024-01-15/s.csv", "export_20240116_1030.csv", "s_2024-02.csv", "undated.csv")
+    listing = open_source(str(tmp_path), contract, tmp_path / "home" / "cache").listing()
+    assert [file.day for file in listing.files] == [JAN_15, JAN_16, FEB_1, None]
+    assert not listing.conflicts
+
+
+def test_a_variable_in_a_path_is_expanded_but_not_kept(place, tmp_path, monkeypatch):
+    write(tmp_path, "sesame/a.csv")
+    monkeypatch.setenv("LANDING", str(tmp_path / "sesame"))
+    source = place("${LANDING}")
+    [file] = source.listing().files
+    assert source.location(file) == "${LANDING}/a.csv"
+    file.path.unlink()
+    assert source.was_deleted(source.location(file))
+
+
+def test_only_relative_paths_are_anchored(tmp_path):
+    kept = ["${LAKE}/a", "s3://lake/a/", "delta://${LAKE}", "delta:///lake", "/a"]
+    assert [anchored(place, tmp_path) for place in kept] == kept
+    assert (
+        anchored("delta://lake", tmp_path)
+        == f"delta://{anchored('lake', tmp_path)}"
+        == f"delta://{tmp_path}/lake"
+    )
 
 
 def test_links_are_followed_but_not_round_a_loop(place, tmp_path):
@@ -100,12 +185,12 @@ def test_files_globs_and_literal_brackets(place, tmp_path, where, expected):
     [
         ("nowhere", "nowhere does not exist"),
         ("in/*.parquet", "matches no data file"),
-        ("in", r"holds no data file. Ignored: a.xlsx \(not Parquet, CSV or TSV\), shops.csv \(a lookup"),
+        ("in", r"holds no data file. Ignored: a.ods \(not a data file\), shops.csv \(a lookup"),
         ("home", "inside the home"),
     ],
 )
 def test_a_place_without_data_says_why(place, tmp_path, where, message):
-    write(tmp_path, "in/a.xlsx", "in/shops.csv", "home/a.csv")
+    write(tmp_path, "in/a.ods", "in/shops.csv", "home/a.csv")
     with pytest.raises(SourceError, match=message):
         place(tmp_path / where).listing()
 
@@ -114,7 +199,8 @@ def test_a_place_without_data_says_why(place, tmp_path, where, message):
     ("where", "message"),
     [
         ("", "empty"),
-        ("s3://bucket/a.csv", r"http\(s\) address"),
+        ("ftp://127.0.0.1/a.csv", r"http\(s\), s3, postgresql or delta address"),
+        ("postgresql://127.0.0.1/shop", "names no table"),
         ("http://127.0.0.1/{year}.csv", "Use {year} and {month}"),
         ("http://127.0.0.1/{year}-{month}-{hour}.csv", "no other field"),
         ("http://127.0.0.1:port/a.csv", "not a valid address"),
