@@ -7,16 +7,13 @@ from dataclasses import asdict
 
 from cityflow_dq.alerts import sender
 from cityflow_dq.alerts.message import Message
-from cityflow_dq.alerts.routes import Route
 
 TIME_LIMIT_SECONDS = 20.0
 
 
-def deliver(route: Route, message: Message) -> str | None:
-    """Why it failed, or None."""
-    if unset := route.unset_variables:
-        return f"the environment variable {unset[0]} is not set"
-    job = {"address": route.address(), "seconds": TIME_LIMIT_SECONDS, **asdict(message)}
+def deliver(address: str, message: Message) -> str | None:
+    """Send the message. Give why that failed, or None."""
+    job = {"address": address, "seconds": TIME_LIMIT_SECONDS, **asdict(message)}
     try:
         done = subprocess.run(
             [sys.executable, "-P", sender.__file__],

@@ -4,14 +4,16 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from datetime import date
 
-from cityflow_dq.alerts.outbox import Event, Kind, KnownDay, Outbox, Trouble
+from cityflow_dq.alerts.outbox import Event, Kind, KnownDay, Outbox, RolledBack, Trouble
 from cityflow_dq.alerts.routes import Route
 from cityflow_dq.alerts.usual import usual_range
 from cityflow_dq.contract import Contract
+from cityflow_dq.pipeline.incidents import Incident
 from cityflow_dq.results import Day, Report, Result
+from cityflow_dq.store.incidents import WORSE_FACTOR, WORSE_ROWS
+from cityflow_dq.store.records import DayState
 
-WORSE_FACTOR = 2
-WORSE_ROWS = 10  # so that one failing row becoming two wakes nobody
+ROLLBACK = "rollback"  # what a route's `checks` call a rollback or a withdrawal
 _RANK = {"waived": 0, "warn": 1, "fail": 2}
 
 
@@ -20,7 +22,7 @@ class Listener:
 
     def __init__(self, contract: Contract, route: Route, outbox: Outbox) -> None:
         self.contract, self.route, self.outbox = contract, route, outbox
-        self._names = {old: name for name, check in contract.checks.items() for old in check.renamed_from}
+        self._names = contract.renames
         for known in outbox.days if self._names else ():
             known.troubles = {self._names.get(name, name): each for name, each in known.troubles.items()}
             known.unjudged = [self._names.get(name, name) for name in known.unjudged]
@@ -34,7 +36,7 @@ class Listener:
     def hear(
         self, report: Report, version: str, *, is_build: bool, past: Callable[[], Iterable[Report]] = tuple
     ) -> None:
-        """`past` gives the reports of the days before, and is only called for news."""
+        """Queue what is news in a day's report. `past` gives the days before, and is only called for news."""
         already_waiting = len(self.outbox.waiting)
         earlier, position = self._known(report.day), self._position(report.day)
         now = KnownDay(day=report.day, version=version)
@@ -69,20 +71,68 @@ class Listener:
         later = days[position + bool(earlier) :]
         if kind in ("new", "worse") or event.rebuilt or all(name in each.unjudged for each in later):
             event.kind = kind
-            event.result = event.result.model_copy(update={"name": name, "sample": [], "parts": {}})
-            self.outbox.waiting.append(event)
+            self._queue(name, event)
+        if trouble and before:
+            trouble.columns = sorted({*trouble.columns, *before.columns})
         return trouble
+
+    def _queue(self, name: str, event: Event) -> None:
+        event.result = event.result.model_copy(update={"name": name, "sample": [], "parts": {}})
+        self.outbox.waiting.append(event)
 
     def _trouble(self, result: Result) -> Trouble | None:
         status = result.status
-        if status == "waived" or status == "fail" or (status == "warn" == self.route.declared.severity):
-            return Trouble(status=status, failing_rows=result.failing_rows, size=_size(result))
-        return None
+        if (
+            status == "pass"
+            or status == "not_evaluated"
+            or not (status == "waived" or self.route.hears(status))
+        ):
+            return None
+        columns = sorted({finding.column for finding in result.findings})
+        return Trouble(status=status, failing_rows=result.failing_rows, size=_size(result), columns=columns)
 
     def _continue(self, name: str, event: Event) -> None:
         last = next((each for each in reversed(self.outbox.waiting) if each.result.name == name), None)
         if last and last.result.status == event.result.status:
             last.continued.append(event.day)
+
+    def hear_rollback(self, state: DayState, version: str) -> None:
+        """Queue a day's rollback once. What went wrong on a withdrawn day is forgotten with it."""
+        if not (rollback := state.rollback):
+            return
+        position, earlier = self._position(state.day), self._known(state.day)
+        if rollback.at not in self.outbox.heard:
+            self.outbox.heard.append(rollback.at)
+            if self.route.watches(ROLLBACK) or (earlier and earlier.troubles):
+                self.outbox.rollbacks.append(
+                    RolledBack(day=state.day, build_id=state.build_id, rollback=rollback)
+                )
+        if rollback.withdrawn:
+            self.outbox.days[position : position + bool(earlier)] = [KnownDay(day=state.day, version=version)]
+
+    def hear_incident(self, incident: Incident, latest: Callable[[Day], Report]) -> None:
+        """Drop the alerts that an acknowledgement stops, and queue one when it has lapsed."""
+        name, acknowledged_at, outbox = incident.name, incident.acknowledged_at, self.outbox
+
+        def alarms() -> list[Event]:
+            raised = (each for each in outbox.waiting if each.kind in ("new", "worse", "reopened"))
+            return [each for each in raised if each.result.name == name and incident.covers(each.day)]
+
+        if incident.status == "acknowledged":
+            for event in alarms():
+                outbox.waiting.remove(event)
+        elif incident.status == "open" and acknowledged_at and acknowledged_at not in outbox.heard:
+            outbox.heard.append(acknowledged_at)
+            if not alarms() and self.route.watches(name):
+                for result in latest(incident.last_day).results:
+                    if self._names.get(result.name, result.name) == name and self.route.hears(result.status):
+                        self._queue(name, Event(kind="reopened", day=incident.last_day, result=result))
+        for event in alarms():
+            facts = [f"{incident.period}, {incident.days:,} days"] if incident.days > 1 else []
+            if acknowledged_at:
+                until = f" until {incident.until}" if incident.until else ""
+                facts.append(f"{incident.acknowledged_by} had acknowledged it{until}: {incident.reason}")
+            event.incident = "; ".join(facts)
 
     def hear_freshness(self, result: Result, *, may_raise: bool) -> None:
         if not self.route.watches(result.name) or result.status == "not_evaluated":
@@ -106,6 +156,8 @@ def _change(before: Trouble | None, now: Trouble | None, result: Result) -> Kind
         return "worse" if was else "new"
     if rank < was:
         return "waived" if result.status == "waived" else "eased" if result.status == "warn" else "recovered"
+    if before and now and rank and not set(now.columns) <= set(before.columns):
+        return "worse"
     if before and now and rank and now.size >= WORSE_FACTOR * before.size > 0:
         grew = result.expected is not None or now.failing_rows >= before.failing_rows + WORSE_ROWS
         return "worse" if grew else None

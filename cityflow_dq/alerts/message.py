@@ -1,20 +1,20 @@
 """One message for all that a route is owed."""
 
-import os
 import re
-import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
-from subprocess import list2cmdline
 
-from cityflow_dq.alerts.outbox import Event, Outbox
+from cityflow_dq.alerts.outbox import Event, Outbox, RolledBack
 from cityflow_dq.contract import builtin
-from cityflow_dq.days import stretches
-from cityflow_dq.results import Day, Result
-from cityflow_dq.store.home import Home
+from cityflow_dq.pipeline.commands import commands_for
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.report.distribution import most_changed
+from cityflow_dq.report.wording import counted, share, spans
+from cityflow_dq.results import Day, Finding, Result
 
 LENGTHS = (3500, 1800, 900)  # of the bodies on offer; each service gets the longest that it takes
+_NARROW = 100  # a paragraph whose lines are cut to this has room only for the result
 # Look-alikes for what chat services read as a mention, a link or markup, even in plain text.
 _INERT = str.maketrans(
     "@<>&[]*~`|\\#", "\uff20\uff1c\uff1e\uff06\uff3b\uff3d\uff0a\uff5e\uff40\uff5c\uff3c\uff03"
@@ -30,31 +30,46 @@ class Message:
 
 
 def inert(text: str, length: int = 300) -> str:
-    """One bounded line in which text from the data cannot mention, link or format anything."""
+    """Make one bounded line in which text from the data cannot mention, link or format anything."""
     line = " ".join("".join(each if each.isprintable() else " " for each in text[: 2 * length]).split())
     line = _LINK.sub(lambda match: f"({match[0]})", line.translate(_INERT))
     return line if len(line) <= length else line[: length - 1] + "…"
 
 
-def compose(dataset: str, home: Home, outbox: Outbox) -> Message:
+def compose(dataset: Dataset, outbox: Outbox) -> Message:
+    """Write one message of all that waits: rollbacks first, then a paragraph for each check, worst first."""
     by_check: dict[str, list[Event]] = {}
     for event in outbox.waiting:
         by_check.setdefault(event.result.name, []).append(event)
     stories = sorted(by_check.values(), key=lambda events: _urgency(_lead(events)), reverse=True)
-    lead = _lead(stories[0])
-    path = list2cmdline([str(home.root)]) if os.name == "nt" else shlex.quote(str(home.root))
-    option = f"--home {path}"
     blocked = [day for each in outbox.waiting if _blocks(each) for day in (each.day, *each.continued)]
-    opening = [f"Blocked: {_days(blocked)}"] if len(set(blocked)) > 1 else []
-    more = f", and {len(stories) - 1:,} more {'check' if len(stories) == 2 else 'checks'}" * (
-        len(stories) > 1
+    command, bodies = commands_for(dataset), []
+    for length in LENGTHS:
+        paragraphs = [f"Blocked: {spans(blocked)}"] if len(set(blocked)) > 1 else []
+        paragraphs += [_rollback_story(each, command, length // 9) for each in outbox.rollbacks]
+        paragraphs += [_story(each, outbox, command, length // 9) for each in stories]
+        bodies.append(_fit(paragraphs, length, f"See them all: {command('report')}"))
+    headlines = [_rollback_headline(each) for each in outbox.rollbacks[-1:]]
+    status = _lead(stories[0]).result.status if stories else None
+    if stories:
+        headlines.append(_headline(_lead(stories[0])))
+    more = f", and {counted(len(stories) - 1, 'more check')}" if len(stories) > 1 else ""
+    tone = "failure" if status == "fail" else "warning" if status == "warn" or outbox.rollbacks else None
+    title = f"{dataset.contract.name}: {'; '.join(headlines)}{more}"
+    return Message(title, bodies, tone or ("success" if status == "pass" else "info"))
+
+
+def _rollback_headline(moved: RolledBack) -> str:
+    return f"{moved.day or 'the table'} was {'withdrawn' if moved.rollback.withdrawn else 'rolled back'}"
+
+
+def _rollback_story(moved: RolledBack, command: Callable[..., str], width: int) -> str:
+    rollback = moved.rollback
+    serves = "no clean rows and no summary" if rollback.withdrawn else f"the build {moved.build_id}"
+    return (
+        f"ROLLBACK: {_rollback_headline(moved)}\nBy: {inert(rollback.by, width)}\n"
+        f"Reason: {inert(rollback.reason, width)}\nIn service: {serves}\nNext: {command('explain', moved.day)}"
     )
-    bodies = [
-        _fit([*opening, *(_story(each, outbox, option, length // 9) for each in stories)], length, option)
-        for length in LENGTHS
-    ]
-    tone = {"fail": "failure", "warn": "warning", "pass": "success"}.get(lead.result.status, "info")
-    return Message(f"{dataset}: {_headline(lead)}{more}", bodies, tone)
 
 
 def _blocks(event: Event) -> bool:
@@ -66,7 +81,7 @@ def _urgency(event: Event) -> tuple[int, date]:
 
 
 def _lead(events: Sequence[Event]) -> Event:
-    """The worst, and of those the latest."""
+    """Choose the worst event, and of those the latest."""
     return max(reversed(events), key=_urgency)
 
 
@@ -79,6 +94,7 @@ def _headline(event: Event) -> str:
     what = {
         "new": verb,
         "worse": f"is worse and {verb}",
+        "reopened": f"is open again and {verb}",
         "eased": "only warns now",
         "waived": "is waived",
         "recovered": "recovered",
@@ -86,7 +102,7 @@ def _headline(event: Event) -> str:
     return f"{name} {what}{when}{' (rebuilt)' if event.rebuilt and event.is_build and event.day else ''}"
 
 
-def _story(events: Sequence[Event], outbox: Outbox, home_option: str, width: int) -> str:
+def _story(events: Sequence[Event], outbox: Outbox, command: Callable[..., str], width: int) -> str:
     lead = _lead(events)
     result, is_freshness = lead.result, lead.result.name == builtin.FRESHNESS
     label = "BLOCKED" if _blocks(lead) else {"pass": "OK"}.get(result.status, result.status.upper())
@@ -95,13 +111,34 @@ def _story(events: Sequence[Event], outbox: Outbox, home_option: str, width: int
         "Limit": None if is_freshness or result.status == "pass" else _limit(result),
         "Usual": lead.usual,
         "Why": result.finding and inert(result.finding, width),
+        "Incident": lead.incident and inert(lead.incident, width),
         "Waiver": result.waiver and inert(result.waiver, width),
         "Not published": ", ".join(result.stops) if _blocks(lead) else None,
         **_other_days(events, lead, outbox),
     }
-    command = "status" if is_freshness else f"explain {lead.day or ''} {result.name}".replace("  ", " ")
-    lines = [f"{key}: {value}" for key, value in facts.items() if value]
-    return "\n".join([f"{label}: {_headline(lead)}", *lines, f"Next: cityflow-dq {command} {home_option}"])
+    lines = [f"{label}: {_headline(lead)}", *(f"{key}: {value}" for key, value in facts.items() if value)]
+    if result.status in ("warn", "fail") and not is_freshness and width > _NARROW:
+        lines += _findings(result.findings, width)
+        lines.append(
+            f"If it is known: {command('ack', result.name, lead.day, '--reason', 'looking into it')}"
+        )
+    words = ["status"] if is_freshness else ["explain", lead.day, result.name]
+    return "\n".join([*lines, f"Next: {command(*words)}"])
+
+
+def _findings(findings: Sequence[Finding], width: int) -> list[str]:
+    """List the first findings, each with bars for the bins of its distribution that moved most."""
+
+    def bar(part: float) -> str:
+        filled = round(10 * part)
+        return f"{'▓' * filled}{'░' * (10 - filled)} {share(part, 1)}"
+
+    lines = []
+    for finding in findings[:3]:
+        lines.append(f"Finding: {inert(finding.message, width)}")
+        for label, today, usual in most_changed(finding.distribution, 4) if finding.distribution else ():
+            lines.append(f"  {bar(today)}, usually {bar(usual)}: {inert(label, 30)}")
+    return lines
 
 
 def _limit(result: Result) -> str | None:
@@ -127,31 +164,23 @@ def _other_days(events: Sequence[Event], lead: Event, outbox: Outbox) -> dict[st
     standing = {each.day: each.troubles[name].status for each in outbox.days if name in each.troubles}
     recovered = [each.day for each in events if each is not lead and each.kind == "recovered"]
     found = {
-        "Also on": _days(troubled),
-        "Waived on": _days(days_with("waived")),
-        "Passed again on": _days(recovered) or ("another build" if recovered else ""),
+        "Also on": spans(troubled),
+        "Waived on": spans(days_with("waived")),
+        "Passed again on": spans(recovered) or ("another build" if recovered else ""),
     }
     if lead.result.status == "pass":  # one day's recovery does not mend the others
-        found["Still failing on"] = _days(day for day, status in standing.items() if status == "fail")
+        found["Still failing on"] = spans(day for day, status in standing.items() if status == "fail")
         later = (
             day for day, status in standing.items() if status == "warn" and day and day > (lead.day or day)
         )
-        found["Still warning on"] = _days(later)
+        found["Still warning on"] = spans(later)
     return found
 
 
-def _days(days: Iterable[Day]) -> str:
-    """The latest few stretches, and how many days there are in all."""
-    dated = {day for day in days if day}
-    spans = [str(first) if first == last else f"{first} to {last}" for first, last in stretches(dated)]
-    return ", ".join(spans) if len(spans) <= 3 else f"{len(dated):,} days, lastly {', '.join(spans[-3:])}"
-
-
-def _fit(paragraphs: list[str], length: int, home_option: str) -> str:
-    """Whole paragraphs while they fit, then only their first lines, then a count."""
+def _fit(paragraphs: list[str], length: int, closing: str) -> str:
+    """Keep whole paragraphs while they fit, then only their first lines, then a count."""
     if len(whole := "\n\n".join(paragraphs)) <= length:
         return whole
-    closing = f"See them all: cityflow-dq report {home_option}"
     room, kept = length - len(closing) - 30, [paragraphs[0]]
     brief = [each.partition("\n")[0] for each in paragraphs[1:]]
     room -= len(kept[0])
@@ -164,5 +193,6 @@ def _fit(paragraphs: list[str], length: int, home_option: str) -> str:
     lines = []
     while brief and (room := room - len(brief[0]) - 1) >= 0:
         lines.append(brief.pop(0))
-    lines += [f"And {len(brief):,} more."] * bool(brief)
+    if brief:
+        lines.append(f"And {len(brief):,} more.")
     return "\n\n".join([*kept, "\n".join([*lines, closing])])[:length]

@@ -1,4 +1,4 @@
-"""What follows a run: the health report of a blocked run, and alerts."""
+"""What follows a run: alerts, and the saved health report."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,27 +6,30 @@ from cityflow_dq.alerts.outbox import Settled, settled_file
 from cityflow_dq.alerts.routes import routes_of
 from cityflow_dq.errors import CityFlowError
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.report import write_report
+from cityflow_dq.report import refresh_saved_reports, write_report
 from cityflow_dq.results import Report
+from cityflow_dq.secrets import mask
 from cityflow_dq.store.commit import Workspace
 
 _NO_ALERTS = "Alerts were not sent"
 
 
 def after_run(dataset: Dataset, workspace: Workspace, reports: Sequence[Report]) -> list[str]:
-    """`reports` are those that the run added to history. Gives notes for the user, and never raises."""
+    """Alert on the run's `reports` and on any rollback, and save the health report. Give notes; never raise."""
 
     def alert() -> list[str]:
         notes = _alert(dataset, workspace, reports)
-        if times := [report.checked_at for report in reports if report.checked_at]:
+        times = [each.rollback.at if each.rollback else each.checked_at for each in reports]
+        if until := max(filter(None, times), default=None):
             with workspace.commit() as commit:
-                commit.write(Settled(until=max(times)).model_dump_json(), settled_file(dataset.home))
+                commit.write(Settled(until=until).model_dump_json(), settled_file(dataset.home))
         return notes
 
     def show() -> list[str]:
-        if all(report.status != "blocked" for report in reports):
-            return []
-        return [f"The health report is at {write_report(dataset)}"]
+        blocked = any(report.status == "blocked" for report in reports)
+        notes = [f"The health report is at {write_report(dataset)}"] if blocked else []
+        refresh_saved_reports(dataset)
+        return notes
 
     return _noting(dataset, _NO_ALERTS, alert) + _noting(dataset, "The health report was not written", show)
 
@@ -48,7 +51,7 @@ def _alert(dataset: Dataset, workspace: Workspace, reports: Sequence[Report] | N
         return []
     from cityflow_dq.alerts.dispatch import send_alerts
 
-    return send_alerts(dataset.contract, workspace, routes, reports)
+    return send_alerts(dataset, workspace, routes, reports)
 
 
 def _noting(dataset: Dataset, failure: str, step: Callable[[], list[str]]) -> list[str]:
@@ -56,6 +59,6 @@ def _noting(dataset: Dataset, failure: str, step: Callable[[], list[str]]) -> li
         with dataset.home.explaining_errors():
             return step()
     except CityFlowError as error:
-        return [f"{failure}: {error}"]
+        return [f"{failure}: {mask(str(error))}"]
     except Exception as error:  # its text is left out, since it could quote an address
         return [f"{failure}, because of an unexpected {type(error).__name__}."]

@@ -4,10 +4,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from cityflow_dq.results import Day, Record, Result
+from cityflow_dq.results import Day, Record, Result, Rollback
 from cityflow_dq.store.home import Home
 
-Kind = Literal["new", "worse", "eased", "waived", "recovered"]
+Kind = Literal["new", "worse", "eased", "waived", "recovered", "reopened"]
 
 
 class Event(Record):
@@ -20,6 +20,7 @@ class Event(Record):
     rebuilt: bool = False  # it is a change from the same day's earlier build
     continued: list[Day] = []  # the later days on which it stayed so, until it was sent
     usual: str | None = None  # for a row check, the usual share of failing rows
+    incident: str | None = None  # since when it has gone on, and who acknowledged it
 
 
 class Trouble(Record):
@@ -28,6 +29,7 @@ class Trouble(Record):
     status: Literal["warn", "fail", "waived"]
     failing_rows: int = 0
     size: float = 0
+    columns: list[str] = []  # those that its findings have named
 
 
 class KnownDay(Record):
@@ -40,12 +42,24 @@ class KnownDay(Record):
     inherited: bool = False  # it was built before the route existed
 
 
+class RolledBack(Record):
+    day: Day
+    build_id: str  # the build that is in service now, unless the day is withdrawn
+    rollback: Rollback
+
+
 class Outbox(Record):
     days: list[KnownDay] = []
     overdue: bool = False
     waiting: list[Event] = []
+    rollbacks: list[RolledBack] = []  # waiting too
+    heard: list[datetime] = []  # the times of the rollbacks and lapsed acknowledgements that it knows
     failures: int = 0  # of delivery, in a row
     failed_at: datetime | None = None
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.waiting or self.rollbacks)
 
 
 class Settled(Record):

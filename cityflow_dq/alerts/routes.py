@@ -11,7 +11,6 @@ from cityflow_dq.contract.parts import AlertRoute
 from cityflow_dq.fingerprint import fingerprint
 
 URL_VARIABLE = "CITYFLOW_ALERT_URL"
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _KIND = re.compile(r"[a-zA-Z0-9]{1,20}(?=://)|\$\{\w+\}")
 
 
@@ -25,13 +24,8 @@ class Route:
         patterns = self.declared.checks
         return not patterns or any(fnmatchcase(check, pattern) for pattern in patterns)
 
-    @property
-    def unset_variables(self) -> list[str]:
-        names = _VARIABLE.findall(self.declared.url.get_secret_value())
-        return [name for name in names if not os.environ.get(name)]
-
-    def address(self) -> str:
-        return _VARIABLE.sub(lambda match: os.environ[match[1]], self.declared.url.get_secret_value()).strip()
+    def hears(self, status: str) -> bool:
+        return status == "fail" or status == self.declared.severity
 
 
 def routes_of(contract: Contract) -> list[Route]:

@@ -1,4 +1,4 @@
-"""What the report is drawn from: each day's last build, read once and cut down to what is shown."""
+"""What the report is drawn from: a dataset's status, read once and cut down to what is shown."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -6,12 +6,21 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cityflow_dq.checks import FailingShare, Volume
+from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract import Contract
-from cityflow_dq.results import Day, Report, Result, Status
-from cityflow_dq.store.index import Index
+from cityflow_dq.contract.monitors import COLUMNS_AS_USUAL
+from cityflow_dq.pipeline.status import DatasetStatus
+from cityflow_dq.results import Changes, Day, DayStatus, Report, Result, Reviewed, Status
 from cityflow_dq.store.records import DayState
 
 ATTENTION: tuple[Status, ...] = ("fail", "warn", "waived")  # worst first
+
+
+class Cell(NamedTuple):
+    """One day in a row of a grid."""
+
+    look: str
+    note: str = ""
 
 
 class Point(NamedTuple):
@@ -26,12 +35,14 @@ class Point(NamedTuple):
     high: float | None
     warn_above: int | str | None
     fail_above: int | str | None
+    before_repair: int
 
 
 @dataclass
 class CheckFacts:
     name: str
     description: str
+    quarantines: bool
     latest: Result
     latest_day: Day = None
     points: dict[Day, Point] = field(default_factory=dict)
@@ -40,43 +51,78 @@ class CheckFacts:
     def statuses(self) -> Counter[Status]:
         return Counter(point.status for point in self.points.values())
 
+    @property
+    def quarantined(self) -> int:
+        return sum(point.failing for point in self.points.values()) if self.quarantines else 0
+
+    @property
+    def repaired(self) -> int:
+        return sum(point.before_repair for point in self.points.values())
+
+    @property
+    def cells(self) -> dict[Day, Cell]:
+        return {
+            day: Cell(
+                "quarantined"
+                if self.quarantines and point.failing and point.status == "pass"
+                else point.status
+            )
+            for day, point in self.points.items()
+        }
+
 
 @dataclass(frozen=True)
 class DayFacts:
+    day: Day
+    status: DayStatus  # as `status` prints it
     state: DayState
+    reasons: list[str]  # why it is stale
     problems: list[Result]  # worst first
-    stale: list[str]  # why what is published is not what the day's inputs give
+    quarantined_by: dict[str, int]
     notes: list[str]
+    repaired_cells: int
     quarantined_totals: dict[str, float]
+    changes: Changes | None
+    reviewed: Reviewed
 
     @property
-    def day(self) -> Day:
-        return self.state.day
+    def look(self) -> str:
+        """The day's icon and colour: its status, or for a published day that of its worst result."""
+        if self.status != "published":
+            return "fail" if self.status == "blocked" else self.status
+        return "warn" if self.state.warnings else "waived" if self.state.waived else "pass"
 
     @property
-    def status(self) -> Status:
-        if self.state.status == "blocked":
-            return "fail"
-        return self.problems[0].status if self.problems else "warn" if self.state.warnings else "pass"
-
-    @property
-    def needs_attention(self) -> bool:
-        return self.status != "pass" or bool(self.stale)
+    def awaiting_review(self) -> int:
+        return 0 if self.status == "withdrawn" else self.state.rows_failed_any_check - self.reviewed.rejected
 
 
 @dataclass(frozen=True)
 class Facts:
-    days: dict[Day, DayFacts]  # in date order
+    days: dict[Day, DayFacts]  # those that have been built, in date order
+    missing: dict[Day, str]  # the others, and why
     checks: list[CheckFacts]  # in the contract's order, then those that it no longer has
+    columns: dict[str, dict[Day, Cell]]  # what the column monitors found; none if they never judged
+
+    def with_status(self, status: str) -> list[DayFacts]:
+        return [each for each in self.days.values() if each.status == status]
 
 
-def read_facts(index: Index, contract: Contract) -> Facts:
-    declared = contract.all_checks
-    renames = contract.renames
+def read_facts(status: DatasetStatus) -> Facts:
+    contract = status.dataset.contract
+    declared, renames = contract.all_checks, contract.renames
+    quarantining = {
+        name for name, check in declared.items() if isinstance(check, RowCheck) and check.quarantines
+    }
     days: dict[Day, DayFacts] = {}
     checks: dict[str, CheckFacts] = {}
-    for day, state in index.states().items():
-        report = index.report(state)
+    missing: dict[Day, str] = {}
+    monitored: dict[Day, Result] = {}
+    for plan in status.plans:
+        day, report = plan.day, status.report(plan)
+        if plan.state is None:
+            missing[day] = "; ".join(report.reasons)
+            continue
         for result in report.results:
             name = renames.get(result.name, result.name)
             point = _point(result, report, contract, name)
@@ -84,13 +130,37 @@ def read_facts(index: Index, contract: Contract) -> Facts:
                 result.name = name
             if name not in checks:
                 description = declared[name].describe() if name in declared else "no longer in the contract"
-                checks[name] = CheckFacts(name, description, result)
+                checks[name] = CheckFacts(name, description, name in quarantining, result)
             check = checks[name]
             check.points[day], check.latest, check.latest_day = point, result, day
-        problems = sorted(report.with_status(*ATTENTION), key=lambda result: ATTENTION.index(result.status))
-        stale = _why_stale(index, contract, state)
-        days[day] = DayFacts(state, problems, stale, report.notes, report.quarantined_totals)
-    return Facts(days, [checks[name] for name in dict.fromkeys([*declared, *checks]) if name in checks])
+            if name == COLUMNS_AS_USUAL and name not in contract.checks and result.status != "not_evaluated":
+                monitored[day] = result
+        days[day] = DayFacts(
+            day,
+            plan.status,
+            plan.state,
+            plan.messages,
+            sorted(report.with_status(*ATTENTION), key=lambda result: ATTENTION.index(result.status)),
+            {name: rows for name, rows in report.checks.items() if rows and name in quarantining},
+            report.notes,
+            report.repaired_cells,
+            report.quarantined_totals,
+            report.changes,
+            report.reviewed or Reviewed(),
+        )
+    ordered = [checks[name] for name in dict.fromkeys([*declared, *checks]) if name in checks]
+    return Facts(days, missing, ordered, _columns(contract, monitored) if monitored else {})
+
+
+def _columns(contract: Contract, monitored: dict[Day, Result]) -> dict[str, dict[Day, Cell]]:
+    usual = dict.fromkeys(monitored, Cell("pass"))
+    columns = {name: dict(usual) for name in contract.columns if not contract.monitors.ignores(name)}
+    for day, result in monitored.items():
+        for finding in reversed(result.findings):  # the most important comes last, and stays
+            cells = dict.fromkeys(getattr(finding, "also", ()), Cell("moved", f"moved with {finding.column}"))
+            for name, cell in (cells | {finding.column: Cell(result.status, finding.message)}).items():
+                columns.setdefault(name, dict(usual))[day] = cell
+    return columns
 
 
 def _point(result: Result, report: Report, contract: Contract, name: str) -> Point:
@@ -112,15 +182,5 @@ def _point(result: Result, report: Report, contract: Contract, name: str) -> Poi
         result.expected_max,
         result.warn_above,
         result.fail_above,
+        result.before_repair or 0,
     )
-
-
-def _why_stale(index: Index, contract: Contract, state: DayState) -> list[str]:
-    reasons = [*state.outdated, *index.damage(state).values()]
-    if state.fingerprints.contract != contract.fingerprint:
-        reasons.append("the contract changed")
-    if state.left_behind:
-        reasons.append(f"from an earlier build: {', '.join(state.left_behind)}")
-    if state.pending and state.status != "blocked":
-        reasons.append(f"not built yet: {', '.join(state.pending)}")
-    return list(dict.fromkeys(reasons))

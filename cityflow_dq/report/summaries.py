@@ -27,6 +27,7 @@ class SummaryFacts:
     name: str
     declared: Summary
     days: list[Day]
+    outdated: list[Day]  # left out, since readers still get an earlier build of them
     whole: list[Group] = field(default_factory=list)  # the largest groups
     latest: list[Group] = field(default_factory=list)
     groups: int = 0
@@ -39,24 +40,30 @@ def read_summaries(home: Home, contract: Contract, facts: Facts) -> list[Summary
 
 def _read(home: Home, contract: Contract, facts: Facts, name: str) -> SummaryFacts:
     summary = contract.summaries[name]
+    served = {day: each.state for day, each in facts.days.items() if name in each.state.files}
+    outdated = [day for day, state in served.items() if name in state.left_behind]
     files = {
         day: path
-        for day, each in facts.days.items()
-        if name in each.state.files and not each.state.files[name].damage(path := home.table_file(name, day))
+        for day, state in served.items()
+        if day not in outdated and not state.files[name].damage(path := home.table_file(name, day))
     }
     if not files:
-        return SummaryFacts(name, summary, [], problem="Nothing is published for it yet.")
+        return SummaryFacts(name, summary, [], outdated, problem="No present build has published it.")
     day = ident(summary.day_column) if contract.time_column else "NULL"
     for _ in range(2):  # a query can fail when a run replaces a file under it
         try:
             with connect() as con:
                 whole, groups = _groups(con, summary, day, list(files.values()))
                 latest = _groups(con, summary, day, list(files.values())[-1:])[0]
-                return SummaryFacts(name, summary, list(files), whole, latest, groups)
+                return SummaryFacts(name, summary, list(files), outdated, whole, latest, groups)
         except duckdb.Error:
             continue
     return SummaryFacts(
-        name, summary, [], problem="Its files do not fit this contract. Rebuild them with cityflow-dq run."
+        name,
+        summary,
+        [],
+        outdated,
+        problem="Its files do not fit this contract until the days are run again.",
     )
 
 
@@ -81,7 +88,7 @@ def _groups(con: Connection, summary: Summary, day: str, files: list[Path]) -> t
 
 
 def _over_days(column: str, measure: Aggregate, weight: str | None) -> str:
-    """Daily medians, and daily means without their counts, do not give the figure over all days."""
+    """Combine a measure over days. Medians, and means without their counts, cannot be combined."""
     if measure.function == "mean" and weight:
         return f"fsum({column} * {weight}) / nullif(sum({weight}) FILTER ({column} IS NOT NULL), 0)"
     combined = {"count": "sum", "sum": "fsum", "min": "min", "max": "max"}.get(measure.function)

@@ -7,40 +7,33 @@ from datetime import date
 from itertools import groupby, pairwise
 
 from cityflow_dq.days import days_between, month_of
-from cityflow_dq.report.facts import ATTENTION, Point
+from cityflow_dq.report.facts import ATTENTION, Cell
 from cityflow_dq.results import Day
 
 LONGEST_GAP_DAYS = 62  # a longer one is cut out, or one day dated 2009 would squeeze all the rest
 _CUT_SLOTS = 4
+_BLANK = Cell("blank")
 _MOST_TICKS = 5  # as many as fit on a phone
 
 
 @dataclass(frozen=True)
 class Timeline:
     slots: list[date | None]  # None where a gap was cut out
-    gaps: list[tuple[date, date]]  # the first and last day of each stretch that has no build
 
     @classmethod
     def of(cls, built: Iterable[Day]) -> "Timeline":
         days = [day for day in built if day]
         slots: list[date | None] = [*days[:1]]
-        gaps = []
         for before, day in pairwise(days):
-            if missing := (day - before).days - 1:
-                gaps.append((before + date.resolution, day - date.resolution))
-                slots += days_between(*gaps[-1]) if missing <= LONGEST_GAP_DAYS else [None] * _CUT_SLOTS
-            slots.append(day)
-        return cls(slots, gaps)
-
-    @property
-    def missing_days(self) -> int:
-        return sum((last - first).days + 1 for first, last in self.gaps)
+            gap = days_between(before, day)[1:-1]
+            slots += [*gap, day] if len(gap) <= LONGEST_GAP_DAYS else [*[None] * _CUT_SLOTS, day]
+        return cls(slots)
 
     def percent(self, slot: float) -> float:
         return round(100 * (slot + 0.5) / len(self.slots), 2)
 
     def ticks(self) -> list[tuple[float, str]]:
-        """Labels at the finest round dates of which few enough fall on the axis."""
+        """Put labels at the finest round dates of which few enough fall on the axis."""
         days = [(slot, day) for slot, day in enumerate(self.slots) if day]
         found = [(slot, f"{day.day} {day:%b}") for slot, day in days]
         if len(found) > 4 * _MOST_TICKS:
@@ -61,20 +54,20 @@ class Timeline:
         by_month = groupby(self.slots, lambda day: day and month_of(day))
         return [(month, len(list(days))) for month, days in by_month]
 
-    def runs(self, points: Mapping[Day, Point], *, linked: bool) -> list[tuple[str, int, Day]]:
-        """A grid row: each status and how long it lasts. If `linked`, a problem is one cell, with its day."""
+    def runs(self, cells: Mapping[Day, Cell], *, linked: bool) -> list[tuple[Cell, int, Day]]:
+        """Lay out a grid's row: each cell and how long it lasts. If `linked`, a problem stands alone, with its day."""
 
-        def cell(day: Day) -> tuple[str, Day]:
-            status = points[day].status if day and day in points else "missing" if day else "cut"
-            return status, day if linked and status in ATTENTION else None
+        def keyed(day: Day) -> tuple[Cell, Day]:
+            cell = cells.get(day, _BLANK)
+            return cell, day if cell.note or (linked and cell.look in ATTENTION) else None
 
-        return [(status, len(list(same)), day) for (status, day), same in groupby(self.slots, cell)]
+        return [(cell, len(list(same)), day) for (cell, day), same in groupby(self.slots, keyed)]
 
 
-def calendar(built: Iterable[Day]) -> dict[int, dict[date, list[date | None]]]:
-    """For each year, newest first, the months that have a build, in weeks that start on Monday."""
+def calendar(days: Iterable[Day]) -> dict[int, dict[date, list[date | None]]]:
+    """Lay out the months of these days by year, newest first, in weeks that start on Monday."""
     years: dict[int, dict[date, list[date | None]]] = {}
-    for month in sorted({month_of(day) for day in built if day}):
+    for month in sorted({month_of(day) for day in days if day}):
         numbers = Calendar().itermonthdays(month.year, month.month)
         years.setdefault(month.year, {})[month] = [month.replace(day=n) if n else None for n in numbers]
     return dict(reversed(years.items()))

@@ -64,7 +64,7 @@ def _band(points: Points) -> tuple[list[float], list[float]]:
 
 
 def _relative(points: Points, caption: str) -> Trend:
-    """A result gives the figures of one series, not always the same, so only their ratios compare."""
+    """Plot each value against its expected one, since the days' results may be of different series."""
     expected = _field(points, "expected")
     values, low, high = (
         [plottable(value / base) if base else nan for value, base in zip(figures, expected, strict=True)]

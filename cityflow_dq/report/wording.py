@@ -1,8 +1,11 @@
-"""Figures and users' text, as the report writes them."""
+"""Figures and users' text, as the report and alerts write them."""
 
-from math import floor, isfinite, log10
+from collections.abc import Iterable
+from math import floor, isfinite, isnan, log10
 
+from cityflow_dq.days import stretches
 from cityflow_dq.engine.judge import percent
+from cityflow_dq.results import Day
 
 
 def number(value: float | None, decimals: int | None = None) -> str:
@@ -16,7 +19,7 @@ def number(value: float | None, decimals: int | None = None) -> str:
 
 
 def share(part: float, whole: float) -> str:
-    """Never 100% while something is short of it."""
+    """Write a percentage, which is never 100% while something is short of it."""
     if not whole:
         return "n/a"
     if part in (0, whole):
@@ -31,12 +34,25 @@ def tick(value: float, *, is_share: bool) -> str:
     return f"{value / 1000**power:.5g}{' kMBT'[power]}" if 0 < power < 5 else f"{value:.5g}"
 
 
+def reading(value: float, *, is_share: bool) -> str:
+    if isnan(value):
+        return "no value"
+    return percent(value) if is_share else number(value) if abs(value) >= 1 else f"{value:.3g}"
+
+
+def spans(days: Iterable[Day]) -> str:
+    """Name the latest few stretches of days, and count the days if there are more."""
+    dated = {day for day in days if day}
+    named = [str(first) if first == last else f"{first} to {last}" for first, last in stretches(dated)]
+    return ", ".join(named) if len(named) <= 3 else f"{len(dated):,} days, lastly {', '.join(named[-3:])}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def clip(value: object, length: int = 80) -> str:
-    """Bounded, and with what is invisible or would reorder the page spelt out."""
+    """Shorten text, and spell out the characters that are invisible or would reorder the page."""
     text = str(value)
     text = text if len(text) <= length else text[: length - 1] + "…"
     if text.isprintable():

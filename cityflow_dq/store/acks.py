@@ -4,6 +4,7 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Literal
 
+from cityflow_dq.days import days_between
 from cityflow_dq.results import Day, Record
 from cityflow_dq.store.commit import Workspace
 from cityflow_dq.store.home import Home
@@ -43,12 +44,13 @@ def add_ack(home: Home, ack: Ack) -> None:
 
 
 def expected_since(home: Home) -> dict[str, list[date]]:
-    """Give, by each check's present name, the days from which a change is the new normal, oldest first."""
+    """Give, by each check's present name, the days whose change is the new normal, oldest first."""
     acks = [ack for path in acks_folder(home).glob("*.json") if (ack := load(Ack, path))]
     catalog = Index(home).catalog() if acks else None
     renames = catalog.renames if catalog else {}
     found: dict[str, set[date]] = {}
     for ack in acks:
-        if ack.expected and ack.first_day:
-            found.setdefault(renames.get(ack.name, ack.name), set()).add(ack.first_day)
+        if ack.expected and ack.first_day and ack.last_day:
+            days = days_between(ack.first_day, ack.last_day)
+            found.setdefault(renames.get(ack.name, ack.name), set()).update(days)
     return {name: sorted(days) for name, days in found.items()}

@@ -10,7 +10,8 @@ from cityflow_dq.alerts.outbox import Outbox
 from cityflow_dq.alerts.routes import routes_of
 from cityflow_dq.contract import Contract
 from cityflow_dq.engine.judge import judge
-from cityflow_dq.results import Measurement, Report
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.results import Distribution, Finding, Measurement, Report
 from cityflow_dq.store.home import Home
 from cityflow_dq_tests.monitor.shop import CONTRACT, day
 
@@ -38,7 +39,7 @@ def hear(listener, script):
 
 
 def message_of(listener):
-    return compose("orders", Home(Path("my home")), listener.outbox)
+    return compose(Dataset(Home(Path("my home")), listener.contract), listener.outbox)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +99,24 @@ def test_a_row_check_is_given_the_usual_range_of_its_failing_share():
     results = [judge(listener.contract, *each) for each in found.items()]
     listener.hear(Report(day=day(1), status="published", results=results), "", is_build=True)
     assert "Usual: 1.00% to 10.00% of rows fail" in message_of(listener).bodies[0]
+
+
+def test_findings_are_drawn_and_another_column_is_news():
+    listener = listener_for()
+    spread = Distribution(labels=["0", "@1 to 5"], today=[1, 0], usual=[0.4, 0.6])
+    for number, columns in enumerate((["tip"], ["tip"], ["fee"], ["tip", "fee"]), 1):
+        findings = [
+            Finding(column=name, measure="zeros", message=f"{name} is all zero", distribution=spread)
+            for name in columns
+        ]
+        result = judge(
+            listener.contract, NAME, Measurement(failing_rows=1, evaluated_rows=9, findings=findings)
+        )
+        listener.hear(Report(day=day(number), status="published", results=[result]), "", is_build=True)
+    assert [(event.day.day, event.kind) for event in listener.outbox.waiting] == [(1, "new"), (3, "worse")]
+    body = message_of(listener).bodies[0]
+    assert "Finding: fee is all zero\n  ▓▓▓▓▓▓▓▓▓▓ 100%, usually ▓▓▓▓░░░░░░ 40.0%: 0\n" in body
+    assert "@" not in body
 
 
 def test_a_recovery_names_the_days_that_still_fail():

@@ -1,15 +1,18 @@
 """A small dataset of orders, one file a day, for the tests of the health report and of alerts."""
 
 import csv
+import json
+import re
 from dataclasses import dataclass, field
 from datetime import date, timedelta
+from html import unescape
 from pathlib import Path
 
 from cityflow_dq.alerts.notify import after_run
-from cityflow_dq.contract import Contract
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
+from cityflow_dq_tests.trips import cli
 
 ROWS = 40
 CONTRACT = {
@@ -34,6 +37,10 @@ def day(number):
     return date(2024, 1, 1) + timedelta(number - 1)
 
 
+def text_of(page):
+    return " ".join(unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", page, flags=re.DOTALL)).split())
+
+
 @dataclass
 class Shop:
     root: Path
@@ -41,19 +48,35 @@ class Shop:
 
     @property
     def dataset(self):
-        contract = Contract.model_validate(CONTRACT | self.changes)
+        contract = self.root / "orders.yaml"
+        contract.write_text(json.dumps(CONTRACT | self.changes), encoding="utf-8")
         return open_dataset(self.root / "home", contract, self.root / "source")
 
-    def write(self, number, bad=0, *, shop="north", price=10, name="orders", extra=None):
+    def cli(self, *arguments):
+        dataset = self.dataset
+        return cli(
+            *arguments,
+            "--home",
+            dataset.home.root,
+            "--contract",
+            dataset.contract_place,
+            "--source",
+            dataset.source,
+        )
+
+    def json(self, *arguments):
+        return json.loads(self.cli(*arguments, "--json").stdout)
+
+    def write(self, number, bad=0, *, shop="north", price=10, name="orders", extra=None, rows=ROWS):
         """The first `bad` of the day's orders are `shop`'s, and have a negative price."""
         path = self.root / "source" / f"{name}_{day(number)}.csv"
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file)
             writer.writerow(["at", "shop", "price", *([extra] if extra else [])])
-            for n in range(ROWS):
-                row = [f"{day(number)} 09:{n:02}:00", *((shop, -1) if n < bad else ("south", price))]
-                writer.writerow(row + [n] * bool(extra))
+            for n in range(rows):
+                row = [f"{day(number)} 09:{n % 60:02}:00", *((shop, -1) if n < bad else ("south", price))]
+                writer.writerow([*row, n] if extra else row)
 
     def run(self, days=None):
         """Gives the run's notes."""

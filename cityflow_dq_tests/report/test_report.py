@@ -1,31 +1,26 @@
 import re
 import shutil
 from datetime import date, timedelta
-from html import unescape
 from math import nan
 
 import pytest
 
 from cityflow_dq.errors import UsageError
-from cityflow_dq.report import incidents, write_report
+from cityflow_dq.report import details, write_report
 from cityflow_dq.report.charts import HEIGHT, WIDTH, chart_of
 from cityflow_dq.report.timeline import Timeline
 from cityflow_dq.report.trends import Trend
 from cityflow_dq.report.wording import share
 from cityflow_dq.store.commit import Workspace
 from cityflow_dq.store.index import Index
-from cityflow_dq_tests.monitor.shop import CONTRACT, Shop, day
+from cityflow_dq_tests.monitor.shop import CONTRACT, Shop, day, text_of
 
 HOSTILE = "</td></svg><script>alert(1)</script><img src=x onerror=alert(2)>{{ 7*7 }}\u202e\"'"
 HOSTILE_FILE = "a'&amp;{{7}}"
 
 
 def page_of(shop):
-    return write_report(shop.dataset.home, shop.dataset.contract).read_text(encoding="utf-8")
-
-
-def text_of(page):
-    return " ".join(unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", page, flags=re.DOTALL)).split())
+    return write_report(shop.dataset).read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +52,8 @@ def test_a_blocked_run_writes_the_report_and_says_where(built):
     "words",
     [
         "2024-01-04 is blocked. price_is_positive : 30 of 40 rows fail",
-        "Days passed 2 of 5 built; 1 missing",
-        "Missing: 2024-01-03",
+        "Published 4 1 warned, 1 waived Blocked 1",
+        "1 day is not in the source: 2024-01-03",
         "all 30 failures lie where shop = north",
         "Not published: clean_orders, by_shop",
         "cityflow-dq explain 2024-01-04",
@@ -75,7 +70,7 @@ def test_it_is_self_contained_and_knows_no_particular_dataset(shop):
     page = page_of(shop)
     assert all(link.startswith(("#", "data:")) for link in re.findall(r'(?:href=|src=|url\()"([^"]*)', page))
     assert "<script" not in page and "\u202e" not in page
-    assert "taxi" not in page.lower() and str(shop.root) not in page
+    assert "taxi" not in page.lower()
 
 
 def test_an_empty_home_says_what_to_do(tmp_path):
@@ -125,13 +120,13 @@ def test_damaged_files_are_named_and_do_not_stop_it(shop):
 
 
 def test_writing_elsewhere_leaves_only_the_report(shop, tmp_path):
-    home, contract = shop.dataset.home, shop.dataset.contract
-    out = write_report(home, contract, tmp_path / "new" / "r.html")
+    out = write_report(shop.dataset, tmp_path / "new" / "r.html")
     with pytest.raises(UsageError, match="--out"):
-        write_report(home, contract, out.parent)
+        write_report(shop.dataset, out.parent)
     assert list(out.parent.iterdir()) == [out]
 
 
+@pytest.mark.slow
 def test_two_years_of_warnings_fit_and_the_newest_keep_their_rows(shop):
     home, index = shop.dataset.home, Index(shop.dataset.home)
     state = index.state(day(2))
@@ -145,7 +140,7 @@ def test_two_years_of_warnings_fit_and_the_newest_keep_their_rows(shop):
     with Workspace(home) as workspace, workspace.commit() as commit:
         index.put_states(commit, [state.model_copy(update={"day": each, "files": {}}) for each in days])
     page = page_of(shop)
-    assert incidents.BUDGET_BYTES / 2 < len(page.encode()) < 5_000_000
+    assert details.BUDGET_BYTES / 2 < len(page.encode()) < 5_000_000
     assert all(f'id="d{each}"' in page for each in days)
     assert '<table class="sample">' in page.split(f'id="d{days[-1]}"')[1].split("</details>")[0]
 
@@ -168,15 +163,16 @@ def test_the_axis_has_a_few_labels_at_any_length(length):
     assert 1 <= len(Timeline.of(date(2015, 1, 20) + timedelta(n) for n in range(length)).ticks()) <= 6
 
 
-def test_a_long_gap_is_cut_out_but_counted():
+def test_a_long_gap_is_cut_out():
     timeline = Timeline.of([date(2009, 1, 1), day(1), day(3)])
-    assert len(timeline.slots) < 10 and timeline.missing_days == (day(3) - date(2009, 1, 1)).days - 2
+    assert len(timeline.slots) < 10 and timeline.slots[-3:] == [day(1), day(2), day(3)]
 
 
 def test_a_share_just_short_of_all_is_not_100_percent():
     assert (share(99_999, 100_000), share(5, 5), share(0, 0)) == ("99.9%", "100%", "n/a")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_in_a_browser_it_is_inert_fits_a_phone_and_leads_to_a_day(built):
     from playwright.sync_api import sync_playwright

@@ -1,6 +1,8 @@
 """The health report and its incidents."""
 
-from typer import Typer
+from typing import Annotated
+
+from typer import Argument, Option, Typer
 
 from cityflow_dq.cli.options import Options, Out, with_options
 
@@ -14,3 +16,36 @@ def report(options: Options, out: Out = None) -> None:
     from cityflow_dq.cli.report import write_and_show
 
     write_and_show(options.dataset(), out, options.as_json)
+
+
+@commands.command()
+@with_options()
+def ack(
+    options: Options,
+    check: Annotated[str, Argument(metavar="CHECK", help="The check that warns or fails.")],
+    day: Annotated[
+        str | None, Argument(metavar="[DAY]", help="A day of the incident; by default, the open one.")
+    ] = None,
+    *,
+    reason: Annotated[str, Option(envvar="CITYFLOW_REASON", metavar="TEXT", help="What is known about it.")],
+    until: Annotated[
+        str | None,
+        Option(envvar="CITYFLOW_UNTIL", metavar="DAY", help="Alert again if it goes on past this day."),
+    ] = None,
+    expected: Annotated[
+        bool,
+        Option(
+            "--expected",
+            envvar="CITYFLOW_EXPECTED",
+            help="The change is the new normal: the baseline adopts it.",
+        ),
+    ] = False,
+    by: Annotated[
+        str | None,
+        Option(envvar="CITYFLOW_BY", metavar="NAME", show_default="your login", help="Who says so."),
+    ] = None,
+) -> None:
+    """Acknowledge an incident, which stops its alerts unless it gets worse."""
+    from cityflow_dq.cli.ack import acknowledge_and_show
+
+    acknowledge_and_show(options, check, day, reason=reason, by=by, until=until, expected=expected)

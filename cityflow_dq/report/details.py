@@ -6,20 +6,22 @@ from datetime import date
 from cityflow_dq.report.facts import DayFacts, Facts
 from cityflow_dq.results import Day
 
-BUDGET_BYTES = 2_600_000
+BUDGET_BYTES = 2_200_000
 _FAVOURED_DAYS = 30  # the blocked and then the newest days, which may take more than their share
 _FAVOURED_BYTES = 30_000
 _SAMPLE_ROWS = (5, 1, 0, None)  # from the most detail to the least; None leaves only the checks' names
 
 
-def render_incidents(facts: Facts, render: Callable[[DayFacts, int | None], str]) -> dict[Day, str]:
-    """Blocked days first, then the newest."""
+def render_details(
+    facts: Facts, render: Callable[[DayFacts, int | None], str], budget: int
+) -> dict[Day, str]:
+    """Render the days within `budget` bytes: blocked days first, then the newest."""
     days = sorted(
-        (each for each in facts.days.values() if each.needs_attention),
-        key=lambda each: (each.status == "fail", each.status != "pass", each.day or date.min),
+        (each for each in facts.days.values() if each.look != "pass" or each.state.left_behind),
+        key=lambda each: (each.look == "fail", bool(each.problems), each.day or date.min),
         reverse=True,
     )
-    left, rendered, level = BUDGET_BYTES, {}, 0
+    left, rendered, level = budget, {}, 0
     for position, each in enumerate(days):
         allowance = max(left / (len(days) - position), _FAVOURED_BYTES if position < _FAVOURED_DAYS else 0)
         # Rendering is what takes the time, and a day mostly fits at the level of the one before it.
