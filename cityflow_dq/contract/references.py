@@ -29,7 +29,7 @@ _STORE_NAMES = ("failed_cells", "repairs", "check_results", "days", "report")
 
 def raise_for_bad_references(contract: Declaration) -> None:
     """Raise a ValidationError with the first names that refer to nothing, or to two things."""
-    found = chain(*(find(contract) for find in (_columns, _days, _tables, _checks, _waivers)))
+    found = chain(*(find(contract) for find in (_columns, _days, _monitors, _tables, _checks, _waivers)))
     if problems := list(islice(found, _MAX_PROBLEMS)):
         details = [
             InitErrorDetails(
@@ -92,6 +92,16 @@ def _days(contract: Declaration) -> Problems:
         yield ("empty_days",), "say whose holidays these are, with a key such as `holidays: US-NY`"
     if not contract.time_column and set(contract.empty_days) - {"any"}:
         yield ("empty_days",), "a table without a time_column has no days; only `any` applies to it"
+
+
+def _monitors(contract: Declaration) -> Problems:
+    monitors = contract.monitors
+    yield from _known(("monitors", "block"), "column", monitors.block, contract.columns)
+    yield from _known(("monitors", "segments"), "column", monitors.segments or [], contract.columns)
+    named = [name for name in monitors.ignore if not set(name) & set("*?[")]
+    yield from _known(("monitors", "ignore"), "column", named, [*contract.columns, *contract.derived])
+    for name in filter(monitors.ignores, monitors.block):
+        yield ("monitors", "block"), f"{name!r} is ignored, so it cannot block"
 
 
 def _tables(contract: Declaration) -> Problems:

@@ -1,6 +1,6 @@
 """The log of decisions on quarantined rows, which only grows, and the decisions that it leaves in force."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -13,6 +13,11 @@ from cityflow_dq.store.view_sql import json_files, struct_type
 
 Action = Literal["accept", "correct", "reject", "undo"]
 LAPSE_REASON = "the source no longer has this row as it was decided"
+
+
+def full_id(day: Day, row_id: str) -> str:
+    """Put a row's day before its id, as a review's file and the view have it."""
+    return f"{day}_{row_id}" if day else row_id
 
 
 class Change(Record):
@@ -34,6 +39,14 @@ class Entry(Record):
     source_file: str | None = None  # with the next: where the row was at the time
     source_row: int | None = None
 
+    @property
+    def full_id(self) -> str:
+        return full_id(self.day, self.row_id)
+
+    @property
+    def values(self) -> dict[str, str | None]:
+        return {change.column_name: change.value_after for change in self.changes}
+
 
 class Review(Record):
     """The decisions that one command stored together."""
@@ -49,28 +62,35 @@ def _folder(home: Home) -> Path:
     return home.root / "decisions"
 
 
-def reviews(home: Home) -> list[Review]:
-    """Read the log, oldest first."""
-    found = (load(Review, path) for path in _folder(home).glob("*.json"))
-    return sorted(filter(None, found), key=lambda review: review.review_id)
+def entries_in_force(home: Home) -> dict[str, Entry]:
+    """Give each row's last decision by the row's full id, unless it was undone."""
+    log = filter(None, (load(Review, path) for path in _folder(home).glob("*.json")))
+    oldest_first = sorted(log, key=lambda review: review.review_id)
+    last = {entry.full_id: entry for review in oldest_first for entry in review.entries}
+    return {key: entry for key, entry in last.items() if entry.decision != "undo"}
 
 
-def entries_in_force(log: Sequence[Review]) -> dict[str, Entry]:
-    """Give each row's last decision by the row's id, unless it was undone."""
-    last = {entry.row_id: entry for review in log for entry in review.entries}
-    return {row_id: entry for row_id, entry in last.items() if entry.decision != "undo"}
+def as_decisions(entries: Iterable[Entry]) -> list[Decision]:
+    """Turn one day's entries into what its build applies, in the order of their rows' ids."""
+    return [
+        Decision(
+            row_id=each.row_id, action=each.decision, failed_checks=each.failed_checks, values=each.values
+        )
+        for each in sorted(entries, key=lambda each: each.row_id)
+        if each.decision != "undo"
+    ]
+
+
+def by_day(entries: Iterable[Entry]) -> dict[Day, list[Entry]]:
+    grouped: dict[Day, list[Entry]] = {}
+    for entry in entries:
+        grouped.setdefault(entry.day, []).append(entry)
+    return grouped
 
 
 def in_force(home: Home) -> dict[Day, list[Decision]]:
-    """Give the decisions that each day's build applies, in the order of their rows' ids."""
-    by_day: dict[Day, list[Decision]] = {}
-    for row_id, entry in sorted(entries_in_force(reviews(home)).items()):
-        values = {change.column_name: change.value_after for change in entry.changes}
-        decision = Decision(
-            row_id=row_id, action=entry.decision, failed_checks=entry.failed_checks, values=values
-        )
-        by_day.setdefault(entry.day, []).append(decision)
-    return by_day
+    """Give the decisions that each day's build applies."""
+    return {day: as_decisions(entries) for day, entries in by_day(entries_in_force(home).values()).items()}
 
 
 def append(commit: Commit, entries: Sequence[Entry], by: str, reason: str) -> Review:
@@ -101,13 +121,13 @@ def decisions_view(home: Home, catalog: Catalog) -> str:
     reports = json_files(
         home.history,
         "day=*/*.json" if catalog.time_column else "*.json",
-        {"checked_at": "TIMESTAMP", "reviewed": struct_type({"lapsed": "VARCHAR[]"})},
+        {"day": "DATE", "checked_at": "TIMESTAMP", "reviewed": struct_type({"lapsed": "VARCHAR[]"})},
     )
     return f"""WITH decided AS (
-            SELECT entry.day, entry.row_id, entry.decision, decided_by, decided_at, reason, entry.changes,
-                entry.failed_checks, entry.source_file, entry.source_row, review_id
+            SELECT entry.day, concat_ws('_', entry.day, entry.row_id) AS row_id, entry.decision, decided_by,
+                decided_at, reason, entry.changes, entry.failed_checks, entry.source_file, entry.source_row, review_id
             FROM (SELECT *, unnest(entries) AS entry FROM {log})),
-        lapses AS (SELECT unnest(reviewed.lapsed) AS row_id, checked_at FROM {reports})
+        lapses AS (SELECT concat_ws('_', day, unnest(reviewed.lapsed)) AS row_id, checked_at FROM {reports})
         SELECT * FROM decided
         UNION ALL BY NAME
         SELECT day, lapses.row_id, 'lapsed' AS decision, min(checked_at) AS decided_at,

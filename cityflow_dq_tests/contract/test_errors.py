@@ -88,6 +88,11 @@ def test_a_wrong_check(write, check, message):
         ("time_column: at\nempty_days: [sunday, holidays]", 4, "whose holidays"),
         ("empty_days: sunday", 3, "has no days"),
         ("monitors: {enabld: false}", 3, "(did you mean 'enabled'?)"),
+        *(
+            (f"monitors: {{{key}: amuont}}", 3, "(did you mean 'amount'?)")
+            for key in ("block", "segments", "ignore")
+        ),
+        ("monitors: {block: amount, ignore: 'a*'}", 3, "cannot block"),
         ("min_pass_rate: 90", 3, "90 is not a share"),
         ("first_day: 2024-02-30", 3, "cannot be read"),
         ("name: ../up", 3, "letters, digits and underscores"),

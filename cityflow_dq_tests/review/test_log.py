@@ -41,7 +41,10 @@ def test_a_lapse_shows_once_however_often_the_day_is_built(tmp_path):
     home = Home.at(tmp_path)
     decide(home, {"row_id": "a", "decision": "accept"})
     for build in ("one", "two"):
-        report = {"checked_at": datetime.now(UTC).isoformat(), "reviewed": {"lapsed": ["a"]}}
+        report = {"day": str(DAY), "checked_at": datetime.now(UTC).isoformat(), "reviewed": {"lapsed": ["a"]}}
         home.history_file(DAY, build).parent.mkdir(parents=True, exist_ok=True)
         home.history_file(DAY, build).write_text(json.dumps(report))
-    assert [(row["row_id"], row["decision"]) for row in view(home)] == [("a", "accept"), ("a", "lapsed")]
+    assert [(row["row_id"], row["decision"]) for row in view(home)] == [
+        ("2024-01-01_a", "accept"),
+        ("2024-01-01_a", "lapsed"),
+    ]
