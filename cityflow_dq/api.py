@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from cityflow_dq.contract import Contract, builtin, load_contract
-from cityflow_dq.contract.columns import Layout
+from cityflow_dq.contract.columns import SOURCE_DAY, Layout
 from cityflow_dq.engine.batch import Batch, judge_batch
 from cityflow_dq.engine.lookup import LookupTable, conform_lookup, read_lookup
 from cityflow_dq.engine.repair import NO_REPAIRS
+from cityflow_dq.engine.session import exact_columns
 from cityflow_dq.engine.split import NO_FAILED_CELLS
 from cityflow_dq.errors import SchemaError, SourceError, UsageError
 from cityflow_dq.pipeline.dataset import given_lookups
@@ -21,20 +22,37 @@ from cityflow_dq.source.lookups import find_lookup
 from cityflow_dq.source.names import source_file
 from cityflow_dq.source.read import read_file, read_frame
 from cityflow_dq.source.rows import Part, Rows
-from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, Connection, no_rows, scratch_connection
+from cityflow_dq.sql import (
+    INTERNAL_PREFIX,
+    POSITION,
+    SOURCE_ROW,
+    Connection,
+    column_types,
+    data_frame,
+    idents,
+    no_rows,
+    scratch_connection,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Data: TypeAlias = "pd.DataFrame | str | Path | Sequence[str | Path]"
-Lookups: TypeAlias = "Mapping[str, pd.DataFrame | str | Path]"
+Frame: TypeAlias = "pd.DataFrame | ArrowStream"
+Data: TypeAlias = "Frame | str | Path | Sequence[str | Path]"
+Lookups: TypeAlias = "Mapping[str, Frame | str | Path]"
+
+
+class ArrowStream(Protocol):
+    """A Polars DataFrame, an Arrow table, or any other table that can be read as Arrow."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
 @dataclass(frozen=True)
 class Validation:
     """The results, and the rows. `source_row` is a row's position in what was given, counted from 1.
 
-    `clean` and `quarantine` keep the index of a DataFrame.
+    `clean` and `quarantine` are pandas DataFrames, and keep the index of one that was given.
     """
 
     report: Report
@@ -54,7 +72,7 @@ class Validation:
 
 
 def validate(data: Data, contract: str | Path | Contract, *, lookups: Lookups | None = None) -> Validation:
-    """Judge a DataFrame, a file or several files as one batch.
+    """Judge a pandas, Polars or Arrow table, a file or several files as one batch.
 
     Raises SchemaError, which carries the report, when the data is unreadable or lacks required columns.
     """
@@ -66,21 +84,24 @@ def validate(data: Data, contract: str | Path | Contract, *, lookups: Lookups | 
             raise SchemaError(schema.message, batch.report)
 
         def frame(query: str, then_by: str = "") -> pd.DataFrame:
-            return pd.DataFrame(con.sql(f"FROM ({query}) ORDER BY {SOURCE_FILE}, {SOURCE_ROW}{then_by}").df())
+            types = column_types(con, f"({query})")
+            hidden = [SOURCE_DAY] if loaded.layout.day_copy else []
+            shown = [name for name in types if name not in hidden and not name.startswith(INTERNAL_PREFIX)]
+            ordered = f"SELECT {idents(shown)} FROM ({query}) ORDER BY {POSITION}{then_by}"
+            return data_frame(con, ordered, exact_columns(loaded, {name: types[name] for name in shown}))
 
-        def rows(asset: str, query: str | None) -> pd.DataFrame:
-            found = frame(query or no_rows(batch.columns[asset]))
-            return found if isinstance(data, str | Path | Sequence) else _with_index_of(data, found)
+        def rows(asset: str) -> pd.DataFrame:
+            found = frame(f"FROM {outputs.tables[asset]}" if outputs else no_rows(batch.columns[asset]))
+            return _with_index_of(data, found) if isinstance(data, pd.DataFrame) else found
 
-        parted = batch.split
+        outputs = batch.evaluation
+        cells = outputs.failed_cells if outputs else NO_FAILED_CELLS
         return Validation(
             batch.report,
-            clean=rows(loaded.clean, parted.rows.clean if parted else None),
-            quarantine=rows(loaded.quarantine, parted.rows.quarantine if parted else None),
-            failed_cells=frame(
-                batch.failed_cells or NO_FAILED_CELLS, ", check_round, check_name, column_name"
-            ),
-            repairs=frame((parted and parted.repairs) or NO_REPAIRS, ", column_name"),
+            clean=rows(loaded.clean),
+            quarantine=rows(loaded.quarantine),
+            failed_cells=frame(cells, ", check_round, check_name, column_name"),
+            repairs=frame((outputs and outputs.split.repairs) or NO_REPAIRS, ", column_name"),
         )
 
 
@@ -108,23 +129,31 @@ def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[
         yield con, judge_batch(con, contract, read, _lookups(con, contract, lookups or {}, beside, scratch))
 
 
-def _frame(con: Connection, frame: pd.DataFrame, layout: Layout, scratch: Path) -> tuple[Part, Rows]:
+def _frame(con: Connection, frame: Any, layout: Layout, scratch: Path) -> tuple[Part, Rows]:
     import pandas as pd
 
-    if not isinstance(frame, pd.DataFrame):
+    if not (
+        isinstance(frame, pd.DataFrame)
+        or hasattr(frame, "__arrow_c_stream__")
+        or hasattr(frame, "collect_schema")
+    ):
         raise _not_data(frame)
-    if len(frame):
+    if len(getattr(frame, "shape", ())) < 2 or frame.shape[0]:
         rows = read_frame(con, frame, layout, scratch)
     else:
         # The reader refuses a file without rows as a broken export, but a DataFrame may well be empty.
-        names = [*frame.columns, *(name for name in frame.index.names if name in layout.columns)]
+        names = list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
+        if isinstance(frame, pd.DataFrame):
+            names += [name for name in frame.index.names if name in layout.columns]
         rows = read_frame(con, pd.DataFrame(None, index=[0], columns=names, dtype=object), layout, scratch)
         rows = Rows(rows.query and f"FROM ({rows.query}) WHERE false", 0, rows.findings)
     return Part("DataFrame", Path()), rows
 
 
 def _not_data(given: object) -> UsageError:
-    return UsageError(f"Give a pandas DataFrame or the path of a file, not a {type(given).__name__}.")
+    return UsageError(
+        f"Give a DataFrame, an Arrow table or the path of a file, not a {type(given).__name__}."
+    )
 
 
 def _files(places: Sequence[str | Path]) -> list[Part]:

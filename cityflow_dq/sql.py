@@ -4,21 +4,25 @@ import glob
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Connection = duckdb.DuckDBPyConnection
 
 # Every conformed row carries these after its own columns.
 SOURCE_FILE = "source_file"
 SOURCE_ROW = "source_row"
+POSITION = f"{SOURCE_FILE}, {SOURCE_ROW}"
 UNREADABLE = "unreadable_values"  # null, or a JSON object of column name to original text
 BROKEN_LINE = "(line)"  # the key in that object when a whole line is broken
 FAILED_CHECKS = "failed_checks"
@@ -80,6 +84,8 @@ def literal(value: object) -> str:
             return f"'{value}'::DOUBLE"
         case int() | float():
             return f"({value!r})"
+        case Decimal():
+            return f"({value:f})"
         case datetime():
             return f"TIMESTAMP '{value.isoformat(sep=' ')}'"
         case date():
@@ -114,9 +120,14 @@ def read_parquet(*paths: Path) -> str:
     return f"read_parquet([{files}], hive_partitioning = false, union_by_name = {len(paths) > 1})"
 
 
-def write_parquet(con: Connection, query: str, path: Path) -> Path:
+def copy_to_parquet(con: Connection, query: str, path: Path) -> int:
+    """Write a query's rows, and give their number."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    con.execute(f"COPY ({query}) TO {literal(path)} ({PARQUET_OPTIONS}, USE_TMP_FILE false)")
+    return int(scalar(con, f"COPY ({query}) TO {literal(path)} ({PARQUET_OPTIONS}, USE_TMP_FILE false)"))
+
+
+def write_parquet(con: Connection, query: str, path: Path) -> Path:
+    copy_to_parquet(con, query, path)
     return path
 
 
@@ -139,13 +150,25 @@ def records(con: Connection, query: str) -> list[dict[str, Any]]:
     return [dict(zip(names, map(plain, row), strict=True)) for row in rows]
 
 
+def data_frame(con: Connection, query: str, decimals: Collection[str] = ()) -> "pd.DataFrame":
+    """A query's rows for pandas. The columns in `decimals` hold `Decimal`s, where DuckDB would give floats."""
+    as_text = ", ".join(f"{ident(name)}::VARCHAR AS {ident(name)}" for name in decimals)
+    frame = con.sql(f"SELECT * REPLACE ({as_text}) FROM ({query})" if decimals else query).df()
+    for name in decimals:
+        frame[name] = [Decimal(text) if isinstance(text, str) else None for text in frame[name]]
+        frame[name] = frame[name].astype(object)
+    return frame
+
+
 def plain(value: Any) -> Any:
-    """A DuckDB value as JSON can hold it."""
+    """A DuckDB value as JSON can hold it. A decimal that a float would change becomes text."""
     match value:
         case None | bool() | int() | str():
             return value
-        case float() | Decimal():
-            return float(value) if math.isfinite(value) else str(value)
+        case float():
+            return value if math.isfinite(value) else str(value)
+        case Decimal():
+            return float(value) if Decimal(repr(float(value))) == value else f"{value:f}"
         case date():
             return value.isoformat()
         case list() | tuple():

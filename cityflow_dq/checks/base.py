@@ -11,7 +11,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
 
-from cityflow_dq.sql import BROKEN_LINE, UNREADABLE, bracket, literal, names_in
+from cityflow_dq.results import Measurement
+from cityflow_dq.sql import BROKEN_LINE, UNREADABLE, bracket, ident, literal, names_in, plain
 
 Dimension = Literal[
     "schema",
@@ -75,6 +76,13 @@ def _share(value: object) -> float:
     return share
 
 
+def _exact(value: object) -> object:
+    """Take a number in quotes as a decimal, if a float would change it."""
+    is_number = isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]+\.[0-9]+", value)
+    return Decimal(str(value)) if is_number and isinstance(plain(Decimal(str(value))), str) else value
+
+
+Number = Annotated[int | float | Decimal, BeforeValidator(_exact)]
 Share = Annotated[float, BeforeValidator(_share, json_schema_input_type=float | str)]
 Threshold = Annotated[int | str, BeforeValidator(_threshold, json_schema_input_type=int | float | str)]
 Names = Annotated[
@@ -103,16 +111,47 @@ class Scope:
     is_source: bool = False  # the rows as they arrived, where derived columns are not yet stored
     positions: tuple[str, ...] = ()  # the columns that address a source row, where there are any
     published: str | None = None  # the other days' rows, for a check on the whole dataset
+    day_column: str | None = None  # that tells which day a published row is of
+    all_readable: bool = False  # no row has an unreadable value, which makes the checks' SQL simpler
+    decimals: Mapping[str, int] = field(default_factory=dict)  # the exact columns, and their decimal places
+    offsets: Mapping[str, str] = field(default_factory=dict)  # a time column's hidden column of UTC offsets
+    copies: Mapping[str, str] = field(default_factory=dict)  # a hidden copy, and the column that it follows
+    accepted: Mapping[str, str] = field(default_factory=dict)  # by check: SQL for the rows let through it
+    rejected: str | None = None  # SQL for the rows that a person has kept out
 
     @property
     def unreadable_text(self) -> list[str]:
         """The column with the text of unreadable values, where the rows have one."""
         return [UNREADABLE] if self.positions else []
 
+    def with_offsets(self, columns: Iterable[str]) -> list[str]:
+        """The columns, with what tells apart two instants that have one wall-clock time."""
+        return [each for name in columns for each in (name, self.offsets.get(name)) if each]
+
+    def as_seen_from(self, column: str, other: str) -> str:
+        """SQL for a column's value. A time is put on the clock of the `other`, if it has changed between."""
+        if column not in self.offsets or other not in self.offsets:
+            return ident(column)
+        shift = f"coalesce({ident(self.offsets[other])} - {ident(self.offsets[column])}, 0)"
+        return f"({ident(column)} + to_seconds({shift}))"
+
+    def rewritten(self, new: Mapping[str, str], *, derived: bool = False) -> str:
+        """A select list for the columns that are stored, with new values for some."""
+        names = [name for name in self.columns if derived or name not in self.derived_from]
+        values = {name: new.get(name, ident(name)) for name in (*names, *self.copies)}
+        values |= {copy: values[name] for copy, name in self.copies.items()}
+        values |= {name: new.get(name, ident(name)) for name in (*self.positions, *self.unreadable_text)}
+        for name, offset in self.offsets.items():  # a time that was changed is a wall-clock time
+            is_same = f"{values[name]} = {ident(name)}"
+            values[offset] = f"if({is_same}, {ident(offset)}, NULL)" if name in new else ident(offset)
+        return ", ".join(
+            sql if sql == ident(name) else f"{sql} AS {ident(name)}" for name, sql in values.items()
+        )
+
     def unreadable(self, columns: Iterable[str]) -> str:
         """SQL that is true where one of the columns held a value that could not be read."""
         inputs = [source for column in columns for source in self.derived_from.get(column, [column])]
-        if not (inputs and self.positions):
+        if self.all_readable or not (inputs and self.positions):
             return "false"
         keys = literal([*inputs, BROKEN_LINE])
         return f"({UNREADABLE} IS NOT NULL AND list_has_any(json_keys({UNREADABLE}), {keys}))"
@@ -185,6 +224,10 @@ class Check(Model):
         """What it expects, in words."""
         raise NotImplementedError
 
+    def detail(self, measured: Measurement) -> str:
+        """What a message adds to the count of failing rows."""
+        return ""
+
     def describe(self) -> str:
         return self.description or self.expectation() + (f", where {self.where}" if self.where else "")
 
@@ -234,7 +277,7 @@ def require_bounds(low: Any, high: Any) -> None:
         raise ValueError("give min, max or both")
     if any(bound != bound for bound in (low, high)):
         raise ValueError("a bound cannot be NaN")
-    comparable = type(low) is type(high) or {type(low), type(high)} == {int, float}
+    comparable = type(low) is type(high) or {type(low), type(high)} <= {int, float, Decimal}
     if comparable and low > high:
         raise ValueError(f"min ({low}) is above max ({high})")
 
@@ -242,8 +285,8 @@ def require_bounds(low: Any, high: Any) -> None:
 class Bounded(Model):
     """Inclusive numeric bounds."""
 
-    min: int | float | None = None
-    max: int | float | None = None
+    min: Number | None = None
+    max: Number | None = None
 
     @model_validator(mode="after")
     def _has_bounds(self) -> Self:

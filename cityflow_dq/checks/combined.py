@@ -48,7 +48,6 @@ class Combined(RowCheck):
         return self.holds(scope)  # each part sets its own unreadable values aside
 
     def part_failures(self, scope: Scope) -> dict[str, str]:
-        """For each part, SQL that is true where it does not hold."""
         return {name: f"NOT {part_verdict(part, scope)}" for name, part in self.parts().items()}
 
 

@@ -1,6 +1,7 @@
 """Checks on a table or its groups: an aggregate that lies within bounds."""
 
 import math
+from decimal import Decimal
 from typing import Any, ClassVar, Literal
 
 from pydantic import model_validator
@@ -8,7 +9,22 @@ from pydantic import model_validator
 from cityflow_dq.checks.base import NUMERIC, Bounded, Dimension, Names, Scope, Share
 from cityflow_dq.checks.tables import SAMPLE_ROWS, TableCheck, any_null
 from cityflow_dq.results import Measurement
-from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, one_row, records
+from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, idents, literal, one_row, records
+
+
+def decimal_aggregate(function: str, column: str, scale: int, places: int) -> str:
+    """SQL for an aggregate of a decimal that passes through no float. A mean or median has `places`."""
+    if function == "median":
+        lower, upper = (
+            f"{sign}quantile_disc({sign}{column}::DECIMAL(38, {scale}), 0.5)" for sign in ("", "-")
+        )
+        return f"(({lower} + {upper}) * 0.5)::DECIMAL(38, {places})"
+    if function != "mean":
+        return f"{function}({column})"
+    # DuckDB divides decimals as floats, so this divides whole numbers, and rounds a half away from zero.
+    units, rows = f"replace(sum({column})::VARCHAR, '.', '')::HUGEINT", f"count({column})"
+    mean = f"({units} * {2 * 10 ** (places - scale)} + sign({units}) * {rows}) // (2 * nullif({rows}, 0))"
+    return f"(({mean})::DECIMAL(38, 0) * {literal(Decimal(1).scaleb(-places))})"
 
 
 class Measure(Bounded, TableCheck):
@@ -18,6 +34,10 @@ class Measure(Bounded, TableCheck):
 
     def aggregate(self) -> str:
         raise NotImplementedError
+
+    def exact_aggregate(self, scope: Scope) -> str | None:
+        """SQL to use in place of `aggregate`, where that would lose a decimal's digits or a time's offset."""
+        return None
 
     def subject(self) -> str:
         raise NotImplementedError
@@ -29,9 +49,11 @@ class Measure(Bounded, TableCheck):
         value, nulls = f"{INTERNAL_PREFIX}value", f"{INTERNAL_PREFIX}nulls"
         keys = "".join(f"{ident(column)}, " for column in self.by)
         strict = f"{nulls} > 0" if self.nulls == "fail" else "false"
+        exact = self.exact_aggregate(scope)
+        aggregate = exact or f"nullif(({self.aggregate()})::DOUBLE, 'NaN')"
         groups = f"""
             SELECT *, coalesce(NOT ({self.within(value)}), false) OR {strict} AS {INTERNAL_PREFIX}failed
-            FROM (SELECT {keys} nullif(({self.aggregate()})::DOUBLE, 'NaN') AS {value},
+            FROM (SELECT {keys} {aggregate} AS {value},
                          count(*) FILTER ({any_null(self.skips_nulls_of())}) AS {nulls}
                   FROM {self.rows(scope)} GROUP BY ALL)"""
         failing, evaluated, null_rows, only = one_row(
@@ -44,8 +66,8 @@ class Measure(Bounded, TableCheck):
             failing_rows=failing, evaluated_rows=evaluated, null_rows=null_rows, unit="groups"
         )
         if not self.by and only is not None:
-            found.value = only if math.isfinite(only) else None
-            found.message = f"{self.subject()} is {only:,.10g}; expected {self.bounds}"
+            found.value = float(only) if math.isfinite(only) else None
+            found.message = f"{self.subject()} is {only:{',' if exact else ',.10g'}}; expected {self.bounds}"
             found.message += f", with no nulls ({null_rows:,} found)" if self.nulls == "fail" else ""
         elif not evaluated and not self.by:
             found.message = f"there are too few values for {self.subject()}"
@@ -101,6 +123,12 @@ class ColumnMeasure(Measure):
     def aggregate(self) -> str:
         return self.template.format(ident(self.column))
 
+    def exact_aggregate(self, scope: Scope) -> str | None:
+        places = scope.decimals.get(self.column)
+        if places is None or self.kind not in ("sum", "mean", "min", "max"):
+            return None
+        return decimal_aggregate(self.kind, ident(self.column), places, max(places, 9))
+
     def subject(self) -> str:
         return f"the {self.noun} of {self.column}"
 
@@ -134,6 +162,12 @@ class DistinctCount(ColumnMeasure):
     kind: Literal["distinct_count"] = "distinct_count"
     template, noun = "nullif(count(DISTINCT {}), 0)", "distinct count"
     column_types = ()
+
+    def exact_aggregate(self, scope: Scope) -> str | None:
+        if self.column not in scope.offsets:
+            return None
+        instant = f"({idents(scope.with_offsets([self.column]))})"
+        return self.template.format(f"if({ident(self.column)} IS NULL, NULL, {instant})")
 
 
 class Sum(ColumnMeasure):

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from datetime import date, datetime
+from decimal import Decimal
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
 from cityflow_dq.checks.base import Check, Dimension, HasColumns, Model, Names, Scope
+from cityflow_dq.results import Measurement
 from cityflow_dq.sql import UNREADABLE, bracket, ident, idents, literal, names_in
 
-Value = bool | int | float | datetime | date | str
+Value = bool | int | float | datetime | date | str | Decimal
 
 
 class Repair(Model):
@@ -48,6 +50,10 @@ class RowCheck(Check):
     def parts(self) -> dict[str, "RowCheck"]:
         return {}
 
+    def part_failures(self, scope: Scope) -> dict[str, str]:
+        """For each part or column that is counted by itself, SQL that is true where it does not hold."""
+        return {}
+
     def columns_used(self, scope: Scope) -> list[str]:
         return self.columns_among(scope.columns)
 
@@ -57,9 +63,7 @@ class RowCheck(Check):
 
     def verdict(self, scope: Scope) -> str:
         """`holds`, but null for an unreadable value, which only `unreadable_value` judges."""
-        return (
-            f"CASE WHEN {scope.unreadable(self.columns_used(scope))} THEN NULL ELSE {self.holds(scope)} END"
-        )
+        return _unless(scope.unreadable(self.columns_used(scope)), self.holds(scope))
 
     def cells(self, scope: Scope) -> str:
         """SQL for a failing row's cells: a list of structs with a `key` (the column) and a `value`."""
@@ -74,6 +78,10 @@ class RowCheck(Check):
     def thresholds(self) -> tuple[int | str | None, int | str | None]:
         # Quarantine already deals with the failing rows, so by default they stop nothing.
         return (self.warn_above, self.fail_above) if self.quarantines else super().thresholds
+
+
+def _unless(unreadable: str, verdict: str) -> str:
+    return f"({verdict})" if unreadable == "false" else f"CASE WHEN {unreadable} THEN NULL ELSE {verdict} END"
 
 
 def _cell(column: str) -> str:
@@ -100,12 +108,23 @@ class EachColumn(HasColumns, RowCheck):
     """The same test on several columns, each judged and located by itself."""
 
     test: ClassVar[str]
+    fault: ClassVar[str]
 
     def judge(self, column: str, scope: Scope) -> str:
-        return f"CASE WHEN {scope.unreadable([column])} THEN NULL ELSE {ident(column)} {self.test} END"
+        return _unless(scope.unreadable([column]), f"{ident(column)} {self.test}")
 
     def verdict(self, scope: Scope) -> str:
         return " AND ".join(self.judge(column, scope) for column in self.columns)
+
+    def part_failures(self, scope: Scope) -> dict[str, str]:
+        return {column: f"NOT {self.judge(column, scope)}" for column in self.columns}
+
+    def detail(self, measured: Measurement) -> str:
+        worst = sorted(
+            (name for name, rows in measured.parts.items() if rows), key=lambda c: -measured.parts[c]
+        )
+        named = ", ".join(f"{name} {self.fault} in {measured.parts[name]:,}" for name in worst[:3])
+        return named + (", ..." if worst[3:] else "")
 
     def cells(self, scope: Scope) -> str:
         cells = (f"CASE WHEN NOT {self.judge(name, scope)} THEN {_cell(name)} END" for name in self.columns)
@@ -120,14 +139,14 @@ class NotNull(EachColumn):
 
     kind: Literal["not_null"] = "not_null"
     dimension: Dimension = "completeness"
-    test = "IS NOT NULL"
+    test, fault = "IS NOT NULL", "is null"
 
 
 class IsNull(EachColumn):
     """All of the columns are null."""
 
     kind: Literal["is_null"] = "is_null"
-    test = "IS NULL"
+    test, fault = "IS NULL", "has a value"
 
 
 class ForeignKey(HasColumns, RowCheck):

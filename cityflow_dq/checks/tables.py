@@ -18,10 +18,11 @@ from cityflow_dq.sql import (
     names_in,
     one_row,
     records,
-    scalar,
 )
 
 SAMPLE_ROWS = 5
+POSITION_TEXT = f"({SOURCE_ROW} || ':' || {SOURCE_FILE})"
+EARLIER_DAY = "also_on"  # in a sample of copies: the first other day that has the key
 _PUBLISHED, _FAILING = f"{INTERNAL_PREFIX}published", f"{INTERNAL_PREFIX}failing"
 _MAX_SORTED_HASHES = 32_000_000  # at 16 bytes each
 _MAX_LISTED_HASHES = 1000
@@ -66,10 +67,15 @@ class FailingRows(TableCheck):
         evaluated, null_rows = one_row(
             con, f"SELECT count(*), count(*) FILTER ({nulls}) FROM {self.rows(scope)} WHERE NOT {_PUBLISHED}"
         )
-        counted = f"SELECT *, count(*) OVER () AS {_FAILING} FROM {self.failing(con, scope)}"
-        sample = records(con, f"{counted} ORDER BY ALL LIMIT {SAMPLE_ROWS}")
-        failing = max((row.pop(_FAILING) for row in sample), default=0)
-        return Measurement(failing_rows=failing, evaluated_rows=evaluated, null_rows=null_rows, sample=sample)
+        return _sampled(con, self.failing(con, scope), evaluated, null_rows)
+
+
+def _sampled(con: Connection, failing: str, evaluated: int, null_rows: int = 0) -> Measurement:
+    """Count the rows of the subquery `failing`, and keep the first few."""
+    counted = f"SELECT *, count(*) OVER () AS {_FAILING} FROM {failing}"
+    sample = records(con, f"{counted} ORDER BY ALL LIMIT {SAMPLE_ROWS}")
+    count = max((row.pop(_FAILING) for row in sample), default=0)
+    return Measurement(failing_rows=count, evaluated_rows=evaluated, null_rows=null_rows, sample=sample)
 
 
 class ExtraCopies(FailingRows):
@@ -93,11 +99,19 @@ class ExtraCopies(FailingRows):
     def failing(self, con: Connection, scope: Scope) -> str:
         return self.copies(scope)
 
+    def detail(self, measured: Measurement) -> str:
+        days = sorted({row[EARLIER_DAY] for row in measured.sample if row.get(EARLIER_DAY)})
+        return f"already published on {', '.join(days)}" if days and self.scope == "dataset" else ""
+
     def _extra_copies(self, scope: Scope, key: list[str], among: str) -> str:
         """The rows after the first with each key. What is published came first."""
-        order = ", ".join([f"{_PUBLISHED} DESC", *scope.positions])
-        return f"""SELECT {idents([*scope.positions, *key])} FROM {self.rows(scope)} WHERE {among}
-            QUALIFY row_number() OVER (PARTITION BY {idents(key)} ORDER BY {order}) > 1 AND NOT {_PUBLISHED}"""
+        order, same = ", ".join([f"{_PUBLISHED} DESC", *scope.positions]), idents(scope.with_offsets(key))
+        shown = idents([*scope.positions, *key])
+        if scope.published and scope.day_column:
+            day = f"if({_PUBLISHED}, {ident(scope.day_column)}::DATE, NULL)"
+            shown += f", min({day}) OVER (PARTITION BY {same}) AS {EARLIER_DAY}"
+        return f"""SELECT {shown} FROM {self.rows(scope)} WHERE {among}
+            QUALIFY row_number() OVER (PARTITION BY {same} ORDER BY {order}) > 1 AND NOT {_PUBLISHED}"""
 
 
 class FirstCopy(RowCheck):
@@ -118,8 +132,7 @@ class FirstCopy(RowCheck):
 
     def holds(self, scope: Scope) -> str:
         # A subquery rather than a window, which would change the order of the rows.
-        position = f"{SOURCE_ROW} || ':' || {SOURCE_FILE}"
-        first = f"{position} NOT IN (SELECT {position} FROM {self.of.copies(scope)})"
+        first = f"{POSITION_TEXT} NOT IN (SELECT {POSITION_TEXT} FROM {self.of.copies(scope)})"
         return f"CASE WHEN NOT {any_null(self.of.skips_nulls_of())} THEN {first} END"
 
     def expectation(self) -> str:
@@ -138,7 +151,7 @@ class UniqueColumns(HasColumns, ExtraCopies):
         shared = f"hash({idents(key)}) IN (SELECT hash({idents(key)}) FROM {scope.rows})"
         query = self._extra_copies(scope, key, f"NOT {has_null} AND {shared if scope.published else 'true'}")
         if self.nulls == "fail":
-            query += f""" UNION ALL SELECT {idents([*scope.positions, *key])} FROM {self.rows(scope)}
+            query += f""" UNION ALL BY NAME SELECT {idents([*scope.positions, *key])} FROM {self.rows(scope)}
                 WHERE {has_null} AND NOT {_PUBLISHED}"""
         return f"({query})"
 
@@ -173,27 +186,37 @@ class NoDuplicateRows(ExtraCopies):
         return f"({self._extra_copies(scope, [*self._columns(scope), *scope.unreadable_text], among)})"
 
     def failing(self, con: Connection, scope: Scope) -> str:
-        columns = self._columns(scope)
+        return self.copies(scope, self._suspects(con, scope)[1] or "false")
+
+    def measure(self, con: Connection, scope: Scope) -> Measurement:
+        rows, suspects = self._suspects(con, scope)
+        return (
+            _sampled(con, self.copies(scope, suspects), rows)
+            if suspects
+            else Measurement(evaluated_rows=rows)
+        )
+
+    def _suspects(self, con: Connection, scope: Scope) -> tuple[int, str | None]:
+        """The number of rows judged, and SQL that is true where a hash of a few telling columns repeats.
+
+        Whole rows need be compared only there. Sorting takes a tenth of the time of grouping, but cannot spill.
+        """
+        columns, rows = self._columns(scope), self.rows(scope)
         times = [column for column in columns if scope.columns[column] == "TIMESTAMP"]
         numbers = [column for column in columns if scope.columns[column] == "DOUBLE"]
-        # Exact, and cheap: whole rows are compared only where a hash of a few telling columns repeats.
         digest = f"hash({idents([*times[:2], *numbers[:2]] if times else columns)})"
-        return self.copies(scope, _repeats(con, digest, self.rows(scope)))
+        judged, in_all = one_row(con, f"SELECT count(*) FILTER (NOT {_PUBLISHED}), count(*) FROM {rows}")
+        if in_all <= _MAX_SORTED_HASHES:
+            hashes = con.execute(f"SELECT {digest} AS digest FROM {rows}").fetchnumpy()["digest"]
+            hashes.sort()
+            repeated = hashes[1:][hashes[1:] == hashes[:-1]]
+            if len(repeated) <= _MAX_LISTED_HASHES:
+                listed = ", ".join(f"{each}::UBIGINT" for each in repeated.tolist())
+                return judged, f"{digest} IN ({listed})" if listed else None
+        return judged, f"{digest} IN (SELECT {digest} FROM {rows} GROUP BY ALL HAVING count(*) > 1)"
 
     def expectation(self) -> str:
         return "no row repeats another"
-
-
-def _repeats(con: Connection, digest: str, rows: str) -> str:
-    """SQL that is true where a hash repeats. Sorting takes a tenth of the time of grouping, but cannot spill."""
-    if scalar(con, f"SELECT count(*) FROM {rows}") <= _MAX_SORTED_HASHES:
-        hashes = con.execute(f"SELECT {digest} AS digest FROM {rows}").fetchnumpy()["digest"]
-        hashes.sort()
-        repeated = hashes[1:][hashes[1:] == hashes[:-1]]
-        if len(repeated) <= _MAX_LISTED_HASHES:
-            listed = ", ".join(f"{each}::UBIGINT" for each in repeated.tolist())
-            return f"{digest} IN ({listed})" if listed else "false"
-    return f"{digest} IN (SELECT {digest} FROM {rows} GROUP BY ALL HAVING count(*) > 1)"
 
 
 class Query(FailingRows):

@@ -2,6 +2,7 @@
 
 import re
 from datetime import date, datetime, timedelta
+from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -10,6 +11,7 @@ from cityflow_dq.checks.base import (
     NUMERIC,
     Bounded,
     Dimension,
+    Number,
     Scope,
     bounds_sql,
     bounds_text,
@@ -32,10 +34,17 @@ class ColumnCheck(RowCheck):
     def cell(self) -> str:
         return ident(self.column)
 
+    def constant(self, value: object, scope: Scope) -> object:
+        """A constant as the column holds its values: an instant as wall-clock time, a float as a decimal."""
+        if isinstance(value, datetime) and value.tzinfo:
+            return value.astimezone(scope.now.tzinfo).replace(tzinfo=None)
+        is_exact = self.column in scope.decimals and isinstance(value, float) and abs(value) < 1e38
+        return Decimal(repr(value)) if is_exact else value
+
     def spellings(self, value: object, scope: Scope) -> list[object]:
         """The column's values that equal a constant. In text, `true` has the spellings that YAML gives it."""
         if not scope.columns.get(self.column, "").startswith("VARCHAR"):
-            return [_wall_clock(value, scope)]
+            return [self.constant(value, scope)]
         text = str(value)
         return [text.lower(), text, text.upper()] if isinstance(value, bool) else [text]
 
@@ -60,8 +69,8 @@ class Range(ColumnCheck):
     """The value lies within inclusive bounds."""
 
     kind: Literal["range"] = "range"
-    min: int | float | datetime | date | None = None
-    max: int | float | datetime | date | None = None
+    min: Number | datetime | date | None = None
+    max: Number | datetime | date | None = None
     column_types = (*NUMERIC, *TIMES)
 
     @model_validator(mode="after")
@@ -73,7 +82,7 @@ class Range(ColumnCheck):
         return [bound for bound in (self.min, self.max) if bound is not None]
 
     def _bounds(self, scope: Scope) -> list[object]:
-        return [_wall_clock(bound, scope) for bound in (self.min, self.max)]
+        return [self.constant(bound, scope) for bound in (self.min, self.max)]
 
     def holds(self, scope: Scope) -> str:
         return bounds_sql(self.cell, *self._bounds(scope))
@@ -84,12 +93,6 @@ class Range(ColumnCheck):
 
     def expectation(self) -> str:
         return f"{self.column} is {bounds_text(self.min, self.max)}"
-
-
-def _wall_clock(value: object, scope: Scope) -> object:
-    if isinstance(value, datetime) and value.tzinfo:
-        return value.astimezone(scope.now.tzinfo).replace(tzinfo=None)
-    return value
 
 
 class Compare(ColumnCheck):
@@ -108,11 +111,11 @@ class Compare(ColumnCheck):
 
     def holds(self, scope: Scope) -> str:
         if self.other:
-            return f"{self.cell} {self.op} {ident(self.other)}"
+            return f"{self.cell} {self.op} {scope.as_seen_from(self.other, self.column)}"
         if self.op in ("=", "!="):
             equal = f"{self.cell} IN ({', '.join(map(literal, self.spellings(self.value, scope)))})"
             return equal if self.op == "=" else f"NOT ({equal})"
-        return f"{self.cell} {self.op} {literal(_wall_clock(self.value, scope))}"
+        return f"{self.cell} {self.op} {literal(self.constant(self.value, scope))}"
 
     def constants(self) -> list[Any]:
         return [] if self.other else [self.value]
@@ -195,8 +198,8 @@ class Time(ColumnCheck):
         return self
 
     def holds(self, scope: Scope) -> str:
-        instant = _wall_clock(scope.now if self.at == "now" else self.at, scope)
-        right = ident(self.other) if self.other else literal(instant)
+        instant = self.constant(scope.now if self.at == "now" else self.at, scope)
+        right = scope.as_seen_from(self.other, self.column) if self.other else literal(instant)
         microseconds = _offset(self.offset or "0 days") // timedelta(microseconds=1)
         return f"{self.cell} {self.op} {right} + to_microseconds({microseconds})"
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -67,12 +68,14 @@ def _write_json(con: Connection, answer: IO[str]) -> None:
 
 def _write_csv(con: Connection, answer: IO[str]) -> None:
     writer = csv.writer(answer)
-    writer.writerow(map(_spreadsheet_safe, _names(con)))
-    writer.writerows(map(_spreadsheet_safe, row) for row in _rows(con))
+    writer.writerow(map(spreadsheet_safe, _names(con)))
+    writer.writerows(map(spreadsheet_safe, row) for row in _rows(con))
 
 
-def _spreadsheet_safe(value: Any) -> Any:
+def spreadsheet_safe(value: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(value, Decimal):
+        return f"{value:f}"
     if isinstance(value, list | dict):
         return json.dumps(plain(value), ensure_ascii=False)
     if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
@@ -81,7 +84,9 @@ def _spreadsheet_safe(value: Any) -> Any:
 
 
 def _show_table(names: list[str], rows: list[tuple[Any, ...]]) -> None:
-    numbers = [name for n, name in enumerate(names) if any(type(row[n]) in (int, float) for row in rows)]
+    numbers = [
+        name for n, name in enumerate(names) if any(type(row[n]) in (int, float, Decimal) for row in rows)
+    ]
     cells = [[_text(value) for value in row] for row in rows[:TABLE_ROWS]]
     widths = [max(len(text) for text in column) + 2 for column in zip(names, *cells, strict=True)]
     if sum(min(width, 24) for width in widths) > output.console().width:
@@ -98,4 +103,6 @@ def _show_table(names: list[str], rows: list[tuple[Any, ...]]) -> None:
 def _text(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_text, value))}]"
+    if isinstance(value, Decimal):
+        return f"{value:f}"
     return "NULL" if value is None else str(value)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from decimal import Decimal
 
 import duckdb
 
@@ -13,6 +14,7 @@ from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.shape import type_name
 from cityflow_dq.checks.tables import TableCheck
 from cityflow_dq.contract import Column, Contract
+from cityflow_dq.contract.columns import SOURCE_DAY
 from cityflow_dq.contract.document import Where
 from cityflow_dq.contract.references import repaired_column, with_parts
 from cityflow_dq.engine.repair import repair
@@ -63,6 +65,14 @@ def _types(columns: Mapping[str, Column]) -> dict[str, str]:
     return {name: column.duckdb_type for name, column in columns.items()}
 
 
+def no_raw_rows(contract: Contract) -> str:
+    """A query with the columns that every raw table has, and no rows."""
+    types = _types(contract.columns)
+    if day := contract.layout.day_copy:
+        types[SOURCE_DAY] = types[day]
+    return no_rows(types | {SOURCE_FILE: "VARCHAR", SOURCE_ROW: "BIGINT", UNREADABLE: "VARCHAR"})
+
+
 class _Binder:
     def __init__(self, con: Connection, contract: Contract, *, thorough: bool) -> None:
         self.con, self.contract, self.thorough = con, contract, thorough
@@ -75,8 +85,7 @@ class _Binder:
             con.execute(f"CREATE TEMP TABLE {ident(name)} AS {no_rows(_types(lookup.columns))}")
             self.tables[contract.lookup_assets[name]] = ident(name)
             self.known += lookup.columns
-        bookkeeping = {SOURCE_FILE: "VARCHAR", SOURCE_ROW: "BIGINT", UNREADABLE: "VARCHAR"}
-        self.arrived = self._define("arrived", no_rows(_types(contract.columns) | bookkeeping))
+        self.arrived = self._define("arrived", no_raw_rows(contract))
 
     def run(self) -> Problems:
         self._define_assets()
@@ -101,6 +110,9 @@ class _Binder:
                 message = f"unknown column {unknown[1]!r}{self._hint(unknown[1])}"
             elif unknown := re.search(r"Table with name (.+?) does not exist", message):
                 message = f"unknown table {unknown[1]!r}: SQL can read a lookup, and a query reads the rows as `this`"
+            elif unknown := re.search(r'Referenced table "?(.+?)"? not found', message):
+                nested = [name for name in self.known if name.startswith(f"{unknown[1]}.")]
+                message += f" A name with a dot goes in double quotes: {ident(nested[0])}" if nested else ""
             self.problems[where] = message
 
     def _hint(self, column: str) -> str:
@@ -116,12 +128,15 @@ class _Binder:
                 rows = self._define(f"with_{name}", self.session.with_derived(f"FROM {rows}", [name]))
             if self.problems:
                 return
-        clean = self._define("clean", JudgedRows.unjudged(self.session.scope(rows)).clean)
+        scope = self.session.scope(rows)
+        clean = self._define("clean", JudgedRows.unjudged(scope).clean)
         held = f"(SELECT *, []::VARCHAR[] AS {FAILED_CHECKS} FROM {clean})"
         self.tables |= {contract.raw: rows, contract.clean: clean, contract.quarantine: held}
         for name in contract.summaries:
             with self._blame("summaries", name):
-                self.tables[name] = self._define(f"summary_{name}", summary_query(contract, name, clean))
+                self.tables[name] = self._define(
+                    f"summary_{name}", summary_query(contract, name, clean, scope.decimals)
+                )
 
     def _check(self, name: str, check: Check, scope: Scope) -> None:
         where, before = ("checks", name), len(self.problems)
@@ -163,7 +178,9 @@ class _Binder:
         """A constant of the wrong type binds, and fails only on the first row."""
         wanted = scope.columns.get(column, "VARCHAR")
         wanted = wanted.removesuffix("[]") if item else wanted
-        fits_any_number = type_name(wanted) in ("integer", "number") and isinstance(value, int | float)
+        fits_any_number = type_name(wanted) in ("integer", "number") and isinstance(
+            value, int | float | Decimal
+        )
         if self.thorough and wanted == "VARCHAR" and isinstance(value, float):  # 1.10 has become 1.1
             raise ContractError(f"{column} is text, so put the number {value} in quotes")
         if not self.thorough or wanted == "VARCHAR" or fits_any_number:
@@ -174,6 +191,11 @@ class _Binder:
     def _repair(self, name: str, check: RowCheck, scope: Scope) -> None:
         if check.repair and check.repair.method == "constant":
             self._constant(check.repair.value, repaired_column(check, self.contract.columns) or "", scope)
+        column, value = repaired_column(check, self.contract.columns), check.repair and check.repair.value
+        if column in scope.decimals and isinstance(value, float | Decimal):
+            exact = Decimal(str(value))
+            if (exact.scaleb(scope.decimals[column])).as_integer_ratio()[1] != 1:
+                raise ContractError(f"{value} has more decimal places than {column}")
         judged = judge_rows(
             self.session, "repairable", replace(scope, is_source=True), {name: check}, keep=False
         )

@@ -1,31 +1,39 @@
 """Build one day: a function from input files and a contract to staged files and measurements."""
 
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from cityflow_dq.checks.calendar import Calendar
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import gate, reconcile
+from cityflow_dq.engine.bind import no_raw_rows
+from cityflow_dq.engine.evaluate import Evaluation, dataset_checks, evaluate, measure_on_dataset
+from cityflow_dq.engine.judge import build_report, stopped_assets
 from cityflow_dq.engine.ledger import STAGED, Ledger
 from cityflow_dq.engine.lookup import CheckedLookups
-from cityflow_dq.engine.measure import measure_asset
 from cityflow_dq.engine.observe import observe
+from cityflow_dq.engine.profile import Profile, profile_rows
+from cityflow_dq.engine.repair import REPAIRS as REPAIRS
+from cityflow_dq.engine.row_pass import JudgedRows
 from cityflow_dq.engine.session import Session
-from cityflow_dq.engine.split import split
-from cityflow_dq.engine.summary import summary_query, totals
-from cityflow_dq.results import Day, Measurement, Observations
+from cityflow_dq.engine.split import NO_FAILED_CELLS
+from cityflow_dq.engine.summary import Total, summary_query, totals
+from cityflow_dq.errors import StoreError
+from cityflow_dq.results import Day, Decision, Measurement, Observations, Report, Reviewed
 from cityflow_dq.sql import (
-    SOURCE_FILE,
-    SOURCE_ROW,
+    INTERNAL_PREFIX,
+    POSITION,
     Connection,
     column_types,
+    copy_to_parquet,
     read_parquet,
     scalar,
-    write_parquet,
 )
 
-FAILED_CELLS, REPAIRS = "failed_cells", "repairs"
+FAILED_CELLS = "failed_cells"
 
 
 @dataclass(frozen=True)
@@ -40,92 +48,156 @@ class DayInputs:
     lookups: CheckedLookups
     now: datetime
     folder: Path  # for the staged files
+    decisions: Sequence[Decision] = ()
 
 
 @dataclass
 class Build:
+    """A day's staged files, and what was measured on them."""
+
     inputs: DayInputs
     measurements: dict[str, Measurement]
     files: dict[str, Path] = field(default_factory=dict)  # by asset or view
     rows: dict[str, int] = field(default_factory=dict)
     raw_columns: dict[str, str] = field(default_factory=dict)
     observations: dict[str, Observations] = field(default_factory=dict)
-    totals: dict[str, float] = field(default_factory=dict)
-    quarantined_totals: dict[str, float] = field(default_factory=dict)
+    totals: dict[str, Total] = field(default_factory=dict)
+    quarantined_totals: dict[str, Total] = field(default_factory=dict)
+    reviewed: Reviewed | None = None
+    profile: Profile | None = None
+    is_empty: bool = False  # the day has no rows, and the contract allows that
 
     def stage(self, con: Connection, name: str, query: str) -> str:
         """Write a table, and give the SQL that reads back what was written."""
-        return self.adopt(con, name, write_parquet(con, query, self.inputs.folder / f"{name}.{STAGED}"))
-
-    def adopt(self, con: Connection, name: str, path: Path) -> str:
-        self.files[name] = path
-        self.rows[name] = scalar(con, f"SELECT count(*) FROM {read_parquet(path)}")
+        path = self.inputs.folder / f"{name}.{STAGED}"
+        self.rows[name], self.files[name] = copy_to_parquet(con, query, path), path
         return read_parquet(path)
+
+    def report(self, against_others: Mapping[str, Measurement], assets: Collection[str]) -> Report:
+        """Judge the build as one of `assets`, given what was measured against other days."""
+        inputs, contract = self.inputs, self.inputs.contract
+        skipped = set(contract.assets) - set(assets)
+        leave_out = {name for name, placement in contract.placements.items() if placement.asset in skipped}
+        measured = self.measurements if self.is_empty else self.measurements | dict(against_others)
+        report = build_report(
+            contract, inputs.day, inputs.now, inputs.ledgers, measured, self.rows, leave_out
+        )
+        stopped = stopped_assets(report.results)
+        report.status = "blocked" if report.status == "blocked" else "published"
+        report.assets = {
+            name: self.rows[name] for name in assets if name in self.files and name not in stopped
+        }
+        report.totals, report.quarantined_totals = self.totals, self.quarantined_totals
+        report.observations, report.reviewed = self.observations, self.reviewed
+        report.checked_at = datetime.now(UTC)
+        return report
 
 
 def build_day(con: Connection, inputs: DayInputs) -> Build:
     """Stage and measure everything. What may be published is decided afterwards."""
     contract, day, ledgers = inputs.contract, inputs.day, inputs.ledgers
+    rows, is_readable = sum(ledger.rows_on(day) for ledger in ledgers), not gate.problems_of(ledgers)
     with con.cursor() as cursor:
-        session = Session(cursor, contract, inputs.lookups.usable, inputs.now)
+        session = Session(cursor, contract, inputs.lookups.usable, inputs.now, rows=rows)
         build = Build(inputs, session.measurements)
-        rows = sum(ledger.rows_on(day) for ledger in ledgers)
         build.measurements |= gate.measure_gate(contract, ledgers, rows, inputs.calendar, day)
-        if rows and not gate.problems_of(ledgers):
-            raw = _stage_raw(session, build)
+        if is_readable and rows:
+            raw = _stage_raw(cursor, build)
             with session.guard(builtin.ROWS_RECONCILE, "a derived column or a repair"):
-                tables = _stage_split(session, build, raw)
-                tables |= _stage_summaries(session, build, tables)
-                build.observations = observe(session, tables)
+                _stage_outputs(session, build, raw)
+        elif is_readable and contract.may_be_empty(day):
+            _stage_empty_tables(session, build)
         build.measurements |= inputs.lookups.measurements
     return build
 
 
-def _stage_raw(session: Session, build: Build) -> str:
-    inputs, name = build.inputs, session.contract.raw
+def against_dataset(
+    con: Connection, build: Build, published: Callable[[str], Sequence[Path]]
+) -> dict[str, Measurement]:
+    """Measure the checks on all that would be published: this build, and the other days.
+
+    `published` gives the other days' files of an asset, or raises StoreError if one is damaged.
+    """
+    inputs = build.inputs
+    checks = {name: asset for name, asset in dataset_checks(inputs.contract).items() if asset in build.files}
+    if build.is_empty or not checks:
+        return {}
+    with con.cursor() as cursor:
+        session = Session(cursor, inputs.contract, inputs.lookups.usable, inputs.now)
+        for name, asset in checks.items():
+            try:
+                paths = published(asset)
+            except StoreError as damage:
+                session.measurements[name] = Measurement(error=f"it cannot see the whole dataset: {damage}")
+                continue
+            measure_on_dataset(session, name, read_parquet(build.files[asset]), paths)
+            session.measurements[name].compared_with = f"{len(paths):,} other published days"
+    return {name: session.measurements[name] for name in checks}
+
+
+def _stage_raw(con: Connection, build: Build) -> str:
+    inputs, name = build.inputs, build.inputs.contract.raw
+    raw = read_parquet(*inputs.raw_files)
     if len(inputs.raw_files) == 1:
-        raw = build.adopt(session.con, name, inputs.raw_files[0])
+        build.files[name], build.rows[name] = inputs.raw_files[0], scalar(con, f"SELECT count(*) FROM {raw}")
     else:
-        merged = f"FROM {read_parquet(*inputs.raw_files)} ORDER BY {SOURCE_FILE}, {SOURCE_ROW}"
-        raw = build.stage(session.con, name, merged)
-    build.raw_columns = column_types(session.con, raw)
+        raw = build.stage(con, name, f"FROM {raw} ORDER BY {POSITION}")
+    types = column_types(con, raw)
+    build.raw_columns = {column: of for column, of in types.items() if not column.startswith(INTERNAL_PREFIX)}
     build.measurements[builtin.FILE_RECONCILES] = gate.file_reconciles(
         inputs.ledgers, inputs.day, build.rows[name]
     )
     return raw
 
 
-def _stage_split(session: Session, build: Build, raw: str) -> dict[str, str]:
-    con, contract = session.con, session.contract
-    parted = split(session, f"FROM {raw}", absent=gate.absent_columns(build.inputs.ledgers))
-    clean = build.stage(con, contract.clean, parted.rows.clean)
-    quarantine = build.stage(con, contract.quarantine, parted.rows.quarantine)
-    written = {contract.clean: clean, contract.quarantine: quarantine}
-    measured = [measure_asset(session, asset, session.scope(rows)) for asset, rows in written.items()]
-    build.stage(con, FAILED_CELLS, parted.failed_cells(*measured))
-    if parted.repairs:
-        build.stage(con, REPAIRS, parted.repairs)
+def _stage_outputs(session: Session, build: Build, raw: str) -> None:
+    con, contract, inputs = session.con, session.contract, build.inputs
+    absent, write = gate.absent_columns(inputs.ledgers), partial(build.stage, con)
+    found = evaluate(session, f"FROM {raw}", absent=absent, decisions=inputs.decisions, write=write)
+    build.stage(con, FAILED_CELLS, found.failed_cells)
+    if found.split.repairs:
+        build.stage(con, REPAIRS, found.split.repairs)
+    clean, quarantine = found.tables[contract.clean], found.tables[contract.quarantine]
     build.measurements |= {
-        builtin.MIN_PASS_RATE: gate.pass_rate(contract, parted.rows.total, parted.rows.quarantined),
         builtin.ROWS_RECONCILE: reconcile.rows_reconcile(con, raw, clean, quarantine),
         builtin.QUARANTINE_HAS_REASONS: reconcile.quarantine_has_reasons(con, quarantine),
     }
-    return {contract.raw: parted.rows.given} | written
+    for name in contract.summaries:
+        if name in found.tables:
+            with session.guard(builtin.reconciles(name), f"summaries.{name}"):
+                _reconcile_summary(session, build, found, name)
+    build.reviewed = found.split.reviewed
+    build.observations = observe(session, found.tables)
+    is_held = session.holds_rows and not {*contract.derived} & {*build.raw_columns}
+    build.profile = profile_rows(con, contract, found.split.arrived.given if is_held else raw)
 
 
-def _stage_summaries(session: Session, build: Build, tables: dict[str, str]) -> dict[str, str]:
-    con, contract, day = session.con, session.contract, build.inputs.day
-    clean, written = tables[contract.clean], {}
+def _reconcile_summary(session: Session, build: Build, found: Evaluation, name: str) -> None:
+    con, contract, decimals = session.con, session.contract, found.split.rows.scope.decimals
+    clean, written = found.tables[contract.clean], found.tables[name]
+    build.measurements |= {
+        builtin.reconciles(name): reconcile.summary_reconciles(con, contract, name, clean, written, decimals),
+        builtin.key_is_unique(name): reconcile.summary_key_is_unique(
+            con, contract, name, written, build.inputs.day
+        ),
+    }
+    build.totals |= totals(con, contract, name, clean, decimals)
+    build.quarantined_totals |= totals(con, contract, name, found.tables[contract.quarantine], decimals)
+
+
+def _stage_empty_tables(session: Session, build: Build) -> None:
+    """Stage every table with no rows. No check judges them, so none can warn or block."""
+    con, contract = session.con, session.contract
+    build.stage(con, contract.raw, no_raw_rows(contract))
+    rows = JudgedRows.unjudged(session.source_scope("rows", no_raw_rows(contract)))
+    clean = build.stage(con, contract.clean, rows.clean)
+    build.stage(con, contract.quarantine, rows.quarantine)
+    build.stage(con, FAILED_CELLS, NO_FAILED_CELLS)
     for name, summary in contract.summaries.items():
-        if session.missing_lookups & set(summary.join):
-            continue
-        with session.guard(builtin.reconciles(name), f"summaries.{name}"):
-            rows = written[name] = build.stage(con, name, summary_query(contract, name, clean))
-            build.measurements |= {
-                builtin.reconciles(name): reconcile.summary_reconciles(con, contract, name, clean, rows),
-                builtin.key_is_unique(name): reconcile.summary_key_is_unique(con, contract, name, rows, day),
-            }
-            measure_asset(session, name, session.scope(rows))
-            build.totals |= totals(con, summary, clean)
-            build.quarantined_totals |= totals(con, summary, tables[contract.quarantine])
-    return written
+        if not session.missing_lookups & set(summary.join):
+            build.stage(
+                con, name, f"FROM ({summary_query(contract, name, clean, rows.scope.decimals)}) LIMIT 0"
+            )
+    build.is_empty = True
+    if decisions := build.inputs.decisions:
+        build.reviewed = Reviewed(lapsed=sorted(each.row_id for each in decisions))

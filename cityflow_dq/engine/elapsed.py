@@ -10,16 +10,21 @@ _FIRST, _DAYS = datetime(2000, 1, 3), 7 * 2400  # until 2045; other times take t
 _SHIFT = 3 * 3600 * 10**6  # in microseconds; longer than any daylight-saving change
 
 
-def elapsed_minutes(start: str, end: str, zone: str) -> str:
+def elapsed_minutes(start: str, end: str, zone: str, offsets: tuple[str, str] = ("NULL", "NULL")) -> str:
     """SQL for the minutes from `start` to `end`.
 
     A time that the clock repeats or skips has two readings. Of the pairs of readings, this takes the one
-    with the shortest duration that is not negative, or else the least negative.
+    with the shortest duration that is not negative, or else the least negative. `offsets` is SQL for
+    the two times' UTC offsets in seconds; a time whose offset is known has only that reading.
     """
     start, end = f"{start}::TIMESTAMP", f"{end}::TIMESTAMP"
     plain = f"epoch_us({end}) - epoch_us({start})"
     # A list of one lets the readings be named, so that their SQL is there once: it is slow to plan.
-    both = f"[list_transform([{start}, {end}], lambda wall: {_readings('wall', zone)})]"
+    readings = _readings("wall", zone)
+    if offsets != ("NULL", "NULL"):
+        known = f"epoch_us(wall) - [{', '.join(offsets)}][nth] * 1000000::BIGINT"
+        readings = f"if({known} IS NULL, {readings}, [{known}])"
+    both = f"[list_transform([{start}, {end}], lambda wall, nth: {readings})]"
     pairs = "flatten(list_transform(r[2], lambda finish: list_transform(r[1], lambda start: finish - start)))"
     best = f"list_reduce({pairs}, lambda a, b: if(least(a, b) >= 0, least(a, b), greatest(a, b)))"
     exact = f"list_transform({both}, lambda r: {best})[1]"

@@ -1,11 +1,14 @@
 """The checks that come before any row work, measured from the files' ledgers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cityflow_dq.checks.calendar import Calendar, CalendarCheck
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine.ledger import Ledger
 from cityflow_dq.results import Day, Measurement
+
+NO_ROWS_EXPECTED = "there are no rows, which `empty_days` allows"
 
 
 def problems_of(ledgers: Sequence[Ledger]) -> list[str]:
@@ -40,13 +43,19 @@ def measure_gate(
         message=f"kept, but not in the contract: {', '.join(unknown)}" if unknown else "",
     )
     files = ", ".join(ledger.name for ledger in ledgers[:3]) or "the source"
+    is_excused = not rows and contract.may_be_empty(day)
+    lack = f"there are no rows{f' for {day}' if day else ''} in {files}"
     found[builtin.HAS_ROWS] = Measurement(
-        failing_rows=not rows,
+        failing_rows=not (rows or is_excused),
         evaluated_rows=1,
         unit="tables",
         value=rows,
-        message=f"{rows:,} rows" if rows else f"there are no rows{f' for {day}' if day else ''} in {files}",
+        message=f"{rows:,} rows" if rows else NO_ROWS_EXPECTED if is_excused else lack,
     )
+    if is_excused:
+        return dict.fromkeys(contract.all_checks, Measurement(message=NO_ROWS_EXPECTED)) | found
+    due = {when: n for when, n in calendar.rows_by_day.items() if n or not contract.may_be_empty(when)}
+    calendar = replace(calendar, rows_by_day=due)
     checks = contract.checks.items()
     return found | {
         name: check.measure(calendar) for name, check in checks if isinstance(check, CalendarCheck)

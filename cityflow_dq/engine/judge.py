@@ -1,11 +1,16 @@
 """Turn measurements into results, by the contract's thresholds and waivers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
 
 from cityflow_dq.checks.base import Check, exceeds
+from cityflow_dq.checks.history import ColumnsAsUsual
 from cityflow_dq.checks.rows import RowCheck
-from cityflow_dq.contract import Contract, Waiver
-from cityflow_dq.results import Measurement, Result, Status
+from cityflow_dq.contract import Contract, Waiver, builtin
+from cityflow_dq.engine.gate import notes_of
+from cityflow_dq.engine.ledger import Ledger
+from cityflow_dq.engine.repair import REPAIRS
+from cityflow_dq.results import Day, Measurement, Report, Result, Status
 
 
 def judge(contract: Contract, name: str, measured: Measurement, waiver: Waiver | None = None) -> Result:
@@ -28,6 +33,8 @@ def judge(contract: Contract, name: str, measured: Measurement, waiver: Waiver |
 
 def can_block(check: Check) -> bool:
     """A check that quarantines blocks only when its SQL fails, since its bad rows would then be published."""
+    if isinstance(check, ColumnsAsUsual) and check.block:
+        return True
     return check.thresholds[1] is not None or (isinstance(check, RowCheck) and check.quarantines)
 
 
@@ -39,7 +46,9 @@ def _status(check: Check, measured: Measurement) -> Status:
     if not failing and (not evaluated or only_nulls):
         return "not_evaluated"
     warn_above, fail_above = check.thresholds
-    if exceeds(fail_above, failing, evaluated):
+    if exceeds(fail_above, failing, evaluated) or (
+        isinstance(check, ColumnsAsUsual) and check.blocks(measured)
+    ):
         return "fail"
     return "warn" if exceeds(warn_above, failing, evaluated) else "pass"
 
@@ -54,6 +63,7 @@ def _message(check: Check, measured: Measurement, status: Status) -> str:
     if failing:
         message += f" ({percent(failing / max(evaluated, 1))})"
         message += " and are quarantined" if isinstance(check, RowCheck) and check.quarantines else ""
+        message += f": {detail}" if (detail := check.detail(measured)) else ""
     if measured.before_repair not in (None, failing):
         message += f"; {measured.before_repair:,} failed before repair"
     if status != "pass":
@@ -82,6 +92,47 @@ def judge_all(
     failed = [name for name, result in judged.items() if result.status == "fail"]
     unreached = Measurement(message=f"not reached, since {failed[0]} failed" if failed else "")
     return [judged.get(name) or judge(contract, name, unreached) for name in contract.all_checks]
+
+
+def build_report(
+    contract: Contract,
+    day: Day,
+    now: datetime,
+    ledgers: Sequence[Ledger],
+    measurements: Mapping[str, Measurement],
+    rows: Mapping[str, int],
+    leave_out: Collection[str],
+) -> Report:
+    """Judge a day's or a batch's measurements, but for the checks in `leave_out`. `rows` counts each table."""
+    judged = judge_all(contract, measurements, contract.waivers_for(day, now.date()))
+    results = [result for result in judged if result.name not in leave_out]
+    failed = [result for result in results if result.status == "fail"]
+    for result in failed:
+        if result.name == builtin.MIN_PASS_RATE and not result.error:
+            result.message += _main_cause(contract, judged)
+    return Report(
+        day=day,
+        status="blocked" if failed else "passed",
+        total_rows=rows.get(contract.raw, 0),
+        rows_failed_any_check=rows.get(contract.quarantine, 0),
+        rows_passed=rows.get(contract.clean, 0),
+        checks=row_check_counts(contract, results),
+        results=results,
+        reasons=[f"{result.name}: {result.message}" for result in failed],
+        notes=notes_of(ledgers),
+        repaired_cells=rows.get(REPAIRS, 0),
+        checked_at=now,
+    )
+
+
+def _main_cause(contract: Contract, results: Sequence[Result]) -> str:
+    """Name the check that quarantined the most rows."""
+    checks = contract.all_checks
+    quarantining = [each for each in results if getattr(checks[each.name], "quarantines", False)]
+    worst = max(quarantining, key=lambda each: each.failing_rows)
+    detail = checks[worst.name].detail(worst)
+    cause = f"; {worst.name} quarantined {worst.failing_rows:,}" + (f" ({detail})" if detail else "")
+    return cause if worst.failing_rows else ""
 
 
 def row_check_counts(contract: Contract, results: Iterable[Result]) -> dict[str, int]:

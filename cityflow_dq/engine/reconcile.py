@@ -3,7 +3,7 @@
 from math import isclose
 
 from cityflow_dq.contract import Contract
-from cityflow_dq.engine.summary import additive, aggregate_sql, summary_key, summary_query
+from cityflow_dq.engine.summary import Decimals, additive, measure_sql, summary_key, summary_query
 from cityflow_dq.results import Day, Measurement
 from cityflow_dq.sql import (
     FAILED_CHECKS,
@@ -37,31 +37,34 @@ def quarantine_has_reasons(con: Connection, quarantine: str) -> Measurement:
 
 
 def summary_reconciles(
-    con: Connection, contract: Contract, name: str, clean: str, written: str
+    con: Connection, contract: Contract, name: str, clean: str, written: str, decimals: Decimals
 ) -> Measurement:
-    """Counts match exactly. Sums match before rounding, and what was written is within its rounding."""
+    """Counts and decimals match exactly. Other sums match before rounding, and are written within it."""
     summary = contract.summaries[name]
     if not (measures := additive(summary)):
         return Measurement(message="the summary has no count or sum")
-    of_rows = ", ".join(map(aggregate_sql, measures.values()))
-    of_groups = ", ".join(f"coalesce(fsum({ident(measure)}), 0)" for measure in measures)
-    unrounded = summary_query(contract, name, clean, rounded=False)
+    is_exact = {key: each.column is None or each.column in decimals for key, each in measures.items()}
+    of_rows = ", ".join(measure_sql(aggregate, decimals, None) for aggregate in measures.values())
+    of_groups = ", ".join(
+        f"coalesce({'sum' if is_exact[key] else 'fsum'}({ident(key)}), 0)" for key in measures
+    )
+    unrounded = summary_query(contract, name, clean, decimals, rounded=False)
     expected, exact, stored, groups = one_row(
         con,
-        f"""SELECT (SELECT [{of_rows}] FROM {clean}), (SELECT [{of_groups}] FROM ({unrounded})),
-                   [{of_groups}], count(*) FROM {written}""",
+        f"""SELECT (SELECT row({of_rows}) FROM {clean}), (SELECT row({of_groups}) FROM ({unrounded})),
+                   row({of_groups}), count(*) FROM {written}""",
     )
     half_unit = 0.5 * 10**-summary.decimals
     lines, failing = [], 0
-    for (measure, aggregate), wanted, summed, found in zip(
-        measures.items(), expected, exact, stored, strict=True
-    ):
-        slack = 0 if aggregate.function == "count" else half_unit
-        good = isclose(wanted, summed, rel_tol=1e-14, abs_tol=slack)
-        good &= isclose(summed, found, rel_tol=1e-14, abs_tol=slack * groups * 1.001)
+    for measure, wanted, summed, found in zip(measures, expected, exact, stored, strict=True):
+        if is_exact[measure]:
+            good, digits = wanted == summed == found, ","
+        else:
+            good, digits = isclose(wanted, summed, rel_tol=1e-14, abs_tol=half_unit), ",.15g"
+            good &= isclose(summed, found, rel_tol=1e-14, abs_tol=half_unit * groups * 1.001)
         failing += not good
         lines.append(
-            f"{measure} {found:,.15g}" + ("" if good else f", but the clean rows give {wanted:,.15g}")
+            f"{measure} {found:{digits}}" + ("" if good else f", but the clean rows give {wanted:{digits}}")
         )
     return Measurement(
         failing_rows=failing, evaluated_rows=len(measures), unit="totals", message="; ".join(lines)

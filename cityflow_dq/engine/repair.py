@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from decimal import Decimal
 
+from cityflow_dq.checks.measures import decimal_aggregate
 from cityflow_dq.checks.rows import EachColumn, Repair
 from cityflow_dq.contract.references import repaired_column
 from cityflow_dq.engine.row_pass import PASSED, JudgedRows
 from cityflow_dq.engine.session import Session
 from cityflow_dq.sql import INTERNAL_PREFIX, SOURCE_FILE, SOURCE_ROW, bracket, ident, literal, union_by_name
 
+REPAIRS = "repairs"
 NO_REPAIRS = f"""SELECT NULL::VARCHAR AS {SOURCE_FILE}, NULL::BIGINT AS {SOURCE_ROW}, NULL::VARCHAR AS column_name,
     NULL::VARCHAR AS check_name, NULL::VARCHAR AS value_before, NULL::VARCHAR AS value_after WHERE false"""
 
@@ -33,17 +36,19 @@ def repair(session: Session, judged: JudgedRows) -> Repaired | None:
     new = {column: f"{INTERNAL_PREFIX}new_{n}" for n, column in enumerate(cases)}
     added = ", ".join(_new_columns(column, new[column], cases[column]) for column in cases)
     both = session.define("repairing", f"SELECT *, {added} FROM {judged.scope.rows}", keep=True)
-    scope = judged.scope
-    kept = [name for name in scope.columns if name not in scope.derived_from]
-    columns = [*kept, *scope.positions, *scope.unreadable_text]
-    select = ", ".join(f"{new.get(name, ident(name))} AS {ident(name)}" for name in columns)
     log = (
         f"""SELECT {SOURCE_FILE}, {SOURCE_ROW}, {literal(column)} AS column_name, {after}_by AS check_name,
             {ident(column)}::VARCHAR AS value_before, {after}::VARCHAR AS value_after
             FROM {both} WHERE {after} IS DISTINCT FROM {ident(column)}"""
         for column, after in new.items()
     )
-    return Repaired(f"SELECT {select} FROM {both}", union_by_name(log))
+    return Repaired(f"SELECT {judged.scope.rewritten(new)} FROM {both}", union_by_name(log))
+
+
+def _inward(bound: str, places: int, is_outside: str, step: str) -> str:
+    """SQL for the nearest decimal with so many places that lies within a bound."""
+    near, unit = f"TRY_CAST({bound} AS DECIMAL(38, {places}))", literal(Decimal(1).scaleb(-places))
+    return f"if({near} {is_outside} {bound}, {near} {step} {unit}, {near})"
 
 
 def _new_columns(column: str, alias: str, cases: list[tuple[str, str, str]]) -> str:
@@ -53,15 +58,20 @@ def _new_columns(column: str, alias: str, cases: list[tuple[str, str, str]]) -> 
 
 
 def _new_value(judged: JudgedRows, name: str, how: Repair, column: str) -> str:
-    cell = ident(column)
+    cell, places = ident(column), judged.scope.decimals.get(column)
     match how.method:
         case "median":
             passing = f"FROM {judged.scope.rows} WHERE {judged.outcome(name)} = {PASSED}"
-            value = f"coalesce((SELECT median({cell}) {passing}), {cell})"
+            median = (
+                f"median({cell})" if places is None else decimal_aggregate("median", cell, places, places)
+            )
+            value = f"coalesce((SELECT {median} {passing}), {cell})"
         case "clamp":
             low, high = judged.checks[name].limits(judged.scope) or ("NULL", "NULL")
             if judged.scope.columns[column] == "BIGINT":  # rounding a bound could land outside it
                 low, high = f"ceil({low})", f"floor({high})"
+            elif places is not None:
+                low, high = _inward(low, places, "<", "+"), _inward(high, places, ">", "-")
             value = f"CASE WHEN {cell} < {low} THEN {low} WHEN {cell} > {high} THEN {high} ELSE {cell} END"
         case "sql":
             value = bracket(str(how.value))

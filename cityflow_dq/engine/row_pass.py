@@ -8,7 +8,7 @@ from typing import Any
 from cityflow_dq.checks import Time
 from cityflow_dq.checks.base import Scope
 from cityflow_dq.checks.combined import Combined
-from cityflow_dq.checks.rows import RowCheck
+from cityflow_dq.checks.rows import EachColumn, RowCheck
 from cityflow_dq.checks.tables import SAMPLE_ROWS
 from cityflow_dq.engine.session import Session
 from cityflow_dq.results import Measurement
@@ -17,6 +17,7 @@ from cityflow_dq.sql import (
     BAD_VALUES,
     FAILED_CHECKS,
     INTERNAL_PREFIX,
+    POSITION,
     SOURCE_FILE,
     SOURCE_ROW,
     ident,
@@ -27,7 +28,12 @@ from cityflow_dq.sql import (
 
 # A row's outcome for a check. The low bit is set for a failure; the outcome is null outside `where`.
 PASSED, FAILED, UNJUDGED, FAILED_FOR_NULL = range(4)
-_POSITION = f"{SOURCE_FILE}, {SOURCE_ROW}"
+REJECTED = "rejected"  # in `failed_checks`, of a row that fails no check but was rejected in review
+_IS_REJECTED = f"{INTERNAL_PREFIX}rejected"
+
+
+def _outcome_column(number: int) -> str:
+    return f"{INTERNAL_PREFIX}outcome_{number}"
 
 
 @dataclass(frozen=True)
@@ -51,14 +57,17 @@ class JudgedRows:
 
     def outcome(self, name: str) -> str:
         """The column with the rows' outcomes for a check."""
-        return f"{INTERNAL_PREFIX}outcome_{self._numbers[name]}"
+        return _outcome_column(self._numbers[name])
 
     def failed(self, name: str) -> str:
         return f"coalesce({self.outcome(name)} & 1 = 1, false)"
 
     @property
     def is_quarantined(self) -> str:
-        return "(" + (" OR ".join(map(self.failed, self._quarantining)) or "false") + ")"
+        reasons = list(map(self.failed, self._quarantining))
+        if self.scope.rejected and self.checks:
+            reasons.append(f"{_IS_REJECTED} = 1")
+        return f"({' OR '.join(reasons) or 'false'})"
 
     @property
     def _quarantining(self) -> list[str]:
@@ -66,22 +75,22 @@ class JudgedRows:
 
     @property
     def stored_columns(self) -> str:
-        return ", ".join(
-            map(ident, [*self.scope.columns, *self.scope.positions, *self.scope.unreadable_text])
-        )
+        return self.scope.rewritten({}, derived=True)
 
     @property
     def clean(self) -> str:
         rows = f"SELECT {self.stored_columns} FROM {self.given}"
-        held = f"SELECT {_POSITION} FROM {self.flagged} WHERE {self.is_quarantined}"
+        held = f"SELECT {POSITION} FROM {self.flagged} WHERE {self.is_quarantined}"
         without = f"ANTI JOIN ({held}) USING ({SOURCE_ROW}, {SOURCE_FILE})"  # the quicker key first
-        return f"{rows} {without}" if self._quarantining else rows
+        return f"{rows} {without}" if self.quarantined else rows
 
     @property
     def quarantine(self) -> str:
         names = ", ".join(f"if({self.failed(name)}, {literal(name)}, NULL)" for name in self._quarantining)
-        reasons = f"list_filter([{names}]::VARCHAR[], lambda name: name IS NOT NULL) AS {FAILED_CHECKS}"
-        return f"SELECT {self.stored_columns}, {reasons} FROM {self.flagged} WHERE {self.is_quarantined}"
+        reasons = f"list_filter([{names}]::VARCHAR[], lambda name: name IS NOT NULL)"
+        if self.scope.rejected:
+            reasons = f"coalesce(nullif({reasons}, []), [{literal(REJECTED)}])"
+        return f"SELECT {self.stored_columns}, {reasons} AS {FAILED_CHECKS} FROM {self.flagged} WHERE {self.is_quarantined}"
 
     def failed_cells(self, *names: str) -> str:
         """In one scan, however many checks there are."""
@@ -89,9 +98,9 @@ class JudgedRows:
             f"if({self.failed(name)}, {{name: {literal(name)}, cells: {self.checks[name].cells(self.scope)}}}, NULL)"
             for name in names
         )
-        return f"""SELECT {_POSITION}, cell.key AS column_name, check_name, cell.value AS value
-            FROM (SELECT {_POSITION}, failure.name AS check_name, unnest(failure.cells) AS cell
-                  FROM (SELECT {_POSITION}, unnest([{failures}]) AS failure
+        return f"""SELECT {POSITION}, cell.key AS column_name, check_name, cell.value AS value
+            FROM (SELECT {POSITION}, failure.name AS check_name, unnest(failure.cells) AS cell
+                  FROM (SELECT {POSITION}, unnest([{failures}]) AS failure
                         FROM {self.flagged} WHERE {" OR ".join(map(self.failed, names))}))"""
 
 
@@ -102,9 +111,8 @@ def judge_rows(
     try:
         return _one_pass(session, name, scope, checks, keep)
     except (*BAD_SQL, *BAD_VALUES):
-        one_row(
-            session.con, f"SELECT max(hash(COLUMNS(*))) FROM {scope.rows}"
-        )  # perhaps no check is to blame
+        # This fails too if no check is to blame.
+        one_row(session.con, f"SELECT max(hash(COLUMNS(*))) FROM {scope.rows}")
         working = {}
         for check_name, check in checks.items():
             with session.guard(check_name):
@@ -116,56 +124,84 @@ def judge_rows(
 def _one_pass(
     session: Session, name: str, scope: Scope, checks: dict[str, RowCheck], keep: bool
 ) -> JudgedRows:
-    outcomes = dict(_outcome_columns(JudgedRows(scope, checks, "", "")))
+    outcomes = dict(_outcome_columns(scope, checks))
     added = "".join(f", {sql} AS {column}" for column, sql in outcomes.items())
-    rows = session.define(name, f"SELECT *{added} FROM {scope.rows}", keep=keep)
+    query = f"SELECT *{added} FROM {scope.rows}"
+    rows = session.define(name, query, keep=True) if keep else f"({query})"
     # Unlike OR, this computes every outcome of every row once.
     is_flagged = f"({' | '.join(outcomes) or PASSED}) IS DISTINCT FROM {PASSED}"
-    flagged = session.define(f"{name}_flagged", f"FROM {rows} WHERE {is_flagged}", keep=session.one_day)
+    flagged, is_held = f"(FROM {rows} WHERE {is_flagged})", session.one_day or session.holds_rows
+    if is_held:
+        flagged = session.define(f"{name}_flagged", flagged, keep=True)
     judged = JudgedRows(replace(scope, rows=rows), checks, rows if keep else scope.rows, flagged)
-    aggregates = "".join(f", {_aggregates(judged, check)}" for check in checks)
-    total, quarantined, *counted = one_row(
+
+    # Samples are slow to plan. Rows that are held can be read again, for only the checks that fail.
+    aggregates = [_counts(judged, check) for check in checks]
+    aggregates += [] if is_held else [_evidence(judged, check) for check in checks]
+    total, quarantined, *found = one_row(
         session.con,
-        f"""SELECT (SELECT count(*) FROM {judged.given}), sum({judged.is_quarantined}::INT){aggregates}
-            FROM {flagged}""",
+        f"""SELECT (SELECT count(*) FROM {judged.given}), sum({judged.is_quarantined}::INT),
+            {", ".join(aggregates)} FROM {flagged}""",
     )
-    for (check_name, check), counts in zip(checks.items(), counted, strict=True):
-        session.measurements[check_name] = _measurement(check, counts, total, scope)
+    counts = dict(zip(checks, found, strict=False))
+    evidence = dict(zip(checks, found[len(checks) :], strict=False))
+    if is_held and (failing := [check for check in checks if counts[check]["failing"]]):
+        samples = ", ".join(_evidence(judged, check) for check in failing)
+        evidence = dict(zip(failing, one_row(session.con, f"SELECT {samples} FROM {flagged}"), strict=True))
+    for check_name, check in checks.items():
+        measured = counts[check_name] | evidence.get(check_name, {})
+        session.measurements[check_name] = _measurement(check, measured, total, scope)
     return replace(judged, total=total, quarantined=quarantined or 0)
 
 
-def _outcome_columns(judged: JudgedRows) -> Iterator[tuple[str, str]]:
-    scope = judged.scope
-    for name, check in judged.checks.items():
-        unjudged = str(UNJUDGED)
+def _outcome_columns(scope: Scope, checks: dict[str, RowCheck]) -> Iterator[tuple[str, str]]:
+    for number, (name, check) in enumerate(checks.items()):
+        column, unjudged = _outcome_column(number), str(UNJUDGED)
         if check.nulls == "fail":
             unjudged = f"if({scope.unreadable(check.columns_used(scope))}, {UNJUDGED}, {FAILED_FOR_NULL})"
         outcome = f"coalesce((NOT ({check.verdict(scope)}))::TINYINT, ({unjudged})::TINYINT)"
-        yield judged.outcome(name), f"if({check.covers(scope)}, {outcome}, NULL)" if check.where else outcome
-        if isinstance(check, Combined):
+        if name in scope.accepted:
+            outcome = f"if({scope.accepted[name]}, {PASSED}::TINYINT, {outcome})"
+        yield column, f"if({check.covers(scope)}, {outcome}, NULL)" if check.where else outcome
+        if isinstance(check, Combined):  # its parts can fail where it holds, so they too flag a row
             for n, failure in enumerate(check.part_failures(scope).values()):
-                yield f"{judged.outcome(name)}_{n}", f"({check.covers(scope)} AND {failure})::TINYINT"
+                yield f"{column}_{n}", f"({check.covers(scope)} AND {failure})::TINYINT"
+    if scope.rejected:
+        yield _IS_REJECTED, f"{scope.rejected}::TINYINT"
 
 
-def _aggregates(judged: JudgedRows, name: str) -> str:
-    check, scope, outcome = judged.checks[name], judged.scope, judged.outcome(name)
-    parts = check.part_failures(scope) if isinstance(check, Combined) else {}
-    by_part = ", ".join(f"count(*) FILTER ({outcome}_{n} = {FAILED})" for n in range(len(parts)))
+def _counts(judged: JudgedRows, name: str) -> str:
+    check, outcome = judged.checks[name], judged.outcome(name)
+    fields = [f"failing: sum({outcome} & 1)", f"nulls: sum({outcome} >> 1)"]
+    if check.where:
+        fields.append(f"outside: count(*) - count({outcome})")
+    if isinstance(check, Combined):
+        parts = range(len(check.part_failures(judged.scope)))
+        fields.append(f"parts: [{', '.join(f'sum({outcome}_{n})' for n in parts)}]")
+    return "{" + ", ".join(fields) + "}"
+
+
+def _evidence(judged: JudgedRows, name: str) -> str:
+    """An aggregate for a check's first failing rows, and for how many fail in each of its columns."""
+    check, scope, fails = judged.checks[name], judged.scope, f"{judged.outcome(name)} & 1 = 1"
     shown = [*scope.positions, *check.columns_used(scope)] if scope.positions else list(scope.columns)
     row = "{" + ", ".join(f"{literal(column)}: {ident(column)}" for column in dict.fromkeys(shown)) + "}"
     order = f"({SOURCE_ROW}, {SOURCE_FILE})" if scope.positions else row
-    return f"""{{outside: count(*) - count({outcome}), failing: sum({outcome} & 1), nulls: sum({outcome} >> 1),
-        parts: [{by_part}], sample: arg_min({row}, {order}, {SAMPLE_ROWS}) FILTER ({outcome} & 1 = 1)}}"""
+    fields = [f"sample: arg_min({row}, {order}, {SAMPLE_ROWS}) FILTER ({fails})"]
+    if isinstance(check, EachColumn):
+        parts = (f"sum(({fails} AND {failure})::INT)" for failure in check.part_failures(scope).values())
+        fields.append(f"parts: [{', '.join(parts)}]")
+    return "{" + ", ".join(fields) + "}"
 
 
-def _measurement(check: RowCheck, counts: dict[str, Any], total: int, scope: Scope) -> Measurement:
-    parts = check.part_failures(scope) if isinstance(check, Combined) else {}
+def _measurement(check: RowCheck, found: dict[str, Any], total: int, scope: Scope) -> Measurement:
+    parts = zip(check.part_failures(scope), found.get("parts", ()), strict=False)
     return Measurement(
-        failing_rows=counts["failing"] or 0,
-        evaluated_rows=total - counts["outside"],
-        null_rows=counts["nulls"] or 0,
-        parts=dict(zip(parts, counts["parts"], strict=True)),
-        sample=plain(counts["sample"] or []),
+        failing_rows=found["failing"] or 0,
+        evaluated_rows=total - found.get("outside", 0),
+        null_rows=found["nulls"] or 0,
+        parts={part: rows or 0 for part, rows in parts if rows or isinstance(check, Combined)},
+        sample=plain(found.get("sample") or []),
         compared_with=f"the clock at {scope.now.isoformat(timespec='seconds')}" if _uses_now(check) else None,
     )
 

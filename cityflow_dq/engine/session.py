@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
 from cityflow_dq.checks.base import Check, Scope
+from cityflow_dq.checks.shape import decimal_digits
 from cityflow_dq.contract import Contract
+from cityflow_dq.contract.columns import SOURCE_DAY, offset_column
 from cityflow_dq.engine.elapsed import elapsed_minutes
 from cityflow_dq.errors import ContractError
 from cityflow_dq.results import Measurement
@@ -18,6 +21,7 @@ from cityflow_dq.sql import (
     INTERNAL_PREFIX,
     SOURCE_FILE,
     SOURCE_ROW,
+    UNREADABLE,
     Connection,
     bracket,
     column_types,
@@ -26,9 +30,22 @@ from cityflow_dq.sql import (
     literal,
     names_in,
     read_parquet,
+    scalar,
 )
 
 Kind = TypeVar("Kind", bound=Check)
+MAX_HELD_CELLS = 4_000_000  # more rows than this are read from their files at each use
+
+
+def exact_columns(contract: Contract, types: Mapping[str, str]) -> dict[str, int]:
+    """The columns that are kept exact, with their decimal places.
+
+    A contract that declares no decimal has none, although SQL such as `n * 1.5` gives one.
+    """
+    tables = [contract.columns, *(lookup.columns for lookup in contract.lookups.values())]
+    if not any(column.type.startswith("decimal") for table in tables for column in table.values()):
+        return {}
+    return {name: digits[1] for name, of in types.items() if (digits := decimal_digits(of))}
 
 
 class Session:
@@ -41,10 +58,12 @@ class Session:
         lookups: Mapping[str, Path],
         now: datetime,
         *,
+        rows: int | None = None,
         one_day: bool = True,
     ) -> None:
         self.con, self.contract, self.now = con, contract, now
         self.one_day = one_day  # so its failing rows are few enough to hold in a table
+        self.holds_rows = rows is not None and rows * len(contract.columns) <= MAX_HELD_CELLS
         self.measurements: dict[str, Measurement] = {}
         self.missing_lookups = set(contract.lookups) - set(lookups)
         con.execute("SET enable_progress_bar = false")
@@ -58,10 +77,20 @@ class Session:
         return name
 
     def with_derived(self, query: str, only: list[str] | None = None) -> str:
+        """Add the derived columns to a query."""
+        has_elapsed = any(each.elapsed_minutes for each in self.contract.derived.values())
+        present = column_types(self.con, f"({query})") if has_elapsed else {}
+
+        def offset_of(time: str) -> str:
+            return ident(offset_column(time)) if offset_column(time) in present else "NULL"
+
         for name in only or self.contract.derived:
             derived = self.contract.derived[name]
             if times := derived.elapsed_minutes:
-                sql = elapsed_minutes(ident(times[0]), ident(times[1]), self.contract.timezone)
+                start, end = times
+                sql = elapsed_minutes(
+                    ident(start), ident(end), self.contract.timezone, (offset_of(start), offset_of(end))
+                )
             else:
                 sql = bracket(derived.sql or "")
             # It takes the place of an undeclared source column of the same name.
@@ -69,12 +98,23 @@ class Session:
             query = f"SELECT {others}, {sql} AS {ident(name)} FROM ({query})"
         return query
 
-    def scope(self, rows: str) -> Scope:
-        types = column_types(self.con, rows)
+    def source_scope(self, name: str, query: str, *, may_hold: bool = True) -> Scope:
+        """Name the conformed rows of `query`, with their derived columns. Few enough are held in a table."""
+        hold = may_hold and self.holds_rows
+        rows = self.define(name, self.with_derived(query), keep=hold)
+        all_readable = hold and not scalar(self.con, f"SELECT count({UNREADABLE}) FROM {rows}")
+        return replace(self.scope(rows), is_source=True, all_readable=all_readable)
+
+    def scope(self, rows: str, *, beside: str | None = None) -> Scope:
+        """Describe the rows for their checks. `beside` are other days' rows, to be judged with them."""
+        contract, types = self.contract, column_types(self.con, rows)
+        hidden = {*types, *(column_types(self.con, beside) if beside else ())}
+        day_copy = contract.layout.day_copy
+        copies = {SOURCE_DAY: day_copy} if day_copy and {day_copy, SOURCE_DAY} <= types.keys() else {}
         columns = {
             name: duckdb_type
             for name, duckdb_type in types.items()
-            if name not in BOOKKEEPING and not name.startswith(INTERNAL_PREFIX)
+            if name not in BOOKKEEPING and name not in copies and not name.startswith(INTERNAL_PREFIX)
         }
         traced = SOURCE_ROW in types
         return Scope(
@@ -84,6 +124,9 @@ class Session:
             derived_from=self._derived_from() if traced else {},
             lookup_keys={name: lookup.key for name, lookup in self.contract.lookups.items()},
             positions=(SOURCE_FILE, SOURCE_ROW) if traced else (),
+            decimals=exact_columns(contract, columns),
+            offsets={name: offset_column(name) for name in columns if offset_column(name) in hidden},
+            copies=copies,
         )
 
     def _derived_from(self) -> dict[str, list[str]]:

@@ -1,13 +1,15 @@
-"""Check the rows that arrived, repair them, check again, and tell the clean from the quarantined."""
+"""Check the rows that arrived, correct and repair them, check again, and tell clean from quarantined."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cityflow_dq.checks.base import Scope
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.engine.measure import Measured, measure_asset
 from cityflow_dq.engine.repair import repair
+from cityflow_dq.engine.review import Review
 from cityflow_dq.engine.row_pass import JudgedRows
 from cityflow_dq.engine.session import Session
+from cityflow_dq.results import Decision, Reviewed
 from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, union_by_name
 
 NO_FAILED_CELLS = f"""SELECT NULL::VARCHAR AS {SOURCE_FILE}, NULL::BIGINT AS {SOURCE_ROW},
@@ -17,25 +19,31 @@ NO_FAILED_CELLS = f"""SELECT NULL::VARCHAR AS {SOURCE_FILE}, NULL::BIGINT AS {SO
 
 @dataclass(frozen=True)
 class Split:
-    """Queries on the session. `rows` gives the clean and the quarantined."""
+    """The rounds of checking, as queries on the session."""
 
-    rows: JudgedRows
-    arrived: Scope  # the rows before any repair
-    first_round: list[str]  # queries for failed cells
-    second_round: list[str]
-    repairs: str | None = None
+    rounds: list[Measured]
+    repairs: str | None = None  # a query for the log of repairs
+    reviewed: Reviewed | None = None
 
-    def failed_cells(self, *later: Measured) -> str:
-        """Each failure once, with the round in which it was first seen."""
-        last = [*self.second_round, *(query for measured in later for query in measured.failed_cells)]
-        rounds = [(1, self.first_round), (2 if self.repairs else 1, last)]
-        queries = [f"SELECT *, {n} AS check_round FROM ({query})" for n, found in rounds for query in found]
+    @property
+    def arrived(self) -> JudgedRows:
+        """The rows before any correction or repair."""
+        return self.rounds[0].rows
+
+    @property
+    def rows(self) -> JudgedRows:
+        """The rows in the end, which give the clean and the quarantined."""
+        return self.rounds[-1].rows
+
+    def failed_cells(self, later: Sequence[str] = ()) -> str:
+        """Each failure once: of round 1 if the row arrived with it, else of round 2."""
+        numbered = [(n, query) for n, found in enumerate(self.rounds, 1) for query in found.failed_cells]
+        numbered += [(len(self.rounds), query) for query in later]
+        queries = (f"SELECT *, {min(n, 2)} AS check_round FROM ({query})" for n, query in numbered)
         cells = union_by_name([NO_FAILED_CELLS, *queries])
-        if self.repairs:
-            return (
-                f"SELECT * EXCLUDE check_round, min(check_round) AS check_round FROM ({cells}) GROUP BY ALL"
-            )
-        return cells
+        if len(self.rounds) == 1:
+            return cells
+        return f"SELECT * EXCLUDE check_round, min(check_round) AS check_round FROM ({cells}) GROUP BY ALL"
 
 
 def split(
@@ -43,27 +51,37 @@ def split(
     query: str,
     *,
     absent: frozenset[str] = frozenset(),
+    decisions: Sequence[Decision] = (),
     keep: bool = False,
     repairing: bool = True,
 ) -> Split:
-    """`query` gives conformed rows. `keep` holds them all in a table, for work that goes over them often."""
+    """Judge the conformed rows of `query`. `keep` holds them with their outcomes, to be read often."""
+    contract = session.contract
+    repairing &= any(check.repair for check in session.checks_on(contract.raw, RowCheck).values())
     # As views, each median would judge every row again, and each check of the second round every median.
-    keep = keep or any(check.repair for check in session.checks_on(session.contract.raw, RowCheck).values())
+    keep |= repairing
+    review = Review(session, f"({query})", decisions) if decisions else None
 
-    def check_round(label: str, rows: str) -> Measured:
-        scope = session.scope(session.define(f"{label}rows", session.with_derived(rows)))
-        scope = replace(scope, absent=absent, is_source=True)
-        return measure_asset(session, session.contract.raw, scope, keep=keep, label=label)
+    def check_round(label: str, rows: str, *, is_last: bool) -> Measured:
+        scope = replace(session.source_scope(f"{label}rows", rows, may_hold=not keep), absent=absent)
+        scope = review.rule_on(scope) if review and is_last else scope
+        return measure_asset(session, contract.raw, scope, keep=keep, label=label)
 
-    first = check_round("", query)
-    if not (repairing and (repaired := repair(session, first.rows))):
-        return Split(first.rows, first.rows.scope, first.failed_cells, [])
-    before = dict(session.measurements)
-    second = check_round("repaired_", repaired.rows)
-    for name, earlier in before.items():
-        check = session.contract.all_checks[name]
-        if check.output_of and not (isinstance(check, RowCheck) and check.quarantines):
-            session.measurements[name] = earlier  # the raw asset is published as it arrived
-        elif session.measurements[name] is not earlier:
-            session.measurements[name].before_repair = earlier.failing_rows
-    return Split(second.rows, first.rows.scope, first.failed_cells, second.failed_cells, repaired.log)
+    rounds, log = [check_round("", query, is_last=not (review or repairing))], None
+    as_arrived = {name: found for name, found in session.measurements.items() if _judges_raw(session, name)}
+    if review:
+        rounds.append(check_round("reviewed_", review.corrected_rows(), is_last=not repairing))
+    if repairing and (repaired := repair(session, rounds[-1].rows)):
+        before, log = dict(session.measurements), repaired.log
+        rounds.append(check_round("repaired_", repaired.rows, is_last=True))
+        for name, earlier in before.items():
+            if session.measurements[name] is not earlier:
+                session.measurements[name].before_repair = earlier.failing_rows
+    session.measurements |= as_arrived
+    return Split(rounds, log, review.outcome(rounds[-1].rows.quarantine) if review else None)
+
+
+def _judges_raw(session: Session, name: str) -> bool:
+    """Whether the check is about the raw asset, which is published as it arrived."""
+    check = session.contract.all_checks[name]
+    return bool(check.output_of) and not (isinstance(check, RowCheck) and check.quarantines)

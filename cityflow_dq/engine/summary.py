@@ -1,9 +1,15 @@
 """Summaries of the clean rows, and their totals."""
 
+from collections.abc import Mapping
+from decimal import Decimal
+
+from cityflow_dq.checks.measures import decimal_aggregate
 from cityflow_dq.contract import Aggregate, Contract, Summary
-from cityflow_dq.sql import INTERNAL_PREFIX, Connection, bracket, ident, literal, one_row
+from cityflow_dq.sql import INTERNAL_PREFIX, Connection, bracket, ident, one_row
 
 _ROWS = f"{INTERNAL_PREFIX}clean"
+Total = float | Decimal
+Decimals = Mapping[str, int]  # the exact columns, and their decimal places
 
 
 def aggregate_sql(aggregate: Aggregate, table: str = "") -> str:
@@ -15,23 +21,29 @@ def aggregate_sql(aggregate: Aggregate, table: str = "") -> str:
     }.get(aggregate.function, f"{aggregate.function}({column})::DOUBLE")
 
 
-def _rounded(aggregate: Aggregate, sql: str, decimals: int) -> str:
-    if aggregate.function == "count":
+def measure_sql(aggregate: Aggregate, decimals: Decimals, places: int | None, table: str = "") -> str:
+    """SQL for a measure, rounded to `places` if given. That of a decimal column never has fewer than its own."""
+    if (scale := decimals.get(aggregate.column or "")) is not None:
+        column = f"{table}{ident(aggregate.column or '')}"
+        exact = decimal_aggregate(aggregate.function, column, scale, max(scale, places or 0))
+        return f"coalesce({exact}, 0)" if aggregate.function == "sum" else exact
+    sql = aggregate_sql(aggregate, table)
+    if aggregate.function == "count" or places is None:
         return sql
     # Through a decimal, so that neither the order of the rows nor binary fractions decide a half.
-    return f"coalesce(round(TRY_CAST({sql} AS DECIMAL(38, 7)), {decimals})::DOUBLE, {sql})"
+    return f"coalesce(round(TRY_CAST({sql} AS DECIMAL(38, 7)), {places})::DOUBLE, {sql})"
 
 
-def summary_query(contract: Contract, name: str, clean: str, *, rounded: bool = True) -> str:
+def summary_query(
+    contract: Contract, name: str, clean: str, decimals: Decimals, *, rounded: bool = True
+) -> str:
     summary = contract.summaries[name]
     day = {summary.day_column: f"{_ROWS}.{ident(contract.time_column)}::DATE"} if contract.time_column else {}
     keys = [f"{bracket(sql)} AS {ident(column)}" for column, sql in (day | summary.group_by).items()]
-    measures = []
-    for column, aggregate in summary.measures.items():
-        sql = aggregate_sql(aggregate, f"{_ROWS}.")
-        measures.append(
-            f"{_rounded(aggregate, sql, summary.decimals) if rounded else sql} AS {ident(column)}"
-        )
+    measures = [
+        f"{measure_sql(aggregate, decimals, summary.decimals if rounded else None, f'{_ROWS}.')} AS {ident(column)}"
+        for column, aggregate in summary.measures.items()
+    ]
     joins = " ".join(_join(contract, lookup, columns) for lookup, columns in summary.join.items())
     positions = ", ".join(str(n + 1) for n in range(len(keys)))
     grouping = f"GROUP BY {positions} ORDER BY {positions}" if keys else ""
@@ -53,13 +65,21 @@ def additive(summary: Summary) -> dict[str, Aggregate]:
     return {name: each for name, each in summary.measures.items() if each.function in ("count", "sum")}
 
 
-def totals(con: Connection, summary: Summary, rows: str) -> dict[str, float]:
-    """The summary's counts and sums over all of `rows`."""
+def totals(con: Connection, contract: Contract, name: str, rows: str, decimals: Decimals) -> dict[str, Total]:
+    """A summary's counts and sums over all of `rows`."""
+    summary = contract.summaries[name]
     if not (measures := additive(summary)):
         return {}
-    fields = (
-        f"{literal(name)}: {_rounded(aggregate, aggregate_sql(aggregate), summary.decimals)}"
-        for name, aggregate in measures.items()
-    )
-    found: dict[str, float] = one_row(con, f"SELECT {{{', '.join(fields)}}} FROM {rows}")[0]
-    return found
+    sums = ", ".join(measure_sql(aggregate, decimals, summary.decimals) for aggregate in measures.values())
+    found = one_row(con, f"SELECT {sums} FROM {rows}")
+    return {
+        total_name(contract, name, measure): float(total) if isinstance(total, int) else total
+        for measure, total in zip(measures, found, strict=True)
+    }
+
+
+def total_name(contract: Contract, summary: str, measure: str) -> str:
+    """The measure's name, after its summary's if another summary adds up something else under it."""
+    namesakes = [additive(each).get(measure) for each in contract.summaries.values()]
+    is_shared = len({each.column for each in namesakes if each}) > 1
+    return f"{summary}.{measure}" if is_shared else measure

@@ -50,10 +50,10 @@ def test_a_summary_row_of_another_day_breaks_the_key():
     ],
 )
 def test_a_faulty_write_is_never_published(project, monkeypatch, table, fault, check):
-    write = build.write_parquet
+    write = build.copy_to_parquet
     monkeypatch.setattr(
         build,
-        "write_parquet",
+        "copy_to_parquet",
         lambda con, sql, path: write(con, fault.format(sql) if path.stem == table else sql, path),
     )
     project.write(trips("2024-01-01"))

@@ -1,0 +1,104 @@
+"""Rows and a contract in; measurements and output tables out. Every command that judges rows comes here."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cityflow_dq.checks import Check
+from cityflow_dq.checks.tables import TableCheck
+from cityflow_dq.contract import Contract, builtin
+from cityflow_dq.engine import gate
+from cityflow_dq.engine.measure import measure_asset, measure_table_check
+from cityflow_dq.engine.session import Session
+from cityflow_dq.engine.split import Split, split
+from cityflow_dq.engine.summary import summary_query
+from cityflow_dq.results import Decision, Measurement
+from cityflow_dq.sql import Connection, read_parquet
+
+Write = Callable[[str, str], str]  # stores an asset's query, and gives the table that reads it back
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The outputs, as SQL that holds while the session's connection is open."""
+
+    split: Split
+    tables: dict[str, str]  # by asset
+    later_cells: list[str]  # queries for the cells that fail on the clean and the quarantined rows
+
+    @property
+    def failed_cells(self) -> str:
+        return self.split.failed_cells(self.later_cells)
+
+
+def evaluate(
+    session: Session,
+    query: str,
+    *,
+    absent: frozenset[str] = frozenset(),
+    decisions: Sequence[Decision] = (),
+    write: Write | None = None,
+) -> Evaluation:
+    """Split the conformed rows of `query`, summarise them, and measure each asset into the session.
+
+    With `write`, an asset is stored first, and its checks judge what was written.
+    """
+    contract, parted = session.contract, split(session, query, absent=absent, decisions=decisions)
+    found = Evaluation(parted, {contract.raw: parted.rows.given}, [])
+
+    def add(asset: str, rows: str) -> None:
+        table = found.tables[asset] = write(asset, rows) if write else f"({rows})"
+        if any(contract.placements[name].asset == asset for name in contract.checks):
+            found.later_cells.extend(measure_asset(session, asset, session.scope(table)).failed_cells)
+
+    add(contract.clean, parted.rows.clean)
+    add(contract.quarantine, parted.rows.quarantine)
+    session.measurements[builtin.MIN_PASS_RATE] = gate.pass_rate(
+        contract, parted.rows.total, parted.rows.quarantined
+    )
+    for name, summary in contract.summaries.items():
+        if missing := session.missing_lookups & set(summary.join):
+            unjudged = Measurement(message=f"it needs the lookup {min(missing)}")
+            session.measurements |= dict.fromkeys(session.checks_on(name, Check), unjudged)
+            continue
+        with session.guard(builtin.reconciles(name) if write else builtin.MIN_PASS_RATE, f"summaries.{name}"):
+            add(name, summary_query(contract, name, found.tables[contract.clean], parted.rows.scope.decimals))
+    return found
+
+
+def evaluate_stored(
+    con: Connection,
+    contract: Contract,
+    raw: Path,
+    lookups: Mapping[str, Path],
+    decisions: Sequence[Decision] = (),
+) -> Split:
+    """Judge a day's stored raw rows again, writing nothing."""
+    session = Session(con, contract, lookups, contract.now())
+    return evaluate(session, f"FROM {read_parquet(raw)}", decisions=decisions).split
+
+
+def dataset_checks(contract: Contract) -> dict[str, str]:
+    """Each check with `scope: dataset`, and the asset whose rows it judges."""
+    judged = {}
+    for name, check in contract.checks.items():
+        if isinstance(check, TableCheck) and check.scope == "dataset":
+            asset = contract.placements[name].asset
+            # On the way into the clean rows, it is the clean rows that must not collide.
+            judged[name] = contract.clean if asset == contract.raw and not check.output_of else asset
+    return judged
+
+
+def measure_on_dataset(session: Session, name: str, rows: str, published: Sequence[Path] = ()) -> list[str]:
+    """Measure one of `dataset_checks` on its rows and the other days' files. Gives its failed cells."""
+    contract = session.contract
+    asset = contract.placements[name].asset
+    if not (check := session.checks_on(asset, TableCheck).get(name)):
+        return []
+    others = read_parquet(*published) if published else None
+    if asset == contract.raw and check.output_of:
+        rows, others = (each and f"({session.with_derived(f'FROM {each}')})" for each in (rows, others))
+    day = contract.summaries[asset].day_column if asset in contract.summaries else contract.time_column
+    scope = replace(session.scope(rows, beside=others), published=others, day_column=day)
+    cells = measure_table_check(session, name, check, scope)
+    return cells if scope.positions else []
