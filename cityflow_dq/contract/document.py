@@ -65,8 +65,13 @@ class Document:
 def locate(documents: Sequence[Document], where: Where) -> str:
     """Give `file:line: key.key` for the deepest part of `where` that is written, in the nearest document."""
     document, written = _deepest_written(documents, where)
-    keys = ".".join(map(str, where[: len(written)]))
+    keys = ".".join(map(shown_key, where[: len(written)]))
     return f"{document.path}:{document.lines[written]}" + (f": {keys}" if keys else "")
+
+
+def shown_key(key: str | int) -> str:
+    """Give a key for a message. A slip of typing can make one of an address, any part of which may be secret."""
+    return "<an address>" if re.search(r":/|:.*@", str(key)) else str(key)
 
 
 def line_of(documents: Sequence[Document], where: Where) -> tuple[Path, int]:
@@ -174,7 +179,7 @@ class _Converter:
             self._measure(name, line, MAX_KEY)
             if (*where, name) in self.lines:
                 raise self._error(
-                    line, f"{name!r} is repeated; it is also on line {self.lines[*where, name]}."
+                    line, f"{shown_key(name)!r} is repeated; it is also on line {self.lines[*where, name]}."
                 )
             self.lines[*where, name] = line
             converted = self.convert(value, (*where, name))
@@ -186,7 +191,9 @@ class _Converter:
                 where
             ):  # an empty section is harmless; elsewhere a blank must not pass for `null`, which removes
                 comma = " Within { }, put text that holds a comma in quotes." if node.flow_style else ""
-                raise self._error(line, f"{name!r} has no value. Give it one, or write null.{comma}")
+                raise self._error(
+                    line, f"{shown_key(name)!r} has no value. Give it one, or write null.{comma}"
+                )
         return merged | mapping
 
     def _merged(self, given: Any, line: int) -> dict[str, Any]:
@@ -199,7 +206,7 @@ class _Converter:
         return merged
 
     def _scalar(self, node: yaml.Node, line: int) -> Any:
-        shown = node.value[:60]
+        shown = shown_key(node.value[:60])
         if not getattr(node, "style", None) and re.fullmatch(r"[\u2018-\u201e].*[\u2018-\u201e]", node.value):
             raise self._error(line, f"the curly quotes of {shown} would be text. Use straight ones.")
         try:

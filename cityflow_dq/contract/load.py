@@ -101,8 +101,9 @@ def _fill_lookups(
 def _as_written(value: Any) -> Any:
     """Give the keys that were set on a part of a contract, as YAML can hold them."""
     if isinstance(value, BaseModel):
-        keys = [key for key in type(value).model_fields if key in value.model_fields_set or key == "kind"]
-        return {key: _as_written(getattr(value, key)) for key in keys}
+        fields = type(value).model_fields
+        keys = [key for key in fields if key in value.model_fields_set or key == "kind"]
+        return {fields[key].alias or key: _as_written(getattr(value, key)) for key in keys}
     if isinstance(value, dict):
         return {key: _as_written(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -114,8 +115,12 @@ def _without_alerts(document: Document) -> str:
     """Hide each alert's address in a document's text, since the whole of one may be a secret."""
     text, routes = document.text, document.data.get("alerts")
     for route in routes if isinstance(routes, list) else ():
-        if isinstance(route, dict) and isinstance(url := route.get("url"), str) and "://" in url:
-            text = text.replace(url, f"{url.partition('://')[0]}://***")
+        url = str(route.get("url")) if isinstance(route, dict) else str(route)
+        if url not in document.text:  # written with escapes, or over several lines
+            return yaml.safe_dump(
+                _as_written(document.data | {"alerts": "***"}), sort_keys=False, allow_unicode=True
+            )
+        text = text if re.fullmatch(r"\$\{\w+\}", url) else text.replace(url, "***")
     return text
 
 

@@ -10,7 +10,7 @@ from cityflow_dq.checks.base import KINDS, Model, did_you_mean, kind_of
 from cityflow_dq.checks.rows import Repair
 from cityflow_dq.contract import parts
 from cityflow_dq.contract.columns import Column, Reading
-from cityflow_dq.contract.document import Document, Where, locate
+from cityflow_dq.contract.document import Document, Where, locate, shown_key
 from cityflow_dq.contract.model import Contract
 from cityflow_dq.contract.monitors import Monitors
 
@@ -80,7 +80,7 @@ def _message(error: ErrorDetails, data: dict[str, Any]) -> str:
             hint = did_you_mean(key, _keys_of(error["loc"][:-1], data))
             if error["loc"][0] == "checks" and any(key in kind.model_fields for kind in KINDS.values()):
                 hint = f" for this kind of check{hint}"
-            return f"unknown key {key!r}{hint}"
+            return f"unknown key {shown_key(key)!r}{hint}"
         case "missing":
             return f"{key!r} is missing"
         case "none_required":

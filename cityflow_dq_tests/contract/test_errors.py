@@ -227,3 +227,10 @@ def test_of_several_merged_mappings_the_first_wins(write):
 def test_a_summary_may_have_the_name_of_a_later_view(write, name):
     path = write(f"{HEAD}summaries: {{{name}: {{measures: {{n: {{function: count}}}}}}}}")
     assert name in load_contract(path).assets
+
+
+@pytest.mark.parametrize(
+    "route", ["slack://TOKEN/b: fail", "{url:slack://TOKEN/b}", "url: “slack://TOKEN/b”"]
+)
+def test_a_mistyped_address_is_not_echoed(write, route):
+    assert "TOKEN" not in error_of(write(f"{HEAD}alerts:\n  - {route}"))

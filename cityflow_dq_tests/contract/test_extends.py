@@ -124,9 +124,13 @@ def test_a_place_that_begins_with_a_variable_is_left_as_typed(write):
 
 def test_the_text_has_each_file_as_written_but_for_alerts(write):
     _, text = load_with_text(write("extends: yellow  # ours\nalerts: [{url: 'slack://TOKEN/x'}]"))
-    assert text.startswith("# c.yaml\nextends: yellow  # ours\nalerts: [{url: 'slack://***'}]\n---\n")
+    assert text.startswith("# c.yaml\nextends: yellow  # ours\nalerts: [{url: '***'}]\n---\n")
     assert "tpep_pickup_datetime" in text
     assert "null_required_fields" in text
+
+
+def test_an_address_is_hidden_however_it_is_written(write):
+    assert "TOKEN" not in load_with_text(write('extends: yellow\nalerts: [{url: "slack://TOKEN\\x2fx"}]'))[1]
 
 
 def test_the_text_of_a_contract_in_python_loads_as_the_same(write):
