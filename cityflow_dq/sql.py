@@ -95,11 +95,6 @@ def literal(value: object) -> str:
     return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
-def bracket(expression: str) -> str:
-    """Enclose a contract's SQL; the line break ends a trailing comment."""
-    return f"({expression.strip().rstrip(';')}\n)"
-
-
 def path_literal(path: Path) -> str:
     """A path for DuckDB's readers, which would otherwise expand its brackets and wildcards."""
     return literal(glob.escape(str(path)))

@@ -12,7 +12,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
 
 from cityflow_dq.results import Measurement
-from cityflow_dq.sql import BROKEN_LINE, UNREADABLE, bracket, ident, literal, names_in, plain
+from cityflow_dq.sql import BROKEN_LINE, UNREADABLE, ident, literal, names_in, plain
+from cityflow_dq.sql_guard import bracket
 
 Dimension = Literal[
     "schema",

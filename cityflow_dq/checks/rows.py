@@ -9,7 +9,8 @@ from pydantic import model_validator
 
 from cityflow_dq.checks.base import Check, Dimension, HasColumns, Model, Names, Scope
 from cityflow_dq.results import Measurement
-from cityflow_dq.sql import UNREADABLE, bracket, ident, idents, literal, names_in
+from cityflow_dq.sql import UNREADABLE, ident, idents, literal, names_in
+from cityflow_dq.sql_guard import bracket
 
 Value = bool | int | float | datetime | date | str | Decimal
 

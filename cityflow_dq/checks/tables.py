@@ -12,13 +12,13 @@ from cityflow_dq.sql import (
     SOURCE_FILE,
     SOURCE_ROW,
     Connection,
-    bracket,
     ident,
     idents,
     names_in,
     one_row,
     records,
 )
+from cityflow_dq.sql_guard import bracket
 
 SAMPLE_ROWS = 5
 POSITION_TEXT = f"({SOURCE_ROW} || ':' || {SOURCE_FILE})"

@@ -29,7 +29,6 @@ from cityflow_dq.sql import (
     SOURCE_ROW,
     UNREADABLE,
     Connection,
-    bracket,
     column_types,
     first_line,
     ident,
@@ -37,6 +36,7 @@ from cityflow_dq.sql import (
     no_rows,
     scalar,
 )
+from cityflow_dq.sql_guard import bracket
 
 Problems = dict[Where, str]
 

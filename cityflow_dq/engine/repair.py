@@ -9,7 +9,8 @@ from cityflow_dq.checks.rows import EachColumn, Repair
 from cityflow_dq.contract.references import repaired_column
 from cityflow_dq.engine.row_pass import PASSED, JudgedRows
 from cityflow_dq.engine.session import Session
-from cityflow_dq.sql import INTERNAL_PREFIX, SOURCE_FILE, SOURCE_ROW, bracket, ident, literal, union_by_name
+from cityflow_dq.sql import INTERNAL_PREFIX, SOURCE_FILE, SOURCE_ROW, ident, literal, union_by_name
+from cityflow_dq.sql_guard import bracket
 
 REPAIRS = "repairs"
 NO_REPAIRS = f"""SELECT NULL::VARCHAR AS {SOURCE_FILE}, NULL::BIGINT AS {SOURCE_ROW}, NULL::VARCHAR AS column_name,

@@ -90,7 +90,8 @@ class JudgedRows:
         reasons = f"list_filter([{names}]::VARCHAR[], lambda name: name IS NOT NULL)"
         if self.scope.rejected:
             reasons = f"coalesce(nullif({reasons}, []), [{literal(REJECTED)}])"
-        return f"SELECT {self.stored_columns}, {reasons} AS {FAILED_CHECKS} FROM {self.flagged} WHERE {self.is_quarantined}"
+        held = f"FROM {self.flagged} WHERE {self.is_quarantined}"
+        return f"SELECT {self.stored_columns}, {reasons} AS {FAILED_CHECKS} {held}"
 
     def failed_cells(self, *names: str) -> str:
         """In one scan, however many checks there are."""

@@ -23,7 +23,6 @@ from cityflow_dq.sql import (
     SOURCE_ROW,
     UNREADABLE,
     Connection,
-    bracket,
     column_types,
     first_line,
     ident,
@@ -32,6 +31,7 @@ from cityflow_dq.sql import (
     read_parquet,
     scalar,
 )
+from cityflow_dq.sql_guard import bracket
 
 Kind = TypeVar("Kind", bound=Check)
 MAX_HELD_CELLS = 4_000_000  # more rows than this are read from their files at each use

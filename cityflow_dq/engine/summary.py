@@ -5,7 +5,8 @@ from decimal import Decimal
 
 from cityflow_dq.checks.measures import decimal_aggregate
 from cityflow_dq.contract import Aggregate, Contract, Summary
-from cityflow_dq.sql import INTERNAL_PREFIX, Connection, bracket, ident, one_row
+from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, one_row
+from cityflow_dq.sql_guard import bracket
 
 _ROWS = f"{INTERNAL_PREFIX}clean"
 Total = float | Decimal
