@@ -16,8 +16,9 @@ from statistics import fmean, median, stdev
 from time import process_time
 
 from cityflow_dq.checks.history import FailingShare, HistoryCheck, SummaryMeasures, Volume
-from cityflow_dq.monitor.baselines import NEEDED_DAYS, compare_with_history
+from cityflow_dq.monitor.baselines import compare_with_history
 from cityflow_dq.monitor.holidays import occasion_of
+from cityflow_dq.monitor.window import NEEDED_DAYS
 from cityflow_dq.results import Observation, Observations
 from cityflow_dq.sql import connect, literal, records
 

@@ -18,7 +18,7 @@ LISTED_VALUES, LISTED_CELLS = 300, 9000
 SEGMENTS, SEGMENT_CELLS = 20, 2000
 
 SEGMENT_COLUMNS = 4
-FEWEST_SEGMENT_ROWS = 8
+FEWEST_SEGMENT_ROWS, SMALLEST_SEGMENT_SHARE = 10, 0.02
 LIST_ITEMS = 20  # of each list, the first
 _CODES = ("integer", "text", "boolean")
 _TIMES = ("timestamp", "date")
@@ -140,11 +140,12 @@ class Profiler:
         ]
 
     def _segments(self, read: dict[str, Values]) -> list[SegmentProfile]:
+        smallest = 0 if self.contract.monitors.segments else SMALLEST_SEGMENT_SHARE
         ranked = [
             (rank, name, code)
             for name in self._segment_columns(read)
             for rank, code in enumerate(np.argsort(-read[name].counts, kind="stable")[:SEGMENTS])
-            if read[name].counts[code] >= FEWEST_SEGMENT_ROWS
+            if read[name].counts[code] >= max(FEWEST_SEGMENT_ROWS, smallest * len(read[name].codes))
         ]
         chosen = sorted(ranked, key=lambda each: each[0])[
             : min(SEGMENTS, max(SEGMENT_CELLS // self.width, 2))

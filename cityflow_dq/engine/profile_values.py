@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import islice
 from math import ceil
 from typing import Any
 
@@ -25,13 +26,14 @@ _WORDS, _DIGITS = re.compile(r"[^\W\d_]+(?: [^\W\d_]+)*"), re.compile(r"\d+")
 
 def tally(counted: Iterable[tuple[Any, int]], of: int, limit: int) -> Tally:
     """List the first `limit` of some counts, which come largest first."""
-    counts: dict[str, int] = {}
-    for value, count in counted:
-        if len(counts) == limit:
-            return Tally(of, {label: n for label, n in counts.items() if n > count}, count)
-        label = str(value)[:LABEL_LENGTH]
-        counts[label] = counts.get(label, 0) + count
-    return Tally(of, counts)
+    first = list(islice(counted, limit + 1))
+    unlisted = first[limit][1] if len(first) > limit else 0
+    counts = {str(value): count for value, count in first if count > unlisted}
+    if max(map(len, counts), default=0) > LABEL_LENGTH:
+        whole, counts = counts, {}
+        for label, count in whole.items():
+            counts[label[:LABEL_LENGTH]] = counts.get(label[:LABEL_LENGTH], 0) + count
+    return Tally(of, counts, unlisted)
 
 
 def _nonzero(of: int, counts: dict[str, Any]) -> Tally:
@@ -86,7 +88,7 @@ class Values:
         found.sizes["size"] = _size(logs)
         if len(counts) > FEW:
             low, high = _quantiles(logs, np.array([0.25, 0.75]))
-            reach = 3 * (high - low) or np.log(3)
+            reach = max(3 * (high - low), np.log(5))
             far = {"large": (logs > high + reach).sum(), "small": (logs < low - reach).sum()}
             found.tallies["tail"] = _nonzero(len(logs), far)
 
@@ -208,4 +210,6 @@ class Lists(Values):
             Texts(np.array([str(item) for item in items], dtype=object)).describe(found, listed)
         found.tallies["null_items"] = _nonzero(len(self.items), {ALL: len(self.items) - len(items)})
         found.tallies["empty_lists"] = _nonzero(self.present, {ALL: self.counts[self.amounts == 0].sum()})
+        lengths = zip(self.distinct.tolist(), self.counts.tolist(), strict=True)
+        found.tallies["items"] = tally(sorted(lengths, key=lambda each: -each[1]), self.present, FEW)
         found.sizes["list_size"] = _size(np.repeat(np.log1p(self.amounts), self.counts))

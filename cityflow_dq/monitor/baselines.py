@@ -8,9 +8,9 @@ from math import ceil, floor, inf, isfinite, log10
 from cityflow_dq.checks.history import FailingShare, HistoryCheck, Volume
 from cityflow_dq.monitor.forecast import Target
 from cityflow_dq.monitor.holidays import Occasion
+from cityflow_dq.monitor.ranges import CountModel, Leeway, Range, measure_range, share_range
 from cityflow_dq.monitor.seasons import precedent
 from cityflow_dq.monitor.window import FEWEST_POINTS, Window
-from cityflow_dq.monitor.ranges import CountModel, Leeway, Range, measure_range, share_range
 from cityflow_dq.results import Measurement, Observation, Observations
 
 FEWEST_PACE_ROWS = 10

@@ -29,6 +29,7 @@ _SAYS = {
     "hours": "lies in the hours {label}",
     "new_values": "has a new value ({label})",
     "list_size": "has a typical length of",
+    "items": "has {label} items",
     "size": "has a typical size of",
     "form": "is {label}",
     "value": "is {label}",
@@ -40,6 +41,7 @@ _SAYS = {
     "commonest": "has one and the same value",
     "distinct": "has a value not yet seen that day",
 }
+_DRAWN_BY = {"size": "value", "new_values": "value", "list_size": "items"}
 
 
 def compare_columns(
@@ -48,10 +50,8 @@ def compare_columns(
     if window.shortfall:
         return Measurement(unit="columns", message=window.shortfall)
     comparison = Comparison(today, past, window, timezone, check.tolerance)
-    drifts = {column: found for column in today.columns if (found := comparison.drifts(column))}
-    findings = [
-        _finding(comparison, drift, also) for drift, also in _by_cause(comparison, drifts)
-    ]
+    drifts = comparison.drifts()
+    findings = [_finding(comparison, drift, also) for drift, also in _by_cause(comparison, drifts)]
     return measured(findings, len(today.columns), str(window))
 
 
@@ -92,7 +92,7 @@ def _telling(comparison: Comparison, drifts: list[Drift]) -> Drift:
 def _by_cause(comparison: Comparison, drifts: Mapping[str, list[Drift]]) -> list[tuple[Drift, list[str]]]:
     """Give the strongest drift of each cause, with the other columns that seem to follow from it."""
     strength = {column: max(each.score for each in found) for column, found in drifts.items()}
-    dividing = {column for column, _ in comparison.references[-1].segments}
+    dividing = {column for column, _ in comparison.alike[-1].segments}
     told = {column: _telling(comparison, found) for column, found in drifts.items()}
     alike = Counter(map(_signature, told.values()))
     causes: list[tuple[Drift, list[str]]] = []
@@ -109,7 +109,9 @@ def _by_cause(comparison: Comparison, drifts: Mapping[str, list[Drift]]) -> list
     def is_second_hand(drift: Drift) -> bool:
         return (drift.figure.segment or [None])[0] in drifts
 
-    for drift in sorted(told.values(), key=lambda each: (is_second_hand(each), -strength[each.figure.column])):
+    for drift in sorted(
+        told.values(), key=lambda each: (is_second_hand(each), -strength[each.figure.column])
+    ):
         also = next((also for cause, also in causes if follows(drift, cause)), None)
         if also is None and len(causes) < MOST_FINDINGS:
             causes.append((drift, []))
@@ -129,7 +131,9 @@ def _finding(comparison: Comparison, drift: Drift, also: list[str]) -> Finding:
     name, measure, label, segment = drift.figure
     kind = comparison.today.columns[name].type
     plain = {"size": exp, "list_size": expm1}.get(measure, share_of)
-    value, low, high = (float(f"{plain(x):.6g}") for x in (drift.today.value, drift.limit(-1), drift.limit(1)))
+    value, low, high = (
+        float(f"{plain(x):.6g}") for x in (drift.today.value, drift.limit(-1), drift.limit(1))
+    )
     if measure == "new_values":
         label = listed([repr(each) if "text" in kind else each for each in comparison.unseen(name)])
     elif measure in ("shape", "character") or (measure == "value" and "text" in kind):
@@ -138,14 +142,18 @@ def _finding(comparison: Comparison, drift: Drift, also: list[str]) -> Finding:
     if "text" in kind:
         says = says.replace("is zero", "is empty").replace("size", "length")
     elif kind in ("timestamp", "date") and measure not in ("nulls", "hours"):
-        says = f"is in whole {label}" if measure == "precision" else f"(in minutes after the row's time) {says}"
+        says = (
+            f"is in whole {label}" if measure == "precision" else f"(in minutes after the row's time) {says}"
+        )
     if measure == "distinct":
         says = "is distinct"
     count = f"{drift.today.of:,} {'rows' if measure == 'nulls' or segment else 'values'}"
     among = f"{segment[0]} {segment[1]}'s {count}" if segment else count
     write = rounded if measure in SIZES else percent
     low, high = (0 if measure not in SIZES and x < 1e-9 else x for x in (low, high))
-    message = f"{name} {says} {write(value)} in" if measure in SIZES else f"{name} {says} in {write(value)} of"
+    message = (
+        f"{name} {says} {write(value)} in" if measure in SIZES else f"{name} {says} in {write(value)} of"
+    )
     message += f" {among}; usually {write(low, 2 + 2 * (measure in SIZES))} to {write(high, 2 + 2 * (measure in SIZES))}"
     return Finding(
         column=name,
@@ -165,20 +173,16 @@ def listed(names: list[str]) -> str:
     return ", ".join(names[:NAMED]) + more
 
 
-def _distribution(comparison: Comparison, drift: Drift, says: str) -> Distribution | None:
+def _distribution(comparison: Comparison, drift: Drift, says: str) -> Distribution:
     """Draw the day beside the median of the same weekday's earlier days."""
-    name, measure, label, segment = drift.figure
-    weekday = comparison.window.target.day % 7
-    earlier = [each for day, each in comparison.days.items() if day % 7 == weekday] or comparison.references
-    columns = [each.columns[name] for each in (comparison.today, *earlier) if name in each.columns]
+    name, measure, label, _ = drift.figure
+    columns = [each.columns[name] for each in (comparison.today, *comparison.alike) if name in each.columns]
     is_few = all(each.distinct <= FEW for each in columns) and "value" in columns[0].tallies
-    if measure in ("size", "tail") and not segment and not is_few:
+    if measure in ("size", "tail") and not is_few:
         shares = _binned([each.quantiles for each in columns if each.quantiles])
-    elif not segment and (measure in ("size", "new_values") or label != ALL):
-        tallies = [each.tallies.get("value" if measure in ("size", "new_values") else measure) for each in columns]
+    elif measure in _DRAWN_BY or label != ALL:
+        tallies = [each.tallies.get(_DRAWN_BY.get(measure, measure)) for each in columns]
         shares = _labelled([each for each in tallies if each and each.of], measure, label)
-    elif measure in SIZES:
-        return _halves(drift)
     else:
         shares = [{says: x, "the rest": 1 - x} for x in map(share_of, (drift.today.value, drift.centre))]
     today, *usual = shares
@@ -207,7 +211,3 @@ def _binned(days: list[list[float]]) -> list[dict[str, float]]:
     labels = [f"up to {texts[0]}", *(f"{a} to {b}" for a, b in pairwise(texts)), f"over {texts[-1]}"]
     counted = [Counter(bisect_left(edges, each) for each in quantiles) for quantiles in days]
     return [{label: each[n] / each.total() for n, label in enumerate(labels)} for each in counted]
-
-
-def _halves(drift: Drift) -> Distribution | None:
-    return None

@@ -1,7 +1,7 @@
 """Find the figures of a day's profile that lie outside their usual range. docs/baselines.md gives the method."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from functools import cached_property
@@ -10,8 +10,10 @@ from math import cos, hypot, inf, log, pi, sin, sqrt
 from statistics import fmean, median
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
 from cityflow_dq.engine.profile import FEW, Tally
-from cityflow_dq.monitor.figures import SIZES, Figure, Figures, Point, Segment, stretch
+from cityflow_dq.monitor.figures import SIZES, Figure, Figures, Point, Segment, all_points, stretch
 from cityflow_dq.monitor.forecast import SIGMAS, forecast
 from cityflow_dq.monitor.ranges import Leeway
 from cityflow_dq.monitor.seasons import precedent
@@ -19,13 +21,17 @@ from cityflow_dq.monitor.window import FEWEST_POINTS, Window
 
 # A day has thousands of figures, so each must lie further out than a lone series would have to.
 CHANCE_SIGMAS = 4.6
-DAILY_SIGMAS = 6.0
+DAILY_SIGMAS = 5.5
 SEGMENT_STRETCH = 1.3
 # The least change that is news. On the arcsine scale, 0.2 is from 0 to 1%, 5% to 10% or 40% to 50%.
-LEAST_CHANGE = {"value": 0.3, "commonest": 0.3, "hours": 0.25, "tail": 0.3, "new_values": 0.15}
+LEAST_CHANGE = {"value": 0.3, "commonest": 0.3, "hours": 0.25, "new_values": 0.15}
 LEAST_SHARE_CHANGE = 0.2
 LEAST_SIZE_CHANGE = log(1.2)
-CLOSEST_LOOK = 6  # the figures of a column for which a baseline is made
+LEAST_AMOUNT_CHANGE = 0.45  # in the share of one amount, which a new price moves
+ALIKE_DAYS = 5
+CLOSEST_LOOK = 3  # the figures of one column and measure for which a baseline is made
+_ALL_OR_NOTHING = 0.6  # of the width, for a share of 0% or 100%, which days do not drift into
+_NONE = Point(0, 0)
 _ONLY_RISES = ("commonest", "tail", "length", "character", "new_values")
 _OF_ANY_COLUMN = ("nulls", "zeros", "negatives", "form", "shape", "distinct", "commonest")
 _CALENDAR = ("%Y", "%m", "%d", "%V", "%b", "%B", "%Y-%m", "%Y%m")
@@ -90,55 +96,75 @@ class Comparison:
         self.today, self.past, self.window = today, past, window
         self.zone, self.tolerance = ZoneInfo(timezone), tolerance
         self.days = {day.toordinal(): past[day] for day in window.days}
-        # A figure that is much as it was on each of these days needs no baseline.
-        alike = [day for day in window.days if day.weekday() == window.day.weekday()] or window.days
-        latest = window.days[-1:] if window.target.adopted else []
-        self.references = [past[day] for day in sorted({alike[-1], alike[-3:][0], *latest})]
+        alike = [day for day in window.days if day.weekday() == window.day.weekday()]
+        self.alike = [past[day] for day in (alike if len(alike) > 2 else window.days)[-ALIKE_DAYS:]]
 
-    def drifts(self, column: str) -> list[Drift]:
-        """List a column's unusual figures."""
-        figures = list(self.today.figures(column, self.references))
-        for segment in self.today.segments:
-            figures += [Figure(column, each, segment=segment) for each in self.today.measures(column, segment)]
-        changes = {figure: change for figure in figures if (change := self._change(figure)) > 1}
-        ranked = [each for each in sorted(changes, key=changes.__getitem__, reverse=True) if self._counts(each)]
-        taken = Counter[tuple[str, bool]]()
-        found = [self._new_values(column)]
-        for figure in ranked:
-            kind = (figure.measure, figure.segment is None)
-            taken[kind] += 1
-            if taken[kind] <= CLOSEST_LOOK and self._stands_out(figure):
-                found.append(self._unless_seasonal(self.judge(figure)))
-        return [each for each in found if each and each.score > 1]
+    def drifts(self) -> dict[str, list[Drift]]:
+        """List each column's unusual figures."""
+        judged = [self._new_values(column) for column in self.today.columns]
+        taken = Counter[tuple[str, str, bool]]()
+        for figure in self._changed():
+            kind = (figure.column, figure.measure, figure.segment is None)
+            if taken[kind] < CLOSEST_LOOK and self._counts(figure):
+                taken[kind] += 1
+                judged.append(self._unless_seasonal(self.judge(figure)))
+        found: dict[str, list[Drift]] = {}
+        for drift in judged:
+            if drift and drift.score > 1:
+                found.setdefault(drift.figure.column, []).append(drift)
+        return found
 
-    def _change(self, figure: Figure) -> float:
-        """Measure roughly how far a figure is from the reference days: up to 1 is too little to be unusual."""
-        if not (today := self.today.point(figure)):
-            return 0
-        others = [point for each in self.references if (point := each.point(figure))]
-        if not others:
-            return 2 if figure.segment is None else 0
-        gap = max(_gap(figure, today.value, each.value) for each in others)
-        deviation = min(today.deviation, *(each.deviation for each in others))
-        least = self._least_change(figure, deviation) / 2
-        return gap and gap / (self.tolerance * hypot(least, 2.5 * deviation / sqrt(today.of)))
+    def _changed(self) -> list[Figure]:
+        """Sift out the few figures that need a baseline, the most changed first.
 
-    def _stands_out(self, figure: Figure) -> bool:
-        """Whether it is far from most days. This also keeps the end of a long incident from being news."""
-        today, points = self.today.point(figure), self._points(figure)
-        if not today or len(points) < FEWEST_POINTS:
-            return False
-        weekday = self.window.target.day % 7
-        alike = [point for day, point in points.items() if day % 7 == weekday]
-        usual = median(each.value for each in (alike if len(alike) > 2 else points.values()))
-        least = self._least_change(figure, median(each.deviation for each in points.values()))
-        return bool(self.window.target.adopted) or _gap(figure, today.value, usual) > self.tolerance * least / 2
+        They are those far from the median of the like days. So the end of a long incident is no news.
+        """
+        days = [all_points(each) for each in (self.today, *self.alike)]
+        vanished = (figure for figure in {**days[1], **days[-1]} if figure not in days[0])
+        points = days[0] | {figure: point for figure in vanished if (point := self.today.point(figure))}
+        if not points:
+            return []
+        values, rows, deviations = np.array(list(zip(*points.values(), strict=True)))
+        earlier = np.array([[day.get(figure, _NONE)[0] for figure in points] for day in days[1:]])
+        usual = [np.sort(earlier, axis=0)[len(earlier) // 2]]
+        if self.window.target.adopted:
+            latest = all_points(self.past[self.window.days[-1]])
+            usual.append(np.array([latest.get(figure, _NONE)[0] for figure in points]))
+        gaps = np.abs(values - np.array(usual)).max(axis=0)
+        # Only a size has a deviation other than 1, and its own may be the fault.
+        noise = np.where(deviations == 1, 1, deviations / 2) / np.sqrt(rows)
+        least = np.where(deviations == 1, LEAST_SHARE_CHANGE, np.minimum(LEAST_SIZE_CHANGE, deviations / 2))
+        changes = gaps / np.hypot(least / 2 + 1e-6, 3 * noise) / self.tolerance
+        figures = list(points)
+        ranked = [figures[n] for n in np.argsort(-changes, kind="stable")[: (changes > 1).sum()]]
+        return [figure for figure in ranked if self._could_be_unusual(figure, points[figure])]
+
+    def _could_be_unusual(self, figure: Figure, today: Point) -> bool:
+        """Repeat the sifting exactly, for one figure."""
+        points = [point for each in self.alike if (point := each.point(figure))]
+        if len(points) < 3 or self.window.target.adopted:
+            return True
+        usual, deviation = median(each.value for each in points), median(each.deviation for each in points)
+        least = self._least_change(figure, deviation) * (1 if 0 < usual < pi else 0.5)
+        gap = today.value - usual if self._only_rises(figure) else abs(today.value - usual)
+        return gap > self.tolerance * hypot(_ALL_OR_NOTHING * least, 3 * deviation / sqrt(today.of))
+
+    def _only_rises(self, figure: Figure) -> bool:
+        is_amount = figure.measure == "value" and self.today.columns[figure.column].type.startswith("number")
+        return is_amount or figure.measure in _ONLY_RISES
 
     def _least_change(self, figure: Figure, deviation: float) -> float:
+        column = self.today.columns[figure.column]
+        if figure.measure == "value" and column.type.startswith("number"):
+            return LEAST_AMOUNT_CHANGE
         if figure.measure not in SIZES:
             return LEAST_CHANGE.get(figure.measure, LEAST_SHARE_CHANGE)
-        column = self.today.columns[figure.column]
-        if column.type.startswith("text") or figure.measure == "list_size" or column.distinct <= FEW:
+        if (
+            column.type.startswith("text")
+            or figure.measure == "list_size"
+            or column.distinct <= FEW
+            or figure.segment
+        ):
             return LEAST_SIZE_CHANGE
         return min(LEAST_SIZE_CHANGE, max(deviation / 2, 1e-6))  # such as latitudes, which lie close together
 
@@ -157,7 +183,9 @@ class Comparison:
             points = self._points(figure).values()
             is_id = measure == "distinct" and all(share_of(each.value) > 0.95 for each in list(points)[-9::4])
             has_rows = bool(points) and 0.6 < today.of / median(each.of for each in points) < 1.6
-            return is_id or ((has_rows or today.value == pi) and (measure == "commonest" or column.distinct > FEW))
+            return is_id or (
+                (has_rows or today.value == pi) and (measure == "commonest" or column.distinct > FEW)
+            )
         if measure == "character" and label.isalpha() and today.value > pi / 2:
             return False  # a typo is in a few values; this is another word, such as a month's name
         if measure == "size" and column.type in ("integer", "boolean") and column.distinct <= FEW and segment:
@@ -175,7 +203,11 @@ class Comparison:
         steps = Counter((a < b) - (a > b) for a, b in pairwise(middles))
         if measure != "precision" and max(steps[1], steps[-1]) > 0.85 * len(middles):
             return True
-        values = {day: each.columns[name].tallies.get("value") for day, each in self.days.items() if name in each.columns}
+        values = {
+            day: each.columns[name].tallies.get("value")
+            for day, each in self.days.items()
+            if name in each.columns
+        }
         lone = {day: next(iter(each.counts)) for day, each in values.items() if each and _is_lone(each)}
         today = self.today.columns[name].tallies.get("value")
         if len(lone) <= 0.8 * len(values) or not (today and _is_lone(today)):
@@ -202,9 +234,12 @@ class Comparison:
             least *= 1 if fit.spread > 1e-9 else 0.5  # a share that has never moved
             # The mean of stretched shares is too low for a rare one.
             centre = stretch(min(max(share_of(centre) + cos(centre) * min(fit.spread, noise) ** 2 / 4, 0), 1))
+        else:
+            least *= 1 + 8 / today.of  # a few values may all be of a rare kind
         leeway = Leeway.on(self.window.occasion)
         times = self.tolerance * (SEGMENT_STRETCH if figure.segment else 1)
-        # The centre is itself drawn from a few days' rows.
+        if figure.measure not in SIZES and today.value in (0, pi) and today.value not in series.values():
+            times *= _ALL_OR_NOTHING
         daily = DAILY_SIGMAS * sqrt(max(fit.spread**2 - noise**2, 0))
         return Drift(
             figure,
@@ -212,13 +247,13 @@ class Comparison:
             centre,
             centre + leeway.reach * fit.quietest,
             centre + leeway.reach * fit.busiest,
-            times * max(daily, least) * (1 + leeway.reach / 2),
+            times * max(daily, least) * (1 + leeway.reach / 4),
             self.tolerance * CHANCE_SIGMAS,
         )
 
     def _unless_seasonal(self, drift: Drift | None) -> Drift | None:
         """Widen an unusual figure's range as far as like days have gone, unless it is all or nothing."""
-        if not drift or not _gap(drift.figure, drift.today.value, drift.centre):
+        if not drift or (self._only_rises(drift.figure) and drift.today.value < drift.centre):
             return None
         figure = drift.figure
         if drift.score <= 1 or (figure.measure not in SIZES and drift.today.value in (0, pi)):
@@ -244,23 +279,38 @@ class Comparison:
 
     def _listed(self, name: str) -> dict[int, Tally]:
         columns = {day.toordinal(): self.past[day].columns.get(name) for day in self.window.recent}
-        return {day: each.tallies["value"] for day, each in columns.items() if each and "value" in each.tallies}
+        return {
+            day: each.tallies["value"] for day, each in columns.items() if each and "value" in each.tallies
+        }
 
     def _new_values(self, name: str) -> Drift | None:
         """Compare the share of values never seen before with the share that each earlier day had to itself."""
         column = self.today.columns[name]
-        if column.type.startswith("number") or not (new := self.unseen(name)) or self._moves_on(name, "value"):
+        if (
+            column.type.startswith("number")
+            or not (new := self.unseen(name))
+            or self._moves_on(name, "value")
+        ):
             return None
         listed, of = self._listed(name), column.tallies["value"].of
         days_with = Counter(label for each in listed.values() for label in each.counts)
-        own = {day: sum(n for label, n in each.counts.items() if days_with[label] == 1) for day, each in listed.items()}
+        own = {
+            day: sum(n for label, n in each.counts.items() if days_with[label] == 1)
+            for day, each in listed.items()
+        }
         points = {day: Point(stretch(own[day] / each.of), each.of) for day, each in listed.items()}
         drift = self._against(Figure(name, "new_values"), Point(stretch(sum(new.values()) / of), of), points)
         # A value that came in numbers for a day was an incident; one that came alone shows that the set is open.
         strays = [count for count in own.values() if count]
-        if len(strays) <= 2 and min(strays, default=inf) > 2 and min(days_with.values()) != 2:
+        is_closed = len(strays) <= 2 and min(strays, default=inf) > 2
+        is_rare_number = column.type == "integer" and sum(new.values()) < min(3, of / 500)
+        if is_closed and not is_rare_number:
             width = min(drift.width, stretch(1 / of) / 2) * self.tolerance**2
-            return replace(drift, centre=0, low=0, high=0, width=width, chance_sigmas=0) if drift.score <= 1 else drift
+            return (
+                replace(drift, centre=0, low=0, high=0, width=width, chance_sigmas=0)
+                if drift.score <= 1
+                else drift
+            )
         return drift if drift.today.value > drift.centre else None
 
     def lies_within(self, drift: Drift) -> bool:
@@ -271,10 +321,6 @@ class Comparison:
         moved = sum(each.today.of * (each.today.value - each.centre) for each in judged)
         rows = sum(each.today.of for each in judged)
         return rows > 0 and moved / rows / (drift.today.value - drift.centre) < 0.3
-
-
-def _gap(figure: Figure, today: float, usual: float) -> float:
-    return max(today - usual, 0) if figure.measure in _ONLY_RISES else abs(today - usual)
 
 
 def _is_lone(values: Tally) -> bool:

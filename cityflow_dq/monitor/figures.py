@@ -1,14 +1,15 @@
 """The figures in a profile, each of which makes a series over the days."""
 
-from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from math import asin, sqrt
 from typing import Any, NamedTuple
 
-from cityflow_dq.engine.profile import ALL, Profile, Size, Tally
+from cityflow_dq.engine.profile import ALL, Profile, SegmentColumn, Tally
 
 Segment = tuple[str, Any]  # a column and its value
 SIZES = ("size", "list_size")
-SPAN = 3  # hours
+FEWEST_SIZED = 10  # of a segment's values
+_HOURS = [f"{first}-{first + span}" for span in (3, 1) for first in range(25 - span)]
 
 
 class Figure(NamedTuple):
@@ -37,57 +38,59 @@ class Figures:
         self.profile = profile
         self.columns = {column.name: column for column in profile.columns}
         self.segments = {(each.column, each.value): each for each in profile.segments}
-        self._measures: dict[tuple[str, Segment | None], dict[str, Tally | Size]] = {}
-
-    def measures(self, column: str, segment: Segment | None = None) -> dict[str, Tally | Size]:
-        if (column, segment) not in self._measures:
-            found = self._within(column, segment) if segment else self._whole(column)
-            self._measures[column, segment] = found
-        return self._measures[column, segment]
-
-    def _whole(self, name: str) -> dict[str, Tally | Size]:
-        if not (column := self.columns.get(name)):
-            return {}
-        return {"nulls": Tally(self.profile.rows, {ALL: column.nulls}), **column.tallies, **column.sizes}
-
-    def _within(self, name: str, segment: Segment) -> dict[str, Tally | Size]:
-        found = self.segments.get(segment)
-        if not (found and (column := found.columns.get(name))):
-            return {}
-        return {
-            "nulls": Tally(found.rows, {ALL: found.rows - column.present}),
-            "zeros": Tally(column.present, {ALL: column.zeros}),
-            "negatives": Tally(column.present, {ALL: column.negatives}),
-            "commonest": Tally(column.present, {ALL: column.commonest}),
-            "size": Size(column.present - column.zeros, column.mean, column.deviation),
-        }
 
     def point(self, figure: Figure) -> Point | None:
-        found = self.measures(figure.column, figure.segment).get(figure.measure)
-        if not (found and found.of):
+        name, measure, label, segment = figure
+        if segment:
+            rows = self.segments.get(segment)
+            return (
+                _within(rows.rows, rows.columns[name]).get(measure) if rows and name in rows.columns else None
+            )
+        if not (column := self.columns.get(name)):
             return None
-        if isinstance(found, Size):
-            return Point(found.mean, found.of, found.deviation)
-        return Point(stretch(count_of(found, figure.measure, figure.label) / found.of), found.of)
-
-    def figures(self, column: str, others: Iterable["Figures"]) -> Iterator[Figure]:
-        """List a column's figures, with the labels that only some other days have."""
-        for measure, found in self.measures(column).items():
-            tallies = [found, *(other.measures(column).get(measure) for other in others)]
-            labels = _labels(measure, [each for each in tallies if isinstance(each, Tally)])
-            yield from (Figure(column, measure, label) for label in labels)
+        if measure == "nulls":
+            return _share(column.nulls, self.profile.rows)
+        if size := column.sizes.get(measure):
+            return Point(size.mean, size.of, size.deviation)
+        tally = column.tallies.get(measure)
+        return _share(_count(tally, measure, label), tally.of) if tally and tally.of else None
 
 
-def _labels(measure: str, tallies: list[Tally]) -> Iterable[str]:
-    if measure == "hours":
-        return [f"{first}-{first + span}" for span in (SPAN, 1) for first in range(25 - span)]
-    if not tallies:
-        return [ALL]
-    least = 0.01 if measure == "value" else 0
-    return sorted({label for each in tallies for label, count in each.counts.items() if count > least * each.of})
+@lru_cache(maxsize=50)  # a run of many days comes back to each a week later, and for some weeks more
+def all_points(day: Figures) -> dict[Figure, Point]:
+    """List every figure that a day has, but for rare values."""
+    figures = []
+    for name, column in day.columns.items():
+        figures += [Figure(name, measure) for measure in ("nulls", *column.sizes)]
+        for measure, tally in column.tallies.items():
+            least = tally.of / 100 if measure == "value" else 0
+            labels = _HOURS if measure == "hours" else [key for key, n in tally.counts.items() if n > least]
+            figures += [Figure(name, measure, label) for label in labels]
+    points = {figure: point for figure in figures if (point := day.point(figure))}
+    for segment, rows in day.segments.items():
+        for name, within in rows.columns.items():
+            for measure, point in _within(rows.rows, within).items():
+                if point.value or measure in SIZES:
+                    points[Figure(name, measure, ALL, segment)] = point
+    return points
 
 
-def count_of(tally: Tally, measure: str, label: str) -> int:
+def _share(count: int, of: int) -> Point:
+    return Point(stretch(count / of), of)
+
+
+def _within(rows: int, column: SegmentColumn) -> dict[str, Point]:
+    present, zeros, negatives, commonest, mean, deviation = column
+    points = {"nulls": _share(rows - present, rows)}
+    if present:
+        points["zeros"], points["negatives"] = _share(zeros, present), _share(negatives, present)
+        points["commonest"] = _share(commonest, present)
+    if present - zeros >= FEWEST_SIZED:
+        points["size"] = Point(mean, present - zeros, deviation)
+    return points
+
+
+def _count(tally: Tally, measure: str, label: str) -> int:
     """Count a label. One of hours is a range, and one of lengths takes in the shorter ones."""
     if measure == "hours":
         first, _, end = label.partition("-")

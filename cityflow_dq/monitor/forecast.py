@@ -99,7 +99,9 @@ class _Replay:
         return sqrt(pi / 2) * fmean([abs(error) for error in self.errors] or [0])
 
 
-def _replay(series: Series, width: float, floor: Callable[[float], float], adopted: Collection[int]) -> _Replay:
+def _replay(
+    series: Series, width: float, floor: Callable[[float], float], adopted: Collection[int]
+) -> _Replay:
     """Follow the level through the usual days. Unusual days move it only once they have lasted."""
     replay = _Replay(median(list(series.values())[:21]))
     spell: list[int] = []

@@ -24,12 +24,16 @@ class Window:
 
     @cached_property
     def recent(self) -> list[date]:
-        return sorted(each for each in self.known if 0 < (self.day - each).days <= LOOKBACK_DAYS)[-WINDOW_DAYS:]
+        return sorted(each for each in self.known if 0 < (self.day - each).days <= LOOKBACK_DAYS)[
+            -WINDOW_DAYS:
+        ]
 
     @cached_property
     def days(self) -> list[date]:
         """The recent days that the baseline learns from."""
-        ordinary = [each for each in self.recent if each in self.adopted or not occasion_of(each, self.holidays)]
+        ordinary = [
+            each for each in self.recent if each in self.adopted or not occasion_of(each, self.holidays)
+        ]
         return ordinary if len(ordinary) >= FEWEST_POINTS else self.recent
 
     @cached_property
@@ -45,7 +49,9 @@ class Window:
         """Why the day cannot be judged yet."""
         if len(self.recent) >= NEEDED_DAYS:
             return None
-        return f"too little history: it has {len(self.recent)} of the {NEEDED_DAYS} earlier days that it needs"
+        return (
+            f"too little history: it has {len(self.recent)} of the {NEEDED_DAYS} earlier days that it needs"
+        )
 
     @property
     def when(self) -> str:

@@ -6,7 +6,8 @@ from datetime import date, timedelta
 from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.days import days_between
 from cityflow_dq.engine.build import Build
-from cityflow_dq.monitor.baselines import LOOKBACK_DAYS, compare_with_history
+from cityflow_dq.monitor.baselines import compare_with_history
+from cityflow_dq.monitor.window import LOOKBACK_DAYS
 from cityflow_dq.results import Measurement, Observations
 from cityflow_dq.store.index import Index
 

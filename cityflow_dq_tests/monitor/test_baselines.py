@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from cityflow_dq.checks.history import Volume
 from cityflow_dq.errors import ContractError
-from cityflow_dq.monitor.baselines import LOOKBACK_DAYS, compare_with_history
+from cityflow_dq.monitor.baselines import compare_with_history
 from cityflow_dq.monitor.holidays import occasion_of
+from cityflow_dq.monitor.window import LOOKBACK_DAYS
 from cityflow_dq.results import Observation
 from cityflow_dq_tests.monitor.synthetic_series import (
     BY_VENDOR,
