@@ -4,6 +4,7 @@ import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,16 @@ for _tag, _pattern, _first in (
     ("int", r"[-+]?(0|[1-9][0-9_]*)", "-+0123456789"),
 ):
     Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), list(_first))
+
+
+def _exact_number(loader: Loader, node: yaml.ScalarNode) -> float | Decimal:
+    """Read a number as a float, unless that would lose some of its digits."""
+    number = loader.construct_yaml_float(node)
+    is_plain = re.fullmatch(r"[-+]?[0-9]*\.[0-9]*", node.value)
+    return Decimal(node.value) if is_plain and Decimal(node.value) != Decimal(repr(number)) else number
+
+
+Loader.add_constructor("tag:yaml.org,2002:float", _exact_number)
 
 
 @dataclass(frozen=True)

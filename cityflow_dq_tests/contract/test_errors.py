@@ -234,3 +234,9 @@ def test_a_summary_may_have_the_name_of_a_later_view(write, name):
 )
 def test_a_mistyped_address_is_not_echoed(write, route):
     assert "TOKEN" not in error_of(write(f"{HEAD}alerts:\n  - {route}"))
+
+
+def test_a_long_number_keeps_its_digits(write):
+    check = "{kind: range, column: amount, min: 0.10, max: 123456789012345678.91}"
+    loaded = load_contract(write(f"{HEAD}checks: {{a: {check}}}")).checks["a"]
+    assert (repr(loaded.min), str(loaded.max)) == ("0.1", "123456789012345678.91")
