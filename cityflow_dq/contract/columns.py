@@ -126,6 +126,7 @@ class Layout:
     time_column: str | None = None
     timezone: str = "UTC"
     reserved: tuple[str, ...] = ()  # names that an unknown column may not keep
+    may_be_empty: bool = False  # a file with no rows is then not refused
 
     @property
     def day_copy(self) -> str | None:

@@ -1,97 +1,140 @@
 """The schema gate: a file or a DataFrame becomes rows in a layout's columns, or a list of its problems."""
 
-from __future__ import annotations
-
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import duckdb
 
 from cityflow_dq import sql
-from cityflow_dq.checks.shape import ColumnType, type_name
+from cityflow_dq.checks.shape import type_name
 from cityflow_dq.contract.columns import Layout
-from cityflow_dq.errors import SourceError
-from cityflow_dq.source.reader import conform, formats
+from cityflow_dq.source.audit import audit
+from cityflow_dq.source.path_columns import path_values, with_path_columns
+from cityflow_dq.source.reader import conform
 from cityflow_dq.source.reader.delimited import open_delimited
 from cityflow_dq.source.reader.header import match_columns
-from cityflow_dq.source.reader.infer import infer_types
-from cityflow_dq.source.reader.parquet import open_parquet
+from cityflow_dq.source.reader.json_records import open_json
+from cityflow_dq.source.reader.parquet import open_parquet, parquet_problem
 from cityflow_dq.source.reader.table import Refusal, Table, scratch_file
+from cityflow_dq.source.reader.text import encoding_of, lines
 from cityflow_dq.source.rows import Part, Rows, SchemaFindings
+from cityflow_dq.source.unpack import Unpacker, format_of, is_named_parquet
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_NO_ROWS = "The file is empty: it has only a header, and no data rows. Export or download it again."
+NO_ROWS = "The file is empty: it has only a header, and no data rows. Export or download it again."
 _SCREENED_ROWS = 2048
+_NOT_TABLES = {
+    r"(?:<\?xml[^>]*>\s*)?<(?:!doctype html|!--|(?:html|head|body|title|table|h1)\b)": (
+        "an HTML page, not data; a download may have failed. Fetch the file again"
+    ),
+    r"<\?xml|<Error>": "XML, not a table; a download may have failed. Fetch it again, as CSV or Parquet",
+    r"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
+    r'\[\s*\[\s*["\d]': "JSON, but of lists and not objects. Export one object for each row",
+}
 
 
 def read_file(con: sql.Connection, file: Part, layout: Layout, scratch: Path) -> Rows:
-    """Conform a Parquet or delimited file. Bad content is never an error: it is in the findings."""
+    """Conform a file of any accepted format. Bad content is never an error: it is in the findings."""
+    unpacker = Unpacker(file, layout.reading.max_expansion, scratch)
+    members: list[tuple[str, Rows]] = []
+    try:
+        with closing(unpacker.files()) as files:
+            for member in files:
+                rows = _read(con, member, layout, scratch, file)
+                members.append((member.name.removeprefix(file.name).lstrip("/"), rows))
+    except Refusal as refusal:
+        return Rows(findings=SchemaFindings(problems=[str(refusal)]))
+    rows = members[0][1] if len(members) == 1 else _joined(members)
+    rows.findings.notes += unpacker.notes
+    return rows
+
+
+def read_frame(
+    con: sql.Connection, frame: object, layout: Layout, scratch: Path, name: str = "DataFrame"
+) -> Rows:
+    """Conform a pandas, Polars or Arrow table. Rows are numbered by position, and pandas' NaN is null."""
+    from cityflow_dq.source.reader.frames import write_frame
+
+    file, findings = Part(name, scratch_file(scratch, ".typed")), SchemaFindings()
+    layout = replace(layout, may_be_empty=True)
+    try:
+        table = open_parquet(con, file.path, layout, findings, write_frame(frame, layout, file.path))
+        return _gate(con, with_path_columns(table, {}, layout), file, layout, findings, None)
+    except Refusal as refusal:
+        return Rows(findings=SchemaFindings(problems=[str(refusal)]))
+
+
+def infer_columns(con: sql.Connection, path: Path, scratch: Path) -> dict[str, str]:
+    from cityflow_dq.source.infer import infer_layout
+
+    return {n: c.type for n, c in infer_layout(con, [Part(path.name, path)], scratch).columns.items()}
+
+
+def _read(con: sql.Connection, file: Part, layout: Layout, scratch: Path, delivered: Part) -> Rows:
+    """Conform `file`, which is the delivered file or was unpacked from it."""
     findings = SchemaFindings()
     try:
-        with _open(con, file.path, layout, scratch, findings) as table:
-            return _gate(con, table, file, layout, scratch, findings)
+        with open_table(con, file, layout, scratch, findings, delivered) as table:
+            is_in_place = not table.is_copy and file is delivered
+            typed = None if is_in_place else scratch_file(scratch, ".typed")
+            return _gate(con, table, replace(file, name=delivered.name), layout, findings, typed)
     except Refusal as refusal:
         findings.problems.append(str(refusal))
         return Rows(findings=findings)
 
 
-def read_frame(
-    con: sql.Connection, frame: pd.DataFrame, layout: Layout, scratch: Path, name: str = "DataFrame"
-) -> Rows:
-    """Conform a DataFrame, in which NaN, NaT and None are null. Rows are numbered by position."""
-    from cityflow_dq.source.reader.frames import open_frame
-
-    try:
-        table = open_frame(con, frame, layout, scratch)
-        return _gate(con, table, Part(name, Path(name)), layout, scratch, SchemaFindings())
-    except Refusal as refusal:
-        return Rows(findings=SchemaFindings(problems=[str(refusal)]))
-
-
-def infer_columns(con: sql.Connection, path: Path, scratch: Path) -> dict[str, ColumnType]:
-    """A file's columns and their likely types."""
-    layout, findings = Layout({}), SchemaFindings()
-    try:
-        with _open(con, path, layout, scratch, findings) as table:
-            if findings.problems or not table.count:
-                raise Refusal(" ".join(findings.problems) or _NO_ROWS)
-            return infer_types(con, table, match_columns(con, table, layout, findings).unknown)
-    except Refusal as refusal:
-        raise SourceError(f"{path} cannot be read. {refusal}") from None
-
-
 @contextmanager
-def _open(
-    con: sql.Connection, path: Path, layout: Layout, scratch: Path, findings: SchemaFindings
+def open_table(
+    con: sql.Connection, file: Part, layout: Layout, scratch: Path, findings: SchemaFindings, delivered: Part
 ) -> Iterator[Table]:
-    if not path.is_file():
-        raise SourceError(f"There is no file at {path}. Check the path.")
-    try:
-        with path.open("rb") as file:
-            head = file.read(5)
-    except OSError as error:
-        raise Refusal(f"The file cannot be read: {error.strerror}.") from None
-    is_named_parquet = path.suffix.lower() in (".parquet", ".pq")
-    if head.startswith(formats.PARQUET) and (is_named_parquet or head[4:] < b" "):
+    """Open a file that is not packed. The table lasts as long as the `with` block."""
+    from_path = path_values(replace(file, path=delivered.path), layout)
+    format_ = format_of(file)
+    if format_ == "parquet":
         try:
-            yield open_parquet(con, path)
+            table = open_parquet(con, file.path, layout, findings)
+            # Meet an encoding that DuckDB lacks now, and not in a later query.
+            con.execute(f"SELECT max(hash(COLUMNS(*))) FROM (FROM {table.relation} LIMIT {_SCREENED_ROWS})")
+            yield with_path_columns(table, from_path, layout)
         except (duckdb.OutOfMemoryException, duckdb.InterruptException):
             raise
-        except duckdb.Error as error:  # nothing is written for Parquet, so the fault is the file's
-            cause = sql.first_line(error).replace(str(path.absolute()), path.name)
-            raise Refusal(
-                f"The Parquet file is damaged ({cause[:200]}). Copy or download it again."
-            ) from None
+        except duckdb.Error as error:
+            raise Refusal(parquet_problem(error)) from None
         return
-    with open_delimited(con, path, layout, scratch, findings) as table:
-        if is_named_parquet and len(table.fields) == 1:
-            raise Refusal("The file is not Parquet, despite its name. Copy or download it again.")
-        yield table
+    stored = layout
+    if not layout.reading.header:  # its fields are the columns that the path does not give
+        stored = replace(layout, columns={n: c for n, c in layout.columns.items() if n not in from_path})
+    copy = scratch_file(scratch, ".txt")
+    try:
+        if format_ == "workbook":
+            from cityflow_dq.source.reader.workbook import open_workbook
+
+            table = open_workbook(file.path, stored, copy, findings)
+        else:
+            table = _open_text(file, stored, copy, findings)
+        yield with_path_columns(table, from_path, layout)
+    finally:
+        copy.unlink(missing_ok=True)
+
+
+def _open_text(file: Part, layout: Layout, copy: Path, findings: SchemaFindings) -> Table:
+    encoding = encoding_of(file.path, layout.reading.encoding, findings.warnings)
+    head = "".join(line[:1000] for line in islice(lines(file.path, encoding, whole=False), 100)).lstrip()
+    for pattern, what in _NOT_TABLES.items():
+        if re.match(pattern, head, re.IGNORECASE):
+            raise Refusal(f"The file is {what}.")
+    is_named_json = re.search(r"\.(?:json|jsonl|ndjson)(?:\.gz)?$", file.name, re.IGNORECASE)
+    if re.match(r'(?:\[\s*)?\{\s*"[^"\n]*"\s*:', head) or (
+        is_named_json and re.search(r"(?m)^\s*[\[{]", head)
+    ):
+        return open_json(file.path, encoding, head, layout, copy, findings)
+    table = open_delimited(file.path, encoding, layout, copy, findings)
+    if is_named_parquet(file) and len(table.fields) == 1:
+        raise Refusal("The file is not Parquet, despite its name. Copy or download it again.")
+    return table
 
 
 def _gate(
@@ -99,31 +142,34 @@ def _gate(
     table: Table,
     file: Part,
     layout: Layout,
-    scratch: Path,
     findings: SchemaFindings,
+    typed: Path | None,
 ) -> Rows:
-    if not table.count:
-        findings.problems.append(_NO_ROWS)
+    """Conform a table. One that will not last is written to `typed`."""
+    if not table.count and not layout.may_be_empty:
+        findings.problems.append(NO_ROWS)
+    elif not table.count and not table.fields[0].name:  # an empty JSON array names no columns
+        for name in layout.columns.keys() - {field.name for field in table.fields}:
+            table = table.with_constant(name, None)
     match = match_columns(con, table, layout, findings)
-    if not (table.count and match.declared):
+    if not (match.declared and (table.count or layout.may_be_empty)):
         return Rows("", table.count, findings)
-    conventions = conform.settle_conventions(con, table, match, layout, file, findings)
-    conversions = conform.conversions(con, table, match, layout, conventions, findings.problems)
-    conformer = conform.Conformer(table, match, layout, conversions)
+    conformer = conform.conformer(con, table, match, layout, file, findings)
     query = conformer.query(file.name)
-    if table.delimiter:
-        typed = sql.write_parquet(con, query, scratch_file(scratch, ".typed"))
-        query = f"SELECT * FROM {sql.read_parquet(typed)}"
+    if typed:
+        query = f"SELECT * FROM {sql.read_parquet(sql.write_parquet(con, query, typed))}"
         findings.problems += conform.unusable_problems(con, query, table, layout)
     elif (doubtful := _doubtful_columns(con, conformer)).conversions:
         findings.problems += conform.unusable_problems(con, doubtful.query(file.name), table, layout)
-    return Rows("" if findings.problems else query, table.count, findings)
+    if findings.problems:
+        return Rows("", table.count, findings)
+    return Rows(audit(con, query, conformer, findings.warnings), table.count, findings)
 
 
 def _doubtful_columns(con: sql.Connection, conformer: conform.Conformer) -> conform.Conformer:
     """The typed columns worth a full scan: those stored as another type, or with a bad value near the top."""
     head = f"(FROM {conformer.table.relation} LIMIT {_SCREENED_ROWS})"
-    screen = replace(conformer, table=replace(conformer.table, relation=head))
+    screen = replace(conformer, table=replace(conformer.table, relation=head), hidden={})
     spotted = conform.unreadable_counts(con, screen.query(""))
     return conformer.only(
         name
@@ -134,3 +180,27 @@ def _doubtful_columns(con: sql.Connection, conformer: conform.Conformer) -> conf
             or type_name(conformer.match.declared[name].type) != conformer.layout.columns[name].type
         )
     )
+
+
+def _joined(members: list[tuple[str, Rows]]) -> Rows:
+    """Give an archive's members as one file, whose rows are counted on from each member to the next."""
+    findings, queries, count = SchemaFindings(), [], 0
+    for name, rows in members:
+        findings.problems += [f"In {name}: {problem}" for problem in rows.findings.problems]
+        findings.warnings += [f"In {name}: {warning}" for warning in rows.findings.warnings]
+        findings.notes += [note for note in rows.findings.notes if note not in findings.notes]
+        findings.unknown_columns += [
+            n for n in rows.findings.unknown_columns if n not in findings.unknown_columns
+        ]
+        queries.append(
+            f"SELECT * REPLACE ({sql.SOURCE_ROW} + {count} AS {sql.SOURCE_ROW}) FROM ({rows.query})"
+        )
+        count += rows.count
+    absent = [rows.findings.absent_columns for _, rows in members]
+    findings.absent_columns = [name for name in absent[0] if all(name in each for each in absent)]
+    findings.notes.append(f"Read {len(members):,} files from the archive, in the order of their names.")
+    while len(queries) > 1:  # in groups, since DuckDB limits the depth of a query
+        queries = [sql.union_by_name(queries[start : start + 20]) for start in range(0, len(queries), 20)]
+    last = sql.idents((sql.SOURCE_FILE, sql.SOURCE_ROW, sql.UNREADABLE))
+    query = f"SELECT * EXCLUDE ({last}), {last} FROM ({queries[0]})"
+    return Rows("" if findings.problems else query, count, findings)

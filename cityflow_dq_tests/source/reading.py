@@ -50,6 +50,10 @@ class Outcome:
         return " ".join(self.findings.notes)
 
     @property
+    def warnings(self):
+        return " ".join(self.findings.warnings)
+
+    @property
     def unreadable(self):
         return self.columns["unreadable_values"]
 
@@ -58,8 +62,11 @@ def connection():
     return _CONNECTION.cursor()
 
 
-def layout_of(**types):
-    return Layout({name: Column(type=type_) for name, type_ in types.items()}, timezone="America/New_York")
+def layout_of(dotted=(), /, **types):
+    types = dict(dotted) | types
+    return Layout(
+        {name: Column.model_validate(type_) for name, type_ in types.items()}, timezone="America/New_York"
+    )
 
 
 def read(folder, content, layout=LAYOUT, name="data.csv", month=None, day=None, **reading):

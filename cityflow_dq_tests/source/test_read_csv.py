@@ -1,8 +1,6 @@
 """Delimited files: ordinary forms, broken lines, the header, and what is refused."""
 
 import gzip
-import io
-import zipfile
 
 import pytest
 from hypothesis import given, settings
@@ -32,12 +30,7 @@ def with_line(line):
     return "\n".join([HEADER, LINES[0], line, *LINES[1:], ""])
 
 
-def zipped(member):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        archive.writestr(member, "x")
-    return buffer.getvalue()
-
-
+WITH_BREAKS = CLEAN.replace("Café", '"one, ""1""\r\n\ntwo"')
 ORDINARY = {
     "clean": CLEAN,
     "byte-order mark": CLEAN.encode("utf-8-sig"),
@@ -93,7 +86,7 @@ def test_the_columns_come_in_order_and_in_their_types(tmp_path):
 def test_the_contract_can_state_the_delimiter_and_encoding(tmp_path):
     content = CLEAN.replace(",", "^").replace("Café", "Москва").encode("cp1251")
     assert read(tmp_path, content, delimiter="^", encoding="cp1251").columns["zone"][0] == "Москва"
-    assert "(line)" in read(tmp_path, content, delimiter="^").unreadable[0]
+    assert "reading.encoding" in read(tmp_path, content, delimiter="^").warnings
     assert "reading.encoding" in read(tmp_path, content, encoding="no-such").problems
 
 
@@ -112,7 +105,7 @@ def test_the_contract_can_state_the_delimiter_and_encoding(tmp_path):
         ("garbage", False),
     ],
 )
-@pytest.mark.parametrize("multiline", [False, True])
+@pytest.mark.parametrize("multiline", [None, False])
 def test_a_broken_line_costs_only_its_own_row(tmp_path, line, has_time, multiline):
     columns = read(tmp_path, with_line(line).replace("N/A", '"N/A"'), multiline=multiline).columns
     assert {name: values.pop(1) for name, values in columns.items()} == dict.fromkeys(EXPECTED) | {
@@ -136,10 +129,16 @@ def test_a_repeated_header_is_a_broken_line(tmp_path):
     assert outcome.unreadable == [None, {"(line)": "a,b"}, None]
 
 
-def test_line_breaks_in_fields_need_the_contract(tmp_path):
-    content = CLEAN.replace("Café", '"one, ""1""\r\n\ntwo"')
-    assert read(tmp_path, content, multiline=True).columns["zone"] == ['one, "1"\n\ntwo', "N/A", None]
-    assert [bool(text) for text in read(tmp_path, content).unreadable] == [True, True, False, False]
+@pytest.mark.parametrize(("multiline", "end"), [(None, "\r\n"), (True, "\n")])
+def test_a_quoted_field_holds_line_breaks(tmp_path, multiline, end):
+    outcome = read(tmp_path, WITH_BREAKS, multiline=multiline)
+    assert outcome.columns == EXPECTED | {"zone": [f'one, "1"{end}\ntwo', "N/A", None]}
+    assert not outcome.warnings
+
+
+def test_the_contract_can_forbid_line_breaks(tmp_path):
+    outcome = read(tmp_path, WITH_BREAKS, multiline=False)
+    assert [bool(text) for text in outcome.unreadable] == [True, True, False, False]
 
 
 def test_no_row_is_lost_when_rows_widen_far_down(tmp_path):
@@ -157,7 +156,7 @@ def test_any_quoted_text_comes_back(tmp_path_factory, rows, always):
 
     content = "n,a,b\n" + "".join(f"1,{quote(a)},{quote(b)}\n" for a, b in rows)
     layout = layout_of(n="integer", a="text", b="text")
-    columns = read(tmp_path_factory.mktemp("quoted"), content, layout, multiline=True).columns
+    columns = read(tmp_path_factory.mktemp("quoted"), content, layout).columns
     assert list(zip(columns["a"], columns["b"], strict=True)) == [
         (a.strip(" ") or None, b.strip(" ") or None) for a, b in rows
     ]
@@ -220,9 +219,8 @@ REFUSED = {
     "damaged gzip": (gzip.compress(CLEAN.encode())[:-8] + bytes(8), "damaged"),
     "HTML": ("\n<!DOCTYPE html><html>Access denied</html>", "HTML page"),
     "XML": ('<?xml version="1.0"?><Error/>', "XML"),
-    "JSON": ('[{"at": 1}]', "JSON"),
-    "workbook": (zipped("xl/workbook.xml"), "spreadsheet workbook"),
-    "ZIP": (zipped("data.csv"), "ZIP archive"),
+    "old workbook": (b"\xd0\xcf\x11\xe0" + bytes(500), ".xls workbook"),
+    "zstd": (b"\x28\xb5\x2f\xfd" + bytes(20), "not with gzip or ZIP"),
     "binary": (bytes(range(256)) * 4, "not Parquet, nor text"),
     "no header": ("\n".join(LINES) + "\n", "missing: at, riders, fare, zone"),
     "data above the header": (LINES[0] + "\n" + CLEAN, "data above the header"),

@@ -198,7 +198,6 @@ def test_a_frames_wall_clock_is_its_own_zones(tmp_path):
     ("frame", "cause"),
     [
         (pd.DataFrame(), "no columns"),
-        (pd.DataFrame(COLUMNS).head(0), "no data rows"),
         (pd.DataFrame([[1, 2]], columns=["fare", "fare"]), "More than one column matches fare"),
         (pd.DataFrame([[1, 2]]), "columns are missing"),
     ],

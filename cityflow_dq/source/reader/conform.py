@@ -1,75 +1,25 @@
 """The query that gives a table the layout's columns and types, and the verdict on those types."""
 
 import json
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cityflow_dq import sql
 from cityflow_dq.checks.shape import type_name
-from cityflow_dq.contract.columns import Layout
+from cityflow_dq.contract.columns import NUMERIC_TIME_FORMATS, SOURCE_DAY, Layout, offset_column
 from cityflow_dq.source.reader import numbers, times, values
 from cityflow_dq.source.reader.header import Match
-from cityflow_dq.source.reader.table import BROKEN, ROW, TEXT, Field, Refusal, Table, shown
+from cityflow_dq.source.reader.table import BROKEN, POINT, ROW, TEXT, Field, Refusal, Table, shown
 from cityflow_dq.source.reader.values import Conventions, Conversion
 from cityflow_dq.source.rows import Part, SchemaFindings
 
+LOST_DIGITS = f"{sql.INTERNAL_PREFIX}lost_"  # begins the name of a column with the text of such numbers
 MIN_UNUSABLE_VALUES = 20
-
-
-def settle_conventions(
-    con: sql.Connection,
-    table: Table,
-    match: Match,
-    layout: Layout,
-    file: Part,
-    findings: SchemaFindings,
-) -> Conventions:
-    def declared(found: str, *wanted: str) -> dict[str, Field]:
-        fields = match.declared.items()
-        return {name: f for name, f in fields if f.type == found and layout.columns[name].type in wanted}
-
-    decimal: numbers.DecimalMark = "point"
-    order: times.DateOrder = "month_first"
-    try:
-        figures = list(declared(TEXT, "integer", "number").values())
-        decimal = layout.reading.decimal or numbers.settle_decimal_mark(con, table, figures, findings.notes)
-    except Refusal as refusal:
-        findings.problems.append(str(refusal))
-    surveys = times.survey_times(con, table, declared(TEXT, "date", "timestamp"))
-    try:
-        order = times.settle_date_order(surveys, file, layout, findings.notes)
-    except Refusal as refusal:
-        findings.problems.append(str(refusal))
-    converts = layout.reading.offsets == "convert"
-    zoned = [name for name in declared(TEXT, "timestamp") if surveys[name].has_offsets]
-    if zoned := [*zoned, *declared(values.ZONED, "timestamp")]:
-        treatment = f"converted to {layout.timezone}" if converts else "taken as wall-clock times"
-        findings.notes.append(f"Times with a UTC offset in {', '.join(zoned)} were {treatment}.")
-    return Conventions(decimal, order, layout.timezone if converts else None)
-
-
-def conversions(
-    con: sql.Connection,
-    table: Table,
-    match: Match,
-    layout: Layout,
-    conventions: Conventions,
-    problems: list[str],
-) -> dict[str, Conversion]:
-    """One for each declared column that the file has in a usable type. A column of nulls has any type."""
-    usable = {}
-    for name, field in match.declared.items():
-        column = layout.columns[name]
-        if conversion := values.convert(field.sql, field.type, column.type, conventions):
-            usable[name] = conversion
-        elif sql.scalar(con, f"SELECT count({field.sql}) FROM {table.relation}"):
-            problems.append(
-                f"Column {name} has an unusable type: it is {type_name(field.type)[:60]}, and the contract "
-                f"wants {column.type}. Correct the export, or the column's type."
-            )
-        else:
-            usable[name] = Conversion(f"NULL::{column.duckdb_type}", "false", can_fail=False)
-    return usable
+_CSV_NEEDS = (
+    "Each needs the header's number of fields, paired quotes and a known encoding; see `reading.delimiter`, "
+    "`reading.quote`, `reading.escape` and `reading.encoding`."
+)
 
 
 @dataclass(frozen=True)
@@ -78,31 +28,34 @@ class Conformer:
     match: Match
     layout: Layout
     conversions: dict[str, Conversion]
+    hidden: dict[str, str]  # the SQL of working columns, by name
 
     def query(self, file_name: str) -> str:
-        """The rows, as `Rows.query` promises them."""
-        columns = [
-            f"{self._unless_broken(self._value(name), name)} AS {sql.ident(name)}"
+        """The rows, as `Rows.query` promises them, but with every hidden column."""
+        declared = {
+            name: self._unless_broken(_value(self.match.declared[name]), name)
             if name in self.conversions
-            else f"NULL::{column.duckdb_type} AS {sql.ident(name)}"
+            else f"NULL::{column.duckdb_type}"
             for name, column in self.layout.columns.items()
+        }
+        unknown = {name: self.table.if_whole(self._as_it_came(f)) for name, f in self.match.unknown.items()}
+        copied = {SOURCE_DAY: declared[self.layout.day_copy]} if self.layout.day_copy else {}
+        origin = {
+            sql.SOURCE_FILE: sql.literal(file_name),
+            sql.SOURCE_ROW: ROW,
+            sql.UNREADABLE: self._unreadable(),
+        }
+        columns = [
+            f"{value} AS {sql.ident(name)}"
+            for name, value in (declared | unknown | copied | self.hidden | origin).items()
         ]
-        columns += [
-            f"{self._unless_broken(self._as_it_came(field), name)} AS {sql.ident(name)}"
-            for name, field in self.match.unknown.items()
-        ]
-        columns += [f"{sql.literal(file_name)} AS {sql.SOURCE_FILE}", f"{ROW} AS {sql.SOURCE_ROW}"]
-        columns.append(f"{self._unreadable()} AS {sql.UNREADABLE}")
-        converted = "".join(f", {c.value} AS {self._value(name)}" for name, c in self.conversions.items())
+        converted = "".join(
+            f", {c.value} AS {_value(self.match.declared[name])}" for name, c in self.conversions.items()
+        )
         return f"SELECT {', '.join(columns)} FROM (SELECT *{converted} FROM {self.table.relation})"
 
     def only(self, names: Iterable[str]) -> "Conformer":
-        return Conformer(
-            self.table, self.match, self.layout, {name: self.conversions[name] for name in names}
-        )
-
-    def _value(self, name: str) -> str:
-        return f"{self.match.declared[name].sql}_value"
+        return replace(self, conversions={name: self.conversions[name] for name in names}, hidden={})
 
     def _as_it_came(self, field: Field) -> str:
         if field.type == values.UNTYPED:
@@ -117,7 +70,7 @@ class Conformer:
     def _unreadable(self) -> str:
         tests, entries = [], []
         for name, conversion in self.conversions.items():
-            is_missing = f"{self._value(name)} IS NULL"
+            is_missing = f"{_value(self.match.declared[name])} IS NULL"
             text = f"{self.match.declared[name].sql}::VARCHAR"
             if name == self.layout.time_column or not self.layout.columns[name].nullable:
                 test, text = is_missing, f"CASE WHEN {conversion.is_present} THEN {text} ELSE '' END"
@@ -127,11 +80,124 @@ class Conformer:
                 continue
             tests.append(test)
             entries.append(f"CASE WHEN {test} THEN {_entry(name, text)} END")
-        cases = [(f"{BROKEN} IS NOT NULL", _entry(sql.BROKEN_LINE, BROKEN))] if self.table.delimiter else []
+        cases = [(f"{BROKEN} IS NOT NULL", _entry(sql.BROKEN_LINE, BROKEN))] if self.table.is_copy else []
         if tests:
             cases.append((" OR ".join(tests), f"concat_ws(',', {', '.join(entries)})"))
         whens = " ".join(f"WHEN {test} THEN '{{' || {members} || '}}'" for test, members in cases)
         return f"CASE {whens} END" if cases else "NULL::VARCHAR"
+
+
+def conformer(
+    con: sql.Connection, table: Table, match: Match, layout: Layout, file: Part, findings: SchemaFindings
+) -> Conformer:
+    """Settle the file's conventions, and find a conversion for each declared column that it has."""
+    table = without_null_tokens(table, layout.reading.nulls)
+    conventions, zoned = _settle(con, table, match, layout, file, findings)
+    figures = {field for name, field in match.declared.items() if _is_figure(layout, name)}
+    table = with_points(table, figures if conventions.decimal == "comma" else set())
+    in_utc = replace(conventions, zones=replace(conventions.zones, target="UTC"))
+    conversions, hidden = {}, {}
+    for name, field in match.declared.items():
+        column = layout.columns[name]
+        if conversion := values.convert(field.sql, field.type, column, conventions):
+            conversions[name] = conversion
+            if (
+                name in zoned
+                and layout.timezone != "UTC"
+                and (utc := values.convert(field.sql, field.type, column, in_utc))
+            ):
+                hidden[offset_column(name)] = times.repeated_offset(_value(field), utc.value, layout.timezone)
+            if column.type == "number" and field.type not in ("DOUBLE", "FLOAT", "INTEGER", values.UNTYPED):
+                text = f"{field.sql}::VARCHAR"
+                lost = f"CASE WHEN {numbers.loses_digits(text, _value(field))} THEN {text} END"
+                hidden[LOST_DIGITS + name] = table.if_whole(lost)
+        elif sql.scalar(con, f"SELECT count({field.sql}) FROM {table.relation}"):
+            findings.problems.append(
+                f"Column {name} has an unusable type: it is {type_name(field.type)[:60]}, and the contract "
+                f"wants {column.type}. {_advice(layout, name)}"
+            )
+        else:  # a column of nulls has any type
+            conversions[name] = Conversion(f"NULL::{column.duckdb_type}", "false", can_fail=False)
+    return Conformer(table, match, layout, conversions, hidden)
+
+
+def without_null_tokens(table: Table, tokens: list[str]) -> Table:
+    changes = {}
+    for field in table.fields if tokens else ():
+        is_token = f"replace(trim({field.sql}::VARCHAR), '{POINT}', '.') IN {sql.literal(tokens)}"
+        if type_name(field.type) in ("integer", "number"):
+            is_token = f"{field.sql}::DOUBLE IN TRY_CAST({sql.literal(tokens)} AS DOUBLE[])"
+        changes[field] = f"CASE WHEN {is_token} THEN NULL ELSE {field.sql} END"
+    return table.with_values(changes)
+
+
+def with_points(table: Table, as_commas: set[Field]) -> Table:
+    """Give the number cells of JSON or a workbook a decimal mark."""
+    fields = table.fields if table.is_copy and not table.delimiter else ()
+    return table.with_values(
+        {f: f"replace({f.sql}, '{POINT}', '{',' if f in as_commas else '.'}')" for f in fields}
+    )
+
+
+def _is_figure(layout: Layout, name: str) -> bool:
+    column = layout.columns[name]
+    return (
+        column.type.startswith("decimal")
+        or column.type in ("integer", "number")
+        or column.format in NUMERIC_TIME_FORMATS
+    )
+
+
+def _settle(
+    con: sql.Connection, table: Table, match: Match, layout: Layout, file: Part, findings: SchemaFindings
+) -> tuple[Conventions, list[str]]:
+    """The file's conventions, and the columns whose times are instants."""
+    reading, columns = layout.reading, layout.columns
+    texts = {name: field for name, field in match.declared.items() if field.type == TEXT}
+    conventions = Conventions()
+    try:
+        figures = [field for name, field in texts.items() if _is_figure(layout, name)]
+        mark = reading.decimal or numbers.settle_decimal_mark(con, table, figures, findings.notes)
+        conventions = Conventions(mark)
+    except Refusal as refusal:
+        findings.problems.append(str(refusal))
+    free = {
+        n: f for n, f in texts.items() if columns[n].type in ("date", "timestamp") and not columns[n].format
+    }
+    surveys = times.survey_times(con, table, free)
+    try:
+        conventions = replace(
+            conventions, date_order=times.settle_date_order(surveys, file, layout, findings.notes)
+        )
+    except Refusal as refusal:
+        findings.problems.append(str(refusal))
+    assumed = None if reading.timezone == layout.timezone else reading.timezone
+    zones = times.Zones(layout.timezone, reading.offsets == "convert", assumed)
+    stamps = {name: field for name, field in match.declared.items() if columns[name].type == "timestamp"}
+    zoned = [
+        name
+        for name, field in stamps.items()
+        if field.type in values.ZONED
+        or re.search("^epoch|%[zZ]", columns[name].format or "")
+        or (name in surveys and surveys[name].has_offsets)
+    ]
+    if zoned:
+        treatment = (
+            f"converted to {layout.timezone}" if zones.converts_offsets else "taken as wall-clock times"
+        )
+        findings.notes.append(f"Times with a UTC offset in {', '.join(zoned)} were {treatment}.")
+    return replace(conventions, zones=zones), list(
+        stamps
+    ) if assumed else zoned if zones.converts_offsets else []
+
+
+def _value(field: Field) -> str:
+    return f"{field.sql}_value"
+
+
+def _advice(layout: Layout, name: str) -> str:
+    is_time = layout.columns[name].type in ("date", "timestamp")
+    return f"Correct the export, or the column's type{' or `format`' if is_time else ''}."
 
 
 def _entry(name: str, text: str) -> str:
@@ -148,26 +214,21 @@ def unreadable_counts(con: sql.Connection, query: str) -> dict[str, tuple[int, s
     return {name: (count, example) for name, count, example in found}
 
 
-def unusable(con: sql.Connection, query: str, table: Table) -> dict[str, tuple[int, int, str]]:
-    """The columns, or lines, of which most are unreadable: how many, out of how many, and the first."""
-    found = {}
-    for name, (count, example) in unreadable_counts(con, query).items():
-        if count >= MIN_UNUSABLE_VALUES:
-            readable = f"SELECT count({sql.ident(name)}) FROM ({query})"
-            total = table.count if name == sql.BROKEN_LINE else count + sql.scalar(con, readable)
-            if count > total / 2:
-                found[name] = count, total, example
-    return found
-
-
 def unusable_problems(con: sql.Connection, query: str, table: Table, layout: Layout) -> list[str]:
     """A few bad values cost their rows. When most are bad, the file is not what the contract describes."""
-    return [
-        f"{count:,} of {total:,} lines are broken, such as {shown(example)}. Each needs the header's "
-        "number of fields, paired quotes and a known encoding; see `reading.delimiter`, "
-        "`reading.multiline` and `reading.encoding`."
-        if name == sql.BROKEN_LINE
-        else f"Column {name} has an unusable type: {count:,} of its {total:,} values cannot be read as "
-        f"{layout.columns[name].type}, such as {shown(example)}. Correct the export, or the column's type."
-        for name, (count, total, example) in unusable(con, query, table).items()
-    ]
+    problems = []
+    for name, (count, example) in unreadable_counts(con, query).items():
+        if count < MIN_UNUSABLE_VALUES:
+            continue
+        if name == sql.BROKEN_LINE:
+            if count > table.count / 2:
+                needs = _CSV_NEEDS if table.delimiter else "Each must be one JSON object, with no key twice."
+                problems.append(
+                    f"{count:,} of {table.count:,} lines are broken, such as {shown(example)}. {needs}"
+                )
+        elif count > (readable := sql.scalar(con, f"SELECT count({sql.ident(name)}) FROM ({query})")):
+            problems.append(
+                f"Column {name} has an unusable type: {count:,} of its {count + readable:,} values cannot be "
+                f"read as {layout.columns[name].type}, such as {shown(example)}. {_advice(layout, name)}"
+            )
+    return problems

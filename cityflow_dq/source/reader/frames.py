@@ -1,32 +1,54 @@
-"""A pandas DataFrame as a table, by way of a Parquet file."""
+"""A pandas, Polars or Arrow table, by way of a Parquet file."""
 
 import json
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import numpy as np
 import pandas as pd
 
 from cityflow_dq import sql
 from cityflow_dq.contract.columns import Layout
-from cityflow_dq.source.reader.header import name_key, refuse_too_wide, spellings
-from cityflow_dq.source.reader.parquet import open_parquet
-from cityflow_dq.source.reader.table import Refusal, Table, scratch_file
+from cityflow_dq.source.reader.header import Nesting, name_key, refuse_too_wide, spellings
+from cityflow_dq.source.reader.table import Refusal
 
 
-def open_frame(con: sql.Connection, frame: pd.DataFrame, layout: Layout, scratch: Path) -> Table:
-    frame = _with_declared_index(frame, layout)
-    if frame.columns.empty:
+def write_frame(frame: Any, layout: Layout, path: Path) -> list[str] | None:
+    """Write the rows in order, and give the columns' names unless the file has them as they are."""
+    if hasattr(type(frame), "collect_schema"):  # Polars, whose null type DuckDB rejects
+        if frame.collect_schema():
+            frame.lazy().sink_parquet(path)
+            return None
+        names = []
+    elif isinstance(frame, pd.DataFrame):
+        columns = [
+            pair
+            for name, column in _with_declared_index(frame, layout).items()
+            for pair in _opened(str(name), column, Nesting(layout))
+        ]
+        names = [name for name, _ in columns]
+        frame = pd.DataFrame(
+            {f"c{i}": _storable(*pair, layout) for i, pair in enumerate(columns)}, copy=False
+        )
+    else:
+        names = getattr(getattr(frame, "schema", None), "names", None)  # DuckDB would number a repeated one
+    if names == []:
         raise Refusal("The table is empty: it has no columns.")
-    refuse_too_wide(len(frame.columns))
-    columns = {f"c{i}": _storable(column, layout) for i, (_, column) in enumerate(frame.items())}
-    path = scratch_file(scratch, ".typed")
-    with con.cursor() as cursor:  # its own, so that the view goes with it
-        cursor.register("frame", pd.DataFrame(columns, copy=False).assign(position=np.arange(len(frame))))
-        is_ordered = sql.scalar(cursor, "SELECT current_setting('preserve_insertion_order')")
-        order = "" if is_ordered else "ORDER BY position"
-        sql.write_parquet(cursor, f"SELECT * EXCLUDE (position) FROM frame {order}", path)
-    return open_parquet(con, path, [str(name) for name in frame.columns])
+    refuse_too_wide(len(names or ()))
+    with sql.connect() as con:  # its own, which keeps the rows' order
+        try:
+            con.register(
+                "frame",
+                frame if isinstance(frame, pd.DataFrame) else con.from_arrow(frame.__arrow_c_stream__()),
+            )
+            aliases = (
+                f"AS named({sql.idents(name.replace(chr(0), '') or ' ' for name in names)})" if names else ""
+            )
+            sql.write_parquet(con, f"FROM frame {aliases}", path)
+        except (*sql.BAD_VALUES, duckdb.BinderException) as error:
+            raise Refusal(f"DuckDB cannot read the table ({sql.first_line(error)[:200]}).") from None
+    return names
 
 
 def _with_declared_index(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
@@ -36,7 +58,15 @@ def _with_declared_index(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     return (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
 
 
-def _storable(column: "pd.Series[Any]", layout: Layout) -> "pd.Series[Any]":
+def _opened(name: str, column: "pd.Series[Any]", nesting: Nesting) -> list[tuple[str, "pd.Series[Any]"]]:
+    """The column, or the members of its dictionaries if the layout names any of them."""
+    if not nesting.declared_below(name):
+        return [(name, column)]
+    rows = [dict(nesting.flatten({name: None if pd.isna(value) is True else value})) for value in column]
+    return [(str(key), values) for key, values in pd.DataFrame(rows, dtype=object).items()]
+
+
+def _storable(name: str, column: "pd.Series[Any]", layout: Layout) -> "pd.Series[Any]":
     """The column in a type that DuckDB takes whole; it would guess an object column's from a sample."""
     dtype = column.dtype
     if isinstance(dtype, pd.DatetimeTZDtype) and layout.reading.offsets == "wall_clock":
@@ -48,12 +78,19 @@ def _storable(column: "pd.Series[Any]", layout: Layout) -> "pd.Series[Any]":
         return column
     if dtype.kind in "iubMm" and not isinstance(dtype, pd.SparseDtype | pd.ArrowDtype):
         return column
-    return pd.Series([_text(value) for value in column], dtype="string")
+    as_json = Nesting(layout).is_json(name)
+    return pd.Series([_text(value, as_json) for value in column], dtype="string")
 
 
-def _text(value: Any) -> str | None:
+def _text(value: Any, as_json: bool = False) -> str | None:
+    if pd.isna(value) is True:
+        return None
+    if isinstance(value, dict) or (as_json and not isinstance(value, str)):
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
     if isinstance(value, list | tuple | np.ndarray):
         return json.dumps([_text(item) for item in value], ensure_ascii=False)
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return None if pd.isna(value) is True else str(value)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.number | np.bool_) else _text(value)

@@ -3,10 +3,13 @@
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 from cityflow_dq import sql
-from cityflow_dq.contract.columns import MAX_COLUMNS, Layout
+from cityflow_dq.contract.columns import MAX_COLUMNS, SOURCE_DAY, Layout
 from cityflow_dq.source.reader.table import Field, Refusal, Table, shown
 from cityflow_dq.source.rows import SchemaFindings
 
@@ -29,6 +32,38 @@ def spellings(layout: Layout) -> dict[str, str]:
     return aliases | {name_key(name): name for name in layout.columns}
 
 
+class Nesting:
+    """Opens nested values as far as the layout's dotted names reach."""
+
+    def __init__(self, layout: Layout) -> None:
+        wanted = spellings(layout)
+        written = [each for name, column in layout.columns.items() for each in (name, *column.aliases)]
+        self.is_declared = cache(lambda name: name_key(name) in wanted)
+        self.is_json = cache(
+            lambda name: self.is_declared(name) and layout.columns[wanted[name_key(name)]].type == "json"
+        )
+        self.declared_below = cache(
+            lambda name: [
+                name + each[len(name) :]
+                for each in written
+                if name_key(each).startswith(f"{name_key(name)}.")
+            ]
+        )
+
+    def flatten(self, record: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+        for key, value in record.items():
+            name = f"{prefix}{key}"
+            if not (below := self.declared_below(name)) or not isinstance(value, dict | None):
+                yield name, value
+            elif self.is_declared(name):
+                yield name, value
+                yield from (
+                    pair for pair in self.flatten(value or {}, f"{name}.") if self.is_declared(pair[0])
+                )
+            else:
+                yield from self.flatten(value, f"{name}.") if value else dict.fromkeys(below).items()
+
+
 def refuse_too_wide(columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise Refusal(f"There are {columns:,} columns, over the limit of {MAX_COLUMNS:,}. Export fewer.")
@@ -39,10 +74,12 @@ def match_columns(con: sql.Connection, table: Table, layout: Layout, findings: S
     found: dict[str, list[Field]] = defaultdict(list)
     others = []
     dropped = _without_data(con, table)
+    from_path = {field.name for field in table.fields if field.is_from_path}
     for field in table.fields:
         if field in dropped:
             continue
-        if name := wanted.get(name_key(_own_name(field))):
+        name = wanted.get(name_key(_own_name(field)))
+        if name and (field.is_from_path or name not in from_path):
             found[name].append(field)
         else:
             others.append(field)
@@ -78,6 +115,7 @@ def _missing_problem(missing: list[str], others: list[Field]) -> str:
         f"Required {'columns are' if len(missing) > 1 else 'column is'} missing: {', '.join(named)}. "
         + (f"The contract does not know {unmatched}. " if others else "")
         + "Check that this is the right contract, or give the file's names as `aliases`."
+        + (" If it has no header, set `reading.header`." if any(f.name[:1].isdigit() for f in others) else "")
     )
 
 
@@ -86,7 +124,6 @@ def _without_data(con: sql.Connection, table: Table) -> set[Field]:
     nameless = [field for field in table.fields if _NAMELESS.fullmatch(field.name)]
     if not nameless:
         return set()
-    refuse_too_wide(len(nameless))
     tests = []
     for field in nameless:
         may_be_index = field.position == 0 or field.name.startswith(("Unnamed: 0", "__index"))
@@ -100,6 +137,7 @@ def _without_data(con: sql.Connection, table: Table) -> set[Field]:
 def _free_names(fields: list[Field], layout: Layout) -> dict[str, Field]:
     """Each field under its own name, or with the first numeric suffix that collides with nothing."""
     taken = set(map(name_key, (*layout.columns, *layout.reserved, *sql.BOOKKEEPING, sql.BROKEN_LINE)))
+    taken |= {SOURCE_DAY} if layout.day_copy else set()
     in_file = {name_key(_own_name(field)) for field in fields}
     named = {}
     for field in fields:

@@ -44,6 +44,31 @@ def number(text: str, mark: DecimalMark) -> str:
         CASE WHEN {text} <> '' THEN TRY_CAST({plain_number(text, mark)} AS DOUBLE) END)"""
 
 
+def once(name: str, value: str, expression: str) -> str:
+    """Evaluate `value` once, as `name`: DuckDB repeats whatever a CASE mentions twice."""
+    return f"list_transform([{value}], lambda {name}: {expression})[1]"
+
+
+def exact_decimal(text: str, mark: DecimalMark, precision: int, scale: int) -> str:
+    """SQL for the text as a DECIMAL, or null if that would round it."""
+    parts = r"regexp_extract(plain, '(\d*)\.?(\d*)(?:[eE](.+))?$', ['whole', 'fraction', 'power'])"
+    digits = "rtrim(part.whole || part.fraction, '0')"
+    places = f"len({digits}) - len(part.whole) - coalesce(TRY_CAST(part.power AS DOUBLE), 0)"
+    fits = once("part", parts, f"{digits} = '' OR {places} <= {scale}")
+    checked = once("plain", plain_number(text, mark), f"CASE WHEN {fits} THEN plain END")
+    ordinary = rf"-?\d+(\.\d{{0,{scale}}})?" if mark == "point" else r"-?\d+"
+    plain = f"CASE WHEN regexp_full_match({text}, '{ordinary}') THEN {text} ELSE {checked} END"
+    return f"TRY_CAST({plain} AS DECIMAL({precision},{scale}))"
+
+
+def loses_digits(text: str, double: str) -> str:
+    """SQL that is true if the double, written with as many digits as the text has, differs from it."""
+    digits = "trim(regexp_replace({}, '[eE].*|\\D', '', 'g'), '0')".format
+    rewritten = f"printf('%.*e', least(greatest(len(digits) - 1, 0), 60), {double})"
+    differs = once("digits", digits(text), f"digits <> {digits(rewritten)}")
+    return f"CASE WHEN len({text}) > 15 THEN {differs} END"
+
+
 def settle_decimal_mark(
     con: sql.Connection, table: Table, fields: list[Field], notes: list[str]
 ) -> DecimalMark:

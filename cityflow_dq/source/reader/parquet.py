@@ -1,45 +1,107 @@
 """A Parquet file as a table, read in place."""
 
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
+from duckdb.sqltypes import DuckDBPyType
+
 from cityflow_dq import sql
-from cityflow_dq.source.reader import formats
-from cityflow_dq.source.reader.header import refuse_too_wide
+from cityflow_dq.checks.shape import MAX_DECIMAL_DIGITS
+from cityflow_dq.contract.columns import Layout
+from cityflow_dq.source.reader.header import Nesting, name_key, refuse_too_wide, spellings
 from cityflow_dq.source.reader.table import ROW, Field, Refusal, Table
+from cityflow_dq.source.rows import SchemaFindings
+
+_UNSUPPORTED = "support|implemented|MAP_KEY_VALUE|Int96 timestamp is out of range"
 
 
-def open_parquet(con: sql.Connection, path: Path, names: list[str] | None = None) -> Table:
+def open_parquet(
+    con: sql.Connection, path: Path, layout: Layout, findings: SchemaFindings, names: list[str] | None = None
+) -> Table:
     """`names` take the place of the file's own."""
     _refuse_truncated(path)
-    file = sql.path_literal(path.absolute())
-    names = names or _column_names(con, file)
+    file, nesting = sql.path_literal(path.absolute()), Nesting(layout)
+    leaves = list(_schema(con, file))
+    names = names or [path[0] for path, _, _ in leaves if len(path) == 1]
     refuse_too_wide(len(names))
+    _note_lossy_types(leaves, layout, findings)
     # Parquet statistics leave NaN out, and DuckDB trusts them unless it is told otherwise.
     scan = f"read_parquet({file}, hive_partitioning = false, can_have_nan = true)"
-    types = sql.column_types(con, scan).values()
-    fields = [Field(i, name.strip(), type_) for i, (name, type_) in enumerate(zip(names, types, strict=True))]
-    aliases = ", ".join(field.sql for field in fields)
-    relation = f"(SELECT *, file_row_number + 1 AS {ROW} FROM {scan} AS file({aliases}))"
+    stored = enumerate(zip(names, con.sql(f"FROM {scan}").types, strict=True))
+    columns = [each for i, (name, of) in stored for each in _opened(name.strip(), f"c{i}", of, nesting)]
+    fields = [Field(position, name, of) for position, (name, _, of) in enumerate(columns)]
+    values = ", ".join(
+        f"{value} AS {field.sql}" for field, (_, value, _) in zip(fields, columns, strict=True)
+    )
+    aliases = ", ".join(f"c{i}" for i in range(len(names)))
+    relation = f"(SELECT {values}, file_row_number + 1 AS {ROW} FROM {scan} AS file({aliases}))"
     return Table(relation, fields, sql.scalar(con, f"SELECT num_rows FROM parquet_file_metadata({file})"))
+
+
+def parquet_problem(error: Exception) -> str:
+    """Say why DuckDB could not read a Parquet file."""
+    cause = re.sub(r"""(['"])/.*?\1""", "it", sql.first_line(error))[:200]
+    if re.search(_UNSUPPORTED, cause):
+        return (
+            f"The Parquet file uses something that DuckDB does not support ({cause}). Write it without that."
+        )
+    return f"The Parquet file is damaged ({cause}). Copy or download it again."
 
 
 def _refuse_truncated(path: Path) -> None:
     with path.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
-        file.seek(size - len(formats.PARQUET))
-        if size < 12 or file.read() != formats.PARQUET:
+        file.seek(size - 4)
+        if size < 12 or file.read() != b"PAR1":
             raise Refusal("The file is truncated: its Parquet footer is missing. Copy or download it again.")
 
 
-def _column_names(con: sql.Connection, file: str) -> list[str]:
-    """The names as written, which `read_parquet` changes when they are empty or repeated."""
-    names, nested = [], 0
-    _root, *elements = con.execute(f"SELECT name, num_children FROM parquet_schema({file})").fetchall()
-    for name, children in elements:
-        if nested:
-            nested -= 1
-        else:
-            names.append(name)
-        nested += children or 0
-    return names
+def _schema(con: sql.Connection, file: str) -> Iterator[tuple[list[str], str | None, int | None]]:
+    """Each element's path, physical type and precision. `read_parquet` changes an empty or repeated name."""
+    _root, *elements = con.execute(
+        f"SELECT name, num_children, type, precision FROM parquet_schema({file})"
+    ).fetchall()
+    parents: list[list[str]] = []  # one for each element still to come in an open group
+    for name, children, physical, precision in elements:
+        path = [*(parents.pop() if parents else []), name]
+        parents += [path] * (children or 0)
+        yield path, physical, precision
+
+
+def _note_lossy_types(
+    leaves: list[tuple[list[str], str | None, int | None]], layout: Layout, findings: SchemaFindings
+) -> None:
+    wanted = spellings(layout)
+    for path, physical, precision in leaves:
+        if not (name := wanted.get(name_key(".".join(path)))):
+            continue
+        if physical == "INT96" and not layout.reading.timezone:
+            findings.warnings.append(
+                f"Column {name} is INT96, which has no zone, and was read as time in {layout.timezone}. "
+                "Set `reading.timezone`; Spark writes it in UTC."
+            )
+        if (precision or 0) > MAX_DECIMAL_DIGITS:
+            is_exact = layout.columns[name].type.startswith("decimal")
+            (findings.problems if is_exact else findings.warnings).append(
+                f"Column {name} is a decimal of {precision} digits, and DuckDB keeps only about 16 of one with over "
+                f"{MAX_DECIMAL_DIGITS}. Export it narrower or as text, and give it the `type` decimal(P,S)."
+            )
+
+
+def _opened(name: str, value: str, of: DuckDBPyType, nesting: Nesting) -> Iterator[tuple[str, str, str]]:
+    """A column's name, SQL and type, and its members' if the layout names any of them."""
+    below = nesting.declared_below(name)
+    if not below or of.id != "struct" or nesting.is_declared(name):
+        yield name, value, str(of)
+    if below and of.id == "struct":
+        for key, its_type in of.children:
+            members = _opened(f"{name}.{key}", f"{value}[{sql.literal(key)}]", its_type, nesting)  # type: ignore[arg-type]
+            yield from (
+                each for each in members if nesting.is_declared(each[0]) or not nesting.is_declared(name)
+            )
+    elif of.id in ("map", "null") or str(of) == "JSON":
+        for path in below:
+            pointer = sql.literal("/" + path[len(name) + 1 :].replace("/", "~1").replace(".", "/"))
+            yield path, f"(to_json({value}) ->> {pointer})", "VARCHAR"

@@ -1,14 +1,16 @@
 """A file's values as they came, before any contract is applied."""
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cityflow_dq.sql import INTERNAL_PREFIX
+from cityflow_dq.sql import INTERNAL_PREFIX, literal
 
 ROW = f"{INTERNAL_PREFIX}row"
 BROKEN = f"{INTERNAL_PREFIX}broken"
 TEXT = "VARCHAR"
+POINT = "\ufdd0"  # a noncharacter for the point of a number cell, which no decimal convention may reread
+EMPTY = "The file is empty. Export or download it again."
 
 
 class Refusal(Exception):
@@ -22,6 +24,7 @@ class Field:
     position: int
     name: str
     type: str = TEXT
+    is_from_path: bool = False
 
     @property
     def sql(self) -> str:
@@ -30,17 +33,30 @@ class Field:
 
 @dataclass(frozen=True)
 class Table:
-    """`relation` has each field, then ROW, and for delimited text BROKEN: the text of a broken line."""
+    """`relation` has each field, then ROW, and in a working copy BROKEN: the text of a broken record."""
 
     relation: str
     fields: list[Field]
     count: int
+    is_copy: bool = False  # a working copy, in which every value is text
     delimiter: str | None = None
     may_hold_commas: bool = True  # inside a value
 
     def if_whole(self, value: str) -> str:
-        """The value, or null on a broken line. As a filter, this would split the line again for each use."""
-        return f"CASE WHEN {BROKEN} IS NULL THEN {value} END" if self.delimiter else value
+        """The value, or null in a broken record."""
+        return f"CASE WHEN {BROKEN} IS NULL THEN {value} END" if self.is_copy else value
+
+    def with_values(self, values: dict[Field, str]) -> "Table":
+        """Replace some fields' values by SQL expressions."""
+        changes = ", ".join(f"{value} AS {field.sql}" for field, value in values.items())
+        return (
+            replace(self, relation=f"(SELECT * REPLACE ({changes}) FROM {self.relation})") if values else self
+        )
+
+    def with_constant(self, name: str, text: str | None) -> "Table":
+        field = Field(len(self.fields), name, is_from_path=True)
+        relation = f"(SELECT *, {literal(text)}::VARCHAR AS {field.sql} FROM {self.relation})"
+        return replace(self, relation=relation, fields=[*self.fields, field])
 
 
 def scratch_file(scratch: Path, suffix: str) -> Path:
@@ -51,7 +67,3 @@ def scratch_file(scratch: Path, suffix: str) -> Path:
 def shown(text: str) -> str:
     """A piece of the file, short and printable enough for a message."""
     return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

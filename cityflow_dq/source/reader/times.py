@@ -9,6 +9,7 @@ from typing import Literal
 
 from cityflow_dq import sql
 from cityflow_dq.contract.columns import Layout
+from cityflow_dq.source.reader.numbers import once
 from cityflow_dq.source.reader.table import Field, Refusal, Table, shown
 from cityflow_dq.source.rows import Part
 
@@ -29,32 +30,58 @@ _NAMED_FORMATS = ["%d %b %y", "%d %B %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%
 _TELLING_SHARE = 0.05
 
 
-def in_zone(instant: str, timezone: str) -> str:
-    return f"timezone({sql.literal(timezone)}, {instant})"
+@dataclass(frozen=True)
+class Zones:
+    """How times become wall-clock times in the contract's zone."""
+
+    target: str = "UTC"
+    converts_offsets: bool = False  # otherwise a time's offset is ignored
+    assumed: str | None = None  # the zone of a time without one, unless that is the target
+
+    def from_instant(self, instant: str) -> str:
+        if self.converts_offsets:
+            return f"timezone({sql.literal(self.target)}, {instant})"
+        return self.from_local(f"timezone('UTC', {instant})")
+
+    def from_local(self, time: str) -> str:
+        if not self.assumed:
+            return time
+        return f"try(timezone({sql.literal(self.target)}, timezone({sql.literal(self.assumed)}, {time})))"
+
+
+def repeated_offset(wall: str, utc: str, timezone: str) -> str:
+    """SQL for a time's UTC offset in seconds, if it is within two hours of the clocks going back."""
+    zone = sql.literal(timezone)
+    elapsed = f"epoch(timezone({zone}, {wall})) - epoch(timezone({zone}, {wall} - INTERVAL 2 HOUR))"
+    offset = (
+        f"CASE WHEN timezone({zone}, timezone('UTC', utc)) = {wall} THEN epoch({wall} - utc)::INTEGER END"
+    )
+    return f"CASE WHEN {elapsed} > 7201 THEN {once('utc', utc, offset)} END"
 
 
 def _tidy(text: str) -> str:
     return rf"lower(trim(regexp_replace({text}, '[\s\x{{a0}}\x{{202f}}]+', ' ', 'g')))"
 
 
-def timestamp(text: str, order: DateOrder, timezone: str | None) -> str:
-    """SQL for the text as a TIMESTAMP. A UTC offset is converted to `timezone`, or without one ignored.
+def timestamp(text: str, order: DateOrder, zones: Zones) -> str:
+    """SQL for the text as a TIMESTAMP.
 
     DuckDB's own cast drops PM and offsets and takes `1/2/24` for the year 1, so it sees only ISO text.
     """
     day = _DAY_AND_MONTH[order]
     usual_formats = [f"{day}/%Y {clock}" for clock in ("%I:%M:%S %p", "%H:%M:%S", "%H:%M")]
-    iso = f"TRY_CAST({text} AS TIMESTAMP)"
-    with_offset = in_zone(f"TRY_CAST({text} AS TIMESTAMPTZ)", timezone) if timezone else iso
+    iso = zones.from_local(f"TRY_CAST({text} AS TIMESTAMP)")
+    with_offset = zones.from_instant(f"TRY_CAST({text} AS TIMESTAMPTZ)") if zones.converts_offsets else iso
+    usual = zones.from_local(f"try_strptime({text}, {sql.literal(usual_formats)})")
     parts = f"regexp_extract({_tidy(text)}, '{_TIME}', {sql.literal(_PARTS)})"
     return rf"""CASE
         WHEN regexp_full_match({text}, '{_ISO}|\d{{4}}-\d\d-\d\d') THEN {iso}
         WHEN regexp_full_match({text}, '{_ISO}(Z|[+-](0\d|1[0-4]):[0-5]\d)') THEN {with_offset}
-        WHEN regexp_full_match({text}, '{_USUAL}') THEN try_strptime({text}, {sql.literal(usual_formats)})
-        WHEN {text} <> '' THEN [{_from_parts(day, timezone)} FOR part IN [{parts}]][1] END"""
+        WHEN regexp_full_match({text}, '{_USUAL}') THEN {usual}
+        WHEN {text} <> '' THEN [{_from_parts(day, zones)} FOR part IN [{parts}]][1] END"""
 
 
-def _from_parts(day_and_month: str, timezone: str | None) -> str:
+def _from_parts(day_and_month: str, zones: Zones) -> str:
     def whole(name: str) -> str:
         return f"coalesce(TRY_CAST(part.{name} AS BIGINT), 0)"
 
@@ -71,11 +98,13 @@ def _from_parts(day_and_month: str, timezone: str | None) -> str:
     local = (
         f"({day}) + to_microseconds(({seconds}) * 1000000 + TRY_CAST(rpad(part.fraction, 6, '0') AS BIGINT))"
     )
-    if not timezone:
-        return local
+    if not zones.converts_offsets:
+        return zones.from_local(local)
     offset = "CASE WHEN part.zone[1] IN ('+', '-') THEN part.zone ELSE '+00' END"
     instant = f"TRY_CAST(strftime(local, '%Y-%m-%d %H:%M:%S.%f') || {offset} AS TIMESTAMPTZ)"
-    converted = f"CASE WHEN part.zone = '' THEN local ELSE {in_zone(instant, timezone)} END"
+    converted = (
+        f"CASE WHEN part.zone = '' THEN {zones.from_local('local')} ELSE {zones.from_instant(instant)} END"
+    )
     return f"[{converted} FOR local IN [{local}]][1]"
 
 

@@ -1,21 +1,24 @@
 """SQL that converts one value to its declared type, or to null where that would change it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 from cityflow_dq import sql
-from cityflow_dq.checks.shape import DUCKDB_TYPES, ColumnType, type_name
+from cityflow_dq.checks.shape import decimal_digits, type_name
+from cityflow_dq.contract.columns import NUMERIC_TIME_FORMATS, Column
 from cityflow_dq.source.reader import numbers, times
+from cityflow_dq.source.reader.numbers import once
 from cityflow_dq.source.reader.table import TEXT
 
 NULL_SPELLINGS = ("", "null", "na", "n/a", "nan", "none", "\\n")  # in any case, and never in a text column
 BOOLEANS = {True: ("true", "t", "yes", "y", "1", "1.0"), False: ("false", "f", "no", "n", "0", "0.0")}
-ZONED = "TIMESTAMP WITH TIME ZONE"
+ZONED = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS")
 UNTYPED = '"NULL"'
 
 _FLOATS = ("DOUBLE", "FLOAT")
-_WIDE_INTEGERS = ("UBIGINT", "HUGEINT", "UHUGEINT")
+WIDE_INTEGERS = ("UBIGINT", "HUGEINT", "UHUGEINT")
 _EXACT_IN_DOUBLE = 2**53
+_MICROSECONDS = {"epoch_s": 1_000_000, "epoch_ms": 1000, "epoch_us": 1}
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Conventions:
 
     decimal: numbers.DecimalMark = "point"
     date_order: times.DateOrder = "month_first"
-    timezone: str | None = None  # that UTC offsets are converted to; without it they are ignored
+    zones: times.Zones = field(default_factory=times.Zones)
 
 
 @dataclass(frozen=True)
@@ -43,36 +46,47 @@ def is_written(text: str) -> str:
     return f"coalesce(lower({trimmed(text)}), '') NOT IN ({', '.join(map(sql.literal, NULL_SPELLINGS))})"
 
 
-def convert(value: str, found: str, wanted: ColumnType, conventions: Conventions) -> Conversion | None:
+def convert(value: str, found: str, column: Column, conventions: Conventions) -> Conversion | None:
     """The conversion from DuckDB's type `found`, or None if there is no sound one."""
-    is_present = f"{value} IS NOT NULL"
+    is_present, wanted, text = f"{value} IS NOT NULL", column.type, f"{value}::VARCHAR"
+    is_text = type_name(found) in ("text", "json")
     if found == UNTYPED:
-        return Conversion(f"NULL::{DUCKDB_TYPES[wanted]}", "false", can_fail=False)
+        return Conversion(f"NULL::{column.duckdb_type}", "false", can_fail=False)
     if found == "BLOB":  # some writers do not mark text as text
-        text = convert(f"try(decode({value}))", TEXT, wanted, conventions)
-        return text and Conversion(
-            text.value, f"if(try(decode({value})) IS NULL, {is_present}, {text.is_present})"
+        decoded = convert(f"try(decode({value}))", TEXT, column, conventions)
+        return decoded and Conversion(
+            decoded.value, f"if(try(decode({value})) IS NULL, {is_present}, {decoded.is_present})"
+        )
+    if wanted == "json":
+        if not is_text:
+            return Conversion(f"to_json({value})", is_present, can_fail=False)
+        return Conversion(
+            f"CASE WHEN {is_written(text)} THEN TRY_CAST(trim({text}) AS JSON) END", is_written(text)
         )
     if wanted.endswith("_list"):
-        return _list(value, found, cast(ColumnType, wanted.removesuffix("_list")))
+        return _list(value, found, column.model_copy(update={"type": wanted.removesuffix("_list")}))
     if found.endswith(("]", ")")) and not found.startswith(("DECIMAL", "ENUM")):
         return None
     if wanted == "text":
-        text_value = trimmed(f"{value}::VARCHAR")
+        text = trimmed(text) if column.trim else text
         if found in _FLOATS:  # pandas turns a column of codes into floats when one is missing
             whole = f"{_whole(value)}::VARCHAR"
-            return Conversion(
-                f"CASE WHEN isfinite({value}) THEN coalesce({whole}, {text_value}) END", is_present
-            )
-        return Conversion(text_value, f"{text_value} IS NOT NULL", can_fail=False)
-    if type_name(found) in ("text", "json"):
-        return Conversion(
-            _from_text(f"{value}::VARCHAR", wanted, conventions), is_written(f"{value}::VARCHAR")
-        )
-    typed = _from_typed(value, found, wanted, conventions)
-    is_safe = type_name(found) in ("integer", "boolean") and found not in _WIDE_INTEGERS
+            return Conversion(f"CASE WHEN isfinite({value}) THEN coalesce({whole}, {text}) END", is_present)
+        return Conversion(text, f"{text} IS NOT NULL", can_fail=False)
+    if is_text:
+        return Conversion(_from_text(text, column, conventions), is_written(text))
+    if type_name(found) in ("integer", "number") and (column.format or decimal_digits(wanted)):
+        written = f"coalesce({_whole(value)}::VARCHAR, {text})" if column.format else text
+        return Conversion(_from_text(written, column, replace(conventions, decimal="point")), is_present)
+    typed = _from_typed(value, found, wanted, conventions.zones)
+    is_safe = type_name(found) in ("integer", "boolean") and found not in WIDE_INTEGERS
     can_fail = not is_safe or (wanted == "boolean" and found != "BOOLEAN")
     return Conversion(typed, is_present, can_fail) if typed else None
+
+
+def from_text(text: str, column: Column, conventions: Conventions) -> Conversion:
+    """The conversion from text, which every type has."""
+    return cast(Conversion, convert(text, TEXT, column, conventions))
 
 
 def _finite(double: str) -> str:
@@ -91,34 +105,62 @@ def _at_midnight(time: str) -> str:
     return f"CASE WHEN {time}::TIME = TIME '00:00' THEN {time}::DATE END"
 
 
-def _from_text(text: str, wanted: ColumnType, conventions: Conventions) -> str:
-    match wanted:
+def _from_text(text: str, column: Column, conventions: Conventions) -> str:
+    if digits_and_places := decimal_digits(column.type):
+        return numbers.exact_decimal(text, conventions.decimal, *digits_and_places)
+    if column.format:
+        return _formatted(text, column, conventions)
+    match column.type:
         case "number":
-            return _with("parsed", numbers.number(text, conventions.decimal), _finite("parsed"))
+            return once("parsed", numbers.number(text, conventions.decimal), _finite("parsed"))
         case "integer":
             plain = numbers.plain_number(text, conventions.decimal)
             digits = rf"regexp_extract({plain}, '^([+-]?\d+)(\.0*)?$', 1)"
             exact = f"CASE WHEN abs(parsed) < {_EXACT_IN_DOUBLE} THEN {_whole('parsed')}"
             exact += f" WHEN parsed IS NOT NULL THEN TRY_CAST({digits} AS BIGINT) END"
-            return _with("parsed", numbers.number(text, conventions.decimal), exact)
+            return once("parsed", numbers.number(text, conventions.decimal), exact)
         case "boolean":
             cases = (
                 f"WHEN lower({trimmed(text)}) IN {words} THEN {truth}" for truth, words in BOOLEANS.items()
             )
             return f"CASE {' '.join(cases)} END"
         case "date":
-            parsed = times.timestamp(text, conventions.date_order, None)
-            return _with("parsed", parsed, _at_midnight(_in_calendar("parsed")))
-    parsed = times.timestamp(text, conventions.date_order, conventions.timezone)
-    return _with("parsed", parsed, _in_calendar("parsed"))
+            parsed = times.timestamp(text, conventions.date_order, times.Zones())
+            return once("parsed", parsed, _at_midnight(_in_calendar("parsed")))
+    parsed = times.timestamp(text, conventions.date_order, conventions.zones)
+    return once("parsed", parsed, _in_calendar("parsed"))
 
 
-def _with(name: str, value: str, expression: str) -> str:
-    """Evaluate `value` once: DuckDB repeats whatever a CASE mentions twice."""
-    return f"list_transform([{value}], lambda {name}: {expression})[1]"
+def _formatted(text: str, column: Column, conventions: Conventions) -> str:
+    """Read a time in the column's format. One that a workbook or a DataFrame held as a time is ISO text."""
+    format_, found = column.format or "", "TIMESTAMP"
+    if format_ in NUMERIC_TIME_FORMATS:
+        count = f"TRY_CAST({numbers.plain_number(text, conventions.decimal)} AS DECIMAL(30,12))"
+        if format_ == "spreadsheet":  # which counts a 29 February 1900, and keeps milliseconds
+            days = once(
+                "serial",
+                f"{count}::DOUBLE",
+                "CASE WHEN serial >= 61 THEN serial WHEN serial >= 1 AND serial < 60 THEN serial + 1 END",
+            )
+            time = f"try(TIMESTAMP '1899-12-30' + to_milliseconds(round({days} * 86400000)::BIGINT))"
+        else:
+            micro = f"floor({count} * {_MICROSECONDS[format_]})::BIGINT"
+            time, found = f"try(timezone('UTC', make_timestamp({micro})))", ZONED[0]
+    else:
+        text = f"nullif(trim({text}), 'epoch')"  # which DuckDB reads under any pattern
+        found = ZONED[0] if "%z" in format_.lower() else "TIMESTAMP_NS" if "%n" in format_ else found
+        time = f"try_strptime({text}, {sql.literal(format_)})"
+        if found == ZONED[0] and not conventions.zones.converts_offsets:
+            in_utc = rf"regexp_replace({text}, '(:\d\d[.\d]* ?)[+-]\d\d:?\d*', '\1+00')"
+            time = f"try_strptime({in_utc}, {sql.literal(format_)})"
+    read = once("time", time, f"{_from_typed('time', found, column.type, conventions.zones)}")
+    if "%Y" in format_:  # which would take 24 for the year 24
+        read = once("time", read, "CASE WHEN year(time) >= 100 THEN time END")
+    iso = rf"regexp_extract({text}, '^\d{{4}}-\d\d-\d\d( \d\d:\d\d:.*)?$')"
+    return f"coalesce({read}, {_from_text(iso, Column(type=column.type), conventions)})"
 
 
-def _from_typed(value: str, found: str, wanted: ColumnType, conventions: Conventions) -> str | None:
+def _from_typed(value: str, found: str, wanted: str, zones: times.Zones) -> str | None:
     match type_name(found), wanted:
         case "integer", "integer":
             return f"TRY_CAST({value} AS BIGINT)"
@@ -133,23 +175,33 @@ def _from_typed(value: str, found: str, wanted: ColumnType, conventions: Convent
         case "integer" | "number", "boolean":
             return f"CASE {value} WHEN 1 THEN true WHEN 0 THEN false END"
         case "timestamp" | "date", "timestamp":
-            return _wall_clock(value, found, conventions.timezone)
+            return _wall_clock(value, found, zones)
         case "timestamp" | "date", "date":
-            zones = dict.fromkeys([None, conventions.timezone if found == ZONED else None])
-            return f"coalesce({', '.join(_at_midnight(_wall_clock(value, found, zone)) for zone in zones)})"
+            readings = dict.fromkeys([times.Zones(), zones if found in ZONED else times.Zones()])
+            return (
+                f"coalesce({', '.join(_at_midnight(_wall_clock(value, found, each)) for each in readings)})"
+            )
     return None
 
 
-def _wall_clock(value: str, found: str, timezone: str | None) -> str:
-    if found == "TIMESTAMP_NS":  # a cast would round, and text is cut
-        return f"CASE WHEN isfinite({value}) THEN make_timestamp(epoch_ns({value}) // 1000) END"
-    if found != ZONED:
-        return _in_calendar(f"TRY_CAST({value} AS TIMESTAMP)")
-    utc = _in_calendar(f"try(make_timestamp(epoch_us({value})))")
-    return f"CASE WHEN {utc} IS NOT NULL THEN {times.in_zone(value, timezone)} END" if timezone else utc
+def _wall_clock(value: str, found: str, zones: times.Zones) -> str:
+    if found.endswith("_NS"):  # a cast would round, and text is cut
+        time = f"try(make_timestamp(epoch_ns({value}) // 1000))"
+        time = f"CASE WHEN isfinite({value}::TIMESTAMP_NS) THEN {time} END"
+    else:
+        time = _in_calendar(
+            f"try(make_timestamp(epoch_us({value})))" if found in ZONED else f"TRY_CAST({value} AS TIMESTAMP)"
+        )
+    if found in ZONED and zones.converts_offsets:
+        return zones.from_instant(
+            f"timezone('UTC', {time})"
+            if found.endswith("_NS")
+            else f"CASE WHEN {time} IS NOT NULL THEN {value} END"
+        )
+    return zones.from_local(time)
 
 
-def _list(value: str, found: str, item_type: ColumnType) -> Conversion | None:
+def _list(value: str, found: str, item_column: Column) -> Conversion | None:
     """A list is unreadable if any of its items is."""
     if found in (TEXT, "JSON"):
         text = trimmed(f"{value}::VARCHAR")
@@ -161,7 +213,7 @@ def _list(value: str, found: str, item_type: ColumnType) -> Conversion | None:
         items, is_present, found_item = value, f"{value} IS NOT NULL", found[:-2]
     else:
         return None
-    item = convert("item", found_item, item_type, Conventions())
+    item = convert("item", found_item, item_column, Conventions())
     if item is None:
         return None
     converted = f"list_transform({items}, lambda item: {item.value})"

@@ -1,0 +1,283 @@
+"""The narrowest type that every value of a column survives."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cityflow_dq import sql
+from cityflow_dq.checks.shape import DUCKDB_TYPES, MAX_DECIMAL_DIGITS, decimal_digits, type_name
+from cityflow_dq.contract.columns import Column
+from cityflow_dq.source.reader import numbers, values
+from cityflow_dq.source.reader.table import TEXT, Field, Table, shown
+from cityflow_dq.source.reader.times import ORDERS
+from cityflow_dq.source.reader.values import Conventions
+
+Stored = tuple[Table, Field]  # a column in one file
+
+_GAPS = ("-", "--", "?", ".", "#N/A", "n.a.")  # null only if the contract says so
+_NEVER_WORDS = ("NA", "NULL", "null", "NaN", "nan", "\\N")  # unlike N/A and None, which may be answers
+_PATTERNS = ("%d%b%Y", "%d/%b/%Y:%H:%M:%S %z", "%a, %d %b %Y %H:%M:%S %Z", "%a %b %d %H:%M:%S %z %Y")
+_TIME_NAME = re.compile(
+    r"(?:^|[\W_])(?:at|ts|time|timestamp|date|datetime|day|dt|epoch|created|updated)(?:$|[\W_])"
+)
+_COUNTED_TIMES = (  # with the range, of about 2001 to 2065, in which each is likely
+    (Column(type="timestamp", format="epoch_s"), 1e9, 3e9),
+    (Column(type="timestamp", format="epoch_ms"), 1e12, 3e12),
+    (Column(type="timestamp", format="epoch_us"), 1e15, 3e15),
+    (Column(type="date", format="%Y%m%d"), 19000101, 21001231),
+)
+_MOSTLY = 0.9
+
+
+def reads_as_data(names: list[str]) -> bool:
+    """Whether a header has numbers or times where names would be. Years and dates may head a wide table."""
+    figures = [name for name in names if re.fullmatch(r"[-+$€£]?\d[\d.,:/TZ+ -]*", name)]
+    periods = [name for name in figures if re.fullmatch(r"(19|20)\d\d(-\d\d){0,2}|\d\d?/\d\d?/\d+", name)]
+    is_wide = (
+        len(periods) == len(figures) > 1 and len(set(periods)) == len(periods) and names[0] not in figures
+    )
+    is_numbered = len(figures) > 2 and figures == [str(n) for n in range(len(figures))]  # as pandas does
+    is_one_year = len(figures) == 1 and re.fullmatch(r"(19|20)\d\d", figures[0])
+    return bool(figures) and not (is_wide or is_numbered or is_one_year)
+
+
+@dataclass(frozen=True)
+class _Texts:
+    """A column's distinct values, as text."""
+
+    table: str  # of `text` and `times`
+    tokens: set[str]  # those that may stand for null
+    is_typed_text: bool  # the file itself says that they are text
+    delimiter: str | None
+
+
+class TypeFinder:
+    """Finds the columns' types, and the `reading` keys that those rely on."""
+
+    def __init__(self, con: sql.Connection, stored: dict[str, list[Stored]]) -> None:
+        self.con, self.stored = con, stored
+        self.keys: dict[str, Any] = {}
+        self.guesses: dict[str, str] = {}
+        self.remarks: list[str] = []
+        self.gaps = set(_GAPS)
+
+    def columns(self) -> dict[str, Column]:
+        found = {name: self._own_type(name, places) for name, places in self.stored.items()}
+        texts = {
+            name: self._distinct(n, self.stored[name])
+            for n, name in enumerate(found)
+            if found[name] == "text"
+        }
+        typed = self._types_of_text(texts)
+        in_text = {token for name, each in texts.items() if name not in typed for token in each.tokens}
+        if in_text & self.gaps:  # there it may be a value, and one list of nulls serves every column
+            self.gaps -= in_text
+            typed = self._types_of_text(texts)
+        self._find_nulls(texts, typed)
+        return {
+            name: typed.get(name) or (self._text(name, texts[name]) if of == "text" else Column(type=of))
+            for name, of in found.items()
+            if of
+        }
+
+    def _own_type(self, name: str, places: list[Stored]) -> str | None:
+        """The type that the files store it in, or text where they differ, to be judged by its values."""
+        types = {each.type for _, each in places} - {values.UNTYPED}
+        for table, each in places:
+            is_binary = f"SELECT count(try(decode({each.sql}))) < count({each.sql}) FROM {table.relation}"
+            if each.type == "BLOB" and sql.scalar(self.con, is_binary):
+                self.remarks.append(f"{shown(name)} is not declared, as it holds bytes that are not text.")
+                return None
+        if digits := [decimal_digits(of) for of in types if decimal_digits(of)]:
+            scale = max(each[1] for each in digits if each)
+            precision = scale + max(each[0] - each[1] for each in digits if each)
+            return (
+                f"decimal({precision},{scale})"
+                if len(digits) == len(types) and precision <= MAX_DECIMAL_DIGITS
+                else "text"
+            )
+        kinds = {type_name(of) for of in types}
+        if kinds == {"integer"} and types & set(values.WIDE_INTEGERS):
+            return f"decimal({20 if 'UBIGINT' in types else MAX_DECIMAL_DIGITS},0)"
+        if len(kinds) == 1 and kinds <= DUCKDB_TYPES.keys() and not any("DECIMAL" in of for of in types):
+            return kinds.pop()
+        return (
+            "json" if any(of.endswith(("]", ")")) and not of.startswith("ENUM") for of in types) else "text"
+        )
+
+    def _distinct(self, number: int, places: list[Stored]) -> _Texts:
+        def text(each: Field) -> str:
+            return f"decode({each.sql})" if each.type == "BLOB" else f"{each.sql}::VARCHAR"
+
+        name = f"{sql.INTERNAL_PREFIX}distinct_{number}"
+        selects = [
+            f"SELECT {table.if_whole(text(each))} AS text FROM {table.relation}" for table, each in places
+        ]
+        while len(selects) > 1:  # in groups, since DuckDB limits the depth of a query
+            selects = [sql.union_by_name(selects[start : start + 20]) for start in range(0, len(selects), 20)]
+        self.con.execute(
+            f"CREATE OR REPLACE TEMP TABLE {name} AS SELECT text, count(*) AS times FROM ({selects[0]}) "
+            "WHERE text IS NOT NULL GROUP BY 1"
+        )
+        is_token = f"NOT {values.is_written('text')} OR trim(text) IN {_GAPS}"
+        tokens = self.con.execute(f"SELECT DISTINCT trim(text) FROM {name} WHERE {is_token}").fetchall()
+        is_typed_text = all(
+            not t.is_copy and not f.is_from_path and f.type in (TEXT, "BLOB") for t, f in places
+        )
+        return _Texts(name, {token for (token,) in tokens if token}, is_typed_text, places[0][0].delimiter)
+
+    def _written(self, texts: _Texts) -> str:
+        gaps = sql.literal(["", *self.gaps])
+        return f"FROM {texts.table} WHERE {values.is_written('text')} AND trim(text) NOT IN {gaps}"
+
+    def _every(self, texts: _Texts, pattern: str) -> bool:
+        test = f"bool_and(regexp_full_match(trim(text), {sql.literal(pattern)}))"
+        return bool(sql.scalar(self.con, f"SELECT {test} {self._written(texts)}"))
+
+    def _some(self, texts: _Texts, pattern: str) -> bool:
+        test = f"bool_or(regexp_full_match(trim(text), {sql.literal(pattern)}))"
+        return bool(sql.scalar(self.con, f"SELECT {test} {self._written(texts)}"))
+
+    def _reads(self, texts: _Texts, column: Column, conventions: Conventions | None = None) -> bool:
+        value = values.from_text("text", column, conventions or Conventions())
+        return not self.con.execute(
+            f"SELECT 1 {self._written(texts)} AND ({value.value}) IS NULL LIMIT 1"
+        ).fetchall()
+
+    def _types_of_text(self, texts: dict[str, _Texts]) -> dict[str, Column]:
+        self.keys, self.guesses = {}, {}
+        written = {name: each for name, each in texts.items() if not each.is_typed_text}
+        typed = self._figures(
+            {n: each for n, each in written.items() if self._every(each, r"[^\pL]*\d[^\pL]*([eE][-+]?\d+)?")}
+        )
+        typed |= self._times(
+            {
+                n: each
+                for n, each in texts.items()
+                if n not in typed and self._every(each, r".*\d.*[^\d].*\d.*")
+            }
+        )
+        for name, each in written.items():
+            if name in typed:
+                continue
+            if self._every(each, "(?i)true|false"):  # Y and N, or T and F, may as well be codes
+                typed[name] = Column(type="boolean")
+            elif self._every(each, r"(?s)\[.*\]|\{.*\}"):
+                is_flat = not self._some(each, r"(?s)\{.*|\[\s*[\[{].*")
+                lists = (
+                    ["text_list"]
+                    if self._some(each, r"(?s).*[\"'].*|.*\b0\d.*")
+                    else ["integer_list", "number_list", "text_list"]
+                )
+                for of in [*(lists if is_flat else []), "json"]:
+                    if self._reads(each, Column(type=of)):
+                        typed[name] = Column(type=of)
+                        break
+        return typed
+
+    def _figures(self, texts: dict[str, _Texts]) -> dict[str, Column]:
+        """Type the columns that are numbers, under the decimal mark that reads the most of them."""
+        number = Column(type="number")
+        points = [name for name, each in texts.items() if self._reads(each, number)]
+        marked = {name for name, each in texts.items() if self._some(each, ".*,.*")}
+        has_semicolons = any(each.delimiter == ";" for each in texts.values())
+        names, mark = points, Conventions()
+        if marked or has_semicolons:
+            commas = [name for name, each in texts.items() if self._reads(each, number, Conventions("comma"))]
+            if len(commas) > len(points) or (commas == points and has_semicolons and marked & set(commas)):
+                names, mark = commas, Conventions("comma")
+            if any(self._some(texts[name], ".*[.,].*" if has_semicolons else ".*,.*") for name in names):
+                self.keys["decimal"] = mark.decimal
+                if commas == points:
+                    self.guesses["decimal"] = f"or {'comma' if mark.decimal == 'point' else 'point'}"
+        found = {name: self._figure(name, texts[name], mark) for name in names}
+        return {name: column for name, column in found.items() if column}
+
+    def _figure(self, name: str, texts: _Texts, conventions: Conventions) -> Column | None:
+        """Give no type to a code: one with a leading zero or plus, or that would merge with another."""
+        if self._some(texts, r"-?0\d.*|\+[\d ]{7,}|\d+[eE]\d+|-?\d{20,}"):
+            return None
+        plain = f"SELECT DISTINCT {numbers.plain_number('text', conventions.decimal)} AS plain {self._written(texts)}"
+        merges, loses, places, low, high = sql.one_row(
+            self.con,
+            rf"""SELECT count(fraction) > count(DISTINCT fraction),
+                bool_or({numbers.loses_digits("plain", "value")}),
+                max(len(regexp_extract(plain, '\.(\d*)', 1))), min(value), max(value)
+            FROM (SELECT plain, TRY_CAST(plain AS DOUBLE) AS value,
+                if(len(plain) <= 15 AND value <> trunc(value), value, NULL) AS fraction FROM ({plain}))""",
+        )
+        if merges:
+            self.remarks.append(
+                f"{shown(name)} is text, since as numbers some of its values would become one."
+            )
+            return None
+        if places < 2 and self._reads(texts, Column(type="integer"), conventions):
+            words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+            for column, least, most in _COUNTED_TIMES if _TIME_NAME.search(words) else ():
+                if least <= low and high <= most and self._reads(texts, column):
+                    return column
+            return Column(type="integer")
+        if not loses and (places or high < 2**63 or self._some(texts, ".*[eE].*")):
+            return Column(type="number")
+        exact = Column(type=f"decimal({MAX_DECIMAL_DIGITS},{min(places, MAX_DECIMAL_DIGITS)})")
+        return exact if places and self._reads(texts, exact, conventions) else None
+
+    def _times(self, texts: dict[str, _Texts]) -> dict[str, Column]:
+        """Type the columns that are times, under the order of day and month that reads the most of them."""
+        stamp, usual = Column(type="timestamp"), Conventions()
+        yearless = [each for each in texts.values() if self._some(each, r"\d\d?[-/.]\d\d?[-/.]\d\d.*")]
+        orders = ORDERS if any(self._some(each, ".*/.*") for each in yearless) else ORDERS[::-1]
+        read = {
+            order: [
+                name
+                for name, each in texts.items()
+                if self._reads(each, stamp, replace(usual, date_order=order))
+            ]
+            for order in (orders if yearless else orders[:1])
+        }
+        order = max(read, key=lambda order: len(read[order]))
+        names = [
+            name
+            for name in read[order]
+            if not self._every(texts[name], r"\d\d?\.\d\d?\.\d\d") or _TIME_NAME.search(name.lower())
+        ]
+        if any(texts[name] in yearless for name in names):
+            self.keys["date_order"] = order
+            if read[orders[0]] == read[orders[1]]:
+                self.guesses["date_order"] = f"or {orders[1]}"
+        typed = {name: stamp if self._some(texts[name], ".*:.*") else Column(type="date") for name in names}
+        for name, each in texts.items():
+            if (
+                name not in typed
+                and self._every(each, r"(?i).*\d{4}.*")
+                and self._every(each, "(?i).*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*")
+            ):
+                options = (
+                    Column(type="timestamp" if "%H" in each else "date", format=each) for each in _PATTERNS
+                )
+                if column := next((column for column in options if self._reads(each, column)), None):
+                    typed[name] = column
+        return typed
+
+    def _find_nulls(self, texts: dict[str, _Texts], typed: dict[str, Column]) -> None:
+        """Adopt the tokens that mean null. NA among codes of two letters is one of them."""
+        beside_values = {token for name in typed for token in texts[name].tokens}
+        nulls, codes = beside_values & self.gaps, set()
+        for name, each in texts.items():
+            if name not in typed and not each.is_typed_text:
+                nulls |= (each.tokens - set(_GAPS)) & {*_NEVER_WORDS, *beside_values}
+                codes |= {"NA"} if "NA" in each.tokens and self._every(each, "[A-Z]{2}") else set()
+        if nulls := nulls - codes:
+            self.keys["nulls"] = sorted(nulls)
+
+    def _text(self, name: str, texts: _Texts) -> Column:
+        """Keep the padding if values differ only by it, and point out a few words among numbers or times."""
+        looks = r"regexp_full_match(trim(text), '-?[1-9][\d.,]*|0(\.\d+)?|\d{4}-\d\d-\d\d.*')"
+        share, odd = sql.one_row(
+            self.con,
+            f"SELECT sum(times) FILTER ({looks}) / sum(times), min(text) FILTER (NOT {looks}) {self._written(texts)}",
+        )
+        if odd and (share or 0) >= _MOSTLY and not texts.is_typed_text:
+            self.remarks.append(f"{shown(name)} is text because of a few values, such as {shown(odd)}.")
+        merges = f"SELECT count(*) > count(DISTINCT trim(text)) FROM {texts.table} WHERE trim(text) <> ''"
+        return Column(type="text", trim=not sql.scalar(self.con, merges))

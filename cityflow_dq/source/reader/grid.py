@@ -1,0 +1,175 @@
+"""Rows of cells as a table, for CSV and workbooks: finding the header, and lining the rows up with it."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from cityflow_dq.contract.columns import Layout
+from cityflow_dq.source.reader.header import name_key, refuse_too_wide, spellings
+from cityflow_dq.source.reader.records import Record, without_footer, write_copy
+from cityflow_dq.source.reader.table import EMPTY, POINT, Refusal, Table, shown
+from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS
+from cityflow_dq.source.rows import SchemaFindings
+
+MAX_TITLE_LINES = 100
+_RARE_SHARE = 0.1
+
+Grid = Callable[[], Iterator[Record]]  # starts a reading of the records that are not blank
+
+
+@dataclass(frozen=True)
+class Header:
+    grid: str  # the delimiter or the sheet that it was found with
+    names: list[str]
+    titles: list[Record]  # above it
+    matches: int = 0  # how many of the layout's columns it names
+
+    @property
+    def width(self) -> int:
+        return max((position for position, name in enumerate(self.names, 1) if name), default=1)
+
+
+def find_header(key: str, grid: Grid, layout: Layout) -> tuple[tuple[int, ...], Header]:
+    """Find the row that names most of the layout's columns, or else looks like a header, and rank it."""
+    head, size = [], 0
+    for record in islice(grid(), MAX_TITLE_LINES + 1):
+        head.append(record)
+        if (size := size + len(record[1])) > MAX_RECORD_CHARACTERS:
+            break
+    rows = [[cell.strip().replace(POINT, ".") for cell in cells] for cells, _, _ in head]
+    if not rows:
+        return (), Header(key, [], [])
+    width, regular = Counter(map(len, reversed(rows))).most_common(1)[0]
+    shape = (regular, width) if width > 1 else (0, 1)
+    if not layout.reading.header:
+        declared = list(layout.columns) or [f"column_{position + 1}" for position in range(width)]
+        return (width == len(declared), *shape), Header(key, (declared + [""] * width)[:width], [])
+    wanted = spellings(layout).keys()
+    matches = [len(wanted & set(map(name_key, row))) for row in rows]
+    index = matches.index(max(matches)) if any(matches) else _by_shape(rows)
+    rank = (matches[index], -index) if any(matches) else (0, *shape)
+    return rank, Header(key, rows[index], head[:index], matches[index])
+
+
+def _by_shape(rows: list[list[str]]) -> int:
+    """The first row that is about as full as most; titles and group names are sparser."""
+    filled = [sum(map(bool, row)) for row in rows]
+    usual = Counter(reversed(filled)).most_common(1)[0][0]
+    indexes = [index for index, row in enumerate(rows) if not row[0].startswith(("# ", "sep="))] or [0]
+    for above, index in zip([indexes[0], *indexes], indexes, strict=False):
+        if filled[index] >= min(usual, max(2, usual * 0.7)):
+            is_words = any(rows[above][1:]) and not _has_number(rows[above])  # with some columns unnamed
+            return (
+                above
+                if is_words and len(rows[above]) == len(rows[index]) and _has_number(rows[index])
+                else index
+            )
+    return indexes[0]
+
+
+def _has_number(cells: list[str]) -> bool:
+    return any(re.fullmatch(rf"-?[\d.,{POINT}]+", cell.strip()) for cell in cells)
+
+
+def grid_table(
+    grid: Grid,
+    header: Header,
+    layout: Layout,
+    copy: Path,
+    findings: SchemaFindings,
+    delimiter: str | None = None,
+) -> Table:
+    _check_header(header, findings)
+    widths, start = _Widths(header), len(header.titles) + layout.reading.header
+
+    def write(notes: list[str]) -> Table:
+        records: Iterator[Record] = islice(grid(), start, None)
+        if layout.reading.skip_footer:
+            records = without_footer(records, layout.reading.skip_footer, notes)
+        return write_copy(copy, widths.lined_up(records), header.names, delimiter)
+
+    table = write(findings.notes)
+    if delimiter and widths.is_cut_short:
+        findings.problems.append(
+            f"The file is truncated: it ends in the middle of a record, at {shown(widths.last[1][-50:])}. "
+            "Copy it again, or if that line is a footer, set `reading.skip_footer`."
+        )
+    return write([]) if widths.distrust_rare(table.count) else table
+
+
+def _check_header(header: Header, findings: SchemaFindings) -> None:
+    if not header.names:
+        raise Refusal(EMPTY)
+    if any("\0" in name for name in header.names):
+        raise Refusal(
+            "The file is not Parquet, nor text in UTF-8, UTF-16 or Windows-1252. "
+            "If it is text, set `reading.encoding`."
+        )
+    refuse_too_wide(len(header.names))
+    for cells, text, _ in header.titles:
+        is_full = len(cells) >= header.width > 2 and sum(bool(c.strip()) for c in cells) > max(
+            2, header.width / 2
+        )
+        if is_full and _has_number(cells):
+            raise Refusal(
+                f"There is data above the header: {shown(text.strip())}. Move the header to the top."
+            )
+    if count := len(header.titles):
+        findings.notes.append(f"Skipped {count} line{'s' if count > 1 else ''} above the header.")
+
+
+class _Widths:
+    """Judges whether records line up with the header.
+
+    A lost or stray delimiter shifts the values after it. Where that could pass for another number of
+    trailing delimiters, only a width that is common in the file is trusted.
+    """
+
+    def __init__(self, header: Header) -> None:
+        self.names, self.named = header.names, header.width
+        self.counts: Counter[int] = Counter()
+        self.fitting: set[int] = set()  # the widths of records that passed
+        self.may_end_empty: set[int] = set()  # those at which the last named cell was ever empty
+        self.rare: set[int] = set()
+        self.usual = len(header.names)
+        self.last: Record = ([], "\n", True)
+
+    def lined_up(self, records: Iterator[Record]) -> Iterator[Record]:
+        heading = [(position, name) for position, name in enumerate(self.names) if name][:10]
+        first, its_name = heading[0] if heading[1:] else (0, "\0")
+        for self.last in records:
+            cells, text, is_whole = self.last
+            is_whole = is_whole and len(cells) >= self.named and self._fits(cells)
+            if is_whole and its_name in cells[first]:  # files that were joined with their headers
+                is_whole = any(cells[position].strip(' "\ufeff') != name for position, name in heading)
+            yield cells[: len(self.names)], text, is_whole
+
+    def _fits(self, cells: list[str]) -> bool:
+        width, end = len(cells), len(self.names)
+        self.counts[width] += 1
+        if not (is_filled := bool(cells[self.named - 1].strip(" "))):
+            self.may_end_empty.add(width)
+        if width in self.rare:
+            if width > self.usual:
+                return self.usual not in self.may_end_empty and not "".join(cells[self.named :]).strip(" ")
+            if not is_filled:
+                return False
+        if width > end and "".join(cells[end:]).strip(" "):
+            return False
+        self.fitting.add(width)
+        return True
+
+    def distrust_rare(self, count: int) -> bool:
+        """Stop trusting the rare widths, and say whether any record passed with one."""
+        self.usual = min(self.counts, key=lambda width: (-self.counts[width], width), default=self.usual)
+        self.rare = {w for w in self.fitting - {self.usual} if self.counts[w] < max(2, count * _RARE_SHARE)}
+        return bool(self.rare)
+
+    @property
+    def is_cut_short(self) -> bool:
+        cells, text, is_whole = self.last
+        is_open = not is_whole and (text.count('"') % 2 == 1)
+        return not text.endswith(("\n", "\r")) and (len(cells) < self.named or is_open)

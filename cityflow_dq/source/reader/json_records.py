@@ -1,0 +1,124 @@
+"""JSON Lines and JSON arrays as a table. Numbers keep the digits that they were written with."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from cityflow_dq.contract.columns import Layout
+from cityflow_dq.source.reader.header import Nesting, refuse_too_wide
+from cityflow_dq.source.reader.records import NULL, Record, without_footer, write_copy
+from cityflow_dq.source.reader.table import POINT, Refusal, Table, shown
+from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS, lines
+from cityflow_dq.source.rows import SchemaFindings
+
+_BETWEEN = re.compile(r"[\s,]*")
+
+
+class _Number(str):
+    """A number's own text."""
+
+
+class _Repeating(dict[str, Any]):
+    """An object that has a key twice, so that one value would be lost."""
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return members if len(members := dict(pairs)) == len(pairs) else _Repeating(members)
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_Number, parse_int=_Number, strict=False)
+
+
+def open_json(
+    path: Path, encoding: str, head: str, layout: Layout, copy: Path, findings: SchemaFindings
+) -> Table:
+    if re.match(r"\[|\{\s*\n", head):
+        values = _documents(lines(path, encoding, whole=False))
+    else:
+        values = _one_on_each_line(lines(path, encoding), layout.reading.comment)
+    names: list[str] = []
+    records = without_footer(
+        _records(values, Nesting(layout), names), layout.reading.skip_footer, findings.notes
+    )
+    return write_copy(copy, records, names)
+
+
+def _one_on_each_line(source: Iterator[str], comment: str | None) -> Iterator[tuple[Any, str, bool]]:
+    for line in source:
+        if (text := line.strip(" \t\r\n\x1a\x1e\ufeff")) and not (comment and text.startswith(comment)):
+            try:
+                yield _DECODER.decode(text), text, True
+            except (ValueError, RecursionError):
+                salvaged = None
+                with suppress(ValueError):  # for its time; a number that the cut ends may be short of digits
+                    salvaged = from_json(text.rstrip("0123456789."), allow_partial=True)
+                yield salvaged, text, False
+
+
+def _documents(source: Iterator[str]) -> Iterator[tuple[Any, str, bool]]:
+    """Yield the items of an array, or objects that follow one another, holding only a few at a time."""
+    text, at, is_open = "", 0, False
+    while True:
+        if len(text) - at < MAX_RECORD_CHARACTERS:
+            pieces, size = [text[at:]], 0
+            while size < 2 * MAX_RECORD_CHARACTERS and (piece := next(source, "")):
+                pieces.append(piece)
+                size += len(piece)
+            text, at = ("".join(pieces), 0) if size else (text, at)
+        start = at = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
+        if at == len(text) and not is_open:
+            return
+        if text.startswith("]" if is_open else "[", at):
+            at, is_open = at + 1, not is_open
+            continue
+        try:
+            value, at = _DECODER.raw_decode(text, at)
+        except (ValueError, RecursionError) as error:
+            fault = (
+                "is not valid JSON"
+                if text.rstrip().endswith("]") or not is_open
+                else "is truncated, or not valid JSON,"
+            )
+            raise Refusal(
+                f"The file {fault} in the record at {shown(text[start : start + 60])} "
+                f"({getattr(error, 'msg', 'too deeply nested')}). Export it again."
+            ) from None
+        yield value, text[start:at], True
+
+
+def _records(values: Iterable[tuple[Any, str, bool]], nesting: Nesting, names: list[str]) -> Iterator[Record]:
+    """Give each object's values in the order of `names`, to which each new key is added."""
+    positions: dict[str, int] = {}
+    for value, text, is_whole in values:
+        cells = [NULL] * len(names)
+        for name, item in nesting.flatten(value) if isinstance(value, dict) else ():
+            if name not in positions:
+                if not is_whole and not nesting.is_declared(name):
+                    continue
+                positions[name] = len(names)
+                names.append(name.encode(errors="replace").decode())
+                cells.append(NULL)
+                refuse_too_wide(len(names))
+            if item is not None:
+                is_whole = is_whole and cells[positions[name]] is NULL
+                cells[positions[name]] = _cell(item, nesting.is_json(name))
+        yield cells, text, is_whole and type(value) is dict
+
+
+def _cell(value: Any, as_json: bool) -> str:
+    if as_json or not isinstance(value, str):
+        return json_text(value)
+    return value.replace(".", POINT) if isinstance(value, _Number) else value
+
+
+def json_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{json_text(str(key))}:{json_text(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(json_text, value)) + "]"
+    return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)

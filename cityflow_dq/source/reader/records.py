@@ -1,0 +1,62 @@
+"""The working copy that carries the records of CSV, JSON and workbooks to DuckDB."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from cityflow_dq import sql
+from cityflow_dq.source.reader.header import refuse_too_wide
+from cityflow_dq.source.reader.table import BROKEN, POINT, ROW, Field, Refusal, Table, shown
+from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS, NOT_TEXT
+
+Record = tuple[list[str], str, bool]  # its cells, its text as it came, and whether it is whole
+
+# In the copy a record is one line and NUL parts its cells, so noncharacters stand for these three.
+NULL, _LINE_FEED, _RETURN = "\ufdd1", "\ufdd2", "\ufdd3"
+
+
+def without_footer(records: Iterable[Record], count: int | None, notes: list[str]) -> Iterator[Record]:
+    held: deque[Record] = deque()
+    for record in records:
+        held.append(record)
+        if len(held) > (count or 0):
+            yield held.popleft()
+    if held:
+        skipped = ", ".join(shown(text.strip().replace(POINT, ".")) for _, text, _ in list(held)[:5])
+        notes.append(f"Skipped {len(held):,} line{'s' if len(held) > 1 else ''} at the end: {skipped}.")
+
+
+def write_copy(
+    path: Path, records: Iterable[Record], names: list[str], delimiter: str | None = None
+) -> Table:
+    """Write the records and open them as a table. `names` may grow while they are read."""
+    count, has_breaks, has_commas = 0, False, False
+    with path.open("w", encoding="utf-8", newline="\n") as out:
+        for count, (cells, text, is_whole) in enumerate(records, 1):
+            line, broken = "\0".join(cells), NULL
+            has_bad_bytes = not line.isascii() and NOT_TEXT.search("".join(cells))
+            if not is_whole or has_bad_bytes or line.count("\0") >= len(cells) > 0:
+                line = "\0".join(NOT_TEXT.sub("\ufffd", cell) for cell in cells)
+                broken = NOT_TEXT.sub("\ufffd", text.rstrip("\r\n").replace(POINT, "."))
+            line = f"{count}\0{broken}\0{line or ('' if cells else NULL)}"
+            if "\n" in line or "\r" in line:
+                line, has_breaks = line.replace("\n", _LINE_FEED).replace("\r", _RETURN), True
+            if len(line) > 3 * MAX_RECORD_CHARACTERS:
+                raise Refusal(f"A record is longer than the limit of {MAX_RECORD_CHARACTERS:,} characters.")
+            has_commas = has_commas or "," in line
+            out.write(line + "\n")
+    refuse_too_wide(len(names))
+    fields = [Field(position, name) for position, name in enumerate(names or [""])]
+    texts = [BROKEN, *(field.sql for field in fields)]
+    longest = 12 * MAX_RECORD_CHARACTERS + 32  # in bytes
+    relation = f"""read_csv(
+        {sql.path_literal(path)}, columns = {{{ROW}: 'BIGINT', {", ".join(f"{text}: 'VARCHAR'" for text in texts)}}},
+        auto_detect = false, header = false, delim = '', quote = '', escape = '', new_line = '\\n',
+        nullstr = '{NULL}', null_padding = true, hive_partitioning = false,
+        max_line_size = {longest}, buffer_size = {longest})"""
+    if has_breaks:
+        restored = (
+            f"replace(replace({t}, '{_LINE_FEED}', chr(10)), '{_RETURN}', chr(13)) AS {t}" for t in texts
+        )
+        relation = f"(SELECT {ROW}, {', '.join(restored)} FROM {relation})"
+    return Table(relation, fields, count, True, delimiter, has_commas)
