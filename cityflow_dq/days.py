@@ -5,6 +5,7 @@ from calendar import monthrange
 from collections.abc import Iterable
 from datetime import date, timedelta
 from functools import cache
+from itertools import groupby
 
 
 def month_of(day: date) -> date:
@@ -25,6 +26,12 @@ def named_days(month: date | None, day: date | None) -> list[date]:
 def days_between(first: date, last: date) -> list[date]:
     """Both ends included."""
     return [first + timedelta(n) for n in range((last - first).days + 1)]
+
+
+def with_gaps_in_months(days: Iterable[date]) -> set[date]:
+    """Add the days that lie between two of these in the same month."""
+    by_month = (list(group) for _, group in groupby(sorted(days), month_of))
+    return {day for its_days in by_month for day in days_between(its_days[0], its_days[-1])}
 
 
 def parse_period(text: str) -> tuple[date, date]:

@@ -1,13 +1,26 @@
 """What checks find: a result for each check, gathered in a report for each day or batch."""
 
 from datetime import date, datetime
-from typing import Any, Literal
+from decimal import Context, Decimal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, computed_field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, computed_field
 
 Day = date | None  # None is the one table of a contract without a time column
 Status = Literal["pass", "warn", "fail", "waived", "not_evaluated"]
-DayStatus = Literal["published", "blocked", "unchanged", "stale", "missing", "withdrawn"]
+DayStatus = Literal["published", "blocked", "unchanged", "stale", "missing", "withdrawn", "empty"]
+ONLY_CHECKS = "only the checks ran; nothing was published"  # the note of a report that is no build's
+# The sum of a decimal column stays exact, as text in JSON.
+Total = Annotated[
+    float | Decimal, BeforeValidator(lambda value: Decimal(value) if isinstance(value, str) else value)
+]
+
+
+def add_totals(one: Total, other: Total, sign: int = 1) -> Total:
+    """Add two totals, or with a `sign` of -1 subtract them: exactly, if either is a decimal."""
+    if isinstance(one, Decimal) or isinstance(other, Decimal):
+        return Decimal(str(other)).fma(sign, Decimal(str(one)), Context(prec=80))
+    return round(one + sign * other, 6)
 
 
 class Record(BaseModel):
@@ -35,6 +48,7 @@ class Finding(Record):
     message: str
     segment: dict[str, Any] | None = None  # `column` and `value`, where the change lies within one
     distribution: Distribution | None = None
+    also: list[str] = []  # other columns that the same cause moved
 
 
 class Measurement(Record):
@@ -69,6 +83,14 @@ class Result(Measurement):
     stops: list[str] = []  # the assets that a failure keeps from being published
     finding: str | None = None  # where the failures are concentrated, in one line
     waiver: str | None = None
+    quarantines: bool = False
+
+    @property
+    def label(self) -> str:
+        """The status for people: a check that passes by quarantining its failing rows says so."""
+        return (
+            "quarantined" if self.status == "pass" and self.quarantines and self.failing_rows else self.status
+        )
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -111,7 +133,7 @@ class Changes(Record):
     reasons: list[str] = []
     total_rows: int = 0
     rows_passed: int = 0
-    totals: dict[str, float] = {}
+    totals: dict[str, Total] = {}
     released: int | None = None  # with the next: known when both builds judged the same rows
     newly_quarantined: int | None = None
 
@@ -161,8 +183,8 @@ class Report(Record):
     reasons: list[str] = []  # why the day is blocked, stale or missing
     notes: list[str] = []
     repaired_cells: int = 0
-    totals: dict[str, float] = {}  # the summaries' counts and sums over the whole day
-    quarantined_totals: dict[str, float] = {}  # the same, over the rows held in quarantine
+    totals: dict[str, Total] = {}  # the summaries' counts and sums over the whole day
+    quarantined_totals: dict[str, Total] = {}  # the same, over the rows held in quarantine
     changes: Changes | None = None
     reviewed: Reviewed | None = None
     rollback: Rollback | None = None  # why this build is in service, or withdrawn

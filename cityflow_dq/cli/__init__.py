@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 
 
@@ -11,6 +12,8 @@ def main() -> None:
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
     _tune_interpreter()
+    # As Ctrl-C does, so that scratch files are removed on the way out.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     from cityflow_dq.cli.app import app
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cityflow_dq.cli import output
-from cityflow_dq.results import Day
+from cityflow_dq.results import Day, Rollback
 
 EVERY_DAY_UP_TO = 31
 MAX_LINES = 40
@@ -38,8 +38,12 @@ def warnings_note(names: Sequence[str], waived: Sequence[str] = ()) -> str:
     return "; ".join(parts)
 
 
+def rollback_note(rollback: Rollback) -> str:
+    return f"{'' if rollback.withdrawn else 'rolled back '}by {rollback.by}: {rollback.reason}"
+
+
 def show_days(lines: Sequence[Line], *, every_day: bool = False) -> None:
-    """A long range is told in stretches, and of those only the latest."""
+    """Print the days. A long range is told in stretches, and of those only the latest."""
     short = every_day or len(lines) <= EVERY_DAY_UP_TO
     shown = _stretches(lines, only_missing=short)
     if not short and len(shown) > MAX_LINES:
@@ -58,7 +62,11 @@ def _stretches(lines: Sequence[Line], only_missing: bool) -> list[Line]:
     merged: list[Line] = []
     for line in lines:
         previous = merged[-1] if merged else None
-        if previous and _continues(previous, line) and (line.status == "missing" or not only_missing):
+        if (
+            previous
+            and _continues(previous, line)
+            and (line.status in ("missing", "empty") or not only_missing)
+        ):
             rows = (previous.rows or 0) + (line.rows or 0)
             merged[-1] = replace(previous, last=line.day, rows=rows, clean=previous.clean + line.clean)
         else:

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from functools import wraps
+from functools import cached_property, wraps
+from getpass import getuser
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,6 +20,7 @@ from cityflow_dq.errors import UsageError
 
 if TYPE_CHECKING:
     from cityflow_dq.pipeline.dataset import Dataset
+    from cityflow_dq.pipeline.project import Project as OpenProject
 
 MAX_DAYS = 50 * 366
 
@@ -38,7 +41,7 @@ Contract = Annotated[
         envvar="CITYFLOW_CONTRACT",
         metavar="NAME|FILE",
         show_default=DEFAULT_CONTRACT,
-        help="A shipped contract (yellow, green) or a YAML file.",
+        help="A shipped contract (yellow, yellow_flex, green) or a YAML file.",
     ),
 ]
 Source = Annotated[
@@ -48,7 +51,7 @@ Source = Annotated[
         envvar="CITYFLOW_SOURCE",
         metavar="PLACE",
         show_default="the contract's",
-        help="A file, folder, glob or URL pattern.",
+        help="A file, folder, glob, Delta table, or an http, s3 or postgresql address.",
     ),
 ]
 # Its variable is read by hand, since the usual reading would split a path at its spaces.
@@ -66,6 +69,11 @@ Json = Annotated[
 ]
 Out = Annotated[
     Path | None, Option("--out", envvar="CITYFLOW_OUT", metavar="FILE", help="The file to write.")
+]
+Reason = Annotated[str, Option("--reason", envvar="CITYFLOW_REASON", metavar="TEXT", help="Why; it is kept.")]
+By = Annotated[
+    str | None,
+    Option("--by", envvar="CITYFLOW_BY", metavar="NAME", show_default="your user name", help="Who decides."),
 ]
 Start = Annotated[str | None, Argument(metavar="[START]", help="A day (2024-01-15) or a month (2024-01).")]
 End = Annotated[str | None, Argument(metavar="[END]", help="The last day or month, included.")]
@@ -119,16 +127,42 @@ class Options:
 
         return parse_lookups([os.environ.get("CITYFLOW_LOOKUP", ""), *(self.lookups or ())])
 
+    @cached_property
+    def project_file(self) -> Path | None:
+        """The project that was given, or that the home or the working folder implies."""
+        from cityflow_dq.pipeline.project import implied_project
+
+        if self.project or (self.contract and not self.name):
+            return self.project
+        return implied_project(self.home, self.name)
+
     @property
     def is_whole_project(self) -> bool:
         """Whether the command is for every dataset of a project."""
-        return self.project is not None and self.name is None
+        return self.name is None and self.project_file is not None
+
+    def open_project(self) -> "OpenProject":
+        from cityflow_dq.pipeline.project import open_project
+
+        if self.project_file is None:
+            raise UsageError("--dataset picks one dataset of a project. Give --project FILE too.")
+        if self.name is None and (self.contract or self.source or self.lookups):
+            raise UsageError("--contract, --source and --lookup are for one dataset. Pick it with --dataset.")
+        return open_project(self.project_file, self.home)
 
     def dataset(self, publish_to: str | None = None) -> "Dataset":
         """Open the one dataset that the options name."""
-        from cityflow_dq.pipeline.dataset import open_dataset
+        from cityflow_dq.pipeline.project import dataset_at, overridden
 
-        return open_dataset(self.home, self.contract, self.source, self.lookup_places, publish_to)
+        if self.name is None and self.project_file is None:
+            return dataset_at(self.home, self.contract, self.source, self.lookup_places, publish_to)
+        project = self.open_project()
+        if self.name is None and len(project.datasets) > 1:
+            raise UsageError(
+                f"This command is for one dataset. Give --dataset: {', '.join(project.datasets)}."
+            )
+        dataset = project.dataset(self.name or next(iter(project.datasets)))
+        return overridden(dataset, self.contract, self.source, self.lookup_places, publish_to)
 
 
 Command = Callable[..., int | None]
@@ -163,7 +197,7 @@ def with_options(*ignored: str) -> Callable[[Command], Callable[..., None]]:
 
 
 def chosen_days(start: str | None, end: str | None, *, has_days: bool = True) -> list[date] | None:
-    """None when no bound was given."""
+    """List the days between two bounds, or give None if there are none."""
     if start is None:
         return None
     if not has_days:
@@ -179,3 +213,10 @@ def chosen_days(start: str | None, end: str | None, *, has_days: bool = True) ->
     if (last - first).days > MAX_DAYS or not 1000 <= first.year <= last.year < 9999:
         raise UsageError(f"{first} to {last} is not a plausible range of days. Check the years.")
     return days_between(first, last)
+
+
+def person(by: str | None) -> str:
+    """Give the name that was given, or else the user's."""
+    with suppress(OSError, KeyError):  # a container's user may have none
+        return (by or "").strip() or getuser()
+    return "unknown"

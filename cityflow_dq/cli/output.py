@@ -18,6 +18,7 @@ import typer
 
 from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import CityFlowError
+from cityflow_dq.secrets import mask
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -27,11 +28,12 @@ if TYPE_CHECKING:
 
 _STYLES = {
     **dict.fromkeys(("pass", "passed", "published"), "green"),
-    **dict.fromkeys(("warn", "warned", "stale"), "yellow"),
+    **dict.fromkeys(("warn", "warned", "stale", "withdrawn"), "yellow"),
     **dict.fromkeys(("fail", "blocked"), "bold red"),
-    **dict.fromkeys(("not_evaluated", "unchanged", "missing"), "dim"),
-    "waived": "cyan",
+    **dict.fromkeys(("not_evaluated", "unchanged", "missing", "empty"), "dim"),
+    **dict.fromkeys(("waived", "quarantined"), "cyan"),
 }
+_NOTES_SHOWN = 10
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -45,7 +47,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def printable(value: object) -> str:
-    """Data must not be able to send escape codes to the terminal."""
+    """Spell out control characters, so that data cannot send escape codes to the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value))
 
 
@@ -59,8 +61,23 @@ def say(line: str = "", style: str | None = None) -> None:
     console().print(printable(line), style=style, soft_wrap=True)
 
 
+def notes(lines: Iterable[str]) -> None:
+    """Print each note once, although it was made of many files, and only the first few."""
+    files: dict[str, list[str]] = {}
+    for line in dict.fromkeys(lines):
+        named = re.fullmatch(r"(\S[^:]*\.\w{2,8}): (.*)", line, re.DOTALL)
+        files.setdefault(named[2] if named else line, []).extend([named[1]] if named else [])
+    for note, names in list(files.items())[:_NOTES_SHOWN]:
+        others = f" and {counted(len(names) - 1, 'other file')}" if names[1:] else ""
+        say(f"Note: {names[0]}{others}: {note}" if names else f"Note: {note}", "dim")
+
+
+def error(message: str) -> None:
+    print(printable(mask(f"Error: {message}")), file=sys.stderr)
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Sequence[str] = ()) -> None:
-    """The columns named in `numbers` are right-aligned, and the last takes up the wrapping."""
+    """Print a table, with the columns named in `numbers` right-aligned."""
     from rich import box
     from rich.table import Table
     from rich.text import Text
@@ -79,7 +96,7 @@ def print_json(document: object) -> None:
 
 
 def print_days(reports: Iterable[Report | str], notes: Sequence[str], **more: object) -> None:
-    """A day at a time, so that years of them are never held. A string is a report in JSON."""
+    """Print reports as JSON, one at a time so that years of them are never held. A string is JSON already."""
     print('{"days": [', end="")
     for n, report in enumerate(reports):
         text = report if isinstance(report, str) else report.model_dump_json(ensure_ascii=True)
@@ -107,7 +124,7 @@ def short(path: Path) -> str:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, int, int | None], None] | None]:
-    """A bar for each label, on a terminal only."""
+    """Show a progress bar for each label, on a terminal only."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -132,16 +149,17 @@ def progress() -> Iterator[Callable[[str, int, int | None], None] | None]:
 
 @contextmanager
 def reporting_errors(as_json: bool) -> Iterator[None]:
-    """CITYFLOW_DEBUG=1 lets the traceback through."""
+    """Turn an error into a few lines and an exit status. CITYFLOW_DEBUG=1 lets the traceback through."""
     try:
         yield
         sys.stdout.flush()
     except (typer.Exit, BrokenPipeError):
         raise
-    except (Exception, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt) as caught:
         if os.environ.get("CITYFLOW_DEBUG"):
             raise
-        message, code = _explained(error)
+        message, code = _explained(caught)
+        message = mask(message)
         print(printable(message if code == 130 else f"Error: {message}"), file=sys.stderr)
         if as_json:
             print_json({"error": message})

@@ -1,16 +1,15 @@
 """`run`: build days, and say what happened to each."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 
 from cityflow_dq.cli import output
-from cityflow_dq.cli.days import Line, show_days, warnings_note
+from cityflow_dq.cli.days import Line, rollback_note, show_days, warnings_note
 from cityflow_dq.orchestration.launch import RunOutcome, run_days
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.results import Changes, Report
-from cityflow_dq.source.download import is_url
+from cityflow_dq.pipeline.plan import HeldBack
+from cityflow_dq.results import Changes, Report, Total, add_totals
 
 DETAILED_DAYS = 5
 
@@ -20,29 +19,35 @@ def run_and_show(
 ) -> int:
     with output.progress() as on_progress:
         outcome = run_days(dataset, days, force=force, dask_address=dask, on_progress=on_progress)
+    undelivered = getattr(outcome, "undelivered", [])
     if as_json:
-        output.print_days(outcome.reports, [*outcome.notes, *outcome.problems])
+        output.print_days(outcome.reports, [*outcome.notes, *outcome.problems, *undelivered])
     elif outcome.reports:
         show_outcome(dataset, outcome)
-    elif is_url(dataset.source_place) and not dataset.home.cache.exists():
-        output.say("Nothing has been downloaded yet. Name a day or a month: cityflow-dq run 2024-01")
-    elif not outcome.problems:
-        output.say("Nothing to build: every day that the source has is up to date.")
-    errors = dict.fromkeys(why.message for why in outcome.unavailable.values() if not why.waiting)
-    for error in [*list(errors)[:5], *outcome.problems]:
-        print(output.printable(f"Error: {error}"), file=sys.stderr)
-    if errors:
+    else:
+        if dataset.source_place.startswith("http") and not dataset.home.cache.exists():
+            output.say("Nothing has been downloaded yet. Name a day or a month: cityflow-dq run 2024-01")
+        elif not outcome.problems:
+            output.say("Nothing to build: every day that the source has is up to date.")
+        output.notes(outcome.notes)
+    unavailable = list(dict.fromkeys(why.message for why in outcome.unavailable.values() if not why.waiting))
+    for error in [*unavailable[:5], *outcome.problems, *undelivered]:
+        output.error(error)
+    if undelivered or not all(
+        why.waiting or isinstance(why, HeldBack) for why in outcome.unavailable.values()
+    ):
         return 2
-    return int(bool(outcome.problems) or any(report.status == "blocked" for report in outcome.reports))
+    blocked = any(report.status == "blocked" for report in outcome.reports)
+    return int(blocked or bool(outcome.problems or unavailable))
 
 
 def show_outcome(dataset: Dataset, outcome: RunOutcome) -> None:
     reports = outcome.reports
     show_days([_line(report, outcome) for report in reports])
-    _show_changes([report.changes for report in reports if report.changes and report.status != "missing"])
-    notes = dict.fromkeys([*outcome.notes, *(note for report in reports for note in report.notes)])
-    for note in list(notes)[:10]:
-        output.say(f"Note: {note}", "dim")
+    _show_changes(
+        [report.changes for report in reports if report.changes and report.day not in outcome.unavailable]
+    )
+    output.notes([*outcome.notes, *(note for report in reports for note in report.notes)])
     blocked = [report for report in reports if report.status == "blocked"]
     warned = [report for report in reports if report.status == "published" and report.with_status("warn")]
     detailed = sorted([*warned, *blocked][-DETAILED_DAYS:], key=lambda report: report.day or date.min)
@@ -57,13 +62,18 @@ def show_outcome(dataset: Dataset, outcome: RunOutcome) -> None:
 
 def _line(report: Report, outcome: RunOutcome) -> Line:
     if why := outcome.unavailable.get(report.day):
-        return Line(report.day, report.status, why.message if why.waiting else "no source")
+        return Line(
+            report.day,
+            report.status,
+            why.message if why.waiting else "held back" if isinstance(why, HeldBack) else "no source",
+        )
     names = {
         status: [each.name for each in report.with_status(status)] for status in ("fail", "warn", "waived")
     }
     note = (
         f"by {', '.join(names['fail'])}" if names["fail"] else warnings_note(names["warn"], names["waived"])
     )
+    note = rollback_note(report.rollback) if report.rollback else note
     return Line(report.day, report.status, note, report.total_rows, report.rows_passed)
 
 
@@ -85,14 +95,18 @@ def _show_changes(changes: Sequence[Changes]) -> None:
     reasons = Counter(reason for each in changes for reason in each.reasons)
     why = "; ".join(reason for reason, _ in reasons.most_common(3))
     output.say(f"Rebuilt {output.counted(len(changes), 'day')}: {why}.")
-    differences = {"rows": float(sum(each.total_rows for each in changes))}
+    differences: dict[str, Total] = {"rows": float(sum(each.total_rows for each in changes))}
     for each in changes:
-        differences |= {name: differences.get(name, 0) + total for name, total in each.totals.items()}
+        differences |= {
+            name: add_totals(differences.get(name, 0.0), total) for name, total in each.totals.items()
+        }
     released = sum(each.released or 0 for each in changes)
     held = sum(each.newly_quarantined or 0 for each in changes)
     if any(differences.values()):
         output.say(
-            "Change: " + ", ".join(f"{name} {round(by, 2):+,.15g}" for name, by in differences.items()) + "."
+            "Change: "
+            + ", ".join(f"{name} {round(float(by), 2):+,.15g}" for name, by in differences.items())
+            + "."
         )
     if released or held:
         output.say(

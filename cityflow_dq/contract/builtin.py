@@ -11,6 +11,8 @@ SCHEMA = "schema"
 UNKNOWN_COLUMNS = "unknown_columns"
 HAS_ROWS = "has_rows"
 FILE_RECONCILES = "file_reconciles"
+READ_AS_INTENDED = "read_as_intended"
+STRAY_ROWS = "stray_rows"
 UNREADABLE_VALUE = "unreadable_value"
 MIN_PASS_RATE = "min_pass_rate"
 ROWS_RECONCILE = "rows_reconcile"
@@ -45,13 +47,23 @@ def _on(asset: str, dimension: Dimension, description: str, warn_above: int | No
 
 
 def gate_checks() -> dict[str, Check]:
-    """Those that come before any row work."""
+    """Make the checks that come before any row work."""
     return {
         SCHEMA: _on("raw", "schema", "the files are readable, with the required columns in usable types"),
         UNKNOWN_COLUMNS: _on("raw", "schema", "the files have no column that the contract lacks", 0),
         HAS_ROWS: _on("raw", "completeness", "there are rows"),
         FILE_RECONCILES: _on("raw", "reconciliation", "every row of the files is raw or stray"),
     }
+
+
+def source_warnings(*, strays: bool) -> dict[str, Check]:
+    """Make the warnings about the files as a whole; the one about strays only if it is wanted."""
+    checks: dict[str, Check] = {
+        READ_AS_INTENDED: _on("raw", "schema", "nothing suggests that the files were misread", 0)
+    }
+    if strays:
+        checks[STRAY_ROWS] = _on("raw", "timeliness", "every row of the files belongs to a day", 0)
+    return checks
 
 
 def output_checks(

@@ -1,14 +1,15 @@
 """What a contract declares: its assets, its checks and where they sit, and its fingerprints."""
 
+import json
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from cityflow_dq.checks import Check, Readable, SummaryMeasures
+from cityflow_dq.checks import Check, InFileMonth, Readable, SummaryMeasures
 from cityflow_dq.checks.base import AnyCheck, Model, Names, Share
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.tables import FirstCopy
@@ -16,10 +17,12 @@ from cityflow_dq.contract import builtin
 from cityflow_dq.contract.columns import MAX_COLUMNS, Column, Layout, Reading
 from cityflow_dq.contract.monitors import Monitors, monitor_checks
 from cityflow_dq.contract.parts import AlertRoute, Delivery, Derived, Identifier, Lookup, Summary, Waiver
-from cityflow_dq.days import is_public_holiday
+from cityflow_dq.days import is_public_holiday, month_end
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.results import Day
 from cityflow_dq.sql import BOOKKEEPING, names_in
+
+DEFAULT_LATE_DAYS = 31  # for a file that is named by its day
 
 Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 EmptyDay = Literal[Weekday, "holidays", "any"]
@@ -89,6 +92,15 @@ class Declaration(Model):
             return True
         return "holidays" in self.empty_days and is_public_holiday(self.holidays, day)
 
+    def days_held(self, month: date | None, day: date | None) -> tuple[date, date]:
+        """Give the first and last day that a file named for this period may hold. Other rows are strays."""
+        if month is None:
+            return date(1000, 1, 1), date(9998, 12, 31)
+        late_days = self.source.late_days
+        if late_days is None:
+            late_days = DEFAULT_LATE_DAYS if day else 0
+        return (day or month) - timedelta(late_days), month_end(month)
+
     @property
     def raw(self) -> str:
         return f"raw_{self.rows or self.name}"
@@ -122,7 +134,14 @@ class Declaration(Model):
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.columns, self.reading, self.time_column, self.timezone, (*BOOKKEEPING, "day"))
+        return Layout(
+            self.columns,
+            self.reading,
+            self.time_column,
+            self.timezone,
+            (*BOOKKEEPING, "day"),
+            may_be_empty=bool(self.empty_days),
+        )
 
     def lookup_layout(self, name: str) -> Layout:
         lookup = self.lookups[name]
@@ -137,10 +156,12 @@ class Declaration(Model):
         readable = {builtin.UNREADABLE_VALUE: Readable()}
         declared = {name: FirstCopy.standing_for(check) for name, check in self.checks.items()}
         outputs = builtin.output_checks(self.min_pass_rate, self.summaries, self.lookups)
-        added = monitor_checks(self.monitors, has_days=bool(self.time_column))
+        has_own = any(isinstance(check, InFileMonth) for check in declared.values())
+        gate = builtin.gate_checks() | builtin.source_warnings(strays=bool(self.time_column) and not has_own)
+        monitors = monitor_checks(self.monitors, has_days=bool(self.time_column))
         # A released contract may have a check of its own under a name that has since been built in.
-        added = {name: check for name, check in added.items() if name not in declared}
-        return builtin.gate_checks() | readable | declared | added | outputs
+        monitors = {name: check for name, check in monitors.items() if name not in declared}
+        return gate | readable | declared | monitors | outputs
 
     @cached_property
     def placements(self) -> dict[str, Placement]:
@@ -198,21 +219,33 @@ class Declaration(Model):
 
     @cached_property
     def reading_fingerprint(self) -> str:
-        """Changes when the same file would give other rows."""
+        """A digest that changes when the same file would give other rows."""
         keys = {"columns", "reading", "time_column", "timezone"}
         return fingerprint(self._meaning(keys))
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when the same rows would give other outputs or results."""
+        """A digest that changes when the same rows would give other outputs or results."""
         keys = {"holidays", "derived", "lookups", "min_pass_rate", "checks", "summaries"}
+        # These came after the first release, and count only where they are set.
+        keys |= {key for key, meant in self._meaning({"empty_days", "monitors"}).items() if meant}
         return fingerprint(self.reading_fingerprint, self.assets, self._meaning(keys))
+
+    def meanings(self) -> dict[str, str]:
+        """Say what each check, column and other key that shapes a build means, to compare two versions."""
+        found: dict[str, str] = {}
+        for key, meant in self._meaning(set(type(self).model_fields) - _NOT_IN_A_BUILD).items():
+            named = isinstance(getattr(self, key), dict)
+            parts = {f"{key}.{name}": each for name, each in meant.items()} if named else {key: meant}
+            found |= {name: json.dumps(each, default=str, ensure_ascii=False) for name, each in parts.items()}
+        return found
 
     def _meaning(self, keys: set[str]) -> dict[str, Any]:
         # Defaults are left out so that a release which adds a key does not make every day stale.
         return {key: _meaning(getattr(self, key)) for key in sorted(keys)}
 
 
+_NOT_IN_A_BUILD = {"description", "owners", "group", "tags", "keep_builds", "source", "alerts"}
 _ONLY_FOR_PEOPLE = {"description", "renamed_from", "place", "file"}
 
 

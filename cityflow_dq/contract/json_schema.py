@@ -10,7 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from cityflow_dq import checks
 from cityflow_dq.checks.base import IMPLIED_KINDS, KINDS, Check, HasColumns
 from cityflow_dq.checks.rows import Repair, RowCheck
-from cityflow_dq.checks.shape import ColumnType
+from cityflow_dq.checks.shape import TYPE_SCHEMA
 from cityflow_dq.contract.model import Contract
 
 SCHEMA_FILE = Path(__file__).with_name("contract.schema.json")
@@ -40,7 +40,7 @@ def contract_schema() -> Schema:
     row_kinds = {name: kind for name, kind in kinds.items() if issubclass(kind, RowCheck)}
     defs["Check"], defs["RowCheck"] = (_any_of_kinds(each, common, defs) for each in (kinds, row_kinds))
     shorthands = {
-        "Column": {"enum": list(get_args(ColumnType))},
+        "Column": TYPE_SCHEMA,
         "Derived": {"type": "string"},
         "Repair": {"enum": list(get_args(Repair.model_fields["method"].annotation))},
     }

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cityflow_dq.checks.base import did_you_mean
-from cityflow_dq.contract import Contract, load_contract
-from cityflow_dq.contract.load import shipped_names
+from cityflow_dq.contract import Contract
+from cityflow_dq.contract.load import LookupColumns, load_with_text, shipped_names
 from cityflow_dq.defaults import DEFAULT_CONTRACT, DEFAULT_HOME
 from cityflow_dq.errors import UsageError
+from cityflow_dq.secrets import mask
+from cityflow_dq.source.place import anchored
 from cityflow_dq.store.commit import Commit
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.index import Index
@@ -21,12 +23,18 @@ Place = str | Path
 
 @dataclass(frozen=True)
 class Dataset:
+    """One table's home, contract and places. A place is as it was typed, so it may hold a `${NAME}`."""
+
     home: Home
     contract: Contract
     source: str | None = None  # None for the contract's own place
     lookups: Mapping[str, str] = field(default_factory=dict)
     contract_place: str | None = None  # None for a contract written in Python
     publish_to: str | None = None
+    contract_text: str = ""
+    name: str | None = None  # with the next two: set in a project
+    project_file: Path | None = None
+    upstream: Mapping[str, "Dataset"] = field(default_factory=dict)  # by the name of the lookup that uses it
 
     @property
     def source_place(self) -> str:
@@ -43,9 +51,12 @@ class Dataset:
             source=self.source and self._portable(self.source),
             lookups={name: self._portable(place) for name, place in self.lookups.items()},
             publish_to=self.publish_to,
+            project=str(self.project_file) if self.project_file else None,
         )
-        if stored != load(Settings, self.home.settings_file):
-            commit.write(stored.model_dump_json(indent=2) + "\n", self.home.settings_file)
+        path = self.home.settings_file
+        # Only its owner may read it, since a place may hold a password.
+        if stored != load(Settings, path) or (os.name == "posix" and path.stat().st_mode & 0o077):
+            commit.write(stored.model_dump_json(indent=2) + "\n", path, mode=0o600)
 
     def _portable(self, place: str) -> str:
         inside = Path(place).is_relative_to(self.home.root)
@@ -58,32 +69,35 @@ def open_dataset(
     source: Place | None = None,
     lookups: Mapping[str, Place] | None = None,
     publish_to: str | None = None,
+    *,
+    lookup_columns: LookupColumns | None = None,
 ) -> Dataset:
-    """What is not given comes from the home's settings. Nothing is written."""
+    """Open a dataset, taking what is not given from the home's settings. Nothing is written."""
     opened = Home.at(home or DEFAULT_HOME)
-    stored, loaded = remembered(opened), load_contract(contract or remembered_contract(opened))
+    stored, contract = remembered(opened), contract or remembered_contract(opened)
+    loaded, text = load_with_text(contract, lookup_columns=lookup_columns)
     _require_same_table(opened, loaded)
     kept = {name: place for name, place in stored.lookups.items() if name in loaded.lookups}
     return Dataset(
         opened,
         loaded,
-        source=_absolute(source, Path.cwd()) if source else stored.source,
+        source=anchored(source, Path.cwd()) if source else stored.source,
         lookups=kept | given_lookups(loaded, lookups),
-        publish_to=publish_to or stored.publish_to,
-        contract_place=None
-        if isinstance(contract, Contract)
-        else _contract_place(contract or remembered_contract(opened), Path.cwd()),
+        contract_place=None if isinstance(contract, Contract) else contract_place(contract, Path.cwd()),
+        publish_to=anchored(publish_to, Path.cwd()) if publish_to else stored.publish_to,
+        contract_text=mask(text),
     )
 
 
 def remembered(home: Home) -> Settings:
-    """The home's settings, with absolute places."""
+    """Read the home's settings, making their places absolute."""
     stored = load(Settings, home.settings_file) or Settings(contract=DEFAULT_CONTRACT)
     return Settings(
-        contract=stored.contract and _contract_place(stored.contract, home.root),
-        source=stored.source and _absolute(stored.source, home.root),
-        lookups={name: _absolute(place, home.root) for name, place in stored.lookups.items()},
+        contract=stored.contract and contract_place(stored.contract, home.root),
+        source=stored.source and anchored(stored.source, home.root),
+        lookups={name: anchored(place, home.root) for name, place in stored.lookups.items()},
         publish_to=stored.publish_to,
+        project=stored.project,
     )
 
 
@@ -95,20 +109,24 @@ def remembered_contract(home: Home) -> str:
     )
 
 
-def _contract_place(contract: Place, base: Path) -> str:
-    return str(contract) if str(contract) in shipped_names() else _absolute(contract, base)
+def contract_place(contract: Place, base: Path) -> str:
+    return str(contract) if str(contract) in shipped_names() else anchored(contract, base)
 
 
 def dataset_from_environment() -> Dataset:
-    """The dataset that the CITYFLOW_* variables name."""
+    """Open the dataset that the CITYFLOW_* variables name."""
     home, contract, source = (os.environ.get(f"CITYFLOW_{name}") for name in ("HOME", "CONTRACT", "SOURCE"))
     return open_dataset(
-        home, contract or None, source, parse_lookups([os.environ.get("CITYFLOW_LOOKUP", "")])
+        home,
+        contract or None,
+        source,
+        parse_lookups([os.environ.get("CITYFLOW_LOOKUP", "")]),
+        os.environ.get("CITYFLOW_PUBLISH_TO"),
     )
 
 
 def parse_lookups(options: Iterable[str]) -> dict[str, str]:
-    """Each option is NAME=PLACE; several in one are separated by semicolons."""
+    """Parse options of the form NAME=PLACE. Several in one are separated by semicolons."""
     lookups = {}
     for option in options:
         for pair in filter(None, re.split(r";(?=\w+=)", option)):
@@ -126,11 +144,7 @@ def given_lookups(contract: Contract, lookups: Mapping[str, Place] | None) -> di
                 f"The contract {contract.name} has no lookup {name!r}{did_you_mean(name, contract.lookups)}. "
                 f"It has: {', '.join(contract.lookups) or 'none'}."
             )
-    return {name: _absolute(place, Path.cwd()) for name, place in (lookups or {}).items()}
-
-
-def _absolute(place: Place, base: Path) -> str:
-    return str(place) if "://" in str(place) else os.path.normpath(base / Path(place).expanduser())
+    return {name: anchored(place, Path.cwd()) for name, place in (lookups or {}).items()}
 
 
 def _require_same_table(home: Home, contract: Contract) -> None:

@@ -1,31 +1,31 @@
-"""The source's files and their ledgers. A file's rows are read only when its content has changed."""
+"""The source's parts and their ledgers. A part's rows are read only when its content has changed."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
+from cityflow_dq.days import month_of
 from cityflow_dq.engine.ledger import STAGED, extract_days, strays_query, survey
 from cityflow_dq.errors import SourceError
-from cityflow_dq.fingerprint import file_sha256
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.holdings import Holdings, is_replaced
 from cityflow_dq.results import Day
-from cityflow_dq.source.base import Listing
-from cityflow_dq.source.download import OnProgress, is_url
-from cityflow_dq.source.names import is_same_name
+from cityflow_dq.secrets import mask
+from cityflow_dq.source.base import Listing, Source
+from cityflow_dq.source.download import OnProgress, shown
 from cityflow_dq.source.place import open_source
-from cityflow_dq.source.read import read_file
 from cityflow_dq.source.rows import Part, Rows
 from cityflow_dq.sql import Connection, write_parquet
-from cityflow_dq.store.commit import Commit, Workspace
+from cityflow_dq.store.commit import Workspace
 from cityflow_dq.store.index import Index
 from cityflow_dq.store.records import StoredFile, StoredLedger
 
 
 class Inventory:
-    """With a workspace it downloads, and stores each new ledger with its strays. Without, it only looks."""
+    """What a source holds. With a workspace it downloads, and stores each new ledger; without, it only looks."""
 
     def __init__(
         self,
@@ -34,133 +34,177 @@ class Inventory:
         workspace: Workspace | None = None,
         on_progress: OnProgress | None = None,
     ) -> None:
-        self.dataset, self.scratch = dataset, scratch
+        self.dataset, self.contract, self.scratch = dataset, dataset.contract, scratch
         self.workspace, self.on_progress = workspace, on_progress
         self.opened_at = datetime.now(UTC)
         self.index = Index(dataset.home)
-        self.stored = self.index.ledgers()  # files that have since left the source too
-        self.ledgers: dict[str, StoredLedger] = {}  # those that hold for the listed files as they are now
+        self.stored = self.index.ledgers()  # parts that have since left the source too
+        self.ledgers: dict[str, StoredLedger] = {}  # those that hold for the parts as they are now
         self.listing = Listing()
         self.error: SourceError | None = None  # the whole source is out of reach
+        self._parts: dict[str, Part] = {}
         self._fetched: set[Day] = set()
-        self._read: dict[str, tuple[tuple[int, int, int], Rows]] = {}
+        self._opened: dict[tuple[str, str], Rows] = {}  # by name and version
+
+    @cached_property
+    def source(self) -> Source:
+        dataset = self.dataset
+        lookups = dataset.lookups.values()
+        return open_source(
+            dataset.source_place, self.contract, dataset.home.cache, self.on_progress, exclude=lookups
+        )
 
     def refresh(self, days: Collection[Day] | None) -> None:
         """List the source, downloading what `days` need."""
-        dataset = self.dataset
-        lookups = [Path(place) for place in dataset.lookups.values() if not is_url(place)]
-        place = open_source(
-            dataset.source_place, dataset.contract, dataset.home.cache, self.on_progress, exclude=lookups
-        )
+        source = self.source
         if days and self._fetched.issuperset(days):
             return
         wanted = None if days is None else [day for day in days if day]
         try:
-            self.listing, self.error = place.listing(wanted, download=self.workspace is not None), None
+            self.listing, self.error = source.listing(wanted, download=self.workspace is not None), None
         except SourceError as error:
             self.listing, self.error = Listing(), error
-        self._fetched = set(days or ()) if place.is_remote else set()
-        self.ledgers = {file.name: self.stored[file.name] for file in self.listing.files if self._holds(file)}
+        self._fetched = set(days or ()) if source.is_remote else set()
+        self._parts = {part.name: part for part in self.listing.files}
+        self.ledgers = {name: self.stored[name] for name, part in self._parts.items() if self._holds(part)}
 
     @property
     def unread(self) -> list[Part]:
-        """The listed files that are new or have changed, conflicting ones aside."""
+        """The listed parts that are new or have changed, conflicting ones aside."""
         skipped = self.ledgers.keys() | self.listing.conflicts.keys()
-        return [file for file in self.listing.files if file.name not in skipped]
+        return [part for part in self.listing.files if part.name not in skipped]
+
+    def may_hold(self, days: Collection[Day] | None) -> Callable[[Part], bool]:
+        """Make a test of whether a part can have rows in the month of any of `days`, late ones included."""
+        if days is None or None in days:
+            return lambda part: True
+        months = {month_of(day) for day in days if day}
+
+        def test(part: Part) -> bool:
+            first, last = self.contract.days_held(part.month, part.day)
+            if part.month is None or any(month_of(first) <= month <= last for month in months):
+                return True
+            held = self.stored[part.name].days if part.name in self.stored else ()
+            return any(entry.day and month_of(entry.day) in months for entry in held)
+
+        return test
 
     def read(self, con: Connection, wanted: Callable[[Part], bool]) -> None:
-        """Give each wanted file a ledger that holds."""
-        files = [file for file in self.unread if wanted(file)]
-        for done, file in enumerate(files):
-            self._tell("Reading files", done, len(files))
-            self.ledgers[file.name] = self.stored[file.name] = self._survey(con, file)
-            self._tell("Reading files", done + 1, len(files))
-        if self.workspace and (superseded := self._superseded()):
-            with self.workspace.commit() as commit:
-                self._forget(commit, superseded)
+        """Give each wanted part a ledger that holds."""
+        parts = list(filter(wanted, self.unread))
+        for done, part in enumerate(parts):
+            self._tell(done, len(parts))
+            self.ledgers[part.name] = self.stored[part.name] = self._survey(con, part)
+            self._tell(done + 1, len(parts))
+        for name in self._superseded():
+            del self.stored[name]
+            if self.workspace:
+                with self.workspace.commit() as commit:
+                    commit.remove(self.index.ledger_file(name))
+                    commit.remove(self._strays_file(name))
+
+    def holdings(self) -> Holdings:
+        return Holdings(
+            self.contract,
+            mask(shown(self.dataset.source_place)),
+            self.listing,
+            dict(self.ledgers),
+            dict(self.stored),
+            self.unread,
+            deleted={ledger.name for ledger in self._gone() if self.source.was_deleted(ledger.path)},
+            error=str(self.error) if self.error else None,
+            is_table=self.source.is_table,
+        )
+
+    def rows(self, con: Connection, name: str) -> Rows:
+        """Open a listed part that has a ledger."""
+        if (key := (name, self.ledgers[name].version)) not in self._opened:
+            self._opened[key] = self.source.read(con, self._parts[name], self.contract.layout, self.scratch)
+        return self._opened[key]
 
     def extract(self, con: Connection, name: str, days: Collection[Day]) -> dict[Day, list[Path]]:
-        """The rows of all of `days` in one file, as staged files."""
-        file = next(file for file in self.listing.files if file.name == name)
-        stamp, folder = self.ledgers[name].stamp, self.scratch / uuid4().hex
+        """Write one part's rows for all of `days` to staged files."""
+        part, folder = self._parts[name], self.scratch / uuid4().hex
         try:
-            return extract_days(con, self.dataset.contract, file, self._rows(con, file, stamp), days, folder)
+            return extract_days(con, self.contract, part, self.rows(con, name), days, folder)
         finally:
-            _require_unchanged(file, stamp)
+            self._require_unchanged(part, self.ledgers[name].version)
 
-    def _tell(self, label: str, done: int, total: int) -> None:
+    def _tell(self, done: int, total: int) -> None:
         if self.on_progress:
-            self.on_progress(label, done, total)
+            self.on_progress("Reading files", done, total)
 
-    def _usable(self, ledger: StoredLedger | None) -> bool:
-        """Whether the ledger would hold for the file that it was made from."""
-        if ledger is None or ledger.reading != self.dataset.contract.reading_fingerprint:
+    def _usable(self, ledger: StoredLedger, part: Part) -> bool:
+        """Tell whether the ledger would hold, if the part's content were still the same."""
+        first_day = self.contract.days_held(part.month, part.day)[0]
+        if (ledger.reading, ledger.first_day) != (self.contract.reading_fingerprint, first_day):
             return False
         return not (ledger.strays_file and ledger.strays_file.damage(self._strays_file(ledger.name)))
 
-    def _holds(self, file: Part) -> bool:
-        ledger = self.stored.get(file.name)
-        current = ledger is not None and ledger.stamp == _stamp(file) and self._usable(ledger)
-        return current and file.name not in self.listing.conflicts
+    def _holds(self, part: Part) -> bool:
+        ledger = self.stored.get(part.name)
+        current = (
+            ledger is not None and ledger.version == self.source.version(part) and self._usable(ledger, part)
+        )
+        return current and part.name not in self.listing.conflicts
 
     def _strays_file(self, name: str) -> Path:
-        return self.dataset.home.strays_file(self.dataset.contract.stray, name)
+        return self.dataset.home.strays_file(self.contract.stray, name)
 
-    def _rows(self, con: Connection, file: Part, stamp: tuple[int, int, int]) -> Rows:
-        if self._read.get(file.name, (None,))[0] != stamp:
-            self._read[file.name] = stamp, read_file(con, file, self.dataset.contract.layout, self.scratch)
-        return self._read[file.name][1]
-
-    def _survey(self, con: Connection, file: Part) -> StoredLedger:
-        contract, stamp = self.dataset.contract, _stamp(file)
-        earlier, strays = self.stored.get(file.name), None
+    def _survey(self, con: Connection, part: Part) -> StoredLedger:
+        contract, source, version = self.contract, self.source, self.source.version(part)
+        earlier, strays = self.stored.get(part.name), None
+        checksum = source.checksum(part)
         try:
-            version: dict[str, Any] = {
-                "path": str(file.path),
-                "stamp": stamp,
-                "sha256": file_sha256(file.path),
-            }
-        except OSError as error:
-            raise SourceError(f"Cannot read {file.path}: {error.strerror}.") from None
-        try:
-            if earlier and self._usable(earlier) and earlier.sha256 == version["sha256"]:
-                ledger = earlier.model_copy(update=version)
+            if earlier and self._usable(earlier, part) and earlier.sha256 == checksum:
+                ledger = earlier.model_copy(update={"path": source.location(part), "version": version})
             else:
-                rows = self._rows(con, file, stamp)
-                counted = dict(survey(con, contract, file, rows))
-                ledger = StoredLedger(**counted, **version, reading=contract.reading_fingerprint)
+                rows = source.read(con, part, contract.layout, self.scratch)
+                if source.is_table:  # a live table always moves on, but each read is of one snapshot
+                    version, checksum = source.version(part), source.checksum(part)
+                self._opened[part.name, version] = rows
+                ledger = StoredLedger(
+                    **dict(survey(con, contract, part, rows)),
+                    path=source.location(part),
+                    version=version,
+                    sha256=checksum,
+                    reading=contract.reading_fingerprint,
+                )
                 if ledger.strays and self.workspace:
                     path = self.scratch / f"{uuid4().hex}.{STAGED}"
-                    strays = write_parquet(con, strays_query(contract, file, rows), path)
+                    strays = write_parquet(con, strays_query(contract, part, rows), path)
                     ledger.strays_file = StoredFile.of(strays, ledger.strays)
         finally:
-            _require_unchanged(file, stamp)
-        if self.workspace:
-            with self.workspace.commit() as commit:
-                self._store(commit, ledger, strays)
+            self._require_unchanged(part, version)
+        self._store(ledger, strays)
         return ledger
 
-    def _store(self, commit: Commit, ledger: StoredLedger, strays: Path | None) -> None:
-        commit.write(ledger.model_dump_json(), self.index.ledger_file(ledger.name))
-        if strays:
-            commit.put(strays, self._strays_file(ledger.name))
-        elif not (
-            ledger.strays or ledger.findings.problems
-        ):  # an unreadable version's strays stay, like its days
-            commit.remove(self._strays_file(ledger.name))
+    def _require_unchanged(self, part: Part, version: str) -> None:
+        if self.source.version(part) != version:
+            raise SourceError(
+                f"{self.source.location(part)} was replaced or removed while it was being read. "
+                "Nothing was published from it and nothing was lost. Run again once it is in place."
+            )
 
-    def _forget(self, commit: Commit, names: list[str]) -> None:
-        for name in names:
-            commit.remove(self.index.ledger_file(name))
-            commit.remove(self._strays_file(name))
-            del self.stored[name]
+    def _store(self, ledger: StoredLedger, strays: Path | None = None) -> None:
+        if not self.workspace:
+            return
+        with self.workspace.commit() as commit:
+            commit.write(ledger.model_dump_json(), self.index.ledger_file(ledger.name))
+            if strays:
+                commit.put(strays, self._strays_file(ledger.name))
+            elif not (ledger.strays or ledger.findings.problems):  # an unreadable version keeps its strays
+                commit.remove(self._strays_file(ledger.name))
 
     def _gone(self) -> list[StoredLedger]:
-        return [self.stored[name] for name in self.stored.keys() - {file.name for file in self.listing.files}]
+        return [self.stored[name] for name in self.stored.keys() - self._parts.keys()]
 
     def _superseded(self) -> list[str]:
-        """Files that have left the source and live on in listed ones: renamed, converted, split or revised."""
-        if not (gone := self._gone()):
+        """Name the parts that have gone and live on in listed ones: renamed, converted, split or revised.
+
+        A table's part that has gone was deleted, and needs nothing in its place.
+        """
+        if self.error or not (gone := self._gone()):
             return []
         listed = [ledger for ledger in self.ledgers.values() if not ledger.findings.problems]
         by_day: dict[Day, list[StoredLedger]] = defaultdict(list)
@@ -170,39 +214,11 @@ class Inventory:
         contents = {ledger.sha256 for ledger in listed}
 
         def lives_on(ledger: StoredLedger) -> bool:
+            # The same bytes under another day's name can be other rows, which take their date from it.
+            if ledger.sha256 in contents and not (ledger.day and ledger.days):
+                return True
             days = [entry.day for entry in ledger.days] or ledger.named_days
-            return ledger.sha256 in contents or (
-                bool(days) and all(is_replaced(ledger, by_day.get(day, []), day) for day in days)
-            )
+            return bool(days) and all(is_replaced(ledger, by_day.get(day, []), day) for day in days)
 
-        return [ledger.name for ledger in gone if lives_on(ledger)]
-
-
-def is_replaced(gone: StoredLedger, present: Collection[StoredLedger], day: Day) -> bool:
-    """Whether these files stand in for one that has gone, on a day. Merely having rows for it is not enough."""
-    digests = [entry.digest for ledger in present for entry in ledger.days if entry.day == day]
-    if any(entry.day == day and entry.digest == sum(digests) for entry in gone.days):
-        return True
-    its_rows = {(entry.day, entry.digest) for entry in gone.days}
-    return any(
-        is_same_name(gone.name, ledger.name)
-        or any((each.day, each.digest) in its_rows for each in ledger.days)
-        for ledger in present
-    )
-
-
-def _stamp(file: Part) -> tuple[int, int, int]:
-    """The time of change is there because a copy can keep a file's size and time of modification."""
-    try:
-        stat = file.path.stat()
-    except OSError:
-        return 0, 0, 0
-    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-
-
-def _require_unchanged(file: Part, stamp: tuple[int, int, int]) -> None:
-    if _stamp(file) != stamp:
-        raise SourceError(
-            f"{file.path} was replaced or removed while it was being read. "
-            "Nothing was published from it and nothing was lost. Run again once it is in place."
-        )
+        deleted = self.source.was_deleted if self.source.is_table else lambda location: False
+        return [ledger.name for ledger in gone if deleted(ledger.path) or lives_on(ledger)]

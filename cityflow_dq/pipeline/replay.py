@@ -3,7 +3,10 @@
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import reconcile
 from cityflow_dq.engine.ledger import DayRows
-from cityflow_dq.pipeline.plan import DayPlan, Planner, source_fingerprint
+from cityflow_dq.pipeline.holdings import source_fingerprint
+from cityflow_dq.pipeline.plan import DayPlan
+from cityflow_dq.pipeline.planner import Planner
+from cityflow_dq.pipeline.reasons import Cause, Reason
 from cityflow_dq.results import Day, Measurement
 from cityflow_dq.sql import Connection, read_parquet
 from cityflow_dq.store.index import Index
@@ -11,26 +14,30 @@ from cityflow_dq.store.records import DayState, StoredLedger
 
 
 def plan_from_store(planner: Planner, state: DayState) -> DayPlan:
-    """Its `from_stored_raw` is false, and its reasons say why, when the stored rows will not serve."""
-    contract, origin = planner.contract, state.raw_origin
+    """Plan a stored day from its raw rows. If those will not serve, `from_stored_raw` is false, with the reason."""
+    contract, origin, stored = planner.contract, state.raw_origin, planner.holdings.stored
     if origin is None or origin.source != state.fingerprints.source:
         return DayPlan(state.day, state)  # its last build was stopped before it had raw rows
     if origin.reading != contract.reading_fingerprint:
-        return DayPlan(state.day, state, ["the contract now reads the source differently"])
+        return DayPlan(state.day, state, [Reason(Cause.READING_CHANGED)])
     if harm := planner.index.damage(state, thorough=True).get(contract.raw):
-        return DayPlan(state.day, state, [harm])
-    ledgers = [planner.sources.stored[name] for name in state.sources if name in planner.sources.stored]
+        return DayPlan(state.day, state, [Reason(Cause.DAMAGED, harm)])
+    ledgers = [stored[name] for name in state.sources if name in stored]
     if source_fingerprint(ledgers, state.day) != origin.source:
         # The files have moved on, so only the day's own count is known.
         rows = state.files[contract.raw].rows
         days = [DayRows(day=state.day, rows=rows, digest=0)]
-        ledgers = [
-            StoredLedger(
-                name=contract.raw, rows=rows, days=days, path="", stamp=(0, 0, 0), sha256="", reading=""
-            )
-        ]
-    fingerprints = planner.fingerprints(state.day, origin.source)
-    return DayPlan(state.day, state, [], None, contract.assets, ledgers, fingerprints, from_stored_raw=True)
+        ledgers = [StoredLedger(name=contract.raw, rows=rows, days=days, path="", sha256="", reading="")]
+    facts = planner.facts(())
+    return DayPlan(
+        state.day,
+        state,
+        assets=contract.assets,
+        ledgers=ledgers,
+        fingerprints=facts.fingerprints(state.day, origin.source),
+        decisions=facts.decisions.get(state.day, ()),
+        from_stored_raw=True,
+    )
 
 
 def audit_published(con: Connection, contract: Contract, index: Index, day: Day) -> dict[str, Measurement]:

@@ -4,6 +4,7 @@ import shutil
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
@@ -19,14 +20,17 @@ from cityflow_dq.pipeline.inventory import Inventory
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.results import Day
 from cityflow_dq.sql import Connection
+from cityflow_dq.store.commit import link_or_copy
 
 
 class Stager:
+    """Gathers the inputs of the planned days, and has them built."""
+
     def __init__(
-        self, con: Connection, sources: Inventory, lookups: CheckedLookups, plans: Sequence[DayPlan]
+        self, con: Connection, inventory: Inventory, lookups: CheckedLookups, plans: Sequence[DayPlan]
     ):
-        self.con, self.sources, self.lookups, self.plans = con, sources, lookups, plans
-        self.contract = sources.dataset.contract
+        self.con, self.inventory, self.lookups, self.plans = con, inventory, lookups, plans
+        self.contract = inventory.contract
         self._extracted: dict[str, dict[Day, list[Path]]] = {}
         self._calendars: dict[date, Calendar] = {}
         self._days_by_file: dict[str, list[Day]] = defaultdict(list)
@@ -35,7 +39,7 @@ class Stager:
                 self._days_by_file[name].append(plan.day)
 
     def builds(self, builder: Builder) -> Iterator[tuple[DayPlan, Build]]:
-        """In the plans' order. A build's staged files last until the next one is asked for."""
+        """Yield the builds in the plans' order. A build's staged files last until the next is asked for."""
         waiting = deque(self.plans)
         started: deque[tuple[DayPlan, DayInputs, Callable[[], Build]]] = deque()
         while waiting or started:
@@ -47,7 +51,7 @@ class Stager:
             shutil.rmtree(inputs.folder, ignore_errors=True)
 
     def _inputs(self, plan: DayPlan) -> DayInputs:
-        folder = self.sources.scratch / uuid4().hex
+        folder = self.inventory.scratch / uuid4().hex
         folder.mkdir()
         return DayInputs(
             contract=self.contract,
@@ -60,31 +64,25 @@ class Stager:
             lookups=self.lookups,
             now=self.contract.now(),
             folder=folder,
+            decisions=plan.decisions,
         )
 
     def _stored_raw(self, plan: DayPlan, folder: Path) -> Path:
-        """A private copy, since another run may replace the published file."""
-        home, raw = self.sources.dataset.home, self.contract.raw
-        copy = shutil.copyfile(home.table_file(raw, plan.day), folder / f"stored.{STAGED}")
-        if plan.state is None or plan.state.files[raw].damage(copy, thorough=True):
-            if self._same_rows_republished(plan, copy):
-                return copy
+        """Link to the day's stored raw rows, which another run could otherwise prune."""
+        assert plan.state is not None
+        path = self.inventory.index.served_file(plan.state, self.contract.raw)
+        if plan.state.files[self.contract.raw].damage(path, thorough=True):
             raise StoreError(
-                f"{home.table_file(raw, plan.day)} is damaged, or another run has just replaced it. "
-                f"Run again{f' with the day: cityflow-dq run {plan.day}' if plan.day else ''}."
+                f"{path} is damaged, or another run has just removed it. "
+                f"Run again with --force{f' and the day, {plan.day}' if plan.day else ''}."
             )
-        return copy
-
-    def _same_rows_republished(self, plan: DayPlan, copy: Path) -> bool:
-        now = self.sources.index.state(plan.day)
-        same = now and plan.state and now.raw_origin == plan.state.raw_origin
-        return bool(now and same and not now.files[self.contract.raw].damage(copy, thorough=True))
+        return link_or_copy(path, folder / f"stored.{STAGED}")
 
     def _from_source(self, plan: DayPlan, folder: Path) -> list[Path]:
         pieces = []
         for name in _files_with_rows(plan):
             if name not in self._extracted:  # once for all of a file's days
-                self._extracted[name] = self.sources.extract(self.con, name, self._days_by_file[name])
+                self._extracted[name] = self.inventory.extract(self.con, name, self._days_by_file[name])
             pieces += self._extracted[name].pop(plan.day)
         return [piece.rename(folder / f"piece-{n}.{STAGED}") for n, piece in enumerate(pieces)]
 
@@ -93,17 +91,19 @@ class Stager:
             return Calendar()
         if (month := month_of(day)) not in self._calendars:
             # Files that have been archived away still count: their days are not missing.
-            ledgers = [
-                ledger
-                for ledger in self.sources.stored.values()
-                if ledger.month == month
-                or (
-                    not ledger.month
-                    and any(entry.day and month_of(entry.day) == month for entry in ledger.days)
-                )
-            ]
+            ledgers = self._ledgers_by_month.get(month, [])
             self._calendars[month] = calendar_of(ledgers, self.contract.now().date(), month)
         return self._calendars[month]
+
+    @cached_property
+    def _ledgers_by_month(self) -> dict[date, list[Ledger]]:
+        found = defaultdict[date, list[Ledger]](list)
+        for ledger in self.inventory.stored.values():
+            for month in {
+                month_of(day) for day in (ledger.month, *(each.day for each in ledger.days)) if day
+            }:
+                found[month].append(ledger)
+        return found
 
 
 def _files_with_rows(plan: DayPlan) -> list[str]:

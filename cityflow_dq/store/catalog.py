@@ -8,12 +8,14 @@ from cityflow_dq.engine.build import FAILED_CELLS, REPAIRS
 from cityflow_dq.engine.repair import NO_REPAIRS
 from cityflow_dq.engine.split import NO_FAILED_CELLS
 from cityflow_dq.fingerprint import fingerprint
-from cityflow_dq.sql import Connection, column_types
+from cityflow_dq.sql import INTERNAL_PREFIX, Connection, column_types
+from cityflow_dq.store.commit import Workspace
+from cityflow_dq.store.index import Index
 from cityflow_dq.store.records import Catalog
 
 
 def catalog_for(con: Connection, contract: Contract, earlier: Catalog | None) -> Catalog:
-    """Binds the contract's SQL when it is new to the home, so a broken contract changes nothing."""
+    """Make the catalog for a contract. A new contract's SQL is bound first, so a broken one changes nothing."""
     renames = contract.renames
     version = fingerprint(contract.fingerprint, renames)
     if earlier and earlier.contract == version:
@@ -42,12 +44,23 @@ def catalog_for(con: Connection, contract: Contract, earlier: Catalog | None) ->
 
 
 def with_columns(catalog: Catalog, raw_columns: Mapping[str, str]) -> Catalog:
-    """The catalog, with any of these that it does not know as unknown columns."""
+    """Add to the catalog, as unknown columns, any of these that it does not know."""
     known = {name.lower() for name in (*catalog.columns[catalog.raw], *catalog.unknown_columns)}
     unknown = dict(catalog.unknown_columns)
     for name, duckdb_type in raw_columns.items():
+        if name.startswith(INTERNAL_PREFIX):
+            continue
         if name.lower() not in known:
             unknown[name] = duckdb_type
         elif unknown.get(name, duckdb_type) != duckdb_type:
             unknown[name] = "VARCHAR"
     return catalog.model_copy(update={"unknown_columns": unknown})
+
+
+def adopt_contract(con: Connection, workspace: Workspace, contract: Contract) -> None:
+    """Store the contract's catalog in the home, if it is new there."""
+    index = Index(workspace.home)
+    with workspace.commit() as commit:
+        earlier = index.catalog()
+        if (catalog := catalog_for(con, contract, earlier)) is not earlier:
+            commit.write(catalog.model_dump_json(), index.catalog_file)

@@ -3,11 +3,15 @@
 A process stages files in a workspace of its own. To commit, it takes the home's lock, records its intent,
 and renames each file into place. Whoever next takes the lock replays an intent that a crash left behind,
 and removes the workspaces of dead processes. The locks are the system's, so they die with their holder.
+
+Windows refuses to replace a file that a reader holds open. That change is put off, and tried again by each
+later commit and command, so that the rest of the home goes on.
 """
 
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,7 +19,19 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
+from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.store.home import FORMAT, Home
+
+_BUSY_PAUSES_SECONDS = (0.02, 0.1, 0.5)
+
+
+def link_or_copy(file: Path, target: Path) -> Path:
+    """Make a hard link, or a copy where the file system has no links."""
+    try:
+        os.link(file, target)
+    except OSError:
+        shutil.copy2(file, target)
+    return target
 
 
 class Commit:
@@ -30,10 +46,15 @@ class Commit:
         self.moves[target] = staged
         return staged
 
-    def write(self, text: str, target: Path) -> Path:
+    def write(self, text: str, target: Path, *, mode: int = 0o666) -> Path:
         staged = self.workspace.new_path()
+        staged.touch(mode)
         staged.write_bytes(text.encode())
         return self.put(staged, target)
+
+    def link(self, file: Path, target: Path) -> Path:
+        """Give a stored or staged file a second name."""
+        return self.put(link_or_copy(file, self.workspace.new_path()), target)
 
     def remove(self, target: Path) -> None:
         self.removals.append(target)
@@ -83,11 +104,12 @@ class Workspace:
                 _replay(self.home)
 
     def _record(self, commit: Commit) -> None:
-        """Everything that needs disk space happens here, before the point of no return."""
+        """Write the intent. Everything that needs disk space happens first, before the point of no return."""
         root = self.home.root
-        for target, staged in commit.moves.items():
+        for target in commit.moves:
             target.parent.mkdir(parents=True, exist_ok=True)
-            _flush(staged)
+        for staged in {staged.stat().st_ino or staged: staged for staged in commit.moves.values()}.values():
+            _flush(staged)  # once for all the links to a file
         intent = {
             "moves": [
                 [_inside(root, staged), _inside(root, target)] for target, staged in commit.moves.items()
@@ -102,9 +124,9 @@ class Workspace:
 
 
 def tidy(home: Home) -> None:
-    """For readers: finish what a crash left, unless a live process is at work or the home is read-only."""
+    """Finish what a crash left, for a reader: not if a live process is at work or the home is read-only."""
     with suppress(OSError, Timeout):
-        if _intent_file(home).exists() or _workspaces(home):
+        if _intent_file(home).exists() or _workspaces(home) or put_off(home):
             with _lock(home).acquire(timeout=0):
                 _recover(home)
 
@@ -135,20 +157,63 @@ def _flush(path: Path) -> None:
         os.close(descriptor)
 
 
+def put_off(home: Home) -> dict[str, str | None]:
+    """List the files that a reader kept from changing, each with its new version, or None to remove it."""
+    try:
+        return dict(json.loads((home.work / "put_off.json").read_bytes()))
+    except FileNotFoundError:
+        return {}
+
+
 def _replay(home: Home) -> None:
-    """Apply the recorded intent. A staged file that is gone has been moved already."""
-    if not _intent_file(home).exists():
-        return
-    intent = json.loads(_intent_file(home).read_bytes())
-    for staged, target in intent["moves"]:
-        if (home.root / staged).exists():
-            (home.root / target).parent.mkdir(parents=True, exist_ok=True)
-            (home.root / staged).replace(home.root / target)
-    for target in intent["removals"]:
-        (home.root / target).unlink(missing_ok=True)
-    for folder in {(home.root / target).parent for _, target in intent["moves"]}:
+    """Apply the recorded intent, and the changes that were put off."""
+    waiting, changes = put_off(home), dict[str, str | None]()
+    if has_intent := _intent_file(home).exists():
+        intent = json.loads(_intent_file(home).read_bytes())
+        changes = {target: staged for staged, target in intent["moves"]} | dict.fromkeys(intent["removals"])
+    held = {}
+    for target, staged in (waiting | changes).items():
+        if not _apply(home, target, staged):
+            held[target] = staged and _set_aside(home, target, staged)
+        elif waiting.get(target):
+            (home.root / str(waiting[target])).unlink(missing_ok=True)
+    if held != waiting:
+        (home.work / "put_off.new").write_text(json.dumps(held), encoding="utf-8")
+        (home.work / "put_off.new").replace(home.work / "put_off.json")
+    for folder in {(home.root / target).parent for target, staged in changes.items() if staged}:
         _flush(folder)
-    _intent_file(home).unlink()
+    if has_intent:
+        _intent_file(home).unlink()
+
+
+def _apply(home: Home, target: str, staged: str | None) -> bool:
+    """Replace or remove one file, and say whether that worked. A staged file that is gone has been moved."""
+    path = home.root / target
+    # The records cannot be put off, since the next commit builds on them; but readers hold them only briefly.
+    pauses = list(_BUSY_PAUSES_SECONDS) if path.is_relative_to(home.state) else None
+    while True:
+        try:
+            if staged is None:
+                path.unlink(missing_ok=True)
+            elif (home.root / staged).exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                (home.root / staged).replace(path)
+            return True
+        except PermissionError:
+            if pauses == [] or not os.access(path.parent, os.W_OK):
+                raise
+            if pauses is None:
+                return False
+            time.sleep(pauses.pop(0))
+
+
+def _set_aside(home: Home, target: str, staged: str) -> str:
+    """Keep a staged file beyond the life of its workspace."""
+    kept = home.work / f"put_off-{fingerprint(target)}"
+    if home.root / staged != kept:
+        kept.unlink(missing_ok=True)
+        link_or_copy(home.root / staged, kept)
+    return _inside(home.root, kept)
 
 
 def _recover(home: Home) -> None:

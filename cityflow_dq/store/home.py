@@ -15,7 +15,7 @@ from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.results import Day
 from cityflow_dq.sql import first_line
 
-FORMAT = 1
+FORMAT = 2
 
 
 def day_folder(day: Day) -> str:
@@ -30,21 +30,24 @@ class Home:
 
     @classmethod
     def at(cls, root: str | Path) -> "Home":
-        """Refuses a home that a later version wrote, before anything in it is touched."""
+        """Open a home, refusing one that a later version wrote before anything in it is touched."""
         home = cls(Path(root).expanduser().resolve())
         if home.root.exists() and not home.root.is_dir():
             raise StoreError(f"{home.root} is a file. Give --home a folder.")
-        if home.exists:
-            try:
-                version = int(json.loads(home.format_file.read_bytes())["format"])
-            except (OSError, ValueError, KeyError, TypeError):
-                raise StoreError(f"{home.format_file} is unreadable. Restore it from a backup.") from None
-            if version > FORMAT:
-                raise StoreError(
-                    f"{home.root} is in storage format {version}, and this version of CityFlow DQ knows "
-                    f"only {FORMAT}. Nothing was changed. Upgrade CityFlow DQ to open it."
-                )
+        if home.format > FORMAT:
+            raise StoreError(
+                f"{home.root} is in storage format {home.format}, and this version of CityFlow DQ knows "
+                f"only {FORMAT}. Nothing was changed. Upgrade CityFlow DQ to open it."
+            )
         return home
+
+    @property
+    def format(self) -> int:
+        """The storage format that the home is in, or would be made in."""
+        try:
+            return int(json.loads(self.format_file.read_bytes())["format"]) if self.exists else FORMAT
+        except (OSError, ValueError, KeyError, TypeError):
+            raise StoreError(f"{self.format_file} is unreadable. Restore it from a backup.") from None
 
     @property
     def exists(self) -> bool:
@@ -83,6 +86,10 @@ class Home:
         return self.root / "history"
 
     @property
+    def builds(self) -> Path:
+        return self.root / "builds"
+
+    @property
     def work(self) -> Path:
         return self.root / ".work"
 
@@ -97,6 +104,12 @@ class Home:
 
     def report_file(self, day: Day) -> Path:
         return self.root / "reports" / day_folder(day) / "validation_report.json"
+
+    def profile_file(self, day: Day) -> Path:
+        return self.root / "profiles" / day_folder(day) / "profile.json"
+
+    def build_folder(self, day: Day, build_id: str) -> Path:
+        return self.builds / day_folder(day) / build_id
 
     def history_file(self, day: Day, build_id: str) -> Path:
         return self.history / day_folder(day) / f"{build_id}.json"

@@ -1,6 +1,7 @@
 """Read and update a home's records: its days, ledgers, reports and catalog."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
@@ -8,15 +9,24 @@ from cityflow_dq.days import month_of
 from cityflow_dq.errors import StoreError
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.results import Day, Report
-from cityflow_dq.store.commit import Commit
+from cityflow_dq.store.commit import Commit, put_off
 from cityflow_dq.store.home import Home, day_folder
-from cityflow_dq.store.records import Catalog, DayState, Month, StoredLedger, load
+from cityflow_dq.store.records import Catalog, DayState, Manifest, Month, StoredLedger, StoredRollback, load
 
-REPORT = "report"  # its key among a day's files
+REPORT, PROFILE = "report", "profile.json"  # their keys among a day's files, beside the tables' names
+MANIFEST = "manifest.json"
+
+
+def _published(name: str, folder: str) -> str:
+    """Give the path in the home of one of a day's files."""
+    inside = f"{folder}/" if folder else ""
+    if name == REPORT:
+        return f"reports/{inside}validation_report.json"
+    return f"profiles/{inside}{PROFILE}" if name == PROFILE else f"data/{name}/{inside}data.parquet"
 
 
 class Index:
-    """Always answers from what is on disk; it only skips parsing a file that has not changed."""
+    """A home's records. It always answers from the disk, and only skips parsing a file that has not changed."""
 
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -38,7 +48,7 @@ class Index:
         return self._month(self._month_file(day)).get(day)
 
     def states(self, days: Iterable[Day] | None = None) -> dict[Day, DayState]:
-        """In date order: those of `days`, or all."""
+        """Read the states of `days`, or all, in date order."""
         if days is None:
             paths = sorted((self.home.state / "days").glob("*.json"))
             return {day: state for path in paths for day, state in self._month(path).items()}
@@ -47,7 +57,7 @@ class Index:
         return {day: state for path in paths for day, state in self._month(path).items() if day in wanted}
 
     def newest_first(self) -> Iterator[DayState]:
-        """It reads only as far back as it is asked."""
+        """Yield the states from the latest day back, reading only as far as it is asked."""
         for path in sorted((self.home.state / "days").glob("*.json"), reverse=True):
             yield from reversed(self._month(path).values())
 
@@ -60,32 +70,64 @@ class Index:
             commit.write(Month(days=days).model_dump_json(), path)
 
     def report(self, state: DayState) -> Report:
-        """The report of a day's last build. The history's copy stands in for a damaged one."""
-        for path in (self.home.history_file(state.day, state.build_id), self.home.report_file(state.day)):
-            try:
-                if (report := load(Report, path)) and report.build_id == state.build_id:
-                    return report
-            except StoreError:
-                continue
+        """Read the report of a day's current build, with any rollback that put it there."""
         counts = state.model_dump(include={"total_rows", "rows_passed", "rows_failed_any_check"})
-        return Report(day=state.day, status=state.status, notes=["its stored report is lost"], **counts)
+        lost = Report(day=state.day, status=state.status, notes=["its stored report is lost"], **counts)
+        report = self.build_report(state.day, state.build_id) or lost
+        if state.rollback:
+            report.status, report.rollback = state.status, state.rollback
+            report.assets = {name: rows for name, rows in report.assets.items() if name in state.files}
+        return report
+
+    def build_report(self, day: Day, build_id: str) -> Report | None:
+        """Read a build's report from history, or else from the day's own copy."""
+        for path in (self.home.history_file(day, build_id), self.home.report_file(day)):
+            with suppress(StoreError):
+                if (report := load(Report, path)) and report.build_id == build_id:
+                    return report
+        return None
 
     def file_of(self, name: str, day: Day) -> Path:
-        return self.home.report_file(day) if name == REPORT else self.home.table_file(name, day)
+        """Give the published path of one of a day's files."""
+        return self.home.root / _published(name, day_folder(day))
+
+    def build_file(self, day: Day, build_id: str, name: str) -> Path:
+        """Give the path of a table, the profile or the manifest in a build's own folder."""
+        return self.home.build_folder(day, build_id) / (name if "." in name else f"{name}.parquet")
+
+    def served_file(self, state: DayState, name: str) -> Path:
+        """Give the path of a table that a state points to, which no later commit replaces."""
+        path = self.build_file(state.day, state.files[name].build_id, name)
+        return path if path.exists() else self.file_of(name, state.day)  # format 1 has only the latter
+
+    def manifest(self, day: Day, build_id: str) -> Manifest | None:
+        return load(Manifest, self.build_file(day, build_id, MANIFEST))
+
+    def builds(self, day: Day) -> list[Manifest]:
+        """Read the manifest of every build of a day, oldest first."""
+        paths = sorted((self.home.builds / day_folder(day)).glob(f"*/{MANIFEST}"))
+        return [manifest for path in paths if (manifest := load(Manifest, path))]
+
+    def rollbacks(self, day: Day) -> list[StoredRollback]:
+        """Read every rollback and withdrawal of a day, oldest first."""
+        paths = sorted((self.home.builds / day_folder(day)).glob("rollback-*.json"))
+        return [rollback for path in paths if (rollback := load(StoredRollback, path))]
+
+    def rollback_file(self, entry: StoredRollback) -> Path:
+        return self.home.builds / day_folder(entry.day) / f"rollback-{entry.at:%Y%m%dT%H%M%S%f}.json"
+
+    def contract_file(self, name: str) -> Path:
+        return self.home.builds / "contracts" / f"{name}.json"
 
     def damage(self, state: DayState, *, thorough: bool = False) -> dict[str, str]:
-        """For each of the day's files that is not as it was published, a sentence that names it."""
+        """Name, in a sentence each, the day's files that are not as they were published."""
         found = {}
+        # Plain strings, since `status` comes here for every file of every day.
         root, folder = str(self.home.root), day_folder(state.day)
         for name, file in state.files.items():
-            # Plain strings, since `status` comes here for every file of every day.
-            path = (
-                f"reports/{folder}/validation_report.json"
-                if name == REPORT
-                else f"data/{name}/{folder}/data.parquet"
-            )
-            if harm := file.damage(f"{root}/{path}", thorough=thorough):
-                found[name] = f"{Path(path).as_posix()} was {harm}"
+            path = _published(name, folder)
+            if (harm := file.damage(f"{root}/{path}", thorough=thorough)) and path not in put_off(self.home):
+                found[name] = f"{path} was {harm}"
         return found
 
     def ledger_file(self, source_file: str) -> Path:

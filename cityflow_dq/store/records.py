@@ -4,19 +4,20 @@ import os
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from cityflow_dq.engine.ledger import Ledger
 from cityflow_dq.errors import StoreError
 from cityflow_dq.fingerprint import file_sha256
-from cityflow_dq.results import Day, Fingerprints, Record, Rollback, SourceVersion
+from cityflow_dq.results import Day, Fingerprints, Record, Report, Rollback, SourceVersion, Total
 
 Loaded = TypeVar("Loaded", bound=BaseModel)
 
 
 def load(kind: type[Loaded], path: Path) -> Loaded | None:
+    """Read a record, or give None if there is no such file."""
     try:
         return kind.model_validate_json(path.read_bytes())
     except FileNotFoundError:
@@ -52,7 +53,7 @@ class StoredFile:
         )
 
     def damage(self, path: str | Path, *, thorough: bool = False) -> str | None:
-        """Unless `thorough`, a file with its recorded size and time is taken to be whole."""
+        """Say whether the file is "deleted" or "damaged". Unless `thorough`, its size and time are trusted."""
         try:
             stat = os.stat(path)  # noqa: PTH116 (called for every file of every day)
             untouched = stat.st_mtime_ns == self.mtime_ns and not thorough
@@ -63,16 +64,16 @@ class StoredFile:
 
 
 class StoredLedger(Ledger):
-    """A ledger, with the version of the file and of the contract's reading that it holds for."""
+    """A ledger, with the version of the part and of the contract's reading that it holds for."""
 
-    path: str
-    stamp: tuple[int, int, int]  # size, and the times of modification and change
-    sha256: str
+    path: str  # where the source says that the part is
+    version: str = ""
+    sha256: str  # the source's checksum of its content
     reading: str
     strays_file: StoredFile | None = None
 
     @property
-    def version(self) -> SourceVersion:
+    def source_version(self) -> SourceVersion:
         return SourceVersion(name=self.name, sha256=self.sha256, rows=self.rows)
 
 
@@ -85,10 +86,10 @@ class RawOrigin(Record):
 
 
 class DayState(Record):
-    """A day's last build, and the files that are published for it, some perhaps from earlier builds."""
+    """A day's pointer: its current build, and the files that it serves, some perhaps from earlier builds."""
 
     day: Day
-    status: Literal["published", "blocked"]
+    status: Literal["published", "blocked", "withdrawn"]
     build_id: str
     run_id: str
     checked_at: datetime
@@ -106,10 +107,22 @@ class DayState(Record):
     left_behind: list[str] = []  # assets whose published files are from an earlier build
     republished: bool = False  # it replaced clean rows, which another day may have collided with
     outdated: list[str] = []  # why its inputs had moved on, when a run last looked
-    files: dict[str, StoredFile] = {}  # by table, and "report"
+    files: dict[str, StoredFile] = {}  # by table, with the report and the profile
     raw_origin: RawOrigin | None = None
-    published_totals: dict[str, float] = {}
+    published_totals: dict[str, Total] = {}
     rollback: Rollback | None = None
+    # Later inputs that call for no new build: those at a rollback, or lookups that differ only in unused rows.
+    accepted: Fingerprints | None = None
+    used_lookups: str = ""  # a digest of the lookup rows that the day's rows can use
+
+    @property
+    def changed_at(self) -> datetime:
+        return self.rollback.at if self.rollback else self.checked_at
+
+    @property
+    def inputs(self) -> Fingerprints:
+        """The inputs for which the day is current."""
+        return self.accepted or self.fingerprints
 
     @property
     def pointer(self) -> str:
@@ -117,8 +130,46 @@ class DayState(Record):
         return f"{self.build_id}@{self.rollback.at:%Y%m%dT%H%M%S%f}" if self.rollback else self.build_id
 
 
+class Manifest(Record):
+    """What a build is, and why it was made. It never changes, and outlives the build's tables."""
+
+    day: Day
+    build_id: str
+    run_id: str
+    built_at: datetime
+    why: list[str]
+    status: str
+    total_rows: int
+    rows_passed: int
+    rows_failed_any_check: int
+    previous: str | None = None  # the build that was current until this one
+    contract: str | None = None  # the name of its `StoredContract`
+    state: DayState | None = None  # the day's pointer as this build left it; format 1 kept only the last
+
+    @classmethod
+    def of(cls, build: Report | DayState, **rest: Any) -> "Manifest":
+        """Make the manifest of a build from its report or its state."""
+        shared = {"day", "build_id", "run_id", "status", "total_rows", "rows_passed", "rows_failed_any_check"}
+        return cls.model_validate(build.model_dump(include=shared) | {"built_at": build.checked_at} | rest)
+
+
+class StoredContract(Record):
+    """A contract as builds were made with it."""
+
+    name: str  # a fingerprint of the rest
+    text: str
+    parts: dict[str, str]  # what each check, column and other key meant, `extends` applied
+
+
+class StoredRollback(Rollback):
+    """An entry in the log of rollbacks."""
+
+    day: Day
+    to_build: str
+
+
 class Month(Record):
-    """States are kept by the month, so that neither a commit nor `status` slows down as history grows."""
+    """One month's states. They are kept by the month so that a commit does not slow down as history grows."""
 
     days: list[DayState] = []
 
@@ -144,3 +195,4 @@ class Settings(Record):
     source: str | None = None
     lookups: dict[str, str] = {}
     publish_to: str | None = None
+    project: str | None = None  # the file that it was last run from, under its folder's name

@@ -3,18 +3,33 @@
 Their SQL keeps to what DuckDB 1.0 knows, so that any client can open the file.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import duckdb
 
 from cityflow_dq.errors import StoreError
-from cityflow_dq.sql import connection_config, glob_literal, ident, idents, literal, no_rows
+from cityflow_dq.sql import (
+    SOURCE_ROW,
+    connection_config,
+    glob_literal,
+    ident,
+    idents,
+    literal,
+    no_rows,
+    path_literal,
+)
 from cityflow_dq.store.commit import Workspace, tidy
+from cityflow_dq.store.decisions import decisions_view
 from cityflow_dq.store.home import Home
-from cityflow_dq.store.index import Index
+from cityflow_dq.store.incidents import incidents_view
+from cityflow_dq.store.index import MANIFEST, Index
+from cityflow_dq.store.profiles import column_profiles
 from cityflow_dq.store.records import Catalog
 from cityflow_dq.store.view_sql import has_files, json_files, struct_type
 
+PARTITION_DAY = "partition_day"  # in place of `day`, where the source has a column of that name
 _RESULT = {
     "asset": "VARCHAR",
     "dimension": "VARCHAR",
@@ -44,30 +59,56 @@ _LISTS = dict.fromkeys(
 )
 
 
-def view_queries(home: Home, catalog: Catalog) -> dict[str, str]:
-    tables = {name: _table(home, catalog, name) for name in catalog.columns}
-    return tables | {"check_results": _check_results(home, catalog), "days": _days(home)}
+def view_makers(home: Home, catalog: Catalog, pointers: Home | None = None) -> dict[str, Callable[[], str]]:
+    """Give, for each view, a function that makes its SQL.
+
+    `pointers` holds a copy of the days' states. With it, the views read the builds that those point to,
+    and so do not change under a query.
+    """
+    tables = {name: partial(_table, home, catalog, name, pointers) for name in catalog.columns}
+    records: dict[str, Callable[[], str]] = {
+        "check_results": partial(_check_results, home, catalog),
+        "days": partial(_days, pointers or home),
+        "builds": partial(_builds, home, catalog, pointers or home),
+        "rollbacks": partial(_rollbacks, home, catalog),
+        "decisions": partial(decisions_view, home, catalog),
+        "incidents": partial(incidents_view, home, catalog),
+        "column_profiles": partial(column_profiles, home, catalog),
+    }
+    # A contract's own table keeps its name.
+    taken = {name.lower() for name in tables}
+    return {**tables, **{name: maker for name, maker in records.items() if name not in taken}}
 
 
-def _table(home: Home, catalog: Catalog, name: str) -> str:
+def _table(home: Home, catalog: Catalog, name: str, pointers: Home | None) -> str:
     columns = dict(catalog.columns[name])
+    if name in catalog.row_tables:
+        declared = {column.lower() for column in columns}
+        columns |= {key: of for key, of in catalog.unknown_columns.items() if key.lower() not in declared}
     taken = {column.lower() for column in columns}
-    keeps_unknown = name in catalog.row_tables
-    if keeps_unknown:
-        columns |= {key: of for key, of in catalog.unknown_columns.items() if key.lower() not in taken}
     by_day = bool(catalog.time_column) and name in catalog.daily
-    # Summaries have a day column of their own.
-    with_day = by_day and "source_row" in taken and "day" not in taken
+    with_day = by_day and SOURCE_ROW in taken  # summaries have a day column of their own
+    day_column = PARTITION_DAY if "day" in taken else "day"
     if with_day:
-        columns["day"] = "DATE"
-    folder, pattern = home.table_folder(name), "day=*/data.parquet" if by_day else "*.parquet"
-    if not has_files(folder, pattern):
+        columns.setdefault(day_column, "DATE")
+    if not (files := _files(home, name, by_day, pointers if name in catalog.daily else None)):
         return no_rows(columns)
-    files = (
-        f"read_parquet({glob_literal(folder, pattern)}, union_by_name = true, hive_partitioning = {with_day})"
-    )
+    by_folder = with_day and day_column == "day"
+    rows = f"read_parquet({files}, union_by_name = true, hive_partitioning = {by_folder})"
+    if with_day and not by_folder and PARTITION_DAY not in taken:
+        rows = f"(SELECT *, {ident(catalog.time_column or '')}::DATE AS {PARTITION_DAY} FROM {rows})"
     # Named and typed here, so the view's shape does not depend on which files there are.
-    return f"SELECT {idents(columns)} FROM ({no_rows(columns)} UNION ALL BY NAME SELECT * FROM {files})"
+    return f"SELECT {idents(columns)} FROM ({no_rows(columns)} UNION ALL BY NAME SELECT * FROM {rows})"
+
+
+def _files(home: Home, name: str, by_day: bool, pointers: Home | None) -> str | None:
+    """Give the SQL for a table's files, or None if it has none."""
+    if pointers:
+        index, states = Index(home), Index(pointers).states().values()
+        paths = [path_literal(index.served_file(state, name)) for state in states if name in state.files]
+        return f"[{', '.join(paths)}]" if paths else None
+    folder, pattern = home.table_folder(name), "day=*/data.parquet" if by_day else "*.parquet"
+    return glob_literal(folder, pattern) if has_files(folder, pattern) else None
 
 
 def _check_results(home: Home, catalog: Catalog) -> str:
@@ -98,13 +139,34 @@ def _days(home: Home) -> str:
             FROM (SELECT state.* FROM (SELECT unnest(days) AS state FROM {months}))))"""
 
 
+def _builds(home: Home, catalog: Catalog, pointers: Home) -> str:
+    each_build = "day=*/*" if catalog.time_column else "2*"
+    fields = {"day": "DATE", "build_id": "VARCHAR", "built_at": "TIMESTAMP", "why": "VARCHAR[]"}
+    fields |= {**dict.fromkeys(("status", "run_id", "previous", "contract"), "VARCHAR"), **_COUNTS}
+    manifests = json_files(home.builds, f"{each_build}/{MANIFEST}", fields)
+    contracts = json_files(home.builds, "contracts/*.json", {"name": "VARCHAR", "text": "VARCHAR"})
+    raw_files = glob_literal(home.builds, f"{each_build}/{catalog.raw}.parquet")
+    kept = f"SELECT string_split(replace(file, chr(92), '/'), '/')[-2] FROM glob({raw_files})"
+    return f"""SELECT day, build_id, built_at, array_to_string(why, '; ') AS why, status, {idents(_COUNTS)},
+            build_id IN (SELECT build_id FROM ({_days(pointers)}) WHERE status != 'withdrawn') AS "current",
+            build_id IN ({kept}) AS kept, previous, run_id, contracts.text AS contract
+        FROM {manifests} AS manifests LEFT JOIN {contracts} AS contracts ON contracts.name = manifests.contract"""
+
+
+def _rollbacks(home: Home, catalog: Catalog) -> str:
+    fields = {"day": "DATE", "at": "TIMESTAMP", "withdrawn": "BOOLEAN"}
+    fields |= dict.fromkeys(("by", "reason", "from_build", "to_build"), "VARCHAR")
+    entries = json_files(home.builds, f"{'day=*/' if catalog.time_column else ''}rollback-*.json", fields)
+    return f"""SELECT day, "at" AS rolled_back_at, "by" AS rolled_back_by, reason, from_build, to_build, withdrawn
+        FROM {entries}"""
+
+
 def _script(home: Home) -> str | None:
-    """The statements that make the views, if the warehouse does not hold exactly those."""
+    """Give the statements that make the views, unless the warehouse holds exactly those."""
     if not (catalog := Index(home).catalog()):
         return None
-    script = "".join(
-        f"CREATE VIEW {ident(name)} AS {sql};\n" for name, sql in view_queries(home, catalog).items()
-    )
+    makers = view_makers(home, catalog)
+    script = "".join(f"CREATE VIEW {ident(name)} AS {make()};\n" for name, make in makers.items())
     with suppress(FileNotFoundError):
         if home.warehouse.stat().st_size and (home.state / "views.sql").read_bytes() == script.encode():
             return None
@@ -112,7 +174,7 @@ def _script(home: Home) -> str | None:
 
 
 def refresh_warehouse(workspace: Workspace) -> None:
-    """Write a new file and rename it into place: whoever holds the old one open is never in the way."""
+    """Make the views again if they have changed, in a new file, so that no reader is in the way."""
     home = workspace.home
     if _script(home) is None:
         return

@@ -22,7 +22,7 @@ def test_a_later_file_does_not_stand_in_for_an_archived_one(project, names):
     archived.unlink()
     project.write([trip(ONE, 50), *trips(TWO)], names[1])
     reports = project.run()
-    assert (reports[ONE].status, reports[TWO].status) == ("missing", "published")
+    assert (reports[ONE].status, reports[TWO].status) == ("stale", "published")
     assert "--force" in reports[ONE].reasons[0]
     assert counts(project) == (14, 1)
     assert project.run(ONE, force=True)[ONE].total_rows == 1
@@ -60,11 +60,11 @@ def test_a_copied_daily_drop_leaves_its_late_rows_in_their_day(project):
     late = project.write([*trips(TWO), trip(ONE, 50)], f"t_{TWO}.csv")
     project.run()
     shutil.copy(late, project.source / f"t_{TWO} (1).csv")
-    assert statuses(project.run()) == {"01": "missing", "02": "missing"}
+    assert statuses(project.run()) == {"01": "stale", "02": "stale"}
     assert project.count("clean_trips") == 9
 
 
-@pytest.mark.parametrize(("held_rows", "status"), [(True, "missing"), (False, "published")])
+@pytest.mark.parametrize(("held_rows", "status"), [(True, "stale"), (False, "published")])
 def test_deleting_an_unreadable_part(project, held_rows, status):
     project.write(trips(ONE), "t_2024-01_part1.csv")
     part = project.source / "t_2024-01_part2.csv"

@@ -8,8 +8,8 @@ import pytest
 
 from cityflow_dq.errors import SourceError
 from cityflow_dq.monitor.freshness import freshness
-from cityflow_dq.pipeline import sources
 from cityflow_dq.pipeline.run import Run
+from cityflow_dq.source import base
 from cityflow_dq.sql import connect
 from cityflow_dq.store.index import Index
 from cityflow_dq_tests.trips import ZONES, Project, day, statuses, trip, trips
@@ -28,10 +28,13 @@ def built(project):
 @pytest.fixture
 def reads(monkeypatch):
     """The names of the source files whose rows get read."""
-    names, read_file = [], sources.read_file
-    monkeypatch.setattr(
-        sources, "read_file", lambda con, file, *rest: names.append(file.name) or read_file(con, file, *rest)
-    )
+    names, read_file = [], base.read_file
+
+    def read(con, file, *rest):
+        names.extend({file.name} - {"taxi_zone_lookup.csv"})
+        return read_file(con, file, *rest)
+
+    monkeypatch.setattr(base, "read_file", read)
     return names
 
 
@@ -103,7 +106,7 @@ def test_a_missing_source_file_loses_nothing(built):
     built.write(trips("2024-02-01"), "yellow_tripdata_2024-02.csv")
     built.file.unlink()
     report = built.run(ONE)[ONE]
-    assert report.status == "missing"
+    assert report.status == "stale"
     assert "no longer in the source" in report.reasons[-1]
     assert built.contents() == before
 
@@ -121,7 +124,7 @@ def test_the_same_month_twice_is_a_message_and_not_doubled_rows(built):
     parquet = built.file.with_suffix(".parquet")
     duckdb.read_csv(str(built.file)).write_parquet(str(parquet))
     report = built.run(ONE)[ONE]
-    assert (report.status, built.count("raw_trips")) == ("missing", 15)
+    assert (report.status, built.count("raw_trips")) == ("stale", 15)
     assert parquet.name in report.reasons[0]
 
     built.file.unlink()
@@ -132,7 +135,7 @@ def test_the_same_month_twice_is_a_message_and_not_doubled_rows(built):
 def test_a_copy_under_another_name_is_not_doubled_either(built):
     shutil.copy(built.file, built.source / "backup of january.csv")
     report = built.run(ONE)[ONE]
-    assert (report.status, built.count("raw_trips")) == ("missing", 15)
+    assert (report.status, built.count("raw_trips")) == ("stale", 15)
     assert "backup of january.csv" in report.reasons[0]
 
     (built.source / "backup of january.csv").unlink()
@@ -146,7 +149,7 @@ def test_a_late_row_does_not_replace_a_day_whose_file_was_archived(project):
     first.unlink()
     project.write([*trips(TWO), trip(ONE, 30)], f"trips_{TWO}.csv")
     reports = project.run()
-    assert statuses(reports) == {"01": "missing", "02": "published"}
+    assert statuses(reports) == {"01": "stale", "02": "published"}
     assert "--force" in reports[ONE].reasons[0]
     assert project.count(f"clean_trips WHERE day = '{ONE}'") == 4
     assert project.run(ONE, force=True)[ONE].total_rows == 1

@@ -1,13 +1,16 @@
 """Building days, and asking about them."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from cityflow_dq.cli.options import End, Json, Options, Start, chosen_days, with_options
+from cityflow_dq.cli.options import By, End, Json, Options, Reason, Start, chosen_days, person, with_options
 from cityflow_dq.cli.output import reporting_errors
 from cityflow_dq.defaults import DEFAULT_DEMO_HOME
+from cityflow_dq.errors import UsageError
 
 commands = Typer()
 
@@ -55,21 +58,41 @@ def run(
     """
     from cityflow_dq.cli.run import run_and_show
 
-    dataset = options.dataset(publish_to)
-    days = chosen_days(start, end, has_days=bool(dataset.contract.time_column))
-    return run_and_show(dataset, days, force, dask, options.as_json)
+    return _for_each(options, start, end, partial(run_and_show, force=force, dask=dask), publish_to)
 
 
 @commands.command()
 @with_options()
-def status(options: Options, start: Start = None, end: End = None) -> None:
+def status(options: Options, start: Start = None, end: End = None) -> int:
     """Show each day's state, and what is stale and why."""
     from cityflow_dq.cli.status import show_status
 
+    return _for_each(options, start, end, show_status)
+
+
+@commands.command()
+@with_options()
+def rollback(
+    options: Options,
+    reason: Reason,
+    day: Annotated[str | None, Argument(metavar="DAY", help="Left out for a table without days.")] = None,
+    to: Annotated[
+        str | None,
+        Option("--to", metavar="BUILD_ID", show_default="the previous", help="A build from the view builds."),
+    ] = None,
+    withdraw: Annotated[
+        bool, Option("--withdraw", help="Take the day's clean rows and summaries out of service.")
+    ] = False,
+    by: By = None,
+) -> int:
+    """Return a day to an earlier build, until its inputs change."""
+    from cityflow_dq.cli.rollback import roll_back_and_show
+
     dataset = options.dataset()
-    show_status(
-        dataset, chosen_days(start, end, has_days=bool(dataset.contract.time_column)), options.as_json
-    )
+    days = chosen_days(day, None, has_days=bool(dataset.contract.time_column))
+    if dataset.contract.time_column and len(days or ()) != 1:
+        raise UsageError("Name the one day to roll back, such as 2024-01-15.")
+    return roll_back_and_show(dataset, days, reason, person(by), to, withdraw, options.as_json)
 
 
 @commands.command()
@@ -83,3 +106,22 @@ def sql(
     from cityflow_dq.cli.sql import query_and_show
 
     query_and_show(options.home, query, as_csv, options.as_json)
+
+
+def _for_each(
+    options: Options,
+    start: str | None,
+    end: str | None,
+    command: Callable[..., int],
+    publish_to: str | None = None,
+) -> int:
+    """Run a command on the dataset's chosen days, or on those of each dataset of the project."""
+    if not options.is_whole_project:
+        dataset = options.dataset(publish_to)
+        days = chosen_days(start, end, has_days=bool(dataset.contract.time_column))
+        return command(dataset, days, as_json=options.as_json)
+    from cityflow_dq.cli.project import for_each_dataset
+
+    return for_each_dataset(
+        options.open_project(), chosen_days(start, end), command, publish_to, options.as_json
+    )

@@ -1,0 +1,40 @@
+"""`rollback`: move a day's pointer, and tell Dagster, the destination and the alerts."""
+
+from datetime import date
+
+from cityflow_dq.cli import output
+from cityflow_dq.errors import SourceError
+from cityflow_dq.orchestration.launch import run_days
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.rollback import roll_back
+
+
+def roll_back_and_show(
+    dataset: Dataset,
+    days: list[date] | None,
+    reason: str,
+    by: str,
+    to: str | None,
+    withdraw: bool,
+    as_json: bool,
+) -> int:
+    report = roll_back(dataset, days[0] if days else None, reason, by, to=to, withdraw=withdraw)
+    try:
+        outcome = run_days(dataset, days)
+        notes, errors = outcome.notes, getattr(outcome, "undelivered", [])
+    except SourceError as error:
+        notes, errors = [], [f"The rollback holds, but Dagster learns of it only at the next run. {error}"]
+    if as_json:
+        output.print_days([report], [*notes, *errors])
+    else:
+        day = report.day or "The table"
+        if withdraw:
+            output.say(f"{day} is withdrawn: its clean rows and summaries are out of service.")
+        else:
+            rows = output.counted(report.rows_passed, "clean row")
+            output.say(f"{day} is back at the build {report.build_id}, with {rows}.")
+        output.say("This holds until its inputs change, or it is run with --force.")
+        output.notes(notes)
+    for message in errors:
+        output.error(message)
+    return 2 if errors else 0
