@@ -3,20 +3,29 @@
 from pathlib import Path
 
 from cityflow_dq.cli import output
+from cityflow_dq.cli.options import Options
 from cityflow_dq.errors import UsageError
-from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.report import write_report
-from cityflow_dq.store.views import open_for_reading
+from cityflow_dq.report import write_project_report, write_report
 
 
-def write_and_show(dataset: Dataset, out: Path | None, as_json: bool) -> None:
-    if not dataset.home.exists:
-        raise UsageError(
-            f"{dataset.home.root} holds no data yet. Fill it with `cityflow-dq run`, or give another --home."
-        )
-    open_for_reading(dataset.home)
-    path = write_report(dataset, out).absolute()
-    if as_json:
-        output.print_json({"path": str(path)})
+def write_and_show(options: Options, out: Path | None) -> None:
+    if options.is_whole_project:
+        project = options.open_project()
+        _require_data(project.root, any(each.home.exists for each in project.datasets.values()))
+        path = write_project_report(project, out)
+        more = {"datasets": {name: {"path": str(path), "anchor": f"{name}-top"} for name in project.datasets}}
+    else:
+        dataset = options.dataset()
+        _require_data(dataset.home.root, dataset.home.exists)
+        path, more = write_report(dataset, out), {}
+    if options.as_json:
+        output.print_json({"path": str(path), **more})
     else:
         output.say(f"Health report: {path}")
+
+
+def _require_data(folder: Path, has_data: bool) -> None:
+    if not has_data:
+        raise UsageError(
+            f"{folder} holds no data yet. Fill it with `cityflow-dq run`, or give another --home."
+        )

@@ -26,7 +26,7 @@ def commands_for(dataset: Dataset) -> Callable[..., str]:
 
 
 def _options(dataset: Dataset) -> list[object]:
-    if getattr(dataset, "project_file", None):
+    if dataset.project_file:
         return [
             "--project",
             dataset.project_file,

@@ -5,8 +5,10 @@ from uuid import uuid4
 
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.project import Project, open_project
 from cityflow_dq.store.acks import acks_folder
 from cityflow_dq.store.commit import Workspace
+from cityflow_dq.store.home import Home
 
 
 def write_report(dataset: Dataset, out: Path | None = None) -> Path:
@@ -25,6 +27,14 @@ def write_report(dataset: Dataset, out: Path | None = None) -> Path:
     return _write(page, out)
 
 
+def write_project_report(project: Project, out: Path | None = None) -> Path:
+    """Write one report with an overview and every dataset, by default beside the datasets' homes."""
+    from cityflow_dq.report.page import render_project_page
+
+    page = render_project_page(project.file.parent.name, project.datasets)
+    return _write(page, out or Home(project.root).health_report)
+
+
 def refresh_saved_reports(dataset: Dataset) -> None:
     """Write again the saved reports that show the dataset, if its home has changed since."""
     home = dataset.home
@@ -36,6 +46,8 @@ def refresh_saved_reports(dataset: Dataset) -> None:
 
     if is_behind(home.health_report):
         write_report(dataset)
+    if dataset.project_file and is_behind(Home(home.root.parent).health_report):
+        write_project_report(open_project(dataset.project_file, home.root.parent))
 
 
 def _write(page: str, out: Path) -> Path:

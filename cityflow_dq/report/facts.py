@@ -10,7 +10,7 @@ from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.monitors import COLUMNS_AS_USUAL
 from cityflow_dq.pipeline.status import DatasetStatus
-from cityflow_dq.results import Changes, Day, DayStatus, Report, Result, Reviewed, Status
+from cityflow_dq.results import Changes, Day, DayStatus, Report, Result, Reviewed, Status, Total
 from cityflow_dq.store.records import DayState
 
 ATTENTION: tuple[Status, ...] = ("fail", "warn", "waived")  # worst first
@@ -81,7 +81,7 @@ class DayFacts:
     quarantined_by: dict[str, int]
     notes: list[str]
     repaired_cells: int
-    quarantined_totals: dict[str, float]
+    quarantined_totals: dict[str, Total]
     changes: Changes | None
     reviewed: Reviewed
 
@@ -157,7 +157,7 @@ def _columns(contract: Contract, monitored: dict[Day, Result]) -> dict[str, dict
     columns = {name: dict(usual) for name in contract.columns if not contract.monitors.ignores(name)}
     for day, result in monitored.items():
         for finding in reversed(result.findings):  # the most important comes last, and stays
-            cells = dict.fromkeys(getattr(finding, "also", ()), Cell("moved", f"moved with {finding.column}"))
+            cells = dict.fromkeys(finding.also, Cell("moved", f"moved with {finding.column}"))
             for name, cell in (cells | {finding.column: Cell(result.status, finding.message)}).items():
                 columns.setdefault(name, dict(usual))[day] = cell
     return columns

@@ -108,6 +108,7 @@ def _chapter(dataset: Dataset, name: str, prefix: str, budget: int) -> Chapter:
             notices=notices,
             looks=Counter(each.look for each in facts.days.values()),
             incidents=incidents,
+            strays=sum(status.strays.values()),
             details=render_details(facts, render_day, budget),
             restatements=restatements_of(dataset, facts),
             held=_held_in_quarantine(facts),
@@ -154,5 +155,5 @@ def _held_in_quarantine(facts: Facts) -> dict[str, float]:
     held: dict[str, float] = {}
     for each in facts.days.values():
         for name, total in each.quarantined_totals.items():
-            held[name] = held.get(name, 0) + total
+            held[name] = held.get(name, 0) + float(total)
     return held

@@ -1,11 +1,15 @@
-"""The days whose published data has changed: rebuilt with another outcome, rolled back or withdrawn."""
+"""The days whose published data has changed: rebuilt, rolled back or withdrawn."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.restatement import Restatement, restatement
 from cityflow_dq.report.facts import Facts
+from cityflow_dq.report.wording import counted, number, share
 from cityflow_dq.results import Changes, Day
+
+_MOST_COMPARED = 5  # comparing two builds reads all their rows
 
 
 @dataclass(frozen=True)
@@ -17,7 +21,7 @@ class Restated:
 
 
 def restatements_of(dataset: Dataset, facts: Facts) -> list[Restated]:
-    """List them, the latest first."""
+    """List the rollbacks and the rebuilds whose counts moved, then the other rebuilds, each latest first."""
     found = []
     for day, each in facts.days.items():
         state, changes = each.state, each.changes
@@ -27,11 +31,38 @@ def restatements_of(dataset: Dataset, facts: Facts) -> list[Restated]:
             )
             served = "out of service" if rollback.withdrawn else f"serves the build {state.build_id} again"
             found.append(Restated(day, rollback.at, why, [served]))
-        elif changes and state.status == "published" and (moves := _moves(changes)):
-            found.append(Restated(day, state.checked_at, f"Rebuilt: {'; '.join(changes.reasons)}", moves))
-    return sorted(found, key=lambda each: each.at, reverse=True)
+        elif changes and state.status == "published":
+            found.append(
+                Restated(day, state.checked_at, f"Rebuilt: {'; '.join(changes.reasons)}", _counts(changes))
+            )
+    found.sort(key=lambda each: (bool(each.moved), each.at), reverse=True)
+    for restated in found[:_MOST_COMPARED]:
+        if facts.days[restated.day].status != "withdrawn" and (
+            compared := restatement(dataset, restated.day)
+        ):
+            restated.moved.extend(_rows_and_columns(compared))
+    return found
 
 
-def _moves(changes: Changes) -> list[str]:
+def _counts(changes: Changes) -> list[str]:
     moved = {"rows": changes.total_rows, "clean rows": changes.rows_passed, **changes.totals}
-    return [f"{name} {round(by, 2):+,.15g}" for name, by in moved.items() if round(by, 2)]
+    return [
+        f"{name} {'+' if by > 0 else ''}{number(round(by, 2))}" for name, by in moved.items() if round(by, 2)
+    ]
+
+
+def _rows_and_columns(compared: Restatement) -> list[str]:
+    lines = []
+    if compared.rows_added or compared.rows_removed:
+        lines.append(
+            f"{counted(compared.rows_added or 0, 'row')} added and {compared.rows_removed:,} removed"
+        )
+    for move in compared.columns[:3]:
+        if mean := move.mean:
+            lines.append(f"mean {move.column} {number(mean.before)} → {number(mean.after)}")
+        elif nulls := move.nulls:
+            before, after = (share(float(each or 0), 1) for each in (nulls.before, nulls.after))
+            lines.append(f"nulls in {move.column} {before} → {after}")
+        else:
+            lines.append(f"{move.column} has other values")
+    return lines

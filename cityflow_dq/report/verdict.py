@@ -28,7 +28,7 @@ def notices_of(status: DatasetStatus, facts: Facts, command: Callable[..., str])
     withdrawn = {day: rollback.reason for day, rollback in rollbacks.items() if rollback.withdrawn}
     notices = [
         *_blocked(facts, command),
-        *_about("warn", "behind at the destination", getattr(status, "behind", {}), command("run")),
+        *_about("warn", "behind at the destination", status.behind, command("run")),
         *_about("withdrawn", "withdrawn", withdrawn),
         *_about("stale", "stale", stale, command("run")),
         *_about("missing", "missing", facts.missing, command("run")),
@@ -36,7 +36,7 @@ def notices_of(status: DatasetStatus, facts: Facts, command: Callable[..., str])
         *_freshness(status),
         *_about("not_evaluated", "not in the source", dict.fromkeys(_gaps(status), "")),
         *_review(facts, command),
-        *(Notice("info", note) for note in status.notes[:5]),
+        *(Notice("info", note) for note in status.notes[-10:]),
     ]
     return sorted(notices, key=lambda each: {"pass": 1, "info": 2}.get(each.look, 0))
 

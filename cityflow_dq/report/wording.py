@@ -5,10 +5,10 @@ from math import floor, isfinite, isnan, log10
 
 from cityflow_dq.days import stretches
 from cityflow_dq.engine.judge import percent
-from cityflow_dq.results import Day
+from cityflow_dq.results import Day, Total
 
 
-def number(value: float | None, decimals: int | None = None) -> str:
+def number(value: Total | None, decimals: int | None = None) -> str:
     if value is None:
         return "n/a"
     if not isfinite(value) or abs(value) >= 1e18:

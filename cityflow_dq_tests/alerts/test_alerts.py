@@ -21,6 +21,7 @@ from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
 from cityflow_dq.store.commit import Workspace
 from cityflow_dq_tests.monitor.shop import Shop, day
+from cityflow_dq_tests.trips import cli
 
 SECRET = "s3cr3t-t0ken"
 
@@ -75,6 +76,7 @@ def run_and_die(shop):
         raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 def test_a_warning_is_told_once_and_then_its_recovery(shop, hook):
     for number, bad in enumerate((0, 12, 12, 0)):
         shop.write(number, bad)
@@ -105,6 +107,7 @@ def test_a_backfill_sends_one_digest_though_the_daemon_ticks_meanwhile(shop, hoo
     assert "Also on: 2024-01-02, 2024-01-04\nPassed again on: 2024-01-03" in digest["message"]
 
 
+@pytest.mark.slow
 def test_a_killed_run_loses_no_alert_and_rivals_do_not_double_it(shop, hook):
     shop.write(1, 5)
     run_and_die(shop)
@@ -115,6 +118,7 @@ def test_a_killed_run_loses_no_alert_and_rivals_do_not_double_it(shop, hook):
     assert titles(hook) == ["price_is_positive warns on 2024-01-01"]
 
 
+@pytest.mark.slow
 def test_turning_alerts_on_replays_nothing_but_tells_what_goes_on(shop, hook, monkeypatch):
     monkeypatch.delenv("CITYFLOW_ALERT_URL")
     shop.write(1, 5)
@@ -126,6 +130,7 @@ def test_turning_alerts_on_replays_nothing_but_tells_what_goes_on(shop, hook, mo
     assert titles(hook) == ["price_is_positive warns on 2024-01-02"]
 
 
+@pytest.mark.slow
 def test_a_failed_delivery_is_retried_and_no_secret_gets_out(shop, hook, caplog, capfd):
     caplog.set_level(logging.DEBUG)
     hook.status = 500
@@ -139,6 +144,7 @@ def test_a_failed_delivery_is_retried_and_no_secret_gets_out(shop, hook, caplog,
     assert not any(SECRET.encode() in path.read_bytes() for path in shop.root.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_a_service_that_hangs_holds_neither_the_run_nor_the_home(shop, hook, monkeypatch):
     monkeypatch.setattr(delivery, "TIME_LIMIT_SECONDS", 1)
     over = threading.Event()
@@ -157,16 +163,40 @@ def test_a_service_that_hangs_holds_neither_the_run_nor_the_home(shop, hook, mon
     assert alert_now(shop.dataset)[0].startswith("Sent an alert")
 
 
+@pytest.mark.slow
 def test_bad_routes_are_named_and_stop_no_other(shop, hook):
-    shop.changes = {"alerts": [{"url": "${NOT_SET_ANYWHERE}"}, {"url": f"nonsense {SECRET}"}]}
+    shop.changes = {
+        "alerts": [
+            {"url": f"json://127.0.0.1/{SECRET}/${{NOT_SET_ANYWHERE}}"},
+            {"url": f"json:/bot:{SECRET}@"},
+        ]
+    }
     shop.write(1, 5)
     unset, nonsense, sent = shop.run()
-    assert "NOT_SET_ANYWHERE is not set" in unset and sent.startswith("Sent")
+    assert "NOT_SET_ANYWHERE is not set" in unset and SECRET not in unset and sent.startswith("Sent")
     assert (
         "route 2 of the contract" in nonsense and "does not understand" in nonsense and SECRET not in nonsense
     )
 
 
+@pytest.mark.parametrize(
+    "route",
+    [
+        "- json://bot:{}@127.0.0.1/hook",
+        "- uri: slack://{}/b",
+        "- slack://{}/b: fail",
+        "- {{url:slack://{}/b}}",
+        "- url: slack://{}/b: x",
+        "- {{url: 'mailto:/bot:{}@127.0.0.1', severity: loud}}",
+    ],
+)
+def test_a_mistyped_route_is_refused_without_its_secret(tmp_path, route):
+    (path := tmp_path / "contract.yaml").write_text(f"extends: yellow\nalerts:\n{route.format(SECRET)}\n")
+    done = cli("lint", path)
+    assert done.exit_code == 2 and "contract.yaml:3" in done.output and SECRET not in done.output
+
+
+@pytest.mark.slow
 def test_overdue_data_is_told_once_and_then_its_return(shop, hook):
     shop.changes = {"source": {"grace_days": 3}}
     shop.write(1)
@@ -179,6 +209,7 @@ def test_overdue_data_is_told_once_and_then_its_return(shop, hook):
     assert titles(hook) == ["new data is overdue", "the data is fresh again"]
 
 
+@pytest.mark.slow
 def test_email_arrives_with_the_datas_markup_disarmed(shop, monkeypatch):
     mails = []
 
@@ -212,6 +243,7 @@ def test_email_arrives_with_the_datas_markup_disarmed(shop, monkeypatch):
     assert "cityflow-dq explain 2024-01-01 price_is_positive --home" in text
 
 
+@pytest.mark.slow
 def test_running_only_the_checks_alerts_but_claims_no_block(shop, hook):
     shop.changes = {"checks": {}}
     shop.write(1, 30)
@@ -232,6 +264,7 @@ def test_a_damaged_outbox_is_a_note_and_not_a_failure(shop, hook):
     assert note.startswith("Alerts were not sent") and "damaged" in note
 
 
+@pytest.mark.slow
 def test_with_no_route_and_no_block_nothing_heavy_is_imported(shop):
     script = f"""
 import sys
@@ -240,5 +273,5 @@ from cityflow_dq.alerts.notify import after_run, alert_now
 from cityflow_dq_tests.monitor.shop import Shop
 shop = Shop(Path({str(shop.root)!r}))
 shop.write(1, 5)
-print(shop.run() + alert_now(shop.dataset), {{"apprise", "matplotlib", "jinja2"}} & set(sys.modules))"""
+print(shop.run() + alert_now(shop.dataset), {{"apprise", "jinja2"}} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[] set()"

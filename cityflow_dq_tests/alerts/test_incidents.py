@@ -2,22 +2,17 @@
 
 import pytest
 
-from cityflow_dq.alerts import delivery
 from cityflow_dq.pipeline.incidents import read_incidents
 from cityflow_dq.report import write_report
 from cityflow_dq.store.acks import expected_since
-from cityflow_dq_tests.monitor.shop import CONTRACT, Shop, day
+from cityflow_dq_tests.monitor.shop import CONTRACT, Shop, day, listen
 
 NAME = "price_is_positive"
 
 
 @pytest.fixture
 def sent(monkeypatch):
-    """The messages, taken just before Apprise, which test_alerts.py covers."""
-    messages = []
-    monkeypatch.setenv("CITYFLOW_ALERT_URL", "json://127.0.0.1/hook")
-    monkeypatch.setattr(delivery, "deliver", lambda _, message: messages.append(message))
-    return messages
+    return listen(monkeypatch)
 
 
 @pytest.fixture

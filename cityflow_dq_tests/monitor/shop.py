@@ -3,11 +3,13 @@
 import csv
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from html import unescape
 from pathlib import Path
 
+from cityflow_dq.alerts import delivery
 from cityflow_dq.alerts.notify import after_run
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.run import Run
@@ -79,8 +81,32 @@ class Shop:
                 writer.writerow([*row, n] if extra else row)
 
     def run(self, days=None):
-        """Gives the run's notes."""
-        with Run(self.dataset) as run, connect() as con:
-            list(run.execute(con, run.plan(con, days)))
-            run.finish()
-            return run.notes + after_run(run.dataset, run.workspace, run.recorded)
+        return run(self.dataset, days)
+
+
+def run(dataset, days=None):
+    """Run without Dagster, and give the notes."""
+    with Run(dataset) as running, connect() as con:
+        list(running.execute(con, running.plan(con, days)))
+        running.finish()
+        return running.notes + after_run(dataset, running.workspace, running.recorded)
+
+
+def agreed(shop):
+    """The days' statuses and the report's text, once the calendar and the tiles are seen to equal `status`."""
+    statuses = {each["day"]: each["status"] for each in shop.json("status")["days"]}
+    assert shop.cli("report").exit_code == 0
+    page = shop.dataset.home.health_report.read_text(encoding="utf-8")
+    calendar = page.split('<section id="calendar">')[1].split("</section>")[0]
+    assert dict(re.findall(r'title="([\d-]+): (\w+)', calendar)) == statuses
+    tiles = re.findall(r"(Published|Blocked|Stale|Missing|Withdrawn)<dd>(\d+)", page)
+    assert Counter({name.lower(): int(count) for name, count in tiles}) == Counter(statuses.values())
+    return list(statuses.values()), text_of(page)
+
+
+def listen(monkeypatch):
+    """Give a list that takes the messages just before Apprise, which test_alerts.py covers."""
+    messages = []
+    monkeypatch.setenv("CITYFLOW_ALERT_URL", "json://127.0.0.1/hook")
+    monkeypatch.setattr(delivery, "deliver", lambda _, message: messages.append(message))
+    return messages

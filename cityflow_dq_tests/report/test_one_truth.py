@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-from collections import Counter
 from datetime import date, timedelta
 from html import unescape
 
@@ -12,7 +11,7 @@ import pytest
 
 from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.store.index import Index
-from cityflow_dq_tests.monitor.shop import Shop, day, text_of
+from cityflow_dq_tests.monitor.shop import Shop, agreed, day, text_of
 from cityflow_dq_tests.trips import cli
 
 WAIVER = {"check": "price_is_positive", "days": str(day(2)), "reason": "known", "owner": "kim"}
@@ -30,18 +29,6 @@ def built(tmp_path_factory):
 @pytest.fixture
 def shop(built, tmp_path):
     return Shop(shutil.copytree(built.root, tmp_path / "a shop's copy"), dict(built.changes))
-
-
-def agreed(shop):
-    """The days' statuses and the report's text, once the calendar and the tiles are seen to equal `status`."""
-    statuses = {each["day"]: each["status"] for each in shop.json("status")["days"]}
-    assert shop.cli("report").exit_code == 0
-    page = shop.dataset.home.health_report.read_text(encoding="utf-8")
-    calendar = page.split('<section id="calendar">')[1].split("</section>")[0]
-    assert dict(re.findall(r'title="([\d-]+): (\w+)', calendar)) == statuses
-    tiles = re.findall(r"(Published|Blocked|Stale|Missing|Withdrawn)<dd>(\d+)", page)
-    assert Counter({name.lower(): int(count) for name, count in tiles}) == Counter(statuses.values())
-    return list(statuses.values()), text_of(page)
 
 
 def test_a_waiver_that_is_added_or_expires_makes_the_day_stale(shop):
@@ -130,3 +117,10 @@ def test_a_day_that_may_be_empty_is_no_gap(shop):
     shop.write(4)
     shop.run()
     assert "The data is healthy" in agreed(shop)[1]
+
+
+def test_strays_show(shop):
+    with (shop.root / "source" / f"orders_{day(2)}.csv").open("a") as file:
+        file.write("not a time,south,1\n")
+    shop.run()
+    assert "Strays 1 rows in no day" in agreed(shop)[1]

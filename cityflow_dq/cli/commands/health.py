@@ -15,7 +15,7 @@ def report(options: Options, out: Out = None) -> None:
     """Write the health report, one self-contained HTML file."""
     from cityflow_dq.cli.report import write_and_show
 
-    write_and_show(options.dataset(), out, options.as_json)
+    write_and_show(options, out)
 
 
 @commands.command()
