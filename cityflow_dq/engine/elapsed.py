@@ -29,7 +29,7 @@ def elapsed_minutes(start: str, end: str, zone: str, offsets: tuple[str, str] = 
     best = f"list_reduce({pairs}, lambda a, b: if(least(a, b) >= 0, least(a, b), greatest(a, b)))"
     exact = f"list_transform({both}, lambda r: {best})[1]"
     # Zone arithmetic is far slower than a subtraction, so it is kept for the days that need it.
-    quiet = f"abs({plain}) < 86400000000 AND {_steady(start, zone)} AND {_steady(end, zone)}"
+    quiet = f"abs({plain}) < 86400000000 AND {_steady(start, zone)}"
     return f"(CASE WHEN {quiet} THEN {plain} WHEN {plain} IS NOT NULL THEN {exact} END / 60e6)"
 
 
@@ -43,7 +43,7 @@ def _readings(time: str, zone: str) -> str:
 
 
 def _steady(time: str, zone: str) -> str:
-    """SQL that is true when the clock does not change on the time's day."""
+    """SQL that is true when the clock changes neither on the time's day nor on those beside it."""
     day = f"({time}::DATE - DATE '{_FIRST.date()}')"
     known = f"{day} BETWEEN 0 AND {_DAYS - 1}"
     return f"CASE WHEN {known} THEN get_bit('{_steady_days(zone)}'::BIT, {day}::INT) = 1 ELSE false END"
@@ -55,7 +55,7 @@ def _steady_days(zone: str) -> str:
     offset, minute = ZoneInfo(zone).utcoffset, timedelta(minutes=1)
 
     def steady(first: int, days: int) -> bool:
-        start, end = _FIRST + timedelta(first) - minute, _FIRST + timedelta(first + days) + minute
+        start, end = _FIRST + timedelta(first - 1) - minute, _FIRST + timedelta(first + days + 1) + minute
         return offset(start) == offset(end.replace(fold=1))
 
     weeks = range(0, _DAYS, 7)
