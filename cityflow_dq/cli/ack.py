@@ -1,10 +1,9 @@
 """`ack`: acknowledge an incident."""
 
 from datetime import date
-from getpass import getuser
 
 from cityflow_dq.cli import output
-from cityflow_dq.cli.options import Options, chosen_days
+from cityflow_dq.cli.options import Options, chosen_days, person
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.incidents import acknowledge
 from cityflow_dq.report import refresh_saved_reports
@@ -23,7 +22,7 @@ def acknowledge_and_show(
     dataset = options.dataset()
     chosen = _one_day(day, has_days=bool(dataset.contract.time_column))
     incident = acknowledge(
-        dataset, check, chosen, reason=reason, by=by or getuser(), until=_one_day(until), expected=expected
+        dataset, check, chosen, reason=reason, by=person(by), until=_one_day(until), expected=expected
     )
     refresh_saved_reports(dataset)
     if options.as_json:

@@ -9,12 +9,12 @@ from cityflow_dq.checks.base import did_you_mean
 from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.errors import StoreError, UsageError
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.migration import open_home
 from cityflow_dq.results import Day
 from cityflow_dq.sql import connect, first_line
 from cityflow_dq.store.acks import Ack, Extent, add_ack
 from cityflow_dq.store.incidents import incidents_view
 from cityflow_dq.store.index import Index
-from cityflow_dq.store.views import open_for_reading
 
 
 class Incident(Extent):
@@ -59,7 +59,7 @@ def acknowledge(
     checks, name = dataset.contract.all_checks, dataset.contract.renames.get(name, name)
     if not reason.strip():
         raise UsageError("--reason is empty. Say what is known, for whoever looks next.")
-    open_for_reading(dataset.home)
+    open_home(dataset)
     incidents = [each for each in read_incidents(dataset) if each.name == name]
     if not incidents and name not in checks:
         raise UsageError(f"The days have no check {name!r}{did_you_mean(name, checks)}.")
@@ -75,7 +75,7 @@ def acknowledge(
     extent = incident.model_dump(include=set(Extent.model_fields))
     ack = Ack(**extent, reason=reason, by=by, at=datetime.now(UTC), until=until, expected=expected)
     add_ack(dataset.home, ack)
-    open_for_reading(dataset.home)  # the first acknowledgement changes the view's SQL
+    open_home(dataset)  # the first acknowledgement changes the view's SQL
     return next(each for each in read_incidents(dataset) if each.name == name and each.covers(ack.last_day))
 
 

@@ -101,6 +101,7 @@ class DayFacts:
 class Facts:
     days: dict[Day, DayFacts]  # those that have been built, in date order
     missing: dict[Day, str]  # the others, and why
+    empty: list[Day]  # but for those that have no rows and need none
     checks: list[CheckFacts]  # in the contract's order, then those that it no longer has
     columns: dict[str, dict[Day, Cell]]  # what the column monitors found; none if they never judged
 
@@ -121,7 +122,8 @@ def read_facts(status: DatasetStatus) -> Facts:
     for plan in status.plans:
         day, report = plan.day, status.report(plan)
         if plan.state is None:
-            missing[day] = "; ".join(report.reasons)
+            if plan.status == "missing":
+                missing[day] = "; ".join(report.reasons)
             continue
         for result in report.results:
             name = renames.get(result.name, result.name)
@@ -149,7 +151,8 @@ def read_facts(status: DatasetStatus) -> Facts:
             report.reviewed or Reviewed(),
         )
     ordered = [checks[name] for name in dict.fromkeys([*declared, *checks]) if name in checks]
-    return Facts(days, missing, ordered, _columns(contract, monitored) if monitored else {})
+    empty = [plan.day for plan in status.plans if plan.status == "empty"]
+    return Facts(days, missing, empty, ordered, _columns(contract, monitored) if monitored else {})
 
 
 def _columns(contract: Contract, monitored: dict[Day, Result]) -> dict[str, dict[Day, Cell]]:

@@ -27,6 +27,7 @@ from cityflow_dq.report.summaries import Group, read_summaries
 from cityflow_dq.report.timeline import Timeline, calendar
 from cityflow_dq.report.trends import Trend, plottable, trend_of
 from cityflow_dq.report.verdict import Notice, notices_of
+from cityflow_dq.results import Total, add_totals
 from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW
 
 _MOST_GRID_LINKS = 3000
@@ -118,7 +119,7 @@ def _chapter(dataset: Dataset, name: str, prefix: str, budget: int) -> Chapter:
             },
             timeline=timeline,
             ticks=timeline.ticks(),
-            calendar=calendar([*facts.days, *facts.missing]),
+            calendar=calendar([*facts.days, *facts.missing, *facts.empty]),
             linked=sum(len(each.problems) for each in facts.days.values()) <= _MOST_GRID_LINKS,
             charts={
                 each.name: chart_of(trend_of(each, facts, contract, timeline), timeline)
@@ -151,9 +152,9 @@ def _ranked(facts: Facts, contract: Contract) -> tuple[list[CheckFacts], list[Ch
     return worst_first, [check for check in facts.checks if check.name not in shown]
 
 
-def _held_in_quarantine(facts: Facts) -> dict[str, float]:
-    held: dict[str, float] = {}
+def _held_in_quarantine(facts: Facts) -> dict[str, Total]:
+    held: dict[str, Total] = {}
     for each in facts.days.values():
         for name, total in each.quarantined_totals.items():
-            held[name] = held.get(name, 0) + float(total)
+            held[name] = add_totals(held.get(name, 0), total)
     return held

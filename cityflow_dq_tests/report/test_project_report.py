@@ -4,7 +4,6 @@ import shlex
 from html import unescape
 
 from cityflow_dq.pipeline.project import open_project
-
 from cityflow_dq_tests.monitor.shop import Shop, run, text_of
 from cityflow_dq_tests.trips import cli
 

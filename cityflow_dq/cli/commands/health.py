@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from cityflow_dq.cli.options import Options, Out, with_options
+from cityflow_dq.cli.options import By, Options, Out, Reason, with_options
 
 commands = Typer()
 
@@ -27,7 +27,7 @@ def ack(
         str | None, Argument(metavar="[DAY]", help="A day of the incident; by default, the open one.")
     ] = None,
     *,
-    reason: Annotated[str, Option(envvar="CITYFLOW_REASON", metavar="TEXT", help="What is known about it.")],
+    reason: Reason,
     until: Annotated[
         str | None,
         Option(envvar="CITYFLOW_UNTIL", metavar="DAY", help="Alert again if it goes on past this day."),
@@ -40,10 +40,7 @@ def ack(
             help="The change is the new normal: the baseline adopts it.",
         ),
     ] = False,
-    by: Annotated[
-        str | None,
-        Option(envvar="CITYFLOW_BY", metavar="NAME", show_default="your login", help="Who says so."),
-    ] = None,
+    by: By = None,
 ) -> None:
     """Acknowledge an incident, which stops its alerts unless it gets worse."""
     from cityflow_dq.cli.ack import acknowledge_and_show
