@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from cityflow_dq.contract import Contract, builtin, load_contract
 from cityflow_dq.contract.columns import SOURCE_DAY, Layout
 from cityflow_dq.engine.batch import Batch, judge_batch
-from cityflow_dq.engine.lookup import LookupTable, conform_lookup, read_lookup
+from cityflow_dq.engine.lookup import LookupTable, conform_lookup
 from cityflow_dq.engine.repair import NO_REPAIRS
 from cityflow_dq.engine.session import exact_columns
 from cityflow_dq.engine.split import NO_FAILED_CELLS
 from cityflow_dq.errors import SchemaError, SourceError, UsageError
 from cityflow_dq.pipeline.dataset import given_lookups
 from cityflow_dq.results import Report, Result
-from cityflow_dq.source.lookups import find_lookup
+from cityflow_dq.source.lookups import read_lookup_parts
 from cityflow_dq.source.names import source_file
 from cityflow_dq.source.read import read_file, read_frame
 from cityflow_dq.source.rows import Part, Rows
@@ -129,25 +129,13 @@ def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[
         yield con, judge_batch(con, contract, read, _lookups(con, contract, lookups or {}, beside, scratch))
 
 
-def _frame(con: Connection, frame: Any, layout: Layout, scratch: Path) -> tuple[Part, Rows]:
+def _frame(con: Connection, frame: Frame, layout: Layout, scratch: Path) -> tuple[Part, Rows]:
     import pandas as pd
 
-    if not (
-        isinstance(frame, pd.DataFrame)
-        or hasattr(frame, "__arrow_c_stream__")
-        or hasattr(frame, "collect_schema")
-    ):
+    is_lazy = hasattr(frame, "collect_schema")  # as Polars has it
+    if not (isinstance(frame, pd.DataFrame) or hasattr(frame, "__arrow_c_stream__") or is_lazy):
         raise _not_data(frame)
-    if len(getattr(frame, "shape", ())) < 2 or frame.shape[0]:
-        rows = read_frame(con, frame, layout, scratch)
-    else:
-        # The reader refuses a file without rows as a broken export, but a DataFrame may well be empty.
-        names = list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
-        if isinstance(frame, pd.DataFrame):
-            names += [name for name in frame.index.names if name in layout.columns]
-        rows = read_frame(con, pd.DataFrame(None, index=[0], columns=names, dtype=object), layout, scratch)
-        rows = Rows(rows.query and f"FROM ({rows.query}) WHERE false", 0, rows.findings)
-    return Part("DataFrame", Path()), rows
+    return Part("DataFrame", Path()), read_frame(con, frame, layout, scratch)
 
 
 def _not_data(given: object) -> UsageError:
@@ -188,10 +176,12 @@ def _lookups(
             tables[name] = conform_lookup(con, name, read, scratch)
             continue
         try:
-            files = find_lookup(name, contract, places.get(name), beside, None, download=False)
+            read = read_lookup_parts(
+                con, name, contract, places.get(name), beside, None, scratch, download=False
+            )
         except SourceError:
             if name in given:
                 raise
         else:
-            tables[name] = read_lookup(con, contract, name, files, scratch)
+            tables[name] = conform_lookup(con, name, read, scratch)
     return tables

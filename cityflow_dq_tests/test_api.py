@@ -35,6 +35,15 @@ def test_rows_keep_a_dataframes_index(index):
     pd.testing.assert_frame_equal(frame, given)
 
 
+@pytest.mark.parametrize(
+    ("library", "kind"), [("polars", "DataFrame"), ("polars", "LazyFrame"), ("pyarrow", "table")]
+)
+def test_polars_and_arrow_tables_are_judged_as_pandas_is(library, kind):
+    table = getattr(pytest.importorskip(library), kind)
+    judged = validate(table({"x": [1, 2, None]}), KNOWN, lookups={"codes": table({"code": [1]})})
+    assert (judged.failed_cells["source_row"].tolist(), len(judged.clean)) == ([2], 3)
+
+
 def test_an_index_can_be_a_declared_column():
     clean = validate(pd.DataFrame(index=pd.Index([2.0, -1.0, 1.0], name="x")), POSITIVE).clean
     assert clean.sort_values("x").index.tolist() == [1, 2]

@@ -5,32 +5,27 @@ import json
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 from cityflow_dq.cli import output
-from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import UsageError
 from cityflow_dq.sql import Connection, plain
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.query import query
-from cityflow_dq.store.views import open_for_reading
 
 TABLE_ROWS = 1000
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d*\.?\d+([eE][+-]?\d+)?")
 
 
-def query_and_show(home: Path | None, sql: str, as_csv: bool, as_json: bool) -> None:
+def query_and_show(homes: Home | Mapping[str, Home], sql: str, as_csv: bool, as_json: bool) -> None:
     if as_csv and as_json:
         raise UsageError("Give --csv or --json, not both.")
-    opened = Home.at(home or DEFAULT_HOME)
-    open_for_reading(opened)
     if not (as_csv or as_json):
-        _show_table(*query(opened, sql, lambda con: (_names(con), con.fetchmany(TABLE_ROWS + 1))))
+        _show_table(*query(homes, sql, lambda con: (_names(con), con.fetchmany(TABLE_ROWS + 1))))
         return
     # Held in a file until the query has finished, since it may have to be tried again.
     with TemporaryFile("w+", encoding="utf-8", newline="") as answer:
@@ -40,7 +35,7 @@ def query_and_show(home: Path | None, sql: str, as_csv: bool, as_json: bool) -> 
             answer.truncate()
             (_write_csv if as_csv else _write_json)(con, answer)
 
-        query(opened, sql, write)
+        query(homes, sql, write)
         answer.seek(0)
         shutil.copyfileobj(answer, sys.stdout)
 

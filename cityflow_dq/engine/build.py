@@ -20,9 +20,9 @@ from cityflow_dq.engine.repair import REPAIRS as REPAIRS
 from cityflow_dq.engine.row_pass import JudgedRows
 from cityflow_dq.engine.session import Session
 from cityflow_dq.engine.split import NO_FAILED_CELLS
-from cityflow_dq.engine.summary import Total, summary_query, totals
+from cityflow_dq.engine.summary import summary_query, totals
 from cityflow_dq.errors import StoreError
-from cityflow_dq.results import Day, Decision, Measurement, Observations, Report, Reviewed
+from cityflow_dq.results import Day, Decision, Measurement, Observations, Report, Reviewed, Total
 from cityflow_dq.sql import (
     INTERNAL_PREFIX,
     POSITION,
@@ -189,7 +189,7 @@ def _stage_empty_tables(session: Session, build: Build) -> None:
     """Stage every table with no rows. No check judges them, so none can warn or block."""
     con, contract = session.con, session.contract
     build.stage(con, contract.raw, no_raw_rows(contract))
-    rows = JudgedRows.unjudged(session.source_scope("rows", no_raw_rows(contract)))
+    rows = JudgedRows.unjudged(session.source_scope(no_raw_rows(contract)))
     clean = build.stage(con, contract.clean, rows.clean)
     build.stage(con, contract.quarantine, rows.quarantine)
     build.stage(con, FAILED_CELLS, NO_FAILED_CELLS)

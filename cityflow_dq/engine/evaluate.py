@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cityflow_dq.checks import Check
+from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.checks.tables import TableCheck
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import gate
@@ -45,10 +46,11 @@ def evaluate(
     """
     contract, parted = session.contract, split(session, query, absent=absent, decisions=decisions)
     found = Evaluation(parted, {contract.raw: parted.rows.given}, [])
+    judged_here = {name for name, check in contract.checks.items() if not isinstance(check, HistoryCheck)}
 
     def add(asset: str, rows: str) -> None:
         table = found.tables[asset] = write(asset, rows) if write else f"({rows})"
-        if any(contract.placements[name].asset == asset for name in contract.checks):
+        if session.checks_on(asset, Check).keys() & judged_here:
             found.later_cells.extend(measure_asset(session, asset, session.scope(table)).failed_cells)
 
     add(contract.clean, parted.rows.clean)

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from cityflow_dq.checks.calendar import Calendar, CalendarCheck
 from cityflow_dq.contract import Contract, builtin
-from cityflow_dq.engine.ledger import Ledger
+from cityflow_dq.engine.ledger import Ledger, measure_ledgers
 from cityflow_dq.results import Day, Measurement
 
-NO_ROWS_EXPECTED = "there are no rows, which `empty_days` allows"
+_NO_ROWS_EXPECTED = "there are no rows, which `empty_days` allows"
 
 
 def problems_of(ledgers: Sequence[Ledger]) -> list[str]:
@@ -32,9 +32,14 @@ def readable(ledgers: Sequence[Ledger]) -> Measurement:
 def measure_gate(
     contract: Contract, ledgers: Sequence[Ledger], rows: int, calendar: Calendar, day: Day = None
 ) -> dict[str, Measurement]:
+    """Measure the checks that need only the ledgers. Nothing else judges a day that is rightly empty."""
     found = {builtin.SCHEMA: readable(ledgers)}
     if problems_of(ledgers):
         return found
+    found[builtin.HAS_ROWS] = _has_rows(contract, ledgers, rows, day)
+    if not rows and contract.may_be_empty(day):
+        return dict.fromkeys(contract.all_checks, Measurement(message=_NO_ROWS_EXPECTED)) | found
+    found |= measure_ledgers(contract, ledgers)
     unknown = list(dict.fromkeys(name for ledger in ledgers for name in ledger.findings.unknown_columns))
     found[builtin.UNKNOWN_COLUMNS] = Measurement(
         failing_rows=len(unknown),
@@ -42,24 +47,21 @@ def measure_gate(
         unit="columns",
         message=f"kept, but not in the contract: {', '.join(unknown)}" if unknown else "",
     )
-    files = ", ".join(ledger.name for ledger in ledgers[:3]) or "the source"
-    is_excused = not rows and contract.may_be_empty(day)
-    lack = f"there are no rows{f' for {day}' if day else ''} in {files}"
-    found[builtin.HAS_ROWS] = Measurement(
-        failing_rows=not (rows or is_excused),
-        evaluated_rows=1,
-        unit="tables",
-        value=rows,
-        message=f"{rows:,} rows" if rows else NO_ROWS_EXPECTED if is_excused else lack,
-    )
-    if is_excused:
-        return dict.fromkeys(contract.all_checks, Measurement(message=NO_ROWS_EXPECTED)) | found
     due = {when: n for when, n in calendar.rows_by_day.items() if n or not contract.may_be_empty(when)}
     calendar = replace(calendar, rows_by_day=due)
     checks = contract.checks.items()
     return found | {
         name: check.measure(calendar) for name, check in checks if isinstance(check, CalendarCheck)
     }
+
+
+def _has_rows(contract: Contract, ledgers: Sequence[Ledger], rows: int, day: Day) -> Measurement:
+    is_missing = not (rows or contract.may_be_empty(day))
+    message = f"{rows:,} rows" if rows else _NO_ROWS_EXPECTED
+    if is_missing:
+        files = ", ".join(ledger.name for ledger in ledgers[:3]) or "the source"
+        message = f"there are no rows{f' for {day}' if day else ''} in {files}"
+    return Measurement(failing_rows=is_missing, evaluated_rows=1, unit="tables", value=rows, message=message)
 
 
 def file_reconciles(ledgers: Sequence[Ledger], day: Day, written: int) -> Measurement:

@@ -24,6 +24,7 @@ def judge(contract: Contract, name: str, measured: Measurement, waiver: Waiver |
         asset=placement.asset,
         dimension=check.dimension,
         status="waived" if waived else status,
+        quarantines=_quarantines(check),
         warn_above=warn_above,
         fail_above=fail_above,
         stops=list(placement.stops) if can_block(check) else [],
@@ -31,11 +32,15 @@ def judge(contract: Contract, name: str, measured: Measurement, waiver: Waiver |
     )
 
 
+def _quarantines(check: Check) -> bool:
+    return isinstance(check, RowCheck) and check.quarantines
+
+
 def can_block(check: Check) -> bool:
-    """A check that quarantines blocks only when its SQL fails, since its bad rows would then be published."""
+    """Whether the check can fail. One that quarantines does when its SQL fails, or bad rows would be published."""
     if isinstance(check, ColumnsAsUsual) and check.block:
         return True
-    return check.thresholds[1] is not None or (isinstance(check, RowCheck) and check.quarantines)
+    return check.thresholds[1] is not None or _quarantines(check)
 
 
 def _status(check: Check, measured: Measurement) -> Status:
@@ -62,7 +67,7 @@ def _message(check: Check, measured: Measurement, status: Status) -> str:
     message = f"{failing:,} of {evaluated:,} {measured.unit} fail"
     if failing:
         message += f" ({percent(failing / max(evaluated, 1))})"
-        message += " and are quarantined" if isinstance(check, RowCheck) and check.quarantines else ""
+        message += " and are quarantined" if _quarantines(check) else ""
         message += f": {detail}" if (detail := check.detail(measured)) else ""
     if measured.before_repair not in (None, failing):
         message += f"; {measured.before_repair:,} failed before repair"
@@ -127,10 +132,8 @@ def build_report(
 
 def _main_cause(contract: Contract, results: Sequence[Result]) -> str:
     """Name the check that quarantined the most rows."""
-    checks = contract.all_checks
-    quarantining = [each for each in results if getattr(checks[each.name], "quarantines", False)]
-    worst = max(quarantining, key=lambda each: each.failing_rows)
-    detail = checks[worst.name].detail(worst)
+    worst = max((each for each in results if each.quarantines), key=lambda each: each.failing_rows)
+    detail = contract.all_checks[worst.name].detail(worst)
     cause = f"; {worst.name} quarantined {worst.failing_rows:,}" + (f" ({detail})" if detail else "")
     return cause if worst.failing_rows else ""
 

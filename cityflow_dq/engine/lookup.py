@@ -7,13 +7,13 @@ from pathlib import Path
 from cityflow_dq.checks import Check
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import gate, reconcile
+from cityflow_dq.engine.digest import content_digest
 from cityflow_dq.engine.judge import judge
-from cityflow_dq.engine.ledger import STAGED, Ledger, content_digest
+from cityflow_dq.engine.ledger import STAGED, Ledger
 from cityflow_dq.engine.measure import measure_asset
 from cityflow_dq.engine.session import Session
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.results import Measurement
-from cityflow_dq.source.read import read_file
 from cityflow_dq.source.rows import Part, Rows
 from cityflow_dq.sql import (
     SOURCE_FILE,
@@ -34,15 +34,6 @@ class LookupTable:
     rows: int
     digest: str
     readable: Measurement
-
-
-def read_lookup(
-    con: Connection, contract: Contract, name: str, files: Sequence[Part], scratch: Path
-) -> LookupTable:
-    layout = contract.lookup_layout(name)
-    return conform_lookup(
-        con, name, [(file, read_file(con, file, layout, scratch)) for file in files], scratch
-    )
 
 
 def conform_lookup(

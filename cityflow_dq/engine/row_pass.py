@@ -80,6 +80,8 @@ class JudgedRows:
     @property
     def clean(self) -> str:
         rows = f"SELECT {self.stored_columns} FROM {self.given}"
+        if self.given == self.scope.rows:  # the outcomes are at hand
+            return f"{rows} WHERE NOT {self.is_quarantined}"
         held = f"SELECT {POSITION} FROM {self.flagged} WHERE {self.is_quarantined}"
         without = f"ANTI JOIN ({held}) USING ({SOURCE_ROW}, {SOURCE_FILE})"  # the quicker key first
         return f"{rows} {without}" if self.quarantined else rows
@@ -131,8 +133,8 @@ def _one_pass(
     rows = session.define(name, query, keep=True) if keep else f"({query})"
     # Unlike OR, this computes every outcome of every row once.
     is_flagged = f"({' | '.join(outcomes) or PASSED}) IS DISTINCT FROM {PASSED}"
-    flagged, is_held = f"(FROM {rows} WHERE {is_flagged})", session.one_day or session.holds_rows
-    if is_held:
+    flagged, is_held = f"(FROM {rows} WHERE {is_flagged})", keep or session.one_day
+    if is_held and not keep:
         flagged = session.define(f"{name}_flagged", flagged, keep=True)
     judged = JudgedRows(replace(scope, rows=rows), checks, rows if keep else scope.rows, flagged)
 

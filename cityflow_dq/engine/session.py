@@ -34,7 +34,7 @@ from cityflow_dq.sql import (
 from cityflow_dq.sql_guard import bracket
 
 Kind = TypeVar("Kind", bound=Check)
-MAX_HELD_CELLS = 4_000_000  # more rows than this are read from their files at each use
+MAX_HELD_CELLS = 1_000_000  # above this, it is quicker to read the rows from their files at each use
 
 
 def exact_columns(contract: Contract, types: Mapping[str, str]) -> dict[str, int]:
@@ -98,12 +98,10 @@ class Session:
             query = f"SELECT {others}, {sql} AS {ident(name)} FROM ({query})"
         return query
 
-    def source_scope(self, name: str, query: str, *, may_hold: bool = True) -> Scope:
-        """Name the conformed rows of `query`, with their derived columns. Few enough are held in a table."""
-        hold = may_hold and self.holds_rows
-        rows = self.define(name, self.with_derived(query), keep=hold)
-        all_readable = hold and not scalar(self.con, f"SELECT count({UNREADABLE}) FROM {rows}")
-        return replace(self.scope(rows), is_source=True, all_readable=all_readable)
+    def source_scope(self, query: str) -> Scope:
+        """Describe the conformed rows of `query`, with their derived columns."""
+        all_readable = self.holds_rows and not scalar(self.con, f"SELECT count({UNREADABLE}) FROM ({query})")
+        return replace(self.scope(f"({self.with_derived(query)})"), is_source=True, all_readable=all_readable)
 
     def scope(self, rows: str, *, beside: str | None = None) -> Scope:
         """Describe the rows for their checks. `beside` are other days' rows, to be judged with them."""

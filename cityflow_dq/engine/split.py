@@ -59,11 +59,11 @@ def split(
     contract = session.contract
     repairing &= any(check.repair for check in session.checks_on(contract.raw, RowCheck).values())
     # As views, each median would judge every row again, and each check of the second round every median.
-    keep |= repairing
+    keep |= repairing or session.holds_rows
     review = Review(session, f"({query})", decisions) if decisions else None
 
     def check_round(label: str, rows: str, *, is_last: bool) -> Measured:
-        scope = replace(session.source_scope(f"{label}rows", rows, may_hold=not keep), absent=absent)
+        scope = replace(session.source_scope(rows), absent=absent)
         scope = review.rule_on(scope) if review and is_last else scope
         return measure_asset(session, contract.raw, scope, keep=keep, label=label)
 

@@ -1,15 +1,14 @@
 """Summaries of the clean rows, and their totals."""
 
 from collections.abc import Mapping
-from decimal import Decimal
 
 from cityflow_dq.checks.measures import decimal_aggregate
 from cityflow_dq.contract import Aggregate, Contract, Summary
+from cityflow_dq.results import Total
 from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, one_row
 from cityflow_dq.sql_guard import bracket
 
 _ROWS = f"{INTERNAL_PREFIX}clean"
-Total = float | Decimal
 Decimals = Mapping[str, int]  # the exact columns, and their decimal places
 
 

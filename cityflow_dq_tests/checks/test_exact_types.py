@@ -83,3 +83,55 @@ def test_a_contract_without_decimals_still_gives_floats():
 
 def test_json_has_a_number_unless_that_would_change_the_decimal():
     assert plain([Decimal("0.10"), Decimal(LARGE)]) == [0.1, LARGE]
+
+
+def test_checks_can_look_into_json():
+    checks = {
+        "tagged": {"expect": "json_array_length(extra, '$.tags') > 0", "quarantine": True},
+        "once": {"kind": "unique", "column": "extra", "warn_above": 0},
+    }
+    extra = ['{"tags": [1]}', '{"tags": []}', '{"tags": [1]}', None]
+    judged = judge_columns(checks, {"extra": "json"}, {"extra": extra})
+    assert (failing_rows(judged, "tagged"), failing_rows(judged, "once")) == ([2], [3])
+    assert json.loads(judged.quarantine["extra"][1]) == {"tags": []}
+
+
+def test_a_nested_name_without_quotes_gets_a_hint():
+    with pytest.raises(ContractError, match='in double quotes: "user.country"'):
+        judge_columns({"irish": "user.country = 'IE'"}, {"user.country": "text"}, {"user.country": ["IE"]})
+
+
+def test_checks_see_the_padding_of_untrimmed_text():
+    checks = {
+        "known": {"kind": "accepted_values", "column": "code", "values": ["AB"]},
+        "filled": {"kind": "not_null", "column": "code"},
+        "once": {"kind": "unique", "column": "code"},
+    }
+    judged = judge_columns(checks, {"code": {"type": "text", "trim": False}}, {"code": ["AB", " AB", ""]})
+    assert [failing_rows(judged, name) for name in checks] == [[2, 3], [], []]
+
+
+def test_times_with_offsets_stay_distinct_instants(tmp_path):
+    keys = {
+        "timezone": "Europe/Berlin",
+        "columns": {"at": "timestamp", "stop": "timestamp"},
+        "derived": {"minutes": {"elapsed_minutes": ["at", "stop"]}},
+        "checks": {
+            "once": {"kind": "unique", "column": "at", "output_of": "clean"},
+            "no_copies": {"kind": "no_duplicate_rows"},
+            "starts": {"kind": "distinct_count", "column": "at", "min": 3},
+            "ordered": {"kind": "compare", "column": "at", "op": "<", "other": "stop"},
+        },
+    }
+    shifts = [("10:00+02", "40:00+01"), ("10:00+01", "40:00+01"), ("50:00+02", "05:00+01")]
+    text = "at,stop\n" + "".join(f"2025-10-26T02:{at}:00,2025-10-26T02:{stop}:00\n" for at, stop in shifts)
+    built = Built(tmp_path, keys, text, day=date(2025, 10, 26))
+    assert built.select("source_row, minutes", "clean_rows") == [(1, 90), (2, 30), (3, 15)]
+    assert built.report.reasons == []
+
+
+def test_the_copy_of_a_column_named_day_follows_its_repair(tmp_path):
+    checks = {"early": {"kind": "range", "column": "day", "max": 7, "repair": "clamp"}}
+    keys = {"columns": {"at": "date", "day": "integer"}, "checks": checks}
+    built = Built(tmp_path, keys, "at,day\n2025-03-03,9\n")
+    assert built.select("day, source_day", "clean_rows") == [(7, 7)]

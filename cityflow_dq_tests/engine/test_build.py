@@ -56,6 +56,7 @@ def test_a_blocked_day_names_the_check_and_the_column(tmp_path):
         tmp_path, {"columns": COLUMNS, "checks": checks}, FRIDAY_AND_MONDAY, day=date(2025, 3, 7)
     ).report
     assert report.result("filled").message.endswith("and are quarantined: amount is null in 1")
+    assert (report.result("filled").status, report.result("filled").label) == ("pass", "quarantined")
     assert report.reasons[0].endswith("filled quarantined 1 (amount is null in 1)")
 
 
