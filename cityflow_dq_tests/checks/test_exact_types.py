@@ -8,7 +8,7 @@ import pytest
 
 from cityflow_dq import ContractError
 from cityflow_dq.sql import plain
-from cityflow_dq_tests.checks.judging import judge_columns
+from cityflow_dq_tests.checks.judging import failing_rows, judge_columns
 from cityflow_dq_tests.engine.days import Built
 
 LARGE = "123456789012345678.91"
@@ -97,7 +97,7 @@ def test_checks_can_look_into_json():
 
 
 def test_a_nested_name_without_quotes_gets_a_hint():
-    with pytest.raises(ContractError, match='in double quotes: "user.country"'):
+    with pytest.raises(ContractError, match=r'in double quotes: "user\.country"'):
         judge_columns({"irish": "user.country = 'IE'"}, {"user.country": "text"}, {"user.country": ["IE"]})
 
 
