@@ -4,13 +4,17 @@ from typing import Any
 
 from cityflow_dq.cli import output
 from cityflow_dq.cli.options import chosen_days
+from cityflow_dq.cli.restatement import show_restatement
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.errors import UsageError
 from cityflow_dq.monitor.explain import ExplainedSegment, Explanation, SecondColumn
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.explain import explain_day
-from cityflow_dq.results import Day
+from cityflow_dq.pipeline.restatement import restatement
+from cityflow_dq.results import Day, Finding
 from cityflow_dq.sql import SOURCE_FILE
+
+_BAR_WIDTH = 20
 
 
 def explain_and_show(dataset: Dataset, day_text: str | None, name: str | None, as_json: bool) -> None:
@@ -23,10 +27,12 @@ def explain_and_show(dataset: Dataset, day_text: str | None, name: str | None, a
     else:
         name = name or day_text
     report, explanations = explain_day(dataset, day, name)
+    restated = restatement(dataset, day)
     if as_json:
         checks = [each.model_dump(mode="json", by_alias=True) for each in explanations]
+        about = report.model_dump(mode="json", include={"day", "status", "notes"})
         output.print_json(
-            report.model_dump(mode="json", include={"day", "status", "notes"}) | {"checks": checks}
+            about | {"checks": checks, "restatement": restated and restated.model_dump(mode="json")}
         )
         return
     counts = f"{report.total_rows:,} rows, {report.rows_failed_any_check:,} quarantined"
@@ -38,15 +44,21 @@ def explain_and_show(dataset: Dataset, day_text: str | None, name: str | None, a
     needs_attention = any(each.status in ("fail", "warn", "waived") for each in explanations)
     for explanation in explanations:
         _show(explanation, brief=not name and needs_attention and explanation.status == "pass")
+    if restated:
+        show_restatement(restated)
 
 
 def _show(found: Explanation, brief: bool) -> None:
     output.say()
+    unusual = f"{found.failing_rows:,} of {found.evaluated_rows:,} columns are not as usual"
+    message = unusual if found.findings else found.message
     output.console().print(
-        output.status(found.status), output.printable(f" {found.name}: {found.message}"), soft_wrap=True
+        output.status(found.label), output.printable(f" {found.name}: {message}"), soft_wrap=True
     )
-    if found.finding:
-        output.say(f"  {found.finding[0].upper()}{found.finding[1:]}.")
+    for finding in found.findings:
+        _show_finding(finding)
+    if found.finding and not found.findings:
+        output.say(f"  Cause: {found.finding}.")
     if brief:
         return
     for label, text in (
@@ -78,6 +90,18 @@ def _show(found: Explanation, brief: bool) -> None:
     if found.sample:
         output.say()
         _show_sample(found.sample)
+
+
+def _show_finding(finding: Finding) -> None:
+    output.say(f"\n  {finding.message}.")
+    if drawn := finding.distribution:
+        longest = max(*drawn.today, *drawn.usual) or 1
+
+        def bar(share: float) -> str:
+            return f"{share:6.1%} {'#' * round(_BAR_WIDTH * share / longest)}"
+
+        rows = zip(drawn.labels, map(bar, drawn.today), map(bar, drawn.usual), strict=True)
+        output.table([finding.column, "this day", "usual"], map(list, rows))
 
 
 def _show_sample(rows: list[dict[str, Any]]) -> None:

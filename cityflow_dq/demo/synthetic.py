@@ -16,7 +16,7 @@ from cityflow_dq.demo import zones
 from cityflow_dq.demo.rhythm import apportion, hourly_weights
 from cityflow_dq.sql import connect, literal
 
-Kind = Literal["vendor_outage", "negative_fares", "missing_passengers"]
+Kind = Literal["vendor_outage", "negative_fares", "missing_passengers", "lost_tips"]
 
 _FLEX_SHARE = 0.047
 _REFUND_SHARE = 0.012
@@ -39,6 +39,7 @@ _DEMO_INCIDENTS = (
         date(2024, 5, 15), f"Vendor 2's fares from zone {zones.BUSIEST} turn negative.", "negative_fares"
     ),
     Incident(date(2024, 5, 22), "Seven trips in ten lose their passenger count.", "missing_passengers"),
+    Incident(date(2024, 5, 29), "Vendor 1's tips all arrive as zero, which breaks no rule.", "lost_tips"),
 )
 
 
@@ -176,7 +177,8 @@ def _trips(month: date, rows: int, seed: int, incidents: Collection[Incident]) -
             CASE WHEN origin IN ({zones.FAR_AIRPORT}, {zones.NEAR_AIRPORT})
                  THEN 1.75 ELSE 0 END::DOUBLE AS airport,
             fare + rush + 1.5 + tolls + congestion + airport AS charged,
-            CASE WHEN payment <= 1 AND sign > 0 THEN round(charged * tip_rate, 2) ELSE 0 END AS tip
+            CASE WHEN payment <= 1 AND sign > 0 AND NOT (vendor = 1 AND {during("lost_tips")})
+                 THEN round(charged * tip_rate, 2) ELSE 0 END AS tip
         FROM driven
     )
     SELECT vendor::INTEGER AS VendorID,

@@ -89,7 +89,9 @@ class Values:
         if len(counts) > FEW:
             low, high = _quantiles(logs, np.array([0.25, 0.75]))
             reach = max(3 * (high - low), np.log(5))
-            far = {"large": (logs > high + reach).sum(), "small": (logs < low - reach).sum()}
+            beyond = {"large": logs - high, "small": low - logs}
+            # A value counts by degrees, or a common one near the edge would make the share jump.
+            far = {side: np.clip(2 * gaps / reach - 1.5, 0, 1).sum().round() for side, gaps in beyond.items()}
             found.tallies["tail"] = _nonzero(len(logs), far)
 
     def by_segment(self, rows: Array, segment_of: Array) -> list[SegmentColumn]:

@@ -17,6 +17,7 @@ from cityflow_dq.monitor.window import Window
 from cityflow_dq.results import Distribution, Finding, Measurement
 
 MOST_FINDINGS = 4
+SLIGHT = 1.5  # a score which, beside a stronger finding, is taken for its side effect
 NAMED = 3
 BARS = 10
 # What each measure says of a column. When several are unusual, the earlier tells a person more.
@@ -71,20 +72,27 @@ def measured(findings: list[Finding], columns: int, compared_with: str) -> Measu
 def _telling(comparison: Comparison, drifts: list[Drift]) -> Drift:
     """Choose the one of a column's unusual figures that says most."""
     best = max(each.score for each in drifts)
-    is_code = comparison.today.columns[drifts[0].figure.column].type in ("integer", "boolean")
-    order = [each for each in _SAYS if not (is_code and each == "size")] + ["size"]
+    column = comparison.today.columns[drifts[0].figure.column]
+    commonest = column.tallies.get("commonest")
+    is_code = not column.type.startswith("number") and bool(
+        commonest and commonest.counts[ALL] > commonest.of / 10
+    )
+    is_amount = not (is_code or column.type.startswith("text"))
 
-    def rank(drift: Drift) -> tuple[bool, int, bool, float]:
-        has_fallen = drift.today.value < drift.centre and drift.figure.measure not in (*SIZES, "hours")
-        is_weak = drift.score < best / 2
-        return is_weak, has_fallen, order.index(drift.figure.measure), -drift.score
+    def rank(drift: Drift) -> tuple[bool, bool, float, float]:
+        measure = drift.figure.measure
+        has_fallen = drift.today.value < drift.centre and measure not in (*SIZES, "hours")
+        is_weak = drift.score < best / 2 and (measure != "value" or has_fallen)
+        as_size = {"size": list(_SAYS).index("new_values") - 0.5 if is_amount else len(_SAYS)}
+        return is_weak, has_fallen, as_size.get(measure, list(_SAYS).index(measure)), -drift.score
 
-    whole = min((each for each in drifts if not each.figure.segment), key=rank, default=None)
+    wholes = [each for each in drifts if not each.figure.segment]
+    whole = min(wholes, key=rank, default=None)
     parts = sorted((each for each in drifts if each.figure.segment), key=lambda each: -each.score)
     if whole and whole.figure.measure not in SIZES and whole.today.value in (0, pi):
         return whole
     for part in parts[:NAMED]:
-        if (not whole or part.score > 0.8 * whole.score) and comparison.lies_within(part):
+        if all(part.score > 0.8 * each.score for each in wholes) and comparison.lies_within(part):
             return min((each for each in parts if each.figure.segment == part.figure.segment), key=rank)
     return whole or parts[0]
 
@@ -102,9 +110,10 @@ def _by_cause(comparison: Comparison, drifts: Mapping[str, list[Drift]]) -> list
         if _signature(drift) == _signature(cause) and alike[_signature(drift)] > 2:
             return True
         # When other rows come than usually do, every column shifts a little.
-        is_mix = source.measure == "hours" or source.column in dividing
-        is_slight = strength[figure.column] < min(strength[source.column], 2.5)
-        return (is_mix and is_slight) or (figure.segment or [None])[0] == source.column
+        is_mix = source.measure == "hours" or (source.column in dividing and source.measure == "value")
+        own, other = strength[figure.column], strength[source.column]
+        is_slight = own < min(other, SLIGHT + 1) if is_mix else own < min(other / 1.5, SLIGHT)
+        return is_slight or (figure.segment or [None])[0] == source.column
 
     def is_second_hand(drift: Drift) -> bool:
         return (drift.figure.segment or [None])[0] in drifts
@@ -121,10 +130,8 @@ def _by_cause(comparison: Comparison, drifts: Mapping[str, list[Drift]]) -> list
 
 
 def _signature(drift: Drift) -> tuple[object, ...]:
-    """What columns have in common when one cause does the same to them all."""
-    figure = drift.figure
-    change = drift.today.value - drift.centre if figure.measure in SIZES else share_of(drift.today.value)
-    return figure.measure, figure.segment, round(change, 1)
+    """Give what columns have in common when one cause does the same to them all."""
+    return drift.figure.measure, drift.today.value > drift.centre
 
 
 def _finding(comparison: Comparison, drift: Drift, also: list[str]) -> Finding:
@@ -154,7 +161,8 @@ def _finding(comparison: Comparison, drift: Drift, also: list[str]) -> Finding:
     message = (
         f"{name} {says} {write(value)} in" if measure in SIZES else f"{name} {says} in {write(value)} of"
     )
-    message += f" {among}; usually {write(low, 2 + 2 * (measure in SIZES))} to {write(high, 2 + 2 * (measure in SIZES))}"
+    digits = 4 if measure in SIZES else 2
+    message += f" {among}; usually {write(low, digits)} to {write(high, digits)}"
     return Finding(
         column=name,
         measure=measure,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from functools import cached_property
 from itertools import pairwise
-from math import cos, hypot, inf, log, pi, sin, sqrt
+from math import cos, hypot, log, pi, sin, sqrt
 from statistics import fmean, median
 from zoneinfo import ZoneInfo
 
@@ -231,14 +231,16 @@ class Comparison:
         fit = forecast(series, self.window.target, lambda _: hypot(least / 2, SIGMAS * noise))
         centre = fit.centre
         if figure.measure not in SIZES:
-            least *= 1 if fit.spread > 1e-9 else 0.5  # a share that has never moved
+            has_never_moved = fit.spread < 1e-9 and figure.measure not in ("tail", "value", "precision")
+            least *= 0.5 if has_never_moved else 1
             # The mean of stretched shares is too low for a rare one.
             centre = stretch(min(max(share_of(centre) + cos(centre) * min(fit.spread, noise) ** 2 / 4, 0), 1))
         else:
             least *= 1 + 8 / today.of  # a few values may all be of a rare kind
         leeway = Leeway.on(self.window.occasion)
         times = self.tolerance * (SEGMENT_STRETCH if figure.segment else 1)
-        if figure.measure not in SIZES and today.value in (0, pi) and today.value not in series.values():
+        is_clear = figure.measure not in (*SIZES, "precision") and today.value not in series.values()
+        if is_clear and today.value in (0, pi):
             times *= _ALL_OR_NOTHING
         daily = DAILY_SIGMAS * sqrt(max(fit.spread**2 - noise**2, 0))
         return Drift(
@@ -284,7 +286,7 @@ class Comparison:
         }
 
     def _new_values(self, name: str) -> Drift | None:
-        """Compare the share of values never seen before with the share that each earlier day had to itself."""
+        """Compare the share of values never seen before with the shares that were new on earlier days."""
         column = self.today.columns[name]
         if (
             column.type.startswith("number")
@@ -292,25 +294,25 @@ class Comparison:
             or self._moves_on(name, "value")
         ):
             return None
-        listed, of = self._listed(name), column.tallies["value"].of
-        days_with = Counter(label for each in listed.values() for label in each.counts)
-        own = {
-            day: sum(n for label, n in each.counts.items() if days_with[label] == 1)
-            for day, each in listed.items()
-        }
-        points = {day: Point(stretch(own[day] / each.of), each.of) for day, each in listed.items()}
-        drift = self._against(Figure(name, "new_values"), Point(stretch(sum(new.values()) / of), of), points)
-        # A value that came in numbers for a day was an incident; one that came alone shows that the set is open.
-        strays = [count for count in own.values() if count]
-        is_closed = len(strays) <= 2 and min(strays, default=inf) > 2
-        is_rare_number = column.type == "integer" and sum(new.values()) < min(3, of / 500)
-        if is_closed and not is_rare_number:
-            width = min(drift.width, stretch(1 / of) / 2) * self.tolerance**2
-            return (
-                replace(drift, centre=0, low=0, high=0, width=width, chance_sigmas=0)
-                if drift.score <= 1
-                else drift
-            )
+        listed, of, count = self._listed(name), column.tallies["value"].of, sum(new.values())
+        days_with, first_seen = Counter[str](), {}
+        for day, each in listed.items():
+            first_seen[day] = sum(n for label, n in each.counts.items() if label not in days_with)
+            days_with.update(each.counts.keys())
+        later = list(listed)[len(listed) // 3 :]  # at first, everything is new
+        points = {day: Point(stretch(first_seen[day] / listed[day].of), listed[day].of) for day in later}
+        drift = self._against(Figure(name, "new_values"), Point(stretch(count / of), of), points)
+        # A value that came in numbers was an incident; one that came alone shows that the set is open.
+        alone = sum(
+            n < 3 and days_with[label] == 1 for each in listed.values() for label, n in each.counts.items()
+        )
+        is_closed = (
+            len(days_with) <= 2 * FEW and not alone and sum(bool(first_seen[day]) for day in later) <= 2
+        )
+        is_rare_number = column.type == "integer" and count < min(3, of / 500)
+        if drift.score <= 1 and is_closed and not is_rare_number:
+            width = stretch(1 / of) * self.tolerance**2 / 2
+            return replace(drift, centre=0, low=0, high=0, width=width, chance_sigmas=0)
         return drift if drift.today.value > drift.centre else None
 
     def lies_within(self, drift: Drift) -> bool:

@@ -10,6 +10,7 @@ from cityflow_dq.days import month_end
 from cityflow_dq.monitor.holidays import SATURDAY, occasion_of
 
 YEAR = timedelta(weeks=52)
+MEMORY_DAYS = 460  # as far back as a precedent and its level may lie
 SEASON_REACH = 7  # days to each side of a year ago
 SEASON_DAYS = 3  # of those, how many make a season
 MONTHS = timedelta(days=100)

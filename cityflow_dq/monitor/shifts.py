@@ -48,7 +48,7 @@ def find_shift(
         usually = (usual_total - usual_summed) / (usual_count - usual_n)
         explained = min(1 - (elsewhere - usually) / gap, 1)
         if explained >= _MIN_EXPLAINED and explained - share > best_score:
-            where = Condition(name, text and json.loads(text), "")
+            where = Condition(name, text and json.loads(text))
             best = Shift(where, int(n), int(usual_n), summed / n if n else None, elsewhere, usually)
             best_score = explained - share
     return best

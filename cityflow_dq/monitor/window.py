@@ -1,9 +1,10 @@
 """The earlier days with which a day is compared."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
+from itertools import islice
 
 from cityflow_dq.monitor.forecast import Target
 from cityflow_dq.monitor.holidays import Occasion, occasion_of
@@ -18,15 +19,15 @@ WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", 
 @dataclass(frozen=True)
 class Window:
     day: date
-    known: Iterable[date]  # the days that have data
+    known: Container[date]  # the days that have data
     holidays: str | None
     adopted: Collection[date] = ()  # the days of changes that a person has called the new normal
 
     @cached_property
     def recent(self) -> list[date]:
-        return sorted(each for each in self.known if 0 < (self.day - each).days <= LOOKBACK_DAYS)[
-            -WINDOW_DAYS:
-        ]
+        last = self.day.toordinal() - 1
+        earlier = map(date.fromordinal, range(last, max(last - LOOKBACK_DAYS, 0), -1))
+        return sorted(islice((each for each in earlier if each in self.known), WINDOW_DAYS))
 
     @cached_property
     def days(self) -> list[date]:

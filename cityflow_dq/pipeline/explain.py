@@ -7,18 +7,19 @@ from cityflow_dq.errors import UsageError
 from cityflow_dq.monitor.explain import Explanation, explain_results
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.lookups import published_lookups
+from cityflow_dq.pipeline.migration import open_home
 from cityflow_dq.results import Day, Report, Result
 from cityflow_dq.sql import scratch_connection
+from cityflow_dq.store.decisions import in_force
 from cityflow_dq.store.index import Index
-from cityflow_dq.store.views import open_for_reading
 
 _URGENCY = ("fail", "warn", "waived", "pass", "not_evaluated")
 
 
 def explain_day(dataset: Dataset, day: Day, name: str | None = None) -> tuple[Report, list[Explanation]]:
-    """The check `name`; or, most urgent first, each that needs attention or has failing rows."""
+    """Explain the check `name`; or, most urgent first, each that needs attention or has failing rows."""
     contract, home, index = dataset.contract, dataset.home, Index(dataset.home)
-    open_for_reading(home)
+    open_home(dataset)
     if not (state := index.state(day)):
         raise UsageError(f"{day or 'The table'} has not been built in {home.root}. See `cityflow-dq status`.")
     report = index.report(state)
@@ -33,7 +34,8 @@ def explain_day(dataset: Dataset, day: Day, name: str | None = None) -> tuple[Re
     elif raw and raw.build_id == state.build_id:
         with home.explaining_errors(), scratch_connection() as (con, _):
             path, lookups = home.table_file(contract.raw, day), published_lookups(dataset)
-            explanations = explain_results(con, contract, results, day, path, lookups, index)
+            decisions = in_force(home).get(day, [])
+            explanations = explain_results(con, contract, results, day, path, lookups, index, decisions)
         return report, [_with_usual_range(contract, report, each) for each in explanations]
     return report, [_with_usual_range(contract, report, Explanation(**dict(each))) for each in results]
 
@@ -56,7 +58,7 @@ def _chosen(contract: Contract, report: Report, name: str | None) -> list[Result
 
 
 def _with_usual_range(contract: Contract, report: Report, explanation: Explanation) -> Explanation:
-    """A row check's usual range is that of the check which watches its share."""
+    """Give a row check the usual range of the check that watches its share."""
     for result in report.results:
         check = contract.checks.get(result.name)
         if (

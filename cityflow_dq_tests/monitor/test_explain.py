@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from cityflow_dq.monitor.segments import candidates, find_segments
+from cityflow_dq.monitor.segments import Segmenter, candidates, fetch
 from cityflow_dq.pipeline.explain import explain_day
 from cityflow_dq.sql import connect
 from cityflow_dq_tests.trips import PICKUP, day, period, trip
@@ -27,9 +27,8 @@ def best(failed):
             nullif(hash(i, 3) % 9, 0) AS c, if(a = 4, NULL, 1.5) AS amount, i AS id, hash(i, 5) % 100 AS luck,
             TIMESTAMP '2024-01-01' + to_hours((hash(i, 4) % 24)::INT) AS at FROM range(5000) AS r(i)"""
     )
-    found = find_segments(
-        con, "t", f"coalesce({failed}, false)", candidates(COLUMNS, "at"), lambda segment: True
-    )
+    marked = next(fetch(con, "t", [f"coalesce({failed}, false)"]))
+    found = Segmenter(con, "t", candidates(COLUMNS, "at")).find(marked, marked | True, (), lambda *_: True)
     return {condition.column: condition.value for condition in found[0].conditions} if found else None
 
 

@@ -18,7 +18,7 @@ def explain(
         str | None, Argument(metavar="[CHECK]", help="By default, each that has failures.")
     ] = None,
 ) -> None:
-    """Show where a day's failures are concentrated, with sample rows."""
+    """Show where a day's failures lie, which columns changed, and how it was restated."""
     from cityflow_dq.cli.explain import explain_and_show
 
     explain_and_show(options.dataset(), day, name, options.as_json)
