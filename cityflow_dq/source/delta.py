@@ -1,7 +1,7 @@
 """A Delta table at its current version, with a part for each of its partitions."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
@@ -42,7 +42,7 @@ def explaining_delta_errors(kind: type[CityFlowError], task: str) -> Iterator[No
         raise kind(f"Cannot {task}: {s3_problem(error)}.") from None
 
 
-def condition(values: dict[str, object]) -> str:
+def condition(values: Mapping[str, object]) -> str:
     """Write the predicate for the rows that have these values."""
     tests = [
         f"{ident(name)} IS NULL" if value is None else f"{ident(name)} = {literal(str(value))}"

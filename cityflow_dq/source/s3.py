@@ -156,12 +156,13 @@ class S3Source(FetchedSource):
 
     def _selection(self) -> Selection:
         path, found = self._path, Selection(self._rules.ignore, self._path.pattern)
-        lookups = tuple(f"{place.rstrip('/')}/" for place in self._rules.exclude)
+        patterns = Path(path.pattern).parts
         for key in self._objects:
-            names = key.removeprefix(path.key).strip("/").split("/")
-            if f"s3://{path.bucket}/{key}/".startswith(lookups) or not _matches(
-                names, Path(path.pattern).parts
-            ):
+            names, address = (
+                key.removeprefix(path.key).strip("/").split("/"),
+                Path(f"s3://{path.bucket}/{key}"),
+            )
+            if any(map(address.is_relative_to, self._rules.exclude)) or not _matches(names, patterns):
                 continue
             steps = range(1, len(names) + 1)
             reasons = (found.reason_to_skip("/".join(names[:n]), is_folder=n < len(names)) for n in steps)

@@ -1,0 +1,1 @@
+"""Copy published days to PostgreSQL or to Delta tables."""

@@ -1,0 +1,356 @@
+"""What every source must do, then what is particular to each."""
+
+import io
+import json
+import re
+import sys
+from datetime import date, datetime
+from decimal import Decimal
+
+import pytest
+
+from cityflow_dq.errors import SourceError, UsageError
+from cityflow_dq.source.place import open_source
+from cityflow_dq_tests.connectors.servers import BUCKET, PASSWORD, USER, postgres_url
+from cityflow_dq_tests.connectors.shop import ORDERS, bucket, delta_options, order, pq, psql, table_of
+
+deltalake = pytest.importorskip("deltalake")
+slow = pytest.mark.slow
+
+
+class Objects:
+    """A Parquet object for each day."""
+
+    def __init__(self, relay, name):
+        self.relay, self.name, self.place = relay, name, f"s3://{BUCKET}/{name}/"
+
+    def put(self, name, content):
+        bucket(self.relay).put(f"{self.name}/{name}", content)
+
+    def write(self, rows):
+        def name_of(row):
+            return f"orders_{row['at']:%Y-%m-%d}.parquet" if row["at"] else "orders_2025-03-01.parquet"
+
+        for name in set(map(name_of, rows)):
+            pq.write_table(table_of([row for row in rows if name_of(row) == name]), content := io.BytesIO())
+            self.put(name, content.getvalue())
+
+
+class Postgres:
+    def __init__(self, relay, name, view=False):
+        self.relay, self.table = relay, f"{name}.orders"
+        self.place = f"${{WAREHOUSE_URL}}?table={name}.{'Recent' if view else 'orders'}"
+        psql(
+            relay,
+            f"CREATE SCHEMA {name}",
+            f"CREATE TABLE {self.table} (id bigint, at timestamptz, region text, amount numeric(20, 2))",
+            f'CREATE VIEW {name}."Recent" AS SELECT * FROM {self.table}',
+        )
+
+    def write(self, rows):
+        """Touch only the rows that differ."""
+        gone = f"DELETE FROM {self.table} t WHERE NOT EXISTS (SELECT FROM given WHERE given::text = t::text)"
+        new = f"INSERT INTO {self.table} SELECT * FROM given WHERE id NOT IN (SELECT id FROM {self.table})"
+        psql(self.relay, gone, new, rows=table_of(rows))
+
+
+class Delta:
+    def __init__(self, relay, place, **options):
+        self.relay, self.place, self.options = relay, str(place), options
+
+    def write(self, rows):
+        options = self.options | {"mode": "overwrite", "storage_options": delta_options(self.relay)}
+        deltalake.write_deltalake(self.place, table_of(rows), **options)
+
+
+@pytest.fixture
+def source(request, shop, unique):
+    server = request.getfixturevalue
+    made = {
+        "s3": lambda: Objects(server("s3"), unique),
+        "postgres": lambda: Postgres(server("postgres"), unique),
+        "postgres view": lambda: Postgres(server("postgres"), unique, view=True),
+        "delta": lambda: Delta(None, shop.root / "table"),
+        "delta on s3": lambda: Delta(server("s3"), f"s3://{BUCKET}/{unique}/table", partition_by="region"),
+    }[request.param]()
+    shop.source = made.place
+    return made
+
+
+def sources(*kinds):
+    cases = [pytest.param(kind, marks=() if kind == "delta" else slow) for kind in kinds]
+    return pytest.mark.parametrize("source", cases, indirect=True)
+
+
+every_source = sources("s3", "postgres", "postgres view", "delta", "delta on s3")
+every_table = sources("postgres", "delta", "delta on s3")
+every_server = sources("s3", "postgres", "delta on s3")
+
+
+def listed(shop):
+    return [
+        part.name
+        for part in open_source(shop.source, shop.dataset.contract, shop.home / "cache").listing().files
+    ]
+
+
+@every_source
+def test_rows_arrive_whole_and_only_changed_days_are_rebuilt(shop, source):
+    late_evening, timeless = order(6, 3, hour=3, region=None), order(7, None, region="it's/south")
+    source.write([*ORDERS, late_evening, timeless])
+    assert shop.run() == {1: "published", 2: "published", 3: "published"}
+    assert shop.sql('SELECT id, "at", amount, day FROM clean_orders WHERE id IN (2, 6) ORDER BY id') == [
+        (2, datetime(2025, 3, 1, 10), Decimal("123456789012345678.91"), date(2025, 3, 1)),
+        (6, datetime(2025, 3, 2, 22), Decimal("10.00"), date(2025, 3, 2)),
+    ]
+    assert (shop.ids("quarantine_orders"), shop.ids("stray_orders")) == ([3], [7])
+    assert set(shop.status().values()) == {"published"}
+
+    source.write(
+        [order(1, 1, "11"), *ORDERS[1:3], order(4, 2), order(5, 3), late_evening, timeless, order(8, 4)]
+    )
+    assert shop.status() == {1: "stale", 2: "published", 3: "published", 4: "missing"}
+    assert shop.run() == {1: "published", 2: "unchanged", 3: "unchanged", 4: "published"}
+    assert shop.sql("SELECT amount FROM clean_orders WHERE id = 1") == [(11,)]
+
+    source.write([*ORDERS[1:3], order(4, 2), order(5, 3), late_evening, order(8, 4)])
+    assert shop.status()[1] == "stale"
+    assert shop.run(1) == {1: "published"}
+    assert (shop.ids(), shop.ids("stray_orders")) == ([2, 4, 5, 6, 8], [])
+    assert shop.files_with(PASSWORD) == []
+
+
+@every_source
+def test_a_table_without_days_and_a_lookup(shop, source):
+    source.write(ORDERS)
+    shop.declare(time_column=None, summaries={})
+    assert shop.run() == {None: "published"}
+    assert shop.ids() == [1, 2, 4, 5]
+
+    shop.write([order(1, 1), order(2, 1), order(9, 1)])
+    shop.home, shop.source, shop.lookups = (
+        shop.root / "other",
+        str(shop.root / "landing"),
+        {"known": source.place},
+    )
+    is_known = {"dimension": "integrity", "expect": "id IN (SELECT id FROM known)", "quarantine": True}
+    shop.declare(
+        lookups={"known": {"key": "id", "columns": {"id": "integer"}}}, checks={"is_known": is_known}
+    )
+    shop.run()
+    assert shop.ids() == [1, 2]
+    source.write([*ORDERS, order(9, 3)])
+    assert shop.status() == {1: "stale"}
+    shop.run()
+    assert shop.ids() == [1, 2, 9]
+
+
+@every_table
+def test_a_day_whose_rows_were_all_deleted_is_stale_then_blocked(shop, source):
+    source.write([*ORDERS[:-1], order(5, 3, region="south")])
+    shop.run()
+    source.write(ORDERS[:-1])
+    assert shop.status() == {1: "published", 2: "published", 3: "stale"}
+    assert shop.run()[3] == "blocked"
+    shop.declare(empty_days="any")
+    shop.run()
+    assert shop.ids() == [1, 2, 4]
+
+
+@every_table
+def test_an_empty_table_has_no_days_and_a_day_asked_for_is_blocked(shop, source):
+    source.write([])
+    assert shop.run() == {}
+    assert shop.run(1) == {1: "blocked"}
+    shop.home = shop.root / "other"
+    shop.declare(time_column=None, summaries={})
+    assert shop.run() == {None: "blocked"}
+
+
+@every_server
+def test_a_dropped_connection_publishes_nothing_and_loses_nothing(shop, source):
+    source.write(ORDERS)
+    asks_for_rows = re.compile(rb'AS "amount"|GET \S+\.parquet')
+    source.relay.cut_when = asks_for_rows.search
+    with pytest.raises(SourceError, match="connection"):
+        shop.run()
+    source.relay.cut_when = None
+    assert set(shop.run().values()) == {"published"}
+    assert shop.ids() == [1, 2, 4, 5]
+
+
+@every_server
+def test_a_wrong_password_is_named_and_not_shown(shop, source, monkeypatch):
+    source.write(ORDERS)
+    monkeypatch.setenv("WAREHOUSE_URL", postgres_url(source.relay.port, "not/it@all"))
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not/it@all")
+    result = shop.cli("run")
+    assert result.exit_code == 2
+    assert re.search("authentication failed|access was denied", result.output)
+    assert "not/it" not in result.output and "it@all" not in result.output
+
+
+@slow
+@every_server
+def test_the_command_line_and_the_sensor(shop, source):
+    from cityflow_dq.orchestration.backlog import look_for_work
+
+    source.write(ORDERS)
+    days = json.loads(shop.cli("run", "--json").stdout)["days"]
+    assert [day["total_rows"] for day in days] == [3, 1, 1]
+    source.write([*ORDERS, order(6, 2), order(7, 4)])
+    assert [plan.day.day for plan in look_for_work(shop.dataset, {}).plans if plan.needs_build] == [2, 4]
+    assert shop.files_with(PASSWORD) == []
+
+
+@pytest.mark.parametrize(
+    ("place", "library", "extra"),
+    [
+        ("s3://lake/orders", "obstore.exceptions", "s3"),
+        ("postgresql://127.0.0.1/shop?table=orders", "adbc_driver_postgresql", "database"),
+        ("delta://orders", "deltalake.exceptions", "delta"),
+    ],
+)
+def test_a_missing_extra_gives_its_command(shop, monkeypatch, place, library, extra):
+    monkeypatch.setitem(sys.modules, library, None)
+    shop.source = place
+    with pytest.raises(UsageError, match=re.escape(f'pip install ".[{extra}]"')):
+        shop.run()
+
+
+@sources("s3")
+def test_changed_objects_are_noticed_without_downloading(shop, source):
+    source.write(ORDERS)
+    shop.run()
+    source.relay.sent.clear()
+    assert set(shop.run().values()) == {"unchanged"}
+    source.write([order(4, 2, "12")])
+    assert shop.status() == {1: "published", 2: "stale", 3: "published"}
+    assert b".parquet" not in source.relay.sent
+    shop.run()
+    assert re.findall(rb"GET \S+_(\S+)\.parquet", source.relay.sent) == [b"2025-03-02"]
+
+
+@sources("s3")
+def test_a_listing_of_over_a_thousand_objects(shop, source):
+    store, names = bucket(source.relay), [f"orders_2025-03-01_part{n:04}.csv" for n in range(1010)]
+    for name in names:
+        store.put(f"{source.name}/{name}", b"id\n1\n")
+    assert listed(shop) == names
+
+
+@sources("s3")
+def test_objects_are_chosen_as_a_folders_files_are(shop, source):
+    for name in [
+        "a b.csv",
+        "x/b.csv",
+        "x/y/c.txt",
+        "_temporary/d.csv",
+        "manifest.json",
+        "notes.xlsx",
+        "shops.csv",
+    ]:
+        source.put(name, b"id\n1\n")
+    bucket(source.relay).put(f"{source.name}_old/e.csv", b"id\n1\n")
+    shop.declare(lookups={"shops": {"columns": {"id": "integer"}}})
+    for ending, names in {
+        "": ["a b.csv", "x/b.csv"],
+        "/*.csv": ["a b.csv"],
+        "/**/*.txt": ["x/y/c.txt"],
+        "/x*": ["x/b.csv"],
+        "/x/y/c.txt": ["c.txt"],
+    }.items():
+        shop.source = source.place.rstrip("/") + ending
+        assert listed(shop) == names
+    for shop.source, cause in {
+        f"{source.place}nothing": "holds no data file",
+        "s3://nowhere/a": "not exist",
+    }.items():
+        with pytest.raises(SourceError, match=cause):
+            listed(shop)
+
+
+@sources("s3")
+def test_hive_columns_a_lookup_beside_the_objects_and_a_profile(shop, source, monkeypatch):
+    source.put("region=east/orders.csv", b"id,at,amount\n1,2025-03-01 10:00,5\n")
+    source.put("shops.csv", b"id\n1\n")
+    shop.declare(lookups={"shops": {"columns": {"id": "integer"}}})
+    profile = shop.root / "aws"
+    profile.write_text(f"[lake]\naws_access_key_id = {USER}\naws_secret_access_key = {PASSWORD}\n")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(profile))
+    monkeypatch.setenv("AWS_PROFILE", "lake")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    shop.run()
+    assert shop.sql("SELECT region FROM clean_orders JOIN shops USING (id)") == [("east",)]
+
+
+@sources("delta on s3")
+def test_a_delta_table_in_a_bucket_is_never_read_as_loose_files(shop, source):
+    source.write(ORDERS)
+    for shop.source in [
+        source.place.removesuffix("table"),
+        f"{source.place}/*/*.parquet",
+        f"{source.place}/region=north",
+    ]:
+        with pytest.raises(SourceError, match="Delta table table"):
+            listed(shop)
+
+
+def test_only_a_changed_delta_partition_gets_a_new_version(shop):
+    table = Delta(None, shop.root / "table", partition_by=["region", "at"])
+    table.write([*ORDERS, order(6, 3, region="south")])
+    shop.source = f"delta://{table.place}"
+    source = open_source(shop.source, shop.dataset.contract, shop.home / "cache")
+    before = {part.name: source.version(part) for part in source.listing().files}
+    deltalake.DeltaTable(table.place).delete("id = 1")
+    assert sum(before[part.name] != source.version(part) for part in source.listing().files) == 1
+    shop.run()
+    assert shop.ids() == [2, 4, 5, 6]
+
+
+@sources("postgres")
+def test_the_server_sends_only_the_day_that_changed(shop, source):
+    source.write(ORDERS)
+    shop.run()
+    psql(source.relay, f"UPDATE {source.table} SET amount = 12 WHERE id = 4")
+    source.relay.sent.clear()
+    shop.run()
+    assert set(re.findall(rb"AS \"amount\" FROM .*? END = '(.*?)'", source.relay.sent)) == {b"2025-03-02"}
+
+
+@slow
+@pytest.mark.parametrize(
+    ("time_type", "reading", "day"),
+    [("timestamp", {}, 2), ("timestamp(0)", {"timezone": "UTC"}, 1), ("date", {}, 2), ("text", {}, 2)],
+)
+def test_postgresql_types_keep_their_values(shop, postgres, unique, time_type, reading, day):
+    psql(
+        postgres,
+        f"CREATE DOMAIN {unique}_id AS int",
+        f"""CREATE TABLE {unique} (id {unique}_id, "AT" {time_type}, region varchar(9), amount numeric,
+            rate numeric(6, 3), odd numeric(4, 1), tags text[], detail jsonb, token uuid, span interval)""",
+        f"""INSERT INTO {unique} VALUES
+            (1, '2025-03-02 01:00', 'Łódź', 1.25, 1.234, 1.5, '{{a,"b,c"}}', '{{"k": 1}}', '{"a" * 32}', '1 day'),
+            (2, '2025-03-02 02:00', NULL, 'NaN', NULL, 'NaN', NULL, NULL, NULL, NULL),
+            (3, '2025-03-02 03:00', NULL, 3, NULL, NULL, NULL, NULL, NULL, NULL),
+            (4, 'infinity', NULL, 1, NULL, NULL, NULL, NULL, NULL, NULL),
+            (5, NULL, NULL, 1, NULL, NULL, NULL, NULL, NULL, NULL)""",
+    )
+    columns = {"id": "integer", "at": {"type": "timestamp", "nullable": False}, "region": "text"}
+    columns |= {"amount": "decimal(20,2)", "rate": "decimal(6,3)", "tags": "text_list", "detail": "json"}
+    shop.declare(columns=columns, reading=reading | {"decimal": "comma"})
+    shop.source = f"${{WAREHOUSE_URL}}?table={unique}"
+    assert shop.run() == {day: "published"}
+    assert shop.sql(
+        "SELECT region, amount, rate, tags, detail ->> 'k', token[:9], span FROM clean_orders WHERE id = 1"
+    ) == [("Łódź", Decimal("1.25"), Decimal("1.234"), ["a", "b,c"], "1", "aaaaaaaa-", "1 day")]
+    assert (shop.ids("quarantine_orders"), shop.ids("stray_orders")) == ([2], [4, 5])
+
+
+@slow
+@pytest.mark.parametrize("name", ["public.absent", "a;b'c\"d"])
+def test_an_absent_table_is_named(shop, postgres, name):
+    shop.source = f"${{WAREHOUSE_URL}}?table={name}"
+    with pytest.raises(SourceError, match=re.escape(name)):
+        shop.run()
