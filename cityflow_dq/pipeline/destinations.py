@@ -186,7 +186,8 @@ def _tables(
         key: dict[str, date | str | None] = {column: day} if day else {}
         tables.append(_table(con, asset, f"the dataset {name}", key, path and read_parquet(path), types))
     if RESULTS not in catalog.columns:
-        rows = f"(FROM results WHERE build_id = {literal(delivery.build_id)} AND day IS NOT DISTINCT FROM {literal(day)})"
+        its_day = f"day IS NOT DISTINCT FROM {literal(day)}"
+        rows = f"(FROM results WHERE build_id = {literal(delivery.build_id)} AND {its_day})"
         tables.append(_table(con, RESULTS, "all datasets", {"dataset": name, "day": day}, rows, {}))
     return tables
 
