@@ -75,6 +75,7 @@ class Shop:
             reports = list(run.execute(con, plans))
             run.finish()
             self.undelivered = run.undelivered
+            print(*run.undelivered)  # shown when a test fails
         return {report.day and report.day.day: report.status for report in reports}
 
     def status(self):
