@@ -124,6 +124,7 @@ def _catch_up(
         receipts.days.pop(str(delivery.day), None)  # after a kill, it may hold either build
     _store(workspace, receipts)
     with connect(workspace.new_path()) as con:
+        con.execute("SET TimeZone = 'UTC'")  # the only zone that Delta has
         if RESULTS not in catalog.columns:  # a contract's own table keeps that name
             results = view_makers(dataset.home, catalog)[RESULTS]()
             builds = literal([delivery.build_id for delivery in due])

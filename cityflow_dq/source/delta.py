@@ -34,11 +34,13 @@ def storage_options(uri: str) -> dict[str, str]:
 @contextmanager
 def explaining_delta_errors(kind: type[CityFlowError], task: str) -> Iterator[None]:
     with needs_extra("delta", "Using a Delta table"):
-        import pyarrow  # type: ignore[import-untyped]
-        from deltalake.exceptions import DeltaError
+        import deltalake  # noqa: F401
+        import pyarrow  # type: ignore[import-untyped]  # noqa: F401
     try:
         yield
-    except (DeltaError, OSError, pyarrow.ArrowException, duckdb.InvalidInputException) as error:
+    except (CityFlowError, duckdb.IOException, duckdb.OutOfMemoryException):
+        raise
+    except Exception as error:  # deltalake raises many of its errors as a plain Exception
         raise kind(f"Cannot {task}: {s3_problem(error)}.") from None
 
 
@@ -68,21 +70,24 @@ class DeltaSource(FetchedSource):
 
             self._table = table = DeltaTable(self._uri, storage_options=storage_options(self._uri))
             files = pyarrow.table(table.get_add_actions(flatten=True)).to_pylist()
-        paths, columns = defaultdict(list), table.metadata().partition_columns
-        for file in (file for file in files if file["num_records"] != 0):
+        paths, columns = defaultdict[str, list[str]](list), table.metadata().partition_columns
+        for file in files:
             values = {column: file[_PARTITION + column] for column in columns}
-            name = Path(self._uri).name + "".join(
-                f"[{column}]" if value is None else f"[{column} {quote(str(value), safe=' :')}]"
-                for column, value in values.items()
-            )
-            self._partitions[name] = values
+            self._partitions[name := self._name(values)] = values
             paths[name].append(file["path"])
         # A deletion vector removes rows and leaves the list of files as it was.
         hides_rows = "deletionVectors" in (table.protocol().reader_features or ())
         shape = table.schema().to_json(), table.version() if hides_rows else None
-        self.versions = {name: fingerprint(shape, sorted(its_paths)) for name, its_paths in paths.items()}
-        parts = [Part(name, Path(self.label)) for name in sorted(paths)]
-        return Listing(parts, notes=[] if parts else [f"The table {self.label} has no rows."])
+        names = sorted(paths) or [self._name({})]
+        self.versions = {name: fingerprint(name, shape, sorted(paths[name])) for name in names}
+        parts = [Part(name, Path(self.label)) for name in names]
+        return Listing(parts, notes=[] if files else [f"The table {self.label} has no rows."])
+
+    def _name(self, partition: Mapping[str, object]) -> str:
+        return Path(self._uri).name + "".join(
+            f"[{column}]" if value is None else f"[{column} {quote(str(value), safe=' :')}]"
+            for column, value in partition.items()
+        )
 
     def fetch(self, con: Connection, part: Part, file: Path) -> None:
         with explaining_delta_errors(SourceError, f"read the Delta table {self.label}"):
@@ -90,5 +95,7 @@ class DeltaSource(FetchedSource):
 
             # One stream keeps the rows in the order of the files, so that `source_row` is repeatable.
             engine = QueryBuilder({"datafusion.execution.target_partitions": "1"}).register("t", self._table)
-            rows = engine.execute(f"SELECT * FROM t WHERE {condition(self._partitions[part.name]) or 'true'}")
+            rows = engine.execute(
+                f"SELECT * FROM t WHERE {condition(self._partitions.get(part.name, {})) or 'true'}"
+            )
             stage(con, rows, "*", file)

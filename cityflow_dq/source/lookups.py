@@ -69,8 +69,7 @@ def open_lookup(
         if listing.conflicts:
             raise SourceError(next(iter(listing.conflicts.values())))
         if not listing.files:
-            absent = f"{shown(place)} has not been downloaded, and this command downloads nothing."
-            raise SourceError(listing.notes[0] if listing.notes else absent)
+            raise SourceError(f"{shown(place)} has not been downloaded, and this command downloads nothing.")
         return source, [Part(part.name, part.path) for part in listing.files]
 
     file_names, fallback = lookup_file_names(name, contract), contract.lookups[name].place

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from adbc_driver_manager.dbapi import Cursor
 
 _DEFAULT_OPTIONS = {"connect_timeout": "10", "keepalives_idle": "30", "application_name": "cityflow-dq"}
+_NO_ROWS = "no rows"  # a version
 _NATIVE = re.compile(r"boolean|smallint|integer|bigint|real|double precision|text|bytea|date|timestamp[^[]*")
 _NUMERIC = re.compile(r"numeric[^[]*|money")
 _DECIMAL = re.compile(r"numeric\((?:[12]?\d|3[0-8]),\d+\)")
@@ -83,7 +84,7 @@ class _Table:
 
 
 class PostgresSource(FetchedSource):
-    """Rows without a day make one more part; so does a whole table that has no days."""
+    """Rows without a day make one more part; so does a whole table that has no days, or no rows."""
 
     is_table = True
 
@@ -96,10 +97,13 @@ class PostgresSource(FetchedSource):
 
     def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
         with self._snapshot() as (cursor, table):
-            versions = {self._part(day): version for day, version in _versions(cursor, table, "true").items()}
+            found = _versions(cursor, table, "true")
+        versions = {self._part(day): version for day, version in found.items()} or {
+            self._part(None): _NO_ROWS
+        }
         self.versions = {part.name: version for part, version in versions.items()}
         parts = sorted(versions, key=lambda part: part.name)
-        return Listing(parts, notes=[] if parts else [f"The table {self._name} has no rows."])
+        return Listing(parts, notes=[] if found else [f"The table {self._name} has no rows."])
 
     def _part(self, day: date | None) -> Part:
         return Part(
@@ -109,7 +113,7 @@ class PostgresSource(FetchedSource):
     def fetch(self, con: Connection, part: Part, file: Path) -> None:
         with self._snapshot() as (cursor, table):
             where = _rows_of(table, part.day)
-            self.versions[part.name] = _versions(cursor, table, where).get(part.day, "")
+            self.versions[part.name] = _versions(cursor, table, where).get(part.day, _NO_ROWS)
             selected = ", ".join(f"{_sent(name, of)} AS {ident(name)}" for name, of in table.columns.items())
 
             def copy(as_decimals: bool) -> None:

@@ -63,7 +63,7 @@ def s3_problem(error: BaseException) -> str:
         return "access was denied; check the AWS keys or profile, and their permissions"
     if re.search("error sending request|timed out|response body", text, re.I):
         return "the server could not be reached, or the connection was cut"
-    return mask(" ".join(re.split(r"Debug source|<\?xml", text)[0].split()).rstrip(".:"))
+    return mask(" ".join(re.split(r"Debug source|Stack backtrace|<\?xml", text)[0].split()).rstrip(".:"))
 
 
 @dataclass(frozen=True)

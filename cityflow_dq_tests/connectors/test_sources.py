@@ -208,7 +208,7 @@ def test_the_command_line_and_the_sensor(shop, source):
     [
         ("s3://lake/orders", "obstore.exceptions", "s3"),
         ("postgresql://127.0.0.1/shop?table=orders", "adbc_driver_postgresql", "database"),
-        ("delta://orders", "deltalake.exceptions", "delta"),
+        ("delta://orders", "deltalake", "delta"),
     ],
 )
 def test_a_missing_extra_gives_its_command(shop, monkeypatch, place, library, extra):
