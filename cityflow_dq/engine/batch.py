@@ -80,6 +80,8 @@ def _judge(
 
 
 def _evaluate(session: Session, query: str, absent: frozenset[str]) -> Evaluation:
+    if session.holds_rows:  # conforming a few rows takes far longer to plan than to do
+        query = f"FROM {session.define('source', query, keep=True)}"
     contract, found = session.contract, evaluate(session, query, absent=absent)
     # The rows may be views, so SQL that no check reads would otherwise fail only in a run.
     if derived := [name for name, column in contract.derived.items() if column.sql]:
