@@ -22,10 +22,6 @@ _PASSWORDS = [
 _given_out: dict[str, str] = {}  # each secret, and what stands for it
 
 
-def has_variables(text: str) -> bool:
-    return bool(_VARIABLE.search(text))
-
-
 def unset_variables(text: str) -> list[str]:
     return [name for name in _VARIABLE.findall(text) if not os.environ.get(name, "").strip()]
 

@@ -36,21 +36,6 @@ def read_lookup_parts(
     return [(part, source.read(con, part, contract.lookup_layout(name), scratch)) for part in parts]
 
 
-def find_lookup(
-    name: str,
-    contract: Contract,
-    given: str | None,
-    source_place: str | None,
-    cache: Path | None,
-    *,
-    download: bool = True,
-    on_progress: OnProgress | None = None,
-) -> list[Part]:
-    return open_lookup(
-        name, contract, given, source_place, cache, download=download, on_progress=on_progress
-    )[1]
-
-
 def open_lookup(
     name: str,
     contract: Contract,

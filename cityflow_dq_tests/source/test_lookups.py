@@ -2,7 +2,7 @@ import pytest
 
 from cityflow_dq.contract import Contract
 from cityflow_dq.errors import SourceError
-from cityflow_dq.source.lookups import find_lookup
+from cityflow_dq.source.lookups import open_lookup
 from cityflow_dq.source.rows import Part
 from cityflow_dq_tests.http_server import serve
 
@@ -19,6 +19,10 @@ def contract(source=None, **lookup):
             "lookups": {"shops": shops},
         }
     )
+
+
+def find_lookup(*arguments, **options):
+    return open_lookup(*arguments, **options)[1]
 
 
 def write(folder, *names):
