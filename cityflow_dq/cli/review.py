@@ -1,0 +1,148 @@
+"""`review`: export quarantined rows, and apply what a person decided."""
+
+import csv
+import shlex
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from cityflow_dq.cli import output
+from cityflow_dq.cli.run import show_outcome
+from cityflow_dq.cli.sql import spreadsheet_safe
+from cityflow_dq.errors import SourceError, UsageError
+from cityflow_dq.orchestration.launch import RunOutcome, run_days
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.review import apply
+from cityflow_dq.pipeline.review.propose import Proposal
+from cityflow_dq.pipeline.review.sheet import exported_lines
+
+_SHOWN_ROWS = 40
+_WAITING = "The decisions are stored, and take effect at the next build."
+
+
+def export_and_show(
+    dataset: Dataset,
+    days: list[date] | None,
+    check: str | None,
+    out: Path,
+    *,
+    with_decided: bool,
+    as_json: bool,
+) -> None:
+    rows, is_ascii, kept = -1, True, out.with_name(f"{out.name}.bak")
+    with TemporaryFile("w+", encoding="utf-8", newline="") as staged:
+        writer = csv.writer(staged)
+        for line in exported_lines(dataset, days, check, with_decided=with_decided):
+            writer.writerow(map(spreadsheet_safe, line))
+            rows, is_ascii = rows + 1, is_ascii and all(cell.isascii() for cell in line if cell)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        if replaces := out.is_file():  # it may hold an afternoon's decisions
+            shutil.copyfile(out, kept)
+        staged.seek(0)
+        # Excel needs the mark to know UTF-8, and plain ASCII does without.
+        with out.open("w", encoding="utf-8" if is_ascii else "utf-8-sig", newline="") as file:
+            shutil.copyfileobj(staged, file)
+    if as_json:
+        output.print_json({"path": str(out.absolute()), "rows": rows})
+        return
+    output.say(
+        f"Wrote {output.counted(rows, 'row')} to {out}."
+        + (f" The earlier file is {kept}." if replaces else "")
+    )
+    if rows:
+        output.say("Write accept, correct or reject under `decision`, then see what would change:")
+        output.say(
+            "  "
+            + output.command(
+                f"review apply {shlex.quote(str(out))} --reason WHY --dry-run", dataset.home.root
+            )
+        )
+
+
+def decide_and_show(
+    dataset: Dataset, proposal: Proposal, reason: str, by: str, dry_run: bool, as_json: bool
+) -> int:
+    """Store the decisions and rebuild their days, or only show what that would do. Gives the exit status."""
+    if not reason.strip():
+        raise UsageError("Say why, with --reason.")
+    apply.require_in_service(dataset, proposal)
+    run, notes, stored = RunOutcome(), list(proposal.notes), 0
+    if not proposal.entries:
+        outcomes, notes = [], [*notes, "No line decides anything."]
+    elif dry_run:
+        outcomes, on_days = apply.preview(dataset, proposal)
+        notes += on_days
+    else:
+        stored = apply.store(dataset, proposal, by, reason)
+        run = _rebuild(dataset, proposal)
+        outcomes = apply.stored_outcomes(
+            dataset, [each for each in proposal.entries if each.day not in run.unavailable]
+        )
+    if as_json:
+        output.print_days(
+            run.reports,
+            [*notes, *run.notes],
+            stored=stored,
+            rows=[each.model_dump() for each in outcomes],
+            still_failing=[each.row_id for each in outcomes if each.still_fails],
+        )
+    else:
+        _show_outcomes(outcomes)
+        for note in notes:
+            output.say(f"Note: {note}", "yellow")
+        output.say(
+            "This was a dry run: nothing was stored."
+            if dry_run
+            else f"Stored {output.counted(stored, 'new decision')}."
+        )
+        if run.reports:
+            output.say()
+            show_outcome(dataset, run)
+    errors = [
+        *dict.fromkeys(f"{why.message} {_WAITING}" for why in run.unavailable.values()),
+        *getattr(run, "undelivered", []),
+    ]
+    for error in errors:
+        output.error(error)
+    return 2 if errors else int(any(report.status == "blocked" for report in run.reports))
+
+
+def _rebuild(dataset: Dataset, proposal: Proposal) -> RunOutcome:
+    """Run every decided day, even one with nothing new, which finishes a command that was cut short."""
+    try:
+        with output.progress() as on_progress:
+            return run_days(dataset, proposal.days, on_progress=on_progress)
+    except SourceError as error:
+        raise SourceError(f"{error}\n{_WAITING}") from None
+
+
+def _show_outcomes(outcomes: Sequence[apply.Outcome]) -> None:
+    if not outcomes:
+        return
+    # Every row that needs another look is shown, however many there are.
+    surprising = [each for each in outcomes if each.still_fails or each.result == "lapsed"]
+    others = [each for each in outcomes if not (each.still_fails or each.result == "lapsed")]
+    shown = [*surprising, *sorted(others, key=lambda each: not each.changes)[:_SHOWN_ROWS]]
+    output.table(["row_id", "decision", "result", "changes"], map(_cells, shown))
+    if len(shown) < len(outcomes):
+        output.say(f"... and {len(outcomes) - len(shown):,} more, which --json lists.", "dim")
+    results = Counter(each.result for each in outcomes)
+    output.say(
+        f"Of the decided rows: {', '.join(f'{count:,} {result}' for result, count in results.items())}."
+    )
+
+
+def _cells(outcome: apply.Outcome) -> list[str]:
+    result: str = outcome.result
+    if outcome.still_fails:
+        result = f"still fails {', '.join(outcome.failed_checks)}"
+    elif outcome.result == "lapsed":
+        result = "lapsed: the source changed this row"
+    changes = (
+        f"{each.column_name}: {each.value_before or '(empty)'} -> {each.value_after or '(empty)'}"
+        for each in outcome.changes
+    )
+    return [outcome.row_id, outcome.decision, result, "; ".join(changes)]
