@@ -14,10 +14,12 @@ commands = Typer()
 @with_options("home", "contract", "source", "lookups", "project", "name")
 def init(
     options: Options,
-    file: Annotated[Path, Argument(metavar="FILE", help="A Parquet, CSV or TSV file.")],
+    files: Annotated[
+        list[Path], Argument(metavar="FILE...", help="Files of one table, or a folder of them.")
+    ],
     out: Out = None,
 ) -> None:
     """Draft a contract from data, to standard output or --out."""
     from cityflow_dq.cli.init import draft_and_show
 
-    draft_and_show(file, out, options.as_json)
+    draft_and_show(files, out, options.as_json)
