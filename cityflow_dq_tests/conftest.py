@@ -31,6 +31,13 @@ def shared():
 
 
 @pytest.fixture
+def shop(tmp_path):
+    from cityflow_dq_tests.sales import Sales
+
+    return Sales(tmp_path)
+
+
+@pytest.fixture
 def project(tmp_path):
     from cityflow_dq_tests.trips import Project
 

@@ -1,20 +1,31 @@
 """Where days are built: in threads of this process, or on a Dask cluster. Both map `build_day`."""
 
+import logging
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
 from uuid import uuid4
 
 from cityflow_dq.engine.build import Build, DayInputs, build_day
 from cityflow_dq.errors import UsageError
+from cityflow_dq.extras import needs_extra
 from cityflow_dq.sql import Connection, connect
 
+logger = logging.getLogger(__name__)
+
+WORKER_WAIT_SECONDS = 30
+_POLL_SECONDS = 2
 LOCAL_THREADS = 2  # DuckDB spreads each query over the cores; a second day fills the gaps between queries
 
 
 @dataclass(frozen=True)
 class Builder:
+    """Starts builds, wherever they run."""
+
     start: Callable[[DayInputs], Callable[[], Build]]  # gives a function that waits for the build
     ahead: int  # how many days to keep under way
 
@@ -35,21 +46,47 @@ def open_builder(con: Connection, dask_address: str | None = None) -> Iterator[B
 
 @contextmanager
 def _cluster(address: str) -> Iterator[Builder]:
-    try:
+    with needs_extra("dask", "--dask"):
         from distributed import Client
-    except ImportError:
-        raise UsageError(
-            '--dask needs the dask extra. In the project\'s folder, run: pip install ".[dask]"'
-        ) from None
     try:
         client = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
     with client:
-        threads = sum(client.nthreads().values())  # type: ignore[no-untyped-call]
-        yield Builder(
-            lambda inputs: client.submit(_build_on_worker, inputs, pure=False).result, 2 * threads + 2
+        threads = _wait_for_workers(client, address)
+
+        def start(inputs: DayInputs) -> Callable[[], Build]:
+            return partial(_result, client, address, client.submit(_build_on_worker, inputs, pure=False))
+
+        yield Builder(start, 2 * threads + 2)
+
+
+def _wait_for_workers(client: Any, address: str) -> int:
+    """Wait a while for the cluster to have a worker, saying so, and give the number of its threads."""
+    if not client.nthreads():
+        seconds = float(os.environ.get("CITYFLOW_DASK_WAIT_SECONDS") or WORKER_WAIT_SECONDS)
+        logger.warning(
+            "The Dask scheduler at %s has no workers. Waiting %g seconds for one.", address, seconds
         )
+        try:
+            client.wait_for_workers(1, timeout=seconds)
+        except TimeoutError:
+            raise UsageError(
+                f"The Dask scheduler at {address} has no workers. Every finished day is kept. "
+                f"Start one with `dask worker {address}`, and run again."
+            ) from None
+    return int(sum(client.nthreads().values()))
+
+
+def _result(client: Any, address: str, future: Any) -> Build:
+    """Wait for a build, for as long as the cluster has workers."""
+    while True:
+        try:
+            return cast(Build, future.result(timeout=_POLL_SECONDS))
+        except TimeoutError:
+            if future.status == "error":  # the build's own
+                raise
+            _wait_for_workers(client, address)
 
 
 def _build_on_worker(inputs: DayInputs) -> Build:

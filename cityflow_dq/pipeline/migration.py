@@ -15,12 +15,13 @@ import duckdb
 
 from cityflow_dq.contract import Contract
 from cityflow_dq.days import month_of
+from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.engine.digest import content_digest
 from cityflow_dq.engine.lookup import lookup_table
 from cityflow_dq.engine.profile import profile_rows
-from cityflow_dq.errors import StoreError
+from cityflow_dq.errors import CityFlowError, StoreError
 from cityflow_dq.fingerprint import fingerprint
-from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.dataset import Dataset, open_dataset
 from cityflow_dq.pipeline.holdings import source_fingerprint
 from cityflow_dq.pipeline.lookups import lookups_fingerprint, published_lookups
 from cityflow_dq.pipeline.reasons import Cause, Reason
@@ -28,7 +29,7 @@ from cityflow_dq.results import ONLY_CHECKS, Report
 from cityflow_dq.sql import BOOKKEEPING, SOURCE_FILE, Connection, column_types, connect, one_row, read_parquet
 from cityflow_dq.store.builds import store_build, store_contract, stored_contract
 from cityflow_dq.store.commit import Commit, Workspace, tidy
-from cityflow_dq.store.home import FORMAT, day_folder
+from cityflow_dq.store.home import FORMAT, Home, day_folder
 from cityflow_dq.store.index import PROFILE, REPORT, Index
 from cityflow_dq.store.records import DayState, Manifest, StoredFile, StoredLedger, load
 from cityflow_dq.store.views import open_for_reading
@@ -39,7 +40,7 @@ logger = logging.getLogger(__name__)
 _GAINED = {"columns": "request_source", "checks": "trip_over_24_hours"}
 
 
-def open_home(dataset: Dataset) -> None:
+def open_home(dataset: Dataset) -> Home:
     """Make a home ready to be read: recovered, migrated and with its views, as far as it can be written."""
     home = dataset.home
     if home.format < FORMAT:
@@ -47,6 +48,17 @@ def open_home(dataset: Dataset) -> None:
         with suppress(OSError, duckdb.IOException), Workspace(home) as workspace:
             migrate(dataset, workspace)
     open_for_reading(home)
+    return home
+
+
+def open_stored_home(root: Path | None) -> Home:
+    """Do the same for a command that needs no contract. A home whose contract is lost is read as it is."""
+    home = Home.at(root or DEFAULT_HOME)
+    if home.format < FORMAT:
+        with suppress(CityFlowError):
+            return open_home(open_dataset(home.root))
+    open_for_reading(home)
+    return home
 
 
 def migrate(dataset: Dataset, workspace: Workspace) -> None:

@@ -12,6 +12,7 @@ from cityflow_dq.engine.lookup import LookupTable
 from cityflow_dq.errors import SourceError
 from cityflow_dq.pipeline.builders import open_builder
 from cityflow_dq.pipeline.dataset import Dataset, remembered
+from cityflow_dq.pipeline.destinations import check_destination, deliver
 from cityflow_dq.pipeline.inventory import Inventory
 from cityflow_dq.pipeline.lookups import Lookups, read_lookups
 from cityflow_dq.pipeline.marks import mark_days
@@ -46,6 +47,7 @@ class Run:
         self.notes: list[str] = []
 
     def __enter__(self) -> "Run":
+        check_destination(self.dataset)
         with ExitStack() as stack:
             stack.enter_context(self.home.explaining_errors())
             stack.enter_context(self.workspace)
@@ -135,13 +137,14 @@ class Run:
                     yield stored_report(self.index, plan)
 
     def finish(self) -> None:
-        """Store what the run learnt about the days that it did not build, and bring the views up to date."""
+        """Store what the run learnt about other days, and bring the views and the destination up to date."""
         self._note(self._publisher.notes)
         if self.lookups.read is not None and (self.inventory.listing.files or self.recorded):
             mark_days(
                 self.workspace, Planner(self.inventory, self.lookups.read), self._publisher.is_overtaken
             )
         refresh_warehouse(self.workspace)
+        self.undelivered = deliver(self.dataset, self.workspace, self.index)
 
     def status(self) -> DatasetStatus:
         """Plan every stored day, by what the run has seen of the source."""

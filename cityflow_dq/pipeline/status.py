@@ -9,6 +9,7 @@ from cityflow_dq.days import month_of
 from cityflow_dq.engine.ledger import describe_strays
 from cityflow_dq.monitor.freshness import Freshness, freshness
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.destinations import behind
 from cityflow_dq.pipeline.holdings import Holdings
 from cityflow_dq.pipeline.inventory import Inventory
 from cityflow_dq.pipeline.lookups import read_lookups
@@ -51,7 +52,7 @@ class DatasetStatus:
     @cached_property
     def behind(self) -> dict[Day, str]:
         """The days whose copy at the destination is not what the home serves, and why."""
-        return {}
+        return behind(self.dataset, {plan.day: plan.state for plan in self.plans if plan.state})
 
     def report(self, plan: DayPlan) -> Report:
         return stored_report(self.index, plan)

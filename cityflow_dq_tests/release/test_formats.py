@@ -39,3 +39,27 @@ def test_a_run_goes_on_from_it_and_keeps_its_history(home):
     now = rows_of(home, "check_results")
     assert [row for row in history if row not in now] == []
     assert len(rows_of(home, "clean_trips")) == 9
+
+
+def test_an_upgrade_rebuilds_no_day_and_gives_each_its_builds_and_profile(home):
+    history = rows_of(home, "check_results")
+    days = json.loads(cli("status", "--home", home, "--json").stdout)["days"]
+    assert [day["status"] for day in days] == ["published", "blocked", "published"]
+    cli("run", "--home", home)
+    assert rows_of(home, "check_results") == history
+    assert json.loads((home / "format.json").read_text()) == {"format": FORMAT}
+    builds = [(row["day"][-2:], row["status"], row["current"]) for row in rows_of(home, "builds")]
+    assert builds[:3] == [("01", "published", True), ("02", "published", False), ("02", "blocked", True)]
+    assert len({row["day"] for row in rows_of(home, "column_profiles")}) == 3
+
+
+def test_after_an_upgrade_only_the_days_that_differ_are_rebuilt_and_can_be_rolled_back(home):
+    source = home / "source/yellow_tripdata_2024-01.csv"
+    source.write_text(source.read_text().replace("12.5", "99.5", 1))
+    days = json.loads(cli("status", "--home", home, "--json").stdout)["days"]
+    assert [day["status"] for day in days] == ["stale", "blocked", "published"]
+    before = rows_of(home, "clean_trips")
+    cli("run", "2024-01-01", "--home", home)
+    assert rows_of(home, "clean_trips") != before
+    assert cli("rollback", "2024-01-01", "--reason", "A test.", "--home", home).exit_code == 0
+    assert rows_of(home, "clean_trips") == before

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
 from cityflow_dq_tests.trips import Project, period, trips
@@ -71,3 +72,14 @@ def test_a_worker_killed_midway_changes_nothing(project, local, cluster):
                 workers[0].kill()
     assert project.contents() == local.contents()
     assert project.count("check_results WHERE name = 'schema'") == 20
+
+
+def test_a_cluster_that_loses_every_worker_says_so_and_gives_up(project, cluster, monkeypatch, caplog):
+    address, _, workers = cluster
+    monkeypatch.setenv("CITYFLOW_DASK_WAIT_SECONDS", "1")
+    project.write(ROWS)
+    for worker in workers:
+        worker.kill()
+    with pytest.raises(UsageError, match=f"has no workers.*dask worker {address}"):
+        project.run(dask=address)
+    assert "Waiting 1 seconds" in caplog.text

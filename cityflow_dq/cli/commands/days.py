@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
@@ -11,6 +11,9 @@ from cityflow_dq.cli.options import By, End, Json, Options, Reason, Start, chose
 from cityflow_dq.cli.output import reporting_errors
 from cityflow_dq.defaults import DEFAULT_DEMO_HOME
 from cityflow_dq.errors import UsageError
+
+if TYPE_CHECKING:
+    from cityflow_dq.store.home import Home
 
 commands = Typer()
 
@@ -105,7 +108,7 @@ def sql(
     """Query the home's views, read-only."""
     from cityflow_dq.cli.sql import query_and_show
 
-    query_and_show(options.home, query, as_csv, options.as_json)
+    query_and_show(_homes(options), query, as_csv, options.as_json)
 
 
 def _for_each(
@@ -125,3 +128,13 @@ def _for_each(
     return for_each_dataset(
         options.open_project(), chosen_days(start, end), command, publish_to, options.as_json
     )
+
+
+def _homes(options: Options) -> "Home | dict[str, Home]":
+    """Open the home to query, or each of a project's."""
+    from cityflow_dq.pipeline.migration import open_home, open_stored_home
+
+    if options.is_whole_project:
+        datasets = options.open_project().datasets
+        return {name: open_home(dataset) for name, dataset in datasets.items()}
+    return open_home(options.dataset()) if options.name else open_stored_home(options.home)

@@ -1,0 +1,136 @@
+"""Several datasets in one project, one looking up another."""
+
+import json
+
+import pytest
+
+from cityflow_dq.errors import ContractError
+from cityflow_dq.pipeline.project import open_project
+from cityflow_dq.pipeline.run import Run
+from cityflow_dq.pipeline.status import dataset_status
+from cityflow_dq.sql import connect
+from cityflow_dq_tests.sales import ONE, THREE, TWO
+from cityflow_dq_tests.trips import cli, write_csv
+
+PROJECT = """datasets:
+  orders: {contract: orders.yaml, source: orders}
+  rates: {contract: rates.yaml, source: "${RATES_FOLDER}"}
+"""
+RATES = """time_column: date
+columns: {code: text, date: date, rate: number}
+derived: {inverse: 1 / rate}
+checks: {positive: {expect: rate > 0}}
+"""
+ORDERS = """time_column: date
+columns: {date: date, code: text, amount: number}
+lookups: {rates: {dataset: rates, key: [code]}}
+checks: {has_rate: {kind: foreign_key, column: code, lookup: rates, quarantine: true}}
+summaries:
+  by_rate: {join: {rates: code}, group_by: {inverse: rates.inverse}, measures: {n: {function: count}}}
+"""
+
+
+class Team:
+    def __init__(self, root):
+        self.root, self.file, self.home = root, root / "cityflow.yaml", root / "homes"
+        for name, text in (("cityflow", PROJECT), ("rates", RATES), ("orders", ORDERS)):
+            (root / f"{name}.yaml").write_text(text)
+        for when, code in ((ONE, "a"), (TWO, "b")):
+            self.rate(when, code, 2)
+            self.order(when, code)
+
+    def rate(self, when, code, rate):
+        write_csv(self.root / f"rates/rates_{when}.csv", [{"code": code, "date": when, "rate": rate}])
+
+    def order(self, when, code):
+        write_csv(self.root / f"orders/orders_{when}.csv", [{"date": when, "code": code, "amount": 1}])
+
+    def run(self, *names):
+        for name in names or ("rates", "orders"):
+            with Run(open_project(self.file, self.home).dataset(name)) as run, connect() as con:
+                list(run.execute(con, run.plan(con)))
+                run.finish()
+
+    def orders(self):
+        plans = dataset_status(open_project(self.file, self.home).dataset("orders")).plans
+        return [(plan.status, *plan.messages) for plan in plans]
+
+    def cli(self, *arguments):
+        return cli(*arguments, "--project", self.file, "--home", self.home)
+
+
+@pytest.fixture
+def team(tmp_path, monkeypatch):
+    monkeypatch.setenv("RATES_FOLDER", str(tmp_path / "rates"))
+    return Team(tmp_path)
+
+
+def test_a_project_runs_in_order_and_is_queried_as_one(team):
+    done = team.cli("run", "--json")
+    assert done.exit_code == 0, done.output
+    found = json.loads(done.stdout)["datasets"]
+    assert [(name, len(each["days"])) for name, each in found.items()] == [("rates", 2), ("orders", 2)]
+    assert list(json.loads(team.cli("status", "--json").stdout)["datasets"]) == ["rates", "orders"]
+
+    def answer(query, *options):
+        return [tuple(row.values()) for row in json.loads(team.cli("sql", query, "--json", *options).stdout)]
+
+    assert answer("SELECT sum(amount * rate) FROM clean_orders JOIN rates.clean_rates USING (code)") == [(4,)]
+    assert answer("SELECT dataset, count(*) FROM days GROUP BY 1 ORDER BY 1") == [("orders", 2), ("rates", 2)]
+    assert answer("SELECT DISTINCT inverse FROM by_rate", "--dataset", "orders") == [(0.5,)]
+    assert "Give --dataset: rates, orders" in team.cli("explain", ONE).stderr
+    # The homes remember their project, and the name of a secret but not its value.
+    assert cli("status", "--home", team.home / "orders").stdout.count("published") >= 2
+    assert cli("explain", ONE, "--home", team.home, "--dataset", "orders").exit_code == 0
+    assert "${RATES_FOLDER}" in (team.home / "rates/settings.json").read_text()
+
+
+def test_a_day_depends_only_on_the_lookup_rows_that_it_uses(team):
+    team.run()
+    team.rate(THREE, "c", 4)
+    team.run("rates")
+    assert team.orders() == [("published",), ("published",)]
+    team.run("orders")
+    team.rate(TWO, "b", 8)
+    team.run("rates")
+    assert team.orders() == [("published",), ("stale", "a lookup changed")]
+
+
+def test_sql_that_reads_a_lookup_depends_on_all_of_it(team):
+    (team.root / "orders.yaml").write_text(f"{ORDERS}derived: {{best: (SELECT max(rate) FROM rates)}}")
+    team.run()
+    team.rate(THREE, "c", 4)
+    team.run("rates")
+    assert team.orders() == [("stale", "a lookup changed")] * 2
+
+
+def test_a_blocked_upstream_day_holds_back_what_needs_it(team):
+    team.rate(TWO, "b", -1)
+    team.order(THREE, "b")
+    done = team.cli("run")
+    why = f"held back, since {TWO} of rates is blocked by positive"
+    assert (done.exit_code, why in done.stderr) == (1, True)
+    assert [(each[0], each[-1]) for each in team.orders()] == [("published",) * 2, *[("missing", why)] * 2]
+    team.rate(TWO, "b", 1)
+    team.run()
+    assert team.orders() == [("published",)] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("rates", RATES + "lookups: {o: {dataset: orders, key: code}}", "cycle: orders -> rates -> orders"),
+        ("rates", RATES + "lookups: {o: {dataset: orders, columns: {code: text}}}", "cycle: "),
+        ("orders", ORDERS.replace("dataset: rates", "dataset: rate"), "no dataset 'rate'"),
+        (
+            "cityflow",
+            PROJECT.replace("source: orders", "sorce: orders"),
+            r"cityflow.yaml:2: .*unknown key 'sorce'",
+        ),
+        ("cityflow", PROJECT.replace("  orders:", "  dagster:"), "that name is taken"),
+    ],
+)
+def test_a_wrong_project_is_named(team, name, text, message):
+    (team.root / f"{name}.yaml").write_text(text)
+    with pytest.raises(ContractError, match=message):
+        open_project(team.file, team.home)
