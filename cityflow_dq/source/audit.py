@@ -6,9 +6,9 @@ import re
 from cityflow_dq import sql
 from cityflow_dq.checks.shape import type_name
 from cityflow_dq.source.reader.conform import LOST_DIGITS, Conformer
-from cityflow_dq.source.reader.table import shown
+from cityflow_dq.source.reader.table import ROW, shown
 
-_LARGEST_SHEET = 2**20  # rows; a larger Parquet file is not scanned for a totals row
+_MAX_TOTALLED_PARQUET_ROWS = 100_000  # a larger one is no spreadsheet's export, and is not scanned for totals
 _TOTAL = re.compile(r"\b(?:\w*total\w*|sum|summe|suma|somme|gesamt\w*|totaal|all|overall)\b", re.IGNORECASE)
 
 
@@ -42,29 +42,31 @@ def _totalled_column(con: sql.Connection, query: str, conformer: Conformer) -> s
     layout, table = conformer.layout, conformer.table
     types = {name: type_name(layout.columns[name].duckdb_type) for name in conformer.conversions}
     figures = [name for name, of in types.items() if of in ("integer", "number")]
-    is_large = table.count > _LARGEST_SHEET and not table.is_copy
+    is_large = table.count > _MAX_TOTALLED_PARQUET_ROWS and not table.is_copy
     if layout.reading.skip_footer is not None or not figures or table.count < 3 or is_large:
         return None
-    others = f"FILTER ({sql.SOURCE_ROW} < {table.count})"
-    last = f"FILTER ({sql.SOURCE_ROW} = {table.count})"
-    sums = [
-        f"[sum({value}) {others}, max({value}) {last}, count(nullif({value}, 0)) {others}]"
-        for value in (f"{sql.ident(name)}::DOUBLE" for name in figures)
-    ]
-    *measured, _ = sql.one_row(con, f"SELECT {', '.join(sums)}, 0 FROM ({query})")
+    texts = [name for name, of in types.items() if of == "text"]
+    if not table.is_copy:  # its own values serve, which spares DuckDB from planning every conversion again
+        fields = conformer.match.declared
+        stored = [f"TRY_CAST({fields[name].sql} AS DOUBLE) AS {sql.ident(name)}" for name in figures]
+        stored += [f"{fields[name].sql}::VARCHAR AS {sql.ident(name)}" for name in texts]
+        stored += [f"NULL AS {sql.UNREADABLE}", f"{ROW} AS {sql.SOURCE_ROW}"]
+        query = f"SELECT {', '.join(stored)} FROM {table.relation}"
+    columns = sql.idents([*figures, *texts, sql.UNREADABLE])
+    last = sql.one_row(con, f"SELECT {columns} FROM ({query}) WHERE {sql.SOURCE_ROW} = {table.count}")
+    if not (values := {name: float(value) for name, value in zip(figures, last, strict=False) if value}):
+        return None
+    sums = (f"[sum({c}::DOUBLE), count(nullif({c}, 0))]" for c in map(sql.ident, values))
+    measured = sql.one_row(con, f"SELECT {', '.join(sums)} FROM ({query})")
     adding = {
-        name: terms
-        for name, (total, value, terms) in zip(figures, measured, strict=True)
-        if total and value and terms > 1 and math.isclose(total, value, abs_tol=min(0.005, abs(value) / 1000))
+        name: terms - 1
+        for (name, value), (total, terms) in zip(values.items(), measured, strict=True)
+        if terms > 2 and math.isclose(total - value, value, abs_tol=min(0.005, abs(value) / 1e6))
     }
     if not adding:
         return None
     name = max(adding, key=lambda name: adding[name])
-    texts = [sql.ident(name) for name, of in types.items() if of == "text"]
-    labels = sql.one_row(
-        con,
-        f"SELECT {', '.join([sql.UNREADABLE, *texts])} FROM ({query}) WHERE {sql.SOURCE_ROW} = {table.count}",
-    )
+    labels = last[len(figures) :]
     # 1, 2, 3 adds up too, so a short sum also needs a label that says so, or none at all.
-    is_labelled = _TOTAL.search(" ".join(filter(None, labels))) or (texts and not any(labels[1:]))
+    is_labelled = _TOTAL.search(" ".join(filter(None, labels))) or (texts and not any(labels[:-1]))
     return name if is_labelled or adding[name] > 2 else None

@@ -19,7 +19,7 @@ from cityflow_dq.source.reader.delimited import open_delimited
 from cityflow_dq.source.reader.header import match_columns
 from cityflow_dq.source.reader.json_records import open_json
 from cityflow_dq.source.reader.parquet import open_parquet, parquet_problem
-from cityflow_dq.source.reader.table import Refusal, Table, scratch_file
+from cityflow_dq.source.reader.table import ROW, Refusal, Table, scratch_file
 from cityflow_dq.source.reader.text import encoding_of, lines
 from cityflow_dq.source.rows import Part, Rows, SchemaFindings
 from cityflow_dq.source.unpack import Unpacker, format_of, is_named_parquet
@@ -146,6 +146,7 @@ def _gate(
     typed: Path | None,
 ) -> Rows:
     """Conform a table. One that will not last is written to `typed`."""
+    table = _without_footer(table, layout, findings)
     if not table.count and not layout.may_be_empty:
         findings.problems.append(NO_ROWS)
     elif not table.count and not table.fields[0].name:  # an empty JSON array names no columns
@@ -164,6 +165,15 @@ def _gate(
     if findings.problems:
         return Rows("", table.count, findings)
     return Rows(audit(con, query, conformer, findings.warnings), table.count, findings)
+
+
+def _without_footer(table: Table, layout: Layout, findings: SchemaFindings) -> Table:
+    """Leave out a typed table's last rows. A working copy was written without them."""
+    if table.is_copy or not (skipped := min(layout.reading.skip_footer or 0, table.count)):
+        return table
+    findings.notes.append(f"Skipped {skipped:,} row{'s' if skipped > 1 else ''} at the end.")
+    count = table.count - skipped
+    return replace(table, relation=f"(FROM {table.relation} WHERE {ROW} <= {count})", count=count)
 
 
 def _doubtful_columns(con: sql.Connection, conformer: conform.Conformer) -> conform.Conformer:

@@ -1,8 +1,18 @@
 """What the reader's tests share: a small layout, and a reader that returns plain Python values."""
 
+import csv
+import io
 import json
+import zipfile
 from dataclasses import dataclass, replace
 from datetime import datetime
+
+import openpyxl
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
 
 from cityflow_dq import sql
 from cityflow_dq.contract.columns import Column, Layout, Reading
@@ -71,13 +81,15 @@ def layout_of(dotted=(), /, **types):
 
 def read(folder, content, layout=LAYOUT, name="data.csv", month=None, day=None, **reading):
     path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return read_path(folder, path, layout, month, day, **reading)
 
 
 def read_path(folder, path, layout=LAYOUT, month=None, day=None, **reading):
     layout = replace(layout, reading=Reading(**reading))
-    return _outcome(read_file(connection(), Part(path.name, path, month, day), layout, folder / "scratch"))
+    name = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else path.name
+    return _outcome(read_file(connection(), Part(name, path, month, day), layout, folder / "scratch"))
 
 
 def read_data_frame(folder, frame, layout=LAYOUT, **reading):
@@ -97,3 +109,55 @@ def _outcome(rows):
     columns = {name: [row[i] for row in found] for i, (name, *_) in enumerate(other.description)}
     columns["unreadable_values"] = [text and json.loads(text) for text in columns["unreadable_values"]]
     return Outcome(rows.findings, rows.query, columns)
+
+
+def zipped(members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def parquet(table, **options):
+    pq.write_table(pa.table(table), out := pa.BufferOutputStream(), **options)
+    return out.getvalue().to_pybytes()
+
+
+def json_lines(columns):
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    return "".join(json.dumps(row, default=str) + "\n" for row in rows)
+
+
+def read_as(form, folder, columns, layout=LAYOUT, **reading):
+    """Read the same columns from a file or a frame of the given form."""
+    frames = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "arrow": pa.table}
+    if form in frames:
+        return read_data_frame(folder, frames[form](columns), layout, **reading)
+    rows = [list(columns), *zip(*columns.values(), strict=True)]
+    if form == "csv":
+        csv.writer(out := io.StringIO()).writerows(rows)
+        return read(folder, out.getvalue(), layout, **reading)
+    content = (
+        workbook(data=rows) if form == "xlsx" else {"parquet": parquet, "jsonl": json_lines}[form](columns)
+    )
+    return read(folder, content, layout, f"data.{form}", **reading)
+
+
+FORMS = ("csv", "jsonl", "xlsx", "parquet", "pandas", "polars", "arrow")
+
+
+def forms(*quick, among=FORMS):
+    """Parametrise a test by form. Those not named run with the slow tests."""
+    marked = [pytest.param(form, marks=() if form in quick else pytest.mark.slow) for form in among]
+    return pytest.mark.parametrize("form", marked)

@@ -162,6 +162,49 @@ def test_any_quoted_text_comes_back(tmp_path_factory, rows, always):
     ]
 
 
+@pytest.mark.parametrize(
+    ("body", "reading", "items"),
+    [
+        ('1,"Deliver to:\n4, Mill Lane\nring"\n2,b\n', {}, ["Deliver to:\n4, Mill Lane\nring", "b"]),
+        ('1, "a\n""b"" ,c" \n', {}, ['a\n"b" ,c']),
+        ('1,"open\n2,b\n3,""\n4,"d"\n', {}, [None, "b", None, "d"]),
+        ('1,"open\n2,b\n3,", d"\n', {}, [None, "b", ", d"]),
+        ('1,"a\n4, Mill Lane\nc",surplus\n2,b\n', {}, [None, "b"]),
+        (
+            '1,"3\\" wide, \\\\"\n2,C:\\temp\\\n3,a\\,b\n',
+            {"escape": "\\"},
+            ['3" wide, \\', "C:\\temp\\", "a,b"],
+        ),
+        ('1,"Blue" mug\n2,"open\n3,12"\n', {"quote": ""}, ['"Blue" mug', '"open', '12"']),
+        ("1,'a,''b'''\n2,\"c\n", {"quote": "'"}, ["a,'b'", '"c']),
+        ('1,a#b\n#2,"c\n3,"d\n#e"\n# end', {"comment": "#"}, ["a#b", "d\n#e"]),
+        ("1,a\n\nTotal,1\nPage 1", {"skip_footer": 2}, ["a"]),
+    ],
+)
+def test_quotes_escapes_comments_and_footers(tmp_path, body, reading, items):
+    outcome = read(tmp_path, "id,item\n" + body, layout_of(id="integer", item="text"), **reading)
+    assert outcome.columns["item"] == items
+
+
+def test_two_stray_quotes_that_may_have_joined_records_warn(tmp_path):
+    content, layout = 'a,b,c\n1,"open,x\n2,y,x\n3,12",x\n', layout_of(a="integer")
+    assert "reading.multiline" in read(tmp_path, content, layout).warnings
+    assert read(tmp_path, content, layout, multiline=False).columns["a"] == [None, 2, 3]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+def test_symbols_far_down_do_not_mislead_the_choice_of_encoding(tmp_path, encoding):
+    content = "v\n" + "abc\n" * 2000 + "ÅÄÖ\n— ™\n" * 9
+    outcome = read(tmp_path, content.encode(encoding), layout_of(v="text"))
+    assert outcome.columns["v"][-2:] == ["ÅÄÖ", "— ™"]
+    assert ("reading.encoding" in outcome.warnings) == (encoding == "cp1252")
+
+
+def test_without_a_header_the_fields_are_the_columns_in_order(tmp_path):
+    assert read(tmp_path, "\n".join(LINES), header=False).columns == EXPECTED
+    assert "reading.header" in read(tmp_path, "\n".join(LINES)).problems
+
+
 # The header
 
 

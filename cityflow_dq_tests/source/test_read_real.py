@@ -1,14 +1,28 @@
 """The reader on real files."""
 
+import json
+import math
+from datetime import datetime
+
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from cityflow_dq.contract.load import load_contract
-from cityflow_dq.source.read import infer_columns
+from cityflow_dq.errors import SourceError
+from cityflow_dq.source.infer import infer_layout
+from cityflow_dq.source.rows import Part
 from cityflow_dq_tests.source.reading import connection, layout_of, read_data_frame, read_path
+
+pytestmark = pytest.mark.slow
 
 IRIS = dict.fromkeys(["Sepal.Length", "Sepal.Width", "Petal.Length", "Petal.Width"], "number")
 IRIS |= {"Species": "text", "index": "integer"}
+
+
+def inferred(tmp_path, path):
+    return infer_layout(connection(), [Part(path.name, path)], tmp_path).columns
 
 
 def read_trips(tmp_path, path):
@@ -55,8 +69,70 @@ def test_the_lookups_borough_stays_text(shared, tmp_path):
 @pytest.mark.parametrize(("name", "type_"), [("Species", "number"), ("Sepal.Length", "integer")])
 def test_iris_is_inferred_and_refused_under_a_wrong_type(shared, tmp_path, name, type_):
     path = shared / "data/iris/iris_with_outliers.csv"
-    assert infer_columns(connection(), path, tmp_path) == IRIS
+    assert {name: column.type for name, column in inferred(tmp_path, path).items()} == IRIS
     assert (
         f"{name} has an unusable type"
         in read_path(tmp_path, path, layout_of(**IRIS | {name: type_})).problems
     )
+
+
+def test_the_public_csv_files_give_their_answers(shared, tmp_path):
+    paths = sorted((shared / "formats/csv").glob("*.csv"))
+    assert paths
+    for path in paths:
+        answer = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
+        layout = layout_of({name: {"type": "text", "trim": False} for name in answer[0]})
+        for file in (path, path.with_suffix(".json")):
+            columns = read_path(tmp_path, file, layout).columns
+            assert [columns[name] for name in answer[0]] == [
+                [row[name] for row in answer] for name in answer[0]
+            ], file
+
+
+UNREAD_PARQUET = {
+    "byte_stream_split_extended.gzip": "does not support.*BYTE_STREAM_SPLIT",
+    "int96_from_spark": "does not support.*out of range",
+    "map_no_value": "does not support.*MAP_KEY_VALUE",
+    "column_chunk_key_value_metadata": "no data rows",
+}
+
+
+def test_the_public_parquet_files_read_as_in_pyarrow_or_are_told_why(shared, tmp_path):
+    paths = sorted((shared / "formats/parquet").glob("*.parquet"))
+    assert paths
+    for path in paths:
+        if cause := UNREAD_PARQUET.get(path.stem):
+            with pytest.raises(SourceError, match=cause):
+                inferred(tmp_path, path)
+            continue
+        columns, table = inferred(tmp_path, path), pq.read_table(path)
+        # A file of nothing but bytes has no column to declare.
+        if not columns:
+            assert all(
+                pa.types.is_fixed_size_binary(of) or pa.types.is_binary(of) for of in table.schema.types
+            )
+            continue
+        outcome = read_path(tmp_path, path, layout_of(columns))
+        assert not outcome.problems, path.name
+        while any(map(pa.types.is_struct, table.schema.types)):
+            table = table.flatten()
+        expected = {name.strip(): table[name] for name in table.column_names}
+        for name, column in columns.items():
+            if column.type != "json":
+                values = [as_read(value, column, expected[name].type) for value in expected[name].to_pylist()]
+                assert outcome.columns[name] == values, (path.name, name)
+
+
+def as_read(value, column, stored):
+    """What PyArrow read, in the form that the column's type gives it."""
+    if isinstance(value, list):
+        return [as_read(item, column, stored) for item in value]
+    if isinstance(value, bytes):
+        value = value.decode()
+    if isinstance(value, str) and column.type == "date":
+        return datetime.strptime(value, "%m/%d/%y").date()
+    if isinstance(value, str):
+        return value.strip(" ") or None if column.trim else value
+    if isinstance(value, float):
+        return pytest.approx(value, rel=1e-7) if math.isfinite(value) else None
+    return value.replace(tzinfo=None) if isinstance(value, datetime) else value

@@ -7,7 +7,6 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from cityflow_dq import sql
@@ -18,16 +17,12 @@ from cityflow_dq_tests.source.reading import (
     LAYOUT,
     connection,
     layout_of,
+    parquet,
     read,
     read_data_frame,
 )
 
 INSTANT = datetime(2024, 1, 13, 17, 5, tzinfo=UTC)
-
-
-def parquet(table, **options):
-    pq.write_table(pa.table(table), out := pa.BufferOutputStream(), **options)
-    return out.getvalue().to_pybytes()
 
 
 def read_table(folder, table, layout=LAYOUT, **options):
@@ -50,7 +45,8 @@ def read_table(folder, table, layout=LAYOUT, **options):
 def test_lossless_type_differences_give_the_rows_of_the_csv(tmp_path, change):
     outcome = read_table(tmp_path, COLUMNS | change)
     assert repr(outcome.columns) == repr(EXPECTED)
-    assert not (tmp_path / "scratch").exists()
+    is_parsed = change.get("riders") == ["1", "NA", "2.0"]  # only text is worth a converted copy
+    assert (tmp_path / "scratch").exists() == is_parsed
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Rows of cells as a table, for CSV and workbooks: finding the header, and lining the rows up with it."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -130,9 +130,9 @@ class _Widths:
 
     def __init__(self, header: Header) -> None:
         self.names, self.named = header.names, header.width
-        self.counts: Counter[int] = Counter()
-        self.fitting: set[int] = set()  # the widths of records that passed
-        self.may_end_empty: set[int] = set()  # those at which the last named cell was ever empty
+        self.counts: dict[int, int] = defaultdict(int)
+        self.may_end_empty: set[int] = set()  # the widths at which the last named cell was ever empty
+        self.passed: set[int] = set()  # the widths beyond the header's at which a record was whole
         self.rare: set[int] = set()
         self.usual = len(header.names)
         self.last: Record = ([], "\n", True)
@@ -140,33 +140,35 @@ class _Widths:
     def lined_up(self, records: Iterator[Record]) -> Iterator[Record]:
         heading = [(position, name) for position, name in enumerate(self.names) if name][:10]
         first, its_name = heading[0] if heading[1:] else (0, "\0")
-        for self.last in records:
-            cells, text, is_whole = self.last
-            is_whole = is_whole and len(cells) >= self.named and self._fits(cells)
+        named, end, counts = self.named, len(self.names), self.counts
+        for record in records:
+            cells, text, is_whole = self.last = record
+            width = len(cells)
+            if is_whole := is_whole and width >= named:
+                counts[width] += 1
+                if not cells[named - 1].strip(" "):
+                    self.may_end_empty.add(width)
+                if width > end or self.rare:
+                    is_whole = self._fits(cells)
+                    self.passed.update([width] if is_whole else [])
             if is_whole and its_name in cells[first]:  # files that were joined with their headers
                 is_whole = any(cells[position].strip(' "\ufeff') != name for position, name in heading)
-            yield cells[: len(self.names)], text, is_whole
+            yield cells if width <= end else cells[:end], text, is_whole
 
     def _fits(self, cells: list[str]) -> bool:
-        width, end = len(cells), len(self.names)
-        self.counts[width] += 1
-        if not (is_filled := bool(cells[self.named - 1].strip(" "))):
-            self.may_end_empty.add(width)
-        if width in self.rare:
-            if width > self.usual:
-                return self.usual not in self.may_end_empty and not "".join(cells[self.named :]).strip(" ")
-            if not is_filled:
-                return False
-        if width > end and "".join(cells[end:]).strip(" "):
-            return False
-        self.fitting.add(width)
-        return True
+        width = len(cells)
+        if width in self.rare and width > self.usual:
+            return self.usual not in self.may_end_empty and not "".join(cells[self.named :]).strip(" ")
+        is_shifted = width in self.rare and not cells[self.named - 1].strip(" ")
+        return not (is_shifted or "".join(cells[len(self.names) :]).strip(" "))
 
     def distrust_rare(self, count: int) -> bool:
         """Stop trusting the rare widths, and say whether any record passed with one."""
         self.usual = min(self.counts, key=lambda width: (-self.counts[width], width), default=self.usual)
-        self.rare = {w for w in self.fitting - {self.usual} if self.counts[w] < max(2, count * _RARE_SHARE)}
-        return bool(self.rare)
+        self.rare = {
+            w for w in self.counts.keys() - {self.usual} if self.counts[w] < max(2, count * _RARE_SHARE)
+        }
+        return any(width <= len(self.names) or width in self.passed for width in self.rare)
 
     @property
     def is_cut_short(self) -> bool:

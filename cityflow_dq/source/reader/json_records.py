@@ -95,14 +95,14 @@ def _records(values: Iterable[tuple[Any, str, bool]], nesting: Nesting, names: l
     """Give each object's values in the order of `names`, to which each new key is added."""
     positions: dict[str, int] = {}
     for value, text, is_whole in values:
-        cells = [NULL] * len(names)
+        cells = [NULL] * max(1, len(names))
         for name, item in nesting.flatten(value) if isinstance(value, dict) else ():
             if name not in positions:
                 if not is_whole and not nesting.is_declared(name):
                     continue
                 positions[name] = len(names)
                 names.append(name.encode(errors="replace").decode())
-                cells.append(NULL)
+                cells += [NULL] * (len(names) - len(cells))
                 refuse_too_wide(len(names))
             if item is not None:
                 is_whole = is_whole and cells[positions[name]] is NULL

@@ -66,7 +66,7 @@ def loses_digits(text: str, double: str) -> str:
     digits = "trim(regexp_replace({}, '[eE].*|\\D', '', 'g'), '0')".format
     rewritten = f"printf('%.*e', least(greatest(len(digits) - 1, 0), 60), {double})"
     differs = once("digits", digits(text), f"digits <> {digits(rewritten)}")
-    return f"CASE WHEN len({text}) > 15 THEN {differs} END"
+    return f"CASE WHEN strlen({text}) > 15 THEN {differs} END"
 
 
 def settle_decimal_mark(

@@ -33,12 +33,13 @@ def write_copy(
     count, has_breaks, has_commas = 0, False, False
     with path.open("w", encoding="utf-8", newline="\n") as out:
         for count, (cells, text, is_whole) in enumerate(records, 1):
-            line, broken = "\0".join(cells), NULL
-            has_bad_bytes = not line.isascii() and NOT_TEXT.search("".join(cells))
-            if not is_whole or has_bad_bytes or line.count("\0") >= len(cells) > 0:
-                line = "\0".join(NOT_TEXT.sub("\ufffd", cell) for cell in cells)
-                broken = NOT_TEXT.sub("\ufffd", text.rstrip("\r\n").replace(POINT, "."))
-            line = f"{count}\0{broken}\0{line or ('' if cells else NULL)}"
+            line = "\0".join(cells)
+            has_nul = line.count("\0") >= len(cells)
+            if is_whole and not has_nul and (line.isascii() or not NOT_TEXT.search("".join(cells))):
+                line = f"{count}\0\0{line}"
+            else:
+                parts = [str(count), text.rstrip("\r\n").replace(POINT, "."), *cells]
+                line = "\0".join(NOT_TEXT.sub("\ufffd", part) for part in parts)
             if "\n" in line or "\r" in line:
                 line, has_breaks = line.replace("\n", _LINE_FEED).replace("\r", _RETURN), True
             if len(line) > 3 * MAX_RECORD_CHARACTERS:
@@ -59,4 +60,5 @@ def write_copy(
             f"replace(replace({t}, '{_LINE_FEED}', chr(10)), '{_RETURN}', chr(13)) AS {t}" for t in texts
         )
         relation = f"(SELECT {ROW}, {', '.join(restored)} FROM {relation})"
+    relation = f"(SELECT * REPLACE (nullif({BROKEN}, '') AS {BROKEN}) FROM {relation})"
     return Table(relation, fields, count, True, delimiter, has_commas)
