@@ -4,14 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
 
+from cityflow_dq.authoring.changes import Kind, changes_between
 from cityflow_dq.checks.base import did_you_mean
 from cityflow_dq.checks.measures import Measure
-from cityflow_dq.contract import Contract, load_contract
-from cityflow_dq.contract.document import Document, Where, locate
-from cityflow_dq.contract.load import contract_of, read_documents
+from cityflow_dq.contract import Contract, builtin, load_contract
+from cityflow_dq.contract.document import Document, Where, line_of, locate, read_document
+from cityflow_dq.contract.load import SHIPPED, LookupColumns, contract_of, read_documents, shipped_names
 from cityflow_dq.engine.bind import sql_problems
 from cityflow_dq.errors import ContractError, StoreError
 from cityflow_dq.monitor.holidays import occasion_of
+from cityflow_dq.pipeline.project import lookup_columns, open_project, read_project
 from cityflow_dq.results import Record
 from cityflow_dq.sql import connect
 from cityflow_dq.store.home import Home
@@ -20,31 +22,114 @@ from cityflow_dq.store.index import Index
 Findings = Iterator[tuple[Where, str]]
 
 
+class LocatedChange(Record):
+    """A change since the earlier contract, at the line of its key or of what held that key."""
+
+    kind: Kind
+    key: str
+    message: str
+    file: str
+    line: int
+
+
 class LintReport(Record):
+    """What is wrong with a contract, and how it differs from an earlier one."""
+
     errors: list[str] = []  # the contract cannot be used until these are put right
     warnings: list[str] = []
     checks: int = 0  # declared or inherited; the built-in ones are not counted
+    changes: list[LocatedChange] = []
 
 
-def lint(contract: str | Path, *, home: Home | None = None, earlier: str | Path | None = None) -> LintReport:
-    """Given a `home` or an `earlier` contract, it also warns of history that would be orphaned."""
+def lint(
+    contract: str | Path,
+    *,
+    home: Home | None = None,
+    earlier: str | Path | None = None,
+    lookup_columns: LookupColumns | None = None,
+    earlier_columns: LookupColumns | None = None,
+) -> LintReport:
+    """Validate a contract, and compare it with the history in a `home` and with an `earlier` version."""
     try:
         documents = read_documents(contract)
-        loaded = contract_of(documents)
+        loaded = contract_of(documents, lookup_columns)
     except ContractError as error:
         return LintReport(errors=str(error).splitlines())
-    unbound = _unbound_sql(loaded)
-    unchecked = [where for where, problem in unbound.items() if problem.startswith("Permission Error")]
-    errors = [*((at, problem) for at, problem in unbound.items() if at not in unchecked), *_holidays(loaded)]
+    unbound, unchecked = unbound_sql(loaded)
     warnings = [(where, "it reads a file, so it was not checked; consider a lookup") for where in unchecked]
     warnings += [*_expired_waivers(loaded), *_idle_thresholds(loaded)]
-    report = LintReport(errors=_located(documents, errors), checks=len(loaded.checks))
+    report = LintReport(
+        errors=_located(documents, [*unbound.items(), *_holidays(loaded)]), checks=len(loaded.checks)
+    )
     try:
-        warnings += _orphans(loaded, home, earlier)
+        before = load_contract(earlier, lookup_columns=earlier_columns) if earlier else None
+        warnings += _orphans(loaded, home, before)
     except (ContractError, StoreError) as error:
         report.errors.append(f"There is nothing to compare with: {' '.join(str(error).splitlines())}")
+    else:
+        for change in changes_between(before, loaded) if before else ():
+            file, line = own_line(documents, change.where)
+            key = ".".join(map(str, change.where))
+            report.changes.append(
+                LocatedChange(kind=change.kind, key=key, message=change.message, file=str(file), line=line)
+            )
     report.warnings = _located(documents, warnings)
     return report
+
+
+def lint_project(
+    file: Path, root: Path | None, earlier: str | None, only: str | None = None, contract: str | None = None
+) -> dict[str, LintReport]:
+    """Lint each dataset of a project, or `only` one, perhaps with another `contract`. `root` holds their homes."""
+    entries = read_project(file)
+    before, earlier_project = earlier_contracts(earlier, file, only)
+    reports = {
+        name: lint(
+            contract or entry.contract,
+            home=Home.at(root / name) if root else None,
+            earlier=before.get(name),
+            lookup_columns=lookup_columns(file, (name,)),
+            earlier_columns=lookup_columns(earlier_project),
+        )
+        for name, entry in entries.items()
+        if only in (None, name)
+    }
+    if not any(report.errors for report in reports.values()):
+        project = open_project(file, root)  # which finds cycles, and lookups of what is not there
+        if only:
+            project.dataset(only)
+    for name in sorted(before.keys() - entries.keys()) if not only else ():
+        gone = LocatedChange(
+            kind="breaking", key=f"datasets.{name}", message="was removed", file=str(file), line=1
+        )
+        reports[name] = LintReport(changes=[gone])
+    return reports
+
+
+def earlier_contracts(earlier: str | None, project: Path, only: str | None) -> tuple[dict[str, str], Path]:
+    """Find each dataset's earlier contract, and the project of those. `earlier` is a project or one contract."""
+    if not earlier:
+        return {}, project
+    if only and (earlier in shipped_names() or "datasets" not in read_document(Path(earlier)).data):
+        return {only: earlier}, project
+    return {name: entry.contract for name, entry in read_project(earlier).items()}, Path(earlier)
+
+
+def own_line(documents: Sequence[Document], where: Where) -> tuple[Path, int]:
+    """Find a key's line in the user's own files, since a pull request cannot show one in a shipped contract."""
+    return line_of([each for each in documents if each.path.parent != SHIPPED] or documents, where)
+
+
+def key_of_check(contract: Contract, name: str) -> Where:
+    """Find the key that gives rise to a check, which for a built-in one is the setting that it enforces."""
+    if name in contract.checks:
+        return ("checks", name)
+    if name in (builtin.SCHEMA, builtin.UNKNOWN_COLUMNS, builtin.UNREADABLE_VALUE):
+        return ("columns",)
+    lookups = (
+        each for each in contract.lookups if name in (builtin.key_is_unique(each), builtin.is_readable(each))
+    )
+    return next((("lookups", each) for each in lookups), (name,))
 
 
 def _located(documents: Sequence[Document], findings: Iterable[tuple[Where, str]]) -> list[str]:
@@ -53,10 +138,13 @@ def _located(documents: Sequence[Document], findings: Iterable[tuple[Where, str]
     return list(dict.fromkeys(lines))
 
 
-def _unbound_sql(contract: Contract) -> dict[Where, str]:
+def unbound_sql(contract: Contract) -> tuple[dict[Where, str], list[Where]]:
+    """Find what is wrong with the contract's SQL, and which SQL reads a file and so is not checked."""
     with connect() as con:
         con.execute("SET enable_external_access = false")
-        return sql_problems(con, contract)
+        problems = sql_problems(con, contract)
+    unchecked = [where for where, problem in problems.items() if problem.startswith("Permission Error")]
+    return {where: problem for where, problem in problems.items() if where not in unchecked}, unchecked
 
 
 def _holidays(contract: Contract) -> Findings:
@@ -84,12 +172,11 @@ def _idle_thresholds(contract: Contract) -> Findings:
             yield ("checks", name), f"it never warns: warn_above ({warn}) is over fail_above ({fail})"
 
 
-def _orphans(contract: Contract, home: Home | None, earlier: str | Path | None) -> Findings:
+def _orphans(contract: Contract, home: Home | None, before: Contract | None) -> Findings:
     if home and (catalog := Index(home).catalog()):
         yield from _moved_table(contract, catalog.raw, catalog.time_column)
         yield from _lost_checks(contract, catalog.checks, catalog.renames)
-    if earlier:
-        before = load_contract(earlier)
+    if before:
         yield from _moved_table(contract, before.raw, before.time_column)
         yield from _lost_checks(contract, list(before.all_checks), {})
 

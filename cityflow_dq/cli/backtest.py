@@ -1,67 +1,121 @@
 """`backtest`: what a changed contract would have done."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
-from datetime import date
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from cityflow_dq.authoring.lint import earlier_contracts, key_of_check, own_line
 from cityflow_dq.cli import output
-from cityflow_dq.contract import load_contract
-from cityflow_dq.pipeline.backtest import Backtest, backtest
-from cityflow_dq.pipeline.dataset import Dataset, given_lookups
+from cityflow_dq.cli.formats import Level, Remark, Section, print_sections
+from cityflow_dq.cli.options import Options, chosen_days
+from cityflow_dq.contract import Contract
+from cityflow_dq.contract.load import read_documents
+from cityflow_dq.errors import UsageError
+from cityflow_dq.pipeline.backtest import Backtest, DayBacktest, backtest, backtest_from_source, with_contract
+from cityflow_dq.pipeline.dataset import given_lookups
+from cityflow_dq.results import add_totals
 
 _LISTED_DAYS = 20
 
 
-def backtest_and_show(
-    dataset: Dataset, changed: str, lookups: Mapping[str, str], days: list[date] | None, as_json: bool
-) -> None:
-    contract = load_contract(changed)
-    dataset = replace(dataset, lookups={**dataset.lookups, **given_lookups(contract, lookups)})
-    with output.progress() as on_progress:
-        outcome = backtest(dataset, contract, days, on_progress)
-    if as_json:
+def replay(
+    options: Options, changed: str, earlier: str | None, start: str | None, end: str | None
+) -> tuple[Contract, Backtest]:
+    lookups = options.lookup_places
+    with TemporaryDirectory(prefix="cityflow-") as folder, output.progress() as on_progress:
+        if earlier and not (options.project or options.name):
+            # A home that was not asked for may hold another table.
+            home = options.home or (Path(folder, "none") if options.source else None)
+            options = replace(options, contract=earlier, home=home)
+        stored = replace(options, lookups=None).dataset()
+        dataset = with_contract(stored, changed, lookups)
+        days = chosen_days(start, end, has_days=bool(stored.contract.time_column))
+        if earlier and stored.name and stored.project_file:
+            contracts, _ = earlier_contracts(earlier, stored.project_file, stored.name)
+            if not (earlier := contracts.get(stored.name)):
+                raise UsageError(
+                    f"The earlier project has no dataset {stored.name}, so nothing can be compared."
+                )
+        stored = with_contract(stored, earlier, lookups) if earlier else stored
+        # Refuse a lookup that neither contract has.
+        given_lookups(
+            dataset.contract, {n: at for n, at in lookups.items() if n not in stored.contract.lookups}
+        )
+        if earlier:
+            return dataset.contract, backtest_from_source(stored, dataset, Path(folder), days, on_progress)
+        return dataset.contract, backtest(stored, dataset, days, on_progress)
+
+
+def show(changed: str, contract: Contract, outcome: Backtest, format_: str, *, fails_on_flip: bool) -> None:
+    summary = [
+        f"Replayed {output.counted(len(outcome.days), 'day')} under {changed}. Nothing was written.",
+        f"Rows released from quarantine: {outcome.released:,}. Newly quarantined: {outcome.newly_quarantined:,}.",
+        f"Days that would flip: {len(outcome.flipped):,}.",
+    ]
+    if format_ == "json":
         output.print_json(outcome.model_dump(mode="json"))
-        return
-    output.say(
-        f"Replayed {output.counted(len(outcome.days), 'day')} under {changed}. Nothing was written.", "bold"
+    elif format_ == "text":
+        _show_text(summary, outcome)
+    else:
+        remarks = _remarks(changed, contract, outcome, "error" if fails_on_flip else "warning")
+        print_sections([Section(f"backtest {contract.name}", " ".join(summary), remarks)], format_)
+
+
+def _causes(day: DayBacktest) -> list[str]:
+    return [name for name, flip in day.checks.items() if "fail" in (flip.before, flip.after)]
+
+
+def _flipped_checks(outcome: Backtest) -> list[tuple[str, str, str, int]]:
+    """List each check with its status before and after, and the number of days on which it changes so."""
+    flips = Counter(
+        (name, flip.before or "absent", flip.after or "absent")
+        for day in outcome.days
+        for name, flip in day.checks.items()
     )
-    output.say(
-        f"Rows released from quarantine: {outcome.released:,}. Newly quarantined: {outcome.newly_quarantined:,}."
-    )
-    output.say(f"Days that would flip: {len(outcome.flipped):,}.")
+    return [(*flip, days) for flip, days in sorted(flips.items())]
+
+
+def _totals(outcome: Backtest) -> list[list[str]]:
+    """List each measure of the published summaries with its total before and after, and the change."""
+    rows = []
+    for name in outcome.totals_before | outcome.totals_after:
+        old, new = outcome.totals_before.get(name, 0.0), outcome.totals_after.get(name, 0.0)
+        share = f" ({float(new) / float(old) - 1:+.1%})" if old else ""
+        rows.append([name, f"{old:,.15g}", f"{new:,.15g}", f"{add_totals(new, old, -1):+,.15g}{share}"])
+    return rows
+
+
+def _show_text(summary: list[str], outcome: Backtest) -> None:
+    for line in summary:
+        output.say(line, "bold" if line is summary[0] else None)
     for day in [day for day in outcome.days if day.before != day.after][:_LISTED_DAYS]:
-        causes = [name for name, flip in day.checks.items() if "fail" in (flip.before, flip.after)]
-        output.say(f"  {day.day or 'the table'}: {day.before} -> {day.after} ({', '.join(causes)})")
-    _show_tables(outcome)
+        output.say(f"  {day.day or 'the table'}: {day.before} -> {day.after} ({', '.join(_causes(day))})")
+    if flips := _flipped_checks(outcome):
+        output.say()
+        rows = ([name, output.status(old), output.status(new), f"{days:,}"] for name, old, new, days in flips)
+        output.table(["check", "was", "would be", "days"], rows, numbers=["days"])
+    if totals := _totals(outcome):
+        output.say()
+        numbers = ["was", "would be", "change"]
+        output.table(["published summary", *numbers], totals, numbers=numbers)
     for skipped, why in list(outcome.skipped.items())[:_LISTED_DAYS]:
         output.say(f"Skipped {skipped}: {why}", "dim")
 
 
-def _show_tables(outcome: Backtest) -> None:
-    flips = Counter(
-        (name, flip.before, flip.after) for day in outcome.days for name, flip in day.checks.items()
-    )
-    if flips:
-        output.say()
-        rows = (
-            [name, output.status(before or "absent"), output.status(after or "absent"), f"{count:,}"]
-            for (name, before, after), count in sorted(flips.items(), key=lambda item: item[0][0])
+def _remarks(changed: str, contract: Contract, outcome: Backtest, of_a_flip: Level) -> list[Remark]:
+    documents, remarks = read_documents(changed), []
+    for day in (day for day in outcome.days if day.before != day.after):
+        causes = _causes(day)
+        place = own_line(documents, key_of_check(contract, causes[0]) if causes else ())
+        message = f"was {day.before}, and would be {day.after} ({', '.join(causes)})"
+        remarks.append(Remark(of_a_flip, "flip", str(day.day or "the table"), message, place))
+    for name, old, new, days in _flipped_checks(outcome):
+        message = f"was {old}, and would be {new}, on {output.counted(days, 'day')}".replace("_", " ")
+        remarks.append(
+            Remark("notice", "check", name, message, own_line(documents, key_of_check(contract, name)))
         )
-        output.table(["check", "was", "would be", "days"], rows, numbers=["days"])
-    if names := list(outcome.totals_before | outcome.totals_after):
-        output.say()
-        numbers = ["was", "would be", "change"]
-        pairs = [
-            (name, outcome.totals_before.get(name, 0), outcome.totals_after.get(name, 0)) for name in names
-        ]
-        totals = (
-            [
-                name,
-                f"{old:,.15g}",
-                f"{new:,.15g}",
-                f"{round(new - old, 6):+,.15g}" + (f" ({new / old - 1:+.1%})" if old else ""),
-            ]
-            for name, old, new in pairs
-        )
-        output.table(["published summary", *numbers], totals, numbers=numbers)
+    for name, old, new, change in (row for row in _totals(outcome) if row[1] != row[2]):
+        message = f"was {old}, and would be {new}: {change}"
+        remarks.append(Remark("notice", "total", name, message, own_line(documents, ("summaries",))))
+    return remarks + [Remark("skipped", "skipped", day, why) for day, why in outcome.skipped.items()]

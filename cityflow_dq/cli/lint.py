@@ -1,26 +1,103 @@
-"""`lint`: validate a contract."""
+"""`lint`: validate a contract or a project, and list what has changed."""
 
+import os
+import re
+from collections import Counter
 from pathlib import Path
 
-from cityflow_dq.authoring.lint import lint
+from cityflow_dq.authoring.changes import KINDS
+from cityflow_dq.authoring.lint import LintReport, lint, lint_project
 from cityflow_dq.cli import output
+from cityflow_dq.cli.formats import Level, Remark, Section, print_sections
+from cityflow_dq.cli.options import Options
 from cityflow_dq.defaults import DEFAULT_HOME
-from cityflow_dq.pipeline.dataset import remembered_contract
+from cityflow_dq.errors import UsageError
+from cityflow_dq.pipeline.dataset import remembered, remembered_contract
 from cityflow_dq.store.home import Home
 
+_STYLES = {"breaking": "bold red", "looser": "yellow", "stricter": "cyan", "harmless": "dim"}
 
-def lint_and_show(contract: str | None, home: Path | None, earlier: str | None, as_json: bool) -> int:
-    opened = Home.at(home or DEFAULT_HOME)
-    # A home that was not asked for has no say in a contract that was.
-    compared = opened if opened.exists and (home or not contract) else None
-    contract = contract or remembered_contract(opened)
-    found = lint(contract, home=compared, earlier=earlier)
-    if as_json:
-        output.print_json(found.model_dump(mode="json"))
+
+def lint_and_show(options: Options, earlier: str | None, fail_on: str | None, format_: str) -> int:
+    if fail_on and not earlier:
+        raise UsageError("--fail-on judges the changes since an earlier version. Give that with --earlier.")
+    reports = _reports(options, earlier)
+    failing = KINDS[: KINDS.index(fail_on) + 1] if fail_on else ()
+    if format_ == "json":
+        documents = {name: report.model_dump(mode="json") for name, report in reports.items()}
+        output.print_json({"datasets": documents} if options.is_whole_project else documents.popitem()[1])
+    elif format_ == "text":
+        for name, report in reports.items():
+            _show(report)
+            output.say(_summary(name, report, earlier, failing))
     else:
-        for label, style, lines in (("Error", "red", found.errors), ("Warning", "yellow", found.warnings)):
-            for line in lines:
-                output.say(f"{label}: {line}", style)
-        if not found.errors:
-            output.say(f"{contract} is valid, with {output.counted(found.checks, 'check')}.")
-    return 2 if found.errors else 0
+        sections = (
+            Section(f"lint {name}", _summary(name, report, earlier, failing), _remarks(report, failing))
+            for name, report in reports.items()
+        )
+        print_sections(list(sections), format_)
+    if any(report.errors for report in reports.values()):
+        return 2
+    return int(any(change.kind in failing for report in reports.values() for change in report.changes))
+
+
+def _reports(options: Options, earlier: str | None) -> dict[str, LintReport]:
+    home = Home.at(options.home or DEFAULT_HOME)
+    if options.project_file:
+        if options.contract and not options.name:
+            raise UsageError("A contract stands for one dataset of the project. Pick it with --dataset.")
+        return lint_project(options.project_file, options.home, earlier, options.name, options.contract)
+    if options.name:
+        raise UsageError("--dataset picks one dataset of a project. Give --project FILE too.")
+    if not options.contract and (project := remembered(home).project):
+        return lint_project(Path(project), home.root.parent, earlier, home.root.name)
+    # A home that was not asked for has no say in a contract that was.
+    compared = home if home.exists and (options.home or not options.contract) else None
+    contract = options.contract or remembered_contract(home)
+    return {contract: lint(contract, home=compared, earlier=earlier)}
+
+
+def _summary(name: str, report: LintReport, earlier: str | None, failing: tuple[str, ...]) -> str:
+    if report.errors:
+        return f"{name} has {output.counted(len(report.errors), 'error')}."
+    summary = f"{name} is valid, with {output.counted(report.checks, 'check')}."
+    if not earlier:
+        return summary
+    kinds = Counter(change.kind for change in report.changes)
+    changes = f"Changes: {', '.join(f'{count} {kind}' for kind, count in kinds.items()) or 'none'}."
+    return (
+        f"{name} fails --fail-on {failing[-1]}. {changes}"
+        if kinds.keys() & failing
+        else f"{summary} {changes}"
+    )
+
+
+def _show(report: LintReport) -> None:
+    for label, style, lines in (("Error", "red", report.errors), ("Warning", "yellow", report.warnings)):
+        for line in lines:
+            output.say(f"{label}: {line}", style)
+    for change in report.changes:
+        place = f"{output.short(Path(change.file))}:{change.line}"
+        output.say(f"{change.kind:8}  {place}: {change.key} {change.message}", _STYLES[change.kind])
+
+
+def _remarks(report: LintReport, failing: tuple[str, ...]) -> list[Remark]:
+    remarks = [_problem("error", line) for line in report.errors]
+    remarks += [_problem("warning", line) for line in report.warnings]
+    for change in report.changes:
+        level: Level = (
+            "error" if change.kind in failing else "warning" if change.kind in KINDS[:2] else "notice"
+        )
+        remarks.append(
+            Remark(level, change.kind, change.key, change.message, (Path(change.file), change.line))
+        )
+    return remarks
+
+
+def _problem(level: Level, line: str) -> Remark:
+    """Make a remark of a line that begins with `FILE:LINE:`, as those about a contract do."""
+    found = re.fullmatch(r"(.+?)(?::(\d+))?: (.*)", line)
+    if not (found and os.path.isfile(found[1])):  # noqa: PTH113 (Path's raises for a name that is too long)
+        return Remark(level, level, "contract", line)
+    file, number = Path(found[1]), int(found[2] or 1)
+    return Remark(level, level, f"{output.short(file)}:{number}", found[3], (file, number))

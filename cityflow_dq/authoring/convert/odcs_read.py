@@ -1,0 +1,321 @@
+"""Read a file of the Open Data Contract Standard, version 3.
+
+Each key is taken out of the document as it is carried over, so whatever remains is what was left out.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+
+from cityflow_dq.authoring.convert.odcs_rules import ENGINE, check_of, whole_match
+from cityflow_dq.authoring.convert.tables import Keys, LeftOut, Table, column_type, identifier, list_of
+from cityflow_dq.checks.base import KINDS
+from cityflow_dq.checks.rows import RowCheck
+from cityflow_dq.checks.tables import TableCheck
+from cityflow_dq.sql import ident
+
+BOUNDS = {
+    "range": ("minimum", "maximum"),
+    "length": ("minLength", "maxLength"),
+    "list_size": ("minItems", "maxItems"),
+}
+_TYPES = {"string": "text", "object": "json", "map": "json", "array": "json", "vector": "number_list"}
+_TYPES |= {same: same for same in ("integer", "number", "boolean", "date", "timestamp")}
+_FORMATS = {"uuid": r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "email": r"[^@\s]+@[^@\s]+"}
+_DAYS_IN = {"d": 1, "day": 1, "days": 1, "h": 1 / 24, "hr": 1 / 24, "hour": 1 / 24, "hours": 1 / 24}
+
+
+def heading(name: str) -> Keys:
+    """Give the keys that the standard asks for and a contract has no word for."""
+    return {"id": name, "name": name, "version": "1.0.0", "status": "active"}
+
+
+def read_odcs(document: Keys, folder: Path) -> tuple[list[Table], list[str]]:
+    """Return the document's tables, and what was left out of the document as a whole."""
+    objects = document.pop("schema", None) or []
+    targets: dict[str, tuple[str, str]] = {}  # each way to refer to a property, with its table and column
+    tables: list[Table] = []
+    for element in objects:
+        tables.append(Table(identifier(str(element["name"]), [table.name for table in tables])))
+        for column, path in _paths(element, "", f"schema/{element.get('id', element['name'])}"):
+            targets[path] = targets[f"{element['name']}.{column}"] = (tables[-1].name, column)
+    for table, element in zip(tables, objects, strict=True):
+        _ObjectReader(table, element, targets).read(document, folder, is_alone=len(tables) == 1)
+    return tables, [
+        f"{key}: {_outline(value)}" for key, value in _remainder(document, "apiVersion", "kind").items()
+    ]
+
+
+def _paths(element: Keys, prefix: str, path: str) -> Iterator[tuple[str, str]]:
+    for each in element.get("properties") or []:
+        own = f"{path}/properties/{each.get('id', each['name'])}"
+        yield f"{prefix}{each['name']}", own
+        yield from _paths(each, f"{prefix}{each['name']}.", own)
+
+
+def _remainder(element: Keys, *ignored: str) -> Keys:
+    """The keys that are still there and say something."""
+    left = {key: _remainder(value) if isinstance(value, dict) else value for key, value in element.items()}
+    unset = {
+        key for key, value in left.items() if value is False or (key.endswith("Position") and value == -1)
+    }
+    return {
+        key: value
+        for key, value in left.items()
+        if key not in (*ignored, *unset) and value not in (None, "", [], {})
+    }
+
+
+def _outline(value: Any) -> str:
+    if isinstance(value, dict):
+        nested = (
+            f"{key} ({_outline(each)})" if isinstance(each, dict) else str(key) for key, each in value.items()
+        )
+        return ", ".join(nested)
+    if isinstance(value, list):  # an entry's first key other than its id is what people know it by
+        names = (
+            next(iter(_remainder(each, "id").values()), "") if isinstance(each, dict) else each
+            for each in value
+        )
+        return ", ".join(map(str, names))
+    return str(value)
+
+
+def _take(entries: list[Keys] | None, **wanted: Any) -> list[Keys]:
+    """Remove the entries of a list that have these values, and return them."""
+    taken = [each for each in entries or [] if all(each.get(key) == value for key, value in wanted.items())]
+    if entries:
+        entries[:] = [each for each in entries if each not in taken]
+    return taken
+
+
+def restored(read: Keys, saved: Keys) -> Keys:
+    """Put back the keys that we saved beside the standard's, except where those have been edited since."""
+    keep, instead_of = saved.get("keep", {}), saved.get("instead_of", {})
+    edited = {key for key, value in instead_of.items() if read.get(key) != value}
+    if edited and "kind" in instead_of:  # it was written as SQL, and that SQL is now the check
+        common = KINDS[read["kind"]].model_fields.keys() & RowCheck.model_fields.keys() - {"where", "nulls"}
+        return {key: value for key, value in keep.items() if key in common - edited} | read
+    standing = {key: value for key, value in read.items() if key in edited or key not in instead_of}
+    return {key: value for key, value in keep.items() if key not in edited} | standing
+
+
+class _ObjectReader:
+    """Fills a table from one of the schema's objects."""
+
+    def __init__(self, table: Table, element: Keys, targets: dict[str, tuple[str, str]]) -> None:
+        self.table, self.element, self.targets = table, element, targets
+        self.names = [str(element.pop("name")), *filter(None, [element.get("physicalName")])]
+        ours = _take(element.get("customProperties"), property=ENGINE)
+        self.saved: Keys = ours[0]["value"] if ours else {}
+        self.primary_key: dict[str, int] = {}
+
+    def read(self, document: Keys, folder: Path, is_alone: bool) -> None:
+        table, element = self.table, self.element
+        about = document.get("description") if is_alone and not element.get("description") else None
+        table.keys["description"] = about.pop("purpose", "") if about else element.pop("description", "")
+        for each in element.pop("properties", None) or []:
+            self._property(each, "", parent_is_required=True)
+        if key := sorted(self.primary_key, key=self.primary_key.__getitem__):
+            table.add_check("primary_key", {"kind": "primary_key", "columns": key})
+        self._rules(element, None)
+        self._delivery(document, folder, is_alone)
+        if left := _remainder(element, "logicalType", "id"):
+            table.leave_out("", _outline(left))
+        for check in table.checks.values():
+            # The standard speaks of the whole table, not of one day.
+            if (
+                "time_column" in table.keys
+                and not self.saved
+                and issubclass(KINDS.get(check.get("kind", ""), RowCheck), TableCheck)
+            ):
+                check.setdefault("scope", "dataset")
+        for key, value in heading(table.name).items() if self.saved else ():
+            if document.get(key) == value:
+                del document[key]
+        self._restore()
+
+    def _property(self, element: Keys, prefix: str, parent_is_required: bool) -> None:
+        table, name = self.table, f"{prefix}{element.pop('name')}"
+        physical = element.pop("physicalName", None) if not prefix else None
+        is_required = parent_is_required and element.pop("required", False)
+        children = element.pop("properties", None) or []
+        options = element.get("logicalTypeOptions") or {}
+        type_ = "json" if children else self._type(element, name)
+        column = table.add_column(
+            name,
+            type=type_,
+            required=False if prefix and not is_required else None,
+            aliases=[physical] if physical and physical.lower() != name.lower() else [],
+            description=element.pop("description", None),
+        )
+        if is_required and column in self.saved.get("not_nullable", ()):
+            table.columns[column]["nullable"] = False
+        elif is_required:
+            table.add_check(f"{column}_not_null", {"kind": "not_null", "columns": [column]})
+        if element.pop("unique", False):
+            table.add_check(f"{column}_unique", {"kind": "unique", "columns": [column]})
+        if element.pop("primaryKey", False):
+            self.primary_key[column] = element.pop("primaryKeyPosition", 0)
+        if (
+            type_ in ("date", "timestamp")
+            and "time_column" not in table.keys
+            and element.pop("partitioned", False)
+        ):
+            table.keys["time_column"] = column
+            element.pop("partitionKeyPosition", None)
+        if (
+            options.get("defaultTimezone")
+            and table.keys.setdefault("timezone", options["defaultTimezone"]) == options["defaultTimezone"]
+        ):
+            del options["defaultTimezone"]
+        if members := element.get("enum"):
+            values = [value for each in members if (value := each.pop("value")) is not None]
+            table.add_check(
+                f"{column}_accepted_values", {"kind": "accepted_values", "column": column, "values": values}
+            )
+            element["enum"] = list(filter(None, members))
+        for suffix, check in _option_checks(options, column, type_):
+            table.add_check(f"{column}_{suffix}", check)
+        self._rules(element, column)
+        for child in children:
+            if child["name"] in options.get("required", ()):
+                child["required"] = True
+                options["required"].remove(child["name"])
+            self._property(child, f"{name}.", is_required)
+        if left := _remainder(element, "id", *(["logicalType", "physicalType"] if children else [])):
+            table.leave_out(name, _outline(left))
+
+    def _type(self, element: Keys, name: str) -> str:
+        logical, physical = element.pop("logicalType", None), str(element.get("physicalType") or "")
+        ours, by_physical = _TYPES.get(logical), column_type(physical)
+        if logical == "array" and (items := element.get("items")) and not items.get("properties"):
+            ours = list_of(self._type(items, name))
+        elif (ours, by_physical) == ("date", "timestamp"):  # 3.0 has no other word for it
+            ours = by_physical
+        elif ours in (None, "number") and str(by_physical).startswith("decimal"):
+            ours, physical = by_physical, ""
+        if not re.search(r"\(\d", physical) and (by_physical or not physical):
+            element.pop("physicalType", None)
+        if not (ours or by_physical):
+            self.table.leave_out(
+                name, f"its type ({logical or physical or 'not given'}), so it is read as text"
+            )
+        return ours or by_physical or "text"
+
+    def _rules(self, element: Keys, column: str | None) -> None:
+        """Add the checks for an object's or a property's quality rules and relationships."""
+        table = self.table
+        for number, rule in enumerate(element.pop("quality", None) or [], 1):
+            subject = rule.get("metric") or rule.get("rule") or f"rule_{number}"
+            name = str(rule.pop("id", None) or rule.pop("name", None) or f"{column or table.name}_{subject}")
+            try:
+                table.add_check(name, check_of(rule, column, self.names))
+            except LeftOut as why:
+                table.leave_out(
+                    name, f"{why}" + (f" ({rule['description'].strip()})" if rule.get("description") else "")
+                )
+            else:
+                if left := _remainder(rule):
+                    table.leave_out(name, _outline(left))
+        for relationship in element.pop("relationships", None) or []:
+            ours = [column] if column else [name for _, name in self._resolved(relationship.pop("from"))]
+            others, theirs = zip(*self._resolved(to := relationship.pop("to")), strict=True)
+            name = f"{'_'.join(ours)}_in_{others[0]}"
+            if len(set(others)) > 1 or len(ours) != len(theirs) or not others[0]:
+                table.leave_out(
+                    ".".join(ours),
+                    f"its relationship to {_outline(to)}, which is not one key of a table here",
+                )
+                continue
+            table.add_check(name, table.foreign_key(ours, others[0], list(theirs)), reads=others[:1])
+            if left := _remainder(relationship, "type", "id"):
+                table.leave_out(name, _outline(left))
+
+    def _resolved(self, references: str | list[str]) -> list[tuple[str, str]]:
+        """Find each reference's table and column. A table that is not in the file may be a saved lookup."""
+        found = []
+        for reference in [references] if isinstance(references, str) else references:
+            table, _, column = reference.partition(".")
+            is_lookup = table in self.saved.get("contract", {}).get("keep", {}).get("lookups", ())
+            found.append(
+                (table, column)
+                if is_lookup
+                else self.targets.get(reference.lstrip("#/"), ("", column or table))
+            )
+        return found
+
+    def _delivery(self, document: Keys, folder: Path, is_alone: bool) -> None:
+        """Read who owns the table, where it is, and when it is due."""
+        table, team = self.table, document.get("team") or []
+        members = team.get("members") or [] if isinstance(team, dict) else team
+        owners = [
+            each for each in members if re.search("@|^team:", each["username"]) and not each.get("dateOut")
+        ]
+        table.keys["owners"] = [each["username"] for each in owners]
+        if is_alone:
+            members[:] = [each for each in members if each not in owners or len(each) > 1]
+        for level in list(document.get("slaProperties") or []):
+            subject = str(level.get("element") or document.get("slaDefaultElement") or "").partition(".")[0]
+            is_ours = "time_column" in table.keys and (subject in self.names or (is_alone and not subject))
+            if is_ours and level.get("property") in ("latency", "ly") and level.get("unit") in _DAYS_IN:
+                days = math.ceil(round(float(level["value"]) * _DAYS_IN[level["unit"]], 6))
+                table.keys["source"] = {"expected_delay_days": days}
+                document["slaProperties"].remove(level)
+        for server in document.get("servers") or []:
+            place = {"local": server.get("path"), "s3": server.get("location")}.get(server.get("type"))
+            if place and not table.place and (is_alone or "{" in place):
+                place = re.sub(r"\{(object|table|model)\}", lambda _: self.names[-1], place)
+                table.place = place if "://" in place else folder.absolute() / place
+                if is_alone:
+                    document["servers"] = [each for each in document["servers"] if each is not server]
+
+    def _restore(self) -> None:
+        """Complete the table with what `convert --to odcs` saved because the standard has no word for it."""
+        table, saved = self.table, self.saved
+        source = restored(table.keys.pop("source", {}), saved.get("source", {}))
+        read = {key: value for key, value in table.keys.items() if value}
+        table.keys = restored(read, saved.get("contract", {})) | {"source": source}
+        table.columns = {
+            name: restored(each, saved.get("columns", {}).get(name, {}))
+            for name, each in table.columns.items()
+        }
+        checks = {}
+        for name, each in saved.get("checks", {}).items():
+            if (check := table.checks.pop(each.get("read_as", name), None)) is not None:
+                checks[name] = restored(check, each)
+        table.checks = checks | {identifier(name, checks): check for name, check in table.checks.items()}
+
+
+def _option_checks(options: Keys, column: str, type_: str) -> Iterator[tuple[str, Keys]]:
+    """Make checks of a property's logicalTypeOptions, each with the end of its name."""
+
+    def bound(key: str) -> Any:
+        value = options.pop(key)
+        if isinstance(value, str) and type_ in ("date", "timestamp") and re.match(r"\d{4}-\d\d-\d\d", value):
+            return date.fromisoformat(value) if len(value) == 10 else datetime.fromisoformat(value)
+        return value
+
+    for side, op in (("minimum", ">"), ("maximum", "<")):
+        if options.get(key := f"exclusive{side.title()}") is True:  # as in 3.0, where it qualifies the bound
+            options[key] = options.pop(side, None)
+        if options.get(key) is not None and options[key] is not False:
+            yield f"exclusive_{side}", {"kind": "compare", "column": column, "op": op, "value": bound(key)}
+    for kind, keys in BOUNDS.items():
+        if bounds := {
+            ours: bound(key) for ours, key in zip(("min", "max"), keys, strict=True) if key in options
+        }:
+            yield kind, {"kind": kind, "column": column, **bounds}
+    if pattern := options.pop("pattern", None):
+        yield "pattern", {"kind": "pattern", "column": column, "pattern": whole_match(pattern)}
+    if options.get("format") in _FORMATS:
+        yield "format", {"kind": "pattern", "column": column, "pattern": _FORMATS[options.pop("format")]}
+    if step := options.pop("multipleOf", None):
+        yield "multiple", {"expect": f"{ident(column)}::DECIMAL(38,12) % {float(step):.12f} = 0"}
+    if type_.endswith("_list") and options.pop("uniqueItems", False):
+        yield "unique_items", {"expect": f"list_unique({ident(column)}) = list_count({ident(column)})"}
+    if size := options.pop("dimensions", None):
+        yield "dimensions", {"kind": "list_size", "column": column, "min": size, "max": size}

@@ -1,0 +1,180 @@
+"""Turn the quality rules of the Open Data Contract Standard into checks."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+import yaml
+
+from cityflow_dq.authoring.convert.tables import Keys, LeftOut
+from cityflow_dq.contract.document import Loader
+from cityflow_dq.sql import ident, literal, names_in
+
+ENGINE = "cityflow"
+DIMENSIONS = {"conformity": "validity", "coverage": "completeness"}
+DIMENSIONS |= {same: same for same in ("accuracy", "completeness", "consistency", "timeliness", "uniqueness")}
+# The queries that we write for row checks and for our own queries, which are read back as those.
+ROWS_SQL = "SELECT {function}(CASE WHEN NOT ({expect}) THEN 1 ELSE 0 END) FROM {{object}}"
+QUERY_SQL = "WITH this AS (SELECT * FROM {{object}}) SELECT count(*) FROM ({query}) AS failing"
+_ROWS = r"SELECT (sum|100\.0 \* avg)\(CASE WHEN NOT \((.*)\) THEN 1 ELSE 0 END\) FROM this(?: WHERE (.*))?"
+_QUERY = r"WITH this AS \(SELECT \* FROM this\) SELECT count\(\*\) FROM \((.*)\) AS failing"
+_COUNT = r"select\s+count\([*1]\)\s+from\s+this\s+where\s+((?:(?!\b(?:select|group|having|limit|order)\b).)*)"
+_OPERATORS = {
+    "mustBe": "= {}",
+    "mustNotBe": "!= {}",
+    "mustBeGreaterThan": "> {}",
+    "mustBeGreaterOrEqualTo": ">= {}",
+    "mustBeLessThan": "< {}",
+    "mustBeLessOrEqualTo": "<= {}",
+    "mustBeBetween": "BETWEEN {} AND {}",
+    "mustNotBeBetween": "NOT BETWEEN {} AND {}",
+}
+_RULES_OF_3_0 = {
+    "nullCheck": "nullValues",
+    "nullCount": "nullValues",
+    "validValues": "invalidValues",
+    "duplicateCount": "duplicateValues",
+    "uniqueCheck": "duplicateValues",
+    "countCheck": "rowCount",
+}
+
+
+def whole_match(pattern: str) -> str:
+    """Rewrite a pattern that may match anywhere, as the standard's do, to one for the whole text."""
+    if (ours := re.fullmatch(r"\^\(\?:(.*)\)\$", pattern, re.DOTALL)) and not re.match(r"[^(]*\)", ours[1]):
+        return ours[1]
+    return pattern if re.fullmatch(r"\^[^|]*[^\\|]\$", pattern) else f"(?s).*(?:{pattern}).*"
+
+
+def check_of(rule: Keys, column: str | None, table_names: list[str]) -> Keys:
+    """Make the check for a rule, taking from the rule each key that is carried over."""
+    kind = rule.pop("type", "library")
+    if kind == "custom" and rule.get("engine") == ENGINE:
+        del rule["engine"]
+        written = rule.pop("implementation")
+        return dict(yaml.load(written, Loader) if isinstance(written, str) else written)
+    if kind not in ("library", "sql"):
+        raise LeftOut(f"it is a rule for {rule.get('engine') if kind == 'custom' else 'people to read'}")
+    operators = {key: rule.pop(key) for key in _OPERATORS if key in rule}
+    in_percent = str(rule.pop("unit", "")).lower() in ("percent", "%")
+    if kind == "sql":
+        check, limit = _sql_check(rule.pop("query"), column, table_names, operators)
+    elif (metric := rule.pop("metric", None) or rule.pop("rule", None)) in ("rowCount", "countCheck"):
+        check, limit = _row_count(operators), None
+    else:
+        check = _library_check(_RULES_OF_3_0.get(metric, metric), rule, column)
+        if not _is_a_ceiling(operators):
+            raise LeftOut("only an upper limit can be put on failing rows")
+        limit = _ceiling(operators, in_percent)
+    if str(rule.pop("severity", "")).lower() in ("warning", "warn", "info", "low", "minor"):
+        check["warn_above"] = limit or 0
+    elif limit is not None:
+        check["fail_above"] = limit
+    if rule.get("dimension") in DIMENSIONS:
+        check["dimension"] = DIMENSIONS[rule.pop("dimension")]
+    return check | ({"description": rule.pop("description")} if rule.get("description") else {})
+
+
+def _library_check(metric: str | None, rule: Keys, column: str | None) -> Keys:
+    arguments = rule.get("arguments") or rule  # before 3.1 they stood beside the rule's name
+    if metric == "duplicateValues":
+        columns = [column] if column else arguments.pop("properties", None)
+        return {"kind": "unique", "columns": columns} if columns else {"kind": "no_duplicate_rows"}
+    if metric not in ("nullValues", "missingValues", "invalidValues"):
+        raise LeftOut(f"{metric!r} is not one of the standard's metrics")
+    if column is None:
+        raise LeftOut(f"{metric} needs a property")
+    if metric == "nullValues":
+        return {"kind": "not_null", "columns": [column]}
+    if metric == "missingValues":
+        missing = arguments.pop("missingValues", [None, ""])
+        listed = [
+            str(each).lower() if isinstance(each, bool) else str(each) for each in missing if each is not None
+        ]
+        # Empty text is read as null.
+        nulls = "fail" if None in missing or "" in missing else "pass"
+        expect = f"{ident(column)}::VARCHAR NOT IN ({', '.join(map(literal, listed or ['']))})"
+        return {"kind": "expect", "dimension": "completeness", "expect": expect, "nulls": nulls}
+    parts: list[Keys] = []
+    if values := [value for value in arguments.pop("validValues", []) if value is not None]:
+        parts.append({"kind": "accepted_values", "column": column, "values": values})
+    if pattern := arguments.pop("pattern", None):
+        parts.append({"kind": "pattern", "column": column, "pattern": whole_match(pattern)})
+    if not parts:
+        raise LeftOut("it gives neither validValues nor a pattern")
+    return parts[0] if len(parts) == 1 else {"kind": "all", "of": parts}
+
+
+def _is_a_ceiling(operators: Keys) -> bool:
+    return len(operators) < 2 and all(
+        key in ("mustBeLessThan", "mustBeLessOrEqualTo") or (key, value) == ("mustBe", 0)
+        or (key == "mustBeBetween" and value[0] <= 0)
+        for key, value in operators.items()
+    )  # fmt: skip
+
+
+def _ceiling(operators: Keys, in_percent: bool) -> int | str | None:
+    """The highest count or share that passes, or None for the default, which is none at all."""
+    if "mustBe" in operators or not operators:
+        return None
+    ((key, value),) = operators.items()
+    highest = Decimal(str(value[1] if key == "mustBeBetween" else value))
+    if key == "mustBeLessThan":  # a result at our threshold passes, so it lies just below
+        highest -= Decimal("1e-9")
+    return f"{highest.normalize():f}%" if in_percent else math.floor(highest)
+
+
+def _row_count(operators: Keys) -> Keys:
+    bounds: dict[str, Any] = {}
+    for key, value in operators.items():
+        if key.startswith("mustNot"):
+            return _compared("SELECT count(*) FROM this", operators)
+        low, high = value if key == "mustBeBetween" else (value, value)
+        if "Less" not in key:
+            bounds["min"] = math.floor(low) + 1 if key.endswith("Than") else low
+        if "Greater" not in key:
+            bounds["max"] = math.ceil(high) - 1 if key.endswith("Than") else high
+    if not bounds:
+        raise LeftOut("it does not say how many rows there must be")
+    return {"kind": "row_count", **bounds}
+
+
+def _sql_check(
+    query: str, column: str | None, names: list[str], operators: Keys
+) -> tuple[Keys, int | str | None]:
+    query = re.sub(r"""(["`]?)\$?\{(object|table|model)\}\1""", "this", query.strip().rstrip(";"))
+    if column:
+        query = re.sub(r"""(["`]?)\$?\{(property|column|field)\}\1""", lambda _: ident(column), query)
+    if operators and _is_a_ceiling(operators):
+        if rows := re.fullmatch(_ROWS, query, re.DOTALL):
+            check = {"kind": "expect", "expect": rows[2].strip()} | ({"where": rows[3]} if rows[3] else {})
+            return check, _ceiling(operators, in_percent=rows[1] != "sum")
+        if own := re.fullmatch(_QUERY, query, re.DOTALL):
+            return {"kind": "query", "query": own[1].strip()}, _ceiling(operators, in_percent=False)
+        if counted := re.fullmatch(_COUNT, query, re.DOTALL | re.IGNORECASE):
+            return {"kind": "expect", "expect": f"NOT {enclosed(counted[1])}"}, _ceiling(
+                operators, in_percent=False
+            )
+    for name in names_in(query, names)[:1]:
+        query = f"WITH {ident(name)} AS (FROM this) FROM {enclosed(query)}"
+    return _compared(query, operators), None
+
+
+def enclosed(sql: str) -> str:
+    """Put SQL in brackets, the last on a line of its own where a comment might swallow it."""
+    return f"({sql}\n)" if "--" in sql else f"({sql})"
+
+
+def _compared(query: str, operators: Keys) -> Keys:
+    """Make a check that fails, showing the value, when a query's one value is not as the operators say."""
+    if not operators:
+        raise LeftOut("it does not say what the query's value must be")
+    holds = " AND ".join(
+        "value " + _OPERATORS[key].format(*map(literal, value if isinstance(value, list) else [value]))
+        for key, value in operators.items()
+    )
+    return {
+        "kind": "query",
+        "query": f"SELECT value FROM {enclosed(query)} AS measured(value) WHERE NOT ({holds})",
+    }

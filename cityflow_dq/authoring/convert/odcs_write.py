@@ -1,0 +1,238 @@
+"""Write a contract in the Open Data Contract Standard.
+
+What the standard can say is said in its words. That is then read back, and whatever differs from the
+contract is saved in one custom property, so that a round trip loses nothing and an edit still counts.
+"""
+
+import re
+from collections.abc import Sequence
+from copy import deepcopy
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from cityflow_dq import checks
+from cityflow_dq.authoring.convert.odcs_read import BOUNDS, heading, read_odcs
+from cityflow_dq.authoring.convert.odcs_rules import DIMENSIONS, ENGINE, QUERY_SQL, ROWS_SQL, enclosed
+from cityflow_dq.authoring.convert.tables import Keys, identifier
+from cityflow_dq.checks.base import Check, Model, Scope
+from cityflow_dq.checks.measures import Measure
+from cityflow_dq.checks.rows import EachColumn
+from cityflow_dq.checks.values import ColumnCheck
+from cityflow_dq.contract import Contract
+from cityflow_dq.contract.document import Document
+from cityflow_dq.contract.extends import combine
+from cityflow_dq.sql import BOOKKEEPING, ident, names_in
+
+_OUR_DIMENSIONS = {ours: theirs for theirs, ours in DIMENSIONS.items()}  # the last of two wins
+_OPTION_TYPES = {"range": "integer number date timestamp", "length": "string", "list_size": "array"}
+
+
+def write_odcs(contract: Contract, documents: Sequence[Document]) -> Keys:
+    """Make the ODCS document for a contract and the files that it was read from."""
+    properties = {name: {"name": name, **_typed(each.type)} for name, each in contract.columns.items()}
+    element: Keys = {"name": contract.name, "logicalType": "object", "properties": list(properties.values())}
+    document: Keys = {
+        "apiVersion": "v3.1.0",
+        "kind": "DataContract",
+        **heading(contract.name),
+        "schema": [element],
+    }
+    _describe(contract, document, properties)
+    read_as: dict[str, str] = {}
+    for name, check in contract.checks.items():
+        taken = {*contract.checks, *read_as.values()} - {name}
+        if not (implied := _say_by_keys(contract, check, element, properties, taken)):
+            rule, column = _rule(contract, check)
+            properties.get(column, element).setdefault("quality", []).append({"id": name, **rule})
+        read_as[name] = implied or name
+
+    written = {key: value for key, value in combine(documents).items() if key not in ("columns", "checks")}
+    for name, lookup in (written.get("lookups") or {}).items():  # a project may have given the columns
+        written["lookups"][name] = {"columns": _keys(contract.lookups[name].columns)} | lookup
+    saved: Keys = {"not_nullable": [name for name, each in contract.columns.items() if not each.nullable]}
+    saved["contract"] = {"keep": {"lookups": written.get("lookups") or {}}}
+    element["customProperties"] = [{"property": ENGINE, "value": saved}]
+    (back,), _ = read_odcs(deepcopy(document), Path())
+    del back.keys["lookups"]
+    saved["source"] = _difference(written.pop("source", None) or {}, back.keys.pop("source"))
+    saved["contract"] = _difference(written | {"name": contract.name}, back.keys | {"name": back.name})
+    columns = {name: _difference(_keys(each), back.columns[name]) for name, each in contract.columns.items()}
+    saved["columns"] = {name: difference for name, difference in columns.items() if difference}
+    saved["checks"] = {
+        name: ({} if implied == name else {"read_as": implied})
+        | _difference(_keys(contract.checks[name]), back.checks[implied])
+        for name, implied in read_as.items()
+    }
+    return document
+
+
+def _keys(value: Any) -> Any:
+    """Spell out a part of a contract, without its defaults."""
+    if isinstance(value, Model):
+        return {
+            field.alias or key: _keys(getattr(value, key))
+            for key, field in type(value).model_fields.items()
+            if key == "kind" or getattr(value, key) != field.get_default(call_default_factory=True)
+        }
+    return {key: _keys(each) for key, each in value.items()} if isinstance(value, dict) else value
+
+
+def _difference(wanted: Keys, read: Keys) -> Keys:
+    keep = {key: value for key, value in wanted.items() if key not in read or read[key] != value}
+    instead_of = {key: value for key, value in read.items() if key not in wanted or key in keep}
+    return {name: keys for name, keys in (("keep", keep), ("instead_of", instead_of)) if keys}
+
+
+def _typed(type_: str) -> Keys:
+    if type_.endswith("_list"):
+        return {"logicalType": "array", "items": _typed(type_.removesuffix("_list"))}
+    if type_.startswith("decimal"):
+        return {"logicalType": "number", "physicalType": type_}
+    return {"logicalType": {"text": "string", "json": "object"}.get(type_, type_)}
+
+
+def _describe(contract: Contract, document: Keys, properties: dict[str, Keys]) -> None:
+    if contract.description:
+        document["description"] = {"purpose": contract.description}
+    if contract.owners:
+        document["team"] = {"members": [{"username": owner} for owner in contract.owners]}
+    for name, column in contract.columns.items():
+        stated = {"description": column.description, "required": not column.nullable}
+        properties[name] |= {key: value for key, value in stated.items() if value}
+        if column.type == "timestamp" and name == contract.time_column:
+            properties[name]["logicalTypeOptions"] = {"defaultTimezone": contract.timezone}
+    if contract.time_column:
+        properties[contract.time_column]["partitioned"] = True
+        latency = {"property": "latency", "value": contract.source.expected_delay_days, "unit": "d"}
+        document["slaProperties"] = [latency | {"element": f"{contract.name}.{contract.time_column}"}]
+
+
+def _judges_the_columns(contract: Contract, check: Check) -> bool:
+    """Whether another tool, which has only the table's columns, could run the check."""
+    sql = "\n".join([check.where or "", getattr(check, "expect", ""), getattr(check, "query", "")])
+    needs_ours = names_in(sql, [*contract.derived, *contract.lookups, *BOOKKEEPING])
+    in_place = contract.judged_asset(check) in (contract.raw, contract.clean)
+    return in_place and not needs_ours and set(check.named_columns()) <= set(contract.columns)
+
+
+def _say_by_keys(
+    contract: Contract, check: Check, element: Keys, properties: dict[str, Keys], taken: set[str]
+) -> str | None:
+    """Say a check with the keys of properties, if they can, and return the name that it is read back as."""
+    columns = check.named_columns()
+    if check.where or not columns or not _judges_the_columns(contract, check):
+        return None
+    first, is_strict = properties[columns[0]], check.thresholds in ((None, 0), (None, None))
+    if isinstance(check, checks.ForeignKey):
+        ours = [f"{contract.name}.{column}" for column in columns]
+        theirs = [f"{check.lookup}.{each}" for each in check.references or contract.lookups[check.lookup].key]
+        name = identifier(f"{'_'.join(columns)}_in_{check.lookup}")
+        if name in taken or not all(
+            re.fullmatch(r"\w+\.[A-Za-z_]\w*", each, re.ASCII) for each in ours + theirs
+        ):
+            return None
+        element.setdefault("relationships", []).append({"from": ours, "to": theirs})
+        return name
+    if (
+        check.kind == "primary_key"
+        and is_strict
+        and "primary_key" not in taken
+        and not getattr(check, "by", None)
+    ):
+        for position, column in enumerate(columns, 1):
+            properties[column] |= {"primaryKey": True, "primaryKeyPosition": position}
+        return "primary_key"
+    name = identifier(f"{columns[0]}_{check.kind}")
+    if not is_strict or len(columns) > 1 or name in taken:
+        return None
+    if (flag := {"not_null": "required", "unique": "unique"}.get(check.kind)) and flag not in first:
+        first[flag] = True
+        return name
+    if first["logicalType"] in _OPTION_TYPES.get(check.kind, "").split():
+        bounds = zip(BOUNDS[check.kind], (getattr(check, side) for side in ("min", "max")), strict=True)
+        options = {key: str(at) if isinstance(at, date) else at for key, at in bounds if at is not None}
+        if all(abs(at) < float("inf") for at in options.values() if isinstance(at, float)):
+            first.setdefault("logicalTypeOptions", {}).update(options)
+            return name
+    return None
+
+
+def _rule(contract: Contract, check: Check) -> tuple[Keys, str]:
+    """Make a check's quality rule, with the column that it belongs to if there is just one."""
+    columns = check.named_columns()
+    column = columns[0] if len(columns) == 1 else ""
+    only_warns = check.fail_above is None and check.warn_above is not None
+    limit = (check.warn_above or None) if only_warns else check.fail_above
+    in_percent = isinstance(limit, str)
+    highest = float(limit[:-1]) if isinstance(limit, str) else limit
+    bound: Keys = {"mustBe": 0} if limit is None else {"mustBeLessOrEqualTo": highest}
+    rule: Keys | None = None
+    if _judges_the_columns(contract, check):
+        if rule := _library_rule(check, column):
+            rule |= bound | ({"unit": "percent"} if in_percent else {})
+        elif query := _counting_query(contract, check, in_percent):
+            rule = {"type": "sql", "query": query, **bound}
+        elif isinstance(check, Measure) and not limit:
+            rule = _measure_rule(contract, check)
+    if not rule:
+        return {"type": "custom", "engine": ENGINE, "implementation": _keys(check)}, ""
+    rule["severity"] = "warning" if only_warns else "error"
+    dimension = _OUR_DIMENSIONS.get(check.dimension) if "dimension" in _keys(check) else None
+    stated = {"dimension": dimension, "description": check.description}
+    return rule | {key: value for key, value in stated.items() if value}, column
+
+
+def _library_rule(check: Check, column: str) -> Keys | None:
+    match check:
+        case Check(where=str()) | Check(nulls="fail"):
+            return None
+        case checks.NotNull() if column:
+            return {"metric": "nullValues"}
+        case checks.AcceptedValues():
+            return {"metric": "invalidValues", "arguments": {"validValues": check.values}}
+        case checks.Pattern():
+            return {"metric": "invalidValues", "arguments": {"pattern": f"^(?:{check.pattern})$"}}
+        case checks.Unique() if column:
+            return {"metric": "duplicateValues"}
+        case checks.Unique():
+            return {"metric": "duplicateValues", "arguments": {"properties": check.named_columns()}}
+        case checks.NoDuplicateRows():
+            return {"metric": "duplicateValues"}
+    return None
+
+
+def _counting_query(contract: Contract, check: Check, in_percent: bool) -> str | None:
+    """Write the SQL that counts a check's failing rows."""
+    if isinstance(check, checks.Query) and not (check.where or in_percent or _is_by_day(contract, check)):
+        return QUERY_SQL.format(query=enclosed(check.query.strip().rstrip(";"))[1:-1])
+    if isinstance(check, checks.Expect):
+        expect = check.expect.strip().rstrip(";")
+    elif isinstance(check, EachColumn):
+        expect = " AND ".join(f"{ident(column)} {check.test}" for column in check.columns)
+    elif isinstance(check, ColumnCheck) and check.kind not in ("outlier", "time"):
+        types = {name: column.duckdb_type for name, column in contract.columns.items()}
+        expect = check.holds(Scope("", types, contract.now()))
+    else:
+        return None
+    expect = f"coalesce({enclosed(expect)}, false)" if check.nulls == "fail" else enclosed(expect)[1:-1]
+    query = ROWS_SQL.format(function="100.0 * avg" if in_percent else "sum", expect=expect)
+    return f"{query} WHERE {check.where}" if check.where else query
+
+
+def _is_by_day(contract: Contract, check: Check) -> bool:
+    return bool(contract.time_column) and getattr(check, "scope", None) == "day"
+
+
+def _measure_rule(contract: Contract, check: Measure) -> Keys | None:
+    if check.by or check.where or check.kind == "row_count_ratio" or _is_by_day(contract, check):
+        return None
+    rule: Keys = {"type": "sql", "query": f"SELECT {check.aggregate()} FROM {{object}}"}
+    rule = {"metric": "rowCount"} if check.kind == "row_count" else rule
+    if check.max is None:
+        return rule | {"mustBeGreaterOrEqualTo": check.min}
+    if check.min is None:
+        return rule | {"mustBeLessOrEqualTo": check.max}
+    return rule | (
+        {"mustBe": check.min} if check.min == check.max else {"mustBeBetween": [check.min, check.max]}
+    )

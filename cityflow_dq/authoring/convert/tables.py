@@ -1,0 +1,168 @@
+"""The tables of a foreign file on their way to being contracts, and the project that links them."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from cityflow_dq.authoring.lint import unbound_sql
+from cityflow_dq.checks.shape import MAX_DECIMAL_DIGITS
+from cityflow_dq.contract import Contract
+from cityflow_dq.contract.document import Where
+from cityflow_dq.contract.parts import MAX_NAME
+from cityflow_dq.errors import ContractError
+from cityflow_dq.sql import BOOKKEEPING, ident, idents, names_in
+
+Keys = dict[str, Any]
+
+_SQL_TYPES = {
+    "json": r"json|variant|super|object|struct|record|map|array|.*\[\d*\]$",
+    "integer": r"u?(tiny|small|medium|big|huge)?(int(eger|\d*)|serial)\b|long\b|short\b",
+    "number": r"float|double|real|(big)?numeric|number|decimal|(small)?money",
+    "boolean": r"bool|bit$",
+    "timestamp": r"timestamp|(small)?datetime",
+    "date": r"date",
+    "text": r"n?(var)?char|string|n?text|uuid|uniqueidentifier|enum|clob",
+}
+
+
+class LeftOut(Exception):
+    """Says why something cannot be carried over."""
+
+
+def column_type(sql_type: str) -> str | None:
+    """Find our type for a database's, if there is one."""
+    sql_type = sql_type.strip().lower()
+    digits = re.fullmatch(r"(?:decimal|numeric|number) *\( *(\d+) *(?:, *(\d+) *)?\)", sql_type)
+    if digits and int(digits[1]) <= MAX_DECIMAL_DIGITS:
+        return f"decimal({digits[1]},{digits[2] or 0})"
+    if items := re.fullmatch(r"(.+)\[\]|array<(.+)>", sql_type):
+        return list_of(column_type(items[1] or items[2]))
+    return next((ours for ours, theirs in _SQL_TYPES.items() if re.match(theirs, sql_type)), None)
+
+
+def list_of(item_type: str | None) -> str:
+    return f"{item_type}_list" if item_type in ("integer", "number", "text") else "json"
+
+
+def identifier(text: str, taken: Collection[str] = ()) -> str:
+    """Make a valid name of the text, with a number after it if it is taken."""
+    stem = re.sub(r"[^A-Za-z0-9_]+|^(?=[0-9]|$)", "_", text)[:MAX_NAME]
+    numbered = (f"{stem[: MAX_NAME - 5]}_{number}" for number in count(2))
+    return next(name for name in chain([stem], numbered) if name not in taken)
+
+
+@dataclass
+class Table:
+    """A contract in the making, with a list of what it could not take."""
+
+    name: str
+    keys: Keys = field(default_factory=dict)  # the contract's, but for the next two
+    columns: dict[str, Keys] = field(default_factory=dict)
+    checks: dict[str, Keys] = field(default_factory=dict)
+    reads: dict[str, list[str]] = field(default_factory=dict)  # the other tables that each check needs
+    place: Path | str | None = None  # where its rows are, if the file says so
+    left_out: list[str] = field(default_factory=list)
+
+    @property
+    def contract(self) -> Keys:
+        keys = {"name": self.name, **self.keys, "columns": self.columns, "checks": self.checks}
+        return {key: value for key, value in keys.items() if value not in (None, "", [], {})}
+
+    def add_column(self, name: str, **keys: Any) -> str:
+        """Declare a column, under another name if its own is reserved, and return that name."""
+        if name.lower() in BOOKKEEPING:
+            name, keys["aliases"] = f"own_{name}", [name]
+        self.columns[name] = {key: value for key, value in keys.items() if value not in (None, "", [])}
+        return name
+
+    def add_check(self, name: str, check: Keys, reads: Collection[str] = ()) -> None:
+        name = identifier(name, self.checks)
+        self.checks[name], self.reads[name] = check, [each for each in reads if each != self.name]
+
+    def leave_out(self, what: str, why: object) -> None:
+        self.left_out.append(f"{self.name}{'.' if what else ''}{what}: {why}")
+
+    def is_key(self, columns: list[str] | None) -> bool:
+        """Whether a check keeps repeats of these columns from being published."""
+        keys = (each for each in self.checks.values() if each.get("kind") in ("unique", "primary_key"))
+        return any(
+            each["columns"] == columns and not {"warn_above", "fail_above"} & set(each) for each in keys
+        )
+
+    def foreign_key(self, columns: list[str], other: str, references: list[str], where: str = "") -> Keys:
+        """Make the check that the columns' values are among another table's, or this one's."""
+        if other != self.name:
+            check = {"kind": "foreign_key", "columns": columns, "lookup": other, "references": references}
+            return check | ({"where": where} if where else {})
+        pairs = zip(columns, references, strict=True)
+        match = " AND ".join(f"child.{ident(ours)} = parent.{ident(theirs)}" for ours, theirs in pairs)
+        known = [f"{ident(column)} IS NOT NULL" for column in columns] + ([f"({where})"] if where else [])
+        children = f"SELECT {idents(columns)} FROM this WHERE {' AND '.join(known)}"
+        query = f"FROM ({children}) AS child ANTI JOIN this AS parent ON {match}"
+        return {"kind": "query", "dimension": "integrity", "query": query}
+
+    def drop_what_cannot_run(self) -> None:
+        while problems := _problems(self.contract):
+            before = len(self.left_out)
+            for where, problem in problems.items():
+                holder, path = (self.checks, where[1:]) if where[:1] == ("checks",) else (self.keys, where)
+                if path and holder.pop(str(path[0]), None) is not None:
+                    self.leave_out(str(path[0]), problem)
+            if len(self.left_out) == before:
+                raise ContractError(
+                    f"{self.name} cannot be converted: {'.'.join(map(str, where))}: {problem}"
+                )
+
+
+def _problems(contract: Keys) -> dict[Where, str]:
+    try:
+        unbound, _ = unbound_sql(Contract.model_validate(contract))
+    except ValidationError as error:
+        return {each["loc"]: each["msg"].removeprefix("Value error, ") for each in error.errors()}
+    return {where: f"it does not run in DuckDB: {problem}" for where, problem in unbound.items()}
+
+
+def link(tables: Mapping[str, Table]) -> list[str]:
+    """Give each table a lookup for each other that its checks read, and return notes on any cycles.
+
+    A lookup declares the columns that are read, so that the contract also works outside the project.
+    """
+    upstream: dict[str, set[str]] = {name: set() for name in tables}
+    notes = []
+    for table in tables.values():
+        uses = [(table.checks[name], other) for name in table.checks for other in table.reads.get(name, ())]
+        for check, other in [(check, other) for check, other in uses if other in tables]:
+            lookups, theirs = table.keys.setdefault("lookups", {}), tables[other].columns
+            if other not in lookups:
+                lookups[other] = {"dataset": other, "columns": {}}
+                if tables[other].is_key(check.get("references")):
+                    lookups[other]["key"] = list(check["references"])
+                if not _add_edge(upstream, table.name, other):
+                    lookups[other] = {"place": tables[other].place or Path("data", other), "columns": {}}
+                    notes.append(
+                        f"{table.name} and {other} need each other, so the first reads the other's source."
+                    )
+                if other in ("days", "report", "repairs") or other.endswith(f"_{table.name}"):
+                    lookups[other]["asset"] = f"{other}_lookup"  # its own name may be a view's
+            read = [name for name in theirs if name in check.get("references", ())]
+            for name in read or names_in(check.get("query", ""), theirs) or list(theirs)[:1]:
+                lookups[other]["columns"][name] = {
+                    k: v for k, v in theirs[name].items() if k != "description"
+                }
+    return notes
+
+
+def _add_edge(upstream: dict[str, set[str]], name: str, other: str) -> bool:
+    """Make one table depend on another, unless that would close a cycle."""
+    try:
+        TopologicalSorter(upstream | {name: {*upstream[name], other}}).prepare()
+    except CycleError:
+        return False
+    upstream[name].add(other)
+    return True

@@ -1,0 +1,52 @@
+"""`convert`: turn ODCS or a dbt manifest into contracts, or a contract into ODCS."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from cityflow_dq.authoring.convert import PROJECT_FILE, Conversion, from_foreign, to_odcs
+from cityflow_dq.cli import output
+from cityflow_dq.cli.options import Options
+from cityflow_dq.contract import load_contract
+from cityflow_dq.errors import UsageError
+from cityflow_dq.pipeline.project import lookup_columns
+
+
+def convert_and_show(file: str | None, out: Path | None, options: Options, *, is_to_odcs: bool) -> None:
+    if not is_to_odcs:
+        if not file:
+            raise UsageError("Give the ODCS file or the dbt manifest.json to convert.")
+        conversion = from_foreign(Path(file), out, options.name)
+    elif file:
+        columns = lookup_columns(options.project) if options.project else None
+        conversion = to_odcs(load_contract(file, lookup_columns=columns), file, out)
+    else:
+        dataset = options.dataset()
+        conversion = to_odcs(dataset.contract, str(dataset.contract_place), out)
+    _write_and_show(conversion, out, options.as_json)
+
+
+def _write_and_show(conversion: Conversion, out: Path | None, as_json: bool) -> None:
+    files, left_out = conversion.files, conversion.left_out
+    if out and (taken := [path for path in files if path.is_file() and path.stat().st_size]):
+        raise UsageError(f"{output.short(taken[0])} exists already. Remove it, or give another --out.")
+    for path, text in files.items() if out else ():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    text = None if out else "".join(files.values())
+    if as_json:
+        written = [str(path.absolute()) for path in files] if out else []
+        output.print_json({"files": written, "text": text, "left_out": left_out})
+        return
+    for line in left_out:
+        print(output.printable(f"Left out: {' '.join(line.split())}"), file=sys.stdout if out else sys.stderr)
+    last = output.short(list(files)[-1])
+    if not out:
+        print(text, end="")
+    elif len(files) == 1:
+        output.say(f"Wrote {last}.")
+    else:
+        output.say(
+            f"Wrote {len(files) - 1} contracts and their project. Set each `source` in {PROJECT_FILE}, then:"
+        )
+        output.say(f"  cityflow-dq run --project {shlex.quote(last)}")
