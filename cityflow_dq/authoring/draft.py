@@ -106,7 +106,7 @@ def _load(con: Connection, files: Sequence[Part], layout: Layout, scratch: Path)
     faults, unknown = [], dict[str, None]()
     for file in files:
         rows = read_file(con, file, layout, scratch)
-        if len(absent := rows.findings.absent_columns) > len(types) / 2:
+        if len(absent := rows.findings.absent_columns) >= max(2, len(types) / 2):
             raise SourceError(
                 f"{file.name} lacks {len(absent)} of the {len(types)} columns that the files have between them, "
                 "so they seem to hold different tables. Give the files of one."

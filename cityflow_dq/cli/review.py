@@ -32,6 +32,7 @@ def export_and_show(
     with_decided: bool,
     as_json: bool,
 ) -> None:
+    _require_outside_source(dataset, out)
     rows, is_ascii, kept = -1, True, out.with_name(f"{out.name}.bak")
     with TemporaryFile("w+", encoding="utf-8", newline="") as staged:
         writer = csv.writer(staged)
@@ -59,6 +60,14 @@ def export_and_show(
             + output.command(
                 f"review apply {shlex.quote(str(out))} --reason WHY --dry-run", dataset.home.root
             )
+        )
+
+
+def _require_outside_source(dataset: Dataset, out: Path) -> None:
+    source, target = dataset.source or dataset.contract.source.place, out.resolve()
+    if source and target.is_relative_to(Path(source).resolve()) and target.parent != dataset.home.root:
+        raise UsageError(
+            f"{out} would lie in the source, and its rows would count twice. Give another --out."
         )
 
 

@@ -39,6 +39,17 @@ def test_the_export(built_shop):
     )
 
 
+def test_an_export_may_not_join_the_source(built_shop):
+    result = built_shop.cli("review", "export", "--out", built_shop.source / "rows.csv")
+    assert (result.exit_code, [path.name for path in built_shop.source.iterdir()]) == (2, ["orders.csv"])
+
+
+def test_a_file_without_decisions_changes_nothing(built_shop):
+    for arguments in ((), ("2025-04",)):
+        built_shop.export(*arguments)
+        assert built_shop.json("review", "apply", built_shop.sheet, "--reason", "r")["stored"] == 0
+
+
 def test_the_commands_from_a_dry_run_to_an_undo(shop):
     raw, untouched = shop.sql("FROM raw_orders ORDER BY n"), shop.status()[SECOND].build_id
     shop.fill(n2="Accept", n3={"amount": 300}, n4={"amount": "4,5"})
@@ -96,6 +107,7 @@ def test_a_dry_run_judges_the_source_and_the_contract_as_they_are_now(shop):
     assert found["notes"] == [f"{FIRST} would be blocked by not_seven."]
 
 
+@pytest.mark.slow
 def test_a_correction_can_be_corrected_and_then_accepted(shop):
     shop.decide(n3={"amount": 300})
     (line,) = (each for each in shop.export() if each["n"] == "3")
@@ -105,6 +117,7 @@ def test_a_correction_can_be_corrected_and_then_accepted(shop):
     assert shop.sql("SELECT amount, code FROM clean_orders WHERE n = 3") == [(300, "X")]
 
 
+@pytest.mark.slow
 def test_an_acceptance_covers_only_the_checks_that_the_file_showed(shop):
     exported = shop.export()
     shop.contract.write_text(f"{CONTRACT}  not_two: {{expect: n != 2, quarantine: true}}")

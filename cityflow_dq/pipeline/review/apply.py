@@ -84,12 +84,9 @@ def stored_outcomes(dataset: Dataset, entries: Sequence[Entry]) -> list[Outcome]
 def preview(dataset: Dataset, proposal: Proposal) -> tuple[list[Outcome], list[str]]:
     """Build the days as `apply` would, in a scratch folder. Gives the outcomes, and notes on the days."""
     days, own = proposal.days, by_day(proposal.entries)
-    new = {
-        each.full_id: each for each in proposal.entries if _is_new(each, proposal.in_force.get(each.full_id))
-    }
-    decisions = {
-        day: as_decisions(entries) for day, entries in by_day((proposal.in_force | new).values()).items()
-    }
+    new = [each for each in proposal.entries if _is_new(each, proposal.in_force.get(each.full_id))]
+    in_force = proposal.in_force | {each.full_id: each for each in new}
+    decisions = {day: as_decisions(entries) for day, entries in by_day(in_force.values()).items()}
     found: list[Outcome] = []
     with scratch_connection() as (con, scratch), open_builder(con) as builder:
         inventory, tables = Inventory(dataset, scratch), read_lookups(con, dataset, scratch, download=False)
@@ -101,10 +98,11 @@ def preview(dataset: Dataset, proposal: Proposal) -> tuple[list[Outcome], list[s
             for each in plans
             if each.unavailable
         ]
-        due = [each for each in plans if each.needs_build]
-        for planned, build in Stager(
-            con, inventory, check_lookups(con, dataset.contract, tables), due
-        ).builds(builder):
+        due, lookups = (
+            [each for each in plans if each.needs_build],
+            check_lookups(con, dataset.contract, tables),
+        )
+        for planned, build in Stager(con, inventory, lookups, due).builds(builder):
             found += _outcomes(con, dataset, own[planned.day], build.files)
             report = judge_build(con, planned, build, History(inventory.index), "dry run")
             if failed := [result.name for result in report.with_status("fail")]:

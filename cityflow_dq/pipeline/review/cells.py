@@ -15,12 +15,13 @@ from cityflow_dq.sql import Connection
 
 _TIMES = ("date", "timestamp")
 _FIGURE = r"[+-]?\d{1,99}([.,]\d{1,99})?([eE][+-]?\d{1,3})?"
-_MARKED = re.compile(
-    r"""['\t](\s*[=+\-@\uff1d\uff0b\uff0d\uff20\t\r].*|[\d.,:/ -]+)|="([^"]*)\"""", re.DOTALL
-)
-_SHORTENED = re.compile(r"[+-]?\d[.,]\d+E\+\d\d")
+_FORMULA = r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20\t\r].*"
+_MARKED = re.compile(rf"""['\t]({_FORMULA}|[\d.,:/ -]+|TRUE|FALSE)|="([^"]*)\"""", re.DOTALL)
+_SHORTENED = re.compile(r"[+-]?\d[.,]\d+[Ee]\+\d\d")
+_ONE_MARK = re.compile(r"\D*[1-9]\d{0,2}([.,])\d{3}\D*")  # which may be decimal, or of thousands
 _SPOILT = re.compile(r"#{3,}|#[A-Z/0]+[?!]|Err:\d+|\d\d?[-. ]+[A-Z][a-z]{2}|[A-Z][a-z]{2}[- ]\d\d")
 _SPREADSHEET_DIGITS = 15
+_CELL_WIDTH = 11  # the characters of a number that Excel shows, and saves
 
 
 class Unclear(Exception):
@@ -129,23 +130,24 @@ class CellReader:
         raise Unclear(f"cannot be read as {cell.column.type}")
 
     def _typed_value(self, cell: Cell, ways: dict[int, str]) -> str | None:
-        is_ambiguous = len(set(ways.values())) > 1
-        way = self._number_way if _is_numeric(cell) else self._date_way
-        if not is_ambiguous:
-            way = next(iter(ways))
-        if way is not None and cell.was_readable and _is_respelt(cell, ways[way]):
+        mark = _ONE_MARK.fullmatch(cell.bare) if _is_numeric(cell) else None
+        if mark:
+            way = self._number_way
+        else:
+            way = self._date_way if len(set(ways.values())) > 1 else next(iter(ways))
+        value = None if way is None else ways.get(way)
+        if value is not None and cell.was_readable and _is_respelt(cell, value):
             return cell.old
         # A new number must not rest on a mark of thousands, since people type either mark as a decimal one.
-        if way is None or (is_ambiguous and _is_numeric(cell) and ".,"[way] not in cell.bare):
-            advice = (
-                "Add a zero after the decimals, or leave the mark out"
-                if _is_numeric(cell)
-                else "Write the year first"
+        if mark and (value is None or way != ".,".index(mark[1])):
+            raise Unclear(
+                f"may be in thousands or a fraction. Leave the {mark[1]!r} out, or add a zero at the end"
             )
-            raise Unclear(f"may be {' or '.join(ways.values())}. {advice}")
+        if value is None:
+            raise Unclear(f"may be {' or '.join(ways.values())}. Write the year first")
         if _SHORTENED.fullmatch(cell.bare.strip()):
             raise Unclear("may have lost digits. Write it in full, after an apostrophe")
-        return ways[way]
+        return value
 
     def _is_respelt_text(self, cell: Cell) -> bool:
         """Tell whether a spreadsheet makes this of the old text, which it took for a number, a time or a truth."""
@@ -154,9 +156,7 @@ class CellReader:
             return False
         if new in ("TRUE", "FALSE"):
             return old.upper() == new
-        if len(old) == len(new) and all(
-            was == now or (now == "?" and not was.isascii()) for was, now in zip(old, new, strict=True)
-        ):
+        if re.fullmatch("".join(re.escape(each) if each.isascii() else f"[{each}?]" for each in old), new):
             return True  # saved in an encoding that lacks those letters
         if (was := _figure(old)) is not None and (now := _figure(new)) is not None:
             return not re.match(r"\+|0\d", new) and _is_same_number(was, now, new)
@@ -167,12 +167,9 @@ class CellReader:
 
     def _new_text(self, cell: Cell) -> str:
         old, new = cell.old or "", cell.bare.strip() if cell.column.trim else cell.bare
-        if cell.text == cell.bare and (
-            _SHORTENED.fullmatch(new) or (_SPOILT.fullmatch(new) and not _SPOILT.fullmatch(old))
-        ):
-            raise Unclear(
-                f"looks like what a spreadsheet made of {old!r}. Type it again, or delete the column"
-            )
+        is_spoilt = _SHORTENED.fullmatch(new) or (_SPOILT.fullmatch(new) and not _SPOILT.fullmatch(old))
+        if is_spoilt and cell.text == cell.bare:
+            raise Unclear(f"looks like what a spreadsheet made of {old!r}. Retype it, or delete the column")
         if not self._is_unicode and not new.isascii() and _ascii_shape(old) == _ascii_shape(new):
             raise Unclear(f"may be {old!r} in another encoding. Save the file as CSV in UTF-8")
         return new
@@ -208,7 +205,8 @@ def _is_same_number(old: Decimal, new: Decimal, text: str) -> bool:
     if digits >= old_digits or abs(old - new) >= Decimal(10) ** last_place:
         return old == new
     is_all_it_holds = old_digits > _SPREADSHEET_DIGITS >= digits and abs(old - new) < abs(old) / 10**14
-    return "E" in text or is_all_it_holds or (last_place < 0 and digits >= 7 and old_digits > 10)
+    fills_cell = last_place < 0 and 9 <= len(text) <= _CELL_WIDTH + 1 and len(f"{abs(old):f}") > _CELL_WIDTH
+    return is_all_it_holds or fills_cell or bool(re.search("[Ee][+-]", text))
 
 
 def _is_same_time(old: str, new: str | None, text: str) -> bool:

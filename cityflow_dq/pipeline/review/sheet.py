@@ -68,21 +68,13 @@ def exported_lines(
             entries = {entry.row_id: entry for entry in in_force.get(day, ())}
             if not (entries or state.rows_failed_any_check):
                 continue
-            files = stored_files(dataset, day)
-            for row in read_rows(
-                con, dataset.contract, day, files, entries if with_decided else (), held=True
-            ):
+            files, ids = stored_files(dataset, day), list(entries) if with_decided else []
+            for row in read_rows(con, dataset.contract, day, files, ids, held=True):
                 entry = entries.get(row.row_id)
-                failed = row.failures(entry)
-                is_rejected = entry is not None and entry.decision == "reject"
-                if (check is None or check in failed) and (with_decided or not is_rejected):
+                failed, earlier = row.failures(entry), entry.decision if entry else None
+                if (check is None or check in failed) and (with_decided or earlier != "reject"):
                     cells = [row.shown(name, entry) for name in headings]
-                    context = [
-                        row.source_file,
-                        str(row.source_row),
-                        row.broken_line,
-                        entry.decision if entry else None,
-                    ]
+                    context = [row.source_file, str(row.source_row), row.broken_line, earlier]
                     yield [full_id(day, row.row_id), None, " ".join(failed), *cells, *context]
 
 
@@ -95,7 +87,8 @@ def read_sheet(con: Connection, path: Path, columns: Collection[str], scratch: P
         key: Column(type="text", required=False, trim=False, aliases=[heading, f"'{heading}"])
         for heading, key in keys.items()
     }
-    rows = read_file(con, Part(path.name, path), Layout(as_text, Reading(skip_footer=0)), scratch)
+    layout = Layout(as_text, Reading(skip_footer=0, multiline=True, sheet=1), may_be_empty=True)
+    rows = read_file(con, Part(path.name, path), layout, scratch)
     kept = [heading for heading, key in keys.items() if key not in rows.findings.absent_columns]
     if missing := [heading for heading in _FIRST[:2] if heading not in kept]:
         raise UsageError(
