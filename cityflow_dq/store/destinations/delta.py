@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,12 +23,19 @@ class DeltaDestination(Destination):
     def __init__(self, address: str) -> None:
         self.address = delta_uri(address)
         self._task = f"publish to {mask(self.address)}"
+        self._opened: dict[str, DeltaTable] = {}  # so that a table's log is not read anew for each day
 
     def _open(self, name: str) -> DeltaTable | None:
         from deltalake import DeltaTable
+        from deltalake.exceptions import TableNotFoundError
 
-        uri, options = f"{self.address}/{name}", storage_options(self.address)
-        return DeltaTable(uri, storage_options=options) if DeltaTable.is_deltatable(uri, options) else None
+        if name in self._opened:
+            self._opened[name].update_incremental()
+        else:
+            with suppress(TableNotFoundError):
+                options = storage_options(self.address)
+                self._opened[name] = DeltaTable(f"{self.address}/{name}", storage_options=options)
+        return self._opened.get(name)
 
     def table_ids(self, names: Collection[str]) -> dict[str, str]:
         with explaining_delta_errors(DestinationError, self._task):
