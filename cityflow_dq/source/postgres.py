@@ -98,17 +98,13 @@ class PostgresSource(FetchedSource):
     def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
         with self._snapshot() as (cursor, table):
             found = _versions(cursor, table, "true")
-        versions = {self._part(day): version for day, version in found.items()} or {
-            self._part(None): _NO_ROWS
-        }
-        self.versions = {part.name: version for part, version in versions.items()}
-        parts = sorted(versions, key=lambda part: part.name)
-        return Listing(parts, notes=[] if found else [f"The table {self._name} has no rows."])
-
-    def _part(self, day: date | None) -> Part:
-        return Part(
-            f"{self._name}/{day}" if day else self._name, Path(self.label), day and month_of(day), day
-        )
+        self.versions, parts = {}, []
+        for day, version in (found or {None: _NO_ROWS}).items():
+            name = f"{self._name}/{day}" if day else self._name
+            self.versions[name] = version
+            parts.append(Part(name, Path(self.label), day and month_of(day), day))
+        notes = [] if found else [f"The table {self._name} has no rows."]
+        return Listing(sorted(parts, key=lambda part: part.name), notes=notes)
 
     def fetch(self, con: Connection, part: Part, file: Path) -> None:
         with self._snapshot() as (cursor, table):
@@ -133,9 +129,8 @@ class PostgresSource(FetchedSource):
             value += f"::{of}"
         elif _NUMERIC.fullmatch(of):
             mark = "," if self._layout.reading.decimal == "comma" else "."
-            value = (
-                f"if({value} = 'NaN', 'not a number', replace({value}, '.', '{mark}'))"  # "NaN" reads as null
-            )
+            # To the reader, the text "NaN" is a null and not a bad value.
+            value = f"if({value} = 'NaN', 'not a number', replace({value}, '.', '{mark}'))"
         elif of.endswith(("json", "jsonb", "[]")):
             value += "::JSON"
         return f"{value} AS {ident(name)}"

@@ -117,9 +117,8 @@ class S3Path:
 def is_delta_table(address: str) -> bool:
     path = S3Path.of(address)
     with suppress(SourceError):  # the listing will say what is wrong
-        return not (path.pattern or is_data(path.key)) and bool(
-            path.first_keys(f"{path.key}/{DELTA_LOG}".lstrip("/"))
-        )
+        if not (path.pattern or is_data(path.key)):
+            return bool(path.first_keys(Path(path.key, DELTA_LOG).as_posix()))
     return False
 
 
@@ -138,30 +137,28 @@ class S3Source(FetchedSource):
         with path.explaining_errors():
             named = self._named_object()
             objects = [named] if named else path.store.list(path.key or None).collect()
-        self._objects = {each["path"]: each for each in objects}
-        found = Selection(files={Path(path.key).name: Path(path.key)}) if named else self._selection()
-        self.versions = {
-            name: "{size}-{e_tag}".format_map(self._objects[key.as_posix()])
-            for name, key in found.files.items()
+        # An empty object may only mark a folder.
+        folders = {folder for each in objects for folder in Path(each["path"]).parents}
+        self._objects = {
+            each["path"]: each for each in objects if each["size"] or Path(each["path"]) not in folders
         }
+        found = Selection(files={Path(path.key).name: Path(path.key)}) if named else self._selection()
+        self.versions = {name: _version(self._objects[key.as_posix()]) for name, key in found.files.items()}
         return self._rules.listing(found)
 
     def _named_object(self) -> ObjectMeta | None:
-        if self._path.pattern or self._address.endswith("/") or not self._path.key:
-            return None
-        with suppress(FileNotFoundError):
-            found = self._path.store.head(self._path.key)
-            return found if found["size"] or is_data(self._path.key) else None  # else it marks a folder
+        if self._path.key and not (self._path.pattern or self._address.endswith("/")):
+            with suppress(FileNotFoundError):
+                found = self._path.store.head(self._path.key)
+                return found if found["size"] else None
         return None
 
     def _selection(self) -> Selection:
         path, found = self._path, Selection(self._rules.ignore, self._path.pattern)
         patterns = Path(path.pattern).parts
         for key in self._objects:
-            names, address = (
-                key.removeprefix(path.key).strip("/").split("/"),
-                Path(f"s3://{path.bucket}/{key}"),
-            )
+            names = key.removeprefix(path.key).strip("/").split("/")
+            address = Path(f"s3://{path.bucket}/{key}")
             if any(map(address.is_relative_to, self._rules.exclude)) or not _matches(names, patterns):
                 continue
             steps = range(1, len(names) + 1)
@@ -187,8 +184,12 @@ class S3Source(FetchedSource):
     def fetch(self, con: Connection, part: Part, file: Path) -> None:
         with self._path.explaining_errors(), file.open("wb") as copy:
             answer = self._path.store.get(part.path.as_posix())
-            self.versions[part.name] = "{size}-{e_tag}".format_map(answer.meta)
+            self.versions[part.name] = _version(answer.meta)
             copy.writelines(answer.stream())
+
+
+def _version(meta: ObjectMeta) -> str:
+    return f"{meta['size']}-{meta['e_tag'] or meta['last_modified']}"
 
 
 def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:

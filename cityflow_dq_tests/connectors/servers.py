@@ -121,6 +121,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.server_port, self.port = server_port, self.server_address[1]
         self.sent = bytearray()
         self.cut_when = None  # a function of the bytes that a client sends; when true, its line is dropped
+        self.longest_answer = float("inf")  # in bytes; once a line has carried more, all are dropped
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -135,7 +136,7 @@ class _Passage(socketserver.BaseRequestHandler):
             self.pass_on(self.request, upstream)
 
     def pass_on(self, sender, receiver):
-        relay = self.server
+        relay, answered = self.server, 0
         with suppress(OSError):
             receiver.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := sender.recv(1 << 16):
@@ -143,6 +144,9 @@ class _Passage(socketserver.BaseRequestHandler):
                     relay.sent += data
                     if relay.cut_when and relay.cut_when(data):
                         break
+                elif (answered := answered + len(data)) > relay.longest_answer:
+                    relay.cut_when = lambda data: True
+                    break
                 receiver.sendall(data)
         for end in (sender, receiver):
             with suppress(OSError):

@@ -8,10 +8,10 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 import pytest
-from cityflow_dq.pipeline.rollback import roll_back
 
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline import destinations
+from cityflow_dq.pipeline.rollback import roll_back
 from cityflow_dq_tests.connectors.servers import BUCKET, PASSWORD, postgres_url
 from cityflow_dq_tests.connectors.shop import (
     MARCH,

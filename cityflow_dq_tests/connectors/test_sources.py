@@ -29,7 +29,7 @@ class Objects:
 
     def write(self, rows):
         def name_of(row):
-            return f"orders_{row['at']:%Y-%m-%d}.parquet" if row["at"] else "orders_2025-03-01.parquet"
+            return f"orders_2025-03-{row['at'].day if row['at'] else 1:02}.parquet"
 
         for name in set(map(name_of, rows)):
             pq.write_table(table_of([row for row in rows if name_of(row) == name]), content := io.BytesIO())
@@ -49,7 +49,7 @@ class Postgres:
 
     def write(self, rows):
         """Touch only the rows that differ."""
-        gone = f"DELETE FROM {self.table} t WHERE NOT EXISTS (SELECT FROM given WHERE given::text = t::text)"
+        gone = f"DELETE FROM {self.table} t WHERE t::text NOT IN (SELECT given::text FROM given)"
         new = f"INSERT INTO {self.table} SELECT * FROM given WHERE id NOT IN (SELECT id FROM {self.table})"
         psql(self.relay, gone, new, rows=table_of(rows))
 
@@ -169,14 +169,15 @@ def test_an_empty_table_has_no_days_and_a_day_asked_for_is_blocked(shop, source)
 
 @every_server
 def test_a_dropped_connection_publishes_nothing_and_loses_nothing(shop, source):
-    source.write(ORDERS)
-    asks_for_rows = re.compile(rb'AS "amount"|GET \S+\.parquet')
-    source.relay.cut_when = asks_for_rows.search
+    many = [order(n, 1, amount=hash((n, n)) % 10**15 + 1) for n in range(100_000)]
+    source.write(many)
+    source.relay.longest_answer = 500_000
     with pytest.raises(SourceError, match="connection"):
         shop.run()
-    source.relay.cut_when = None
-    assert set(shop.run().values()) == {"published"}
-    assert shop.ids() == [1, 2, 4, 5]
+    source.relay.cut_when, source.relay.longest_answer = None, float("inf")
+    assert re.search(rb'AS "amount"|GET \S+\.parquet', source.relay.sent), "the cut came before the rows"
+    assert shop.run() == {1: "published"}
+    assert len(shop.ids()) == len(many)
 
 
 @every_server
@@ -272,7 +273,7 @@ def test_objects_are_chosen_as_a_folders_files_are(shop, source):
 
 @sources("s3")
 def test_hive_columns_a_lookup_beside_the_objects_and_a_profile(shop, source, monkeypatch):
-    source.put("region=east/orders.csv", b"id,at,amount\n1,2025-03-01 10:00,5\n")
+    source.put("region=east/é 50%+#[1].csv", b"id,at,amount\n1,2025-03-01 10:00,5\n")
     source.put("shops.csv", b"id\n1\n")
     shop.declare(lookups={"shops": {"columns": {"id": "integer"}}})
     profile = shop.root / "aws"
@@ -283,6 +284,10 @@ def test_hive_columns_a_lookup_beside_the_objects_and_a_profile(shop, source, mo
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     shop.run()
     assert shop.sql("SELECT region FROM clean_orders JOIN shops USING (id)") == [("east",)]
+    shop.source, shop.home = f"{source.place}region=east", shop.root / "other"
+    shop.declare()
+    shop.run()
+    assert shop.sql("SELECT region, source_file FROM clean_orders") == [("east", "é 50%+#[1].csv")]
 
 
 @sources("delta on s3")
