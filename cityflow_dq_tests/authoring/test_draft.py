@@ -82,6 +82,7 @@ def test_it_suggests_what_the_rows_show_and_no_junk(orders):
     )
 
 
+@pytest.mark.slow
 def test_the_draft_runs_through_the_daily_pipeline(orders, tmp_path):
     path, contract = orders
     reports = run_days(tmp_path / "home", contract, path, [datetime(2024, 5, day).date() for day in (1, 2)])
@@ -160,6 +161,7 @@ def test_rows_that_cannot_be_read_are_said_and_lower_no_limit(tmp_path):
     assert "5 of 15 records that cannot be read" in (tmp_path / "draft.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_a_folder_of_snapshots_becomes_days_with_the_columns_of_all(tmp_path):
     (folder := tmp_path / "stock").mkdir()
     write_csv(folder / "stock_2025-03-01.csv", ["sku", "left"], ([f"A{n}", n % 7] for n in range(30)))
@@ -202,6 +204,7 @@ NAMES = [
 VALUES = ["- a: b", "'; --", "\\n #", "true", "010", "${HOME}", "\x1b[31m", "😀"]
 
 
+@pytest.mark.slow
 def test_hostile_names_and_values_stay_text(tmp_path):
     rows = [[f"2024-01-01 10:{n % 60:02}", *[VALUES[n % len(VALUES)]] * len(NAMES)] for n in range(96)]
     path = write_csv(tmp_path / "# a: 'b'.csv", ["at: #1", *NAMES], rows)
@@ -229,6 +232,7 @@ def test_hostile_names_and_values_stay_text(tmp_path):
         pytest.param("x,y\n" + '"two\nlines",1\n' * 30, None, [], id="line breaks"),
     ],
 )
+@pytest.mark.slow
 def test_odd_files(tmp_path, text, time_column, warnings):
     (tmp_path / "odd.csv").write_text(text)
     assert drafted(tmp_path / "odd.csv", tmp_path, warnings).time_column == time_column
@@ -244,6 +248,7 @@ def test_odd_files(tmp_path, text, time_column, warnings):
         (["007", "012"], "text", {}),
     ],
 )
+@pytest.mark.slow
 def test_a_convention_that_the_file_does_not_show_is_guessed_aloud(tmp_path, values, of, reading):
     (path := tmp_path / "t.tsv").write_text("x\ty\n" + "".join(f"{value}\ta\n" for value in values))
     contract = drafted(path, tmp_path)

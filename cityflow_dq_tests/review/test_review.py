@@ -50,6 +50,7 @@ def test_a_file_without_decisions_changes_nothing(built_shop):
         assert built_shop.json("review", "apply", built_shop.sheet, "--reason", "r")["stored"] == 0
 
 
+@pytest.mark.slow
 def test_the_commands_from_a_dry_run_to_an_undo(shop):
     raw, untouched = shop.sql("FROM raw_orders ORDER BY n"), shop.status()[SECOND].build_id
     shop.fill(n2="Accept", n3={"amount": 300}, n4={"amount": "4,5"})
@@ -95,6 +96,7 @@ def test_a_decision_outlasts_a_reordered_file_and_lapses_with_its_row(shop):
     assert shop.clean() == {5: 10, 6: 600, 7: 10}
 
 
+@pytest.mark.slow
 def test_a_dry_run_judges_the_source_and_the_contract_as_they_are_now(shop):
     shop.fill(n2="accept", n3={"amount": 7})
     shop.write([order(2, 700), *ORDERS[2:]], "orders.csv")
@@ -126,6 +128,7 @@ def test_an_acceptance_covers_only_the_checks_that_the_file_showed(shop):
     assert shop.sql("SELECT failed_checks FROM quarantine_orders WHERE n = 2") == [(["not_two"],)]
 
 
+@pytest.mark.slow
 def test_twins_and_a_broken_line_in_a_table_without_days(tmp_path):
     shop = Shop(tmp_path)
     shop.contract.write_text(CONTRACT.replace("time_column: at", ""))

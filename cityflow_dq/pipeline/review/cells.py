@@ -131,10 +131,9 @@ class CellReader:
 
     def _typed_value(self, cell: Cell, ways: dict[int, str]) -> str | None:
         mark = _ONE_MARK.fullmatch(cell.bare) if _is_numeric(cell) else None
-        if mark:
-            way = self._number_way
-        else:
-            way = self._date_way if len(set(ways.values())) > 1 else next(iter(ways))
+        way: int | None = next(iter(ways))
+        if mark or len(set(ways.values())) > 1:
+            way = self._number_way if mark else self._date_way
         value = None if way is None else ways.get(way)
         if value is not None and cell.was_readable and _is_respelt(cell, value):
             return cell.old
