@@ -1,3 +1,7 @@
+import json
+import runpy
+import shutil
+
 import pandas as pd
 import pytest
 
@@ -5,6 +9,7 @@ from cityflow_dq import check, load_contract, validate
 from cityflow_dq.authoring.lint import lint
 from cityflow_dq_tests.authoring.running import run_days
 from cityflow_dq_tests.conftest import ROOT
+from cityflow_dq_tests.trips import cli
 
 SIX_DIMENSIONS, IRIS = ROOT / "examples/six_dimensions.yaml", ROOT / "examples/iris.yaml"
 
@@ -68,3 +73,23 @@ def test_a_wrong_type_stops_iris_until_the_contract_is_corrected(shared, tmp_pat
     assert (report.status, report.rows_passed, report.repaired_cells) == ("published", 150, 3)
     assert pd.read_parquet(home / "data/raw_flowers")["Sepal.Width"].max() == 999
     assert pd.read_parquet(home / "data/clean_flowers")["Sepal.Width"].max() == 4
+
+
+@pytest.mark.slow
+def test_the_flights_project_on_the_real_tables(tmp_path):
+    folder = shutil.copytree(ROOT / "examples/flights", tmp_path / "flights", ignore=lambda *_: ["landing"])
+    runpy.run_path(str(folder / "fetch.py"))
+    options = ["--project", folder / "cityflow.yaml", "--home", tmp_path / "homes"]
+    done = cli("run", "2013-11-02", "2013-11-03", *options)  # the clock repeats an hour on the second
+    assert done.exit_code == 0, done.output
+
+    flights, weather = (pd.read_csv(folder / "landing" / name) for name in ("flights.csv.zip", "weather.csv"))
+    ours = flights.query("month == 11 and day in (2, 3)")
+    unmatched = (
+        ours.merge(weather, how="left", on=["origin", "time_hour"], indicator=True)._merge == "left_only"
+    )
+    query = """SELECT (SELECT sum(flights) FROM delays_by_weather) AS flights,
+        (SELECT count(*) FROM clean_planes) AS planes,
+        (SELECT sum(failing_rows) FROM check_results WHERE name = 'has_weather') AS unmatched"""
+    found = json.loads(cli("sql", query, "--json", *options).stdout)
+    assert found == [{"flights": len(ours), "planes": 3322, "unmatched": unmatched.sum()}]

@@ -1,13 +1,36 @@
 """The `cityflow-dq` command, assembled from its groups of commands."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperGroup
 
 from cityflow_dq.cli.commands import contracts, days, explain, health, init, review, ui
 
+_TASKS = {
+    "Start": ("demo", "init", "convert"),
+    "Build and publish": ("run", "ui"),
+    "See what happened": ("status", "explain", "report", "sql"),
+    "Put things right": ("rollback", "review", "ack"),
+    "Change a contract": ("check", "lint", "backtest"),
+}
+
+
+class _ByTask(TyperGroup):
+    """Lists the commands under their tasks."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for task, names in _TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl(
+                    [(name.ljust(width), self.commands[name].get_short_help_str(100)) for name in names]
+                )
+
+
 app = typer.Typer(
+    cls=_ByTask,
     help="Check every row, quarantine the bad ones, and publish only what passed. Start with: cityflow-dq demo",
     no_args_is_help=True,
     add_completion=False,

@@ -7,6 +7,7 @@ from datetime import date
 from cityflow_dq.cli import output
 from cityflow_dq.cli.days import Line, rollback_note, show_days, warnings_note
 from cityflow_dq.orchestration.launch import RunOutcome, run_days
+from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import HeldBack
 from cityflow_dq.results import Changes, Report, Total, add_totals
@@ -55,9 +56,7 @@ def show_outcome(dataset: Dataset, outcome: RunOutcome) -> None:
         _show_attention(report)
     if detailed:
         day = (blocked or warned)[-1].day
-        output.say(
-            f"\nTo see why: {output.command(f'explain {day}' if day else 'explain', dataset.home.root)}"
-        )
+        output.say(f"\nTo see why: {commands_for(dataset)('explain', day)}")
 
 
 def _line(report: Report, outcome: RunOutcome) -> Line:

@@ -4,6 +4,7 @@ from datetime import date
 
 from cityflow_dq.cli import output
 from cityflow_dq.cli.days import Line, rollback_note, show_days, warnings_note
+from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.status import DatasetStatus, current_text, dataset_status
@@ -31,7 +32,7 @@ def show_status(dataset: Dataset, days: list[date] | None, as_json: bool) -> int
         [*(plan.unavailable.message for plan in plans if plan.refused and plan.unavailable), *status.notes]
     )
     if status.behind or any(plan.needs_build and plan.status != "empty" for plan in plans):
-        output.say(f"To bring them up to date: {output.command('run', dataset.home.root)}")
+        output.say(f"To bring them up to date: {commands_for(dataset)('run')}")
     return 0
 
 

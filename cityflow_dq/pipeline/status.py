@@ -114,11 +114,3 @@ def current_text(index: Index, plan: DayPlan) -> str | None:
         with suppress(OSError, UnicodeDecodeError):
             return index.home.report_file(plan.day).read_text(encoding="ascii").rstrip()
     return None
-
-
-def may_hold(file: Part, months: Collection[Day] | None) -> bool:
-    return months is None or file.month is None or file.month in months or None in months
-
-
-def months_of(days: Collection[Day] | None) -> set[Day] | None:
-    return None if days is None else {day and month_of(day) for day in days}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import duckdb
 
+from cityflow_dq.contract.columns import offset_column
 from cityflow_dq.engine.ledger import STAGED
 from cityflow_dq.engine.lookup import LookupTable, lookup_table
 from cityflow_dq.engine.session import Session
@@ -16,6 +17,7 @@ from cityflow_dq.pipeline.used_lookups import day_sql, joins_with
 from cityflow_dq.results import Day
 from cityflow_dq.sql import (
     Connection,
+    column_types,
     ident,
     no_rows,
     read_parquet,
@@ -37,6 +39,9 @@ def read_upstream(con: Connection, dataset: Dataset, name: str, scratch: Path) -
         index.served_file(state, clean) for state in index.states().values() if clean in state.files
     ]:
         queries.append(f"FROM {read_parquet(*paths)}")
+        # Two times in the hour that the clock repeats differ only by these.
+        stored = column_types(con, read_parquet(*paths))
+        types |= {offset: stored[offset] for offset in map(offset_column, list(types)) if offset in stored}
     columns = ", ".join(f"{ident(column)}::{of} AS {ident(column)}" for column, of in types.items())
     query = f"SELECT {columns} FROM ({union_by_name(queries)})"
     return lookup_table(con, write_parquet(con, query, scratch / f"lookup-{name}.{STAGED}"))

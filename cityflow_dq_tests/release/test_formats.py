@@ -58,8 +58,8 @@ def test_after_an_upgrade_only_the_days_that_differ_are_rebuilt_and_can_be_rolle
     source.write_text(source.read_text().replace("12.5", "99.5", 1))
     days = json.loads(cli("status", "--home", home, "--json").stdout)["days"]
     assert [day["status"] for day in days] == ["stale", "blocked", "published"]
-    before = rows_of(home, "clean_trips")
+    before = rows_of(home, "daily_borough_summary")
     cli("run", "2024-01-01", "--home", home)
-    assert rows_of(home, "clean_trips") != before
+    assert rows_of(home, "daily_borough_summary") != before
     assert cli("rollback", "2024-01-01", "--reason", "A test.", "--home", home).exit_code == 0
-    assert rows_of(home, "clean_trips") == before
+    assert rows_of(home, "daily_borough_summary") == before
