@@ -1,6 +1,6 @@
 """Rows and a contract in; measurements and output tables out. Every command that judges rows comes here."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from cityflow_dq.engine.session import Session
 from cityflow_dq.engine.split import Split, split
 from cityflow_dq.engine.summary import summary_query
 from cityflow_dq.results import Decision, Measurement
-from cityflow_dq.sql import Connection, read_parquet
+from cityflow_dq.sql import read_parquet
 
 Write = Callable[[str, str], str]  # stores an asset's query, and gives the table that reads it back
 
@@ -66,18 +66,6 @@ def evaluate(
         with session.guard(builtin.reconciles(name) if write else builtin.MIN_PASS_RATE, f"summaries.{name}"):
             add(name, summary_query(contract, name, found.tables[contract.clean], parted.rows.scope.decimals))
     return found
-
-
-def evaluate_stored(
-    con: Connection,
-    contract: Contract,
-    raw: Path,
-    lookups: Mapping[str, Path],
-    decisions: Sequence[Decision] = (),
-) -> Split:
-    """Judge a day's stored raw rows again, writing nothing."""
-    session = Session(con, contract, lookups, contract.now())
-    return evaluate(session, f"FROM {read_parquet(raw)}", decisions=decisions).split
 
 
 def dataset_checks(contract: Contract) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import pytest
 
-from cityflow_dq.engine.evaluate import evaluate_stored
 from cityflow_dq.results import Decision, Reviewed
 from cityflow_dq_tests.engine.days import Built
 
@@ -101,10 +100,3 @@ def test_corrections_come_before_repairs_and_acceptance_after(decide):
     checks = {"positive": {"expect": "amount > 0", "repair": {"method": "sql", "value": "amount + 3"}}}
     built = decide({3: correct(amount="-1"), 4: accept("positive")}, KEYS | {"checks": checks})
     assert built.select("id, amount", "clean_rows")[2:] == [(2, 1), (3, 2), (4, -1)]
-
-
-def test_stored_rows_are_judged_as_a_build_judges_them(undecided):
-    con, decisions = undecided.con.cursor(), [Decision(row_id=undecided.row_ids()[2], **accept("positive"))]
-    parted = evaluate_stored(con, undecided.contract, undecided.build.files["raw_rows"], {}, decisions)
-    assert con.execute(f"SELECT id FROM ({parted.rows.clean}) ORDER BY 1").fetchall() == [(1,), (2,)]
-    assert parted.reviewed == Reviewed(accepted=1)
