@@ -123,7 +123,7 @@ def read_facts(status: DatasetStatus) -> Facts:
         day, report = plan.day, status.report(plan)
         if plan.state is None:
             if plan.status == "missing":
-                missing[day] = "; ".join(report.reasons)
+                missing[day] = plan.unavailable.message if plan.unavailable else ""
             continue
         for result in report.results:
             name = renames.get(result.name, result.name)

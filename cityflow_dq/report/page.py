@@ -89,7 +89,10 @@ def _chapter(dataset: Dataset, name: str, prefix: str, budget: int) -> Chapter:
         incidents = read_incidents(dataset)
     except StoreError as error:
         incidents, notices = [], [*notices, Notice("warn", str(error))]
-    incidents.sort(key=lambda each: (_URGENCY[each.status], each.last_day or date.min), reverse=True)
+    incidents.sort(
+        key=lambda each: (_URGENCY[each.status], each.failing_days > 0, each.last_day or date.min),
+        reverse=True,
+    )
 
     def group_chart(group: Group) -> Chart | None:
         return chart_of(Trend("", [plottable(group.by_day.get(day)) for day in timeline.slots]), timeline)

@@ -95,6 +95,7 @@ def test_a_warning_is_told_once_and_then_its_recovery(shop, hook):
         assert words in hook.received[0]["message"]
 
 
+@pytest.mark.slow
 def test_a_backfill_sends_one_digest_though_the_daemon_ticks_meanwhile(shop, hook):
     for number, bad in enumerate((30, 30, 0, 5), 1):
         shop.write(number, bad)

@@ -45,6 +45,7 @@ def test_consecutive_days_are_one_incident_which_outlives_its_fix(shop):
     assert incidents(shop)[1:] == [(3, 6, "resolved")]
 
 
+@pytest.mark.slow
 def test_an_acknowledgement_holds_until_it_gets_worse_than_it_was_then(shop, sent):
     deliver(shop, {1: 4})
     deliver(shop, {2: 8})
@@ -80,6 +81,7 @@ def test_an_acknowledgement_ends_on_its_day_and_with_its_incident(shop, sent):
     assert incidents(shop) == [(1, 3, "resolved"), (5, 5, "open")]
 
 
+@pytest.mark.slow
 def test_a_table_without_days_alerts_again_when_a_mended_fault_returns(shop, sent):
     shop.changes = {"time_column": None}
     deliver(shop, {1: 5})
@@ -91,6 +93,7 @@ def test_a_table_without_days_alerts_again_when_a_mended_fault_returns(shop, sen
     assert titles(sent) == ["warns", "recovered", "warns"]
 
 
+@pytest.mark.slow
 def test_a_renamed_check_keeps_its_acknowledgement(shop):
     deliver(shop, {1: 5})
     shop.cli("ack", NAME, "--reason", "known")

@@ -20,6 +20,7 @@ ROWS = 40
 CONTRACT = {
     "name": "orders",
     "time_column": "at",
+    "monitors": False,
     "source": {"grace_days": 100_000},
     "columns": {"at": "timestamp", "shop": "text", "price": "number"},
     "checks": {"price_is_positive": {"expect": "price > 0", "warn_above": 0, "fail_above": "50%"}},
@@ -50,8 +51,9 @@ class Shop:
 
     @property
     def dataset(self):
-        contract = self.root / "orders.yaml"
-        contract.write_text(json.dumps(CONTRACT | self.changes), encoding="utf-8")
+        contract, text = self.root / "orders.yaml", json.dumps(CONTRACT | self.changes)
+        if not contract.exists() or contract.read_text() != text:  # other threads may be reading it
+            contract.write_text(text)
         return open_dataset(self.root / "home", contract, self.root / "source")
 
     def cli(self, *arguments):

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from datetime import date, timedelta
 from html import unescape
 
@@ -11,7 +12,7 @@ import pytest
 
 from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.store.index import Index
-from cityflow_dq_tests.monitor.shop import Shop, agreed, day, text_of
+from cityflow_dq_tests.monitor.shop import Shop, agreed, day, run, text_of
 from cityflow_dq_tests.trips import cli
 
 WAIVER = {"check": "price_is_positive", "days": str(day(2)), "reason": "known", "owner": "kim"}
@@ -76,6 +77,7 @@ def test_repairs_are_not_nothing(shop):
     assert text.index("5 rows repaired") < text.index("checks found nothing")
 
 
+@pytest.mark.slow
 def test_every_command_can_be_pasted(shop, monkeypatch, tmp_path):
     shop.changes["checks"] = {"sold": {"expect": "price > 0", "quarantine": True, "warn_above": 0}}
     shop.run()
@@ -112,6 +114,7 @@ def test_a_day_that_may_be_empty_is_not_overdue(built, empty_days, today, status
     assert freshness(contract, Index(built.dataset.home), day(today)).status == status
 
 
+@pytest.mark.slow
 def test_a_day_that_may_be_empty_is_no_gap(shop):
     shop.changes["empty_days"] = ["wednesday"]
     shop.write(4)
@@ -119,8 +122,17 @@ def test_a_day_that_may_be_empty_is_no_gap(shop):
     assert "The data is healthy" in agreed(shop)[1]
 
 
+@pytest.mark.slow
+def test_a_destination_that_is_behind_shows(shop):
+    (shop.root / "lake").write_text("a file, where a folder is needed")
+    dataset = replace(shop.dataset, publish_to=f"delta://{shop.root / 'lake'}")
+    run(dataset)
+    assert "2 days are behind at the destination: 2024-01-01 to 2024-01-02" in agreed(shop)[1]
+
+
+@pytest.mark.slow
 def test_strays_show(shop):
     with (shop.root / "source" / f"orders_{day(2)}.csv").open("a") as file:
         file.write("not a time,south,1\n")
     shop.run()
-    assert "Strays 1 rows in no day" in agreed(shop)[1]
+    assert "Strays 1 outside every day" in agreed(shop)[1]

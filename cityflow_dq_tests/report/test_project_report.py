@@ -3,11 +3,14 @@ import re
 import shlex
 from html import unescape
 
+import pytest
+
 from cityflow_dq.pipeline.project import open_project
 from cityflow_dq_tests.monitor.shop import Shop, run, text_of
 from cityflow_dq_tests.trips import cli
 
 
+@pytest.mark.slow
 def test_one_report_has_an_overview_and_each_dataset_and_follows_a_fix(tmp_path):
     shops = {name: Shop(tmp_path / name) for name in ("east", "west", "unbuilt")}
     for shop, bad in zip(shops.values(), (0, 30, 0), strict=True):

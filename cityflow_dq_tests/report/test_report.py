@@ -13,7 +13,7 @@ from cityflow_dq.report.trends import Trend
 from cityflow_dq.report.wording import share
 from cityflow_dq.store.commit import Workspace
 from cityflow_dq.store.index import Index
-from cityflow_dq_tests.monitor.shop import CONTRACT, Shop, day, text_of
+from cityflow_dq_tests.monitor.shop import CONTRACT, Shop, day, listen, text_of
 
 HOSTILE = "</td></svg><script>alert(1)</script><img src=x onerror=alert(2)>{{ 7*7 }}\u202e\"'"
 HOSTILE_FILE = "a'&amp;{{7}}"
@@ -145,6 +145,21 @@ def test_two_years_of_warnings_fit_and_the_newest_keep_their_rows(shop):
     assert '<table class="sample">' in page.split(f'id="d{days[-1]}"')[1].split("</details>")[0]
 
 
+@pytest.mark.slow
+def test_a_column_that_drifts_is_drawn_and_marked_in_the_grid_and_the_alert(tmp_path, monkeypatch):
+    shop, sent = Shop(tmp_path, {"monitors": True}), listen(monkeypatch)
+    for number in range(1, 32):
+        shop.write(number, price=10 if number < 31 else 0)
+    shop.run()
+    page = page_of(shop)
+    columns = page.split('<section id="columns">')[1].split("</section>")[0]
+    assert re.findall(r'<a class="warn" href="#d([\d-]+)" title="[\d-]+: (\w+)', columns) == [
+        (str(day(31)), "price")
+    ]
+    assert re.search(r'<div class="finding">price[^<]*<svg.*this day.*usual', page)
+    assert re.search(r"Finding: price.*\n  [▓░]{10} .*usually", sent[0].bodies[0])
+
+
 def test_a_chart_puts_values_limits_and_marks_where_its_scale_says():
     timeline = Timeline.of(day(n) for n in range(1, 5))
     trend = Trend(
@@ -174,7 +189,7 @@ def test_a_share_just_short_of_all_is_not_100_percent():
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_in_a_browser_it_is_inert_fits_a_phone_and_leads_to_a_day(built):
+def test_in_a_browser_it_is_inert_fits_a_phone_gives_values_and_prints_whole(built):
     from playwright.sync_api import sync_playwright
 
     address, happened = built.dataset.home.health_report.as_uri(), []
@@ -182,7 +197,7 @@ def test_in_a_browser_it_is_inert_fits_a_phone_and_leads_to_a_day(built):
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
     ):
-        page = browser.new_page(viewport={"width": 360, "height": 740}, offline=True)
+        page = browser.new_page(viewport={"width": 360, "height": 740}, offline=True, has_touch=True)
         for kind in ("dialog", "console", "pageerror"):
             page.on(kind, lambda event: happened.append(event))
         page.on(
@@ -196,6 +211,14 @@ def test_in_a_browser_it_is_inert_fits_a_phone_and_leads_to_a_day(built):
         assert (
             "<script>alert(1)</script>" in shown and "<b onclick=alert(3)>" in shown and HOSTILE_FILE in shown
         )
+        strip = page.locator('#c-price_is_positive [title^="2024-01-04"]')
+        reading = "strip => getComputedStyle(strip, '::after').content"
+        assert strip.evaluate(reading) == "none"
+        strip.hover()
+        assert strip.evaluate(reading) == '"2024-01-04: 75.00%"'
+        page.mouse.move(0, 0)
+        strip.tap()
+        assert strip.evaluate(reading) == '"2024-01-04: 75.00%"'
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert page.locator("script, img, [onclick], [onerror]").count() == 0
@@ -204,4 +227,10 @@ def test_in_a_browser_it_is_inert_fits_a_phone_and_leads_to_a_day(built):
                 getComputedStyle(document.querySelector('.rows .' + status)).backgroundImage)"""
         )
         assert len(set(shapes)) == 4 and all("svg" in shape for shape in shapes)
+        page.goto(address)
+        page.set_viewport_size({"width": 700, "height": 1000})
+        page.emulate_media(media="print")
+        lost = """[...document.querySelectorAll('.finding, .sample td, .rows a, .check')].filter(each =>
+            !each.checkVisibility() || each.getBoundingClientRect().right > 701)"""
+        assert page.evaluate(f"{lost}.length") == 0
     assert happened == []
