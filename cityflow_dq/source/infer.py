@@ -10,12 +10,13 @@ from typing import Any
 from cityflow_dq import sql
 from cityflow_dq.contract.columns import Column, Layout, Reading
 from cityflow_dq.errors import SourceError
-from cityflow_dq.source.infer_types import Stored, TypeFinder, reads_as_data
+from cityflow_dq.source.infer_types import Stored, TypeFinder
 from cityflow_dq.source.path_columns import hive_values
-from cityflow_dq.source.read import NO_ROWS, open_table, read_file
+from cityflow_dq.source.read import no_rows_problem, open_table, read_file
 from cityflow_dq.source.reader.conform import with_points
 from cityflow_dq.source.reader.header import match_columns, name_key
 from cityflow_dq.source.reader.table import BROKEN, ROW, TEXT, Field, Refusal, Table, scratch_file, shown
+from cityflow_dq.source.reader.values import NULL_SPELLINGS
 from cityflow_dq.source.rows import Part, SchemaFindings
 from cityflow_dq.source.unpack import Unpacker
 
@@ -23,6 +24,7 @@ _DIALECTS = ({"escape": "\\"}, {"quote": ""}, {"quote": "'"}, {"comment": "#"})
 _MAX_FOOTER_LINES = 3
 _MAX_MEMBERS = 50  # an object with more keys is a map, and stays JSON
 _MAX_DEPTH = 4
+_FIGURE = r"[-+$€£]?\d[\d.,:/TZ+ -]*"  # a number or a time
 
 
 @dataclass
@@ -104,9 +106,9 @@ class _Inferrer:
                 findings = SchemaFindings()
                 with open_table(self.con, member, opening, self.scratch, findings, file) as table:
                     if not table.count and not (
-                        reading.header and reads_as_data([f.name for f in table.fields])
+                        reading.header and _reads_as_data([f.name for f in table.fields])
                     ):
-                        raise Refusal(NO_ROWS)
+                        raise Refusal(no_rows_problem(table))
                     table = with_points(table, set())
                     if table.is_copy or member is not file:
                         kept = sql.write_parquet(
@@ -175,14 +177,23 @@ class _Inferrer:
         fields = [each for each in sample.table.fields if not each.is_from_path]
         if not sample.table.is_copy or sample.name.lower().endswith((".json", ".jsonl", ".ndjson")):
             return
-        recurs = ", ".join(f"bool_or(trim({each.sql}) = {sql.literal(each.name)})" for each in fields)
-        recurring = sql.one_row(
-            self.con, f"SELECT {recurs} FROM (FROM {sample.table.relation} WHERE {BROKEN} IS NULL)"
+        whole = f"(FROM {sample.table.relation} WHERE {BROKEN} IS NULL)"
+        measures = (
+            f"""[avg(regexp_full_match(nullif(trim({each.sql}), ''), '{_FIGURE}')::INTEGER),
+                max((trim({each.sql}) = {sql.literal(each.name)})::INTEGER)]"""
+            for each in fields
         )
-        names = [each.name for each in fields]
-        if reads_as_data(names) or sum(
-            bool(n and r) for n, r in zip(names, recurring, strict=True)
-        ) * 2 >= len(names):
+        measured = sql.one_row(self.con, f"SELECT {', '.join(measures)} FROM {whole}")
+        names, recurring = [each.name for each in fields], 0
+        for name, (figures, recurs) in zip(names, measured, strict=True):
+            if (
+                (figures or 0) > 0.5
+                and name.lower() not in NULL_SPELLINGS
+                and not re.fullmatch(_FIGURE, name)
+            ):
+                return  # a word above figures
+            recurring += bool(name and recurs)
+        if _reads_as_data(names) or recurring * 2 >= len(names):
             self._adopt({"header": False}, "the first row looks like data, so name the columns")
 
     def _open_objects(self) -> None:
@@ -267,6 +278,18 @@ class _Inferrer:
             columns[name] = column.model_copy(update=changes)
         reading = Reading(**self.keys | finder.keys)
         return Inference(columns, reading, self.guesses | finder.guesses, remarks + finder.remarks)
+
+
+def _reads_as_data(names: list[str]) -> bool:
+    """Whether a header has figures where names would be. Years, dates or 1, 2, 3 may head a wide table."""
+    figures = [name for name in names if re.fullmatch(_FIGURE, name)]
+    is_wide = names[0] not in figures and figures == sorted(set(figures))
+    is_years = all(re.fullmatch(r"(19|20)\d\d", name) for name in figures)
+    is_dates = len(figures) > 2 and all(re.fullmatch(r"\d{4}(-\d\d){1,2}", name) for name in figures)
+    is_numbered = len(figures) > 2 and any(
+        figures == [str(n + first) for n in range(len(figures))] for first in (0, 1)
+    )
+    return bool(figures) and not (is_wide and (is_years or is_dates or is_numbered))
 
 
 def _tally(samples: list[_Sample]) -> tuple[int, int]:

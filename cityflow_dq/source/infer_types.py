@@ -29,18 +29,6 @@ _COUNTED_TIMES = (  # with the range, of about 2001 to 2065, in which each is li
 _MOSTLY = 0.9
 
 
-def reads_as_data(names: list[str]) -> bool:
-    """Whether a header has numbers or times where names would be. Years and dates may head a wide table."""
-    figures = [name for name in names if re.fullmatch(r"[-+$€£]?\d[\d.,:/TZ+ -]*", name)]
-    periods = [name for name in figures if re.fullmatch(r"(19|20)\d\d(-\d\d){0,2}|\d\d?/\d\d?/\d+", name)]
-    is_wide = (
-        len(periods) == len(figures) > 1 and len(set(periods)) == len(periods) and names[0] not in figures
-    )
-    is_numbered = len(figures) > 2 and figures == [str(n) for n in range(len(figures))]  # as pandas does
-    is_one_year = len(figures) == 1 and re.fullmatch(r"(19|20)\d\d", figures[0])
-    return bool(figures) and not (is_wide or is_numbered or is_one_year)
-
-
 @dataclass(frozen=True)
 class _Texts:
     """A column's distinct values, as text."""

@@ -19,12 +19,11 @@ from cityflow_dq.source.reader.delimited import open_delimited
 from cityflow_dq.source.reader.header import match_columns
 from cityflow_dq.source.reader.json_records import open_json
 from cityflow_dq.source.reader.parquet import open_parquet, parquet_problem
-from cityflow_dq.source.reader.table import ROW, Refusal, Table, scratch_file
+from cityflow_dq.source.reader.table import ROW, TEXT, Refusal, Table, scratch_file
 from cityflow_dq.source.reader.text import encoding_of, lines
 from cityflow_dq.source.rows import Part, Rows, SchemaFindings
 from cityflow_dq.source.unpack import Unpacker, format_of, is_named_parquet
 
-NO_ROWS = "The file is empty: it has only a header, and no data rows. Export or download it again."
 _SCREENED_ROWS = 2048
 _NOT_TABLES = {
     r"(?:<\?xml[^>]*>\s*)?<(?:!doctype html|!--|(?:html|head|body|title|table|h1)\b)": (
@@ -62,15 +61,9 @@ def read_frame(
     layout = replace(layout, may_be_empty=True)
     try:
         table = open_parquet(con, file.path, layout, findings, write_frame(frame, layout, file.path))
-        return _gate(con, with_path_columns(table, {}, layout), file, layout, findings, None)
+        return _gate(con, with_path_columns(table, {}, layout), file, layout, findings, scratch)
     except Refusal as refusal:
         return Rows(findings=SchemaFindings(problems=[str(refusal)]))
-
-
-def infer_columns(con: sql.Connection, path: Path, scratch: Path) -> dict[str, str]:
-    from cityflow_dq.source.infer import infer_layout
-
-    return {n: c.type for n, c in infer_layout(con, [Part(path.name, path)], scratch).columns.items()}
 
 
 def _read(con: sql.Connection, file: Part, layout: Layout, scratch: Path, delivered: Part) -> Rows:
@@ -78,9 +71,8 @@ def _read(con: sql.Connection, file: Part, layout: Layout, scratch: Path, delive
     findings = SchemaFindings()
     try:
         with open_table(con, file, layout, scratch, findings, delivered) as table:
-            is_in_place = not table.is_copy and file is delivered
-            typed = None if is_in_place else scratch_file(scratch, ".typed")
-            return _gate(con, table, replace(file, name=delivered.name), layout, findings, typed)
+            named = replace(file, name=delivered.name)
+            return _gate(con, table, named, layout, findings, scratch, is_unpacked=file is not delivered)
     except Refusal as refusal:
         findings.problems.append(str(refusal))
         return Rows(findings=findings)
@@ -102,6 +94,8 @@ def open_table(
         except (duckdb.OutOfMemoryException, duckdb.InterruptException):
             raise
         except duckdb.Error as error:
+            if ".typed" in str(error):  # the fault is in writing the converted rows
+                raise
             raise Refusal(parquet_problem(error)) from None
         return
     stored = layout
@@ -128,7 +122,7 @@ def _open_text(file: Part, layout: Layout, copy: Path, findings: SchemaFindings)
             raise Refusal(f"The file is {what}.")
     is_named_json = re.search(r"\.(?:json|jsonl|ndjson)(?:\.gz)?$", file.name, re.IGNORECASE)
     if re.match(r'(?:\[\s*)?\{\s*"[^"\n]*"\s*:', head) or (
-        is_named_json and re.search(r"(?m)^\s*[\[{]", head)
+        is_named_json and re.search(r"(?m)^\s*[\[{]|\A\Z", head)
     ):
         return open_json(file.path, encoding, head, layout, copy, findings)
     table = open_delimited(file.path, encoding, layout, copy, findings)
@@ -143,12 +137,13 @@ def _gate(
     file: Part,
     layout: Layout,
     findings: SchemaFindings,
-    typed: Path | None,
+    scratch: Path,
+    is_unpacked: bool = False,
 ) -> Rows:
-    """Conform a table. One that will not last is written to `typed`."""
+    """Conform a table. One that will not last, or has text to parse, is converted once and stored."""
     table = _without_footer(table, layout, findings)
     if not table.count and not layout.may_be_empty:
-        findings.problems.append(NO_ROWS)
+        findings.problems.append(no_rows_problem(table))
     elif not table.count and not table.fields[0].name:  # an empty JSON array names no columns
         for name in layout.columns.keys() - {field.name for field in table.fields}:
             table = table.with_constant(name, None)
@@ -157,7 +152,11 @@ def _gate(
         return Rows("", table.count, findings)
     conformer = conform.conformer(con, table, match, layout, file, findings)
     query = conformer.query(file.name)
-    if typed:
+    as_text = [
+        name for name, field in match.declared.items() if field.type == TEXT and not field.is_from_path
+    ]
+    if table.is_copy or is_unpacked or any(layout.columns[name].type != "text" for name in as_text):
+        typed = scratch_file(scratch, ".typed")
         query = f"SELECT * FROM {sql.read_parquet(sql.write_parquet(con, query, typed))}"
         findings.problems += conform.unusable_problems(con, query, table, layout)
     elif (doubtful := _doubtful_columns(con, conformer)).conversions:
@@ -165,6 +164,11 @@ def _gate(
     if findings.problems:
         return Rows("", table.count, findings)
     return Rows(audit(con, query, conformer, findings.warnings), table.count, findings)
+
+
+def no_rows_problem(table: Table) -> str:
+    has = "only a header, and no data rows" if any(field.name for field in table.fields) else "no data rows"
+    return f"The file is empty: it has {has}. Export or download it again."
 
 
 def _without_footer(table: Table, layout: Layout, findings: SchemaFindings) -> Table:

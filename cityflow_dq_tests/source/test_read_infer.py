@@ -70,6 +70,7 @@ def slow(*case):
         slow("only\nNew York\nParis\n", {"only": "text"}, {}),
         ("1,2025-03-01\n2,2025-03-02\n", {"column_1": "integer", "column_2": "date"}, {"header": False}),
         slow("land,2020,2021\nIE,5,7\n", {"land": "text", "2020": "integer", "2021": "integer"}, {}),
+        slow("at,1\n2025-03-01,5\n", {"at": "date", "1": "integer"}, {}),
         ("tail,n\nN14228,-\nNA,2\n", {"tail": "text", "n": "integer"}, {"nulls": ["-", "NA"]}),
         slow("land,n\nIE,NA\nNA,2\n", {"land": "text", "n": "integer"}, {}),
         ('n,v\n1,"3\\" wide"\n', {"n": "integer", "v": "text"}, {"escape": "\\"}),

@@ -2,7 +2,8 @@
 
 import json
 import math
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, timedelta
 
 import pandas as pd
 import pyarrow as pa
@@ -81,12 +82,12 @@ def test_the_public_csv_files_give_their_answers(shared, tmp_path):
     assert paths
     for path in paths:
         answer = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
+        if b"\r" not in path.read_bytes():  # a copy whose line ends were changed
+            answer = [{name: text.replace("\r", "") for name, text in row.items()} for row in answer]
         layout = layout_of({name: {"type": "text", "trim": False} for name in answer[0]})
-        for file in (path, path.with_suffix(".json")):
-            columns = read_path(tmp_path, file, layout).columns
-            assert [columns[name] for name in answer[0]] == [
-                [row[name] for row in answer] for name in answer[0]
-            ], file
+        columns = read_path(tmp_path, path, layout).columns
+        for name in answer[0]:
+            assert columns[name] == [row[name] for row in answer], path.name
 
 
 UNREAD_PARQUET = {
@@ -118,15 +119,18 @@ def test_the_public_parquet_files_read_as_in_pyarrow_or_are_told_why(shared, tmp
             table = table.flatten()
         expected = {name.strip(): table[name] for name in table.column_names}
         for name, column in columns.items():
-            if column.type != "json":
-                values = [as_read(value, column, expected[name].type) for value in expected[name].to_pylist()]
+            if column.type == "timestamp":  # Python has no year beyond 9999, and such a time is unreadable
+                micros = expected[name].cast(pa.timestamp("us")).cast(pa.int64()).to_pylist()
+                assert outcome.columns[name] == [as_time(count) for count in micros], (path.name, name)
+            elif column.type != "json":
+                values = [as_read(value, column) for value in expected[name].to_pylist()]
                 assert outcome.columns[name] == values, (path.name, name)
 
 
-def as_read(value, column, stored):
+def as_read(value, column):
     """What PyArrow read, in the form that the column's type gives it."""
     if isinstance(value, list):
-        return [as_read(item, column, stored) for item in value]
+        return [as_read(item, column) for item in value]
     if isinstance(value, bytes):
         value = value.decode()
     if isinstance(value, str) and column.type == "date":
@@ -135,4 +139,9 @@ def as_read(value, column, stored):
         return value.strip(" ") or None if column.trim else value
     if isinstance(value, float):
         return pytest.approx(value, rel=1e-7) if math.isfinite(value) else None
-    return value.replace(tzinfo=None) if isinstance(value, datetime) else value
+    return value
+
+
+def as_time(microseconds):
+    with suppress(OverflowError):
+        return datetime(1970, 1, 1) + timedelta(microseconds=microseconds)

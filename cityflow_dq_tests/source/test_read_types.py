@@ -80,7 +80,7 @@ def test_a_parquet_decimal_too_wide_for_duckdb_is_not_passed_off_as_exact(tmp_pa
 def test_zoned_times_are_converted_and_stay_distinct(tmp_path, form, unit):
     instants = [datetime(2024, 11, 3, hour, 30, tzinfo=UTC) for hour in (5, 6, 15)]
     table = pa.table({"v": pa.array(instants, pa.timestamp(unit, "Asia/Tokyo"))})
-    values = {"v": table.to_pandas()["v"]} if form == "pandas" else table
+    values = {"v": table.to_pandas()["v"]} if form == "pandas" else {"v": table["v"]}
     columns = read_as(form, tmp_path, values, layout_of(v="timestamp")).columns
     assert columns["v"] == [datetime(2024, 11, 3, hour, 30) for hour in (1, 1, 10)]
     assert columns[offset_column("v")] == [-4 * 3600, -5 * 3600, None]
@@ -146,6 +146,11 @@ def test_untrimmed_text_keeps_its_padding(tmp_path, form):
         read_as(form, tmp_path, values, layout_of(v={"type": "text", "trim": False})).columns["v"]
         == values["v"]
     )
+
+
+def test_an_empty_csv_field_can_be_null_in_untrimmed_text(tmp_path):
+    layout = layout_of(v={"type": "text", "trim": False})
+    assert read(tmp_path, "n,v\n1,\n2, \n", layout, nulls=[""]).columns["v"] == [None, " "]
 
 
 @forms("jsonl", "parquet")

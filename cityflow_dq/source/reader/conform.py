@@ -70,12 +70,17 @@ class Conformer:
     def _unreadable(self) -> str:
         tests, entries = [], []
         for name, conversion in self.conversions.items():
-            is_missing = f"{_value(self.match.declared[name])} IS NULL"
-            text = f"{self.match.declared[name].sql}::VARCHAR"
+            field = self.match.declared[name]
+            is_missing, text = f"{_value(field)} IS NULL", f"{field.sql}::VARCHAR"
             if name == self.layout.time_column or not self.layout.columns[name].nullable:
                 test, text = is_missing, f"CASE WHEN {conversion.is_present} THEN {text} ELSE '' END"
             elif conversion.can_fail:
                 test = f"CASE WHEN {is_missing} THEN {conversion.is_present} ELSE false END"
+                if (field.type, self.layout.columns[name].type) == (
+                    "DOUBLE",
+                    "number",
+                ):  # the same, but cheaper
+                    test = f"NOT isfinite({field.sql})"
             else:
                 continue
             tests.append(test)
@@ -91,7 +96,7 @@ def conformer(
     con: sql.Connection, table: Table, match: Match, layout: Layout, file: Part, findings: SchemaFindings
 ) -> Conformer:
     """Settle the file's conventions, and find a conversion for each declared column that it has."""
-    table = without_null_tokens(table, layout.reading.nulls)
+    table = _without_null_tokens(table, layout.reading.nulls)
     conventions, zoned = _settle(con, table, match, layout, file, findings)
     figures = {field for name, field in match.declared.items() if _is_figure(layout, name)}
     table = with_points(table, figures if conventions.decimal == "comma" else set())
@@ -101,11 +106,7 @@ def conformer(
         column = layout.columns[name]
         if conversion := values.convert(field.sql, field.type, column, conventions):
             conversions[name] = conversion
-            if (
-                name in zoned
-                and layout.timezone != "UTC"
-                and (utc := values.convert(field.sql, field.type, column, in_utc))
-            ):
+            if name in zoned and (utc := values.convert(field.sql, field.type, column, in_utc)):
                 hidden[offset_column(name)] = times.repeated_offset(_value(field), utc.value, layout.timezone)
             if column.type == "number" and field.type not in ("DOUBLE", "FLOAT", "INTEGER", values.UNTYPED):
                 text = f"{field.sql}::VARCHAR"
@@ -121,12 +122,14 @@ def conformer(
     return Conformer(table, match, layout, conversions, hidden)
 
 
-def without_null_tokens(table: Table, tokens: list[str]) -> Table:
-    changes = {}
+def _without_null_tokens(table: Table, tokens: list[str]) -> Table:
+    changes, written = {}, f"{sql.literal([token for token in tokens if token])}::VARCHAR[]"
     for field in table.fields if tokens else ():
-        is_token = f"replace(trim({field.sql}::VARCHAR), '{POINT}', '.') IN {sql.literal(tokens)}"
+        is_token = f"replace(trim({field.sql}::VARCHAR), '{POINT}', '.') IN {written}"
         if type_name(field.type) in ("integer", "number"):
-            is_token = f"{field.sql}::DOUBLE IN TRY_CAST({sql.literal(tokens)} AS DOUBLE[])"
+            is_token = f"{field.sql}::DOUBLE IN TRY_CAST({written} AS DOUBLE[])"
+        elif "" in tokens and table.delimiter:  # every other format has a null of its own
+            is_token += f" OR {field.sql} = ''"
         changes[field] = f"CASE WHEN {is_token} THEN NULL ELSE {field.sql} END"
     return table.with_values(changes)
 
@@ -151,14 +154,14 @@ def _is_figure(layout: Layout, name: str) -> bool:
 def _settle(
     con: sql.Connection, table: Table, match: Match, layout: Layout, file: Part, findings: SchemaFindings
 ) -> tuple[Conventions, list[str]]:
-    """The file's conventions, and the columns whose times are instants."""
+    """The file's conventions, and the columns whose instants a clock change could merge."""
     reading, columns = layout.reading, layout.columns
     texts = {name: field for name, field in match.declared.items() if field.type == TEXT}
-    conventions = Conventions()
+    mark: numbers.DecimalMark = "point"
+    order: times.DateOrder = "month_first"
     try:
         figures = [field for name, field in texts.items() if _is_figure(layout, name)]
         mark = reading.decimal or numbers.settle_decimal_mark(con, table, figures, findings.notes)
-        conventions = Conventions(mark)
     except Refusal as refusal:
         findings.problems.append(str(refusal))
     free = {
@@ -166,9 +169,7 @@ def _settle(
     }
     surveys = times.survey_times(con, table, free)
     try:
-        conventions = replace(
-            conventions, date_order=times.settle_date_order(surveys, file, layout, findings.notes)
-        )
+        order = times.settle_date_order(surveys, file, layout, findings.notes)
     except Refusal as refusal:
         findings.problems.append(str(refusal))
     assumed = None if reading.timezone == layout.timezone else reading.timezone
@@ -186,9 +187,8 @@ def _settle(
             f"converted to {layout.timezone}" if zones.converts_offsets else "taken as wall-clock times"
         )
         findings.notes.append(f"Times with a UTC offset in {', '.join(zoned)} were {treatment}.")
-    return replace(conventions, zones=zones), list(
-        stamps
-    ) if assumed else zoned if zones.converts_offsets else []
+    instants = list(stamps) if assumed else zoned if zones.converts_offsets else []
+    return Conventions(mark, order, zones), [] if layout.timezone == "UTC" else instants
 
 
 def _value(field: Field) -> str:

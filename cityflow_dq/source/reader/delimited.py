@@ -100,10 +100,17 @@ class _Parser:
 
     def _joined(self, taken: list[str], cells: list[str]) -> str:
         """The text of a record of several lines, unless it was two stray quotes that joined them."""
-        looks_whole = [line.count(self.delimiter) + 1 >= self.width > 1 for line in taken]
-        if len(cells) != self.width and looks_whole[0] and looks_whole[-1] and not self.reading.multiline:
-            if len(cells) < self.width or "".join(cells[self.width :]).strip():
-                raise csv.Error
-        elif self.width > 2 and all(line.count(self.delimiter) + 1 == self.width for line in taken):
+        widths = [line.count(self.delimiter) + 1 for line in taken]
+        is_misfit = len(cells) < self.width or bool("".join(cells[self.width :]).strip())
+        # With two columns, one comma in a line of prose would pass for a record's.
+        is_telling = self.width > 2 or self.delimiter + self.quote in taken[-1]
+        if (
+            is_misfit
+            and is_telling
+            and min(widths[0], widths[-1]) >= self.width
+            and not self.reading.multiline
+        ):
+            raise csv.Error
+        if self.width > 2 and set(widths) == {self.width}:
             self.doubtful = self.doubtful or taken[0].strip()
         return "".join(taken)

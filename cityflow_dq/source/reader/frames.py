@@ -15,37 +15,32 @@ from cityflow_dq.source.reader.table import Refusal
 
 
 def write_frame(frame: Any, layout: Layout, path: Path) -> list[str] | None:
-    """Write the rows in order, and give the columns' names unless the file has them as they are."""
-    if hasattr(type(frame), "collect_schema"):  # Polars, whose null type DuckDB rejects
-        if frame.collect_schema():
-            frame.lazy().sink_parquet(path)
-            return None
-        names = []
-    elif isinstance(frame, pd.DataFrame):
-        columns = [
-            pair
-            for name, column in _with_declared_index(frame, layout).items()
-            for pair in _opened(str(name), column, Nesting(layout))
-        ]
-        names = [name for name, _ in columns]
-        frame = pd.DataFrame(
-            {f"c{i}": _storable(*pair, layout) for i, pair in enumerate(columns)}, copy=False
-        )
+    """Write the rows in order. Give the columns' names too, since the file numbers one that is repeated."""
+    is_polars = hasattr(type(frame), "collect_schema")
+    if isinstance(frame, pd.DataFrame):
+        nesting, stored = Nesting(layout), _with_declared_index(frame, layout).items()
+        columns = [pair for name, column in stored for pair in _opened(str(name), column, nesting)]
+        names: list[str] | None = [name for name, _ in columns]
+        storable = (_storable(column, layout, nesting.is_json(name)) for name, column in columns)
+        frame = pd.DataFrame({f"c{i}": column for i, column in enumerate(storable)}, copy=False)
     else:
-        names = getattr(getattr(frame, "schema", None), "names", None)  # DuckDB would number a repeated one
+        names = (
+            list(frame.collect_schema())
+            if is_polars
+            else getattr(getattr(frame, "schema", None), "names", None)
+        )
     if names == []:
         raise Refusal("The table is empty: it has no columns.")
     refuse_too_wide(len(names or ()))
+    if is_polars:  # DuckDB rejects its columns of nulls
+        frame.lazy().sink_parquet(path)
+        return names
+    aliases = sql.idents(name.replace("\0", "") or " " for name in names or ())
     with sql.connect() as con:  # its own, which keeps the rows' order
         try:
-            con.register(
-                "frame",
-                frame if isinstance(frame, pd.DataFrame) else con.from_arrow(frame.__arrow_c_stream__()),
-            )
-            aliases = (
-                f"AS named({sql.idents(name.replace(chr(0), '') or ' ' for name in names)})" if names else ""
-            )
-            sql.write_parquet(con, f"FROM frame {aliases}", path)
+            is_pandas = isinstance(frame, pd.DataFrame)
+            con.register("frame", frame if is_pandas else con.from_arrow(frame.__arrow_c_stream__()))
+            sql.write_parquet(con, f"FROM frame AS named({aliases})" if names else "FROM frame", path)
         except (*sql.BAD_VALUES, duckdb.BinderException) as error:
             raise Refusal(f"DuckDB cannot read the table ({sql.first_line(error)[:200]}).") from None
     return names
@@ -66,7 +61,7 @@ def _opened(name: str, column: "pd.Series[Any]", nesting: Nesting) -> list[tuple
     return [(str(key), values) for key, values in pd.DataFrame(rows, dtype=object).items()]
 
 
-def _storable(name: str, column: "pd.Series[Any]", layout: Layout) -> "pd.Series[Any]":
+def _storable(column: "pd.Series[Any]", layout: Layout, as_json: bool) -> "pd.Series[Any]":
     """The column in a type that DuckDB takes whole; it would guess an object column's from a sample."""
     dtype = column.dtype
     if isinstance(dtype, pd.DatetimeTZDtype) and layout.reading.offsets == "wall_clock":
@@ -78,7 +73,6 @@ def _storable(name: str, column: "pd.Series[Any]", layout: Layout) -> "pd.Series
         return column
     if dtype.kind in "iubMm" and not isinstance(dtype, pd.SparseDtype | pd.ArrowDtype):
         return column
-    as_json = Nesting(layout).is_json(name)
     return pd.Series([_text(value, as_json) for value in column], dtype="string")
 
 

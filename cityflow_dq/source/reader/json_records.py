@@ -65,11 +65,11 @@ def _documents(source: Iterator[str]) -> Iterator[tuple[Any, str, bool]]:
     text, at, is_open = "", 0, False
     while True:
         if len(text) - at < MAX_RECORD_CHARACTERS:
-            pieces, size = [text[at:]], 0
+            pieces, size = [], 0
             while size < 2 * MAX_RECORD_CHARACTERS and (piece := next(source, "")):
                 pieces.append(piece)
                 size += len(piece)
-            text, at = ("".join(pieces), 0) if size else (text, at)
+            text, at = (text[at:] + "".join(pieces), 0) if size else (text, at)
         start = at = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
         if at == len(text) and not is_open:
             return

@@ -55,7 +55,8 @@ def exact_decimal(text: str, mark: DecimalMark, precision: int, scale: int) -> s
     digits = "rtrim(part.whole || part.fraction, '0')"
     places = f"len({digits}) - len(part.whole) - coalesce(TRY_CAST(part.power AS DOUBLE), 0)"
     fits = once("part", parts, f"{digits} = '' OR {places} <= {scale}")
-    checked = once("plain", plain_number(text, mark), f"CASE WHEN {fits} THEN plain END")
+    wide = f"TRY_CAST(plain AS DECIMAL(38,{scale}))::VARCHAR"  # a narrow cast fails on 1250e-3
+    checked = once("plain", plain_number(text, mark), f"CASE WHEN {fits} THEN {wide} END")
     ordinary = rf"-?\d+(\.\d{{0,{scale}}})?" if mark == "point" else r"-?\d+"
     plain = f"CASE WHEN regexp_full_match({text}, '{ordinary}') THEN {text} ELSE {checked} END"
     return f"TRY_CAST({plain} AS DECIMAL({precision},{scale}))"

@@ -37,7 +37,9 @@ def open_parquet(
     )
     aliases = ", ".join(f"c{i}" for i in range(len(names)))
     relation = f"(SELECT {values}, file_row_number + 1 AS {ROW} FROM {scan} AS file({aliases}))"
-    return Table(relation, fields, sql.scalar(con, f"SELECT num_rows FROM parquet_file_metadata({file})"))
+    # Some writers leave the footer's own count at 0.
+    groups = f"SELECT DISTINCT row_group_id, row_group_num_rows AS size FROM parquet_metadata({file})"
+    return Table(relation, fields, sql.scalar(con, f"SELECT coalesce(sum(size), 0) FROM ({groups})"))
 
 
 def parquet_problem(error: Exception) -> str:
