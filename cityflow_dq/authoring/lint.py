@@ -7,9 +7,9 @@ from pathlib import Path
 from cityflow_dq.authoring.changes import Kind, changes_between
 from cityflow_dq.checks.base import did_you_mean
 from cityflow_dq.checks.measures import Measure
-from cityflow_dq.contract import Contract, builtin, load_contract
+from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.contract.document import Document, Where, line_of, locate, read_document
-from cityflow_dq.contract.load import SHIPPED, LookupColumns, contract_of, read_documents, shipped_names
+from cityflow_dq.contract.load import SHIPPED, contract_of, read_documents, shipped_names
 from cityflow_dq.engine.bind import sql_problems
 from cityflow_dq.errors import ContractError, StoreError
 from cityflow_dq.monitor.holidays import occasion_of
@@ -46,15 +46,15 @@ def lint(
     *,
     home: Home | None = None,
     earlier: str | Path | None = None,
-    lookup_columns: LookupColumns | None = None,
-    earlier_columns: LookupColumns | None = None,
+    project: Path | None = None,
+    earlier_project: Path | None = None,
 ) -> LintReport:
     """Validate a contract, and compare it with the history in a `home` and with an `earlier` version."""
     try:
         documents = read_documents(contract)
-        loaded = contract_of(documents, lookup_columns)
+        loaded = contract_of(documents, lookup_columns(project) if project else None)
     except ContractError as error:
-        return LintReport(errors=str(error).splitlines())
+        return LintReport(errors=list(dict.fromkeys(str(error).splitlines())))
     unbound, unchecked = unbound_sql(loaded)
     warnings = [(where, "it reads a file, so it was not checked; consider a lookup") for where in unchecked]
     warnings += [*_expired_waivers(loaded), *_idle_thresholds(loaded)]
@@ -62,7 +62,7 @@ def lint(
         errors=_located(documents, [*unbound.items(), *_holidays(loaded)]), checks=len(loaded.checks)
     )
     try:
-        before = load_contract(earlier, lookup_columns=earlier_columns) if earlier else None
+        before = load_earlier(earlier, earlier_project, contract, project) if earlier else None
         warnings += _orphans(loaded, home, before)
     except (ContractError, StoreError) as error:
         report.errors.append(f"There is nothing to compare with: {' '.join(str(error).splitlines())}")
@@ -82,14 +82,14 @@ def lint_project(
 ) -> dict[str, LintReport]:
     """Lint each dataset of a project, or `only` one, perhaps with another `contract`. `root` holds their homes."""
     entries = read_project(file)
-    before, earlier_project = earlier_contracts(earlier, file, only)
+    before, earlier_project = earlier_contracts(earlier, only)
     reports = {
         name: lint(
             contract or entry.contract,
             home=Home.at(root / name) if root else None,
             earlier=before.get(name),
-            lookup_columns=lookup_columns(file, (name,)),
-            earlier_columns=lookup_columns(earlier_project),
+            project=file,
+            earlier_project=earlier_project,
         )
         for name, entry in entries.items()
         if only in (None, name)
@@ -98,21 +98,40 @@ def lint_project(
         project = open_project(file, root)  # which finds cycles, and lookups of what is not there
         if only:
             project.dataset(only)
-    for name in sorted(before.keys() - entries.keys()) if not only else ():
-        gone = LocatedChange(
-            kind="breaking", key=f"datasets.{name}", message="was removed", file=str(file), line=1
+    for name in sorted(before.keys() ^ entries.keys()) if before and not only else ():
+        _, line = line_of([read_document(file)], ("datasets", name))
+        change = LocatedChange(
+            kind="harmless" if name in entries else "breaking",
+            key=f"datasets.{name}",
+            message="was added" if name in entries else "was removed",
+            file=str(file),
+            line=line,
         )
-        reports[name] = LintReport(changes=[gone])
+        reports.setdefault(name, LintReport()).changes.append(change)
     return reports
 
 
-def earlier_contracts(earlier: str | None, project: Path, only: str | None) -> tuple[dict[str, str], Path]:
+def earlier_contracts(earlier: str | None, only: str | None) -> tuple[dict[str, str], Path | None]:
     """Find each dataset's earlier contract, and the project of those. `earlier` is a project or one contract."""
     if not earlier:
-        return {}, project
+        return {}, None
     if only and (earlier in shipped_names() or "datasets" not in read_document(Path(earlier)).data):
-        return {only: earlier}, project
+        return {only: earlier}, None
     return {name: entry.contract for name, entry in read_project(earlier).items()}, Path(earlier)
+
+
+def load_earlier(
+    earlier: str | Path, its_project: Path | None, now: str | Path, project: Path | None
+) -> Contract:
+    """Load the earlier version of the contract `now`.
+
+    A copy that was saved under another file name is no rename, so if neither version has a `name`, both
+    take that of the present file. An earlier project names its own files.
+    """
+    documents, present = read_documents(earlier), read_documents(now)
+    if not (its_project or any("name" in each.data for each in (*documents, *present))):
+        documents[0].data["name"] = contract_of(present, lookup_columns(project) if project else None).name
+    return contract_of(documents, lookup_columns(file) if (file := its_project or project) else None)
 
 
 def own_line(documents: Sequence[Document], where: Where) -> tuple[Path, int]:

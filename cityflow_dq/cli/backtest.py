@@ -5,15 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cityflow_dq.authoring.lint import earlier_contracts, key_of_check, own_line
+from cityflow_dq.authoring.lint import earlier_contracts, key_of_check, load_earlier, own_line
 from cityflow_dq.cli import output
 from cityflow_dq.cli.formats import Level, Remark, Section, print_sections
 from cityflow_dq.cli.options import Options, chosen_days
-from cityflow_dq.contract import Contract
+from cityflow_dq.contract import Contract, load_contract
 from cityflow_dq.contract.load import read_documents
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.backtest import Backtest, DayBacktest, backtest, backtest_from_source, with_contract
-from cityflow_dq.pipeline.dataset import given_lookups
+from cityflow_dq.pipeline.dataset import Dataset, given_lookups
+from cityflow_dq.pipeline.project import lookup_columns
 from cityflow_dq.results import add_totals
 
 _LISTED_DAYS = 20
@@ -22,29 +23,36 @@ _LISTED_DAYS = 20
 def replay(
     options: Options, changed: str, earlier: str | None, start: str | None, end: str | None
 ) -> tuple[Contract, Backtest]:
+    """Replay the home's days, or with `earlier` the source's, and return the changed contract and the outcome."""
     lookups = options.lookup_places
     with TemporaryDirectory(prefix="cityflow-") as folder, output.progress() as on_progress:
         if earlier and not (options.project or options.name):
             # A home that was not asked for may hold another table.
             home = options.home or (Path(folder, "none") if options.source else None)
-            options = replace(options, contract=earlier, home=home)
+            options = replace(options, contract=changed, home=home)
         stored = replace(options, lookups=None).dataset()
-        dataset = with_contract(stored, changed, lookups)
+        project = stored.project_file
+        contract = load_contract(changed, lookup_columns=lookup_columns(project) if project else None)
+        dataset = with_contract(stored, contract, lookups)
         days = chosen_days(start, end, has_days=bool(stored.contract.time_column))
-        if earlier and stored.name and stored.project_file:
-            contracts, _ = earlier_contracts(earlier, stored.project_file, stored.name)
-            if not (earlier := contracts.get(stored.name)):
-                raise UsageError(
-                    f"The earlier project has no dataset {stored.name}, so nothing can be compared."
-                )
-        stored = with_contract(stored, earlier, lookups) if earlier else stored
+        if earlier:
+            stored = with_contract(stored, _earlier_contract(stored, earlier, changed), lookups)
         # Refuse a lookup that neither contract has.
         given_lookups(
             dataset.contract, {n: at for n, at in lookups.items() if n not in stored.contract.lookups}
         )
         if earlier:
-            return dataset.contract, backtest_from_source(stored, dataset, Path(folder), days, on_progress)
-        return dataset.contract, backtest(stored, dataset, days, on_progress)
+            return contract, backtest_from_source(stored, dataset, Path(folder), days, on_progress)
+        return contract, backtest(stored, dataset, days, on_progress)
+
+
+def _earlier_contract(dataset: Dataset, earlier: str, changed: str) -> Contract:
+    if dataset.name is None:
+        return load_earlier(earlier, None, changed, None)
+    places, its_project = earlier_contracts(earlier, dataset.name)
+    if dataset.name not in places:
+        raise UsageError(f"{earlier} has no dataset {dataset.name}, so there is nothing to compare with.")
+    return load_earlier(places[dataset.name], its_project, changed, dataset.project_file)
 
 
 def show(changed: str, contract: Contract, outcome: Backtest, format_: str, *, fails_on_flip: bool) -> None:
@@ -59,6 +67,9 @@ def show(changed: str, contract: Contract, outcome: Backtest, format_: str, *, f
         _show_text(summary, outcome)
     else:
         remarks = _remarks(changed, contract, outcome, "error" if fails_on_flip else "warning")
+        if format_ == "junit":  # a test report also lists what went well
+            steady = (day for day in outcome.days if day.before == day.after)
+            remarks += [Remark("passed", "same", str(day.day or "the table"), day.after) for day in steady]
         print_sections([Section(f"backtest {contract.name}", " ".join(summary), remarks)], format_)
 
 

@@ -2,49 +2,42 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from glob import glob
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import get_args
 
 from cityflow_dq.api import check
-from cityflow_dq.authoring.lint import key_of_check, own_line
 from cityflow_dq.checks.base import Dimension
 from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.cli import output
-from cityflow_dq.cli.formats import Level, Remark, Section, print_sections
 from cityflow_dq.cli.options import Options
 from cityflow_dq.contract import Contract, load_contract
-from cityflow_dq.contract.document import Document
 from cityflow_dq.contract.load import read_documents
 from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.pipeline.dataset import Dataset, remembered, remembered_contract
-from cityflow_dq.pipeline.lookups import published_lookups
-from cityflow_dq.pipeline.upstream import read_upstream
 from cityflow_dq.results import Report, Result
 from cityflow_dq.sql import connect
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.index import Index
 
-_LEVELS: dict[str, Level] = {
-    "fail": "error",
-    "warn": "warning",
-    "waived": "notice",
-    "not_evaluated": "skipped",
-}
-
 
 def check_and_show(files: list[Path], options: Options, format_: str) -> int:
     home = Home.at(options.home or DEFAULT_HOME)
-    if options.name or options.project_file or (not options.contract and remembered(home).project):
+    if (
+        options.name
+        or options.project
+        or (not options.contract and (options.project_file or remembered(home).project))
+    ):
         dataset = options.dataset()
     else:  # not opened, since the home may hold another table than these files
         place = options.contract or remembered_contract(home)
         dataset = Dataset(home, load_contract(place), lookups=remembered(home).lookups, contract_place=place)
-    contract = dataset.contract
     with TemporaryDirectory(prefix="cityflow-") as folder:
-        lookups = _at_hand(dataset, Path(folder)) | options.lookup_places
+        dataset = _with_upstream_files(dataset, Path(folder)) if dataset.upstream else dataset
+        contract, lookups = dataset.contract, _at_hand(dataset) | options.lookup_places
         paths = [
             _standard_input(Path(folder)) if file == Path("-") else file for file in dict.fromkeys(files)
         ]
@@ -54,7 +47,7 @@ def check_and_show(files: list[Path], options: Options, format_: str) -> int:
     elif format_ == "text":
         _show(contract, report)
     else:
-        print_sections([_section(contract, read_documents(str(dataset.contract_place)), report)], format_)
+        _show_for_review(dataset, report, format_)
     return int(report.status == "blocked")
 
 
@@ -65,18 +58,33 @@ def _standard_input(folder: Path) -> Path:
     return saved
 
 
-def _at_hand(dataset: Dataset, folder: Path) -> dict[str, str]:
-    """Find the lookups that are on this machine: where the dataset says, or else as its home has published them."""
-    places = [*published_lookups(dataset).items(), *dataset.lookups.items()]
+def _with_upstream_files(dataset: Dataset, folder: Path) -> Dataset:
+    """Point each lookup of another dataset at its clean rows, or at its source until there are any."""
+    from cityflow_dq.pipeline.upstream import read_upstream
+
+    places, lookups = dict(dataset.lookups), dict(dataset.contract.lookups)
     for name, other in dataset.upstream.items():
-        if any(other.contract.clean in state.files for state in Index(other.home).states().values()):
+        theirs = other.contract
+        if any(theirs.clean in state.files for state in Index(other.home).states().values()):
             with connect(folder / "spill") as con:
-                places.append((name, str(read_upstream(con, dataset, name, folder).path)))
-        elif source := other.source or other.contract.source.place:  # it stands in until there are clean rows
-            places.append((name, source))
-    # A glob is at hand if it matches something.
-    found = ((name, str(at)) for name, at in places if Path(at).exists() or glob(str(at)))  # noqa: PTH207
-    return {name: place for name, place in found if name in dataset.contract.lookups}
+                places[name] = str(read_upstream(con, dataset, name, folder).path)
+        elif source := other.source or theirs.source.place:
+            columns = {
+                each: theirs.columns.get(each, column) for each, column in lookups[name].columns.items()
+            }
+            lookups[name] = lookups[name].model_copy(update={"columns": columns, "reading": theirs.reading})
+            places[name] = source
+    return replace(dataset, lookups=places, contract=dataset.contract.model_copy(update={"lookups": lookups}))
+
+
+def _at_hand(dataset: Dataset) -> dict[str, str]:
+    """Find the lookups that are on this machine: where the dataset says, or else as its home published them."""
+    published = {
+        name: dataset.home.table_file(asset) for name, asset in dataset.contract.lookup_assets.items()
+    }
+    places = {name: str(path) for name, path in published.items() if path.exists()}
+    given = {name: at for name, at in dataset.lookups.items() if Path(at).exists() or glob(at)}  # noqa: PTH207
+    return places | {name: place for name, place in given.items() if name in published}
 
 
 def _shown(contract: Contract, report: Report) -> list[Result]:
@@ -97,14 +105,18 @@ def _verdict(report: Report) -> str:
     return (counts if report.total_rows else "") + (f"Blocked by {failed}." if failed else "Passed.")
 
 
-def _section(contract: Contract, documents: list[Document], report: Report) -> Section:
-    remarks = []
+def _show_for_review(dataset: Dataset, report: Report, format_: str) -> None:
+    # Imported here, since a plain check has to start quickly.
+    from cityflow_dq.authoring.lint import key_of_check, own_line
+    from cityflow_dq.cli.formats import LEVELS, Remark, Section, print_sections
+
+    contract, documents, remarks = dataset.contract, read_documents(str(dataset.contract_place)), []
     for result in _shown(contract, report):
-        level = _LEVELS.get(result.status, "notice" if result.failing_rows else "passed")
         place = own_line(documents, key_of_check(contract, result.name))
-        remarks.append(Remark(level, result.status.replace("_", " "), result.name, result.message, place))
+        label = result.label.replace("_", " ")
+        remarks.append(Remark(LEVELS.get(result.label, "notice"), label, result.name, result.message, place))
     notes = "".join(f" Note: {note}" for note in dict.fromkeys(report.notes))
-    return Section(f"check {contract.name}", _verdict(report) + notes, remarks)
+    print_sections([Section(f"check {contract.name}", _verdict(report) + notes, remarks)], format_)
 
 
 def _show(contract: Contract, report: Report) -> None:
@@ -132,4 +144,4 @@ def _cells(result: Result, names_dimension: bool, repaired: bool) -> list[object
         counts = [f"{result.failing_rows:,}", f"{result.evaluated_rows:,}", percent(result.share or 0)]
     before = ["" if result.before_repair is None else f"{result.before_repair:,}"] if repaired else []
     dimension = result.dimension if names_dimension else ""
-    return [dimension, result.name, output.status(result.status), *before, *counts, limit or "quarantines"]
+    return [dimension, result.name, output.status(result.label), *before, *counts, limit or "quarantines"]

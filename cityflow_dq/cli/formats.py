@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 from cityflow_dq.cli.output import printable, short
 
 Level = Literal["error", "warning", "notice", "passed", "skipped"]
+LEVELS: dict[str, Level] = {"fail": "error", "warn": "warning", "pass": "passed", "not_evaluated": "skipped"}
 
 
 @dataclass(frozen=True)

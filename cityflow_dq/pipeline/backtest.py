@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from cityflow_dq.contract import Contract, load_contract
+from cityflow_dq.contract import Contract
 from cityflow_dq.engine.bind import bind
 from cityflow_dq.engine.lookup import check_lookups
 from cityflow_dq.errors import UsageError
@@ -17,7 +17,7 @@ from cityflow_dq.pipeline.lookups import read_lookups
 from cityflow_dq.pipeline.migration import open_home
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.planner import Planner
-from cityflow_dq.pipeline.project import lookup_columns, open_project
+from cityflow_dq.pipeline.project import open_project
 from cityflow_dq.pipeline.publish import changes_since
 from cityflow_dq.pipeline.replay import plan_from_store
 from cityflow_dq.pipeline.run import Run
@@ -30,6 +30,8 @@ from cityflow_dq.store.index import Index
 
 
 class Flip(Record):
+    """A check's status under the earlier contract and the changed one."""
+
     before: str | None  # None for a check that one of the contracts lacks
     after: str | None
 
@@ -63,10 +65,9 @@ class Backtest(Record):
             ours.update({name: add_totals(ours.get(name, 0.0), total) for name, total in theirs.items()})
 
 
-def with_contract(dataset: Dataset, place: str, lookups: Mapping[str, str]) -> Dataset:
+def with_contract(dataset: Dataset, contract: Contract, lookups: Mapping[str, str]) -> Dataset:
     """Give the dataset as it would be under another contract, with those of `lookups` that this has."""
     file = dataset.project_file
-    contract = load_contract(place, lookup_columns=lookup_columns(file) if file else None)
     others = open_project(file, dataset.home.root.parent).datasets if file else {}
     given = {name: at for name, at in lookups.items() if name in contract.lookups}
     upstream = {
@@ -75,7 +76,7 @@ def with_contract(dataset: Dataset, place: str, lookups: Mapping[str, str]) -> D
         if lookup.dataset in others and name not in given
     }
     places = {**dataset.lookups, **given_lookups(contract, given)}
-    return replace(dataset, contract=contract, contract_place=place, lookups=places, upstream=upstream)
+    return replace(dataset, contract=contract, contract_place=None, lookups=places, upstream=upstream)
 
 
 def backtest_from_source(
@@ -94,7 +95,8 @@ def backtest_from_source(
         with Run(dataset, on_progress) as run, connect(folder / "spill") as con:
             plans = run.plan(con, days)
             list(run.execute(con, plans))
-        unbuilt.update({str(plan.day): "; ".join(plan.messages) for plan in plans if plan.refused})
+        if dataset.name == earlier.name:
+            unbuilt.update({str(plan.day): "; ".join(plan.messages) for plan in plans if plan.refused})
         return dataset
 
     def with_upstream_built(dataset: Dataset) -> Dataset:

@@ -88,6 +88,7 @@ def exported(tmp_path_factory):
     return load_contract(file), run(file, "--to", "odcs")["text"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "contract",
     [*shipped_names(), "examples/iris.yaml", "examples/six_dimensions.yaml", "examples/orders/orders.yaml"],
@@ -115,6 +116,7 @@ def test_every_form_is_valid_comes_back_and_is_native_where_it_can_be(tmp_path, 
     assert (amount["required"], amount["logicalTypeOptions"]) == (True, {"minimum": 0, "maximum": 1000})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "key", "expected"),
     [
@@ -284,12 +286,18 @@ def test_a_file_that_cannot_be_converted_says_why(tmp_path, text, message):
     assert (result.exit_code, message in result.stderr, (tmp_path / "out.yaml").exists()) == (2, True, False)
 
 
+def test_each_use_of_an_anchor_gives_its_checks(tmp_path):
+    imported(tmp_path, table("quality: &same [{metric: nullValues, mustBe: 0}]", "quality: *same"))
+    assert list(load_contract(tmp_path / "out.yaml").checks) == ["code_nullValues", "amount_nullValues"]
+
+
 def test_nothing_is_overwritten(tmp_path):
     (tmp_path / "mine.yaml").write_text("mine")
     result = cli("convert", "green", "--to", "odcs", "--out", tmp_path / "mine.yaml")
     assert (result.exit_code, (tmp_path / "mine.yaml").read_text()) == (2, "mine")
 
 
+@pytest.mark.slow
 def test_the_standards_own_examples(shared, tmp_path):
     for file in sorted((shared / "formats/odcs").glob("*.yaml")):
         if yaml.safe_load(file.read_text())["schema"]:

@@ -63,6 +63,13 @@ def test_lint_fails_on_a_kind_of_change_or_a_worse_one(kind, codes):
     assert results[0].stdout.startswith(f"{kind:8}  {kind}.yaml:")
 
 
+def test_a_copy_under_another_file_name_is_no_rename():
+    for name in ("copy.yaml", "orders.yaml"):
+        Path(name).write_text(OLD.removeprefix("name: orders\n"))
+    found = json.loads(cli("lint", "orders.yaml", "--earlier", "copy.yaml", "--json").stdout)
+    assert (found["changes"], found["warnings"]) == ([], [])
+
+
 def test_lint_annotates_the_line_of_a_change_and_of_an_error():
     result = cli("lint", "looser.yaml", "--earlier", "old.yaml", "--fail-on", "looser", "--format", "github")
     assert result.stdout.startswith("::error file=looser.yaml,line=5,title=looser%3A checks.small.expect::")
@@ -99,7 +106,7 @@ def test_lint_of_a_project():
     kinds = {name: [change["kind"] for change in each["changes"]] for name, each in datasets.items()}
     assert (result.exit_code, kinds) == (
         1,
-        {"shops": [], "orders": ["stricter", "harmless"], "gone": ["breaking"]},
+        {"shops": ["harmless"], "orders": ["stricter", "harmless"], "gone": ["breaking"]},
     )
     assert json.loads(cli("lint", *ORDERS, "--earlier", "old.yaml", "--json").stdout) == datasets["orders"]
     Path("linked.yaml").write_text(FILES["linked.yaml"].replace("amount <=", "amont <="))
@@ -137,6 +144,7 @@ def test_backtest_needs_no_home_and_leaves_nothing():
     assert sorted(Path().rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_backtest_of_a_home_replays_a_day_that_had_no_raw_rows():
     Path("narrow.yaml").write_text(OLD.replace("shop: text", "shop: text, absent: text"))
     Path("rows.csv").rename("rows_2025-03-02.csv")
@@ -145,11 +153,13 @@ def test_backtest_of_a_home_replays_a_day_that_had_no_raw_rows():
     assert (result.exit_code, "2025-03-02" in json.loads(result.stdout)["flipped"]) == (1, True)
 
 
+@pytest.mark.slow
 def test_backtest_builds_the_datasets_that_it_looks_up():
     result = cli("backtest", "linked.yaml", *ORDERS, "--earlier", "before.yaml", "--json")
     assert (result.exit_code, json.loads(result.stdout)["flipped"]) == (0, ["2025-03-02"])
 
 
+@pytest.mark.slow
 def test_check_looks_up_another_datasets_clean_rows_or_else_its_source():
     def unknown_shops():
         return json.loads(cli("check", "rows.csv", *ORDERS, "--home", "homes", "--json").stdout)["checks"][
@@ -157,11 +167,21 @@ def test_check_looks_up_another_datasets_clean_rows_or_else_its_source():
         ]
 
     Path("shops.yaml").write_text(
-        "columns: {id: text}\nchecks: {open: {expect: id != 'b', quarantine: true}}"
+        "columns: {id: {type: text, aliases: code}}\nchecks: {open: {expect: id != 'b', quarantine: true}}"
     )
+    Path("shops.csv").write_text("code\na\nb\n")
     assert unknown_shops() == 1
     run_days("homes/shops", "shops.yaml", "shops.csv")
     assert unknown_shops() == 2
+
+
+def test_check_shows_the_built_in_warnings_and_each_note_once():
+    for month in ("01", "02"):
+        Path(f"rows_2025-{month}.csv").write_text(ROWS.replace(":00,", ":00+01:00,"))
+    shown = cli("check", "rows_2025-01.csv", "rows_2025-02.csv", "--contract", "old.yaml").stdout
+    notes = [line for line in shown.splitlines() if line.startswith("Note: ")]
+    assert "warn  stray_rows: " in shown
+    assert notes and all("and 1 other file" in note for note in notes)
 
 
 @pytest.mark.parametrize("form", ["csv", "gzip", "parquet", "json"])

@@ -96,7 +96,7 @@ def _read(file: Path) -> tuple[list[Table], list[str]]:
         return read_odcs(keys, file.parent)
     except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError):
         # Files in use often stray from the schema, so it is asked only why one could not be read.
-        if problem := _schema_problem(yaml.load(content, Loader)):
+        if problem := _schema_problem(keys):
             raise ContractError(f"{file} is not valid ODCS: {problem}") from None
         raise
 

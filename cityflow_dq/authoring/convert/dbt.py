@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from cityflow_dq.authoring.convert.tables import Keys, LeftOut, Table, column_type, identifier
-from cityflow_dq.sql import column_types, connect, ident, literal, path_literal
+from cityflow_dq.sql import (
+    BOOKKEEPING,
+    Connection,
+    column_types,
+    connect,
+    ident,
+    literal,
+    path_literal,
+    scalar,
+)
 
 # dbt counts these tests' values or groups, where our own kinds would count rows.
 _QUERIES = {
@@ -58,8 +67,10 @@ def read_dbt(manifest: Keys, folder: Path) -> tuple[list[Table], list[str]]:
             )
         except LeftOut as why:
             left_out.append(f"{test['name']}: {why}")
-    for table in tables.values():
-        _settle_types(table, {each.name: each for each in tables.values()})
+    by_name = {table.name: table for table in tables.values()}
+    with connect() as con:
+        for table in by_name.values():
+            _settle_types(con, table, by_name)
     return list(tables.values()), left_out
 
 
@@ -177,9 +188,6 @@ def _generic(kind: str, arguments: Keys, where: str, table: Table, other: Table)
     if kind == "expression_is_true":
         return {"expect": f"{column} {arguments['expression']}".strip(), **only}
     if kind == "not_empty_string":
-        table.leave_out(
-            written, "not_empty_string finds only text of spaces, since empty text is read as null"
-        )
         return {
             "expect": f"{'trim' if arguments.get('trim_whitespace', True) else ''}({column}) != ''",
             **only,
@@ -215,20 +223,21 @@ def _generic(kind: str, arguments: Keys, where: str, table: Table, other: Table)
     return {"query": query} | ({"dimension": "uniqueness"} if kind.startswith("unique") else {})
 
 
-def _settle_types(table: Table, tables: dict[str, Table]) -> None:
+def _settle_types(con: Connection, table: Table, tables: dict[str, Table]) -> None:
     """Declare the columns that the tests' SQL reads, and give a type to each that has none."""
-    texts = {
-        name: [check[key] for key in ("where", "expect", "query") if key in check]
-        for name, check in table.checks.items()
-    }
+    texts = []
     for name, check in table.checks.items():
-        for sql in texts[name] if not table.reads[name] or "lookup" in check else ():
-            for column in _columns_in(sql if sql is check.get("query") else f"FROM this WHERE {sql}"):
-                _column(table, ident(column))
+        for key in (key for key in ("where", "expect", "query") if key in check):
+            if not table.reads[name] or key != "query":
+                for column in _columns_in(con, check[key] if key == "query" else f"SELECT {check[key]}"):
+                    _column(table, ident(column))
+            for reserved in (each for each in BOOKKEEPING if f"own_{each}" in table.columns):
+                check[key] = re.sub(rf"(?<!')\b{reserved}\b", f"own_{reserved}", check[key])
+            texts.append(check[key].lower())
     guessed = [name for name, column in table.columns.items() if "type" not in column]
     for name in guessed:
         mention = rf'"?\b{re.escape(name.lower())}\b"?'
-        used = [re.sub(mention, "§", sql.lower()) for each in texts.values() for sql in each]
+        used = [re.sub(mention, "§", sql) for sql in texts]
         type_ = next((of for of, use in _USES.items() if any(re.search(use, sql) for sql in used)), "text")
         if type_ == "number" and re.search(r"(_at|_on|date|time|_ts)$", name.lower()):
             type_ = "timestamp"
@@ -253,10 +262,10 @@ def _type_of_match(table: Table, column: str, tables: dict[str, Table]) -> Any:
     return None
 
 
-def _columns_in(query: str) -> Iterator[str]:
+def _columns_in(con: Connection, query: str) -> Iterator[str]:
     """List the names that a query reads and does not itself define, by DuckDB's parser."""
-    with connect() as con:
-        tree = con.execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0][0]
+    query = re.sub(r"(?i)(date_?(?:diff|add)\()\s*\w+", r"\g<1>0", query)  # a unit of time is no column
+    tree = scalar(con, f"SELECT json_serialize_sql({literal(query)})")
     defined = {"current_date", "current_timestamp", *re.findall(r'"alias":"([^"]*)"', tree.lower())}
     for names in re.findall(r'"column_names":(\[.*?"\])', tree):
         if (name := json.loads(names)[-1]).lower() not in defined:

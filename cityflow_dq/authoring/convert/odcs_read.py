@@ -6,6 +6,7 @@ Each key is taken out of the document as it is carried over, so whatever remains
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ def heading(name: str) -> Keys:
 
 def read_odcs(document: Keys, folder: Path) -> tuple[list[Table], list[str]]:
     """Return the document's tables, and what was left out of the document as a whole."""
+    document = _unshared(document)
     objects = document.pop("schema", None) or []
     targets: dict[str, tuple[str, str]] = {}  # each way to refer to a property, with its table and column
     tables: list[Table] = []
@@ -42,11 +44,19 @@ def read_odcs(document: Keys, folder: Path) -> tuple[list[Table], list[str]]:
         tables.append(Table(identifier(str(element["name"]), [table.name for table in tables])))
         for column, path in _paths(element, "", f"schema/{element.get('id', element['name'])}"):
             targets[path] = targets[f"{element['name']}.{column}"] = (tables[-1].name, column)
+            targets.setdefault(f"{element.get('physicalName')}.{column}", targets[path])
     for table, element in zip(tables, objects, strict=True):
         _ObjectReader(table, element, targets).read(document, folder, is_alone=len(tables) == 1)
     return tables, [
         f"{key}: {_outline(value)}" for key, value in _remainder(document, "apiVersion", "kind").items()
     ]
+
+
+def _unshared(value: Any) -> Any:
+    """Copy a document so that each use of a YAML anchor has keys of its own to give."""
+    if isinstance(value, dict):
+        return {str(key): _unshared(each) for key, each in value.items()}
+    return [_unshared(each) for each in value] if isinstance(value, list) else value
 
 
 def _paths(element: Keys, prefix: str, path: str) -> Iterator[tuple[str, str]]:
@@ -57,7 +67,7 @@ def _paths(element: Keys, prefix: str, path: str) -> Iterator[tuple[str, str]]:
 
 
 def _remainder(element: Keys, *ignored: str) -> Keys:
-    """The keys that are still there and say something."""
+    """Find the keys that are still there and say something."""
     left = {key: _remainder(value) if isinstance(value, dict) else value for key, value in element.items()}
     unset = {
         key for key, value in left.items() if value is False or (key.endswith("Position") and value == -1)
@@ -70,6 +80,7 @@ def _remainder(element: Keys, *ignored: str) -> Keys:
 
 
 def _outline(value: Any) -> str:
+    """Name a mapping's keys or a list's entries."""
     if isinstance(value, dict):
         nested = (
             f"{key} ({_outline(each)})" if isinstance(each, dict) else str(key) for key, each in value.items()
@@ -82,14 +93,6 @@ def _outline(value: Any) -> str:
         )
         return ", ".join(map(str, names))
     return str(value)
-
-
-def _take(entries: list[Keys] | None, **wanted: Any) -> list[Keys]:
-    """Remove the entries of a list that have these values, and return them."""
-    taken = [each for each in entries or [] if all(each.get(key) == value for key, value in wanted.items())]
-    if entries:
-        entries[:] = [each for each in entries if each not in taken]
-    return taken
 
 
 def restored(read: Keys, saved: Keys) -> Keys:
@@ -109,8 +112,9 @@ class _ObjectReader:
     def __init__(self, table: Table, element: Keys, targets: dict[str, tuple[str, str]]) -> None:
         self.table, self.element, self.targets = table, element, targets
         self.names = [str(element.pop("name")), *filter(None, [element.get("physicalName")])]
-        ours = _take(element.get("customProperties"), property=ENGINE)
-        self.saved: Keys = ours[0]["value"] if ours else {}
+        custom = element.pop("customProperties", None) or []
+        self.saved: Keys = next((each["value"] for each in custom if each["property"] == ENGINE), {})
+        element["customProperties"] = [each for each in custom if each["property"] != ENGINE]
         self.primary_key: dict[str, int] = {}
 
     def read(self, document: Keys, folder: Path, is_alone: bool) -> None:
@@ -125,13 +129,9 @@ class _ObjectReader:
         self._delivery(document, folder, is_alone)
         if left := _remainder(element, "logicalType", "id"):
             table.leave_out("", _outline(left))
-        for check in table.checks.values():
-            # The standard speaks of the whole table, not of one day.
-            if (
-                "time_column" in table.keys
-                and not self.saved
-                and issubclass(KINDS.get(check.get("kind", ""), RowCheck), TableCheck)
-            ):
+        # The standard speaks of the whole table, not of one day.
+        for check in table.checks.values() if "time_column" in table.keys and not self.saved else ():
+            if issubclass(KINDS.get(check.get("kind", ""), RowCheck), TableCheck):
                 check.setdefault("scope", "dataset")
         for key, value in heading(table.name).items() if self.saved else ():
             if document.get(key) == value:
@@ -145,6 +145,8 @@ class _ObjectReader:
         children = element.pop("properties", None) or []
         options = element.get("logicalTypeOptions") or {}
         type_ = "json" if children else self._type(element, name)
+        if name in table.columns:
+            table.leave_out(name, "the type and description of an earlier property of this name")
         column = table.add_column(
             name,
             type=type_,
@@ -156,30 +158,7 @@ class _ObjectReader:
             table.columns[column]["nullable"] = False
         elif is_required:
             table.add_check(f"{column}_not_null", {"kind": "not_null", "columns": [column]})
-        if element.pop("unique", False):
-            table.add_check(f"{column}_unique", {"kind": "unique", "columns": [column]})
-        if element.pop("primaryKey", False):
-            self.primary_key[column] = element.pop("primaryKeyPosition", 0)
-        if (
-            type_ in ("date", "timestamp")
-            and "time_column" not in table.keys
-            and element.pop("partitioned", False)
-        ):
-            table.keys["time_column"] = column
-            element.pop("partitionKeyPosition", None)
-        if (
-            options.get("defaultTimezone")
-            and table.keys.setdefault("timezone", options["defaultTimezone"]) == options["defaultTimezone"]
-        ):
-            del options["defaultTimezone"]
-        if members := element.get("enum"):
-            values = [value for each in members if (value := each.pop("value")) is not None]
-            table.add_check(
-                f"{column}_accepted_values", {"kind": "accepted_values", "column": column, "values": values}
-            )
-            element["enum"] = list(filter(None, members))
-        for suffix, check in _option_checks(options, column, type_):
-            table.add_check(f"{column}_{suffix}", check)
+        self._constraints(element, options, column, type_)
         self._rules(element, column)
         for child in children:
             if child["name"] in options.get("required", ()):
@@ -189,12 +168,37 @@ class _ObjectReader:
         if left := _remainder(element, "id", *(["logicalType", "physicalType"] if children else [])):
             table.leave_out(name, _outline(left))
 
+    def _constraints(self, element: Keys, options: Keys, column: str, type_: str) -> None:
+        """Read what a property's own keys say of its values."""
+        table = self.table
+        if element.pop("unique", False):
+            table.add_check(f"{column}_unique", {"kind": "unique", "columns": [column]})
+        if element.pop("primaryKey", False):
+            self.primary_key[column] = element.pop("primaryKeyPosition", None) or 0
+        may_give_days = type_ in ("date", "timestamp") and "time_column" not in table.keys
+        if may_give_days and element.pop("partitioned", False):
+            table.keys["time_column"] = column
+            element.pop("partitionKeyPosition", None)
+        if (zone := options.get("defaultTimezone")) and table.keys.setdefault("timezone", zone) == zone:
+            del options["defaultTimezone"]
+        if members := element.get("enum"):
+            values = [value for each in members if (value := each.pop("value")) is not None]
+            table.add_check(
+                f"{column}_accepted_values", {"kind": "accepted_values", "column": column, "values": values}
+            )
+            element["enum"] = list(filter(None, members))
+        for suffix, check in _option_checks(options, column, type_):
+            table.add_check(f"{column}_{suffix}", check)
+
     def _type(self, element: Keys, name: str) -> str:
         logical, physical = element.pop("logicalType", None), str(element.get("physicalType") or "")
         ours, by_physical = _TYPES.get(logical), column_type(physical)
+        format_ = str((element.get("logicalTypeOptions") or {}).get("format"))
         if logical == "array" and (items := element.get("items")) and not items.get("properties"):
             ours = list_of(self._type(items, name))
-        elif (ours, by_physical) == ("date", "timestamp"):  # 3.0 has no other word for it
+        elif ours == "date" and (by_physical == "timestamp" or "HH" in format_):
+            ours = "timestamp"  # 3.0 has no word for it
+        elif logical == "object" and physical:  # it may be XML or bytes
             ours = by_physical
         elif ours in (None, "number") and str(by_physical).startswith("decimal"):
             ours, physical = by_physical, ""
@@ -253,7 +257,9 @@ class _ObjectReader:
         table, team = self.table, document.get("team") or []
         members = team.get("members") or [] if isinstance(team, dict) else team
         owners = [
-            each for each in members if re.search("@|^team:", each["username"]) and not each.get("dateOut")
+            each
+            for each in members
+            if re.search("@|^team:", str(each.get("username"))) and not each.get("dateOut")
         ]
         table.keys["owners"] = [each["username"] for each in owners]
         if is_alone:
@@ -261,8 +267,9 @@ class _ObjectReader:
         for level in list(document.get("slaProperties") or []):
             subject = str(level.get("element") or document.get("slaDefaultElement") or "").partition(".")[0]
             is_ours = "time_column" in table.keys and (subject in self.names or (is_alone and not subject))
-            if is_ours and level.get("property") in ("latency", "ly") and level.get("unit") in _DAYS_IN:
-                days = math.ceil(round(float(level["value"]) * _DAYS_IN[level["unit"]], 6))
+            is_a_time = level.get("unit") in _DAYS_IN and isinstance(level.get("value"), int | float)
+            if is_ours and is_a_time and level.get("property") in ("latency", "ly"):
+                days = math.ceil(round(level["value"] * _DAYS_IN[level["unit"]], 6))
                 table.keys["source"] = {"expected_delay_days": days}
                 document["slaProperties"].remove(level)
         for server in document.get("servers") or []:
@@ -287,6 +294,10 @@ class _ObjectReader:
         for name, each in saved.get("checks", {}).items():
             if (check := table.checks.pop(each.get("read_as", name), None)) is not None:
                 checks[name] = restored(check, each)
+            elif "keep" in each:
+                table.leave_out(
+                    name, f"its saved {', '.join(each['keep'])}, since the file no longer has the rule"
+                )
         table.checks = checks | {identifier(name, checks): check for name, check in table.checks.items()}
 
 
@@ -295,8 +306,9 @@ def _option_checks(options: Keys, column: str, type_: str) -> Iterator[tuple[str
 
     def bound(key: str) -> Any:
         value = options.pop(key)
-        if isinstance(value, str) and type_ in ("date", "timestamp") and re.match(r"\d{4}-\d\d-\d\d", value):
-            return date.fromisoformat(value) if len(value) == 10 else datetime.fromisoformat(value)
+        if isinstance(value, str) and type_ in ("date", "timestamp"):
+            with suppress(ValueError):  # the check is then left out, with the reason
+                return date.fromisoformat(value) if len(value) <= 10 else datetime.fromisoformat(value)
         return value
 
     for side, op in (("minimum", ">"), ("maximum", "<")):

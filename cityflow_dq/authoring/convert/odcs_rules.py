@@ -58,7 +58,7 @@ def check_of(rule: Keys, column: str | None, table_names: list[str]) -> Keys:
         raise LeftOut(f"it is a rule for {rule.get('engine') if kind == 'custom' else 'people to read'}")
     operators = {key: rule.pop(key) for key in _OPERATORS if key in rule}
     in_percent = str(rule.pop("unit", "")).lower() in ("percent", "%")
-    if kind == "sql":
+    if kind == "sql" and "query" in rule:
         check, limit = _sql_check(rule.pop("query"), column, table_names, operators)
     elif (metric := rule.pop("metric", None) or rule.pop("rule", None)) in ("rowCount", "countCheck"):
         check, limit = _row_count(operators), None
@@ -82,7 +82,9 @@ def _library_check(metric: str | None, rule: Keys, column: str | None) -> Keys:
         columns = [column] if column else arguments.pop("properties", None)
         return {"kind": "unique", "columns": columns} if columns else {"kind": "no_duplicate_rows"}
     if metric not in ("nullValues", "missingValues", "invalidValues"):
-        raise LeftOut(f"{metric!r} is not one of the standard's metrics")
+        raise LeftOut(
+            f"{metric} is not one of the standard's metrics" if metric else "it has no metric or query"
+        )
     if column is None:
         raise LeftOut(f"{metric} needs a property")
     if metric == "nullValues":
@@ -115,7 +117,7 @@ def _is_a_ceiling(operators: Keys) -> bool:
 
 
 def _ceiling(operators: Keys, in_percent: bool) -> int | str | None:
-    """The highest count or share that passes, or None for the default, which is none at all."""
+    """Find the highest count or share that passes. None leaves the default, by which no row may fail."""
     if "mustBe" in operators or not operators:
         return None
     ((key, value),) = operators.items()

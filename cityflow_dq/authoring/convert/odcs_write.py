@@ -6,7 +6,6 @@ contract is saved in one custom property, so that a round trip loses nothing and
 
 import re
 from collections.abc import Sequence
-from copy import deepcopy
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -53,7 +52,7 @@ def write_odcs(contract: Contract, documents: Sequence[Document]) -> Keys:
     saved: Keys = {"not_nullable": [name for name, each in contract.columns.items() if not each.nullable]}
     saved["contract"] = {"keep": {"lookups": written.get("lookups") or {}}}
     element["customProperties"] = [{"property": ENGINE, "value": saved}]
-    (back,), _ = read_odcs(deepcopy(document), Path())
+    (back,), _ = read_odcs(document, Path())
     del back.keys["lookups"]
     saved["source"] = _difference(written.pop("source", None) or {}, back.keys.pop("source"))
     saved["contract"] = _difference(written | {"name": contract.name}, back.keys | {"name": back.name})
