@@ -108,6 +108,7 @@ class Scope:
     now: datetime  # aware, in the contract's zone
     derived_from: Mapping[str, list[str]] = field(default_factory=dict)
     lookup_keys: Mapping[str, list[str]] = field(default_factory=dict)
+    lookup_offsets: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # `offsets`, of their keys
     absent: frozenset[str] = frozenset()  # optional columns that the source lacked
     is_source: bool = False  # the rows as they arrived, where derived columns are not yet stored
     positions: tuple[str, ...] = ()  # the columns that address a source row, where there are any

@@ -135,7 +135,7 @@ class _Binder:
         for name in contract.summaries:
             with self._blame("summaries", name):
                 self.tables[name] = self._define(
-                    f"summary_{name}", summary_query(contract, name, clean, scope.decimals)
+                    f"summary_{name}", summary_query(contract, name, clean, scope)
                 )
 
     def _check(self, name: str, check: Check, scope: Scope) -> None:

@@ -173,16 +173,16 @@ def _stage_outputs(session: Session, build: Build, raw: str) -> None:
 
 
 def _reconcile_summary(session: Session, build: Build, found: Evaluation, name: str) -> None:
-    con, contract, decimals = session.con, session.contract, found.split.rows.scope.decimals
+    con, contract, scope = session.con, session.contract, found.split.rows.scope
     clean, written = found.tables[contract.clean], found.tables[name]
     build.measurements |= {
-        builtin.reconciles(name): reconcile.summary_reconciles(con, contract, name, clean, written, decimals),
+        builtin.reconciles(name): reconcile.summary_reconciles(con, contract, name, clean, written, scope),
         builtin.key_is_unique(name): reconcile.summary_key_is_unique(
             con, contract, name, written, build.inputs.day
         ),
     }
-    build.totals |= totals(con, contract, name, clean, decimals)
-    build.quarantined_totals |= totals(con, contract, name, found.tables[contract.quarantine], decimals)
+    build.totals |= totals(con, contract, name, clean, scope.decimals)
+    build.quarantined_totals |= totals(con, contract, name, found.tables[contract.quarantine], scope.decimals)
 
 
 def _stage_empty_tables(session: Session, build: Build) -> None:
@@ -195,9 +195,7 @@ def _stage_empty_tables(session: Session, build: Build) -> None:
     build.stage(con, FAILED_CELLS, NO_FAILED_CELLS)
     for name, summary in contract.summaries.items():
         if not session.missing_lookups & set(summary.join):
-            build.stage(
-                con, name, f"FROM ({summary_query(contract, name, clean, rows.scope.decimals)}) LIMIT 0"
-            )
+            build.stage(con, name, f"FROM ({summary_query(contract, name, clean, rows.scope)}) LIMIT 0")
     build.is_empty = True
     if decisions := build.inputs.decisions:
         build.reviewed = Reviewed(lapsed=sorted(each.row_id for each in decisions))

@@ -64,7 +64,7 @@ def evaluate(
             session.measurements |= dict.fromkeys(session.checks_on(name, Check), unjudged)
             continue
         with session.guard(builtin.reconciles(name) if write else builtin.MIN_PASS_RATE, f"summaries.{name}"):
-            add(name, summary_query(contract, name, found.tables[contract.clean], parted.rows.scope.decimals))
+            add(name, summary_query(contract, name, found.tables[contract.clean], parted.rows.scope))
     return found
 
 

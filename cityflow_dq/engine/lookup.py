@@ -75,10 +75,11 @@ def check_lookups(con: Connection, contract: Contract, tables: Mapping[str, Look
             {builtin.is_readable(name): table.readable for name, table in tables.items()}
         )
         for name, path in readable.items():
+            scope = session.scope(read_parquet(path))
             if key := contract.lookups[name].key:
-                unique = reconcile.key_is_unique(cursor, read_parquet(path), key)
+                unique = reconcile.key_is_unique(cursor, scope.rows, scope.with_offsets(key))
                 session.measurements[builtin.key_is_unique(name)] = unique
-            measure_asset(session, contract.lookup_assets[name], session.scope(read_parquet(path)))
+            measure_asset(session, contract.lookup_assets[name], scope)
     for name in contract.lookups.keys() - tables.keys():
         absent = Measurement(message=f"the lookup {name} was not given")
         session.measurements |= dict.fromkeys(session.checks_on(contract.lookup_assets[name], Check), absent)

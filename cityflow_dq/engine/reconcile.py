@@ -2,8 +2,9 @@
 
 from math import isclose
 
+from cityflow_dq.checks.base import Scope
 from cityflow_dq.contract import Contract
-from cityflow_dq.engine.summary import Decimals, additive, measure_sql, summary_key, summary_query
+from cityflow_dq.engine.summary import additive, measure_sql, summary_key, summary_query
 from cityflow_dq.results import Day, Measurement
 from cityflow_dq.sql import (
     FAILED_CHECKS,
@@ -37,18 +38,18 @@ def quarantine_has_reasons(con: Connection, quarantine: str) -> Measurement:
 
 
 def summary_reconciles(
-    con: Connection, contract: Contract, name: str, clean: str, written: str, decimals: Decimals
+    con: Connection, contract: Contract, name: str, clean: str, written: str, scope: Scope
 ) -> Measurement:
     """Counts and decimals match exactly. Other sums match before rounding, and are written within it."""
     summary = contract.summaries[name]
     if not (measures := additive(summary)):
         return Measurement(message="the summary has no count or sum")
-    is_exact = {key: each.column is None or each.column in decimals for key, each in measures.items()}
-    of_rows = ", ".join(measure_sql(aggregate, decimals, None) for aggregate in measures.values())
+    is_exact = {key: each.column is None or each.column in scope.decimals for key, each in measures.items()}
+    of_rows = ", ".join(measure_sql(aggregate, scope.decimals, None) for aggregate in measures.values())
     of_groups = ", ".join(
         f"coalesce({'sum' if is_exact[key] else 'fsum'}({ident(key)}), 0)" for key in measures
     )
-    unrounded = summary_query(contract, name, clean, decimals, rounded=False)
+    unrounded = summary_query(contract, name, clean, scope, rounded=False)
     expected, exact, stored, groups = one_row(
         con,
         f"""SELECT (SELECT row({of_rows}) FROM {clean}), (SELECT row({of_groups}) FROM ({unrounded})),

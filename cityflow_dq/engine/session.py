@@ -121,11 +121,18 @@ class Session:
             self.now,
             derived_from=self._derived_from() if traced else {},
             lookup_keys={name: lookup.key for name, lookup in self.contract.lookups.items()},
+            lookup_offsets={name: self._key_offsets(name) for name in contract.lookups},
             positions=(SOURCE_FILE, SOURCE_ROW) if traced else (),
             decimals=exact_columns(contract, columns),
             offsets={name: offset_column(name) for name in columns if offset_column(name) in hidden},
             copies=copies,
         )
+
+    def _key_offsets(self, name: str) -> dict[str, str]:
+        lookup = self.contract.lookups[name]
+        times = [key for key in lookup.key if lookup.columns[key].type == "timestamp"]
+        present = column_types(self.con, ident(name)) if times and name not in self.missing_lookups else {}
+        return {time: offset_column(time) for time in times if offset_column(time) in present}
 
     def _derived_from(self) -> dict[str, list[str]]:
         sources: dict[str, list[str]] = {}

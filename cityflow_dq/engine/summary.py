@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
+from cityflow_dq.checks.base import Scope
 from cityflow_dq.checks.measures import decimal_aggregate
 from cityflow_dq.contract import Aggregate, Contract, Summary
 from cityflow_dq.results import Total
-from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, one_row
+from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, idents, one_row
 from cityflow_dq.sql_guard import bracket
 
 _ROWS = f"{INTERNAL_PREFIX}clean"
@@ -34,26 +35,35 @@ def measure_sql(aggregate: Aggregate, decimals: Decimals, places: int | None, ta
     return f"coalesce(round(TRY_CAST({sql} AS DECIMAL(38, 7)), {places})::DOUBLE, {sql})"
 
 
-def summary_query(
-    contract: Contract, name: str, clean: str, decimals: Decimals, *, rounded: bool = True
-) -> str:
+def summary_query(contract: Contract, name: str, clean: str, scope: Scope, *, rounded: bool = True) -> str:
+    """A summary of the table `clean`, whose columns `scope` describes."""
     summary = contract.summaries[name]
     day = {summary.day_column: f"{_ROWS}.{ident(contract.time_column)}::DATE"} if contract.time_column else {}
     keys = [f"{bracket(sql)} AS {ident(column)}" for column, sql in (day | summary.group_by).items()]
+    places = summary.decimals if rounded else None
     measures = [
-        f"{measure_sql(aggregate, decimals, summary.decimals if rounded else None, f'{_ROWS}.')} AS {ident(column)}"
+        f"{measure_sql(aggregate, scope.decimals, places, f'{_ROWS}.')} AS {ident(column)}"
         for column, aggregate in summary.measures.items()
     ]
-    joins = " ".join(_join(contract, lookup, columns) for lookup, columns in summary.join.items())
+    joins = " ".join(_join(lookup, columns, scope) for lookup, columns in summary.join.items())
     positions = ", ".join(str(n + 1) for n in range(len(keys)))
     grouping = f"GROUP BY {positions} ORDER BY {positions}" if keys else ""
     return f"SELECT {', '.join([*keys, *measures])} FROM {clean} AS {_ROWS} {joins} {grouping}"
 
 
-def _join(contract: Contract, lookup: str, columns: list[str]) -> str:
-    pairs = zip(columns, contract.lookups[lookup].key, strict=True)
-    matches = (f"{_ROWS}.{ident(ours)} = {ident(lookup)}.{ident(theirs)}" for ours, theirs in pairs)
-    return f"LEFT JOIN {ident(lookup)} ON {' AND '.join(matches)}"
+def _join(lookup: str, columns: list[str], scope: Scope) -> str:
+    """A time that the clock repeats matches the same instant, or the first if its own is not known."""
+    table, key = ident(lookup), scope.lookup_keys[lookup]
+    matches, firsts = [], []
+    for ours, theirs in zip(columns, key, strict=True):
+        matches.append(f"{_ROWS}.{ident(ours)} = {table}.{ident(theirs)}")
+        if offset := scope.lookup_offsets[lookup].get(theirs):
+            first = ident(f"{offset}_first")
+            firsts.append(f"max({ident(offset)}) OVER (PARTITION BY {idents(key)}) AS {first}")
+            known = f"{_ROWS}.{ident(scope.offsets[ours])}" if ours in scope.offsets else "NULL"
+            matches.append(f"coalesce({table}.{ident(offset)} = coalesce({known}, {table}.{first}), true)")
+    rows = f"(SELECT *, {', '.join(firsts)} FROM {table}) AS {table}" if firsts else table
+    return f"LEFT JOIN {rows} ON {' AND '.join(matches)}"
 
 
 def summary_key(contract: Contract, name: str) -> list[str]:

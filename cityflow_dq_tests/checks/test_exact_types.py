@@ -4,11 +4,12 @@ import json
 from datetime import date
 from decimal import Decimal
 
+import pandas as pd
 import pytest
 
-from cityflow_dq import ContractError
+from cityflow_dq import ContractError, check
 from cityflow_dq.sql import plain
-from cityflow_dq_tests.checks.judging import failing_rows, judge_columns
+from cityflow_dq_tests.checks.judging import contract, failing_rows, judge_columns
 from cityflow_dq_tests.engine.days import Built
 
 LARGE = "123456789012345678.91"
@@ -135,3 +136,22 @@ def test_the_copy_of_a_column_named_day_follows_its_repair(tmp_path):
     keys = {"columns": {"at": "date", "day": "integer"}, "checks": checks}
     built = Built(tmp_path, keys, "at,day\n2025-03-03,9\n")
     assert built.select("day, source_day", "clean_rows") == [(7, 7)]
+
+
+@pytest.mark.parametrize(("at", "rain"), [("02:00+01:00", 2), ("02:00+02:00", 1), ("02:00", 1)])
+def test_a_lookup_may_have_both_instants_of_a_repeated_time(at, rain):
+    weather = pd.DataFrame({"at": ["2025-10-26 02:00+02:00", "2025-10-26 02:00+01:00"], "rain": [1, 2]})
+    summary = {
+        "join": {"weather": "at"},
+        "group_by": {"rain": "rain"},
+        "measures": {"n": {"function": "count"}},
+    }
+    joined = contract(
+        {"one_match": {"expect": f"rain = {rain} AND n = 1", "output_of": "by_rain"}},
+        {"at": "timestamp"},
+        timezone="Europe/Berlin",
+        lookups={"weather": {"key": "at", "columns": {"at": "timestamp", "rain": "integer"}}},
+        summaries={"by_rain": summary},
+    )
+    report = check(pd.DataFrame({"at": [f"2025-10-26 {at}"]}), joined, lookups={"weather": weather})
+    assert [report.result(name).status for name in ("weather_key_is_unique", "one_match")] == ["pass", "pass"]
