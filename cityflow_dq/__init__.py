@@ -14,11 +14,13 @@ if TYPE_CHECKING:
         StoreError,
         UsageError,
     )
-    from cityflow_dq.orchestration.attach import contract_checks
-    from cityflow_dq.orchestration.graph import build_definitions
+    from cityflow_dq.orchestration.attached_checks import contract_checks
+    from cityflow_dq.orchestration.component import CityFlowComponent
+    from cityflow_dq.orchestration.definitions import build_definitions
     from cityflow_dq.results import Report, Result
 
 __all__ = [
+    "CityFlowComponent",
     "CityFlowError",
     "Contract",
     "ContractError",
@@ -41,8 +43,9 @@ _MODULES = {
     "api": ("Validation", "check", "validate"),
     "contract": ("Contract", "load_contract"),
     "errors": ("CityFlowError", "ContractError", "SchemaError", "SourceError", "StoreError", "UsageError"),
-    "orchestration.attach": ("contract_checks",),
-    "orchestration.graph": ("build_definitions",),
+    "orchestration.attached_checks": ("contract_checks",),
+    "orchestration.component": ("CityFlowComponent",),
+    "orchestration.definitions": ("build_definitions",),
     "results": ("Report", "Result"),
 }
 
@@ -52,3 +55,7 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__  # where `dg` looks for components

@@ -1,17 +1,27 @@
-"""What workspace.yaml loads: the dataset that the CITYFLOW_* variables name."""
+"""What workspace.yaml loads: the dataset or the project that the CITYFLOW_* variables name."""
 
 import os
 
 from dagster import Definitions, in_process_executor
 
-from cityflow_dq.orchestration.graph import definitions_for
-from cityflow_dq.pipeline.dataset import dataset_from_environment
+from cityflow_dq.orchestration.definitions import build_definitions
+from cityflow_dq.pipeline.dataset import parse_lookups
+
+
+def _option(name: str) -> str | None:
+    return os.environ.get(f"CITYFLOW_{name}") or None
+
 
 defs = Definitions.merge(
-    definitions_for(
-        dataset_from_environment,
-        dask_address=os.environ.get("CITYFLOW_DASK") or None,
-        report_url=os.environ.get("CITYFLOW_REPORT_URL"),
+    build_definitions(
+        _option("CONTRACT"),
+        home=_option("HOME"),
+        source=_option("SOURCE"),
+        lookups=parse_lookups([_option("LOOKUP") or ""]),
+        publish_to=_option("PUBLISH_TO"),
+        project=_option("PROJECT"),
+        dask_address=_option("DASK"),
+        report_url=_option("REPORT_URL"),
     ),
-    Definitions(executor=in_process_executor),  # there is one op, so a second process would only be slower
+    Definitions(executor=in_process_executor),  # a process for each op would only be slower
 )

@@ -1,76 +1,122 @@
-"""A dataset's assets and checks as one subsettable op, and the job that runs them."""
+"""A dataset's assets and checks as one subsettable op, and the job that runs it."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dagster import (
     AssetExecutionContext,
     AssetsDefinition,
     AssetSelection,
+    AssetSpec,
     BackfillPolicy,
     Config,
-    Failure,
-    PartitionsDefinition,
+    TableColumn,
+    TableSchema,
     define_asset_job,
     in_process_executor,
     multi_asset,
 )
-from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 from pydantic import Field
 
-from cityflow_dq.errors import CityFlowError
-from cityflow_dq.orchestration.events import Event
-from cityflow_dq.orchestration.names import Names
-from cityflow_dq.orchestration.specs import asset_specs, check_specs, partitioned_checks_allowed
+from cityflow_dq.contract import Contract
+from cityflow_dq.engine import CODE_VERSION
+from cityflow_dq.orchestration.checks import check_specs, partitioned_checks_allowed
+from cityflow_dq.orchestration.events import code_version
+from cityflow_dq.orchestration.failures import errors_as_failures
+from cityflow_dq.orchestration.keys import Keys
+from cityflow_dq.orchestration.metadata import escape
+from cityflow_dq.orchestration.step import Setup, execute_step
+from cityflow_dq.sql import FAILED_CHECKS, SOURCE_FILE, SOURCE_ROW, UNREADABLE
+
+_BOOKKEEPING = {
+    SOURCE_FILE: "The file that the row came from.",
+    SOURCE_ROW: "Its position in that file.",
+    UNREADABLE: "The original text of any value that was not of its column's type.",
+    FAILED_CHECKS: "Every check that put the row in quarantine.",
+}
 
 
 class BuildConfig(Config):
     force: bool = Field(default=False, description="Build the days again even if nothing has changed.")
 
 
-Compute = Callable[[AssetExecutionContext, BuildConfig], Iterator[Event]]
-
-
 def define_assets(
-    names: Names,
-    partitions: PartitionsDefinition | None,
-    compute: Compute,
-    columns: Mapping[str, Mapping[str, str]] | None = None,
-    report_url: str | None = None,
+    setup: Setup, columns: Mapping[str, Mapping[str, str]], report_url: str | None = None
 ) -> AssetsDefinition:
-    """One op, since a day is one build, and since only then can one day of a range fail by itself."""
+    """Define one op for all: a day is one build, and only so can one day of a range fail by itself."""
+    keys, link = setup.keys, f"\n\n[Open the health report]({report_url})" if report_url else ""
+    specs = [
+        _spec(keys, asset, escape(description) + link, columns.get(asset, {}))
+        for asset, description in _descriptions(keys.contract).items()
+    ]
     with partitioned_checks_allowed():
 
         @multi_asset(
-            name=names.op,
+            name=keys.op,
             description="Builds, checks and publishes each day, and records every result.",
-            specs=asset_specs(names, partitions, columns or {}, report_url),
-            check_specs=check_specs(names, partitions),
+            specs=specs,
+            check_specs=list(check_specs(keys)),
             can_subset=True,
-            backfill_policy=BackfillPolicy.single_run() if partitions else None,
-            required_resource_keys={names.resource},
+            backfill_policy=BackfillPolicy.single_run(),
+            required_resource_keys={keys.resource},
         )
         def assets(context: AssetExecutionContext, config: BuildConfig) -> Iterator[Any]:
             with errors_as_failures():
-                yield from compute(context, config)
+                yield from execute_step(context, setup, config.force)
 
     return assets
 
 
-def define_job(names: Names, assets: AssetsDefinition) -> UnresolvedAssetJobDefinition:
+def define_job(name: str, *assets: AssetsDefinition) -> Any:
     return define_asset_job(
-        names.job,
-        AssetSelection.assets(assets),
+        name,
+        AssetSelection.assets(*assets),
         description="Check and publish a day or a range of days.",
         executor_def=in_process_executor,
     )
 
 
-@contextmanager
-def errors_as_failures() -> Iterator[None]:
-    """The UI shows a Failure's description first, and our errors are written to be read."""
-    try:
-        yield
-    except CityFlowError as error:
-        raise Failure(str(error)) from error
+def _spec(keys: Keys, asset: str, description: str, types: Mapping[str, str]) -> AssetSpec:
+    contract, is_daily = keys.contract, asset in keys.contract.assets
+    return AssetSpec(
+        keys.asset(asset),
+        deps=keys.parents(asset),
+        description=description,
+        metadata={"dagster/column_schema": _schema(contract, asset, types)},
+        group_name=contract.group or keys.name,
+        owners=[
+            each if "@" in each or each.startswith("team:") else f"team:{each}" for each in contract.owners
+        ],
+        tags=contract.tags,
+        kinds={"duckdb", "parquet"},
+        code_version=code_version(CODE_VERSION, contract.fingerprint) if is_daily else None,
+        partitions_def=keys.partitions if is_daily else None,
+        skippable=True,
+    ).with_io_manager_key(keys.io_manager)
+
+
+def _descriptions(contract: Contract) -> dict[str, str]:
+    rows = contract.rows or "rows"
+    found = {
+        contract.raw: f"The {rows} as they arrived, in the contract's columns. {contract.description}",
+        contract.clean: f"The {rows} that broke no quarantine rule. Published only when no blocking check fails.",
+        contract.quarantine: f"The {rows} that broke a rule, each with every reason in {FAILED_CHECKS}.",
+    }
+    for name, summary in contract.summaries.items():
+        found[name] = summary.description or f"A summary of {contract.clean}."
+    for name, asset in contract.lookup_assets.items():
+        found[asset] = contract.lookups[name].description or f"The lookup {name}."
+    return found
+
+
+def _schema(contract: Contract, asset: str, types: Mapping[str, str]) -> TableSchema:
+    declared: Mapping[str, Any] = {**contract.columns, **contract.derived}
+    if asset in contract.summaries:
+        declared = contract.summaries[asset].measures
+    for name, its_asset in contract.lookup_assets.items():
+        if its_asset == asset:
+            declared = contract.lookups[name].columns
+    said = _BOOKKEEPING | {name: column.description for name, column in declared.items()}
+    return TableSchema(
+        [TableColumn(name, of, description=escape(said.get(name, "")) or None) for name, of in types.items()]
+    )

@@ -1,152 +1,214 @@
-"""The daily schedule and the file sensor. Both ask for the days that are available, and missing or stale."""
+"""The daily schedule and the file sensor, which ask for due days, and the status sensor, which only looks."""
 
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from dagster import (
+    AssetCheckEvaluation,
     DagsterInstance,
-    DagsterRun,
-    DagsterRunStatus,
-    DailyPartitionsDefinition,
+    DefaultSensorStatus,
     RunRequest,
     RunsFilter,
     ScheduleDefinition,
     ScheduleEvaluationContext,
     SensorDefinition,
     SensorEvaluationContext,
+    SensorResult,
     SkipReason,
 )
-from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
 from cityflow_dq.alerts import notify
 from cityflow_dq.fingerprint import fingerprint
-from cityflow_dq.orchestration.assets import errors_as_failures
 from cityflow_dq.orchestration.backlog import Backlog, look_for_work
-from cityflow_dq.orchestration.in_process import fail_abandoned_runs
-from cityflow_dq.orchestration.instance import LiveRuns, Recorded
-from cityflow_dq.orchestration.names import Names
-from cityflow_dq.orchestration.partitions import days_of, run_requests
+from cityflow_dq.orchestration.checks import dataset_checks, dataset_results
+from cityflow_dq.orchestration.events import Events
+from cityflow_dq.orchestration.failures import errors_as_failures
+from cityflow_dq.orchestration.partitions import run_tags
+from cityflow_dq.orchestration.recorded import runs_under_way, unrecorded
+from cityflow_dq.orchestration.step import CATCH_UP_TAG, Setup
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import DayPlan
-from cityflow_dq.results import Day
+from cityflow_dq.pipeline.status import DatasetStatus
+from cityflow_dq.secrets import mask
+from cityflow_dq.sql import connect
 
 _ALERT_INTERVAL_SECONDS = 900
 _SECOND_LOOK_SECONDS = 3
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60, 6 * 3600
 _OBSTACLES_SHOWN = 5
-_UNFINISHED = [
-    DagsterRunStatus.QUEUED,
-    DagsterRunStatus.NOT_STARTED,
-    DagsterRunStatus.STARTING,
-    DagsterRunStatus.STARTED,
-    DagsterRunStatus.CANCELING,
-]
+_WORK_TAG = "cityflow/work"  # the same for every try at the same days from the same inputs
 
 
-@dataclass(frozen=True)
-class Automation:
-    current_dataset: Callable[[], Dataset]
-    names: Names
-    partitions: DailyPartitionsDefinition | None
-    job: UnresolvedAssetJobDefinition
-    max_days: int
-
-    def schedule(self, cron: str) -> ScheduleDefinition:
-        def tick(context: ScheduleEvaluationContext) -> Iterator[RunRequest | SkipReason]:
-            with errors_as_failures():
-                dataset = self.current_dataset()
-                _alert(dataset, context)
-                under_way = self._under_way(context.instance)
-                backlog = look_for_work(dataset, {}, download_days=self.max_days)
-                if backlog.young:  # the next tick is too far off to wait for
-                    time.sleep(_SECOND_LOOK_SECONDS)
-                    backlog = look_for_work(dataset, backlog.young)
-            yield from self._answer(context.instance, backlog, under_way)
-
-        return ScheduleDefinition(
-            name=f"{self.names.group}_daily_schedule",
-            description="Asks for the days that are available, and missing or stale.",
-            job=self.job,
-            cron_schedule=cron,
-            execution_timezone=self.names.contract.timezone,
-            execution_fn=tick,
-        )
-
-    def sensor(self, interval_seconds: int) -> SensorDefinition:
-        def tick(context: SensorEvaluationContext) -> Iterator[RunRequest | SkipReason]:
-            cursor = json.loads(context.cursor or "{}")
-            with errors_as_failures():
-                dataset, alerted = self.current_dataset(), cursor.get("alerted", 0)
-                if time.time() - alerted > _ALERT_INTERVAL_SECONDS:
-                    alerted = time.time()
-                    _alert(dataset, context)
-                under_way = self._under_way(context.instance)
-                backlog = look_for_work(dataset, cursor.get("young", {}))
-            context.update_cursor(json.dumps({"young": backlog.young, "alerted": alerted}))
-            yield from self._answer(context.instance, backlog, under_way)
-
-        return SensorDefinition(
-            name=f"{self.names.group}_file_sensor",
-            description="Asks for a file's days once it has landed, and for those that a change has made stale.",
-            job=self.job,
-            minimum_interval_seconds=interval_seconds,
-            evaluation_fn=tick,
-        )
-
-    def _answer(
-        self, instance: DagsterInstance, backlog: Backlog, under_way: set[Day]
-    ) -> Iterator[RunRequest | SkipReason]:
-        """`under_way` is from before the backlog, since a run that ends between the two leaves neither true."""
-        busy = under_way | self._under_way(instance)
-        due = {plan.day: plan for plan in self._due(instance, backlog.plans) if plan.day not in busy}
-        # Runs that overlapped would judge days against a history that is still being written.
-        if busy:
-            yield SkipReason(f"A run is under way. Days waiting for it to end: {len(due):,}.")
-        elif not due:
-            yield SkipReason(_why_idle(backlog))
+def daily_schedule(setup: Setup, job: Any, cron: str) -> ScheduleDefinition:
+    def tick(context: ScheduleEvaluationContext) -> Iterator[RunRequest | SkipReason]:
+        with errors_as_failures():
+            _alert(dataset := setup.open_dataset(), context)
+            if busy := _busy(context.instance, setup, dataset):
+                yield busy
+                return
+            backlog = look_for_work(dataset, {})
+            if backlog.young:  # the next tick is too far off to wait for
+                time.sleep(_SECOND_LOOK_SECONDS)
+                backlog = look_for_work(dataset, backlog.young)
+        if backlog.is_remote:
+            yield _catch_up(setup, "download", [])
         else:
-            for days, tags in run_requests(list(due)[: self.max_days], self.partitions):
-                yield RunRequest(run_key=_run_key([due[day] for day in days]), tags=tags)
+            yield from next(_batches(context.instance, setup, backlog), [_why_idle(backlog)])
 
-    def _due(self, instance: DagsterInstance, plans: Sequence[DayPlan]) -> list[DayPlan]:
-        """With those that a run of this instance stored but did not live to record."""
-        recorded = Recorded(Path(instance.root_directory), self.names.asset(self.names.contract.raw).path)
-        unrecorded = {
-            plan.day: plan.state.run_id
-            for plan in plans
-            if plan.state and not plan.unavailable and not recorded.has(plan.state)
-        }
-        ours = set(filter(instance.has_run, set(unrecorded.values())))
-        return [plan for plan in plans if plan.needs_build or unrecorded.get(plan.day) in ours]
-
-    def _under_way(self, instance: DagsterInstance) -> set[Day]:
-        fail_abandoned_runs(instance, LiveRuns(Path(instance.root_directory)))
-        runs = filter(self._builds_our_days, instance.get_runs(RunsFilter(statuses=_UNFINISHED)))
-        return {day for run in runs for day in days_of(self.names.contract, run.tags)}
-
-    def _builds_our_days(self, run: DagsterRun) -> bool:
-        return run.job_name == self.names.job or bool(self.names.assets & set(run.asset_selection or ()))
+    return ScheduleDefinition(
+        name=f"{setup.keys.name}_daily_schedule",
+        description="Asks for the days that are available, and missing or stale.",
+        job=job,
+        cron_schedule=cron,
+        execution_timezone=setup.keys.contract.timezone,
+        execution_fn=tick,
+    )
 
 
-def _run_key(plans: Sequence[DayPlan]) -> str:
-    """The sensor never asks twice for the same work, so a run that ends in an error does not start a loop."""
-    inputs = [
-        [plan.messages, plan.state and plan.state.pointer, plan.fingerprints and dict(plan.fingerprints)]
-        for plan in plans
-    ]
-    return f"{plans[0].day or 'table'}+{len(plans)}:{fingerprint(inputs)}"
+def file_sensor(setup: Setup, job: Any, interval_seconds: int) -> SensorDefinition:
+    def tick(context: SensorEvaluationContext) -> list[RunRequest] | SkipReason:
+        cursor = _cursor(context)
+        with errors_as_failures():
+            dataset = setup.open_dataset()
+            if time.time() - cursor.get("alerted", 0) > _ALERT_INTERVAL_SECONDS:
+                _alert(dataset, context)
+                context.update_cursor(json.dumps(cursor := cursor | {"alerted": time.time()}))
+            if busy := _busy(context.instance, setup, dataset):
+                return busy
+            backlog = look_for_work(dataset, cursor.get("young", {}))
+        context.update_cursor(json.dumps(cursor | {"young": backlog.young}))
+        resting = None
+        for batch in _batches(context.instance, setup, backlog):
+            tries = [_next_try(context.instance, request) for request in batch]
+            if ready := [each for each in tries if isinstance(each, RunRequest)]:
+                return ready
+            resting = resting or next(each for each in tries if isinstance(each, SkipReason))
+        return resting or _why_idle(backlog)
+
+    return SensorDefinition(
+        name=f"{setup.keys.name}_file_sensor",
+        description="Asks for a file's days once it has landed, and for those that a change has made stale.",
+        job=job,
+        minimum_interval_seconds=interval_seconds,
+        evaluation_fn=tick,
+    )
 
 
-def _why_idle(backlog: Backlog) -> str:
-    blocked = [plan.day for plan in backlog.plans if plan.state and plan.state.status == "blocked"]
+def _cursor(context: SensorEvaluationContext) -> dict[str, Any]:
+    text = context.cursor or ""
+    return dict(json.loads(text)) if text.startswith("{") else {}  # version 1.0 kept a plain word
+
+
+def _busy(instance: DagsterInstance, setup: Setup, dataset: Dataset) -> SkipReason | None:
+    """Wait for a run that is under way: another would judge days against a history that is being written."""
+    runs = runs_under_way(instance, setup.keys, dataset.home)
+    return SkipReason(f"Run {runs[0].run_id[:8]} is under way.") if runs else None
+
+
+def _batches(instance: DagsterInstance, setup: Setup, backlog: Backlog) -> Iterator[list[RunRequest]]:
+    """Give the runs that are due, oldest days first, as many at a time as a tick may ask for."""
+    keys, status = setup.keys, backlog.status
+    upstream = setup.asset_source.changed(instance, status.dataset.home) if setup.asset_source else {}
+    if upstream or backlog.unfetched:
+        yield [_catch_up(setup, "source", [upstream, backlog.unfetched])]
+    # Of the days that Dagster lacks, those that its own runs built. The status sensor sees to rollbacks.
+    states = [plan.state for plan in backlog.plans if plan.state and not plan.unavailable]
+    lacking = [state for state in unrecorded(instance, keys, states) if not state.rollback]
+    own_runs = set(filter(instance.has_run, {state.run_id for state in lacking}))
+    cut_short = {state.day for state in lacking if state.run_id in own_runs}
+    due = {plan.day: plan for plan in backlog.plans if plan.needs_build or plan.day in cut_short}
+    for start in range(0, 0 if backlog.unfetched else len(due), setup.max_days):
+        yield [
+            _request(setup, [_inputs(due[day]) for day in days], tags)
+            for days, tags in run_tags(keys, list(due)[start : start + setup.max_days])
+        ]
+    if status.behind and len(backlog.plans) == len(status.plans):
+        yield [_catch_up(setup, "destination", list(map(str, status.behind)))]
+
+
+def _inputs(plan: DayPlan) -> list[object]:
+    fingerprints = plan.fingerprints and dict(plan.fingerprints)
+    return [str(plan.day), plan.messages, plan.state and plan.state.pointer, fingerprints]
+
+
+def _request(setup: Setup, inputs: Sequence[object], tags: dict[str, str], **selection: Any) -> RunRequest:
+    work = fingerprint(setup.keys.name, inputs)
+    return RunRequest(run_key=work, tags=tags | {_WORK_TAG: work}, **selection)
+
+
+def _catch_up(setup: Setup, reason: str, inputs: Sequence[object]) -> RunRequest:
+    """Ask for a run that finds its own days. It selects only what has no partitions, so none shows as skipped."""
+    keys = setup.keys
+    checks = [keys.check(keys.contract.clean, name) for name in dataset_checks(keys.contract)]
+    selection = {"asset_selection": [], "asset_check_keys": checks} if checks else {}
+    return _request(setup, inputs, {CATCH_UP_TAG: reason}, **selection)
+
+
+def _next_try(instance: DagsterInstance, request: RunRequest) -> RunRequest | SkipReason:
+    """Hold back or rename a request that was tried before. Each try waits twice as long as the last."""
+    work = request.tags[_WORK_TAG]
+    tries = instance.get_run_records(RunsFilter(tags={_WORK_TAG: work}), limit=10)
+    if not tries:
+        return request
+    last = tries[0].dagster_run
+    pause = min(_FIRST_RETRY_SECONDS * 2 ** (len(tries) - 1), _LONGEST_RETRY_SECONDS)
+    if (left := (tries[0].end_time or tries[0].update_timestamp.timestamp()) + pause - time.time()) > 0:
+        ending = f"Run {last.run_id[:8]} ended as {last.status.value} with its work still due"
+        return SkipReason(f"{ending}. It will be tried again in {left:,.0f} seconds.")
+    return request.with_replaced_attrs(run_key=f"{work} after {last.run_id[:8]}")
+
+
+def _why_idle(backlog: Backlog) -> SkipReason:
     words = backlog.obstacles[:_OBSTACLES_SHOWN] or ["Every available day is up to date."]
-    if blocked:
-        words.append(f"Blocked days are not tried again until an input changes; there are {len(blocked):,}.")
-    return " ".join(words)
+    if backlog.is_remote and not backlog.plans:
+        words = ["Nothing has been downloaded yet. The daily schedule does that."]
+    if blocked := sum(plan.status == "blocked" for plan in backlog.plans):
+        words.append(f"Blocked days are not tried again until an input changes; there are {blocked:,}.")
+    return SkipReason(mask(" ".join(words)))
 
 
 def _alert(dataset: Dataset, context: ScheduleEvaluationContext | SensorEvaluationContext) -> None:
     for note in notify.alert_now(dataset):
-        context.log.info(note)
+        context.log.info(mask(note))
+
+
+def status_sensor(setup: Setup, interval_seconds: int) -> SensorDefinition:
+    """Define a sensor that is on from the start: it launches no run, and downloads and sends nothing."""
+
+    def tick(context: SensorEvaluationContext) -> SensorResult | SkipReason:
+        instance = context.instance
+        with errors_as_failures():
+            if not (dataset := setup.open_dataset()).home.exists:
+                return SkipReason("Nothing is stored yet.")
+            if busy := _busy(instance, setup, dataset):
+                return busy
+            backlog = look_for_work(dataset, _cursor(context).get("young", {}))
+            events = Events(instance, setup.keys, dataset.home)
+            _record_rollbacks(events, backlog.status)
+        results = list(events.of_results(dataset_results(backlog.status)))
+        keys = [each.asset_check_key for each in results]
+        shown = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+        current = [last.evaluation for last in shown.values() if last.status.value != "PLANNED"]
+        news = [each for each in results if each not in current]
+        idle = None if news else "Freshness and staleness are as last shown."
+        return SensorResult(asset_events=news, skip_reason=idle, cursor=json.dumps({"young": backlog.young}))
+
+    return SensorDefinition(
+        name=f"{setup.keys.name}_status_sensor",
+        description="Keeps freshness and no_stale_days up to date, and records rollbacks. It launches no runs.",
+        minimum_interval_seconds=2 * interval_seconds,
+        default_status=DefaultSensorStatus.RUNNING,
+        evaluation_fn=tick,
+    )
+
+
+def _record_rollbacks(events: Events, status: DatasetStatus) -> None:
+    """Record the days that a person rolled back or withdrew with another instance, so that this one learns."""
+    moved = [plan.state for plan in status.plans if plan.state and plan.state.rollback]
+    for state in unrecorded(events.instance, events.keys, moved) if moved else ():
+        with connect() as con:
+            for event in events.of_day(con, status.index.report(state), state):
+                if not isinstance(event, AssetCheckEvaluation):  # outside a run, a day can have only one
+                    events.instance.report_runless_asset_event(event)

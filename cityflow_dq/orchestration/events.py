@@ -1,114 +1,144 @@
-"""Reports as Dagster's events. The only module that knows how a day gets its status in the UI."""
+"""Turn reports into the events that give each day its state in Dagster."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from dagster import (
     AssetCheckEvaluation,
-    AssetExecutionContext,
+    AssetKey,
     AssetMaterialization,
     AssetObservation,
     AssetRecordsFilter,
-    DagsterEvent,
     DagsterInstance,
     EventLogRecord,
 )
-from dagster._core.definitions import data_version as versions
-from dagster._core.definitions.asset_checks.asset_check_evaluation import (
-    AssetCheckEvaluationTargetMaterializationData,
-)
-from dagster._core.execution.plan.outputs import StepOutputData, StepOutputHandle
 
 from cityflow_dq.engine.lookup import LookupTable
-from cityflow_dq.fingerprint import fingerprint
-from cityflow_dq.orchestration.metadata import Metadata, day_metadata, table_metadata, verdict
-from cityflow_dq.orchestration.names import Names
-from cityflow_dq.orchestration.specs import code_version, upstream_of
+from cityflow_dq.orchestration.dagster_private import CheckTarget
+from cityflow_dq.orchestration.keys import Keys
+from cityflow_dq.orchestration.metadata import day_metadata, result_fields, table_metadata
+from cityflow_dq.orchestration.recorded import DATA_VERSION_TAG, LAST_CHECK, POINTER_PREFIX
 from cityflow_dq.results import Day, Report, Result
+from cityflow_dq.secrets import mask
 from cityflow_dq.sql import Connection
 from cityflow_dq.store.home import Home
+from cityflow_dq.store.records import DayState
 
-Event = AssetMaterialization | AssetCheckEvaluation | AssetObservation | DagsterEvent
+AssetEvent = AssetMaterialization | AssetCheckEvaluation | AssetObservation
+
+
+def code_version(code: str, contract_fingerprint: str) -> str:
+    return f"{code}-{contract_fingerprint}"
+
+
+def why_stopped(report: Report) -> list[str]:
+    """Say why a day is withdrawn or blocked. There is nothing to say of any other day."""
+    day = report.day or "The table"
+    if (rollback := report.rollback) and rollback.withdrawn:
+        return [f"{day} was withdrawn by {rollback.by}: {rollback.reason}"]
+    return [f"{day} is blocked by {result.name}: {result.message}" for result in report.with_status("fail")]
 
 
 class Events:
-    """Each event must be stored before the next is asked for, as happens when an op yields them."""
+    """Makes one dataset's events. Each must be stored before the next is asked for, as an op's are."""
 
-    def __init__(self, instance: DagsterInstance, names: Names, home: Home) -> None:
-        self.instance, self.names, self.contract, self.home = instance, names, names.contract, home
-        self._latest: dict[tuple[str, Day], EventLogRecord | None] = {}
+    def __init__(self, instance: DagsterInstance, keys: Keys, home: Home, *, blocking: bool = True) -> None:
+        self.instance, self.keys, self.contract, self.home = instance, keys, keys.contract, home
+        self._blocking = blocking  # Dagster fails a step that has given a failed, blocking result
+        self._latest: dict[tuple[AssetKey, Day], EventLogRecord | None] = {}
 
-    def of_day(self, con: Connection, report: Report) -> Iterator[Event]:
-        """The materialisations come first: a result gets its day's status only by pointing at one."""
-        for asset in report.assets:
-            path = self.home.table_file(asset, report.day)
-            metadata = day_metadata(con, self.contract, report, asset, path)
-            yield from self._materialize(asset, report.day, metadata, self._versions(report, asset))
-        daily = (result for result in report.results if result.asset in self.contract.assets)
-        yield from self.of_results(daily, report.day)
+    def of_day(
+        self,
+        con: Connection,
+        report: Report,
+        state: DayState | None,
+        only: Collection[str] | None = None,
+        *,
+        preview: bool = True,
+    ) -> Iterator[AssetEvent]:
+        """Materialise what the day serves, say why the rest is stopped, and then give its results.
 
-    def of_lookup(self, con: Connection, asset: str, table: LookupTable) -> Iterator[Event]:
-        metadata = table_metadata(con, self.home.table_file(asset), table.rows)
-        yield from self._materialize(asset, None, metadata, _data_version(table.digest))
+        The order matters: a result gets its day's status only by pointing at a materialisation.
+        """
+        served, pointer = set(report.assets), report.build_id
+        if state and state.build_id == report.build_id:
+            served, pointer = served & state.files.keys(), state.pointer
+        tags, why = _data_version(f"{POINTER_PREFIX}{pointer}"), "\n".join(why_stopped(report))
+        assets = [asset for asset in self.contract.assets if only is None or asset in only]
+        for asset in assets:
+            key, partition = self.keys.asset(asset), self.keys.partition(report.day)
+            if asset in served:
+                path = self.home.table_file(asset, report.day)
+                metadata = day_metadata(con, self.contract, report, asset, path, preview)
+                versions = self._versions(report, asset)
+                yield AssetMaterialization(key, metadata=metadata, partition=partition, tags=tags | versions)
+                self._forget(key, report.day)
+            elif why:
+                yield AssetObservation(
+                    key, metadata={"not_published": mask(why)}, partition=partition, tags=tags
+                )
+        results = [result for result in report.results if result.asset in assets]
+        yield from self.of_results(sorted(results, key=lambda each: each.name == LAST_CHECK), report.day)
+
+    def of_lookup(self, con: Connection, asset: str, table: LookupTable) -> Iterator[AssetEvent]:
+        key, metadata = self.keys.asset(asset), table_metadata(con, self.home.table_file(asset), table.rows)
+        tags = _data_version(table.digest) | self._input_versions(asset, None)
+        yield AssetMaterialization(key, metadata=metadata, tags=tags)
+        self._forget(key, None)
 
     def of_results(self, results: Iterable[Result], day: Day = None) -> Iterator[AssetCheckEvaluation]:
         for result in results:
-            latest = self._latest_of(result.asset, day)
+            key = self.keys.asset(result.asset)
+            latest = self._latest_of(key, day)
             yield AssetCheckEvaluation(
-                self.names.asset(result.asset),
+                key,
                 result.name,
-                partition=str(day) if day else None,
-                blocking=result.status == "fail" or result.fail_above is not None,
+                partition=self.keys.partition(day),
+                blocking=self._blocking and (result.status == "fail" or result.fail_above is not None),
                 target_materialization_data=latest
-                and AssetCheckEvaluationTargetMaterializationData(
+                and CheckTarget(
                     storage_id=latest.storage_id, run_id=latest.run_id, timestamp=latest.timestamp
                 ),
-                **verdict(result),
+                **result_fields(result),
             )
 
-    def data_version(self, asset: str, day: Day = None) -> str | None:
-        latest = self._latest_of(asset, day)
-        materialization = latest.asset_materialization if latest else None
-        return (materialization.tags or {}).get(versions.DATA_VERSION_TAG) if materialization else None
+    def data_version(self, asset: str) -> str | None:
+        return _version_of(self._latest_of(self.keys.asset(asset), None))
 
-    def _materialize(self, asset: str, day: Day, metadata: Metadata, tags: dict[str, str]) -> Iterator[Event]:
-        key, partition = self.names.asset(asset), str(day) if day else None
-        yield AssetMaterialization(key, partition=partition, metadata=metadata, tags=tags)
-        self._latest = {at: record for at, record in self._latest.items() if at[1] in (None, day)}
-        self._latest.pop((asset, day), None)
-        self._latest.pop((asset, None), None)
+    def _forget(self, key: AssetKey, day: Day) -> None:
+        """Drop what a new materialisation has made old, and what was kept for earlier days."""
+        kept = self._latest.items()
+        self._latest = {at: record for at, record in kept if at[0] != key and at[1] in (None, day)}
 
-    def _latest_of(self, asset: str, day: Day) -> EventLogRecord | None:
-        """It may be an earlier run's, as when the day is blocked."""
-        if (asset, day) not in self._latest:
-            wanted = AssetRecordsFilter(self.names.asset(asset), asset_partitions=[str(day)] if day else None)
+    def _latest_of(self, key: AssetKey, day: Day) -> EventLogRecord | None:
+        """Find the latest materialisation, which is an earlier run's if the day is blocked."""
+        if (key, day) not in self._latest:
+            partition = self.keys.partition(day)
+            wanted = AssetRecordsFilter(key, asset_partitions=[partition] if partition else None)
             found = self.instance.fetch_materializations(wanted, limit=1).records
-            self._latest[asset, day] = found[0] if found else None
-        return self._latest[asset, day]
+            self._latest[key, day] = found[0] if found else None
+        return self._latest[key, day]
 
     def _versions(self, report: Report, asset: str) -> dict[str, str]:
-        """The tags by which Dagster tells that a day is out of step with the contract or its inputs."""
+        """Make the tags by which Dagster tells that a day is out of step with the contract or its inputs."""
         if not (built := report.fingerprints):
             return {}
-        tags = _data_version(built.source if asset == self.contract.raw else fingerprint(asset, dict(built)))
-        tags[versions.CODE_VERSION_TAG] = code_version(built.code, built.contract)
-        for name in upstream_of(self.contract, asset):
-            key, day = self.names.asset(name), report.day if name in self.contract.assets else None
-            if (latest := self._latest_of(name, day)) and (version := self.data_version(name, day)):
-                tags[versions.get_input_data_version_tag(key)] = version
-                tags[versions.get_input_event_pointer_tag(key)] = str(latest.storage_id)
+        tags = {"dagster/code_version": code_version(built.code, built.contract)}
+        return tags | self._input_versions(asset, report.day)
+
+    def _input_versions(self, asset: str, day: Day) -> dict[str, str]:
+        tags = {}
+        for key in (parent.asset_key for parent in self.keys.parents(asset)):
+            latest = self._latest_of(key, day) or self._latest_of(key, None)
+            name = key.to_user_string()
+            tags[f"dagster/input_data_version/{name}"] = _version_of(latest) or "INITIAL"
+            tags[f"dagster/input_event_pointer/{name}"] = str(latest.storage_id) if latest else "NULL"
         return tags
 
 
 def _data_version(version: str) -> dict[str, str]:
-    return {versions.DATA_VERSION_TAG: version, versions.DATA_VERSION_IS_USER_PROVIDED_TAG: "true"}
+    return {DATA_VERSION_TAG: version, "dagster/data_version_is_user_provided": "true"}
 
 
-def release_downstream(context: AssetExecutionContext) -> Iterator[Event]:
-    """Let a user's own steps in the same run go on. They wait for outputs, and are skipped without them.
-
-    A plain Output would record a second, empty materialisation of every day.
-    """
-    if len(context.job_def.nodes) > 1:
-        step = context.get_step_execution_context()
-        for name in sorted(context.op_execution_context.selected_output_names):
-            yield DagsterEvent.step_output_event(step, StepOutputData(StepOutputHandle(step.step.key, name)))
+def _version_of(record: EventLogRecord | None) -> str | None:
+    materialization = record.asset_materialization if record else None
+    return (materialization.tags or {}).get(DATA_VERSION_TAG) if materialization else None

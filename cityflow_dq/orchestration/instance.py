@@ -1,6 +1,7 @@
-"""The Dagster instance's folder, and what we keep in it. None of this imports Dagster."""
+"""Find a home's Dagster instance, and note what can be known of it without importing Dagster."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,9 +9,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from cityflow_dq.errors import UsageError
-from cityflow_dq.results import Day
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.results import Record
+from cityflow_dq.store.commit import Workspace
 from cityflow_dq.store.home import Home
-from cityflow_dq.store.records import DayState
+from cityflow_dq.store.records import DayState, load
 
 SETTINGS = """\
 # Dagster's settings. CityFlow DQ never overwrites this file.
@@ -28,23 +31,29 @@ instance_class:
 """
 
 
-def instance_folder(home: Home) -> Path:
-    """A DAGSTER_HOME that is set takes the place of the home's own instance."""
-    if not (own := os.environ.get("DAGSTER_HOME")):
-        return home.dagster
-    folder = Path(own).expanduser()
-    if not (folder.is_absolute() and (folder.is_dir() or folder == home.dagster)):
+def root_of(dataset: Dataset) -> Path:
+    """Give the folder that has the instance. The datasets of a project share one, above their homes."""
+    return dataset.home.root.parent if dataset.name else dataset.home.root
+
+
+def instance_folder(root: Path) -> Path:
+    """Give the instance's folder. A DAGSTER_HOME that is set takes the place of the home's own."""
+    own = root / "dagster"
+    if not (given := os.environ.get("DAGSTER_HOME")):
+        return own
+    folder = Path(given).expanduser()
+    if not (folder.is_absolute() and (folder.is_dir() or folder == own)):
         raise UsageError(
-            f"DAGSTER_HOME is {own}, but must be the absolute path of a folder that exists. "
-            f"Correct it, or unset it to use {home.dagster}."
+            f"DAGSTER_HOME is {given}, but must be the absolute path of a folder that exists. "
+            f"Correct it, or unset it to use {own}."
         )
     return folder
 
 
-def prepare_instance(home: Home) -> Path:
+def prepare_instance(root: Path) -> Path:
     """Give the home's own instance its settings. A user's own is left as it is."""
-    folder = instance_folder(home)
-    if folder == home.dagster and not (folder / "dagster.yaml").exists():
+    folder = instance_folder(root)
+    if folder == root / "dagster" and not (folder / "dagster.yaml").exists():
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "dagster.yaml.lock"):
             staged = folder / "dagster.yaml.new"
@@ -53,74 +62,72 @@ def prepare_instance(home: Home) -> Path:
     return folder
 
 
-def _ours(instance: Path) -> Path:
-    """Beside Dagster's SQLite files, so that whoever deletes those deletes this."""
-    return instance / "history" / "cityflow"
+class _Answers(Record):
+    version: str = ""  # of the event log's files
+    pointers: dict[str, list[str]] = {}  # by the dataset's name
 
 
-class Recorded:
-    """Which build of each day the instance has every event of. A lost marker only costs a replay."""
+class LastAnswer:
+    """What Dagster last said it had recorded. That holds until its event log changes, as by a wipe."""
 
-    def __init__(self, instance: Path, raw_key: Iterable[str]) -> None:
-        self._folder = _ours(instance) / "recorded" / ".".join(raw_key)
+    def __init__(self, dataset: Dataset) -> None:
+        self._folder, self._name = instance_folder(root_of(dataset)), dataset.name or ""
+        self._file = root_of(dataset) / ".recorded.json"
+        stored = load(_Answers, self._file) or _Answers()
+        self._pointers = stored.pointers if stored.version and stored.version == self._version() else {}
 
-    def _marker(self, day: Day) -> Path:
-        return self._folder / str(day or "table")
+    def covers(self, states: Iterable[DayState]) -> bool:
+        return {state.pointer for state in states} <= set(self._pointers.get(self._name, ()))
 
-    def has(self, state: DayState) -> bool:
-        try:
-            return self._marker(state.day).read_bytes() == state.pointer.encode()
-        except FileNotFoundError:
-            return False
+    def update(self, workspace: Workspace, recorded: Iterable[DayState]) -> None:
+        """Keep a new answer. Call it once the instance is closed, since closing changes its files."""
+        pointers = self._pointers | {self._name: [state.pointer for state in recorded]}
+        staged = workspace.new_path()
+        staged.write_text(_Answers(version=self._version(), pointers=pointers).model_dump_json(), "utf-8")
+        staged.replace(self._file)
 
-    def add(self, day: Day, build_id: str) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._marker(day).write_bytes(build_id.encode())
+    def _version(self) -> str:
+        """Identify the default SQLite event log's content. Any other storage has to be asked each time."""
+        settings = self._folder / "dagster.yaml"
+        if settings.exists() and re.search(rb"(?m)^(event_log_)?storage:", settings.read_bytes()):
+            return ""
+        files = (self._folder / "history" / "runs" / name for name in ("index.db", "index.db-wal"))
+        stats = [file.stat() for file in files if file.exists()]
+        return " ".join(f"{stat.st_size}-{stat.st_mtime_ns}" for stat in stats if stat.st_size)
 
-    def forget(self, days: Iterable[Day]) -> None:
-        """Dagster shows a day as failed when a run that was to materialise it never gets there."""
-        for day in days:
-            self._marker(day).unlink(missing_ok=True)
+
+def _mark(home: Home, run_id: str) -> Path:
+    return home.state / "runs" / run_id
 
 
-class LiveRuns:
-    """A lock for each run under way. The system frees it when the process dies, which Dagster cannot see."""
-
-    def __init__(self, instance: Path) -> None:
-        self._folder = _ours(instance) / "running"
-
-    def guard(self) -> FileLock:
-        return FileLock(self._folder.with_suffix(".lock"), poll_interval=0.01)
-
-    @contextmanager
-    def holding(self, run_id: str) -> Iterator[None]:
-        path = self._folder / run_id
-        lock = FileLock(path, thread_local=False)
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with self.guard():
-            lock.acquire()
-        ended = False
+@contextmanager
+def marked_as_running(home: Home, run_id: str) -> Iterator[None]:
+    """Mark a run in the home, under a lock. Only a killed process leaves a mark whose lock is free."""
+    mark = _mark(home, run_id)
+    if mark.exists():  # the command line holds it, from before the run began
+        yield
+        return
+    mark.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(mark.with_suffix(".lock"), thread_local=False):
+        mark.touch()
         try:
             yield
-            ended = True
         finally:
-            with self.guard():
-                lock.release()
-                # After an error the mark stays, since Dagster may not have been able to record the failure.
-                path.unlink(missing_ok=True) if ended else path.touch()
+            clear_mark(home, run_id)
 
-    def abandoned(self) -> list[str]:
-        """The ids of the runs whose process was killed, or that ended in an error."""
-        found: list[str] = []
-        if not any(self._folder.glob("*")):
-            return found
-        with self.guard():
-            for path in list(self._folder.iterdir()):
-                with suppress(Timeout):
-                    with FileLock(path, timeout=0):
-                        found.append(path.name)
-                    path.touch()  # on some systems, releasing a lock removes its file
-        return found
 
-    def clear(self, run_id: str) -> None:
-        (self._folder / run_id).unlink(missing_ok=True)
+def was_killed(home: Home, run_id: str) -> bool:
+    mark = _mark(home, run_id)
+    if not mark.exists():
+        return False
+    try:
+        with FileLock(mark.with_suffix(".lock"), timeout=0):
+            return mark.exists()
+    except Timeout:
+        return False
+
+
+def clear_mark(home: Home, run_id: str) -> None:
+    _mark(home, run_id).unlink(missing_ok=True)
+    with suppress(PermissionError):  # Windows keeps a lock's file until it is released
+        _mark(home, run_id).with_suffix(".lock").unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """What the UI shows of a result and of a published table. Numbers stay numbers, so that it plots them."""
 
 import re
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,22 +10,25 @@ import duckdb
 from dagster import AssetCheckSeverity, MetadataValue
 
 from cityflow_dq.contract import Contract
-from cityflow_dq.results import Report, Result
-from cityflow_dq.sql import Connection, read_parquet, records
+from cityflow_dq.report.distribution import distribution_svg
+from cityflow_dq.results import Finding, Report, Result
+from cityflow_dq.secrets import mask
+from cityflow_dq.sql import INTERNAL_PREFIX, Connection, read_parquet, records
 
 Metadata = dict[str, Any]
 
-PREVIEW_ROWS = 5
+_PREVIEW_ROWS = 5
 _SUMMARY_PREVIEW_ROWS = 20
 _CELL_CHARACTERS = 200
+_DRAWN_FINDINGS = 3
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 # Dagster knows only passed and failed, so the other two statuses have to say what they are.
 _LABELS = {"not_evaluated": "**NOT EVALUATED**: ", "waived": "**WAIVED**: "}
 
 
 def escape(text: object) -> str:
-    """Text that Markdown shows as it is, on one line."""
-    return _MARKUP.sub(r"\\\g<0>", " ".join(str(text).split()))
+    """Make text that Markdown shows as it is, on one line and without secrets."""
+    return _MARKUP.sub(r"\\\g<0>", " ".join(mask(str(text)).split()))
 
 
 def markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -38,79 +42,106 @@ def _cell(value: Any) -> str:
         return "*null*"
     if isinstance(value, int | float):
         return str(value)
-    text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-    return escape(text[:_CELL_CHARACTERS]) + "…" * (len(text) > _CELL_CHARACTERS)
+    text = mask(", ".join(map(str, value)) if isinstance(value, list) else str(value))
+    return escape(f"{text[:_CELL_CHARACTERS]}…" if len(text) > _CELL_CHARACTERS else text)
 
 
-def verdict(result: Result) -> dict[str, Any]:
-    """The fields that an AssetCheckEvaluation and an AssetCheckResult share."""
+def result_fields(result: Result) -> dict[str, Any]:
+    """Give the fields that an AssetCheckEvaluation and an AssetCheckResult share."""
     words = filter(None, [result.message, result.finding, result.waiver])
     blocks = result.status == "fail" or (result.status != "warn" and result.fail_above is not None)
     return {
         "passed": result.status not in ("warn", "fail"),
         "severity": AssetCheckSeverity.ERROR if blocks else AssetCheckSeverity.WARN,
         "description": _LABELS.get(result.status, "") + escape("; ".join(words)),
-        "metadata": result_metadata(result),
+        "metadata": _result_metadata(result),
     }
 
 
-def result_metadata(result: Result) -> Metadata:
-    measured = result.status != "not_evaluated"  # a zero that was never counted must not be plotted
-    entries = {
+def _result_metadata(result: Result) -> Metadata:
+    """Dagster stores each entry three times a day, so a pass leaves out what the check's spec says."""
+    entries: Metadata = {
         "status": result.status,
         "finding": result.finding,
+        "findings": MetadataValue.md(_findings(result.findings)) if result.findings else None,
         "waiver": result.waiver,
-        "failing_rows": result.failing_rows if measured else None,
-        "evaluated_rows": result.evaluated_rows,
-        "share": _real(result.share) if measured else None,
         "null_rows": result.null_rows or None,
-        "unit": result.unit if result.unit != "rows" else None,
         "before_repair": result.before_repair,
         "value": _real(result.value),
         "expected": _real(result.expected),
         "usual_min": _real(result.expected_min),
         "usual_max": _real(result.expected_max),
         "compared_with": result.compared_with,
-        "warn_above": result.warn_above,
-        "fail_above": result.fail_above,
-        "dimension": result.dimension,
-        "stops": ", ".join(result.stops) if result.status == "fail" else None,
-        "parts": MetadataValue.json(result.parts) if result.parts else None,
+        "parts": MetadataValue.json(result.parts) if any(result.parts.values()) else None,
         "sample": MetadataValue.md(markdown_table(result.sample)) if result.sample else None,
     }
-    return {name: value for name, value in entries.items() if value is not None}
+    if result.status != "not_evaluated":  # a zero that was never counted must not be plotted
+        entries["failing_rows"], entries["evaluated_rows"] = result.failing_rows, result.evaluated_rows
+        entries["share"] = _real(result.share)
+    if result.status not in ("pass", "not_evaluated"):
+        entries |= result.model_dump(include={"unit", "warn_above", "fail_above", "dimension"})
+        entries["stops"] = ", ".join(result.stops) if result.status == "fail" else None
+    return _present(entries)
+
+
+def _findings(findings: Sequence[Finding]) -> str:
+    """List the findings, the first few with the day's distribution beside the usual one."""
+    paragraphs = []
+    for rank, finding in enumerate(findings):
+        paragraphs.append(escape(finding.message))
+        if finding.distribution and rank < _DRAWN_FINDINGS:
+            image = b64encode(distribution_svg(finding.distribution).encode()).decode()
+            paragraphs.append(f"![This day beside the usual](data:image/svg+xml;base64,{image})")
+    return "\n\n".join(paragraphs)
 
 
 def _real(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.10g}")
 
 
-def table_metadata(con: Connection, path: Path, rows: int, preview_rows: int = PREVIEW_ROWS) -> Metadata:
+def _floats(totals: Mapping[str, Any]) -> Metadata:
+    return {name: float(total) for name, total in totals.items()}
+
+
+def _present(entries: Metadata) -> Metadata:
+    shown = {name: value for name, value in entries.items() if value not in (None, "")}
+    return {name: mask(value) if isinstance(value, str) else value for name, value in shown.items()}
+
+
+def table_metadata(con: Connection, path: Path, rows: int, preview_rows: int = _PREVIEW_ROWS) -> Metadata:
     entries: Metadata = {"dagster/row_count": rows, "path": MetadataValue.path(str(path))}
     try:
-        if rows:
+        if rows and preview_rows:
             head = records(con, f"FROM {read_parquet(path)} LIMIT {preview_rows}")
+            head = [{name: row[name] for name in row if not name.startswith(INTERNAL_PREFIX)} for row in head]
             entries["preview"] = MetadataValue.md(markdown_table(head))
     except duckdb.Error:
         entries["preview"] = "none: the file could not be read just now"
     return entries
 
 
-def day_metadata(con: Connection, contract: Contract, report: Report, asset: str, path: Path) -> Metadata:
-    is_summary = asset in contract.summaries
-    shown = _SUMMARY_PREVIEW_ROWS if is_summary else PREVIEW_ROWS
-    entries = {
-        **table_metadata(con, path, report.assets[asset], shown),
-        "pass_rate": report.pass_rate,
-        "source": ", ".join(source.name for source in report.sources),
-        "build": report.build_id,
-        "unchanged": "nothing was rebuilt; this is the stored build"
-        if report.status == "unchanged"
-        else None,
-        "rebuilt_because": "; ".join(report.changes.reasons) if report.changes else None,
-        "notes": " ".join(report.notes) if report.notes and asset == contract.raw else None,
-    }
-    totals = (
-        report.totals if is_summary else report.quarantined_totals if asset == contract.quarantine else {}
-    )
-    return {name: value for name, value in ({**totals} | entries).items() if value is not None}
+def day_metadata(
+    con: Connection, contract: Contract, report: Report, asset: str, path: Path, preview: bool
+) -> Metadata:
+    """Describe one asset's day. Without `preview`, only a summary shows its rows."""
+    entries: Metadata = {}
+    for label, status in [("blocked_by", "fail"), ("warnings", "warn")]:
+        found = [each for each in report.results if each.status == status]
+        lines = [f"- **{escape(each.name)}**: {escape(each.message)}" for each in found]
+        entries[label] = MetadataValue.md("\n".join(lines)) if lines else None
+    if rollback := report.rollback:
+        entries["withdrawn" if rollback.withdrawn else "rolled_back"] = f"by {rollback.by}: {rollback.reason}"
+    elif report.status == "unchanged":
+        entries["unchanged"] = "nothing was rebuilt; this is the stored build"
+    elif report.changes:
+        entries["rebuilt_because"] = "; ".join(report.changes.reasons)
+    preview_rows = _PREVIEW_ROWS if preview else 0
+    if asset in contract.summaries:
+        entries, preview_rows = entries | _floats(report.totals), _SUMMARY_PREVIEW_ROWS
+    elif asset == contract.quarantine:
+        entries |= _floats(report.quarantined_totals)
+    elif asset == contract.raw:
+        entries["notes"] = " ".join(report.notes)
+    entries |= table_metadata(con, path, report.assets[asset], preview_rows)
+    sources = ", ".join(source.name for source in report.sources)
+    return _present(entries | {"pass_rate": report.pass_rate, "source": sources, "build": report.build_id})

@@ -1,18 +1,20 @@
 """Days as Dagster's partitions, and as the tags that ask a run for them."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
+from typing import TypeGuard
 
-from dagster import DailyPartitionsDefinition
+from dagster import DailyPartitionsDefinition, TimeWindowPartitionsDefinition
 
 from cityflow_dq.contract import Contract
-from cityflow_dq.days import days_between, stretches
+from cityflow_dq.days import days_between, month_of, stretches
 from cityflow_dq.errors import CityFlowError
+from cityflow_dq.orchestration.keys import Keys
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.inventory import Inventory
 from cityflow_dq.results import Day
-from cityflow_dq.source.download import is_url
 from cityflow_dq.sql import scratch_connection
 
 UNKNOWN_FIRST_DAY = date(2009, 1, 1)  # for a source that is remote, or holds nothing yet
@@ -23,58 +25,72 @@ _FIRST, _LAST = "dagster/asset_partition_range_start", "dagster/asset_partition_
 _OUTSIDE = "cityflow/days"  # FIRST..LAST, for days that have no partition
 
 
-def daily_partitions(contract: Contract, first: date) -> DailyPartitionsDefinition:
-    """Up to and including today, or the contract's last day."""
-    today, zone = contract.now().date(), contract.timezone
-    last = min(contract.last_day or today, today)
-    start = str(min(max(first, EARLIEST_DAY), last))
+def is_daily(partitions: object) -> TypeGuard[TimeWindowPartitionsDefinition]:
+    return isinstance(partitions, TimeWindowPartitionsDefinition) and bool(
+        re.fullmatch(r"\d+ \d+ \* \* \*", partitions.cron_schedule)
+    )
+
+
+def daily_partitions(contracts: Sequence[Contract], days: Collection[date]) -> DailyPartitionsDefinition:
+    """Make partitions from the first of `days` to the contracts' last day, or else to yesterday.
+
+    Today is a partition only if it is among `days`: an eager condition waits for the last partition.
+    """
+    today, zone = contracts[0].now().date(), contracts[0].timezone
+    last = max(min(contract.last_day or today, today) for contract in contracts)
+    start = min(max(min(days, default=UNKNOWN_FIRST_DAY), EARLIEST_DAY), last)
     if last < today:
-        return DailyPartitionsDefinition(start_date=start, end_date=str(last + timedelta(1)), timezone=zone)
-    return DailyPartitionsDefinition(start_date=start, timezone=zone, end_offset=1)
+        return DailyPartitionsDefinition(
+            start_date=str(start), end_date=str(last + timedelta(1)), timezone=zone
+        )
+    has_today = today in days or start == today
+    return DailyPartitionsDefinition(start_date=str(start), timezone=zone, end_offset=int(has_today))
 
 
-def partitions_of(dataset: Dataset) -> DailyPartitionsDefinition | None:
-    contract = dataset.contract
-    if not contract.time_column:
-        return None
-    return daily_partitions(contract, contract.first_day or _first_day(dataset))
+def partitions_of(datasets: Sequence[Dataset]) -> DailyPartitionsDefinition | None:
+    """Make one definition for all the datasets that have days, so that one run can build them all."""
+    daily = [dataset for dataset in datasets if dataset.contract.time_column]
+    days = {day for dataset in daily for day in _days_held(dataset)}
+    return daily_partitions([dataset.contract for dataset in daily], days) if daily else None
 
 
-def _first_day(dataset: Dataset) -> date:
-    """Of whatever the source holds or has held. Only a new file with no date in its name is read."""
+def _days_held(dataset: Dataset) -> list[date]:
+    """List the days that the source holds or has held, reading only files whose names do not tell."""
+    contract, this_month = dataset.contract, month_of(dataset.contract.now().date())
     with scratch_connection() as (con, scratch):
         sources, days = Inventory(dataset, scratch), list[Day]()
         with suppress(CityFlowError):  # a run says what is wrong; the UI must still load
-            days += [UNKNOWN_FIRST_DAY] if is_url(dataset.source_place) else []
-            sources.refresh(None)
-            sources.read(con, lambda file: file.month is None)
-    days += [file.day or file.month for file in sources.listing.files]
+            if sources.source.is_remote or sources.source.downloads_to_read:
+                days.append(UNKNOWN_FIRST_DAY)
+            else:
+                sources.refresh(None)
+                sources.read(con, lambda part: not part.day and part.month in (None, this_month))
+    days += [part.day or part.month for part in sources.listing.files]
     days += [entry.day for ledger in sources.stored.values() for entry in ledger.days]
-    return min(filter(None, days), default=UNKNOWN_FIRST_DAY)
+    first = contract.first_day
+    return [day for day in [first, *days] if day and day >= (first or day)]
 
 
-def run_requests(
-    days: Collection[Day], partitions: DailyPartitionsDefinition | None
-) -> list[tuple[list[Day], dict[str, str]]]:
-    """The days and tags of a run for each unbroken stretch, in date order."""
-    if partitions is None:
+def run_tags(keys: Keys, days: Collection[Day]) -> list[tuple[list[Day], dict[str, str]]]:
+    """Give the days and the tags of a run for each unbroken stretch, in date order."""
+    if not keys.partitions:
         return [([None], {})] if days else []
-    start, end = partitions.start.date(), date.fromisoformat(partitions.get_last_partition_key() or "")
-    inside = {day for day in days if day and start <= day <= end}
-    tagged = {(first, last): _tags(first, last) for first, last in stretches(inside)}
+    partitions = set(keys.partitions.get_partition_keys())
+    inside = {day for day in days if day and keys.partition(day) in partitions}
+    tags = {}
+    for first, last in stretches(inside):
+        start, end = str(keys.partition(first)), str(keys.partition(last))
+        tags[first, last] = {_DAY: start} if first == last else {_FIRST: start, _LAST: end}
     for first, last in stretches(day for day in days if day and day not in inside):
-        tagged[first, last] = {_OUTSIDE: f"{first}..{last}"}
-    return [(list(days_between(*stretch)), tagged[stretch]) for stretch in sorted(tagged)]
+        tags[first, last] = {_OUTSIDE: f"{first}..{last}"}
+    return [(list(days_between(*stretch)), tags[stretch]) for stretch in sorted(tags)]
 
 
-def _tags(first: date, last: date) -> dict[str, str]:
-    return {_DAY: str(first)} if first == last else {_FIRST: str(first), _LAST: str(last)}
-
-
-def days_of(contract: Contract, tags: Mapping[str, str]) -> list[Day]:
-    """The days that a run was asked for; none when it was launched without a partition."""
-    if not contract.time_column:
+def days_of(keys: Keys, tags: Mapping[str, str]) -> list[Day]:
+    """Give the days that a run was asked for: none when it was launched without a partition."""
+    if not keys.contract.time_column:
         return [None]
-    first, _, last = tags.get(_OUTSIDE, "").partition("..")
-    first, last = tags.get(_DAY) or tags.get(_FIRST, first), tags.get(_DAY) or tags.get(_LAST, last)
-    return list(days_between(date.fromisoformat(first), date.fromisoformat(last))) if first else []
+    if _OUTSIDE in tags:
+        return list(days_between(*map(date.fromisoformat, tags[_OUTSIDE].split(".."))))
+    first, last = tags.get(_DAY) or tags.get(_FIRST), tags.get(_DAY) or tags.get(_LAST)
+    return list(days_between(keys.day(first), keys.day(last))) if first and last else []

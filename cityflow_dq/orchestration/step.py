@@ -1,186 +1,259 @@
-"""What the one op does: publish the lookups and the days, or run only the checks."""
+"""The op's body, which the command line, the UI, the schedule and the sensors all execute."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
 
-from dagster import AssetExecutionContext, Failure
+from dagster import AssetExecutionContext, AssetKey, DagsterEvent, Output
 
-from cityflow_dq.days import stretches
-from cityflow_dq.engine.lookup import LookupTable
+from cityflow_dq.alerts.notify import after_run
 from cityflow_dq.errors import UsageError
-from cityflow_dq.orchestration.events import Event, Events, release_downstream
-from cityflow_dq.orchestration.instance import Recorded
-from cityflow_dq.orchestration.names import Names
+from cityflow_dq.orchestration.asset_source import AssetSource
+from cityflow_dq.orchestration.backlog import download_missing
+from cityflow_dq.orchestration.checks import dataset_results
+from cityflow_dq.orchestration.dagster_private import (
+    AssetMaterializationPlannedData,
+    StepOutputData,
+    StepOutputHandle,
+)
+from cityflow_dq.orchestration.events import AssetEvent, Events, why_stopped
+from cityflow_dq.orchestration.failures import NotPublished
+from cityflow_dq.orchestration.instance import marked_as_running
+from cityflow_dq.orchestration.keys import Keys
+from cityflow_dq.orchestration.launch import name_days
 from cityflow_dq.orchestration.partitions import days_of
 from cityflow_dq.orchestration.resources import CityFlowResource
-from cityflow_dq.orchestration.staleness import dataset_results
-from cityflow_dq.pipeline.lookups import read_lookups
+from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.results import Day, Report, Result
+from cityflow_dq.secrets import mask
 from cityflow_dq.sql import Connection
 
+CATCH_UP_TAG = "cityflow/catch_up"  # the run finds its own days; at "download" it first fetches new files
+MAX_DAYS_PER_TICK = 62
 NEWEST_DAYS = 31  # what the checks judge when they are launched without a partition
+
 _FAILURES_SHOWN = 20
-_BACKFILL_TAG = "dagster/backfill"
+_FAILED_TAG = "cityflow/failed/{}"
+_OWN_FILES = (
+    "To use files of your own, set CITYFLOW_SOURCE to a file or a folder (`source=` in Python) and restart "
+    "Dagster. To try it offline, run `cityflow-dq demo`."
+)
 
 
-class Step:
-    """It yields events and gathers `failures`, so that one bad day does not keep the others back."""
+@dataclass(frozen=True)
+class Command:
+    """What the command line brings: the run in which it has planned its days, and its progress bar."""
 
-    def __init__(self, context: AssetExecutionContext, names: Names, run: Run, recorded: Recorded) -> None:
-        self.context, self.names, self.run, self.contract = context, names, run, run.contract
-        self.resource: CityFlowResource = getattr(context.resources, names.resource)
-        self.events = Events(context.instance, names, run.home)
-        self.recorded = recorded
-        self.days = days_of(self.contract, context.run.tags)
+    run: Run
+    plans: Mapping[Day, DayPlan]  # in date order; each unbroken stretch is one Dagster run
+    on_report: Callable[[Report], None]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the op and the automation know of their dataset."""
+
+    keys: Keys
+    open_dataset: Callable[[], Dataset]  # for each run and tick, so that all agree about an edited contract
+    asset_source: AssetSource | None = None
+    max_days: int = MAX_DAYS_PER_TICK
+    project_assets: Collection[AssetKey] = ()
+    command: Command | None = None
+
+
+def execute_step(context: AssetExecutionContext, setup: Setup, force: bool) -> Iterator[Any]:
+    """Build or check what the run selects, and fail only at the end, so that one bad day stops no other."""
+    with ExitStack() as stack:
+        run = setup.command.run if setup.command else stack.enter_context(Run(setup.open_dataset()))
+        if context.job_def.executor_def.name == "in_process":  # so the run cannot outlive this process
+            stack.enter_context(marked_as_running(run.home, context.run.run_id))
+        resource: CityFlowResource = getattr(context.resources, setup.keys.resource)
+        con = stack.enter_context(resource.connect(run.workspace.new_path()))
+        step = _Step(context, setup, run, con, resource.dask_address)
+        yield from step.build(force) if step.has_days_to_build else step.check()
+        if step.is_last:
+            run.finish()
+            run.notes += after_run(run.dataset, run.workspace, run.recorded)
+            step.failures += [*run.problems, *run.undelivered]
+            for note in run.notes:
+                context.log.info(mask(note))
+    yield from step.conclude()
+
+
+class _Step:
+    def __init__(
+        self, context: AssetExecutionContext, setup: Setup, run: Run, con: Connection, dask: str | None
+    ) -> None:
+        self.context, self.setup, self.run, self.con, self.dask = context, setup, run, con, dask
+        self.keys, self.contract = setup.keys, run.contract
         self.failures: list[str] = []
-        self._waiting = False
-        self._tables: dict[str, LookupTable] = {}
+        self._is_waiting = False  # for a day that is not out yet, which is no failure
 
-    def as_selected(self, force: bool) -> Iterator[Event]:
-        """Do what the run's selection of assets and checks asks for."""
-        selected = self.context.selected_asset_keys
-        assets = [asset for asset in self.contract.assets if self.names.asset(asset) in selected]
-        with self.resource.connect(self.run.workspace.new_path()) as con:
-            if assets:
-                yield from self._materialize(con, assets, force)
-            else:
-                yield from self._lookups(con) if selected else ()
-                yield from self._only_checks(con, lookups_done=bool(selected))
-        self.failures += [problem for problem in self.run.problems if problem not in str(self.failures)]
-        if not (self.failures or self._waiting):
-            yield from release_downstream(self.context)
+        tags, selected = context.run.tags, context.selected_asset_keys
+        self.days, self.catch_up = days_of(self.keys, tags), tags.get(CATCH_UP_TAG)
+        self.selected = [asset for asset in self.contract.assets if self.keys.asset(asset) in selected]
+        self.has_days_to_build = bool(self.selected or self.catch_up)
+        self.is_last = not setup.command or list(setup.command.plans)[-1] in self.days
+        backfill = (
+            context.instance.get_backfill(tags["dagster/backfill"]) if "dagster/backfill" in tags else None
+        )
+        self.in_other_runs = set((backfill and backfill.asset_selection) or ()) - selected
 
-    def record(self, con: Connection, plans: Sequence[DayPlan], reports: Iterable[Report]) -> Iterator[Event]:
-        """A day that needed no build shows its stored verdict again, green or red."""
+        # Dagster would skip every day of a later dataset. That one holds back only the days that it must.
+        graph = context.job_def.asset_layer.asset_graph
+        children = {child for key in selected for child in graph.get(key).child_keys} - self.keys.assets
+        followers = children & graph.executable_asset_keys
+        self.defers_failure = bool(followers) and followers <= set(setup.project_assets)
+        self.events = Events(context.instance, self.keys, run.home, blocking=not self.defers_failure)
+
+    def build(self, force: bool) -> Iterator[AssetEvent]:
+        """Build the days that need it. A day that needs none shows its stored results again."""
+        # A backfill leaves what reads a lookup to later runs, which would build every day a second time.
+        later = [asset for asset in self.contract.assets if self.keys.asset(asset) in self.in_other_runs]
+        plans = self._plan([*self.selected, *later], force)
+        is_later_run = self.contract.clean in later
         if self.run.inventory.stored:
-            yield from self._lookups(con)
-        for report in reports:
-            yield from self.events.of_day(con, report)
-            if report.build_id:
-                self.recorded.add(report.day, report.build_id)
-            self._note_failures(report.results, report.day)
+            yield from self._record_lookups()
+        with _ahead(
+            self.run.execute(self.con, plans, self.context.run.run_id, self.dask), len(plans)
+        ) as reports:
+            for plan, report in zip(plans, reports, strict=True):
+                only = self.selected if is_later_run and report.status == "unchanged" else None
+                self._plan_stopped_assets(plan, report)
+                yield from self.events.of_day(self.con, report, plan.state, only, preview=plan is plans[-1])
+                self.failures += why_stopped(report)
+                if self.setup.command:
+                    self.setup.command.on_report(report)
         self._note_unavailable(plans)
+        if self.is_last:
+            yield from self.events.of_results(dataset_results(self.run.status()))
 
-    def judge_dataset(self, con: Connection) -> Iterator[Event]:
-        yield from self.events.of_results(self._dataset_results(con))
-
-    def raise_for_failures(self) -> None:
-        if failures := list(dict.fromkeys(self.failures)):
-            more = [f"...and {len(failures) - _FAILURES_SHOWN:,} more."] * (len(failures) > _FAILURES_SHOWN)
-            raise Blocked("\n".join([*failures[:_FAILURES_SHOWN], *more]), allow_retries=False)
-
-    def _materialize(self, con: Connection, assets: list[str], force: bool) -> Iterator[Event]:
-        if not self.days:
+    def _plan(self, assets: list[str], force: bool) -> list[DayPlan]:
+        setup, run = self.setup, self.run
+        if setup.command:
+            return [setup.command.plans[day] for day in self.days]
+        if not (self.days or self.catch_up):
             raise UsageError("Choose a day or a range of days to materialise.")
-        self.recorded.forget(self.days)
-        plans = self.run.plan(con, self.days, wanted := self._with_backfill(assets), force=force)
-        reports: Iterable[Report]
-        reports = self.run.execute(con, plans, self.context.run.run_id, self.resource.dask_address)
-        if self.contract.clean in wanted and self.contract.clean not in assets:
-            # Dagster launched a later run all the same, and the first has recorded the rest.
-            reports = (_only(assets, each) if each.status == "unchanged" else each for each in reports)
-        yield from self.record(con, plans, reports)
-        yield from self.judge_dataset(con)
+        if setup.asset_source:
+            wanted = None if self.catch_up else self.days
+            self.failures += setup.asset_source.land(self.context, run, wanted, setup.max_days)
+        if not self.catch_up:
+            return run.plan(self.con, self.days, assets, force=force)
+        absent = download_missing(run, setup.max_days) if self.catch_up == "download" else []
+        due = [plan for plan in run.plan(self.con) if plan.needs_build][: setup.max_days]
+        for why in absent:
+            if why.waiting or due:
+                self.context.log.warning(mask(why.message))
+            else:
+                self.failures.append(why.message)
+        return due
 
-    def _with_backfill(self, assets: list[str]) -> list[str]:
-        """A backfill leaves what reads a lookup to later runs, which would build every day a second time."""
-        backfill_id = self.context.run.tags.get(_BACKFILL_TAG)
-        backfill = self.context.instance.get_backfill(backfill_id) if backfill_id else None
-        later = (backfill and backfill.asset_selection) or ()
-        return [each for each in self.contract.assets if each in assets or self.names.asset(each) in later]
+    def _plan_stopped_assets(self, plan: DayPlan, report: Report) -> None:
+        """Plan the stopped assets that the run did not select: only a planned partition can show as failed."""
+        for asset in plan.assets if why_stopped(report) else ():
+            if asset not in self.selected and asset not in report.assets:
+                data = AssetMaterializationPlannedData(self.keys.asset(asset), self.keys.partition(plan.day))
+                step_key = self.context.get_step_execution_context().step.key
+                event = DagsterEvent.build_asset_materialization_planned_event(
+                    self.context.job_name, step_key, data
+                )
+                self.context.instance.report_dagster_event(event, self.context.run.run_id)
 
-    def _lookups(self, con: Connection) -> Iterator[Event]:
-        """A day's build publishes the lookups too, so a changed one is recorded even when not selected."""
-        self._tables = self.run.publish_lookups(con)
-        for name, table in self._tables.items():
-            asset = self.contract.lookup_assets[name]
-            selected = self.names.asset(asset) in self.context.selected_asset_keys
-            if selected or self.events.data_version(asset) != table.digest:
-                yield from self.events.of_lookup(con, asset, table)
-        results = self.run.lookup_results(con)
-        yield from self.events.of_results(results)
-        self._note_failures(result for result in results if self._wants(result))
+    def _record_lookups(self) -> Iterator[AssetEvent]:
+        """Record the lookups that are selected, have changed or fail, but none that another run will."""
+        tables, results = self.run.publish_lookups(self.con), self.run.lookup_results(self.con)
+        for name, asset in self.contract.lookup_assets.items():
+            key, table = self.keys.asset(asset), tables.get(name)
+            is_news = not table or table.digest != self.events.data_version(asset)
+            if key in self.context.selected_asset_keys or (is_news and key not in self.in_other_runs):
+                if table:
+                    yield from self.events.of_lookup(self.con, asset, table)
+                yield from self._record_results(each for each in results if each.asset == asset)
 
-    def _only_checks(self, con: Connection, lookups_done: bool) -> Iterator[Event]:
-        selected = self.context.selected_asset_check_keys
-        placed = [
-            at.asset
-            for name, at in self.contract.placements.items()
-            if self.names.check(at.asset, name) in selected
-        ]
-        if set(placed) - set(self.contract.assets) and not lookups_done:
-            yield from self._selected(self.run.lookup_results(con))
-        if set(placed) & set(self.contract.assets):
+    def check(self) -> Iterator[AssetEvent]:
+        """Publish the lookups if they are selected, and judge what is stored by the selected checks."""
+        keys, checks = self.keys, self.context.selected_asset_check_keys
+        placements = self.contract.placements.items()
+        checked = [at.asset for name, at in placements if keys.check(at.asset, name) in checks]
+        if self.context.selected_asset_keys:
+            yield from self._record_lookups()
+        elif set(checked) - set(self.contract.assets):
+            yield from self._record_results(self.run.lookup_results(self.con))
+        if set(checked) & set(self.contract.assets):
             stored = list(self.run.index.states(self.days or None))
             days = stored if self.days else stored[-NEWEST_DAYS:]
             if not days:
                 self.context.log.warning("There is nothing to check: materialise these days first.")
-            for report in self.run.recheck(con, days, self.context.run.run_id) if days else ():
+            for report in self.run.recheck(self.con, days, self.context.run.run_id) if days else ():
                 if report.status == "stale":
-                    self.failures.append(f"{_name(report.day)} was not checked again: {report.reasons[0]}")
-                    continue
-                daily = [result for result in report.results if result.asset in self.contract.assets]
-                yield from self._selected(daily, report.day)
-        if len(placed) < len(selected):
+                    self.failures.append(f"{report.day or 'The table'} was not checked: {report.reasons[0]}")
+                else:  # the home's history gains every result, so Dagster's does too
+                    daily = [result for result in report.results if result.asset in self.contract.assets]
+                    yield from self._record_results(daily, report.day)
+        if len(checked) < len(checks):
             self.run.inventory.refresh(None)
-            yield from self._selected(self._dataset_results(con))
+            yield from self.events.of_results(dataset_results(self.run.status()))
 
-    def _selected(self, results: Iterable[Result], day: Day = None) -> Iterator[Event]:
-        wanted = list(filter(self._wants, results))
-        self._note_failures(wanted, day)
-        yield from self.events.of_results(wanted, day)
-
-    def _wants(self, result: Result) -> bool:
-        key = self.names.check(result.asset, result.name)
-        return (
-            key in self.context.selected_asset_check_keys or key.asset_key in self.context.selected_asset_keys
-        )
-
-    def _dataset_results(self, con: Connection) -> list[Result]:
-        run, tables = self.run, self._tables
-        if len(tables) < len(self.contract.lookups):
-            (scratch := run.workspace.new_path()).mkdir()
-            tables = read_lookups(con, run.dataset, scratch, download=False)
-        return dataset_results(self.contract, run.index, run.plan_stored(tables))
-
-    def _note_failures(self, results: Iterable[Result], day: Day = None) -> None:
+    def _record_results(self, results: Iterable[Result], day: Day = None) -> Iterator[AssetEvent]:
         for result in results:
             if result.status == "fail":
                 self.failures.append(f"{day or result.asset} is blocked by {result.name}: {result.message}")
+            yield from self.events.of_results([result], day)
 
     def _note_unavailable(self, plans: Iterable[DayPlan]) -> None:
         """A month that is not out yet is no failure, nor is a current day whose file has been archived."""
         days: dict[tuple[str, bool], list[Day]] = defaultdict(list)
         for plan in plans:
             if why := plan.unavailable:
-                harmless = why.waiting or not plan.reasons
-                days[why.message, harmless].append(plan.day)
-                self._waiting |= harmless and plan.state is None
-        for (message, harmless), its_days in days.items():
-            for name in _names(its_days):
-                if harmless:
-                    self.context.log.warning(f"{name}: {message}")
-                else:
-                    self.failures.append(f"{name} has no source: {message}")
+                is_harmless = why.waiting or not plan.reasons
+                days[why.message, is_harmless].append(plan.day)
+                self._is_waiting |= is_harmless and plan.state is None
+        for (message, is_harmless), its_days in days.items():
+            if is_harmless:
+                self.context.log.warning(mask(f"{name_days(its_days)}: {message}"))
+            else:
+                self.failures.append(f"{name_days(its_days)} has no source: {message}")
+        if self.failures and not (self.run.dataset.source or self.run.inventory.stored):
+            self.failures.append(_OWN_FILES)
+
+    def conclude(self) -> Iterator[DagsterEvent | Output[None]]:
+        """Fail with the reasons, or give the outputs that later steps of the run wait for."""
+        context = self.context
+        if self.keys.upstream and (latest := context.instance.get_run_by_id(context.run.run_id)):
+            names = (_FAILED_TAG.format(key.path[-2]) for key in self.keys.upstream.values())
+            self.failures[:0] = [latest.tags[name] for name in names if name in latest.tags]
+        if failures := [mask(each) for each in dict.fromkeys(self.failures)]:
+            if len(failures) > _FAILURES_SHOWN:
+                failures[_FAILURES_SHOWN:] = [f"...and {len(failures) - _FAILURES_SHOWN:,} more."]
+            if not self.defers_failure:
+                raise NotPublished("\n".join(failures), allow_retries=False)
+            name = self.keys.prefix[-1]
+            context.log.error("\n".join(failures))
+            context.instance.add_run_tags(
+                context.run.run_id, {_FAILED_TAG.format(name): f"{name}: {failures[0]}"}
+            )
+        step, assets = context.get_step_execution_context(), context.assets_def.keys_by_output_name
+        for name in sorted(context.op_execution_context.selected_output_names):
+            if name not in assets:
+                yield Output(None, name)  # a check's
+            elif not self._is_waiting:  # an Output would materialise every day again, with no metadata
+                yield DagsterEvent.step_output_event(
+                    step, StepOutputData(StepOutputHandle(step.step.key, name))
+                )
 
 
-class Blocked(Failure):
-    """The run did its work, and some of the data was not fit to publish."""
-
-
-def _only(assets: Sequence[str], report: Report) -> Report:
-    rows = {asset: count for asset, count in report.assets.items() if asset in assets}
-    results = [result for result in report.results if result.asset in assets]
-    return report.model_copy(update={"assets": rows, "results": results})
-
-
-def _name(day: Day) -> str:
-    return str(day or "The table")
-
-
-def _names(days: Sequence[Day]) -> list[str]:
-    """One for each unbroken stretch, so that a year without files is one line."""
-    spans = stretches(day for day in days if day)
-    return [str(first) if first == last else f"{first} to {last}" for first, last in spans] or [_name(None)]
+@contextmanager
+def _ahead(reports: Any, count: int) -> Iterator[Iterator[Report]]:
+    """Draw the reports in a thread, so that days are built while Dagster stores the earlier ones' events."""
+    thread = ThreadPoolExecutor(1, thread_name_prefix="days")
+    with closing(reports):
+        try:
+            futures = [thread.submit(next, reports) for _ in range(count)]
+            yield (future.result() for future in futures)
+        finally:
+            thread.shutdown(cancel_futures=True)

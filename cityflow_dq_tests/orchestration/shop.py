@@ -12,11 +12,9 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import psutil
 import yaml
-from dagster import AssetCheckKey, AssetKey, AssetRecordsFilter, DagsterInstance
-from dagster._core.storage.partition_status_cache import get_and_update_asset_status_cache_value
+from dagster import AssetCheckKey, AssetKey, AssetRecordsFilter, DagsterInstance, DailyPartitionsDefinition
 
 from cityflow_dq import build_definitions
-from cityflow_dq.orchestration.partitions import daily_partitions
 from cityflow_dq.pipeline.dataset import open_dataset
 
 CONTRACT = {
@@ -36,6 +34,7 @@ CONTRACT = {
         }
     },
 }
+MARCH = DailyPartitionsDefinition(start_date="2024-03-01", end_date="2024-04-01")
 GOOD, WARNED, BLOCKED = (5, 6, 7, -1), (5, 500), (-1, -2, 3)
 
 
@@ -104,19 +103,16 @@ class Shop:
 
     def day_states(self, instance, asset):
         """The days of March that the UI shows as materialised, and as failed."""
-        partitions = daily_partitions(self.dataset.contract, date(2024, 3, 1))
-        cached = get_and_update_asset_status_cache_value(instance, AssetKey(asset), partitions)
-        failed = cached.deserialize_failed_partition_subsets(partitions)
-        done = cached.deserialize_materialized_partition_subsets(partitions) - failed
-        return _numbers(done), _numbers(failed)
+        states = instance.get_status_by_partition(AssetKey(asset), MARCH.get_partition_keys(), MARCH)
+        return tuple(
+            [int(day[-2:]) for day, state in states.items() if state and state.value == wanted]
+            for wanted in ("MATERIALIZED", "FAILED")
+        )
 
     def check_states(self, instance, asset, name):
         """The days of March in each state that the UI shows for a check."""
-        key, partitions = (
-            AssetCheckKey(AssetKey(asset), name),
-            daily_partitions(self.dataset.contract, date(2024, 3, 1)),
-        )
-        state = instance.event_log_storage.get_asset_check_state([(key, partitions)])[key]
+        key = AssetCheckKey(AssetKey(asset), name)
+        state = instance.event_log_storage.get_asset_check_state([(key, MARCH)])[key]
         return {
             status.value: _numbers(days.subset_value)
             for status, days in state.subsets.items()
@@ -147,12 +143,19 @@ def materializations(instance, asset):
     return [record.asset_materialization for record in found.records]
 
 
+def observations(instance, asset):
+    """Newest first."""
+    return [record.asset_observation for record in instance.fetch_observations(AssetKey(asset), 99).records]
+
+
 def values(event):
     return {name: entry.value for name, entry in event.metadata.items()}
 
 
 def failure_of(result):
-    return result.get_step_failure_events()[0].step_failure_data.user_failure_data.description
+    failure = result.get_step_failure_events()[0].step_failure_data
+    assert failure.user_failure_data, failure.error.to_string()
+    return failure.user_failure_data.description
 
 
 def accept_posts(server, monkeypatch):

@@ -1,39 +1,24 @@
 """The schedule and the sensors, a tick at a time."""
 
+import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
-from dagster import DagsterRunStatus, build_schedule_context, build_sensor_context
+import pytest
+from dagster import AssetKey, DagsterRunStatus
 
-from cityflow_dq.orchestration.partitions import days_of
+from cityflow_dq.orchestration.instance import marked_as_running
 from cityflow_dq_tests.http_server import serve
-from cityflow_dq_tests.orchestration.shop import BLOCKED, GOOD, accept_posts, day_range, march, orders_csv
-
-
-class Ticks:
-    """Keeps one loading of the definitions and each sensor's cursor, as the daemon does."""
-
-    def __init__(self, shop, instance, **options):
-        self.shop, self.instance, self.cursors = shop, instance, {}
-        self.repository = shop.definitions(**options).get_repository_def()
-
-    def sensor(self, name="orders_file_sensor"):
-        context = build_sensor_context(self.instance, self.cursors.get(name), repository_def=self.repository)
-        tick = self.repository.get_sensor_def(name).evaluate_tick(context)
-        self.cursors[name] = tick.cursor
-        return tick
-
-    def schedule(self):
-        context = build_schedule_context(self.instance, datetime.now(UTC), repository_def=self.repository)
-        return self.repository.get_schedule_def("orders_daily_schedule").evaluate_tick(context)
-
-    def days(self, tick):
-        return [days_of(self.shop.dataset.contract, request.tags) for request in tick.run_requests]
-
-    def launch(self, tick):
-        for request in tick.run_requests:
-            job = self.repository.get_job("orders_daily_job")
-            job.execute_in_process(instance=self.instance, tags=request.tags, raise_on_error=False)
-        return self.days(tick)
+from cityflow_dq_tests.orchestration.shop import (
+    BLOCKED,
+    GOOD,
+    accept_posts,
+    day_range,
+    march,
+    materializations,
+    orders_csv,
+)
+from cityflow_dq_tests.orchestration.ticks import Ticks
 
 
 def test_the_schedule_works_through_what_is_missing_or_stale(shop, instance):
@@ -60,14 +45,40 @@ def test_the_sensor_waits_for_a_file_that_is_still_being_copied(shop, instance):
     assert first.run_requests[0].run_key == again.run_requests[0].run_key  # so the daemon launches it once
 
 
-def test_a_day_under_way_is_not_requested(shop, instance):
+def test_a_live_run_is_left_alone_and_a_killed_one_is_failed(shop, instance):
+    shop.drop(1), shop.drop(2)
+    ticks, home = Ticks(shop, instance), shop.dataset.home
+    job = ticks.repository.get_job("orders_daily_job")
+    shop.materialize(instance, day_range(2, 2))
+    run = instance.create_run_for_job(job, tags=day_range(1, 1), status=DagsterRunStatus.STARTED)
+    with pytest.raises(RuntimeError), marked_as_running(home, run.run_id):
+        assert "under way" in ticks.sensor().skip_message
+        assert "under way" in ticks.schedule().skip_message
+        raise RuntimeError("the step fails, and waits for its retry")
+    assert ticks.status() == {}
+    assert instance.get_run_by_id(run.run_id).status == DagsterRunStatus.STARTED
+    (home.state / "runs" / run.run_id).touch()  # as a killed process leaves it
+    assert ticks.days(ticks.sensor()) == [march(1)]
+    assert instance.get_run_by_id(run.run_id).status == DagsterRunStatus.FAILURE
+
+
+def test_a_cancelled_run_is_tried_again_after_a_pause(shop, instance, monkeypatch):
     shop.drop(1)
     ticks = Ticks(shop, instance)
+    ticks.launch(ticks.sensor())
+    shop.write_contract(min_pass_rate=0.1)
+    [first] = ticks.sensor().run_requests
     job = ticks.repository.get_job("orders_daily_job")
-    run = instance.create_run_for_job(job, tags=day_range(1, 2), status=DagsterRunStatus.STARTED)
-    assert "under way" in ticks.sensor().skip_message
-    assert "under way" in ticks.schedule().skip_message
-    instance.report_run_failed(run)
+    instance.report_run_canceled(instance.create_run_for_job(job, tags=first.tags))
+    assert "CANCELED with its work still due. It will be tried again in" in ticks.sensor().skip_message
+    assert ticks.status().keys() == {"freshness", "no_stale_days"}
+    later = SimpleNamespace(time=lambda: time.time() + 61)
+    monkeypatch.setattr("cityflow_dq.orchestration.automation.time", later)
+    second = ticks.sensor()
+    assert second.run_requests[0].run_key != first.run_key
+    assert ticks.launch(second) == [march(1)]
+    assert "up to date" in ticks.sensor().skip_message
+    instance.wipe_assets([AssetKey("clean_orders")])
     assert ticks.days(ticks.sensor()) == [march(1)]
 
 
@@ -79,32 +90,34 @@ def test_a_file_from_before_the_first_partition_is_still_built(shop, instance):
     assert shop.published("sales") == [1, 5]
 
 
-def test_the_schedule_downloads_what_is_out_and_waits_for_the_rest(shop, instance, monkeypatch):
+def test_a_scheduled_run_downloads_what_is_out_and_waits_for_the_rest(shop, instance, monkeypatch):
     before, yesterday = (datetime.now(UTC).date() - timedelta(n) for n in (2, 1))
     shop.write_contract(first_day=before, source={"grace_days": 5})
+
+    def built():
+        ticks.launch(ticks.schedule())
+        return [each.partition for each in materializations(instance, "sales")]
+
     with serve(monkeypatch) as server:
         server.files[f"/{before}.csv"] = orders_csv({before: GOOD}).encode()
         source = server.url + "/{year}-{month}-{day}.csv"
         ticks = Ticks(shop, instance, source=source, lookups={"shops": shop.drops / "shops.csv"})
-        assert ticks.sensor().skip_message
-        assert server.requests == []  # neither loading nor the sensor downloads
-        assert ticks.launch(ticks.schedule()) == [[before]]
-        assert f"{yesterday} is not published yet" in ticks.schedule().skip_message
+        assert ticks.sensor().skip_message and ticks.schedule().run_requests
+        assert server.requests == []  # neither loading nor a tick downloads
+        assert built() == built() == [str(before)]
+        [run] = instance.get_runs(limit=1)
+        assert run.is_success
+        assert f"{yesterday} is not published yet" in str(instance.all_logs(run.run_id))
         server.files[f"/{before}.csv"] = orders_csv({before: (1, 2)}).encode()
         server.files[f"/{yesterday}.csv"] = orders_csv({yesterday: GOOD}).encode()
-        assert ticks.days(ticks.schedule()) == [[before, yesterday]]
+        assert built()[1:] == [str(before), str(yesterday)]
 
 
 def test_the_status_sensor_shows_what_is_stale_and_why(shop, instance):
     shop.drop(1), shop.drop(2)
     ticks = Ticks(shop, instance)
 
-    def news():
-        events = ticks.sensor("orders_status_sensor").asset_events
-        for event in events:
-            instance.report_runless_asset_event(event)
-        return {event.check_name: event for event in events}
-
+    news = ticks.status
     assert news() == {}
     assert not shop.home.exists()
     result = shop.materialize(instance, day_range(1, 2))
@@ -122,12 +135,15 @@ def test_the_status_sensor_shows_what_is_stale_and_why(shop, instance):
     assert news()["no_stale_days"].passed
 
 
-def test_a_tick_alerts_on_overdue_data(shop, instance, monkeypatch):
+def test_the_sensor_alerts_on_overdue_data_and_the_schedule_does_not_repeat_it(shop, instance, monkeypatch):
     shop.drop(1)
     shop.materialize(instance, day_range(1, 1))
     with serve(monkeypatch) as server:
         posts = accept_posts(server, monkeypatch)
         shop.write_contract(alerts=[{"url": server.url.replace("http", "json")}])
-        Ticks(shop, instance).schedule()
+        ticks = Ticks(shop, instance)
+        ticks.sensor()
+        assert len(posts) == 1
+        ticks.schedule()
     assert len(posts) == 1
     assert b"overdue" in posts[0]

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_dropped_file_is_published_and_a_replaced_one_rebuilds_only_the_changed_day(shop, monkeypatch):
-    folder, project = prepare_instance(shop.dataset.home), shop.home.with_name("definitions.py")
+    folder, project = prepare_instance(shop.home), shop.home.with_name("definitions.py")
     places = f"{str(shop.contract)!r}, home={str(shop.home)!r}, source={str(shop.drops)!r}"
     project.write_text(
         f"from cityflow_dq import build_definitions\ndefs = build_definitions({places}, sensor_interval_seconds=1)\n"

@@ -1,16 +1,18 @@
 """What a contract turns into, before anything runs."""
 
+import ast
 import warnings
-from datetime import date
+from datetime import date, timedelta
 
 import pytest
-from dagster import AssetKey, Definitions
+from dagster import AssetKey, Definitions, MonthlyPartitionsDefinition
 
 from cityflow_dq import UsageError, build_definitions
 from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.orchestration.launch import run_days
 from cityflow_dq.orchestration.metadata import escape, markdown_table
 from cityflow_dq.store.index import Index
+from cityflow_dq_tests.conftest import ROOT
 from cityflow_dq_tests.orchestration.shop import GOOD, march
 
 # A check's history follows its name, so a change here orphans what users have recorded.
@@ -97,9 +99,45 @@ def test_a_dataset_that_has_ended_has_no_later_partitions_and_is_never_overdue(s
     assert freshness(shop.dataset.contract, Index(shop.dataset.home)).status == "pass"
 
 
-def test_a_key_prefix_must_be_a_name(shop):
-    with pytest.raises(UsageError, match="key_prefix"):
-        shop.definitions(key_prefix="my shop")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"key_prefix": "my shop"},
+        {"partitions_def": MonthlyPartitionsDefinition("2024-01-01")},
+        {"project": "p"},
+    ],
+)
+def test_a_wrong_argument_is_named(shop, options):
+    with pytest.raises(UsageError, match=next(iter(options))):
+        shop.definitions(**options)
+
+
+def test_today_is_a_partition_only_when_the_source_has_it(shop):
+    today = shop.dataset.contract.now().date()
+    for day in (today - timedelta(1), today):
+        shop.drop(day)
+        partitions = shop.definitions().resolve_asset_graph().get(AssetKey("raw_orders")).partitions_def
+        assert partitions.get_last_partition_key() == str(day)
+
+
+def test_a_contract_sets_owners_group_and_tags(shop):
+    shop.write_contract(owners=["ann@shop.test", "team:data", "finance"], group="shop", tags={"tier": "gold"})
+    for spec in shop.definitions().resolve_all_asset_specs():
+        assert (spec.owners, spec.group_name) == (["ann@shop.test", "team:data", "team:finance"], "shop")
+        assert spec.tags["tier"] == "gold"
+        assert spec.metadata["dagster/column_schema"].columns
+
+
+def test_dagsters_private_modules_are_imported_in_one_place():
+    imported = {
+        (path.name, alias.name)
+        for path in (ROOT / "cityflow_dq").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("dagster._")
+        for alias in node.names
+    }
+    assert {file for file, _ in imported} == {"dagster_private.py"}
+    assert len(imported) <= 6
 
 
 @pytest.mark.parametrize(

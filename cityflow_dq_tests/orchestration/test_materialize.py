@@ -1,6 +1,9 @@
 """Runs as the UI launches them."""
 
+import base64
 import importlib.util
+import json
+import re
 import shutil
 from datetime import date
 
@@ -9,7 +12,9 @@ from dagster import AssetCheckSeverity, AssetKey, AssetSelection, Definitions, d
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 from dagster_duckdb import DuckDBResource
 
-from cityflow_dq.orchestration.resources import cityflow_resource
+from cityflow_dq import Contract, build_definitions
+from cityflow_dq.orchestration.metadata import result_fields
+from cityflow_dq.results import Distribution, Finding, Result
 from cityflow_dq.sql import one_row
 from cityflow_dq_tests.conftest import ROOT
 from cityflow_dq_tests.orchestration.shop import (
@@ -19,7 +24,9 @@ from cityflow_dq_tests.orchestration.shop import (
     day_range,
     evaluations,
     failure_of,
+    free_port,
     materializations,
+    observations,
     values,
 )
 
@@ -66,6 +73,11 @@ def test_a_range_with_one_bad_day_publishes_the_others(shop, instance):
         "orders_2024-03-01.csv",
     )
     assert clean["path"] == str(shop.dataset.home.table_file("clean_orders", date(2024, 3, 1)))
+    assert "amount_is_small" in values(materializations(instance, "raw_orders")[2])["warnings"]
+    assert "warnings" not in clean
+    [reason] = observations(instance, "clean_orders")
+    assert reason.partition == "2024-03-02"
+    assert "blocked by min_pass_rate: 1 of 3 rows pass" in values(reason)["not_published"]
     assert "| Cork | 12.0 |" in values(materializations(instance, "sales")[0])["preview"]
 
 
@@ -80,7 +92,9 @@ def test_the_gate_holds_for_the_summary_alone_with_no_checks_selected(shop, inst
 
 def test_a_day_that_turns_bad_shows_red_over_its_old_output(shop, instance):
     shop.drop(1)
-    assert shop.materialize(instance, FIRST).success
+    result = shop.materialize(instance, FIRST)
+    assert result.success
+    assert not [each for each in instance.all_logs(result.run_id) if "did not yield" in each.message]
     shop.write_contract(min_pass_rate=0.9)
     assert not shop.materialize(instance, FIRST).success
     assert shop.published("sales") == [1]
@@ -109,19 +123,30 @@ def test_one_asset_then_a_replay_then_force(shop, instance):
     assert shop.builds(1) == 3
 
 
-def test_a_backfill_that_dagster_splits_builds_and_records_each_day_once(shop, instance):
-    shop.drop(1), shop.drop(2)
-    first = ["raw_orders", "clean_orders", "quarantine_orders"]
+def test_a_backfill_that_dagster_splits_builds_each_day_once_and_fails_a_blocked_summary(shop, instance):
+    shop.drop(1), shop.drop(2, (1, 2))
+    shop.materialize(instance, day_range(1, 1))
+    shop.write_contract(min_pass_rate=0.9)
+    (shop.drops / "shops.csv").write_text("shop,city\n1,Cork\n2,Nice\n")
+    first, tag = ["raw_orders", "clean_orders", "quarantine_orders"], {"dagster/backfill": "b"}
     keys = [AssetKey(name) for name in (*first, "sales", "shops")]
     instance.add_backfill(
         PartitionBackfill("b", BulkActionStatus.REQUESTED, False, {}, 0.0, asset_selection=keys)
     )
-    assert shop.materialize(instance, day_range(1, 2) | {"dagster/backfill": "b"}, first).success
-    assert shop.published("sales") == [1, 2]
-    assert shop.materialize(instance, day_range(2, 2) | {"dagster/backfill": "b"}, ["sales"]).success
-    assert (shop.builds(1), shop.builds(2)) == (1, 1)
-    assert len(evaluations(instance, "clean_orders", "min_pass_rate")) == 2
-    assert shop.day_states(instance, "sales") == ([1, 2], [])
+    assert not shop.materialize(instance, day_range(1, 2) | tag, first).success
+    assert shop.day_states(instance, "sales") == ([2], [1])
+    # The lookup is left to its own run: a second result for it would hide that run's from the UI.
+    assert len(evaluations(instance, "shops", "shops_key_is_unique")) == 1
+    assert shop.materialize(instance, tag, ["shops"]).success
+    assert shop.materialize(instance, day_range(2, 2) | tag, ["sales"]).success
+    assert (
+        len(materializations(instance, "shops"))
+        == len(evaluations(instance, "shops", "shops_key_is_unique"))
+        == 2
+    )
+    assert (shop.builds(1), shop.builds(2)) == (2, 1)
+    assert len(evaluations(instance, "clean_orders", "min_pass_rate")) == 3
+    assert shop.day_states(instance, "sales") == ([2], [1])
 
 
 def test_the_checks_alone_judge_the_newest_stored_days(shop, instance, monkeypatch):
@@ -137,9 +162,14 @@ def test_the_checks_alone_judge_the_newest_stored_days(shop, instance, monkeypat
     result = shop.materialize(instance, checks=checks)
     assert not result.success
     assert not result.get_asset_materialization_events()
-    assert {
-        (each.asset_key.path[0], each.check_name) for each in result.get_asset_check_evaluations()
-    } == set(checks)
+    shown = {(each.partition, each.check_name) for each in result.get_asset_check_evaluations()}
+    reports = [json.loads(path.read_text()) for path in (shop.home / "history").glob("day=*/*.json")]
+    assert shown - {(None, "no_stale_days"), (None, "freshness")} == {
+        (None if each["asset"] == "shops" else report["day"], each["name"])
+        for report in reports
+        for each in report["results"]
+        if report["run_id"] == result.run_id
+    }
     assert shop.check_states(instance, "clean_orders", "min_pass_rate") == {
         "SUCCEEDED": [1],
         "FAILED": [2, 3],
@@ -196,6 +226,34 @@ def test_a_run_that_cannot_be_done_says_why(shop, instance, tags, message):
     assert message in failure_of(shop.materialize(instance, tags))
 
 
+def test_with_no_source_and_no_network_a_run_says_what_to_do(tmp_path, instance):
+    contract = CONTRACT | {"lookups": {}, "summaries": {}}
+    place = f"http://127.0.0.1:{free_port()}/{{year}}-{{month}}.csv"
+    defs = build_definitions(Contract(**contract, source={"place": place}), home=tmp_path)
+    job = defs.resolve_job_def("orders_daily_job")
+    message = failure_of(job.execute_in_process(instance=instance, tags=FIRST, raise_on_error=False))
+    assert "CITYFLOW_SOURCE" in message and "cityflow-dq demo" in message
+
+
+def test_a_secret_reaches_no_event(shop, instance, monkeypatch):
+    monkeypatch.setenv("DROPS", str(shop.drops / "hunter2"))
+    job = shop.definitions(source="${DROPS}").resolve_job_def("orders_daily_job")
+    result = job.execute_in_process(instance=instance, tags=FIRST, raise_on_error=False)
+    assert "${DROPS}" in failure_of(result)
+    assert "hunter2" not in str(instance.all_logs(result.run_id))
+
+
+def test_a_finding_is_drawn_in_its_checks_metadata():
+    distribution = Distribution(labels=["0", "1"], today=[1, 0], usual=[0.4, 0.6])
+    finding = Finding(column="tip", measure="zeros", message="tip is *zero*", distribution=distribution)
+    result = Result(
+        name="columns_as_usual", asset="raw", dimension="validity", status="warn", findings=[finding]
+    )
+    text = result_fields(result)["metadata"]["findings"].value
+    assert text.startswith(r"tip is \*zero\*")
+    assert b"<svg" in base64.b64decode(re.search(r"base64,(.*)\)", text)[1])
+
+
 def test_a_contract_without_a_time_column_is_one_table(shop, instance):
     shop.write_contract(time_column=None, summaries={})
     shop.write("orders.csv", {date(2024, 3, 1): (1, 2, -3)})
@@ -206,7 +264,8 @@ def test_a_contract_without_a_time_column_is_one_table(shop, instance):
 
 
 def test_the_resource_sets_duckdb_and_dask(shop, instance, tmp_path):
-    resource = cityflow_resource(DuckDBResource(database=":memory:", connection_config={"threads": 1}))
+    duckdb = DuckDBResource(database=":memory:", connection_config={"threads": 1})
+    resource = shop.definitions(duckdb=duckdb).resources["cityflow"]
     with resource.connect(tmp_path / "spill") as con:
         settings = ", ".join(
             f"current_setting('{name}')"

@@ -2,21 +2,22 @@
 
 import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from datetime import date
 
 import pytest
+from dagster import AssetKey, DagsterInstance, DagsterRun
 
 from cityflow_dq import StoreError, UsageError
+from cityflow_dq.orchestration.instance import prepare_instance
 from cityflow_dq.orchestration.launch import run_days
-from cityflow_dq_tests.orchestration.shop import BLOCKED, GOOD, march, materializations, python
+from cityflow_dq_tests.orchestration.shop import BLOCKED, GOOD, march, materializations, python, wait_for
 
 # Sends itself a signal once the given number of days are done, and prints whether Dagster was imported.
 RUN = """
 import os, sys
+from cityflow_dq.orchestration.instance import prepare_instance
 from cityflow_dq.orchestration.launch import run_days
 from cityflow_dq.pipeline.dataset import open_dataset
 
@@ -70,6 +71,33 @@ def test_each_stretch_is_one_silent_run_and_a_second_run_needs_no_dagster(shop, 
     assert statuses(run_days(shop.dataset, march(1), force=True)) == {1: "published"}
 
 
+def test_a_wiped_asset_is_recorded_again(shop):
+    shop.drop(1), shop.drop(2)
+    run_days(shop.dataset, None)
+    with shop.instance() as instance:
+        instance.wipe_assets([AssetKey("sales")])
+    assert statuses(run_days(shop.dataset, None)) == {1: "unchanged", 2: "unchanged"}
+    assert statuses(run_days(shop.dataset, None)) == {}
+    with shop.instance() as instance:
+        assert shop.day_states(instance, "sales") == ([1, 2], [])
+
+    (shop.drops / "orders_2024-03-02.csv").unlink()
+    outcome = run_days(shop.dataset, None)
+    assert (statuses(outcome), outcome.unavailable) == ({2: "stale"}, {})
+    assert "Put the file back" in outcome.notes[0]
+
+
+def test_the_live_log_follows_a_writer_whose_connection_stays_open(shop):
+    folder, seen = prepare_instance(shop.home), []
+    with DagsterInstance.from_config(str(folder)) as writer, shop.instance() as reader:
+        run = writer.add_run(DagsterRun("job"))
+        writer.report_engine_event("first", run)
+        reader.watch_event_logs(run.run_id, None, lambda event, _: seen.append(event.message))
+        writer.report_engine_event("second", run)
+        wait_for(lambda: "second" in seen, 30)
+
+
+@pytest.mark.slow
 def test_a_deleted_instance_catches_up_and_a_moved_home_needs_nothing(shop):
     shop.drop(1), shop.drop(2, BLOCKED)
     run_days(shop.dataset, None)
@@ -87,6 +115,7 @@ def test_a_deleted_instance_catches_up_and_a_moved_home_needs_nothing(shop):
 
 
 @posix
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "exit_status"), [("SIGKILL", -9), ("SIGINT", 130)])
 def test_dagster_catches_up_after_a_run_is_stopped(shop, name, exit_status):
     shop.drop(1), shop.drop(2), shop.drop(3)
@@ -100,6 +129,7 @@ def test_dagster_catches_up_after_a_run_is_stopped(shop, name, exit_status):
     assert [shop.builds(day) for day in (1, 2, 3)] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_days_without_a_partition_are_built_too(shop):
     days = [date(1900, 1, 1), date(2024, 3, 1), date(3019, 1, 1)]
     shop.write("export.csv", dict.fromkeys(days, GOOD))
@@ -118,7 +148,8 @@ def test_an_error_inside_the_op_comes_out_as_itself(shop):
         assert [run.status.value for run in instance.get_runs()] == ["FAILURE"]
 
 
-def test_a_users_own_instance_gets_the_same_rows_from_stock_storage(shop, tmp_path, monkeypatch, capfd):
+@pytest.mark.slow
+def test_a_users_own_stock_instance_gets_the_same_days(shop, tmp_path, monkeypatch, capfd):
     shop.drop(1), shop.drop(2, BLOCKED)
     run_days(shop.dataset, None)
     (own := tmp_path / "own").mkdir()
@@ -126,17 +157,13 @@ def test_a_users_own_instance_gets_the_same_rows_from_stock_storage(shop, tmp_pa
     run_days(shop.dataset, None)
     assert not (own / "dagster.yaml").exists()
     assert capfd.readouterr() == ("", "")
-
-    def rows(folder):
-        query = """SELECT c.asset_key, check_name, c.partition, execution_status, materialization_event_storage_id,
-                e.id, e.dagster_event_type, e.partition, e.event = evaluation_event,
-                e.timestamp = evaluation_event_timestamp
-            FROM asset_check_executions c JOIN event_logs e ON e.id = evaluation_event_storage_id ORDER BY 1, 2, 3"""
-        with closing(sqlite3.connect(folder / "history" / "runs" / "index.db")) as index:
-            return index.execute(query).fetchall()
-
-    assert rows(own) == rows(shop.home / "dagster")
-    assert len(rows(own)) == 2 * 12 + 4
+    assert run_apart(shop).stdout == "False\n"
+    with DagsterInstance.get() as stock, shop.instance() as ours:
+        assert type(stock) is DagsterInstance
+        for instance in (stock, ours):
+            assert shop.day_states(instance, "sales") == ([1], [2])
+            states = shop.check_states(instance, "clean_orders", "min_pass_rate")
+            assert states == {"SUCCEEDED": [1], "FAILED": [2]}
 
 
 def test_an_unusable_dagster_home_is_named(shop, tmp_path, monkeypatch):

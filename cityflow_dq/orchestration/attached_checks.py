@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 from dagster import (
@@ -24,11 +24,12 @@ from dagster import (
 from cityflow_dq import api
 from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.checks.rows import RowCheck
-from cityflow_dq.contract import Contract, builtin, load_contract
+from cityflow_dq.contract import Contract, load_contract
+from cityflow_dq.engine.batch import checks_of_writing
 from cityflow_dq.errors import UsageError
-from cityflow_dq.orchestration.assets import errors_as_failures
-from cityflow_dq.orchestration.metadata import verdict
-from cityflow_dq.orchestration.specs import check_spec, partitioned_checks_allowed
+from cityflow_dq.orchestration.checks import check_spec, partitioned_checks_allowed
+from cityflow_dq.orchestration.failures import errors_as_failures
+from cityflow_dq.orchestration.metadata import result_fields
 from cityflow_dq.results import Report, Result
 from cityflow_dq.sql import BAD_SQL, Connection, first_line, ident, literal, write_parquet
 
@@ -42,9 +43,9 @@ def contract_checks(
     lookups: "api.Lookups | None" = None,
     partitions_def: PartitionsDefinition | None = None,
 ) -> AssetChecksDefinition:
-    """One asset check for each of the contract's checks. A blocking one stops what is downstream in the run.
+    """Define an asset check for each of the contract's checks. A blocking one stops what is downstream in the run.
 
-    Without `table`, the asset's IO manager loads it: a pandas DataFrame, or the path of a file. With `table`
+    Without `table`, the asset's IO manager loads it: a frame, an Arrow table or a file's path. With `table`
     ("orders" or "shop.orders"), it is read through the DuckDBResource named `duckdb_resource`.
     `partitions_def` is for an asset that is given by its key.
     """
@@ -53,10 +54,10 @@ def contract_checks(
     specs = {name: check_spec(loaded, name, key, partitions) for name in _batch_checks(loaded)}
 
     def results(context: AssetCheckExecutionContext, report: Report) -> Iterator[AssetCheckResult]:
-        judged = [_as_found(loaded, result) for result in report.results if result.name in specs]
+        judged = [_as_kept(loaded, result) for result in report.results if result.name in specs]
         judged = [each for each in judged if specs[each.name].key in context.selected_asset_check_keys]
         for result in judged:
-            yield AssetCheckResult(asset_key=key, check_name=result.name, **verdict(result))
+            yield AssetCheckResult(asset_key=key, check_name=result.name, **result_fields(result))
         if failed := [f"{each.name}: {each.message}" for each in judged if each.status == "fail"]:
             raise Failure("\n".join(failed), allow_retries=False)
 
@@ -68,7 +69,7 @@ def contract_checks(
         with errors_as_failures(), TemporaryDirectory(prefix="cityflow-") as folder:
             with getattr(context.resources, duckdb_resource).get_connection() as con, con:
                 con.execute(f"SET TimeZone = {literal(loaded.timezone)}")  # for times with an offset
-                copy = _export(con, table or "", _its_rows(context, loaded, partitions), Path(folder))
+                copy = _export(con, table or "", _window_filter(context, loaded, partitions), Path(folder))
             yield from results(context, api.check(copy, loaded, lookups=lookups))
 
     compute: Callable[..., Any] = of_table if table else of_value
@@ -91,16 +92,14 @@ def _identify(asset: Any) -> tuple[AssetKey, PartitionsDefinition | None]:
 
 
 def _batch_checks(contract: Contract) -> list[str]:
-    """Those that need neither a history nor files of ours to read back."""
-    written = {builtin.FILE_RECONCILES, builtin.ROWS_RECONCILE, builtin.QUARANTINE_HAS_REASONS}
-    for summary in contract.summaries:
-        written |= {builtin.reconciles(summary), builtin.key_is_unique(summary)}
+    """Name the checks that need neither a history nor files of ours to read back."""
+    written = checks_of_writing(contract)
     checks = contract.all_checks.items()
     return [name for name, check in checks if name not in written and not isinstance(check, HistoryCheck)]
 
 
-def _as_found(contract: Contract, result: Result) -> Result:
-    """Nothing is quarantined or repaired here, so rows that would have been are at least a warning."""
+def _as_kept(contract: Contract, result: Result) -> Result:
+    """Make a warning of rows that would be quarantined or repaired, since the asset keeps them."""
     check = contract.all_checks[result.name]
     bad_rows = result.before_repair or (
         isinstance(check, RowCheck) and check.quarantines and result.failing_rows
@@ -118,18 +117,18 @@ def _judgeable(value: Any, key: AssetKey) -> "api.Data":
 
     if isinstance(value, dict) and value and all(isinstance(each, pd.DataFrame) for each in value.values()):
         return pd.concat(list[pd.DataFrame](value.values()))  # several partitions
-    if not isinstance(value, pd.DataFrame | str | Path):
+    if not (isinstance(value, str | Path) or hasattr(value, "columns") or hasattr(value, "collect")):
         raise UsageError(
-            f"{key.to_user_string()} gave {type(value).__name__}, not a pandas DataFrame or the path of a file. "
-            "For a table in DuckDB, give contract_checks its name as `table`."
+            f"{key.to_user_string()} gave {type(value).__name__}, not a pandas DataFrame, a Polars or Arrow "
+            "table, or a file's path. For a table in DuckDB, give contract_checks its name as `table`."
         )
-    return value
+    return cast("api.Data", value)
 
 
-def _its_rows(
+def _window_filter(
     context: AssetCheckExecutionContext, contract: Contract, partitions: PartitionsDefinition | None
 ) -> str:
-    """SQL that picks the run's time window out of the table; without one, the whole table is judged."""
+    """Make SQL that picks the run's time window out of the table; without one, the whole table is judged."""
     op = context.op_execution_context
     has_window = op.has_partition_key or op.has_partition_key_range
     if not (has_window and contract.time_column and isinstance(partitions, TimeWindowPartitionsDefinition)):
@@ -147,7 +146,7 @@ def _its_rows(
 
 
 def _export(con: Connection, table: str | Sequence[str], where: str, folder: Path) -> Path:
-    """A copy, so that the user's database is locked only briefly and gets none of our working tables."""
+    """Copy the table, so that the user's database is locked briefly and gets none of our working tables."""
     name = ".".join(map(ident, table.split(".") if isinstance(table, str) else table))
     try:
         return write_parquet(con, f"FROM {name} WHERE {where}", folder / "table.parquet")

@@ -10,13 +10,15 @@ from typing import Any
 
 from cityflow_dq.errors import CityFlowError
 from cityflow_dq.pipeline.dataset import Dataset, open_dataset
+from cityflow_dq.pipeline.project import Project, open_project
+from cityflow_dq.secrets import mask
 
 LOOPBACK = "127.0.0.1"
 
 
 @contextmanager
-def serve_report(dataset: Dataset) -> Iterator[str]:
-    """Gives the address. The report is written afresh for each visit."""
+def serve_report(served: Dataset | Project) -> Iterator[str]:
+    """Serve the report, written afresh for each visit, and give its address."""
     path, one_at_a_time = f"/{token_urlsafe(9)}/health_report.html", Lock()  # no other page can guess it
 
     class Handler(BaseHTTPRequestHandler):
@@ -25,9 +27,9 @@ def serve_report(dataset: Dataset) -> Iterator[str]:
                 return self.send_error(HTTPStatus.NOT_FOUND)
             try:
                 with one_at_a_time:
-                    page = _report(dataset)
+                    page = _report(served)
             except CityFlowError as error:
-                return self.send_error(HTTPStatus.CONFLICT, "There is no report", str(error))
+                return self.send_error(HTTPStatus.CONFLICT, "There is no report", mask(str(error)))
             self.send_response(HTTPStatus.OK)
             self.send_header("Content-Type", "text/html; charset=utf-8")
             self.send_header("Content-Length", str(len(page)))
@@ -47,10 +49,12 @@ def serve_report(dataset: Dataset) -> Iterator[str]:
             server.shutdown()
 
 
-def _report(dataset: Dataset) -> bytes:
-    from cityflow_dq.report import write_report
+def _report(served: Dataset | Project) -> bytes:
+    from cityflow_dq.report import write_project_report, write_report
 
+    if isinstance(served, Project):
+        return write_project_report(open_project(served.file, served.root)).read_bytes()
     # By the contract that the stored days were last built with.
-    stored = open_dataset(dataset.home.root) if dataset.home.settings_file.exists() else dataset
-    with dataset.home.explaining_errors():
-        return write_report(stored.home, stored.contract).read_bytes()
+    stored = open_dataset(served.home.root) if served.home.settings_file.exists() else served
+    with stored.home.explaining_errors():
+        return write_report(stored).read_bytes()

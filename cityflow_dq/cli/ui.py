@@ -1,4 +1,4 @@
-"""Serve Dagster's UI and daemon on a home, and the health report beside them."""
+"""`ui`: serve Dagster's UI and daemon on a home, and the health report beside them."""
 
 import os
 import re
@@ -11,35 +11,43 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from cityflow_dq.cli.report_server import LOOPBACK, serve_report
 from cityflow_dq.errors import CityFlowError, UsageError
 from cityflow_dq.orchestration.instance import prepare_instance
-from cityflow_dq.orchestration.report_server import LOOPBACK, serve_report
 from cityflow_dq.pipeline.dataset import Dataset, open_dataset
+from cityflow_dq.pipeline.project import Project
+from cityflow_dq.secrets import mask
+from cityflow_dq.store.home import Home
 
+_OPTIONS = ("PROJECT", "CONTRACT", "SOURCE", "LOOKUP", "PUBLISH_TO")
 _GRACE_SECONDS = 15
 _LINES_SHOWN = 5
 _TRACEBACK = re.compile(r"^(Traceback.*(\n  .*)*|The above exception.*|During handling.*)", re.MULTILINE)
 
 
-def serve_ui(dataset: Dataset, port: int) -> int:
+def serve_ui(served: Dataset | Project, port: int) -> int:
     """Serve until Ctrl-C or SIGTERM, and leave no process behind. Gives the exit status."""
-    environment = _environment(dataset)
+    root, environment = served.root if isinstance(served, Project) else served.home.root, _environment(served)
     _require_free(port)
-    with dataset.home.explaining_errors():
-        folder = prepare_instance(dataset.home)
+    with Home(root).explaining_errors():
+        folder = prepare_instance(root)
         log = folder / "logs" / "cityflow-ui.log"  # Dagster repeats there what the UI shows of each run
         log.parent.mkdir(exist_ok=True)
         output = log.open("wb")
     command = [sys.executable, "-m", "dagster", "dev", "--module-name", "cityflow_dq.definitions"]
     command += ["--host", LOOPBACK, "--port", str(port), "--log-level", "warning"]
-    with output, serve_report(dataset) as report_url, _signals_as_interrupts():
-        environment |= {"DAGSTER_HOME": str(folder), "CITYFLOW_REPORT_URL": report_url}
+    with output, serve_report(served) as report_url, _signals_as_interrupts():
+        environment |= {
+            "CITYFLOW_HOME": str(root),
+            "DAGSTER_HOME": str(folder),
+            "CITYFLOW_REPORT_URL": report_url,
+        }
         # In the instance's folder, so that no .env or dagster.yaml of the caller's folder is picked up.
         process = subprocess.Popen(
             command, env=environment, cwd=folder, stdout=output, stderr=output, start_new_session=True
         )
         try:
-            print(f"Starting Dagster on {dataset.home.root} ...", flush=True)
+            print(f"Starting Dagster on {root} ...", flush=True)
             if _comes_up(process, port):
                 print(f"\n  Asset graph    http://{LOOPBACK}:{port}/asset-groups")
                 print(
@@ -62,38 +70,36 @@ def _comes_up(process: "subprocess.Popen[bytes]", port: int) -> bool:
 
 
 def _last_words(log: Path) -> str:
-    text = _TRACEBACK.sub("", log.read_text(encoding="utf-8", errors="replace"))
+    text = _TRACEBACK.sub("", mask(log.read_text(encoding="utf-8", errors="replace")))
     lines = list(dict.fromkeys(filter(None, map(str.strip, text.splitlines()))))
     return "\n".join(f"  {line[:300]}" for line in lines[-_LINES_SHOWN:])
 
 
-def _environment(dataset: Dataset) -> dict[str, str]:
-    """Only what the home does not remember is fixed, so that the UI follows a later `run --contract`."""
+def _environment(served: Dataset | Project) -> dict[str, str]:
+    given = {"PROJECT": str(served.file)} if isinstance(served, Project) else _unremembered(served)
+    options = {f"CITYFLOW_{name}": given.get(name, "") for name in _OPTIONS}
+    quiet = ",".join(filter(None, [os.environ.get("PYTHONWARNINGS"), "ignore:Function `dev_command`"]))
+    return {**os.environ, **options, "DAGSTER_DISABLE_TELEMETRY": "1", "PYTHONWARNINGS": quiet}
+
+
+def _unremembered(dataset: Dataset) -> dict[str, str]:
+    """Give the options that the home does not remember. The UI follows a later change to the others."""
     if dataset.contract_place is None:
         raise UsageError(
             "This contract is written in Python. Give it to build_definitions, and run `dagster dev`."
         )
-    remembered = None
+    usual = {}
     with suppress(CityFlowError):
-        remembered = open_dataset(dataset.home.root)
-    options = _options(dataset)
-    usual = _options(remembered) if remembered else {}
-    inherited = {name: value for name, value in os.environ.items() if name not in options}
-    quiet = ",".join(filter(None, [os.environ.get("PYTHONWARNINGS"), "ignore:Function `dev_command`"]))
-    return {
-        **inherited,
-        **{name: value for name, value in options.items() if value != usual.get(name)},
-        "CITYFLOW_HOME": str(dataset.home.root),
-        "DAGSTER_DISABLE_TELEMETRY": "1",
-        "PYTHONWARNINGS": quiet,
-    }
+        usual = _options(open_dataset(dataset.home.root))
+    return {name: value for name, value in _options(dataset).items() if value != usual.get(name)}
 
 
 def _options(dataset: Dataset) -> dict[str, str]:
     return {
-        "CITYFLOW_CONTRACT": dataset.contract_place or "",
-        "CITYFLOW_SOURCE": dataset.source or "",
-        "CITYFLOW_LOOKUP": ";".join(f"{name}={place}" for name, place in dataset.lookups.items()),
+        "CONTRACT": dataset.contract_place or "",
+        "SOURCE": dataset.source or "",
+        "LOOKUP": ";".join(f"{name}={place}" for name, place in dataset.lookups.items()),
+        "PUBLISH_TO": dataset.publish_to or "",
     }
 
 

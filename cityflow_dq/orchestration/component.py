@@ -1,0 +1,58 @@
+"""CityFlow DQ as a component, for a `defs.yaml` in a project made by create-dagster."""
+
+import re
+from glob import glob
+from pathlib import Path
+
+from dagster import AssetKey, Component, ComponentLoadContext, Definitions, Model, Resolvable
+from pydantic import Field
+
+from cityflow_dq.contract import load_contract
+from cityflow_dq.contract.load import shipped_names
+from cityflow_dq.defaults import DEFAULT_HOME
+from cityflow_dq.errors import UsageError
+from cityflow_dq.orchestration.definitions import build_definitions
+
+
+class CityFlowComponent(Component, Model, Resolvable):
+    """Checks a table against its contract, quarantines the bad rows, and publishes the days that pass.
+
+    A relative path is looked for beside defs.yaml, and then in the Dagster project's root.
+    """
+
+    contract: str | None = Field(default=None, description="A contract's file, or a shipped contract's name.")
+    source: str | None = Field(default=None, description="A file, folder, glob or address.")
+    source_asset: str | None = Field(default=None, description="An asset's key, in place of `source`.")
+    project: str | None = Field(default=None, description="A project's file, in place of `contract`.")
+    home: str | None = Field(default=None, description="By default cityflow_home/NAME in the project's root.")
+    lookups: dict[str, str] | None = Field(default=None, description="Each lookup's place, by its name.")
+    publish_to: str | None = Field(default=None, description="A destination for the published days.")
+    key_prefix: str | None = Field(default=None, description="What the assets' keys start with: shop/eu.")
+    deps: list[str] | None = Field(default=None, description="The keys of assets to run after.")
+    cron_schedule: str = Field(default="0 6 * * *", description="When the daily schedule ticks.")
+
+    def build_defs(self, context: ComponentLoadContext) -> Definitions:
+        def located(place: str | None) -> str | None:
+            if not place or "://" in place or place.startswith(("${", "~")) or Path(place).anchor:
+                return place
+            is_beside = glob(re.sub(r"/[^/]*[*?].*", "", place), root_dir=context.path)  # noqa: PTH207
+            return str((context.path if is_beside else context.project_root) / place)
+
+        if not (self.contract or self.project) or (self.source and self.source_asset):
+            raise UsageError("Give `contract` with either `source` or `source_asset`, or give `project`.")
+        contract = self.contract if self.contract in shipped_names() else located(self.contract)
+        prefix = self.key_prefix.split("/") if self.key_prefix else []
+        name = "_".join(prefix) or (load_contract(contract).name if contract else "")
+        return build_definitions(
+            contract,
+            home=located(self.home) or context.project_root / DEFAULT_HOME / name,
+            source=AssetKey.from_user_string(self.source_asset)
+            if self.source_asset
+            else located(self.source),
+            lookups={lookup: str(located(place)) for lookup, place in (self.lookups or {}).items()},
+            publish_to=self.publish_to,
+            project=located(self.project),
+            key_prefix=prefix,
+            deps=[AssetKey.from_user_string(key) for key in self.deps or ()],
+            cron_schedule=self.cron_schedule,
+        )

@@ -1,0 +1,33 @@
+"""Show our errors in Dagster as the messages that they are."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dagster import Failure
+
+from cityflow_dq.errors import CityFlowError
+from cityflow_dq.secrets import mask
+
+
+class NotPublished(Failure):
+    """The run did its work, and some day was blocked, withdrawn, without a source or not delivered."""
+
+
+class Stopped(Failure):
+    """One of our errors, without the chain of causes, which could quote a secret."""
+
+    def __init__(self, error: CityFlowError) -> None:
+        super().__init__(mask(str(error)))
+        self.error = error
+
+
+@contextmanager
+def errors_as_failures() -> Iterator[None]:
+    try:
+        yield
+    except CityFlowError as error:
+        failure = Stopped(error)
+        try:
+            raise failure from None
+        finally:
+            failure.__context__ = None

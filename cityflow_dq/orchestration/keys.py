@@ -1,0 +1,93 @@
+"""What a dataset's assets, days and definitions are called in Dagster."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from dagster import AssetCheckKey, AssetDep, AssetKey, TimeWindowPartitionsDefinition
+
+from cityflow_dq.contract import Contract
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.results import Day
+
+PROJECT_JOB = "project_job"
+
+
+@dataclass(frozen=True)
+class Keys:
+    contract: Contract
+    prefix: Sequence[str]
+    partitions: TimeWindowPartitionsDefinition | None
+    deps: Sequence[AssetDep]  # the user's assets that the raw asset follows
+    upstream: Mapping[str, AssetKey]  # by lookup: the clean asset of another dataset in the project
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Dataset,
+        partitions: TimeWindowPartitionsDefinition | None,
+        prefix: Sequence[str] = (),
+        deps: Sequence[AssetDep] = (),
+    ) -> "Keys":
+        """A dataset of a project has its name at the end of its prefix."""
+        upstream = {
+            lookup: AssetKey([*prefix, str(other.name), other.contract.clean])
+            for lookup, other in dataset.upstream.items()
+        }
+        whole_prefix = [*prefix, dataset.name] if dataset.name else prefix
+        daily = partitions if dataset.contract.time_column else None
+        return cls(dataset.contract, whole_prefix, daily, deps, upstream)
+
+    def asset(self, name: str) -> AssetKey:
+        return AssetKey([*self.prefix, name])
+
+    def check(self, asset: str, name: str) -> AssetCheckKey:
+        return AssetCheckKey(self.asset(asset), name)
+
+    @property
+    def assets(self) -> set[AssetKey]:
+        return {self.asset(name) for name in (*self.contract.assets, *self.contract.lookup_assets.values())}
+
+    def parents(self, asset: str) -> list[AssetDep]:
+        contract, lookups = self.contract, self.contract.lookup_assets
+        joined = {name for summary in contract.summaries.values() for name in summary.join}
+        if asset == contract.raw:
+            return [*self.deps, *map(AssetDep, set(self.upstream.values()))]
+        if asset in contract.summaries:
+            own = [contract.clean, *(lookups[name] for name in contract.summaries[asset].join)]
+        elif asset in contract.assets:
+            own = [contract.raw, *(lookups[name] for name in lookups if name not in joined)]
+        else:
+            return [AssetDep(key) for name, key in self.upstream.items() if lookups.get(name) == asset]
+        return [AssetDep(self.asset(name)) for name in own]
+
+    def partition(self, day: Day) -> str | None:
+        return day.strftime(self._format) if day else None
+
+    def day(self, partition: str) -> date:
+        return datetime.strptime(partition, self._format).date()
+
+    @property
+    def _format(self) -> str:
+        return self.partitions.fmt if self.partitions else "%Y-%m-%d"
+
+    @property
+    def name(self) -> str:
+        """What the names of the op, job, schedule and sensors start with."""
+        return "_".join(self.prefix).replace("-", "_") or self.contract.name
+
+    @property
+    def job(self) -> str:
+        return f"{self.name}_daily_job"
+
+    @property
+    def op(self) -> str:
+        return f"{self.name}_assets"
+
+    @property
+    def resource(self) -> str:
+        return f"{self.name}_cityflow" if self.prefix else "cityflow"
+
+    @property
+    def io_manager(self) -> str:
+        return f"{self.name}_cityflow_io_manager"
