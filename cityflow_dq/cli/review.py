@@ -1,7 +1,6 @@
 """`review`: export quarantined rows, and apply what a person decided."""
 
 import csv
-import shlex
 import shutil
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from cityflow_dq.cli.run import show_outcome
 from cityflow_dq.cli.sql import spreadsheet_safe
 from cityflow_dq.errors import SourceError, UsageError
 from cityflow_dq.orchestration.launch import RunOutcome, run_days
+from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.review import apply
 from cityflow_dq.pipeline.review.propose import Proposal
@@ -55,17 +55,16 @@ def export_and_show(
     )
     if rows:
         output.say("Write accept, correct or reject under `decision`, then see what would change:")
-        output.say(
-            "  "
-            + output.command(
-                f"review apply {shlex.quote(str(out))} --reason WHY --dry-run", dataset.home.root
-            )
-        )
+        output.say(f"  {commands_for(dataset)('review', 'apply', out, '--reason', 'WHY', '--dry-run')}")
 
 
 def _require_outside_source(dataset: Dataset, out: Path) -> None:
     source, target = dataset.source or dataset.contract.source.place, out.resolve()
-    if source and target.is_relative_to(Path(source).resolve()) and target.parent != dataset.home.root:
+    if (
+        isinstance(source, str)
+        and target.is_relative_to(Path(source).resolve())
+        and target.parent != dataset.home.root
+    ):
         raise UsageError(
             f"{out} would lie in the source, and its rows would count twice. Give another --out."
         )
@@ -112,7 +111,7 @@ def decide_and_show(
             show_outcome(dataset, run)
     errors = [
         *dict.fromkeys(f"{why.message} {_WAITING}" for why in run.unavailable.values()),
-        *getattr(run, "undelivered", []),
+        *run.undelivered,
     ]
     for error in errors:
         output.error(error)

@@ -25,6 +25,7 @@ CELLS = [
     ("integer", "1234", "1,234", SAME),
     ("integer", "5", "1.500", "in thousands or a fraction"),
     ("integer", "123456789012345678", "1.2345678901234568e+17", SAME),
+    ("number", "5.0", "7.025E+01", "70.25"),
     ("number", "5.0", "", None),
     ("number", "5.0", "NA", None),
     ("integer", "123456789012", "1.23457E+11", SAME),

@@ -17,8 +17,8 @@ _TIMES = ("date", "timestamp")
 _FIGURE = r"[+-]?\d{1,99}([.,]\d{1,99})?([eE][+-]?\d{1,3})?"
 _FORMULA = r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20\t\r].*"
 _MARKED = re.compile(rf"""['\t]({_FORMULA}|[\d.,:/ -]+|TRUE|FALSE)|="([^"]*)\"""", re.DOTALL)
-_SHORTENED = re.compile(r"[+-]?\d[.,]\d+[Ee]\+\d\d")
-_ONE_MARK = re.compile(r"\D*[1-9]\d{0,2}([.,])\d{3}\D*")  # which may be decimal, or of thousands
+_SHORTENED = re.compile(r"[+-]?\d[.,]\d+[Ee]\+(1[1-9]|[2-9]\d)")  # as a cell too narrow for it shows a number
+_ONE_MARK = re.compile(r"\D*[1-9]\d{0,2}([.,])\d{3}([Ee].*|\D*)")  # which may be decimal, or of thousands
 _SPOILT = re.compile(r"#{3,}|#[A-Z/0]+[?!]|Err:\d+|\d\d?[-. ]+[A-Z][a-z]{2}|[A-Z][a-z]{2}[- ]\d\d")
 _SPREADSHEET_DIGITS = 15
 _CELL_WIDTH = 11  # the characters of a number that Excel shows, and saves
