@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from datetime import date
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
+
+import numpy as np
 
 from cityflow_dq.checks.history import ColumnsAsUsual
 from cityflow_dq.contract import Contract, load_contract
@@ -158,31 +160,35 @@ def three_sigma(contract: Contract, day: date, today: Figures, past: Past) -> li
                 points = [each.point(Figure(column, measure, label)) for each in (*earlier, today)]
                 if points[-1] and sum(map(bool, points)) > 2:
                     *usual, value = (x.value if measure in SIZES else share_of(x.value) for x in points if x)
-                    worst[column] = max(worst[column], abs(value - fmean(usual)) / (stdev(usual) + 1e-9))
+                    worst[column] = max(
+                        worst[column], abs(value - fmean(usual)) / (np.std(usual, ddof=1) + 1e-9)
+                    )
     return sorted((column for column in worst if worst[column] > 3), key=lambda column: -worst[column])
 
 
 DETECTORS: dict[str, Detector] = {"CityFlow DQ": cityflow, "3 sigma": three_sigma}
 
 
-def column_figures(
-    days: Days, faults: dict[str, Fault], year: int, every: int, detector: Detector
-) -> dict[str, str]:
-    """Plant each fault on every nth day of a year, in a history that is otherwise real."""
+def column_figures(days: Days, faults: dict[str, Fault], year: int, every: int) -> dict[str, dict[str, str]]:
+    """Plant each fault on every nth day of a year, in a history that is otherwise real. Gives each detector's."""
     judged = [day for day in list(days.real)[NEEDED_DAYS:] if day.year == year]
-    figures, caught = {}, []
-    for start, (name, fault) in enumerate(faults.items()):
-        found = [
-            bool(
-                set(detector(days.contract, day, days.profiled(day, fault), days.real)[:2])
-                & set(fault.changes)
-            )
-            for day in judged[start % every :: every]
-        ]
-        figures[name] = f"{fmean(found):.1%}"
-        caught += found
-    warned = [day for day in judged if detector(days.contract, day, days.real[day], days.real)]
-    return figures | {
-        f"all {len(caught):,} planted days": f"{fmean(caught):.1%}",
-        f"the {len(judged)} real days that warn": f"{len(warned) / len(judged):.1%} ({len(warned)})",
-    }
+    caught: dict[str, dict[str, list[bool]]] = {name: defaultdict(list) for name in DETECTORS}
+    warned: dict[str, list[date]] = {name: [] for name in DETECTORS}
+    for n, day in enumerate(judged):
+        due = list(faults)[n % every :: every]
+        planted = {fault: days.profiled(day, faults[fault]) for fault in due}
+        for name, detector in DETECTORS.items():
+            if detector(days.contract, day, days.real[day], days.real):
+                warned[name].append(day)
+            for fault, today in planted.items():
+                blamed = detector(days.contract, day, today, days.real)[:2]
+                caught[name][fault].append(any(column in faults[fault].changes for column in blamed))
+    print("Real days that warn:", ", ".join(map(str, warned["CityFlow DQ"])), end="\n\n")
+    table = {}
+    for name, found in caught.items():
+        planted_days = [each for fault in faults for each in found[fault]]
+        table[name] = {fault: f"{fmean(found[fault]):.1%}" for fault in faults} | {
+            f"all {len(planted_days):,} planted days": f"{fmean(planted_days):.1%}",
+            f"{len(judged)} real days: warned": f"{len(warned[name]) / len(judged):.1%} ({len(warned[name])})",
+        }
+    return table

@@ -9,6 +9,7 @@ from cityflow_dq.days import days_between, month_end
 from cityflow_dq.demo import write_demo_source
 from cityflow_dq.errors import UsageError
 from cityflow_dq.orchestration.launch import run_days
+from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import open_dataset, remembered
 from cityflow_dq.report import write_report
 from cityflow_dq.source.names import source_file
@@ -45,5 +46,5 @@ def run_demo(root: Path, as_json: bool) -> None:
     for description in dict.fromkeys(incident.description for incident in incidents):
         days = [str(each.day) for each in incidents if each.description == description]
         output.say(f"  {' to '.join(dict.fromkeys((days[0], days[-1])))}: {description}")
-    output.say(f"\nOpen the Dagster UI: {output.command('ui', home.root)}")
+    output.say(f"\nOpen the Dagster UI: {commands_for(dataset)('ui')}")
     output.say(f"Health report: {report}")

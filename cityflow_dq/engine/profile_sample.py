@@ -1,6 +1,7 @@
 """Draw a bounded sample of a day's rows, and profile its columns and segments."""
 
 from math import ceil, sqrt
+from typing import Any
 
 import numpy as np
 
@@ -139,6 +140,9 @@ class Profiler:
             :SEGMENT_COLUMNS
         ]
 
+    def _value(self, name: str, value: Any) -> Any:
+        return value == "true" if self.types[name] == "boolean" else value
+
     def _segments(self, read: dict[str, Values]) -> list[SegmentProfile]:
         smallest = 0 if self.contract.monitors.segments else SMALLEST_SEGMENT_SHARE
         ranked = [
@@ -161,7 +165,7 @@ class Profiler:
         return [
             SegmentProfile.model_construct(
                 column=name,
-                value=read[name].distinct[code : code + 1].tolist()[0],
+                value=self._value(name, read[name].distinct[code : code + 1].tolist()[0]),
                 rows=len(members[n]),
                 columns={other: figures[n] for other, figures in within.items() if other != name},
             )

@@ -207,7 +207,9 @@ class Lists(Values):
     def describe(self, found: ColumnProfile, listed: int) -> None:
         items = [item for item in self.items if item is not None]
         if items and found.type in ("integer_list", "number_list"):
-            Numbers(np.array(items, dtype=float)).describe(found, listed)
+            Numbers(np.array(items, dtype=None if found.type == "integer_list" else float)).describe(
+                found, listed
+            )
         elif items:
             Texts(np.array([str(item) for item in items], dtype=object)).describe(found, listed)
         found.tallies["null_items"] = _nonzero(len(self.items), {ALL: len(self.items) - len(items)})

@@ -20,6 +20,7 @@ MOST_FINDINGS = 4
 SLIGHT = 1.5  # a score which, beside a stronger finding, is taken for its side effect
 NAMED = 3
 BARS = 10
+_LARGEST_LOG = 709  # of a float
 # What each measure says of a column. When several are unusual, the earlier tells a person more.
 _SAYS = {
     "nulls": "is null",
@@ -139,10 +140,13 @@ def _finding(comparison: Comparison, drift: Drift, also: list[str]) -> Finding:
     kind = comparison.today.columns[name].type
     plain = {"size": exp, "list_size": expm1}.get(measure, share_of)
     value, low, high = (
-        float(f"{plain(x):.6g}") for x in (drift.today.value, drift.limit(-1), drift.limit(1))
+        float(f"{plain(min(x, _LARGEST_LOG)):.6g}")
+        for x in (drift.today.value, drift.limit(-1), drift.limit(1))
     )
     if measure == "new_values":
-        label = listed([repr(each) if "text" in kind else each for each in comparison.unseen(name)])
+        label = listed(
+            [repr(each) if "text" in kind else each for each in comparison.vocabulary(name).unseen]
+        )
     elif measure in ("shape", "character") or (measure == "value" and "text" in kind):
         label = repr(label)
     says = _SAYS[measure].format(label=label)

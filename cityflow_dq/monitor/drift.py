@@ -4,37 +4,37 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time
-from functools import cached_property
-from itertools import pairwise
-from math import cos, hypot, log, pi, sin, sqrt
+from functools import cache, cached_property
+from math import copysign, cos, hypot, log, pi, sin, sqrt
 from statistics import fmean, median
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from cityflow_dq.engine.profile import FEW, Tally
+from cityflow_dq.engine.profile import FEW
 from cityflow_dq.monitor.figures import SIZES, Figure, Figures, Point, Segment, all_points, stretch
 from cityflow_dq.monitor.forecast import SIGMAS, forecast
 from cityflow_dq.monitor.ranges import Leeway
 from cityflow_dq.monitor.seasons import precedent
+from cityflow_dq.monitor.vocabulary import Vocabulary
 from cityflow_dq.monitor.window import FEWEST_POINTS, Window
 
 # A day has thousands of figures, so each must lie further out than a lone series would have to.
 CHANCE_SIGMAS = 4.6
 DAILY_SIGMAS = 5.5
-SEGMENT_STRETCH = 1.3
+SEGMENT_STRETCH = 1.25
 # The least change that is news. On the arcsine scale, 0.2 is from 0 to 1%, 5% to 10% or 40% to 50%.
-LEAST_CHANGE = {"value": 0.3, "commonest": 0.3, "hours": 0.25, "new_values": 0.15}
+LEAST_CHANGE = {"value": 0.3, "commonest": 0.3, "precision": 0.3, "hours": 0.25, "new_values": 0.15}
 LEAST_SHARE_CHANGE = 0.2
 LEAST_SIZE_CHANGE = log(1.2)
 LEAST_AMOUNT_CHANGE = 0.45  # in the share of one amount, which a new price moves
 ALIKE_DAYS = 5
 CLOSEST_LOOK = 3  # the figures of one column and measure for which a baseline is made
 _ALL_OR_NOTHING = 0.6  # of the width, for a share of 0% or 100%, which days do not drift into
+_NEAR = 1.25
 _NONE = Point(0, 0)
 _ONLY_RISES = ("commonest", "tail", "length", "character", "new_values")
 _OF_ANY_COLUMN = ("nulls", "zeros", "negatives", "form", "shape", "distinct", "commonest")
-_CALENDAR = ("%Y", "%m", "%d", "%V", "%b", "%B", "%Y-%m", "%Y%m")
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,8 @@ class Comparison:
         self.today, self.past, self.window = today, past, window
         self.zone, self.tolerance = ZoneInfo(timezone), tolerance
         self.days = {day.toordinal(): past[day] for day in window.days}
+        recent = {day.toordinal(): past[day] for day in window.recent}
+        self.vocabulary = cache(lambda column: Vocabulary(column, window.day, today, recent))
         alike = [day for day in window.days if day.weekday() == window.day.weekday()]
         self.alike = [past[day] for day in (alike if len(alike) > 2 else window.days)[-ALIKE_DAYS:]]
 
@@ -146,8 +148,13 @@ class Comparison:
             return True
         usual, deviation = median(each.value for each in points), median(each.deviation for each in points)
         least = self._least_change(figure, deviation) * (1 if 0 < usual < pi else 0.5)
+        width = max(0.8 * least, 3 * median(abs(each.value - usual) for each in points))
+        width *= _ALL_OR_NOTHING if today.value in (0, pi) else 1
         gap = today.value - usual if self._only_rises(figure) else abs(today.value - usual)
-        return gap > self.tolerance * hypot(_ALL_OR_NOTHING * least, 3 * deviation / sqrt(today.of))
+        return gap > self._times(figure) * hypot(width, 3.3 * deviation / sqrt(today.of))
+
+    def _times(self, figure: Figure) -> float:
+        return self.tolerance * (SEGMENT_STRETCH if figure.segment else 1)
 
     def _only_rises(self, figure: Figure) -> bool:
         is_amount = figure.measure == "value" and self.today.columns[figure.column].type.startswith("number")
@@ -180,44 +187,27 @@ class Comparison:
             first, end = map(int, label.split("-"))
             return end - first > 1 or not (today.value or self._clocks_change(first))
         if measure in ("commonest", "distinct"):  # both depend on the number of rows
-            points = self._points(figure).values()
-            is_id = measure == "distinct" and all(share_of(each.value) > 0.95 for each in list(points)[-9::4])
-            has_rows = bool(points) and 0.6 < today.of / median(each.of for each in points) < 1.6
-            return is_id or (
-                (has_rows or today.value == pi) and (measure == "commonest" or column.distinct > FEW)
-            )
+            points = [point for each in self.alike if (point := each.point(figure))]
+            if not points or (
+                measure == "distinct" and share_of(median(each.value for each in points)) > 0.95
+            ):
+                return bool(points)
+            has_rows = 0.6 < today.of / median(each.of for each in points) < 1.6
+            return (has_rows or today.value == pi) and (measure == "commonest" or column.distinct > FEW)
         if measure == "character" and label.isalpha() and today.value > pi / 2:
             return False  # a typo is in a few values; this is another word, such as a month's name
         if measure == "size" and column.type in ("integer", "boolean") and column.distinct <= FEW and segment:
             return False
-        return measure in _OF_ANY_COLUMN or not self._moves_on(name, measure)
+        if measure in _OF_ANY_COLUMN:
+            return True
+        known = self.vocabulary(name)
+        if measure == "value" and known.churns:
+            return share_of(today.value) > 2 * known.top_share
+        return not (known.moves_on or (measure != "precision" and known.counts_up))
 
     def _clocks_change(self, hour: int) -> bool:
         moment = datetime.combine(self.window.day, time(hour), self.zone)
         return moment.utcoffset() != moment.replace(fold=1).utcoffset()
-
-    def _moves_on(self, name: str, measure: str) -> bool:
-        """Whether the values go with the day, as a batch's name, a month's number or a serial number does."""
-        columns = [each.columns[name] for each in self.days.values() if name in each.columns]
-        middles = [each.quantiles[len(each.quantiles) // 2] for each in columns if each.quantiles]
-        steps = Counter((a < b) - (a > b) for a, b in pairwise(middles))
-        if measure != "precision" and max(steps[1], steps[-1]) > 0.85 * len(middles):
-            return True
-        values = {
-            day: each.columns[name].tallies.get("value")
-            for day, each in self.days.items()
-            if name in each.columns
-        }
-        lone = {day: next(iter(each.counts)) for day, each in values.items() if each and _is_lone(each)}
-        today = self.today.columns[name].tallies.get("value")
-        if len(lone) <= 0.8 * len(values) or not (today and _is_lone(today)):
-            return False
-        changes = sum(a != b for a, b in pairwise(lone.values()))
-        if changes > 2 and max(Counter(lone.values()).values()) < 0.8 * len(lone):
-            return True
-        last = max(lone)
-        both = _calendar_parts(lone[last], date.fromordinal(last))
-        return bool(both & _calendar_parts(next(iter(today.counts)), self.window.day))
 
     def judge(self, figure: Figure) -> Drift | None:
         today, points = self.today.point(figure), self._points(figure)
@@ -238,19 +228,23 @@ class Comparison:
         else:
             least *= 1 + 8 / today.of  # a few values may all be of a rare kind
         leeway = Leeway.on(self.window.occasion)
-        times = self.tolerance * (SEGMENT_STRETCH if figure.segment else 1)
+        times = self._times(figure)
         is_clear = figure.measure not in (*SIZES, "precision") and today.value not in series.values()
         if is_clear and today.value in (0, pi):
             times *= _ALL_OR_NOTHING
-        daily = DAILY_SIGMAS * sqrt(max(fit.spread**2 - noise**2, 0))
+        width = max(DAILY_SIGMAS * sqrt(max(fit.spread**2 - noise**2, 0)), least)
+        # A series that has come near its limit before has long tails. One that went far beyond had an incident.
+        side = copysign(1, today.value - centre)
+        peaks = [max(side * (series[day] - centre) for day in spell) for spell in fit.spells]
+        width = max([width, *(_NEAR * peak for peak in peaks if peak < _NEAR * width * times)])
         return Drift(
             figure,
             today._replace(deviation=deviation),
             centre,
             centre + leeway.reach * fit.quietest,
             centre + leeway.reach * fit.busiest,
-            times * max(daily, least) * (1 + leeway.reach / 4),
-            self.tolerance * CHANCE_SIGMAS,
+            times * width * (1 + leeway.reach / 4),
+            self._times(figure) * CHANCE_SIGMAS,
         )
 
     def _unless_seasonal(self, drift: Drift | None) -> Drift | None:
@@ -271,46 +265,23 @@ class Comparison:
             return drift
         return replace(drift, low=min(drift.low, moved), high=max(drift.high, moved))
 
-    def unseen(self, column: str) -> dict[str, int]:
-        """Count the day's values that no recent day has, in a column whose values are all listed."""
-        today, seen = self.today.columns[column].tallies.get("value"), self._listed(column).values()
-        if not today or sum(not each.unlisted for each in seen) < max(FEWEST_POINTS, 0.8 * len(seen)):
-            return {}
-        new = set(today.counts).difference(*(each.counts for each in seen))
-        return {label: count for label, count in today.counts.items() if label in new}
-
-    def _listed(self, name: str) -> dict[int, Tally]:
-        columns = {day.toordinal(): self.past[day].columns.get(name) for day in self.window.recent}
-        return {
-            day: each.tallies["value"] for day, each in columns.items() if each and "value" in each.tallies
-        }
-
     def _new_values(self, name: str) -> Drift | None:
         """Compare the share of values never seen before with the shares that were new on earlier days."""
-        column = self.today.columns[name]
-        if (
-            column.type.startswith("number")
-            or not (new := self.unseen(name))
-            or self._moves_on(name, "value")
-        ):
+        column, known = self.today.columns[name], self.vocabulary(name)
+        if column.type.startswith("number") or not (new := known.unseen) or known.moves_on:
             return None
-        listed, of, count = self._listed(name), column.tallies["value"].of, sum(new.values())
-        days_with, first_seen = Counter[str](), {}
-        for day, each in listed.items():
-            first_seen[day] = sum(n for label, n in each.counts.items() if label not in days_with)
-            days_with.update(each.counts.keys())
-        later = list(listed)[len(listed) // 3 :]  # at first, everything is new
-        points = {day: Point(stretch(first_seen[day] / listed[day].of), listed[day].of) for day in later}
-        drift = self._against(Figure(name, "new_values"), Point(stretch(count / of), of), points)
-        # A value that came in numbers was an incident; one that came alone shows that the set is open.
-        alone = sum(
-            n < 3 and days_with[label] == 1 for each in listed.values() for label, n in each.counts.items()
-        )
-        is_closed = (
-            len(days_with) <= 2 * FEW and not alone and sum(bool(first_seen[day]) for day in later) <= 2
-        )
-        is_rare_number = column.type == "integer" and count < min(3, of / 500)
-        if drift.score <= 1 and is_closed and not is_rare_number:
+        of, count = column.tallies["value"].of, sum(new.values())
+        points = {
+            day: Point(stretch(n / known.days[day].of), known.days[day].of)
+            for day, n in known.arrivals.items()
+        }
+        # Among many rows, a rare member of a long list or a rare number turns up now and then.
+        is_rare = count < min(3, of / 500) and (column.type == "integer" or known.size > FEW / 2)
+        is_closed, today = not is_rare and known.is_closed, Point(stretch(count / of), of)
+        if not is_closed and today.value - median(each.value for each in points.values()) < 3 / sqrt(of):
+            return None
+        drift = self._against(Figure(name, "new_values"), today, points)
+        if drift.score <= 1 and is_closed:
             width = stretch(1 / of) * self.tolerance**2 / 2
             return replace(drift, centre=0, low=0, high=0, width=width, chance_sigmas=0)
         return drift if drift.today.value > drift.centre else None
@@ -323,14 +294,3 @@ class Comparison:
         moved = sum(each.today.of * (each.today.value - each.centre) for each in judged)
         rows = sum(each.today.of for each in judged)
         return rows > 0 and moved / rows / (drift.today.value - drift.centre) < 0.3
-
-
-def _is_lone(values: Tally) -> bool:
-    return len(values.counts) == 1 and not values.unlisted
-
-
-def _calendar_parts(label: str, day: date) -> set[str]:
-    """Name the parts of the date that a value spells."""
-    parts = {part: day.strftime(part) for part in _CALENDAR} | {"quarter": str((day.month + 2) // 3)}
-    spelt = label.lower().removesuffix(".0").removeprefix("q").lstrip("0")
-    return {part for part, text in parts.items() if text.lower().lstrip("0") == spelt}

@@ -1,6 +1,7 @@
 """The figures in a profile, each of which makes a series over the days."""
 
 from functools import lru_cache
+from itertools import compress
 from math import asin, sqrt
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from cityflow_dq.engine.profile import ALL, Profile, SegmentColumn, Tally
 Segment = tuple[str, Any]  # a column and its value
 SIZES = ("size", "list_size")
 FEWEST_SIZED = 10  # of a segment's values
+_WITHIN = ("nulls", "zeros", "negatives", "commonest", "size")
 _HOURS = [f"{first}-{first + span}" for span in (3, 1) for first in range(25 - span)]
 
 
@@ -43,9 +45,8 @@ class Figures:
         name, measure, label, segment = figure
         if segment:
             rows = self.segments.get(segment)
-            return (
-                _within(rows.rows, rows.columns[name]).get(measure) if rows and name in rows.columns else None
-            )
+            within = rows and rows.columns.get(name)
+            return _within(rows.rows, within, measure) if rows and within else None
         if not (column := self.columns.get(name)):
             return None
         if measure == "nulls":
@@ -58,7 +59,7 @@ class Figures:
 
 @lru_cache(maxsize=50)  # a run of many days comes back to each a week later, and for some weeks more
 def all_points(day: Figures) -> dict[Figure, Point]:
-    """List every figure that a day has, but for rare values."""
+    """List every figure that a day has, but for rare values and the shares of a segment that are 0."""
     figures = []
     for name, column in day.columns.items():
         figures += [Figure(name, measure) for measure in ("nulls", *column.sizes)]
@@ -69,8 +70,15 @@ def all_points(day: Figures) -> dict[Figure, Point]:
     points = {figure: point for figure in figures if (point := day.point(figure))}
     for segment, rows in day.segments.items():
         for name, within in rows.columns.items():
-            for measure, point in _within(rows.rows, within).items():
-                if point.value or measure in SIZES:
+            counts = (
+                rows.rows - within.present,
+                within.zeros,
+                within.negatives,
+                within.commonest,
+                within.present,
+            )
+            for measure in compress(_WITHIN, counts):
+                if point := _within(rows.rows, within, measure):
                     points[Figure(name, measure, ALL, segment)] = point
     return points
 
@@ -79,15 +87,13 @@ def _share(count: int, of: int) -> Point:
     return Point(stretch(count / of), of)
 
 
-def _within(rows: int, column: SegmentColumn) -> dict[str, Point]:
-    present, zeros, negatives, commonest, mean, deviation = column
-    points = {"nulls": _share(rows - present, rows)}
-    if present:
-        points["zeros"], points["negatives"] = _share(zeros, present), _share(negatives, present)
-        points["commonest"] = _share(commonest, present)
-    if present - zeros >= FEWEST_SIZED:
-        points["size"] = Point(mean, present - zeros, deviation)
-    return points
+def _within(rows: int, column: SegmentColumn, measure: str) -> Point | None:
+    if measure == "nulls":
+        return _share(rows - column.present, rows)
+    if measure == "size":
+        sized = column.present - column.zeros
+        return Point(column.mean, sized, column.deviation) if sized >= FEWEST_SIZED else None
+    return _share(getattr(column, measure), column.present) if column.present else None
 
 
 def _count(tally: Tally, measure: str, label: str) -> int:

@@ -81,6 +81,7 @@ def test_a_warning_carries_its_finding_into_the_report_and_history(project):
     assert "and" in project.json("explain", DAY, "no_duplicate_rows")["checks"][0]["segments"][0]
 
 
+@pytest.mark.slow
 def test_a_half_missing_day_is_traced_to_its_hours(project):
     rows = [row for when in period("2024-01-01", DAY) for row in varied(when, 700, when.day)]
     project.write([row for row in rows if row[PICKUP] < f"{DAY} 13"])
@@ -90,6 +91,7 @@ def test_a_half_missing_day_is_traced_to_its_hours(project):
     assert found.expected_min < 700 < found.expected_max
 
 
+@pytest.mark.slow
 def test_a_moved_mean_is_traced_to_the_rows_that_moved_it(project):
     rows = [row for when in period("2024-01-01", DAY) for row in varied(when, 200, when.day)]
     event = [trip(DAY, n, PULocationID=3, trip_distance=30.0) for n in range(20)]
@@ -100,3 +102,12 @@ def test_a_moved_mean_is_traced_to_the_rows_that_moved_it(project):
         "the change in avg_trip_distance lies where PULocationID = 3: 20 rows, which average 30, "
         "against about 0 rows in earlier weeks; elsewhere it is 2 against 2",
     )
+
+
+def test_the_cause_names_the_column_and_the_sample_shows_the_segment(project):
+    project.write([row | {"passenger_count": ""} if row["VendorID"] == 1 else row for row in varied(DAY, 60)])
+    project.run(DAY)
+    found = explained(project, "null_required_fields")
+    assert found.finding.startswith("passenger_count is null")
+    assert {row["VendorID"] for row in found.sample} == {1}
+    assert "quarantined  null_required_fields" in project.cli("explain", DAY).stdout

@@ -1,0 +1,104 @@
+"""What a run compares a build with: the days in service, or a table's earlier builds."""
+
+import shutil
+
+import pytest
+
+from cityflow_dq_tests.monitor.shop import Shop, day
+
+NAME = "columns_as_usual"
+PLAIN = {"summaries": {}, "checks": {"volume": {"kind": "volume"}}}
+
+
+def results(shop, number=None):
+    report = shop.json("status", *([day(number)] if number else []))["days"][0]
+    return {each["name"]: each for each in report["results"]}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """Four ordinary weeks, and then a day with its prices in cents and three times the rows."""
+    shop = Shop(tmp_path_factory.mktemp("shop"), PLAIN)
+    for number in range(1, 29):
+        shop.write(number)
+    shop.write(29, price=1000, rows=120)
+    shop.run()
+    return shop
+
+
+@pytest.fixture
+def shop(built, tmp_path):
+    return Shop(shutil.copytree(built.root, tmp_path / "shop", symlinks=True), PLAIN)
+
+
+def test_a_finding_is_stored_explained_and_in_the_view(built):
+    assert results(built, 28)[NAME]["status"] == "not_evaluated"
+    result = results(built, 29)[NAME]
+    assert (result["status"], [each["column"] for each in result["findings"]]) == ("warn", ["price"])
+    shown = built.cli("explain", day(29), NAME).stdout
+    assert all(text in shown for text in ("price has a typical size of 1,000", "this day", "usual", "####"))
+    query = (
+        "SELECT median, null_share FROM column_profiles WHERE column_name = 'price' ORDER BY day DESC LIMIT 1"
+    )
+    assert built.json("sql", query) == [{"median": 1000, "null_share": 0}]
+
+
+@pytest.mark.parametrize(("column", "status"), [("price", "fail"), ("shop", "warn")])
+def test_only_the_drift_of_a_named_column_blocks(shop, column, status):
+    shop.changes = PLAIN | {"monitors": {"block": column}}
+    shop.run([day(29)])
+    assert shop.json("sql", f"SELECT status FROM check_results WHERE name = '{NAME}' ORDER BY checked_at")[
+        -1
+    ] == {"status": status}
+
+
+def test_an_expected_change_is_adopted_at_once(shop):
+    assert shop.cli("ack", NAME, "--expected", "--reason", "cents").exit_code == 0
+    shop.write(30, price=1000, rows=120)
+    shop.run([day(30)])
+    assert [results(shop, 30)[name]["status"] for name in (NAME, "volume")] == ["pass", "warn"]
+    assert shop.cli("ack", "volume", "--expected", "--reason", "growth").exit_code == 0
+    shop.write(31, price=1000, rows=120)
+    shop.run([day(31)])
+    assert [results(shop, 31)[name]["status"] for name in (NAME, "volume")] == ["pass", "pass"]
+
+
+@pytest.mark.slow
+def test_a_withdrawn_day_is_left_out(shop):
+    assert shop.cli("rollback", day(29), "--withdraw", "--reason", "cents").exit_code == 0
+    shop.write(30)
+    shop.run([day(30)])
+    assert {results(shop, 30)[name]["compared_with"] for name in (NAME, "volume")} == {
+        f"28 days from {day(1)} to {day(28)}"
+    }
+
+
+@pytest.fixture
+def table(tmp_path):
+    return Shop(tmp_path, {"time_column": None, "summaries": {}, "checks": {}})
+
+
+def rebuilt(table, **changes):
+    table.write(1, **changes)
+    table.run()
+    return [results(table)[name]["status"] for name in ("volume", NAME)]
+
+
+def test_a_table_without_days_is_compared_with_its_last_usual_build(table):
+    assert rebuilt(table) == ["not_evaluated"] * 2
+    assert rebuilt(table, rows=4) == ["warn", "pass"]
+    assert rebuilt(table, rows=5) == ["warn", "pass"]
+    assert table.cli("ack", "volume", "--expected", "--reason", "closed shops").exit_code == 0
+    assert rebuilt(table, rows=6, price="") == ["pass", "warn"]
+    assert results(table)[NAME]["findings"][0]["column"] == "price"
+    restated = table.json("explain")["restatement"]
+    assert (restated["rows_added"], restated["rows_removed"]) == (6, 5)
+    assert "Raw rows: 6 added, 5 removed" in table.cli("explain").stdout
+
+
+@pytest.mark.slow
+def test_a_table_s_baseline_follows_a_rollback(table):
+    rebuilt(table)
+    rebuilt(table, rows=400)
+    assert table.cli("rollback", "--reason", "loaded ten times").exit_code == 0
+    assert rebuilt(table, rows=41) == ["pass", "pass"]
