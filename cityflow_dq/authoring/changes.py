@@ -14,16 +14,8 @@ Kind = Literal["breaking", "looser", "stricter", "harmless"]
 KINDS: tuple[Kind, ...] = get_args(Kind)  # the worst first
 _ABSENT = object()
 _SQL_WORD = r"""'[^']*'|"[^"]*"|--.*|\w+|\S"""
-_ORDER = (
-    "pass",
-    "low",
-    "day",
-    "warn",
-    "normal",
-    "fail",
-    "high",
-    "dataset",
-)  # each setting's words, lowest first
+# The words of `nulls`, `sensitivity`, `scope` and `severity`, each setting's lowest first.
+_ORDER = ("pass", "low", "day", "warn", "normal", "fail", "high", "dataset")
 
 
 class Change(Record):
@@ -41,6 +33,11 @@ def changes_between(earlier: Contract, now: Contract) -> list[Change]:
         for former, name in now.renames.items()
         if former in earlier.checks
     ]
+    was, is_now = list(earlier.columns), list(now.columns)
+    if not now.reading.header and was != is_now and sorted(was) == sorted(is_now):
+        changes.append(
+            Change(kind="breaking", where=("columns",), message="were reordered, with no header to go by")
+        )
     names = {*now.checks, *(now.renames.get(name, name) for name in earlier.checks)}
     before, after = _keys(earlier, names, now.renames), _keys(now, names, {})
     for where, old, new in _differences((), before, after):
@@ -84,12 +81,11 @@ def _spelt_out(value: Any) -> Any:
 
 
 def _differences(where: Where, old: Any, new: Any) -> Iterator[tuple[Where, Any, Any]]:
+    """Yield each innermost key whose value differs. Checks of two kinds differ only in the keys that both have."""
     if isinstance(old, dict) and isinstance(new, dict):
         is_another_check = where[:1] == ("checks",) and len(where) > 1 and old.get("kind") != new.get("kind")
-        if where[:-1] == ("checks",) and (old["warn_above"], old["fail_above"]) == (
-            new["fail_above"],
-            new["warn_above"],
-        ):
+        limits = ("warn_above", "fail_above")
+        if where[:-1] == ("checks",) and [old[key] for key in limits] == [new[key] for key in limits[::-1]]:
             old = old | {"warn_above": new["warn_above"]}  # a limit that moved over is one change
         for key in old | new:
             if not is_another_check or (key in old and key in new and key != "dimension"):

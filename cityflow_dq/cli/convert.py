@@ -4,25 +4,26 @@ import shlex
 import sys
 from pathlib import Path
 
-from cityflow_dq.authoring.convert import PROJECT_FILE, Conversion, from_foreign, to_odcs
+from cityflow_dq.authoring.convert import Conversion, from_foreign, to_odcs
 from cityflow_dq.cli import output
 from cityflow_dq.cli.options import Options
 from cityflow_dq.contract import load_contract
 from cityflow_dq.errors import UsageError
-from cityflow_dq.pipeline.project import lookup_columns
+from cityflow_dq.pipeline.project import PROJECT_FILE, lookup_columns
 
 
 def convert_and_show(file: str | None, out: Path | None, options: Options, *, is_to_odcs: bool) -> None:
+    place = out or Path("printed.yaml")  # what is printed is one file, with paths as seen from here
     if not is_to_odcs:
         if not file:
             raise UsageError("Give the ODCS file or the dbt manifest.json to convert.")
-        conversion = from_foreign(Path(file), out, options.name)
+        conversion = from_foreign(Path(file), place, options.name)
     elif file:
         columns = lookup_columns(options.project) if options.project else None
-        conversion = to_odcs(load_contract(file, lookup_columns=columns), file, out)
+        conversion = to_odcs(load_contract(file, lookup_columns=columns), file, place)
     else:
         dataset = options.dataset()
-        conversion = to_odcs(dataset.contract, str(dataset.contract_place), out)
+        conversion = to_odcs(dataset.contract, str(dataset.contract_place), place)
     _write_and_show(conversion, out, options.as_json)
 
 

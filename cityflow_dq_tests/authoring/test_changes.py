@@ -154,3 +154,12 @@ def test_a_change_to_a_key_that_is_added_later_counts_as_breaking():
 
     (change,) = changes_between(*(Later(name="t", columns={"a": "text"}, novel=n) for n in (0, 1)))
     assert (change.kind, change.message) == ("breaking", "was 0, and is now 1")
+
+
+@pytest.mark.parametrize(("header", "kinds"), [(True, []), (False, ["breaking"])])
+def test_the_order_of_columns_matters_only_without_a_header(header, kinds):
+    versions = (
+        Contract(name="t", columns=dict.fromkeys(order, "text"), reading={"header": header})
+        for order in ("ab", "ba")
+    )
+    assert [change.kind for change in changes_between(*versions)] == kinds

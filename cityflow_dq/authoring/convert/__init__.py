@@ -15,14 +15,13 @@ import yaml
 from cityflow_dq.authoring.convert.dbt import read_dbt
 from cityflow_dq.authoring.convert.odcs_read import read_odcs
 from cityflow_dq.authoring.convert.odcs_write import write_odcs
-from cityflow_dq.authoring.convert.tables import Keys, Table, link
+from cityflow_dq.authoring.convert.tables import Keys, Table, identifier, link
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.document import Loader
 from cityflow_dq.contract.load import read_documents
 from cityflow_dq.errors import ContractError, UsageError
 from cityflow_dq.extras import needs_extra
-
-PROJECT_FILE = "cityflow.yaml"
+from cityflow_dq.pipeline.project import PROJECT_FILE
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Conversion:
     left_out: list[str]
 
 
-def from_foreign(file: Path, out: Path | None, only: str | None = None) -> Conversion:
+def from_foreign(file: Path, out: Path, only: str | None = None) -> Conversion:
     """Convert an ODCS file or a dbt manifest to one contract, or to a folder with a project."""
     found, left_out = _read(file)
     left_out += [f"{table.name}: it has no columns" for table in found if not table.columns]
@@ -45,20 +44,18 @@ def from_foreign(file: Path, out: Path | None, only: str | None = None) -> Conve
         raise ContractError(f"{file} describes no table with columns, so it gives no contract.{listed}")
     left_out += link(tables)
     chosen = [tables[only]] if only else list(tables.values())
-    is_file = out is None or (out.suffix in (".yaml", ".yml") and not out.is_dir())
+    is_file = out.suffix in (".yaml", ".yml") and not out.is_dir()
     if len(chosen) > 1 and is_file:
         raise UsageError(
             f"{file} has {len(chosen)} tables. Give --out FOLDER, or pick one with --dataset NAME."
         )
-    folder = (out or Path("-")).absolute().parent if is_file else Path(str(out)).absolute()
+    folder = (out.parent if is_file else out).absolute()
     texts: dict[Path, str] = {}
     datasets = {}
     for table in chosen:
         if table.place and len(chosen) == 1:
             table.keys["source"] = {"place": table.place} | table.keys.get("source", {})
-        path = (
-            out if out and is_file else folder / f"{table.name}{'_' if table.name == 'cityflow' else ''}.yaml"
-        )
+        path = out if is_file else folder / f"{identifier(table.name, [Path(PROJECT_FILE).stem])}.yaml"
         texts[path] = _contract_text(table, folder)
         datasets[table.name] = {"contract": path.name, "source": table.place or Path("data", table.name)}
         left_out += table.left_out
@@ -67,15 +64,12 @@ def from_foreign(file: Path, out: Path | None, only: str | None = None) -> Conve
     return Conversion(texts, left_out)
 
 
-def to_odcs(contract: Contract, place: str, out: Path | None) -> Conversion:
+def to_odcs(contract: Contract, place: str, out: Path) -> Conversion:
     """Convert the contract that was read from `place`, and hold the outcome to the standard's schema."""
     text = _dump(write_odcs(contract, read_documents(place)))
     if problem := _schema_problem(yaml.load(text, Loader)):
         raise ContractError(f"{place} cannot be said in ODCS: {problem}")
-    is_folder = out is None or out.is_dir()
-    return Conversion(
-        {(out or Path()) / f"{contract.name}.odcs.yaml" if is_folder else Path(str(out)): text}, []
-    )
+    return Conversion({out / f"{contract.name}.odcs.yaml" if out.is_dir() else out: text}, [])
 
 
 def _read(file: Path) -> tuple[list[Table], list[str]]:
