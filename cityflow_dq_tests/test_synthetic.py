@@ -121,6 +121,7 @@ def test_each_file_has_a_few_strays_and_is_only_roughly_in_order(demo):
         ("vendor_outage", "count_if(VendorID = 1) < 300", 3),
         ("negative_fares", "avg((fare_amount < 0)::INT) > 0.02", 1),
         ("missing_passengers", "avg((passenger_count IS NULL)::INT) > 0.5", 1),
+        ("lost_tips", "max(tip_amount) FILTER (VendorID = 1) = 0", 1),
     ],
 )
 def test_an_incident_shows_on_its_days_only_and_after_the_35th(demo, kind, symptom, count):

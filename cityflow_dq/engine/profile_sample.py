@@ -14,19 +14,21 @@ from cityflow_dq.engine.profile_values import Array, Values
 from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX, Connection, column_types, ident, one_row
 
 # Each pair bounds a column, and then a whole table, so that a wide one gets less for each column.
-SAMPLE_ROWS, SAMPLE_CELLS = 5000, 1_000_000
+SAMPLE_ROWS, SAMPLE_CELLS = 4000, 1_000_000
 LISTED_VALUES, LISTED_CELLS = 300, 9000
 SEGMENTS, SEGMENT_CELLS = 20, 2000
 
 SEGMENT_COLUMNS = 4
 FEWEST_SEGMENT_ROWS, SMALLEST_SEGMENT_SHARE = 10, 0.02
-LIST_ITEMS = 20  # of each list, the first
+LIST_ITEMS, TEXT_LENGTH = 20, 2000  # how much of each list and text is read
 _CODES = ("integer", "text", "boolean")
 _TIMES = ("timestamp", "date")
 _HASHES = 2**64 - 1
 
 
 class Profiler:
+    """Makes one profile. Only its counts over all the rows grow with the day."""
+
     def __init__(self, con: Connection, contract: Contract, rows: str) -> None:
         self.con, self.contract, self.rows = con, contract, rows
         left_out = {*BOOKKEEPING, *contract.derived}
@@ -64,8 +66,9 @@ class Profiler:
             return f"to_json([to_json(len({column})), to_json({column}[:{LIST_ITEMS}])])"
         if kind in _TIMES:
             return f"epoch_us({column})"
-        cast = {"integer": "BIGINT", "number": "DOUBLE"}.get(kind, "VARCHAR")
-        return f"TRY_CAST({column} AS {cast})"
+        if kind in ("integer", "number"):
+            return f"TRY_CAST({column} AS {'BIGINT' if kind == 'integer' else 'DOUBLE'})"
+        return f"left({column}::VARCHAR, {TEXT_LENGTH})"
 
     def _sample(self) -> list[Array]:
         """Choose rows by a hash of their content. The hashes come first, and then each column."""
@@ -81,10 +84,8 @@ class Profiler:
         if self.total <= self.wanted:
             return fetch("")
         found = fetch(f"WHERE {row_hash} < {_HASHES * self.wanted // self.total}::UBIGINT")
-        hashes = found[0]
-        if abs(len(hashes) - self.wanted) < 5 * sqrt(self.wanted) and len(set(hashes.tolist())) > 0.9 * len(
-            hashes
-        ):
+        size, distinct = len(found[0]), len(np.unique(found[0]))
+        if abs(size - self.wanted) < 5 * sqrt(self.wanted) and distinct > 0.9 * size:
             return found
         # Equal rows are chosen together, which skews a sample of many. Sorting costs more, but is fair to them.
         return fetch(
@@ -111,18 +112,21 @@ class Profiler:
             column = ident(each.name)
             chosen = f"FILTER (hash({column}) < {_HASHES * self.wanted // self.total}::UBIGINT)"
             aggregates.append(f"[count({column}) {chosen}, count(DISTINCT {column}) {chosen}]")
-        counts = one_row(self.con, f"SELECT {', '.join(aggregates)} FROM {self.rows}")
-        for each, present in zip(columns, counts, strict=False):
-            each.nulls = self.total - present
-        for each, (seen, distinct) in zip(ids, counts[len(columns) :], strict=True):
+        aggregates += [f"histogram({ident(each.name)})" for each in closed]
+        counts = iter(one_row(self.con, f"SELECT {', '.join(aggregates)} FROM {self.rows}"))
+        for each in columns:
+            each.nulls = self.total - next(counts)
+        for each in ids:
+            seen, distinct = next(counts)
             each.tallies["distinct"] = Tally(seen, {ALL: distinct})
         for each in closed:
-            column = ident(each.name)
-            found = self.con.execute(
-                f"""SELECT {column}, count(*) FROM {self.rows} WHERE {column} IS NOT NULL
-                    GROUP BY ALL ORDER BY 2 DESC, 1 LIMIT {2 * FEW + 1}"""
-            ).fetchall()
-            each.tallies["value"] = values.tally(found, self.total - each.nulls, 2 * FEW)
+            found = (
+                (str(value).lower() if each.type == "boolean" else value, n)
+                for value, n in next(counts).items()
+            )
+            each.tallies["value"] = values.tally(
+                sorted(found, key=lambda pair: -pair[1]), self.total - each.nulls, 2 * FEW
+            )
 
     def _segment_columns(self, read: dict[str, Values]) -> list[str]:
         """Choose the columns that the contract names, or else the first that divide the rows into a few parts."""

@@ -47,6 +47,7 @@ class Values:
         present, data = ~np.ma.getmaskarray(sampled), np.ma.getdata(sampled)
         if data.dtype.kind == "f":
             present &= np.isfinite(data)
+            data = np.where(present, data, 0) + 0.0  # which makes -0.0 the same value as 0.0
         self.codes = np.full(len(data), -1)
         self.distinct, self.codes[present] = self._encode(data[present])
         self.counts = np.bincount(self.codes[present])

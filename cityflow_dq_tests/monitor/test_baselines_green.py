@@ -5,9 +5,10 @@ from datetime import date
 
 import pytest
 
-from benchmarks import detection
+from benchmarks import detection, detection_columns
 from benchmarks.detection import CHECKS, NULLS, REAL_DROPS, cityflow
 from cityflow_dq.monitor.baselines import compare_with_history
+from cityflow_dq.sql import connect
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +65,14 @@ def test_the_targets_hold_with_2024_alone(observed):
     assert date(2024, 2, 13) in warned
     assert len(warned) <= 0.015 * len(alone.judged)
     assert detection.share_caught(alone, cityflow, "volume", 0.5, detection.ordinary_days(alone)) >= 0.95
+
+
+@pytest.mark.slow
+def test_faults_that_break_no_rule_are_caught_in_their_column(shared):
+    with connect() as con:
+        contract, query = detection_columns.green_trips(shared / "data" / "green")
+        days = detection_columns.Days(con, contract, query.replace("_*.", "_2024-0[345]."), 1, None)
+        found = detection_columns.column_figures(days, detection_columns.TRIP_FAULTS, 2024, 12)["CityFlow DQ"]
+    *_, caught, warned = (float(each.partition("%")[0]) for each in found.values())
+    assert caught >= 97
+    assert warned <= 2

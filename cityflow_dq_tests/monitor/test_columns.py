@@ -137,7 +137,7 @@ def test_a_large_day_is_sampled_fairly_whatever_its_order(columns):
     rows = f"SELECT {columns} FROM ({orders(TODAY, 12_000)})"
     found = profile(rows)
     assert found == profile(f"{rows} ORDER BY luck")
-    assert (found.rows, round(found.sampled, -3)) in [(12_000, 4000), (12_000, 5000)]
+    assert (found.rows, round(found.sampled, -3)) == (12_000, 4000)
     assert all(0.22 < each.rows / found.sampled < 0.28 for each in found.segments if each.column == "region")
 
 
