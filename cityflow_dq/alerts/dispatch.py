@@ -100,10 +100,9 @@ def _bring_up_to_date(
                 is_build = latest(day).build_id == states[day].build_id and not states[day].rollback
                 listener.hear(latest(day), versions[day], is_build=is_build, past=partial(days_before, day))
         if outbox.waiting or (heard and acks_folder(home).exists()):
+            up_to_date = (states.keys() - unheard).union(heard)
             for incident in incidents():
-                if incident.last_day in states and (
-                    incident.last_day in heard or incident.last_day not in unheard
-                ):
+                if incident.last_day in up_to_date:
                     listener.hear_incident(incident, latest)
         # While days keep arriving, as in a backfill, the newest is not yet as new as it will be.
         listener.hear_freshness(fresh, may_raise=alone and not reports)

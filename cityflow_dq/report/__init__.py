@@ -15,8 +15,6 @@ def write_report(dataset: Dataset, out: Path | None = None) -> Path:
     """Write the report on a dataset's status, by default into its home. It is never seen half-written."""
     from cityflow_dq.report.page import render_page
 
-    if not isinstance(dataset, Dataset):  # the former call, until its callers have moved
-        dataset, out = Dataset(dataset, out), None
     home = dataset.home
     with home.explaining_errors():
         page = render_page(dataset)

@@ -1,6 +1,7 @@
 """What the report is drawn from: a dataset's status, read once and cut down to what is shown."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -152,11 +153,13 @@ def read_facts(status: DatasetStatus) -> Facts:
         )
     ordered = [checks[name] for name in dict.fromkeys([*declared, *checks]) if name in checks]
     empty = [plan.day for plan in status.plans if plan.status == "empty"]
-    return Facts(days, missing, empty, ordered, _columns(contract, monitored) if monitored else {})
+    return Facts(days, missing, empty, ordered, _columns(contract, monitored, days) if monitored else {})
 
 
-def _columns(contract: Contract, monitored: dict[Day, Result]) -> dict[str, dict[Day, Cell]]:
-    usual = dict.fromkeys(monitored, Cell("pass"))
+def _columns(
+    contract: Contract, monitored: dict[Day, Result], days: Iterable[Day]
+) -> dict[str, dict[Day, Cell]]:
+    usual = {day: Cell("pass" if day in monitored else "not_evaluated") for day in days}
     columns = {name: dict(usual) for name in contract.columns if not contract.monitors.ignores(name)}
     for day, result in monitored.items():
         for finding in reversed(result.findings):  # the most important comes last, and stays

@@ -28,6 +28,7 @@ from cityflow_dq.report.timeline import Timeline, calendar
 from cityflow_dq.report.trends import Trend, plottable, trend_of
 from cityflow_dq.report.verdict import Notice, notices_of
 from cityflow_dq.results import Total, add_totals
+from cityflow_dq.secrets import mask
 from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW
 
 _MOST_GRID_LINKS = 3000
@@ -53,7 +54,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (wording.number, wording.share, wording.counted, wording.clip, wording.spans)
+    filters = (wording.number, wording.share, wording.counted, wording.clip, wording.spans, mask)
     templates.filters |= {each.__name__: each for each in filters}
     templates.globals |= {
         "view_box": f"0 0 {WIDTH} {HEIGHT}",

@@ -35,7 +35,7 @@ def notices_of(status: DatasetStatus, facts: Facts, command: Callable[..., str])
         *_latest(facts, command),
         *_freshness(status),
         *_about("not_evaluated", "not in the source", dict.fromkeys(_gaps(status), "")),
-        *_review(facts, command),
+        *_about_rows(facts, command),
         *(Notice("info", note) for note in status.notes[-10:]),
     ]
     return sorted(notices, key=lambda each: {"pass": 1, "info": 2}.get(each.look, 0))
@@ -99,10 +99,13 @@ def _gaps(status: DatasetStatus) -> list[Day]:
     return [day for day in between if day not in known and not status.dataset.contract.may_be_empty(day)]
 
 
-def _review(facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
+def _about_rows(facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
     if waiting := sum(each.awaiting_review for each in facts.days.values()):
         text = f"{counted(waiting, 'quarantined row')} {'is' if waiting == 1 else 'are'} awaiting review."
         yield Notice("info", text, command=command("review", "export", "--out", "review.csv"))
+    if repaired := sum(each.repaired_cells for each in facts.days.values()):
+        text = f"{counted(repaired, 'cell')} {'was' if repaired == 1 else 'were'} repaired."
+        yield Notice("info", text, command=command("sql", "FROM repairs"))
     if lapsed := {day: len(each.reviewed.lapsed) for day, each in facts.days.items() if each.reviewed.lapsed}:
         text = f"{counted(sum(lapsed.values()), 'decision')} lapsed, since the source changed the row"
         yield Notice(

@@ -74,7 +74,7 @@ def test_repairs_are_not_nothing(shop):
     shop.run()
     text = agreed(shop)[1]
     assert "Repaired 5 cells" in text
-    assert text.index("5 rows repaired") < text.index("checks found nothing")
+    assert text.index("5 rows repaired") < text.index("other checks found nothing")
 
 
 @pytest.mark.slow
