@@ -64,6 +64,7 @@ def test_an_acknowledgement_holds_until_it_gets_worse_than_it_was_then(shop, sen
     assert shop.json("sql", f"SELECT count(*) AS n FROM check_results WHERE name = '{NAME}'") == [{"n": 5}]
 
 
+@pytest.mark.slow
 def test_an_acknowledgement_ends_on_its_day_and_with_its_incident(shop, sent):
     deliver(shop, {1: 5})
     shop.cli("ack", NAME, "--reason", "known", "--until", day(2))

@@ -77,6 +77,7 @@ def test_an_empty_home_says_what_to_do(tmp_path):
     assert "Nothing has been checked yet" in page_of(Shop(tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "present", "absent"),
     [
