@@ -38,6 +38,7 @@ def test_rows_keep_a_dataframes_index(index):
 @pytest.mark.parametrize(
     ("library", "kind"), [("polars", "DataFrame"), ("polars", "LazyFrame"), ("pyarrow", "table")]
 )
+@pytest.mark.slow
 def test_polars_and_arrow_tables_are_judged_as_pandas_is(library, kind):
     table = getattr(pytest.importorskip(library), kind)
     judged = validate(table({"x": [1, 2, None]}), KNOWN, lookups={"codes": table({"code": [1]})})

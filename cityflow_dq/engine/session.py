@@ -100,7 +100,8 @@ class Session:
 
     def source_scope(self, query: str) -> Scope:
         """Describe the conformed rows of `query`, with their derived columns."""
-        all_readable = self.holds_rows and not scalar(self.con, f"SELECT count({UNREADABLE}) FROM ({query})")
+        is_stored = self.holds_rows or self.one_day  # or else counting would conform every row once more
+        all_readable = is_stored and not scalar(self.con, f"SELECT count({UNREADABLE}) FROM ({query})")
         return replace(self.scope(f"({self.with_derived(query)})"), is_source=True, all_readable=all_readable)
 
     def scope(self, rows: str, *, beside: str | None = None) -> Scope:

@@ -13,12 +13,15 @@ from cityflow_dq.source.rows import Part
 from cityflow_dq.sql import connect, read_parquet
 
 DAY = date(2025, 3, 3)
+DATABASE = connect()
 
 
 class Built:
     def __init__(self, folder, keys, text, *, day=DAY, decisions=()):
-        self.con, folder = connect(), folder / uuid4().hex
-        self.contract = contract = Contract.model_validate({"name": "rows", "time_column": "at"} | keys)
+        self.con, folder = DATABASE.cursor(), folder / uuid4().hex
+        self.contract = contract = Contract.model_validate(
+            {"name": "rows", "time_column": "at", "monitors": False} | keys
+        )
         folder.mkdir()
         file = Part("rows.csv", folder / "rows.csv")
         file.path.write_text(text, encoding="utf-8")

@@ -17,6 +17,7 @@ CLOSED = {
     "derived": {"doubled": "amount * 2"},
     "checks": {"enough": {"kind": "row_count", "min": 1}, "daily": {"kind": "every_day"}},
     "summaries": {"takings": {"measures": {"total": {"function": "sum", "column": "amount"}}}},
+    "monitors": True,
     "empty_days": ["tuesday", "wednesday", "thursday"],
 }
 

@@ -49,6 +49,7 @@ def test_a_summary_row_of_another_day_breaks_the_key():
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_faulty_write_is_never_published(project, monkeypatch, table, fault, check):
     write = build.copy_to_parquet
     monkeypatch.setattr(
