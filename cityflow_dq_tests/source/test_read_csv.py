@@ -242,6 +242,10 @@ def test_one_column_keeps_its_quoted_nulls(tmp_path):
     assert read(tmp_path, 'a\n1\n""\n\n3\n', layout_of(a="integer")).columns["a"] == [1, None, 3]
 
 
+def test_a_row_of_quoted_delimiters_and_quotes_is_not_blank(tmp_path):
+    assert read(tmp_path, 'a,b\n",",""\n"""",\n', layout_of(a="text")).columns["a"] == [",", '"']
+
+
 def test_a_file_and_folder_name_stay_text(tmp_path):
     folder = tmp_path / "zone=1 [x]'"
     folder.mkdir()

@@ -84,6 +84,12 @@ def test_a_broken_json_record_costs_only_its_own_row(tmp_path):
     assert outcome.columns["at"][-1] is None
 
 
+@pytest.mark.parametrize("broken", ["12.5", "null\n }\n]"])
+def test_a_broken_item_of_an_indented_array_costs_only_its_own_row(tmp_path, broken):
+    outcome = read(tmp_path, json.dumps(OBJECTS, indent=1).replace(broken, "?" + broken))
+    assert [bool(text) for text in outcome.unreadable] == [broken == "12.5", False, broken != "12.5"]
+
+
 def test_json_keeps_digits_and_a_key_that_comes_late(tmp_path):
     content = '[{"d": 123456789012345678.91, "t": 5329.10, "j": "a"}, 7, {"j": [1.10], "late": {"a": true}}]'
     outcome = read(tmp_path, content, layout_of(d="decimal(20,2)", t="text", j="json"))
@@ -130,7 +136,7 @@ ARCHIVE = zipped({"a.csv": CLEAN})
 REFUSED = {
     "cut array": (json.dumps(OBJECTS)[:-30], "truncated"),
     "array that is not closed": (json.dumps(OBJECTS)[:-1], "truncated"),
-    "bad array": (json.dumps(OBJECTS).replace("12.5", "12,5"), "not valid JSON in the record at"),
+    "bad array": (json.dumps(OBJECTS).replace("12.5", "12,5"), "is not valid JSON at"),
     "array of lists": ('[["at"], [1]]', "lists and not objects"),
     "empty array": ("[]", "no data rows"),
     "cut ZIP": (ARCHIVE[:-30], "truncated"),

@@ -49,10 +49,11 @@ class _Parser:
         self.doubtful = ""
         d, q, e = map(re.escape, (delimiter, self.quote or '"', self.escape or "\\"))
         self.padded = re.compile(f"(^|{d}) *({q}[^{q}]*(?:{q}{q}[^{q}]*)*(?:{q}|$))(?: +(?={d}|[\r\n]|$))?")
+        self.empty_field = re.compile(f"(^|{d}) *{q}{q}(?!{q})" if self.quote else "^()")
         self.escaped = re.compile(f"{e}[{d}{q}{e}]?")
 
     def records(self) -> Iterator[Record]:
-        source, blank = self.source(), _BLANK + self.delimiter
+        source, blank_or_quote = self.source(), _BLANK + self.delimiter + self.quote
         ahead: deque[str] = deque()
         taken: list[str] = []
         while True:
@@ -67,12 +68,7 @@ class _Parser:
                 ):
                     text = taken[0] if len(taken) == 1 else self._joined(taken, cells)
                     taken.clear()
-                    # A lone "" is how a file of one column writes a null.
-                    if (
-                        (cells and cells[0].strip(blank))
-                        or "".join(cells).strip(blank)
-                        or text.strip() == '""'
-                    ):
+                    if text[0] not in blank_or_quote or not self._is_blank(text):
                         yield cells, text, True
                 return
             except csv.Error:
@@ -97,6 +93,12 @@ class _Parser:
             elif may_be_padded and quote in line and (f" {quote}" in line or f"{quote} " in line):
                 line = self.padded.sub(r"\1\2", opening + line)[len(opening) :]
             yield line
+
+    def _is_blank(self, text: str) -> bool:
+        """Whether every field is empty. A lone "" is how a file of one column writes a null."""
+        if self.delimiter in text:
+            text = self.empty_field.sub(r"\1", text)
+        return not text.strip(_BLANK + self.delimiter)
 
     def _joined(self, taken: list[str], cells: list[str]) -> str:
         """The text of a record of several lines, unless it was two stray quotes that joined them."""

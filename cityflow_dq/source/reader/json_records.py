@@ -37,7 +37,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_Number, pars
 def open_json(
     path: Path, encoding: str, head: str, layout: Layout, copy: Path, findings: SchemaFindings
 ) -> Table:
-    if re.match(r"\[|\{\s*\n", head):
+    if re.match(r"\[|\{\s*\n|.*\n\[\s*\n", head):
         values = _documents(lines(path, encoding, whole=False))
     else:
         values = _one_on_each_line(lines(path, encoding), layout.reading.comment)
@@ -79,16 +79,23 @@ def _documents(source: Iterator[str]) -> Iterator[tuple[Any, str, bool]]:
         try:
             value, at = _DECODER.raw_decode(text, at)
         except (ValueError, RecursionError) as error:
-            fault = (
-                "is not valid JSON"
-                if text.rstrip().endswith("]") or not is_open
-                else "is truncated, or not valid JSON,"
-            )
-            raise Refusal(
-                f"The file {fault} in the record at {shown(text[start : start + 60])} "
-                f"({getattr(error, 'msg', 'too deeply nested')}). Export it again."
-            ) from None
-        yield value, text[start:at], True
+            at = _after_broken(text, start, is_open, error)
+            yield None, text[start:at], False
+        else:
+            yield value, text[start:at], True
+
+
+def _after_broken(text: str, start: int, is_open: bool, error: Exception) -> int:
+    """Find where a broken item ends, which only a line that is indented like its first can show."""
+    indent = text[text.rfind("\n", 0, start) + 1 : start]
+    starts_line = is_open and text.startswith("{", start) and not indent.strip()
+    if starts_line and (end := re.compile(rf",\s*\n{indent}\{{|\n\]\s*\Z").search(text, start)):
+        return end.start()
+    is_cut = is_open and not text.rstrip().endswith("]")
+    raise Refusal(
+        f"The file is {'truncated, or ' if is_cut else ''}not valid JSON at {shown(text[start : start + 60])} "
+        f"({getattr(error, 'msg', 'too deeply nested')}). Export it again."
+    )
 
 
 def _records(values: Iterable[tuple[Any, str, bool]], nesting: Nesting, names: list[str]) -> Iterator[Record]:
