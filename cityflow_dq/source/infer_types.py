@@ -36,7 +36,7 @@ class _Texts:
     table: str  # of `text` and `times`
     tokens: set[str]  # those that may stand for null
     is_typed_text: bool  # the file itself says that they are text
-    delimiter: str | None
+    delimiter: str
 
 
 class TypeFinder:

@@ -19,7 +19,7 @@ from cityflow_dq.source.reader.delimited import open_delimited
 from cityflow_dq.source.reader.header import match_columns
 from cityflow_dq.source.reader.json_records import open_json
 from cityflow_dq.source.reader.parquet import open_parquet, parquet_problem
-from cityflow_dq.source.reader.table import ROW, TEXT, Refusal, Table, scratch_file
+from cityflow_dq.source.reader.table import POINT, ROW, TEXT, Refusal, Table, scratch_file, shown
 from cityflow_dq.source.reader.text import encoding_of, lines
 from cityflow_dq.source.rows import Part, Rows, SchemaFindings
 from cityflow_dq.source.unpack import Unpacker, format_of, is_named_parquet
@@ -61,7 +61,8 @@ def read_frame(
     layout = replace(layout, may_be_empty=True)
     try:
         table = open_parquet(con, file.path, layout, findings, write_frame(frame, layout, file.path))
-        return _gate(con, with_path_columns(table, {}, layout), file, layout, findings, scratch)
+        table = with_path_columns(_without_footer(con, table, layout, findings), {}, layout)
+        return _gate(con, table, file, layout, findings, scratch)
     except Refusal as refusal:
         return Rows(findings=SchemaFindings(problems=[str(refusal)]))
 
@@ -90,7 +91,7 @@ def open_table(
             table = open_parquet(con, file.path, layout, findings)
             # Meet an encoding that DuckDB lacks now, and not in a later query.
             con.execute(f"SELECT max(hash(COLUMNS(*))) FROM (FROM {table.relation} LIMIT {_SCREENED_ROWS})")
-            yield with_path_columns(table, from_path, layout)
+            yield with_path_columns(_without_footer(con, table, layout, findings), from_path, layout)
         except (duckdb.OutOfMemoryException, duckdb.InterruptException):
             raise
         except duckdb.Error as error:
@@ -109,7 +110,9 @@ def open_table(
             table = open_workbook(file.path, stored, copy, findings)
         else:
             table = _open_text(file, stored, copy, findings)
-        yield with_path_columns(table, from_path, layout)
+        yield with_path_columns(_without_footer(con, table, layout, findings), from_path, layout)
+    except RecursionError:
+        raise Refusal("A value is nested too deeply to be read. Export it flatter.") from None
     finally:
         copy.unlink(missing_ok=True)
 
@@ -124,7 +127,7 @@ def _open_text(file: Part, layout: Layout, copy: Path, findings: SchemaFindings)
     if re.match(r'(?:\[\s*)?\{\s*"[^"\n]*"\s*:', head) or (
         is_named_json and re.search(r"(?m)^\s*[\[{]|\A\Z", head)
     ):
-        return open_json(file.path, encoding, head, layout, copy, findings)
+        return open_json(file.path, encoding, head, layout, copy)
     table = open_delimited(file.path, encoding, layout, copy, findings)
     if is_named_parquet(file) and len(table.fields) == 1:
         raise Refusal("The file is not Parquet, despite its name. Copy or download it again.")
@@ -141,7 +144,6 @@ def _gate(
     is_unpacked: bool = False,
 ) -> Rows:
     """Conform a table. One that will not last, or has text to parse, is converted once and stored."""
-    table = _without_footer(table, layout, findings)
     if not table.count and not layout.may_be_empty:
         findings.problems.append(no_rows_problem(table))
     elif not table.count and not table.fields[0].name:  # an empty JSON array names no columns
@@ -171,12 +173,16 @@ def no_rows_problem(table: Table) -> str:
     return f"The file is empty: it has {has}. Export or download it again."
 
 
-def _without_footer(table: Table, layout: Layout, findings: SchemaFindings) -> Table:
-    """Leave out a typed table's last rows. A working copy was written without them."""
-    if table.is_copy or not (skipped := min(layout.reading.skip_footer or 0, table.count)):
+def _without_footer(con: sql.Connection, table: Table, layout: Layout, findings: SchemaFindings) -> Table:
+    if not (skipped := min(layout.reading.skip_footer or 0, table.count)):
         return table
-    findings.notes.append(f"Skipped {skipped:,} row{'s' if skipped > 1 else ''} at the end.")
     count = table.count - skipped
+    cells = ", ".join(f"{field.sql}::VARCHAR" for field in table.fields)
+    footer = con.execute(
+        f"SELECT concat_ws(',', {cells}) FROM {table.relation} WHERE {ROW} > {count} ORDER BY {ROW} LIMIT 5"
+    )
+    texts = ", ".join(shown(text.replace(POINT, ".")) for (text,) in footer.fetchall())
+    findings.notes.append(f"Skipped {skipped:,} line{'s' if skipped > 1 else ''} at the end: {texts}.")
     return replace(table, relation=f"(FROM {table.relation} WHERE {ROW} <= {count})", count=count)
 
 

@@ -40,19 +40,11 @@ class Conformer:
         }
         unknown = {name: self.table.if_whole(self._as_it_came(f)) for name, f in self.match.unknown.items()}
         copied = {SOURCE_DAY: declared[self.layout.day_copy]} if self.layout.day_copy else {}
-        origin = {
-            sql.SOURCE_FILE: sql.literal(file_name),
-            sql.SOURCE_ROW: ROW,
-            sql.UNREADABLE: self._unreadable(),
-        }
-        columns = [
-            f"{value} AS {sql.ident(name)}"
-            for name, value in (declared | unknown | copied | self.hidden | origin).items()
-        ]
-        converted = "".join(
-            f", {c.value} AS {_value(self.match.declared[name])}" for name, c in self.conversions.items()
-        )
-        return f"SELECT {', '.join(columns)} FROM (SELECT *{converted} FROM {self.table.relation})"
+        origin = {sql.SOURCE_FILE: sql.literal(file_name), sql.SOURCE_ROW: ROW}
+        selected = declared | unknown | copied | self.hidden | origin | {sql.UNREADABLE: self._unreadable()}
+        columns = ", ".join(f"{value} AS {sql.ident(name)}" for name, value in selected.items())
+        converted = [f", {c.value} AS {_value(self.match.declared[n])}" for n, c in self.conversions.items()]
+        return f"SELECT {columns} FROM (SELECT *{''.join(converted)} FROM {self.table.relation})"
 
     def only(self, names: Iterable[str]) -> "Conformer":
         return replace(self, conversions={name: self.conversions[name] for name in names}, hidden={})
@@ -144,11 +136,7 @@ def with_points(table: Table, as_commas: set[Field]) -> Table:
 
 def _is_figure(layout: Layout, name: str) -> bool:
     column = layout.columns[name]
-    return (
-        column.type.startswith("decimal")
-        or column.type in ("integer", "number")
-        or column.format in NUMERIC_TIME_FORMATS
-    )
+    return type_name(column.duckdb_type) in ("integer", "number") or column.format in NUMERIC_TIME_FORMATS
 
 
 def _settle(
@@ -164,10 +152,10 @@ def _settle(
         mark = reading.decimal or numbers.settle_decimal_mark(con, table, figures, findings.notes)
     except Refusal as refusal:
         findings.problems.append(str(refusal))
-    free = {
-        n: f for n, f in texts.items() if columns[n].type in ("date", "timestamp") and not columns[n].format
-    }
-    surveys = times.survey_times(con, table, free)
+    free = [
+        name for name in texts if columns[name].type in ("date", "timestamp") and not columns[name].format
+    ]
+    surveys = times.survey_times(con, table, {name: texts[name] for name in free})
     try:
         order = times.settle_date_order(surveys, file, layout, findings.notes)
     except Refusal as refusal:
@@ -183,10 +171,8 @@ def _settle(
         or (name in surveys and surveys[name].has_offsets)
     ]
     if zoned:
-        treatment = (
-            f"converted to {layout.timezone}" if zones.converts_offsets else "taken as wall-clock times"
-        )
-        findings.notes.append(f"Times with a UTC offset in {', '.join(zoned)} were {treatment}.")
+        how = f"converted to {layout.timezone}" if zones.converts_offsets else "taken as wall-clock times"
+        findings.notes.append(f"Times with a UTC offset in {', '.join(zoned)} were {how}.")
     instants = list(stamps) if assumed else zoned if zones.converts_offsets else []
     return Conventions(mark, order, zones), [] if layout.timezone == "UTC" else instants
 

@@ -21,7 +21,7 @@ def write_frame(frame: Any, layout: Layout, path: Path) -> list[str] | None:
         nesting, stored = Nesting(layout), _with_declared_index(frame, layout).items()
         columns = [pair for name, column in stored for pair in _opened(str(name), column, nesting)]
         names: list[str] | None = [name for name, _ in columns]
-        storable = (_storable(column, layout, nesting.is_json(name)) for name, column in columns)
+        storable = (_storable(column, layout, nesting.type_of(name) == "json") for name, column in columns)
         frame = pd.DataFrame({f"c{i}": column for i, column in enumerate(storable)}, copy=False)
     else:
         names = (

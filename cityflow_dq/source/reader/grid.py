@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.header import name_key, refuse_too_wide, spellings
-from cityflow_dq.source.reader.records import Record, without_footer, write_copy
-from cityflow_dq.source.reader.table import EMPTY, POINT, Refusal, Table, shown
+from cityflow_dq.source.reader.records import Record, write_copy
+from cityflow_dq.source.reader.table import POINT, Refusal, Table, shown
 from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS
 from cityflow_dq.source.rows import SchemaFindings
 
@@ -62,11 +62,8 @@ def _by_shape(rows: list[list[str]]) -> int:
     for above, index in zip([indexes[0], *indexes], indexes, strict=False):
         if filled[index] >= min(usual, max(2, usual * 0.7)):
             is_words = any(rows[above][1:]) and not _has_number(rows[above])  # with some columns unnamed
-            return (
-                above
-                if is_words and len(rows[above]) == len(rows[index]) and _has_number(rows[index])
-                else index
-            )
+            is_above_data = len(rows[above]) == len(rows[index]) and _has_number(rows[index])
+            return above if is_words and is_above_data else index
     return indexes[0]
 
 
@@ -75,48 +72,35 @@ def _has_number(cells: list[str]) -> bool:
 
 
 def grid_table(
-    grid: Grid,
-    header: Header,
-    layout: Layout,
-    copy: Path,
-    findings: SchemaFindings,
-    delimiter: str | None = None,
+    grid: Grid, header: Header, layout: Layout, copy: Path, findings: SchemaFindings, delimiter: str = ""
 ) -> Table:
     _check_header(header, findings)
     widths, start = _Widths(header), len(header.titles) + layout.reading.header
 
-    def write(notes: list[str]) -> Table:
-        records: Iterator[Record] = islice(grid(), start, None)
-        if layout.reading.skip_footer:
-            records = without_footer(records, layout.reading.skip_footer, notes)
-        return write_copy(copy, widths.lined_up(records), header.names, delimiter)
+    def write() -> Table:
+        return write_copy(copy, widths.lined_up(islice(grid(), start, None)), header.names, delimiter)
 
-    table = write(findings.notes)
-    if delimiter and widths.is_cut_short:
+    table = write()
+    if delimiter and widths.is_cut_short and not layout.reading.skip_footer:
         findings.problems.append(
             f"The file is truncated: it ends in the middle of a record, at {shown(widths.last[1][-50:])}. "
             "Copy it again, or if that line is a footer, set `reading.skip_footer`."
         )
-    return write([]) if widths.distrust_rare(table.count) else table
+    return write() if widths.distrust_rare(table.count) else table
 
 
 def _check_header(header: Header, findings: SchemaFindings) -> None:
     if not header.names:
-        raise Refusal(EMPTY)
+        raise Refusal("The file is empty. Export or download it again.")
     if any("\0" in name for name in header.names):
         raise Refusal(
-            "The file is not Parquet, nor text in UTF-8, UTF-16 or Windows-1252. "
-            "If it is text, set `reading.encoding`."
+            "The file is not Parquet, nor text in a known encoding. If it is text, set `reading.encoding`."
         )
     refuse_too_wide(len(header.names))
     for cells, text, _ in header.titles:
-        is_full = len(cells) >= header.width > 2 and sum(bool(c.strip()) for c in cells) > max(
-            2, header.width / 2
-        )
-        if is_full and _has_number(cells):
-            raise Refusal(
-                f"There is data above the header: {shown(text.strip())}. Move the header to the top."
-            )
+        filled = sum(bool(cell.strip()) for cell in cells)
+        if len(cells) >= header.width > 2 and filled > max(2, header.width / 2) and _has_number(cells):
+            raise Refusal(f"There is data above the header: {shown(text)}. Move the header to the top.")
     if count := len(header.titles):
         findings.notes.append(f"Skipped {count} line{'s' if count > 1 else ''} above the header.")
 
@@ -165,9 +149,8 @@ class _Widths:
     def distrust_rare(self, count: int) -> bool:
         """Stop trusting the rare widths, and say whether any record passed with one."""
         self.usual = min(self.counts, key=lambda width: (-self.counts[width], width), default=self.usual)
-        self.rare = {
-            w for w in self.counts.keys() - {self.usual} if self.counts[w] < max(2, count * _RARE_SHARE)
-        }
+        least = max(2, count * _RARE_SHARE)
+        self.rare = {width for width, times in self.counts.items() if times < least} - {self.usual}
         return any(width <= len(self.names) or width in self.passed for width in self.rare)
 
     @property

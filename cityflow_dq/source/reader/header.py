@@ -36,30 +36,24 @@ class Nesting:
     """Opens nested values as far as the layout's dotted names reach."""
 
     def __init__(self, layout: Layout) -> None:
-        wanted = spellings(layout)
-        written = [each for name, column in layout.columns.items() for each in (name, *column.aliases)]
-        self.is_declared = cache(lambda name: name_key(name) in wanted)
-        self.is_json = cache(
-            lambda name: self.is_declared(name) and layout.columns[wanted[name_key(name)]].type == "json"
-        )
-        self.declared_below = cache(
-            lambda name: [
-                name + each[len(name) :]
-                for each in written
-                if name_key(each).startswith(f"{name_key(name)}.")
-            ]
-        )
+        self.types = {key: layout.columns[name].type for key, name in spellings(layout).items()}
+        self.written = [each for name, column in layout.columns.items() for each in (name, *column.aliases)]
+        # These are asked of every key of every record.
+        self.type_of = cache(lambda name: self.types.get(name_key(name)))
+        self.declared_below = cache(self._declared_below)
+
+    def _declared_below(self, name: str) -> list[str]:
+        below = (each for each in self.written if name_key(each).startswith(f"{name_key(name)}."))
+        return [name + each[len(name) :] for each in below]
 
     def flatten(self, record: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
         for key, value in record.items():
             name = f"{prefix}{key}"
             if not (below := self.declared_below(name)) or not isinstance(value, dict | None):
                 yield name, value
-            elif self.is_declared(name):
+            elif self.type_of(name):
                 yield name, value
-                yield from (
-                    pair for pair in self.flatten(value or {}, f"{name}.") if self.is_declared(pair[0])
-                )
+                yield from (pair for pair in self.flatten(value or {}, f"{name}.") if self.type_of(pair[0]))
             else:
                 yield from self.flatten(value, f"{name}.") if value else dict.fromkeys(below).items()
 

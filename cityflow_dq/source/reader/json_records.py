@@ -11,10 +11,9 @@ from pydantic_core import from_json
 
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.header import Nesting, refuse_too_wide
-from cityflow_dq.source.reader.records import NULL, Record, without_footer, write_copy
+from cityflow_dq.source.reader.records import NULL, Record, write_copy
 from cityflow_dq.source.reader.table import POINT, Refusal, Table, shown
 from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS, lines
-from cityflow_dq.source.rows import SchemaFindings
 
 _BETWEEN = re.compile(r"[\s,]*")
 
@@ -34,18 +33,13 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_Number, parse_int=_Number, strict=False)
 
 
-def open_json(
-    path: Path, encoding: str, head: str, layout: Layout, copy: Path, findings: SchemaFindings
-) -> Table:
+def open_json(path: Path, encoding: str, head: str, layout: Layout, copy: Path) -> Table:
     if re.match(r"\[|\{\s*\n|.*\n\[\s*\n", head):
         values = _documents(lines(path, encoding, whole=False))
     else:
         values = _one_on_each_line(lines(path, encoding), layout.reading.comment)
     names: list[str] = []
-    records = without_footer(
-        _records(values, Nesting(layout), names), layout.reading.skip_footer, findings.notes
-    )
-    return write_copy(copy, records, names)
+    return write_copy(copy, _records(values, Nesting(layout), names), names)
 
 
 def _one_on_each_line(source: Iterator[str], comment: str | None) -> Iterator[tuple[Any, str, bool]]:
@@ -105,7 +99,7 @@ def _records(values: Iterable[tuple[Any, str, bool]], nesting: Nesting, names: l
         cells = [NULL] * max(1, len(names))
         for name, item in nesting.flatten(value) if isinstance(value, dict) else ():
             if name not in positions:
-                if not is_whole and not nesting.is_declared(name):
+                if not is_whole and not nesting.type_of(name):
                     continue
                 positions[name] = len(names)
                 names.append(name.encode(errors="replace").decode())
@@ -113,19 +107,21 @@ def _records(values: Iterable[tuple[Any, str, bool]], nesting: Nesting, names: l
                 refuse_too_wide(len(names))
             if item is not None:
                 is_whole = is_whole and cells[positions[name]] is NULL
-                cells[positions[name]] = _cell(item, nesting.is_json(name))
+                cells[positions[name]] = _cell(item, nesting.type_of(name) == "json")
         yield cells, text, is_whole and type(value) is dict
 
 
 def _cell(value: Any, as_json: bool) -> str:
     if as_json or not isinstance(value, str):
-        return json_text(value)
+        return _json_text(value)
     return value.replace(".", POINT) if isinstance(value, _Number) else value
 
 
-def json_text(value: Any) -> str:
+def _json_text(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{json_text(str(key))}:{json_text(item)}" for key, item in value.items()) + "}"
+        return (
+            "{" + ",".join(f"{_json_text(str(key))}:{_json_text(item)}" for key, item in value.items()) + "}"
+        )
     if isinstance(value, list):
-        return "[" + ",".join(map(json_text, value)) + "]"
+        return "[" + ",".join(map(_json_text, value)) + "]"
     return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)

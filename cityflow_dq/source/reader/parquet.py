@@ -95,14 +95,12 @@ def _note_lossy_types(
 def _opened(name: str, value: str, of: DuckDBPyType, nesting: Nesting) -> Iterator[tuple[str, str, str]]:
     """A column's name, SQL and type, and its members' if the layout names any of them."""
     below = nesting.declared_below(name)
-    if not below or of.id != "struct" or nesting.is_declared(name):
+    if not below or of.id != "struct" or nesting.type_of(name):
         yield name, value, str(of)
     if below and of.id == "struct":
         for key, its_type in of.children:
             members = _opened(f"{name}.{key}", f"{value}[{sql.literal(key)}]", its_type, nesting)  # type: ignore[arg-type]
-            yield from (
-                each for each in members if nesting.is_declared(each[0]) or not nesting.is_declared(name)
-            )
+            yield from (each for each in members if nesting.type_of(each[0]) or not nesting.type_of(name))
     elif of.id in ("map", "null") or str(of) == "JSON":
         for path in below:
             pointer = sql.literal("/" + path[len(name) + 1 :].replace("/", "~1").replace(".", "/"))

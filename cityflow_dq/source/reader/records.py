@@ -1,12 +1,11 @@
 """The working copy that carries the records of CSV, JSON and workbooks to DuckDB."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from cityflow_dq import sql
 from cityflow_dq.source.reader.header import refuse_too_wide
-from cityflow_dq.source.reader.table import BROKEN, POINT, ROW, Field, Refusal, Table, shown
+from cityflow_dq.source.reader.table import BROKEN, POINT, ROW, Field, Refusal, Table
 from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS, NOT_TEXT
 
 Record = tuple[list[str], str, bool]  # its cells, its text as it came, and whether it is whole
@@ -15,20 +14,7 @@ Record = tuple[list[str], str, bool]  # its cells, its text as it came, and whet
 NULL, _LINE_FEED, _RETURN = "\ufdd1", "\ufdd2", "\ufdd3"
 
 
-def without_footer(records: Iterable[Record], count: int | None, notes: list[str]) -> Iterator[Record]:
-    held: deque[Record] = deque()
-    for record in records:
-        held.append(record)
-        if len(held) > (count or 0):
-            yield held.popleft()
-    if held:
-        skipped = ", ".join(shown(text.strip().replace(POINT, ".")) for _, text, _ in list(held)[:5])
-        notes.append(f"Skipped {len(held):,} line{'s' if len(held) > 1 else ''} at the end: {skipped}.")
-
-
-def write_copy(
-    path: Path, records: Iterable[Record], names: list[str], delimiter: str | None = None
-) -> Table:
+def write_copy(path: Path, records: Iterable[Record], names: list[str], delimiter: str = "") -> Table:
     """Write the records and open them as a table. `names` may grow while they are read."""
     count, has_breaks, has_commas = 0, False, False
     with path.open("w", encoding="utf-8", newline="\n") as out:
@@ -48,17 +34,15 @@ def write_copy(
             out.write(line + "\n")
     refuse_too_wide(len(names))
     fields = [Field(position, name) for position, name in enumerate(names or [""])]
-    texts = [BROKEN, *(field.sql for field in fields)]
+    types = ", ".join(f"{field.sql}: 'VARCHAR'" for field in fields)
     longest = 12 * MAX_RECORD_CHARACTERS + 32  # in bytes
-    relation = f"""read_csv(
-        {sql.path_literal(path)}, columns = {{{ROW}: 'BIGINT', {", ".join(f"{text}: 'VARCHAR'" for text in texts)}}},
-        auto_detect = false, header = false, delim = '', quote = '', escape = '', new_line = '\\n',
-        nullstr = '{NULL}', null_padding = true, hive_partitioning = false,
-        max_line_size = {longest}, buffer_size = {longest})"""
-    if has_breaks:
-        restored = (
-            f"replace(replace({t}, '{_LINE_FEED}', chr(10)), '{_RETURN}', chr(13)) AS {t}" for t in texts
-        )
-        relation = f"(SELECT {ROW}, {', '.join(restored)} FROM {relation})"
-    relation = f"(SELECT * REPLACE (nullif({BROKEN}, '') AS {BROKEN}) FROM {relation})"
+    restored = (
+        f"{ROW}, replace(replace(COLUMNS(* EXCLUDE {ROW}), '{_LINE_FEED}', chr(10)), '{_RETURN}', chr(13))"
+    )
+    relation = f"""(SELECT * REPLACE (nullif({BROKEN}, '') AS {BROKEN}) FROM (
+        SELECT {restored if has_breaks else "*"} FROM read_csv(
+            {sql.path_literal(path)}, columns = {{{ROW}: 'BIGINT', {BROKEN}: 'VARCHAR', {types}}},
+            auto_detect = false, header = false, delim = '', quote = '', escape = '', new_line = '\\n',
+            nullstr = '{NULL}', null_padding = true, hive_partitioning = false,
+            max_line_size = {longest}, buffer_size = {longest})))"""
     return Table(relation, fields, count, True, delimiter, has_commas)

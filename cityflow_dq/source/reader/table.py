@@ -10,7 +10,6 @@ ROW = f"{INTERNAL_PREFIX}row"
 BROKEN = f"{INTERNAL_PREFIX}broken"
 TEXT = "VARCHAR"
 POINT = "\ufdd0"  # a noncharacter for the point of a number cell, which no decimal convention may reread
-EMPTY = "The file is empty. Export or download it again."
 
 
 class Refusal(Exception):
@@ -39,7 +38,7 @@ class Table:
     fields: list[Field]
     count: int
     is_copy: bool = False  # a working copy, in which every value is text
-    delimiter: str | None = None
+    delimiter: str = ""  # of a delimited file
     may_hold_commas: bool = True  # inside a value
 
     def if_whole(self, value: str) -> str:
@@ -49,9 +48,8 @@ class Table:
     def with_values(self, values: dict[Field, str]) -> "Table":
         """Replace some fields' values by SQL expressions."""
         changes = ", ".join(f"{value} AS {field.sql}" for field, value in values.items())
-        return (
-            replace(self, relation=f"(SELECT * REPLACE ({changes}) FROM {self.relation})") if values else self
-        )
+        relation = f"(SELECT * REPLACE ({changes}) FROM {self.relation})"
+        return replace(self, relation=relation) if values else self
 
     def with_constant(self, name: str, text: str | None) -> "Table":
         field = Field(len(self.fields), name, is_from_path=True)

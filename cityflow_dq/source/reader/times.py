@@ -39,9 +39,7 @@ class Zones:
     assumed: str | None = None  # the zone of a time without one, unless that is the target
 
     def from_instant(self, instant: str) -> str:
-        if self.converts_offsets:
-            return f"timezone({sql.literal(self.target)}, {instant})"
-        return self.from_local(f"timezone('UTC', {instant})")
+        return f"timezone({sql.literal(self.target)}, {instant})"
 
     def from_local(self, time: str) -> str:
         if not self.assumed:
@@ -53,9 +51,8 @@ def repeated_offset(wall: str, utc: str, timezone: str) -> str:
     """SQL for a time's UTC offset in seconds, if it is within two hours of the clocks going back."""
     zone = sql.literal(timezone)
     elapsed = f"epoch(timezone({zone}, {wall})) - epoch(timezone({zone}, {wall} - INTERVAL 2 HOUR))"
-    offset = (
-        f"CASE WHEN timezone({zone}, timezone('UTC', utc)) = {wall} THEN epoch({wall} - utc)::INTEGER END"
-    )
+    is_instant = f"timezone({zone}, timezone('UTC', utc)) = {wall}"  # a time without an offset is not
+    offset = f"CASE WHEN {is_instant} THEN epoch({wall} - utc)::INTEGER END"
     return f"CASE WHEN {elapsed} > 7201 THEN {once('utc', utc, offset)} END"
 
 
@@ -102,9 +99,7 @@ def _from_parts(day_and_month: str, zones: Zones) -> str:
         return zones.from_local(local)
     offset = "CASE WHEN part.zone[1] IN ('+', '-') THEN part.zone ELSE '+00' END"
     instant = f"TRY_CAST(strftime(local, '%Y-%m-%d %H:%M:%S.%f') || {offset} AS TIMESTAMPTZ)"
-    converted = (
-        f"CASE WHEN part.zone = '' THEN {zones.from_local('local')} ELSE {zones.from_instant(instant)} END"
-    )
+    converted = f"if(part.zone = '', {zones.from_local('local')}, {zones.from_instant(instant)})"
     return f"[{converted} FOR local IN [{local}]][1]"
 
 

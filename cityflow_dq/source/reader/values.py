@@ -60,9 +60,8 @@ def convert(value: str, found: str, column: Column, conventions: Conventions) ->
     if wanted == "json":
         if not is_text:
             return Conversion(f"to_json({value})", is_present, can_fail=False)
-        return Conversion(
-            f"CASE WHEN {is_written(text)} THEN TRY_CAST(trim({text}) AS JSON) END", is_written(text)
-        )
+        is_present = is_written(text)
+        return Conversion(f"CASE WHEN {is_present} THEN TRY_CAST(trim({text}) AS JSON) END", is_present)
     if wanted.endswith("_list"):
         return _list(value, found, column.model_copy(update={"type": wanted.removesuffix("_list")}))
     if found.endswith(("]", ")")) and not found.startswith(("DECIMAL", "ENUM")):
@@ -137,12 +136,9 @@ def _formatted(text: str, column: Column, conventions: Conventions) -> str:
     if format_ in NUMERIC_TIME_FORMATS:
         count = f"TRY_CAST({numbers.plain_number(text, conventions.decimal)} AS DECIMAL(30,12))"
         if format_ == "spreadsheet":  # which counts a 29 February 1900, and keeps milliseconds
-            days = once(
-                "serial",
-                f"{count}::DOUBLE",
-                "CASE WHEN serial >= 61 THEN serial WHEN serial >= 1 AND serial < 60 THEN serial + 1 END",
-            )
-            time = f"try(TIMESTAMP '1899-12-30' + to_milliseconds(round({days} * 86400000)::BIGINT))"
+            days = "CASE WHEN serial >= 61 THEN serial WHEN serial >= 1 AND serial < 60 THEN serial + 1 END"
+            since = once("serial", f"{count}::DOUBLE", f"round({days} * 86400000)")
+            time = f"try(TIMESTAMP '1899-12-30' + to_milliseconds({since}::BIGINT))"
         else:
             micro = f"floor({count} * {_MICROSECONDS[format_]})::BIGINT"
             time, found = f"try(timezone('UTC', make_timestamp({micro})))", ZONED[0]
@@ -178,26 +174,21 @@ def _from_typed(value: str, found: str, wanted: str, zones: times.Zones) -> str 
             return _wall_clock(value, found, zones)
         case "timestamp" | "date", "date":
             readings = dict.fromkeys([times.Zones(), zones if found in ZONED else times.Zones()])
-            return (
-                f"coalesce({', '.join(_at_midnight(_wall_clock(value, found, each)) for each in readings)})"
-            )
+            days = (_at_midnight(_wall_clock(value, found, each)) for each in readings)
+            return f"coalesce({', '.join(days)})"
     return None
 
 
 def _wall_clock(value: str, found: str, zones: times.Zones) -> str:
     if found.endswith("_NS"):  # a cast would round, and text is cut
-        time = f"try(make_timestamp(epoch_ns({value}) // 1000))"
-        time = f"CASE WHEN isfinite({value}::TIMESTAMP_NS) THEN {time} END"
+        cut = f"try(make_timestamp(epoch_ns({value}) // 1000))"
+        time = f"CASE WHEN isfinite({value}::TIMESTAMP_NS) THEN {cut} END"
+    elif found in ZONED:
+        time = _in_calendar(f"try(make_timestamp(epoch_us({value})))")
     else:
-        time = _in_calendar(
-            f"try(make_timestamp(epoch_us({value})))" if found in ZONED else f"TRY_CAST({value} AS TIMESTAMP)"
-        )
+        time = _in_calendar(f"TRY_CAST({value} AS TIMESTAMP)")
     if found in ZONED and zones.converts_offsets:
-        return zones.from_instant(
-            f"timezone('UTC', {time})"
-            if found.endswith("_NS")
-            else f"CASE WHEN {time} IS NOT NULL THEN {value} END"
-        )
+        return zones.from_instant(f"timezone('UTC', {time})")
     return zones.from_local(time)
 
 

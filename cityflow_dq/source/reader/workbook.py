@@ -42,14 +42,11 @@ def _candidates(book: CalamineWorkbook, layout: Layout) -> list[str]:
     wanted, names = layout.reading.sheet, book.sheet_names
     if wanted is None:
         shown_sheet = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
-        return [
-            sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == shown_sheet
-        ] or names
+        visible = [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == shown_sheet]
+        return visible or names
     named = [name for name in names if name.casefold() == str(wanted).casefold()]
     if not (chosen := named or [name for number, name in enumerate(names, 1) if number == wanted]):
-        raise Refusal(
-            f"The workbook has no sheet {wanted!r}, only {', '.join(names)}. Correct `reading.sheet`."
-        )
+        raise Refusal(f"There is no sheet {wanted!r}, only {', '.join(names)}. Correct `reading.sheet`.")
     return chosen
 
 
@@ -68,13 +65,11 @@ def _with_errors_as_text(path: Path) -> io.BytesIO:
 
 def _refuse_too_large(sheet: bytes) -> None:
     """calamine holds the whole rectangle in memory, even if only its far corner is filled."""
-    rows = columns = 0
-    for cell in re.finditer(rb'c r="([A-Z]{1,3})(\d+)"[^>/]*>', sheet):
-        rows, columns = max(rows, int(cell[2])), max(columns, int(cell[1], 36) - 9)
-    if rows * columns > MAX_SHEET_CELLS:
-        raise Refusal(
-            "A sheet is too large. Delete the cells that lie far from the table, or save it as CSV."
-        )
+    cells = re.findall(rb'c r="([A-Z]{1,3})(\d+)"[^>/]*>', sheet) or [(b"A", b"1")]
+    letters = max({column for column, _ in cells}, key=lambda column: (len(column), column))
+    columns = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
+    if columns * max(int(row) for _, row in cells) > MAX_SHEET_CELLS:
+        raise Refusal("A sheet is too large. Delete cells that lie far from the table, or save it as CSV.")
 
 
 def _records(sheet: CalamineSheet) -> Iterator[Record]:
