@@ -2,49 +2,28 @@
 
 import os
 import random
-import signal
-import sys
 import time
 from itertools import count
 
 import pytest
 
-from cityflow_dq_tests.safety.invariants import assert_recovers, assert_whole, processes
+from cityflow_dq_tests.safety import killing
+from cityflow_dq_tests.safety.invariants import assert_recovers, assert_whole
+from cityflow_dq_tests.safety.killing import was_killed
 
 RANDOM_KILLS = int(os.environ.get("CITYFLOW_TEST_KILLS", "6"))
 
 
-def run_until(project, boundary):
-    """Die just before the nth change to the home's files. Staging, which nobody else sees, does not count."""
-    seen = count(1)
-
-    def watch(event, arguments):
-        if event in ("os.rename", "os.remove"):
-            target = str(arguments[event == "os.rename"])
-            visible = str(project.home) in target and (
-                "/.work/" not in target or target.endswith("intent.json")
-            )
-            if visible and next(seen) == boundary:
-                os.kill(os.getpid(), signal.SIGKILL)
-
-    sys.addaudithook(watch)
-    sys.exit(project.cli("run").exit_code)
-
-
-def start(project, boundary=None):
-    process = processes().Process(target=run_until, args=(project, boundary))
-    process.start()
-    return process
+def start(project):
+    return killing.start(project.home, None, project.cli, "run")
 
 
 def kill_at(scenario, folder, boundary):
     project = scenario.copy(folder)
-    process = start(project, boundary)
-    process.join()
-    assert process.exitcode in (0, -signal.SIGKILL)
+    killed = was_killed(project.home, boundary, project.cli, "run")
     assert_whole(project)
     assert_recovers(project, scenario)
-    return process.exitcode != 0
+    return killed
 
 
 def test_a_kill_in_the_middle_of_a_days_commit(scenario, tmp_path):

@@ -1,0 +1,168 @@
+"""After any sequence of deliveries, edits, reviews, rollbacks and kills, a run publishes what a simple model does."""
+
+import shutil
+import tempfile
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+
+from cityflow_dq.errors import UsageError
+from cityflow_dq.pipeline.review import apply
+from cityflow_dq.pipeline.review.propose import propose_file
+from cityflow_dq.pipeline.review.sheet import exported_lines
+from cityflow_dq.pipeline.rollback import roll_back
+from cityflow_dq_tests.safety.killing import was_killed
+from cityflow_dq_tests.sales import ONE, TWO, Sales
+from cityflow_dq_tests.trips import day, write_csv
+
+DAYS = st.sampled_from([ONE, TWO])
+AMOUNTS = st.lists(st.sampled_from([1, 2, 15, 25]), min_size=1, max_size=3)
+
+
+@dataclass(frozen=True)
+class Build:
+    rows: tuple  # of (id, amount); an id is never used twice
+    clean: tuple
+    previous: "Build | None"
+
+    @property
+    def passed(self):
+        return 2 * len(self.clean) >= len(self.rows)
+
+
+@dataclass
+class ModelDay:
+    rows: tuple = ()  # the last that were delivered
+    has_file: bool = False
+    accepted: frozenset = frozenset()
+    inputs: tuple | None = None  # for which it is current
+    current: Build | None = None
+    served: Build | None = None
+    rolled_back: bool = False
+    distrusted: list = field(default_factory=list)
+
+    def run(self, limit):
+        inputs = self.rows, limit, self.accepted
+        if inputs == self.inputs or not (self.has_file or (self.current and self.current.rows == self.rows)):
+            return
+        clean = tuple(row for row in self.rows if row[1] <= limit or row in self.accepted)
+        self.inputs, self.current, self.rolled_back = inputs, Build(self.rows, clean, self.current), False
+        if self.current.passed:
+            self.served = self.current
+
+    def previous(self):
+        shunned = list(self.distrusted)
+        if self.served and not self.current.passed and self.served.rows == self.current.rows:
+            shunned.append(self.served)
+        build = self.current.previous
+        while build and not (build.passed and all(build is not each for each in shunned)):
+            build = build.previous
+        return build
+
+
+class Shop(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.shop, self.ids = Sales(Path(tempfile.mkdtemp())), count()
+        self.days = {ONE: ModelDay(), TWO: ModelDay()}
+
+    @initialize(first=AMOUNTS, second=AMOUNTS)
+    def begin(self, first, second):
+        self.edit_contract(20)
+        self.deliver(ONE, [1, *first])
+        self.deliver(TWO, second)
+        self.run()
+
+    @rule(when=DAYS, amounts=AMOUNTS)
+    def deliver(self, when, amounts):
+        model = self.days[when]
+        model.rows, model.has_file = tuple((next(self.ids), amount) for amount in amounts), True
+        self.shop.write(
+            [{"id": n, "at": when, "amount": amount} for n, amount in model.rows], f"s_{when}.csv"
+        )
+
+    @rule()
+    def archive(self):
+        model = self.days[TWO]
+        if model.has_file and model.inputs[0] == model.rows:
+            (self.shop.source / f"s_{TWO}.csv").unlink()
+            model.has_file = False
+
+    @rule(limit=st.sampled_from([10, 20, 30]))
+    def edit_contract(self, limit):
+        self.limit = limit
+        self.shop.extend(
+            f"keep_builds: 99\nchecks:\n  small: {{expect: amount <= {limit}, quarantine: true}}"
+        )
+
+    @rule(when=DAYS)
+    def accept_a_row(self, when):
+        model, dataset = self.days[when], self.shop.dataset
+        self.run()
+        if model.rolled_back:
+            return
+        header, *lines = exported_lines(dataset, [day(when)], None, with_decided=False)
+        for line in lines[:1]:
+            row = dict(zip(header, line, strict=True)) | {"decision": "accept"}
+            apply.store(
+                dataset, propose_file(dataset, write_csv(self.shop.root / "r.csv", [row])), "tests", "A test."
+            )
+            model.accepted |= {(int(row["id"]), float(row["amount"]))}
+
+    @rule(when=DAYS, withdraw=st.booleans())
+    def roll_back(self, when, withdraw):
+        model = self.days[when]
+        target = model.served if withdraw else model.previous()
+        if target is None:
+            with pytest.raises(UsageError):
+                roll_back(self.shop.dataset, day(when), "A test.", "tests", withdraw=withdraw)
+            return
+        roll_back(self.shop.dataset, day(when), "A test.", "tests", withdraw=withdraw)
+        model.distrusted.append(model.current)
+        model.inputs, model.rolled_back = (model.rows, self.limit, model.accepted), True
+        model.current, model.served = (model.current, None) if withdraw else (target, target)
+
+    @rule(boundary=st.integers(1, 30))
+    def kill_a_run(self, boundary):
+        before = self.pointers()
+        was_killed(self.shop.home, boundary, self.shop.run)
+        for when, _ in self.pointers() - before:
+            self.days[str(when)].run(self.limit)
+
+    def pointers(self):
+        self.shop.status()  # which finishes what a kill left
+        return set(self.shop.sql("SELECT day, build_id FROM days"))
+
+    @rule()
+    def run(self):
+        self.shop.run()
+        for model in self.days.values():
+            model.run(self.limit)
+        clean = sorted(row for each in self.days.values() if each.served for row in each.served.clean)
+        raw = sorted(row for each in self.days.values() for row in each.current.rows)
+        assert self.shop.sql("SELECT id, amount FROM clean_sales ORDER BY id") == clean
+        assert self.shop.sql("SELECT id, amount FROM raw_sales ORDER BY id") == raw
+        assert self.shop.sql("SELECT coalesce(sum(total), 0) FROM takings") == [
+            (sum(row[1] for row in clean),)
+        ]
+
+    def teardown(self):
+        if self.days[ONE].current:
+            self.run()
+        shutil.rmtree(self.shop.root)
+
+
+@pytest.mark.slow
+def test_a_final_run_equals_the_model():
+    few = settings(
+        max_examples=8,
+        stateful_step_count=14,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(Shop, settings=few)

@@ -1,0 +1,90 @@
+"""Kills and races in a rollback and in the migration from format 1."""
+
+import json
+import shutil
+from itertools import count
+from pathlib import Path
+
+import duckdb
+import pytest
+
+from cityflow_dq.pipeline.dataset import open_dataset
+from cityflow_dq.pipeline.migration import open_stored_home
+from cityflow_dq.pipeline.rollback import roll_back
+from cityflow_dq.pipeline.status import dataset_status
+from cityflow_dq_tests.release.test_formats import assert_holds_what_it_held
+from cityflow_dq_tests.safety.killing import start, was_killed
+from cityflow_dq_tests.sales import ONE, Sales, sales
+from cityflow_dq_tests.trips import day
+
+pytestmark = pytest.mark.slow
+
+
+def back(shop, withdraw=False):
+    roll_back(shop.dataset, day(ONE), "A test.", "tests", withdraw=withdraw)
+
+
+@pytest.fixture(scope="module")
+def resent(tmp_path_factory):
+    shop = Sales(tmp_path_factory.mktemp("resent"))
+    for amounts in ((1, 2), (10, 20, 30)):
+        shop.write(sales(ONE, *amounts))
+        shop.run()
+    return shop
+
+
+def served(shop):
+    """The day's status and sums, which every way of reading the home must agree on."""
+    [report] = shop.status().values()
+    sums = []
+    for table, column in (("raw_sales", "amount"), ("clean_sales", "amount"), ("takings", "total")):
+        [(total,)] = shop.sql(f"SELECT sum({column}) FROM {table}")
+        path = shop.home / f"data/{table}/day={ONE}/data.parquet"
+        assert (
+            duckdb.sql(f"SELECT sum({column}) FROM '{path}'").fetchall() == [(total,)]
+            if total
+            else not path.exists()
+        )
+        sums.append(total)
+    return report.status, *sums, shop.count("rollbacks")
+
+
+@pytest.mark.parametrize(
+    ("withdraw", "after"), [(False, ("published", 3, 3, 3, 1)), (True, ("withdrawn", 60, None, None, 1))]
+)
+def test_a_killed_rollback_happens_whole_or_not_at_all(resent, tmp_path, withdraw, after):
+    seen = []
+    for boundary in count(1):
+        shop = Sales(shutil.copytree(resent.root, tmp_path / str(boundary)))
+        killed = was_killed(shop.home, boundary, back, shop, withdraw)
+        seen.append(served(shop))
+        if not killed:
+            break
+    assert set(seen) == {("published", 60, 60, 60, 0), after}
+    assert len(seen) > 5
+
+
+def test_a_rollback_that_races_with_runs_holds(resent, tmp_path):
+    shop = Sales(shutil.copytree(resent.root, tmp_path / "shop"))
+    racers = [start(shop.home, None, *action) for action in ([shop.run], [back, shop], [shop.run])]
+    for racer in racers:
+        racer.join()
+    assert [racer.exitcode for racer in racers] == [0, 0, 0]
+    assert served(shop) == ("published", 3, 3, 3, 1)
+
+
+def test_a_migration_survives_a_kill_at_any_point(tmp_path):
+    # The first few boundaries and the last ones are each of a kind; those between are alike.
+    for boundary in (1, 2, 3, 9, 17, 25, *range(30, 99)):
+        shutil.unpack_archive(Path(__file__).parents[1] / "release/format_1.zip", tmp_path / str(boundary))
+        home = tmp_path / str(boundary) / "home"
+        killed = was_killed(home, boundary, open_stored_home, home)
+        status = dataset_status(open_dataset(home))
+        assert [plan.status for plan in status.plans] == ["published", "blocked", "published"]
+        assert [len(status.index.builds(plan.day)) for plan in status.plans] == [1, 2, 1]
+        assert json.loads((home / "format.json").read_text()) == {"format": 2}
+        if boundary in (1, 17) or not killed:
+            assert_holds_what_it_held(home)
+        if not killed:
+            break
+    assert 30 < boundary < 98
