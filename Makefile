@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: demo ui test test-slow lint soak bench screenshots
+.PHONY: demo ui test test-slow test-lowest lint soak bench screenshots
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -12,6 +12,18 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 $(VENV)/.dev-installed: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+# The oldest versions that pyproject.toml allows.
+$(VENV)-lowest/.installed: constraints-lowest.txt $(VENV)/.dev-installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --constraint constraints-lowest.txt --editable ".[test]"
+	touch $@
+
+# dbt's own counts are compared with ours. It needs other versions than we do.
+$(VENV)-dbt/.installed: $(VENV)/.dev-installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) "dbt-core==1.11.*" dbt-duckdb
 	touch $@
 
 demo: $(VENV)/.installed
@@ -23,8 +35,11 @@ ui: $(VENV)/.installed
 test: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest -n 2 --dist loadfile -rs -m "not slow"
 
-test-slow: $(VENV)/.dev-installed
-	$(BIN)/python -m pytest -n 2 --dist loadfile -rs -m slow
+test-slow: $(VENV)/.dev-installed $(VENV)-dbt/.installed
+	CITYFLOW_TEST_DBT=$(abspath $(VENV)-dbt/bin/dbt) $(BIN)/python -m pytest -n 2 --dist loadfile -rs -m slow
+
+test-lowest: $(VENV)-lowest/.installed
+	$(VENV)-lowest/bin/python -m pytest -n 2 --dist loadfile -rs -m "not slow"
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

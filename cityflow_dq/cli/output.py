@@ -5,8 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import shlex
-import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +14,6 @@ from typing import TYPE_CHECKING, Literal
 
 import typer
 
-from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import CityFlowError
 from cityflow_dq.secrets import mask
 
@@ -106,16 +103,6 @@ def print_days(reports: Iterable[Report | str], notes: Sequence[str], **more: ob
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def command(words: str, home: Path) -> str:
-    """A command to copy, for this home."""
-    called = Path(sys.argv[0]).absolute()
-    off_path = called.stem == "cityflow-dq" and not shutil.which(called.stem)  # as under `make demo`
-    program = shlex.quote(short(called)) if off_path else "cityflow-dq"
-    if home == Path(os.environ.get("CITYFLOW_HOME") or DEFAULT_HOME).resolve():
-        return f"{program} {words}"
-    return f"{program} {words} --home {shlex.quote(short(home))}"
 
 
 def short(path: Path) -> str:

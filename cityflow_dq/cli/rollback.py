@@ -21,7 +21,7 @@ def roll_back_and_show(
     report = roll_back(dataset, days[0] if days else None, reason, by, to=to, withdraw=withdraw)
     try:
         outcome = run_days(dataset, days)
-        notes, errors = outcome.notes, getattr(outcome, "undelivered", [])
+        notes, errors = outcome.notes, outcome.undelivered
     except SourceError as error:
         notes, errors = [], [f"The rollback holds, but Dagster learns of it only at the next run. {error}"]
     if as_json:

@@ -20,7 +20,7 @@ def run_and_show(
 ) -> int:
     with output.progress() as on_progress:
         outcome = run_days(dataset, days, force=force, dask_address=dask, on_progress=on_progress)
-    undelivered = getattr(outcome, "undelivered", [])
+    undelivered = outcome.undelivered
     if as_json:
         output.print_days(outcome.reports, [*outcome.notes, *outcome.problems, *undelivered])
     elif outcome.reports:

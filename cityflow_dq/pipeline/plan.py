@@ -94,10 +94,6 @@ class DayPlan:
     def needs_build(self) -> bool:
         return bool(self.reasons) and self.unavailable is None
 
-    @property
-    def held_twice(self) -> bool:
-        return self.refused
-
 
 def plan(
     facts: Facts, days: Collection[Day], assets: Collection[str] | None = None, *, force: bool = False
@@ -282,11 +278,3 @@ def _unless_held(facts: Facts, planned: DayPlan) -> DayPlan:
 
 def _refuse(planned: DayPlan, reasons: list[Reason], message: str) -> DayPlan:
     return replace(planned, reasons=reasons, unavailable=Unavailable(message, waiting=False), refused=True)
-
-
-def __getattr__(name: str) -> object:  # until its last importers have moved
-    if name == "Planner":
-        from cityflow_dq.pipeline import planner
-
-        return planner.Planner
-    raise AttributeError(name)

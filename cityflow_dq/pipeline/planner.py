@@ -19,7 +19,7 @@ class Planner:
 
     def __init__(self, inventory: Inventory, lookups: Mapping[str, LookupTable]) -> None:
         self.inventory, self.index, self.lookups = inventory, inventory.index, lookups
-        self.sources, self.contract = inventory, inventory.contract
+        self.contract = inventory.contract
         self.holdings = inventory.holdings()
 
     def known_days(self) -> list[Day]:

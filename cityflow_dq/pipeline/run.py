@@ -1,6 +1,6 @@
 """A run: plan some days, build them in parallel, and publish them in date order."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from types import TracebackType
@@ -153,9 +153,6 @@ class Run:
             with connect(scratch / "spill") as con:
                 tables = read_lookups(con, self.dataset, scratch, download=False)
         return DatasetStatus.of(Planner(self.inventory, tables), self.index.states())
-
-    def plan_stored(self, lookups: Mapping[str, LookupTable]) -> list[DayPlan]:
-        return self.status().plans
 
     def stored_report(self, plan: DayPlan) -> Report:
         """Give the report of a day that is not being built: its stored verdict, or why it cannot be."""
