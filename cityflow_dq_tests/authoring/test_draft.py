@@ -281,10 +281,12 @@ def test_a_file_that_gives_no_draft(tmp_path, content):
 def test_every_real_file_passes_its_draft(shared, tmp_path):
     paths = [path for path in sorted((shared / "data").glob("*/*")) if path.parent.name != "green"]
     for path in [*paths, shared / "data/green/green_tripdata_2024-01.parquet"]:
-        report = check(path, drafted(path, tmp_path, None))
+        contract = drafted(path, tmp_path, None)
+        report = check(path, contract)
         assert (report.status, report.pass_rate) == ("passed", 1), path
         text = (tmp_path / "draft.yaml").read_text()
-        assert len(report.with_status("warn")) == text.count("which will warn"), path
+        warned = [each for each in report.with_status("warn") if each.name in contract.checks]
+        assert len(warned) == text.count("which will warn"), path
 
 
 @pytest.mark.slow
