@@ -62,14 +62,13 @@ class Values:
         return self.distinct
 
     def profile(self, name: str, kind: str, listed: int) -> ColumnProfile:
-        found = ColumnProfile(
-            name=name, type=kind, nulls=len(self.codes) - self.present, distinct=len(self.counts)
-        )
+        found = ColumnProfile(name=name, type=kind, nulls=len(self.codes) - self.present)
         if self.present:
             self.describe(found, listed)
         return found
 
     def describe(self, found: ColumnProfile, listed: int) -> None:
+        found.distinct = len(self.counts)
         listed = listed if len(self.counts) <= listed else FEW
         first = np.argsort(-self.counts, kind="stable")[: listed + 1]
         counted = zip(self.distinct[first].tolist(), self.counts[first].tolist(), strict=True)
@@ -146,6 +145,7 @@ class Times(Values):
         times = self.times
         steps = {name: (times % step == 0).sum() for name, step in _TIME_STEPS.items()}
         found.tallies["precision"] = _nonzero(len(times), steps)
+        found.distinct = len(self.counts)
         found.tallies["commonest"] = Tally(self.present, {ALL: int(self.counts.max())})
         if self.is_relative:
             self.describe_amounts(found)

@@ -12,7 +12,7 @@ from cityflow_dq.checks.history import ColumnsAsUsual
 from cityflow_dq.engine.profile import ALL, FEW, Tally
 from cityflow_dq.monitor.baselines import percent, rounded
 from cityflow_dq.monitor.drift import Comparison, Drift, share_of
-from cityflow_dq.monitor.figures import SIZES, Figures
+from cityflow_dq.monitor.figures import SIZES, Figure, Figures
 from cityflow_dq.monitor.window import Window
 from cityflow_dq.results import Distribution, Finding, Measurement
 
@@ -41,7 +41,7 @@ _SAYS = {
     "precision": "is a multiple of {label}",
     "tail": "is far too {label}",
     "commonest": "has one and the same value",
-    "distinct": "has a value not yet seen that day",
+    "distinct": "is distinct",
 }
 _DRAWN_BY = {"size": "value", "new_values": "value", "list_size": "items"}
 
@@ -49,6 +49,7 @@ _DRAWN_BY = {"size": "value", "new_values": "value", "list_size": "items"}
 def compare_columns(
     check: ColumnsAsUsual, today: Figures, past: Mapping[date, Figures], window: Window, timezone: str
 ) -> Measurement:
+    """Count the columns that are not as usual. With too little history none is evaluated."""
     if window.shortfall:
         return Measurement(unit="columns", message=window.shortfall)
     comparison = Comparison(today, past, window, timezone, check.tolerance)
@@ -58,6 +59,7 @@ def compare_columns(
 
 
 def measured(findings: list[Finding], columns: int, compared_with: str) -> Measurement:
+    """Gather findings, the most important first, into the check's measurement."""
     first = findings[0].model_dump(include={"value", "expected_min", "expected_max"}) if findings else {}
     return Measurement(
         failing_rows=sum(1 + len(each.also) for each in findings),
@@ -75,17 +77,16 @@ def _telling(comparison: Comparison, drifts: list[Drift]) -> Drift:
     best = max(each.score for each in drifts)
     column = comparison.today.columns[drifts[0].figure.column]
     commonest = column.tallies.get("commonest")
-    is_code = not column.type.startswith("number") and bool(
-        commonest and commonest.counts[ALL] > commonest.of / 10
-    )
-    is_amount = not (is_code or column.type.startswith("text"))
+    is_code = commonest is not None and commonest.counts[ALL] > commonest.of / 10
+    is_amount = column.type.startswith("number") or not (is_code or column.type.startswith("text"))
+    order = [each for each in _SAYS if each != "size"]
+    order.insert(order.index("new_values") if is_amount else len(order), "size")
 
-    def rank(drift: Drift) -> tuple[bool, bool, float, float]:
+    def rank(drift: Drift) -> tuple[bool, bool, int, float]:
         measure = drift.figure.measure
         has_fallen = drift.today.value < drift.centre and measure not in (*SIZES, "hours")
         is_weak = drift.score < best / 2 and (measure != "value" or has_fallen)
-        as_size = {"size": list(_SAYS).index("new_values") - 0.5 if is_amount else len(_SAYS)}
-        return is_weak, has_fallen, as_size.get(measure, list(_SAYS).index(measure)), -drift.score
+        return is_weak, has_fallen, order.index(measure), -drift.score
 
     wholes = [each for each in drifts if not each.figure.segment]
     whole = min(wholes, key=rank, default=None)
@@ -135,52 +136,51 @@ def _signature(drift: Drift) -> tuple[object, ...]:
     return drift.figure.measure, drift.today.value > drift.centre
 
 
+def _says(comparison: Comparison, figure: Figure) -> str:
+    """Put into words what a figure measures."""
+    kind, words = comparison.today.columns[figure.column].type, _SAYS[figure.measure]
+    is_text = kind.startswith("text")
+    if is_text:
+        words = words.replace("is zero", "is empty").replace("size", "length")
+    elif kind in ("timestamp", "date") and figure.measure == "precision":
+        words = "is in whole {label}"
+    elif kind in ("timestamp", "date") and figure.measure not in ("nulls", "hours"):
+        words = f"(in minutes after the row's time) {words}"
+    labels = comparison.vocabulary(figure.column).unseen if figure.measure == "new_values" else [figure.label]
+    is_quoted = figure.measure in ("shape", "character") or (is_text and "value" in figure.measure)
+    return words.format(label=_listed([repr(each) if is_quoted else each for each in labels]))
+
+
 def _finding(comparison: Comparison, drift: Drift, also: list[str]) -> Finding:
-    name, measure, label, segment = drift.figure
-    kind = comparison.today.columns[name].type
-    plain = {"size": exp, "list_size": expm1}.get(measure, share_of)
-    value, low, high = (
-        float(f"{plain(min(x, _LARGEST_LOG)):.6g}")
-        for x in (drift.today.value, drift.limit(-1), drift.limit(1))
-    )
-    if measure == "new_values":
-        label = listed(
-            [repr(each) if "text" in kind else each for each in comparison.vocabulary(name).unseen]
+    name, measure, _, segment = drift.figure
+    unstretch = {"size": exp, "list_size": expm1}.get(measure, share_of)
+    figures = drift.today.value, drift.limit(-1), drift.limit(1)
+    value, low, high = (float(f"{unstretch(min(each, _LARGEST_LOG)):.6g}") for each in figures)
+    says = _says(comparison, drift.figure)
+    among = f"{drift.today.of:,} {'rows' if measure == 'nulls' or segment else 'values'}"
+    if segment:
+        among = f"{segment[0]} {' '.join(str(segment[1]).split())[:60]}'s {among}"
+    if measure in SIZES:
+        message = f"{name} {says} {rounded(value)} in {among}; usually {rounded(low)} to {rounded(high)}"
+    else:
+        low, high = round(low, 9), round(high, 9)
+        message = (
+            f"{name} {says} in {percent(value)} of {among}; usually {percent(low, 2)} to {percent(high, 2)}"
         )
-    elif measure in ("shape", "character") or (measure == "value" and "text" in kind):
-        label = repr(label)
-    says = _SAYS[measure].format(label=label)
-    if "text" in kind:
-        says = says.replace("is zero", "is empty").replace("size", "length")
-    elif kind in ("timestamp", "date") and measure not in ("nulls", "hours"):
-        says = (
-            f"is in whole {label}" if measure == "precision" else f"(in minutes after the row's time) {says}"
-        )
-    if measure == "distinct":
-        says = "is distinct"
-    count = f"{drift.today.of:,} {'rows' if measure == 'nulls' or segment else 'values'}"
-    among = f"{segment[0]} {segment[1]}'s {count}" if segment else count
-    write = rounded if measure in SIZES else percent
-    low, high = (0 if measure not in SIZES and x < 1e-9 else x for x in (low, high))
-    message = (
-        f"{name} {says} {write(value)} in" if measure in SIZES else f"{name} {says} in {write(value)} of"
-    )
-    digits = 4 if measure in SIZES else 2
-    message += f" {among}; usually {write(low, digits)} to {write(high, digits)}"
     return Finding(
         column=name,
         measure=measure,
         value=value,
         expected_min=low,
         expected_max=high,
-        message=message + (f" (also changed: {listed(also)})" if also else ""),
+        message=message + (f" (also changed: {_listed(also)})" if also else ""),
         segment={"column": segment[0], "value": segment[1]} if segment else None,
         also=also,
         distribution=_distribution(comparison, drift, says),
     )
 
 
-def listed(names: list[str]) -> str:
+def _listed(names: list[str]) -> str:
     more = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
     return ", ".join(names[:NAMED]) + more
 
@@ -190,9 +190,9 @@ def _distribution(comparison: Comparison, drift: Drift, says: str) -> Distributi
     name, measure, label, _ = drift.figure
     columns = [each.columns[name] for each in (comparison.today, *comparison.alike) if name in each.columns]
     is_few = all(each.distinct <= FEW for each in columns) and "value" in columns[0].tallies
-    if measure in ("size", "tail") and not is_few:
+    if measure in ("size", "tail") and not is_few and columns[0].quantiles:
         shares = _binned([each.quantiles for each in columns if each.quantiles])
-    elif measure in _DRAWN_BY or label != ALL:
+    elif label != ALL or _DRAWN_BY.get(measure) in columns[0].tallies:
         tallies = [each.tallies.get(_DRAWN_BY.get(measure, measure)) for each in columns]
         shares = _labelled([each for each in tallies if each and each.of], measure, label)
     else:

@@ -31,7 +31,7 @@ LEAST_AMOUNT_CHANGE = 0.45  # in the share of one amount, which a new price move
 ALIKE_DAYS = 5
 CLOSEST_LOOK = 3  # the figures of one column and measure for which a baseline is made
 _ALL_OR_NOTHING = 0.6  # of the width, for a share of 0% or 100%, which days do not drift into
-_NEAR = 1.25
+_NEAR = 1.25  # times the width
 _NONE = Point(0, 0)
 _ONLY_RISES = ("commonest", "tail", "length", "character", "new_values")
 _OF_ANY_COLUMN = ("nulls", "zeros", "negatives", "form", "shape", "distinct", "commonest")
@@ -107,7 +107,7 @@ class Comparison:
         taken = Counter[tuple[str, str, bool]]()
         for figure in self._changed():
             kind = (figure.column, figure.measure, figure.segment is None)
-            if taken[kind] < CLOSEST_LOOK and self._counts(figure):
+            if taken[kind] < CLOSEST_LOOK and self._is_telling(figure):
                 taken[kind] += 1
                 judged.append(self._unless_seasonal(self.judge(figure)))
         found: dict[str, list[Drift]] = {}
@@ -166,19 +166,15 @@ class Comparison:
             return LEAST_AMOUNT_CHANGE
         if figure.measure not in SIZES:
             return LEAST_CHANGE.get(figure.measure, LEAST_SHARE_CHANGE)
-        if (
-            column.type.startswith("text")
-            or figure.measure == "list_size"
-            or column.distinct <= FEW
-            or figure.segment
-        ):
+        is_length = column.type.startswith("text") or figure.measure == "list_size"
+        if is_length or column.distinct <= FEW or figure.segment:
             return LEAST_SIZE_CHANGE
         return min(LEAST_SIZE_CHANGE, max(deviation / 2, 1e-6))  # such as latitudes, which lie close together
 
     def _points(self, figure: Figure) -> dict[int, Point]:
         return {day: point for day, figures in self.days.items() if (point := figures.point(figure))}
 
-    def _counts(self, figure: Figure) -> bool:
+    def _is_telling(self, figure: Figure) -> bool:
         """Whether a change in the figure says anything about a column such as this."""
         name, measure, label, segment = figure
         column, today = self.today.columns[name], self.today.point(figure)
@@ -214,6 +210,7 @@ class Comparison:
         return self._against(figure, today, points) if today and len(points) >= FEWEST_POINTS else None
 
     def _against(self, figure: Figure, today: Point, points: Mapping[int, Point]) -> Drift:
+        """Make a figure's baseline from its points on earlier days."""
         deviation = median(each.deviation for each in points.values())
         noise = deviation * sqrt(fmean(1 / each.of for each in points.values()))
         least = self._least_change(figure, deviation)
