@@ -4,12 +4,23 @@ import json
 import os
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from dagster import DagsterInstance
 
 from cityflow_dq.orchestration.instance import prepare_instance
 from cityflow_dq_tests.http_server import serve
-from cityflow_dq_tests.orchestration.shop import GOOD, WARNED, accept_posts, background, march, wait_for
+from cityflow_dq_tests.orchestration.shop import (
+    GOOD,
+    WARNED,
+    accept_posts,
+    background,
+    march,
+    materializations,
+    orders_csv,
+    wait_for,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -51,3 +62,31 @@ def test_a_dropped_file_is_published_and_a_replaced_one_rebuilds_only_the_change
     assert [shop.builds(day) for day in (1, 2, 3)] == [1, 2, 1]
     [alert] = map(json.loads, posts)
     assert "amount_is_small warns on 2024-03-02" in alert["title"] + alert["message"]
+
+
+def test_a_schedules_tick_starts_a_run_that_downloads_on_a_stock_instance(shop, tmp_path, monkeypatch):
+    yesterday = datetime.now(UTC).date() - timedelta(1)
+    shop.write_contract(first_day=yesterday)
+    (folder := tmp_path / "stock").mkdir()
+    (folder / "dagster.yaml").write_text("telemetry: {enabled: false}\n")
+    with serve(monkeypatch) as server, DagsterInstance.from_config(str(folder)) as instance:
+        server.files[f"/{yesterday}.csv"] = orders_csv({yesterday: GOOD}).encode()
+        options = {
+            "home": str(shop.home),
+            "source": server.url + "/{year}-{month}-{day}.csv",
+            "lookups": {"shops": str(shop.drops / "shops.csv")},
+            "cron_schedule": "* * * * *",
+        }
+        (project := tmp_path / "definitions.py").write_text(
+            "import dagster as dg\nfrom cityflow_dq import build_definitions\n"
+            f"ours = build_definitions({str(shop.contract)!r}, **{options!r})\n"
+            "defs = dg.Definitions(ours.assets, ours.schedules, jobs=ours.jobs, resources=ours.resources)\n"
+        )
+        process = {"cwd": folder, "env": os.environ | {"DAGSTER_HOME": str(folder)}}
+        switch_on = [sys.executable, "-m", "dagster", "schedule", "start", "--start-all", "-f", project]
+        subprocess.run(switch_on, check=True, timeout=180, **process)
+        with background([sys.executable, "-m", "dagster._daemon", "run", "-f", project], **process):
+            *_, run = wait_for(lambda: [run for run in instance.get_runs() if run.is_finished], 400)
+        assert (run.is_success, run.tags["dagster/schedule_name"]) == (True, "orders_daily_schedule")
+        assert [each.partition for each in materializations(instance, "sales")] == [str(yesterday)]
+        assert "did not yield" not in str(instance.all_logs(run.run_id))
