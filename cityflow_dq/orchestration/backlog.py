@@ -10,6 +10,7 @@ from itertools import groupby
 from cityflow_dq.days import days_between, month_of
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.inventory import Inventory
+from cityflow_dq.pipeline.migration import open_home
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.pipeline.status import DatasetStatus, dataset_status
@@ -40,6 +41,7 @@ def look_for_work(dataset: Dataset, seen: Stamps) -> Backlog:
 
     It stores the ledgers of new local files, so that neither the next look nor the run reads them again.
     """
+    open_home(dataset)
     with dataset.home.explaining_errors(), Workspace(dataset.home) as workspace:
         sources = Inventory(dataset, workspace.folder)
         sources.refresh(None)

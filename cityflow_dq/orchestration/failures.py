@@ -30,4 +30,4 @@ def errors_as_failures() -> Iterator[None]:
         try:
             raise failure from None
         finally:
-            failure.__context__ = None
+            failure.__context__ = None  # Dagster would show it, in spite of `from None`

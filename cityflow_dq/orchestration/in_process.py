@@ -24,7 +24,7 @@ from cityflow_dq.errors import StoreError
 from cityflow_dq.orchestration.assets import define_assets, define_job
 from cityflow_dq.orchestration.dagster_private import InstanceRef
 from cityflow_dq.orchestration.failures import NotPublished, Stopped
-from cityflow_dq.orchestration.instance import marked_as_running, prepare_instance, root_of
+from cityflow_dq.orchestration.instance import clear_mark, marked_as_running, prepare_instance, root_of
 from cityflow_dq.orchestration.keys import Keys
 from cityflow_dq.orchestration.partitions import daily_partitions, run_tags
 from cityflow_dq.orchestration.recorded import runs_under_way, unrecorded
@@ -35,7 +35,7 @@ from cityflow_dq.pipeline.run import Run
 from cityflow_dq.results import Day, Report
 from cityflow_dq.secrets import mask
 from cityflow_dq.source.download import OnProgress
-from cityflow_dq.store.home import disk_full
+from cityflow_dq.store.home import Home, disk_full
 from cityflow_dq.store.records import DayState
 
 _FULL_BYTES = 2**20
@@ -84,21 +84,23 @@ def execute_job(
                 loggers={"console": _silent},
             ).resolve_job_def(keys.job)
             for _, tags in run_tags(keys, due):
-                with marked_as_running(run.home, run_id := str(uuid4())):
-                    _execute(job, instance, run_id, tags)
+                _execute(job, instance, run.home, tags)
             lacking = {state.day for state in unrecorded(instance, keys, run.index.states().values())}
     return reports, [state for day, state in run.index.states().items() if day not in lacking]
 
 
-def _execute(job: JobDefinition, instance: DagsterInstance, run_id: str, tags: Mapping[str, str]) -> None:
-    try:
-        job.execute_in_process({"loggers": {"console": {}}}, instance, run_id=run_id, tags=tags)
-    except NotPublished:
-        return
-    except BaseException:
-        if (found := instance.get_run_by_id(run_id)) and not found.is_finished:
-            instance.report_run_failed(found, "The run was stopped.")
-        raise
+def _execute(job: JobDefinition, instance: DagsterInstance, home: Home, tags: Mapping[str, str]) -> None:
+    # If not even the failure can be recorded, as on a full disk, the mark leaves that to the next command.
+    with marked_as_running(home, run_id := str(uuid4()), kept_on_error=True):
+        try:
+            job.execute_in_process({"loggers": {"console": {}}}, instance, run_id=run_id, tags=tags)
+        except NotPublished:
+            return
+        except BaseException:
+            if (found := instance.get_run_by_id(run_id)) and not found.is_finished:
+                instance.report_run_failed(found, "The run was stopped.")
+            clear_mark(home, run_id)
+            raise
 
 
 @contextmanager

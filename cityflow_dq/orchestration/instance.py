@@ -101,7 +101,7 @@ def _mark(home: Home, run_id: str) -> Path:
 
 
 @contextmanager
-def marked_as_running(home: Home, run_id: str) -> Iterator[None]:
+def marked_as_running(home: Home, run_id: str, *, kept_on_error: bool = False) -> Iterator[None]:
     """Mark a run in the home, under a lock. Only a killed process leaves a mark whose lock is free."""
     mark = _mark(home, run_id)
     if mark.exists():  # the command line holds it, from before the run began
@@ -112,8 +112,11 @@ def marked_as_running(home: Home, run_id: str) -> Iterator[None]:
         mark.touch()
         try:
             yield
-        finally:
-            clear_mark(home, run_id)
+        except BaseException:
+            if not kept_on_error:
+                clear_mark(home, run_id)
+            raise
+        clear_mark(home, run_id)
 
 
 def was_killed(home: Home, run_id: str) -> bool:

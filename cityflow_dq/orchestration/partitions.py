@@ -1,7 +1,7 @@
 """Days as Dagster's partitions, and as the tags that ask a run for them."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from typing import TypeGuard
@@ -20,6 +20,7 @@ from cityflow_dq.sql import scratch_connection
 UNKNOWN_FIRST_DAY = date(2009, 1, 1)  # for a source that is remote, or holds nothing yet
 EARLIEST_DAY = date(1970, 1, 1)  # a row dated 1900 must not give the UI a century of empty partitions
 
+_MOST_DAYS = 1000  # of one run: Dagster plans a check's days in one SQL statement, and those have limits
 _DAY = "dagster/partition"
 _FIRST, _LAST = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 _OUTSIDE = "cityflow/days"  # FIRST..LAST, for days that have no partition
@@ -78,12 +79,18 @@ def run_tags(keys: Keys, days: Collection[Day]) -> list[tuple[list[Day], dict[st
     partitions = set(keys.partitions.get_partition_keys())
     inside = {day for day in days if day and keys.partition(day) in partitions}
     tags = {}
-    for first, last in stretches(inside):
+    for first, last in _capped(stretches(inside)):
         start, end = str(keys.partition(first)), str(keys.partition(last))
         tags[first, last] = {_DAY: start} if first == last else {_FIRST: start, _LAST: end}
     for first, last in stretches(day for day in days if day and day not in inside):
         tags[first, last] = {_OUTSIDE: f"{first}..{last}"}
     return [(list(days_between(*stretch)), tags[stretch]) for stretch in sorted(tags)]
+
+
+def _capped(spans: Sequence[tuple[date, date]]) -> Iterator[tuple[date, date]]:
+    for first, last in spans:
+        for start in days_between(first, last)[::_MOST_DAYS]:
+            yield start, min(last, start + timedelta(_MOST_DAYS - 1))
 
 
 def days_of(keys: Keys, tags: Mapping[str, str]) -> list[Day]:

@@ -58,6 +58,10 @@ def runs_under_way(instance: DagsterInstance, keys: Keys, home: Home) -> list[Da
         if was_killed(home, run.run_id):
             instance.report_run_failed(run, "The run's process was killed. Nothing stored was lost.")
             clear_mark(home, run.run_id)
-        elif run.job_name in (keys.job, PROJECT_JOB) or keys.assets & set(run.asset_selection or ()):
+        elif (
+            run.job_name == keys.job
+            or run.job_name.endswith(PROJECT_JOB)
+            or keys.assets & set(run.asset_selection or ())
+        ):
             live.append(run)
     return live

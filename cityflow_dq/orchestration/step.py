@@ -10,7 +10,7 @@ from typing import Any
 from dagster import AssetExecutionContext, AssetKey, DagsterEvent, Output
 
 from cityflow_dq.alerts.notify import after_run
-from cityflow_dq.errors import UsageError
+from cityflow_dq.errors import SourceError, UsageError
 from cityflow_dq.orchestration.asset_source import AssetSource
 from cityflow_dq.orchestration.backlog import download_missing
 from cityflow_dq.orchestration.checks import dataset_results
@@ -75,7 +75,12 @@ def execute_step(context: AssetExecutionContext, setup: Setup, force: bool) -> I
         resource: CityFlowResource = getattr(context.resources, setup.keys.resource)
         con = stack.enter_context(resource.connect(run.workspace.new_path()))
         step = _Step(context, setup, run, con, resource.dask_address)
-        yield from step.build(force) if step.has_days_to_build else step.check()
+        try:
+            yield from step.build(force) if step.has_days_to_build else step.check()
+        except SourceError as error:
+            if setup.command or run.dataset.source:
+                raise
+            raise SourceError(f"{error}\n{_OWN_FILES}") from None
         if step.is_last:
             run.finish()
             run.notes += after_run(run.dataset, run.workspace, run.recorded)

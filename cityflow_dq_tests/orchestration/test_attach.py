@@ -49,6 +49,7 @@ def test_a_dataframe_asset(ids, amounts, not_passed, goes_on):
     assert went_on == goes_on
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("day", "rows", "goes_on"), [("2024-03-01", 2, True), ("2024-03-02", 3, False)])
 def test_a_partitioned_table_behind_dagster_duckdb(tmp_path, day, rows, goes_on):
     @dg.asset(partitions_def=dg.DailyPartitionsDefinition("2024-03-01"))
@@ -66,6 +67,7 @@ def test_a_partitioned_table_behind_dagster_duckdb(tmp_path, day, rows, goes_on)
     assert unique.passed == went_on == goes_on
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("value", "table", "message"),
     [

@@ -21,6 +21,7 @@ from cityflow_dq_tests.orchestration.shop import (
 from cityflow_dq_tests.orchestration.ticks import Ticks
 
 
+@pytest.mark.slow
 def test_the_schedule_works_through_what_is_missing_or_stale(shop, instance):
     ticks = Ticks(shop, instance, max_days_per_tick=3)
     assert "holds no data file" in ticks.schedule().skip_message
@@ -45,6 +46,7 @@ def test_the_sensor_waits_for_a_file_that_is_still_being_copied(shop, instance):
     assert first.run_requests[0].run_key == again.run_requests[0].run_key  # so the daemon launches it once
 
 
+@pytest.mark.slow
 def test_a_live_run_is_left_alone_and_a_killed_one_is_failed(shop, instance):
     shop.drop(1), shop.drop(2)
     ticks, home = Ticks(shop, instance), shop.dataset.home
@@ -82,6 +84,7 @@ def test_a_cancelled_run_is_tried_again_after_a_pause(shop, instance, monkeypatc
     assert ticks.days(ticks.sensor()) == [march(1)]
 
 
+@pytest.mark.slow
 def test_a_file_from_before_the_first_partition_is_still_built(shop, instance):
     shop.drop(5)
     ticks = Ticks(shop, instance)
@@ -90,6 +93,7 @@ def test_a_file_from_before_the_first_partition_is_still_built(shop, instance):
     assert shop.published("sales") == [1, 5]
 
 
+@pytest.mark.slow
 def test_a_scheduled_run_downloads_what_is_out_and_waits_for_the_rest(shop, instance, monkeypatch):
     before, yesterday = (datetime.now(UTC).date() - timedelta(n) for n in (2, 1))
     shop.write_contract(first_day=before, source={"grace_days": 5})
@@ -113,6 +117,7 @@ def test_a_scheduled_run_downloads_what_is_out_and_waits_for_the_rest(shop, inst
         assert built()[1:] == [str(before), str(yesterday)]
 
 
+@pytest.mark.slow
 def test_the_status_sensor_shows_what_is_stale_and_why(shop, instance):
     shop.drop(1), shop.drop(2)
     ticks = Ticks(shop, instance)
@@ -135,6 +140,7 @@ def test_the_status_sensor_shows_what_is_stale_and_why(shop, instance):
     assert news()["no_stale_days"].passed
 
 
+@pytest.mark.slow
 def test_the_sensor_alerts_on_overdue_data_and_the_schedule_does_not_repeat_it(shop, instance, monkeypatch):
     shop.drop(1)
     shop.materialize(instance, day_range(1, 1))

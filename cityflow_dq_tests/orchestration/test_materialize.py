@@ -81,6 +81,7 @@ def test_a_range_with_one_bad_day_publishes_the_others(shop, instance):
     assert "| Cork | 12.0 |" in values(materializations(instance, "sales")[0])["preview"]
 
 
+@pytest.mark.slow
 def test_the_gate_holds_for_the_summary_alone_with_no_checks_selected(shop, instance):
     shop.drop(1, BLOCKED)
     for _ in ("built", "replayed"):
@@ -105,6 +106,7 @@ def test_a_day_that_turns_bad_shows_red_over_its_old_output(shop, instance):
     assert "2024-03-01: blocked by min_pass_rate" in stale.description
 
 
+@pytest.mark.slow
 def test_one_asset_then_a_replay_then_force(shop, instance):
     shop.drop(1)
     assert shop.materialize(instance, FIRST, assets=["raw_orders"]).success
@@ -123,6 +125,7 @@ def test_one_asset_then_a_replay_then_force(shop, instance):
     assert shop.builds(1) == 3
 
 
+@pytest.mark.slow
 def test_a_backfill_that_dagster_splits_builds_each_day_once_and_fails_a_blocked_summary(shop, instance):
     shop.drop(1), shop.drop(2, (1, 2))
     shop.materialize(instance, day_range(1, 1))
@@ -149,6 +152,7 @@ def test_a_backfill_that_dagster_splits_builds_each_day_once_and_fails_a_blocked
     assert shop.day_states(instance, "sales") == ([2], [1])
 
 
+@pytest.mark.slow
 def test_the_checks_alone_judge_the_newest_stored_days(shop, instance, monkeypatch):
     monkeypatch.setattr("cityflow_dq.orchestration.step.NEWEST_DAYS", 2)
     shop.drop(1), shop.drop(2), shop.drop(3)
@@ -177,6 +181,7 @@ def test_the_checks_alone_judge_the_newest_stored_days(shop, instance, monkeypat
     assert shop.day_states(instance, "clean_orders") == ([1, 2, 3], [])
 
 
+@pytest.mark.slow
 def test_a_bad_lookup_stops_only_the_summary(shop, instance):
     shop.drop(1)
     (shop.drops / "shops.csv").write_text("shop,city\n1,Cork\n1,Lyon\n")
@@ -191,6 +196,7 @@ def test_a_bad_lookup_stops_only_the_summary(shop, instance):
     assert values(materializations(instance, "shops")[0])["dagster/row_count"] == 1
 
 
+@pytest.mark.slow
 def test_waived_and_unevaluated_results_say_so_and_raise_no_alarm(shop, instance):
     waiver = {
         "check": "min_pass_rate",
@@ -213,6 +219,7 @@ def test_waived_and_unevaluated_results_say_so_and_raise_no_alarm(shop, instance
     assert (values(waived)["status"], values(unevaluated)["status"]) == ("waived", "not_evaluated")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tags", "message"),
     [
@@ -226,6 +233,7 @@ def test_a_run_that_cannot_be_done_says_why(shop, instance, tags, message):
     assert message in failure_of(shop.materialize(instance, tags))
 
 
+@pytest.mark.slow
 def test_with_no_source_and_no_network_a_run_says_what_to_do(tmp_path, instance):
     contract = CONTRACT | {"lookups": {}, "summaries": {}}
     place = f"http://127.0.0.1:{free_port()}/{{year}}-{{month}}.csv"
@@ -254,6 +262,7 @@ def test_a_finding_is_drawn_in_its_checks_metadata():
     assert b"<svg" in base64.b64decode(re.search(r"base64,(.*)\)", text)[1])
 
 
+@pytest.mark.slow
 def test_a_contract_without_a_time_column_is_one_table(shop, instance):
     shop.write_contract(time_column=None, summaries={})
     shop.write("orders.csv", {date(2024, 3, 1): (1, 2, -3)})
@@ -263,6 +272,7 @@ def test_a_contract_without_a_time_column_is_one_table(shop, instance):
     assert (clean.partition, values(clean)["dagster/row_count"]) == (None, 2)
 
 
+@pytest.mark.slow
 def test_the_resource_sets_duckdb_and_dask(shop, instance, tmp_path):
     duckdb = DuckDBResource(database=":memory:", connection_config={"threads": 1})
     resource = shop.definitions(duckdb=duckdb).resources["cityflow"]
@@ -279,6 +289,7 @@ def test_the_resource_sets_duckdb_and_dask(shop, instance, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_orders_example_blocks_an_id_published_the_day_before(tmp_path, instance):
     project = shutil.copytree(
         ROOT / "examples" / "orders",

@@ -76,6 +76,7 @@ def built(tmp_path_factory):
     return shop.definitions(partitions_def=MARCH)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("asset", "days", "expected"),
     [
@@ -98,6 +99,7 @@ def test_a_later_run_loads_the_range_and_never_a_blocked_day(built, instance, as
     assert seen == [expected] if result.success else not seen and expected in failure_of(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [pl.DataFrame, pl.LazyFrame, pa.Table, list[Path]])
 def test_the_annotation_chooses_the_type(built, kind):
     value = built.load_asset_value("clean_orders", partition_key="2024-03-01", python_type=kind)
@@ -106,6 +108,7 @@ def test_the_annotation_chooses_the_type(built, kind):
     assert list(pl.DataFrame(rows.collect() if kind is pl.LazyFrame else rows)["amount"]) == [5, 6, 7]
 
 
+@pytest.mark.slow
 def test_an_eager_asset_fires_for_a_published_day_and_not_for_a_blocked_one(shop, instance):
     yesterday = shop.dataset.contract.now().date() - pd.Timedelta(days=1)
     shop.drop(yesterday, BLOCKED)
@@ -160,6 +163,7 @@ def test_a_daily_asset_is_the_source_for_a_range_and_the_sensor_follows_it(shop,
     assert {plan.day: plan.status for plan in status.plans} == dict.fromkeys(march(1, 2, 3), "published")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["polars", "arrow", "paths", "wrong"])
 def test_an_unpartitioned_asset_given_by_its_key_is_the_source(shop, instance, kind):
     @dg.asset
@@ -177,6 +181,7 @@ def test_an_unpartitioned_asset_given_by_its_key_is_the_source(shop, instance, k
         ] == [3, 3]
 
 
+@pytest.mark.slow
 def test_a_partition_that_cannot_be_loaded_stops_no_other(shop, instance):
     @dg.asset(partitions_def=MARCH)
     def orders(context):
@@ -189,6 +194,7 @@ def test_a_partition_that_cannot_be_loaded_stops_no_other(shop, instance):
     assert shop.day_states(instance, "clean_orders") == ([1], [2])
 
 
+@pytest.mark.slow
 def test_a_component_needs_only_a_contract_and_a_source(shop, instance):
     with create_defs_folder_sandbox() as sandbox:
         attributes = {"contract": "orders.yaml", "source": "drops"}

@@ -23,6 +23,7 @@ def amounts(shop):
     return list(shop.definitions().load_asset_value("clean_orders", partition_key=str(DAY))["amount"])
 
 
+@pytest.mark.slow
 def test_the_command_line_records_a_rollback_and_a_withdrawal(shop):
     for sent in (GOOD, (1, 2)):
         shop.drop(1, sent)
@@ -50,6 +51,7 @@ def test_the_command_line_records_a_rollback_and_a_withdrawal(shop):
         amounts(shop)
 
 
+@pytest.mark.slow
 def test_the_status_sensor_records_a_rollback_that_was_made_elsewhere(shop, instance):
     for sent in (GOOD, (1, 2)):
         shop.drop(1, sent)

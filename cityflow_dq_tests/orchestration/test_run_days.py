@@ -45,6 +45,7 @@ def statuses(outcome):
     return {report.day.day: report.status for report in outcome.reports}
 
 
+@pytest.mark.slow
 def test_each_stretch_is_one_silent_run_and_a_second_run_needs_no_dagster(shop, capfd):
     shop.drop(1), shop.drop(2, BLOCKED), shop.drop(4)
     progress = []
@@ -140,6 +141,7 @@ def test_days_without_a_partition_are_built_too(shop):
         assert [each.partition for each in materializations(instance, "sales")] == list(map(str, days))
 
 
+@pytest.mark.slow
 def test_an_error_inside_the_op_comes_out_as_itself(shop):
     shop.drop(1)
     with pytest.raises(UsageError, match="Cannot reach a Dask scheduler"):
