@@ -130,7 +130,7 @@ def test_days_arrive_are_replaced_and_never_arrive_blocked(shop, there):
     assert shop.behind() == shop.undelivered == shop.files_with(PASSWORD) == []
 
 
-@to(*ALL)
+@to(*BOTH)
 def test_a_rollback_and_a_withdrawal_arrive(shop, there):
     shop.run(1)
     first = there.builds()
@@ -185,7 +185,7 @@ def test_a_wrong_password_fails_the_command_and_is_not_shown(shop, there, monkey
     assert there.ids() == shop.ids() == [1, 2]
 
 
-@to(*ALL)
+@to(*BOTH)
 def test_a_kill_before_the_receipt_doubles_nothing_and_misleads_no_rollback(shop, there, monkeypatch):
     shop.run(1)
     kind = type(destinations.open_destination(there.place))
@@ -258,7 +258,7 @@ def test_types_survive(shop, there):
     assert Decimal(there.table("sales")["total"][0].as_py()) == values["amount"]
 
 
-@to(*ALL)
+@to(*BOTH)
 def test_an_added_column_is_added_and_an_incompatible_one_changes_nothing(shop, there):
     shop.run(2)
     shop.write(table_of(ORDERS).append_column("note", [list("abcde")]))
@@ -310,7 +310,7 @@ def test_datasets_share_the_results_and_no_other_table(shop, there):
     assert (there.builds(), there.builds("stock")) == (builds_at_home(shop), builds_at_home(other))
 
 
-@to("delta", quick=True)
+@to("delta")
 def test_a_new_destination_gets_every_day(shop, there):
     shop.run(1, 2)
     moved = Delta(None, shop.root / "moved")

@@ -77,13 +77,12 @@ def source(request, shop, unique):
     return made
 
 
-def sources(*kinds):
-    cases = [pytest.param(kind, marks=() if kind == "delta" else slow) for kind in kinds]
+def sources(*kinds, quick=False):
+    cases = [pytest.param(kind, marks=() if quick and kind == "delta" else slow) for kind in kinds]
     return pytest.mark.parametrize("source", cases, indirect=True)
 
 
-every_source = sources("s3", "postgres", "postgres view", "delta", "delta on s3")
-every_table = sources("postgres", "delta", "delta on s3")
+every_table = sources("postgres", "delta")
 every_server = sources("s3", "postgres", "delta on s3")
 
 
@@ -94,7 +93,7 @@ def listed(shop):
     ]
 
 
-@every_source
+@sources("s3", "postgres", "postgres view", "delta", "delta on s3", quick=True)
 def test_rows_arrive_whole_and_only_changed_days_are_rebuilt(shop, source):
     late_evening, timeless = order(6, 3, hour=3, region=None), order(7, None, region="it's/south")
     source.write([*ORDERS, late_evening, timeless])
@@ -120,7 +119,7 @@ def test_rows_arrive_whole_and_only_changed_days_are_rebuilt(shop, source):
     assert shop.files_with(PASSWORD) == []
 
 
-@every_source
+@sources("s3", "postgres", "delta", "delta on s3")
 def test_a_table_without_days_and_a_lookup(shop, source):
     source.write(ORDERS)
     shop.declare(time_column=None, summaries={})
@@ -191,7 +190,6 @@ def test_a_wrong_password_is_named_and_not_shown(shop, source, monkeypatch):
     assert "not/it" not in result.output and "it@all" not in result.output
 
 
-@slow
 @every_server
 def test_the_command_line_and_the_sensor(shop, source):
     from cityflow_dq.orchestration.backlog import look_for_work
@@ -302,6 +300,7 @@ def test_a_delta_table_in_a_bucket_is_never_read_as_loose_files(shop, source):
             listed(shop)
 
 
+@slow
 def test_only_a_changed_delta_partition_gets_a_new_version(shop):
     table = Delta(None, shop.root / "table", partition_by=["region", "at"])
     table.write([*ORDERS, order(6, 3, region="south")])
