@@ -64,7 +64,7 @@ def _keys(contract: Contract, check_names: set[str], renames: dict[str, str]) ->
         keys["waivers"][name] = _spelt_out(waiver) | {"check": name}
     for number, route in enumerate(contract.alerts):
         keys["alerts"][number] = _spelt_out(route)  # an address stays a secret when it is printed
-    return keys
+    return dict(keys)
 
 
 def _spelt_out(value: Any) -> Any:

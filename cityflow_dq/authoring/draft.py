@@ -67,7 +67,10 @@ def draft_contract(*places: Path) -> Draft:
         time_column = _time_column(con, layout, files)
         if time_column is None and _are_snapshots(files) and _FILE_DATE not in map(str.lower, columns):
             time_column = _FILE_DATE
-            layout = replace(layout, columns=columns | {_FILE_DATE: Column(type="date", from_="file_date")})
+            layout = replace(
+                layout,
+                columns=columns | {_FILE_DATE: Column.model_validate({"type": "date", "from": "file_date"})},
+            )
             faults = _load(con, files, layout, scratch)
         suggester, remarks = (
             Suggester(con, _ROWS, time_column),
@@ -92,7 +95,7 @@ def draft_contract(*places: Path) -> Draft:
 
 
 def _files(places: Sequence[Path]) -> list[Part]:
-    files = {}
+    files: dict[Path, Part] = {}
     for place in places:
         found = find_files(str(place)).files
         files |= {path.resolve(): source_file(path, name) for name, path in sorted(found.items())}

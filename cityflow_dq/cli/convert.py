@@ -34,16 +34,16 @@ def _write_and_show(conversion: Conversion, out: Path | None, as_json: bool) -> 
     for path, text in files.items() if out else ():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
-    text = None if out else "".join(files.values())
+    shown = None if out else "".join(files.values())
     if as_json:
         written = [str(path.absolute()) for path in files] if out else []
-        output.print_json({"files": written, "text": text, "left_out": left_out})
+        output.print_json({"files": written, "text": shown, "left_out": left_out})
         return
     for line in left_out:
         print(output.printable(f"Left out: {' '.join(line.split())}"), file=sys.stdout if out else sys.stderr)
     last = output.short(list(files)[-1])
     if not out:
-        print(text, end="")
+        print(shown, end="")
     elif len(files) == 1:
         output.say(f"Wrote {last}.")
     else:

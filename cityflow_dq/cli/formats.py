@@ -88,7 +88,7 @@ def _junit(sections: Sequence[Section]) -> str:
                 add(case, "system-out").text = _as_xml(f"{each.label}: {each.message}")
         add(suite, "system-out").text = _as_xml(section.summary)
     ElementTree.indent(root)
-    return ElementTree.tostring(root, "us-ascii", xml_declaration=True).decode()
+    return str(ElementTree.tostring(root, "us-ascii", xml_declaration=True), "ascii")
 
 
 def _as_xml(value: object) -> str:

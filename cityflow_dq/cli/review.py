@@ -78,8 +78,9 @@ def decide_and_show(
         raise UsageError("Say why, with --reason.")
     apply.require_in_service(dataset, proposal)
     run, notes, stored = RunOutcome(), list(proposal.notes), 0
+    outcomes: list[apply.Outcome] = []
     if not proposal.entries:
-        outcomes, notes = [], [*notes, "No line decides anything."]
+        notes.append("No line decides anything.")
     elif dry_run:
         outcomes, on_days = apply.preview(dataset, proposal)
         notes += on_days

@@ -192,7 +192,7 @@ class _Binder:
         if check.repair and check.repair.method == "constant":
             self._constant(check.repair.value, repaired_column(check, self.contract.columns) or "", scope)
         column, value = repaired_column(check, self.contract.columns), check.repair and check.repair.value
-        if column in scope.decimals and isinstance(value, float | Decimal):
+        if column and column in scope.decimals and isinstance(value, float | Decimal):
             exact = Decimal(str(value))
             if (exact.scaleb(scope.decimals[column])).as_integer_ratio()[1] != 1:
                 raise ContractError(f"{value} has more decimal places than {column}")

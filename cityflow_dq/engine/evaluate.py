@@ -87,7 +87,8 @@ def measure_on_dataset(session: Session, name: str, rows: str, published: Sequen
         return []
     others = read_parquet(*published) if published else None
     if asset == contract.raw and check.output_of:
-        rows, others = (each and f"({session.with_derived(f'FROM {each}')})" for each in (rows, others))
+        rows = f"({session.with_derived(f'FROM {rows}')})"
+        others = others and f"({session.with_derived(f'FROM {others}')})"
     day = contract.summaries[asset].day_column if asset in contract.summaries else contract.time_column
     scope = replace(session.scope(rows, beside=others), published=others, day_column=day)
     cells = measure_table_check(session, name, check, scope)

@@ -46,9 +46,8 @@ def restatements_of(dataset: Dataset, facts: Facts) -> list[Restated]:
 
 def _counts(changes: Changes) -> list[str]:
     moved = {"rows": changes.total_rows, "clean rows": changes.rows_passed, **changes.totals}
-    return [
-        f"{name} {'+' if by > 0 else ''}{number(round(by, 2))}" for name, by in moved.items() if round(by, 2)
-    ]
+    rounded = {name: round(float(by), 2) for name, by in moved.items()}
+    return [f"{name} {'+' if by > 0 else ''}{number(by)}" for name, by in rounded.items() if by]
 
 
 def _rows_and_columns(compared: Restatement) -> list[str]:

@@ -11,7 +11,7 @@ from cityflow_dq.results import Day, Total
 def number(value: Total | None, decimals: int | None = None) -> str:
     if value is None:
         return "n/a"
-    if not isfinite(value) or abs(value) >= 1e18:
+    if not isfinite(value) or abs(float(value)) >= 1e18:
         return f"{value:.3g}"
     if decimals is None:
         decimals = 0 if value == int(value) else 2

@@ -5,7 +5,7 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from io import BufferedIOBase
@@ -67,11 +67,11 @@ class Unpacker:
         self.unpacked_bytes = 0
         self.notes: list[str] = []
 
-    def files(self) -> Iterator[Part]:
+    def files(self) -> Generator[Part, None, None]:
         """Yield the file itself, or each data file inside it, which lasts until the next is asked for."""
         return self._files(self.file, 0)
 
-    def _files(self, file: Part, depth: int) -> Iterator[Part]:
+    def _files(self, file: Part, depth: int) -> Generator[Part, None, None]:
         if depth > _MAX_DEPTH:
             raise Refusal(f"The file has archives more than {_MAX_DEPTH} deep. Unpack it first.")
         match format_of(file):
@@ -92,7 +92,9 @@ class Unpacker:
             case _:
                 yield file
 
-    def _extract(self, stream: IO[bytes] | BufferedIOBase, file: Part, depth: int) -> Iterator[Part]:
+    def _extract(
+        self, stream: IO[bytes] | BufferedIOBase, file: Part, depth: int
+    ) -> Generator[Part, None, None]:
         path = scratch_file(self.scratch, ".unpacked")
         try:
             with path.open("wb") as out:

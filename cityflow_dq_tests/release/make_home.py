@@ -3,6 +3,7 @@
 python -m cityflow_dq_tests.release.make_home
 """
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -26,7 +27,7 @@ def rows_of(home, view):
 
 
 def fill(home):
-    """A repaired day, one that is blocked after it was published, a waived one, and a stray."""
+    """A repaired day, one that is blocked after it was published, a waived one, a stray, and what people did."""
     (source := home / "source").mkdir(parents=True)
     (source / "taxi_zone_lookup.csv").write_text(ZONES)
     (home / "contract.yaml").write_text(CONTRACT)
@@ -39,6 +40,13 @@ def fill(home):
         rows = [*trips("2024-01-01"), *odd, *trips("2024-01-02", 3, bad), *trips("2024-01-03", 1, 2)]
         write_csv(source / "yellow_tripdata_2024-01.csv", rows)
         cli("run", "--home", home, "--contract", home / "contract.yaml", "--source", source)
+    sheet, options = home.with_name("rows.csv"), ["--reason", "A test.", "--by", "tests", "--home", home]
+    cli("review", "export", "2024-01-03", "--out", sheet, "--home", home)
+    write_csv(sheet, [row | {"decision": "reject"} for row in csv.DictReader(sheet.read_text().splitlines())])
+    cli("review", "apply", sheet, *options)
+    cli("ack", "min_pass_rate", "2024-01-02", *options)
+    cli("run", "2024-01-01", "--force", "--home", home)
+    cli("rollback", "2024-01-01", *options)
 
 
 def main():

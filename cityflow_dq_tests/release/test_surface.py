@@ -32,9 +32,11 @@ def built(tmp_path_factory):
     return project
 
 
-def commands():
-    for name, command in get_command(app).commands.items():
-        yield name
+def commands(group=None, prefix=""):
+    for word, command in (group or get_command(app)).commands.items():
+        yield (name := prefix + word)
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{name} ")
         for each in command.params:
             is_option = each.opts[0].startswith("-")
             yield f"{name} {each.opts[0] if is_option else each.metavar} {each.envvar or ''}".strip()
@@ -77,6 +79,10 @@ def json_keys(project):
         ["report"],
         ["lint"],
         ["sql", "not SQL"],
+        ["review", "export", "--out", project.root / "rows.csv"],
+        ["ack", "min_pass_rate", "--reason", "A test."],
+        ["convert", "yellow", "--to", "odcs"],
+        ["rollback", DAY, "--reason", "A test."],
     ):
         yield from key_paths(project.json(*arguments), arguments[0])
     yield from key_paths(json.loads(cli("init", project.file, "--json").stdout), "init")
@@ -88,7 +94,7 @@ def view_columns(project):
 
 
 def shipped_names():
-    for name in ("yellow", "green"):
+    for name in ("yellow", "green", "yellow_flex"):
         loaded = load_contract(name)
         yield from (f"{name} {at.asset}.{check}" for check, at in loaded.placements.items())
         yield from (f"{name} column {column}" for column in loaded.columns)

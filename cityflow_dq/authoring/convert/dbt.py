@@ -244,8 +244,9 @@ def _settle_types(con: Connection, table: Table, tables: dict[str, Table]) -> No
         table.columns[name] = {"type": _type_of_match(table, name, tables) or type_, **table.columns[name]}
     # dbt tells " a" from "a". An empty field is how a CSV file spells null.
     table.keys["reading"] = {"nulls": [""]}
-    for column in (column for column in table.columns.values() if column["type"] == "text"):
-        column["trim"] = False
+    for declared in table.columns.values():
+        if declared["type"] == "text":
+            declared["trim"] = False
     if guessed:
         types = ", ".join(f"{name} ({table.columns[name]['type']})" for name in guessed)
         table.leave_out("", f"dbt gives no type for {types}. Check these, or run `dbt docs generate` first")

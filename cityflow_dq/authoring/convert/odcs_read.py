@@ -123,8 +123,8 @@ class _ObjectReader:
         table.keys["description"] = about.pop("purpose", "") if about else element.pop("description", "")
         for each in element.pop("properties", None) or []:
             self._property(each, "", parent_is_required=True)
-        if key := sorted(self.primary_key, key=self.primary_key.__getitem__):
-            table.add_check("primary_key", {"kind": "primary_key", "columns": key})
+        if key_columns := sorted(self.primary_key, key=self.primary_key.__getitem__):
+            table.add_check("primary_key", {"kind": "primary_key", "columns": key_columns})
         self._rules(element, None)
         self._delivery(document, folder, is_alone)
         if left := _remainder(element, "logicalType", "id"):

@@ -89,11 +89,11 @@ def backtest(
     """Show what a changed contract would have done, writing nothing."""
     from cityflow_dq.cli.backtest import replay, show
 
-    format_ = _chosen(format_, options)
+    chosen = _chosen(format_, options)
     contract, outcome = replay(options, changed, earlier, start, end)
     if fail_on and not outcome.days:
         raise UsageError(f"No day could be replayed: {next(iter(outcome.skipped.values()))}")
-    show(changed, contract, outcome, format_, fails_on_flip=bool(fail_on))
+    show(changed, contract, outcome, chosen, fails_on_flip=bool(fail_on))
     return int(bool(fail_on and outcome.flipped))
 
 

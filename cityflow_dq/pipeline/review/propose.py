@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
-from typing import get_args
+from typing import cast, get_args
 
 from cityflow_dq.checks.base import did_you_mean
 from cityflow_dq.contract import Column, Contract
@@ -158,14 +158,14 @@ class _LineJudge:
             self._note_unused_edits(row, earlier)
         if line.decision != "reject":
             self._require_whole(row, {change.column_name: change.value_after for change in changes})
-        place = {"source_file": row.source_file, "source_row": row.source_row}
         return Entry(
             day=row.day,
             row_id=row.row_id,
-            decision=line.decision,
+            decision=cast(Action, line.decision),
             failed_checks=failed,
             changes=changes,
-            **place,
+            source_file=row.source_file,
+            source_row=row.source_row,
         )
 
     def _values(self, row: StoredRow, earlier: Entry | None) -> Iterator[tuple[str, str | Unclear | None]]:
@@ -215,7 +215,7 @@ class _LineJudge:
         if row.broken_line is not None and not values:
             raise Unclear("a broken line has no values to accept. Fill them in and write correct")
         time_column = self.contract.time_column
-        if time_column in values and str(values[time_column])[:10] != str(row.day):
+        if time_column and time_column in values and str(values[time_column])[:10] != str(row.day):
             raise Unclear(f"{time_column} must stay within {row.day}. To move a row, correct the source")
         for name, column in self.contract.columns.items():
             is_decided = name in values or row.broken_line is not None

@@ -31,7 +31,7 @@ def encoding_of(path: Path, declared: str | None, warnings: list[str]) -> str:
             (block for block in blocks if not block.isascii() or block.count(0) > len(block) / 4), b""
         )
         if b"\0" not in sample:
-            sample += bytes(takewhile(lambda byte: 0x80 <= byte < 0xC0, file.read(3)))
+            sample += bytes(takewhile(lambda byte: byte in range(0x80, 0xC0), file.read(3)))
     matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
     encoding = max(matches, key=_plain_share).encoding if matches else "utf_8"
     if encoding == "cp1252":
