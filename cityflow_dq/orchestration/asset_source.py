@@ -85,7 +85,7 @@ class AssetSource:
         places = [value] if isinstance(value, str | os.PathLike) else value
         if isinstance(places, list | tuple) and all(isinstance(each, str | os.PathLike) for each in places):
             paths = {path for each in places for path in find_files(os.fspath(each)).files.values()}
-            root = os.path.commonpath([path.parent for path in paths] or ["."])
+            root = os.path.commonpath([path.parent for path in paths] or [Path()])
             for path in paths:
                 yield path.relative_to(root).as_posix(), shutil.copyfile(path, run.workspace.new_path())
             return

@@ -27,8 +27,9 @@ class KeptEngineEventLog(SqliteEventLogStorage):
     @contextmanager
     def _connect(self, shard: str) -> Iterator[sqlalchemy.Connection]:
         with self._db_lock:
-            self._engines[shard] = self._engines.pop(shard, None) or self._open(shard)
-            with self._engines[shard].begin() as connection:
+            engine = self._engines.pop(shard) if shard in self._engines else self._open(shard)
+            self._engines[shard] = engine
+            with engine.begin() as connection:
                 yield connection
 
     def _open(self, shard: str) -> sqlalchemy.Engine:

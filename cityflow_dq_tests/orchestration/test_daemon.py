@@ -78,9 +78,8 @@ def test_a_schedules_tick_starts_a_run_that_downloads_on_a_stock_instance(shop, 
             "cron_schedule": "* * * * *",
         }
         (project := tmp_path / "definitions.py").write_text(
-            "import dagster as dg\nfrom cityflow_dq import build_definitions\n"
-            f"ours = build_definitions({str(shop.contract)!r}, **{options!r})\n"
-            "defs = dg.Definitions(ours.assets, ours.schedules, jobs=ours.jobs, resources=ours.resources)\n"
+            "from cityflow_dq import build_definitions\n"
+            f"defs = build_definitions({str(shop.contract)!r}, **{options!r})\n"
         )
         process = {"cwd": folder, "env": os.environ | {"DAGSTER_HOME": str(folder)}}
         switch_on = [sys.executable, "-m", "dagster", "schedule", "start", "--start-all", "-f", project]

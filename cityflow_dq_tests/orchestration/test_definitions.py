@@ -22,7 +22,8 @@ CHECKS = {
         known_payment_type known_rate_code known_vendor negative_fares total_covers_fare no_duplicate_rows
         pickup_zone_in_lookup dropoff_zone_in_lookup pickups_in_file_month no_missing_days volume volume_by_vendor
         null_required_fields_share trip_distance_out_of_range_share fare_amount_out_of_range_share
-        passenger_count_out_of_range_share pickup_after_dropoff_share unreadable_value_share""",
+        passenger_count_out_of_range_share pickup_after_dropoff_share unreadable_value_share
+        read_as_intended trip_over_24_hours columns_as_usual""",
     "clean_trips": "min_pass_rate rows_reconcile freshness no_stale_days",
     "quarantine_trips": "quarantine_has_reasons",
     "daily_borough_summary": "summary_measures daily_borough_summary_reconciles daily_borough_summary_key_is_unique",
