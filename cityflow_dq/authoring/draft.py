@@ -82,7 +82,7 @@ def draft_contract(*places: Path) -> Draft:
             rows=suggester.total, files=f"{len(files):,} files" if files[1:] else "one file"
         )
         sections = [
-            f"{header}\nname: {_text(_contract_name(places[0]))}",
+            f"{header}\nname: {_text(_contract_name(places[0], files))}",
             "\n".join(map(_comment, remarks)),
             _partitions(time_column),
             _reading(layout.reading, inferred.guesses),
@@ -164,9 +164,14 @@ def _are_snapshots(files: Sequence[Part]) -> bool:
     return None not in days and len(days) > 1
 
 
-def _contract_name(place: Path) -> str:
-    named = [word for word in words(place.resolve().name.partition(".")[0]) if not word.isdigit()]
-    return "_".join(named)[:60] or "rows"
+def _contract_name(place: Path, files: Sequence[Part]) -> str:
+    """Name the table after its files if they share a name, dates and numbers aside; or else after the place."""
+
+    def named(path: Path) -> str:
+        return "_".join(word for word in words(path.name.partition(".")[0]) if not word.isdigit())[:60]
+
+    shared = {named(file.path) for file in files} - {"", "part", "data"}
+    return shared.pop() if len(shared) == 1 else named(place.resolve()) or "rows"
 
 
 def _partitions(time_column: str | None) -> str:

@@ -31,7 +31,7 @@ Home = Annotated[
         envvar="CITYFLOW_HOME",
         metavar="DIR",
         show_default=DEFAULT_HOME,
-        help="Where the dataset lives. It remembers --contract, --source and --lookup.",
+        help="Where the dataset lives. It remembers --contract, --source, --lookup and --publish-to.",
     ),
 ]
 Contract = Annotated[
@@ -64,6 +64,15 @@ Lookups = Annotated[
         help="A lookup's file; repeat it for each. Also read from CITYFLOW_LOOKUP.",
     ),
 ]
+PublishTo = Annotated[
+    str | None,
+    Option(
+        "--publish-to",
+        envvar="CITYFLOW_PUBLISH_TO",
+        metavar="URL",
+        help="Where each published day is copied: a postgresql or delta address.",
+    ),
+]
 Json = Annotated[
     bool, Option("--json", envvar="CITYFLOW_JSON", help="Print one JSON document and nothing else.")
 ]
@@ -93,6 +102,7 @@ _SHARED = {
     "contract": Contract,
     "source": Source,
     "lookups": Lookups,
+    "publish_to": PublishTo,
     "project": Project,
     "name": DatasetName,
     "as_json": Json,
@@ -103,6 +113,7 @@ _IGNORED = {
     "contract": Annotated[str | None, Option("--contract", hidden=True)],
     "source": Annotated[str | None, Option("--source", hidden=True)],
     "lookups": Annotated[list[str] | None, Option("--lookup", hidden=True)],
+    "publish_to": Annotated[str | None, Option("--publish-to", hidden=True)],
     "project": Annotated[Path | None, Option("--project", hidden=True)],
     "name": Annotated[str | None, Option("--dataset", hidden=True)],
     "as_json": Annotated[bool, Option("--json", hidden=True)],
@@ -117,6 +128,7 @@ class Options:
     contract: str | None = None
     source: str | None = None
     lookups: list[str] | None = None
+    publish_to: str | None = None
     project: Path | None = None
     name: str | None = None
     as_json: bool = False
@@ -150,19 +162,19 @@ class Options:
             raise UsageError("--contract, --source and --lookup are for one dataset. Pick it with --dataset.")
         return open_project(self.project_file, self.home)
 
-    def dataset(self, publish_to: str | None = None) -> "Dataset":
+    def dataset(self) -> "Dataset":
         """Open the one dataset that the options name."""
         from cityflow_dq.pipeline.project import dataset_at, overridden
 
         if self.name is None and self.project_file is None:
-            return dataset_at(self.home, self.contract, self.source, self.lookup_places, publish_to)
+            return dataset_at(self.home, self.contract, self.source, self.lookup_places, self.publish_to)
         project = self.open_project()
         if self.name is None and len(project.datasets) > 1:
             raise UsageError(
                 f"This command is for one dataset. Give --dataset: {', '.join(project.datasets)}."
             )
         dataset = project.dataset(self.name or next(iter(project.datasets)))
-        return overridden(dataset, self.contract, self.source, self.lookup_places, publish_to)
+        return overridden(dataset, self.contract, self.source, self.lookup_places, self.publish_to)
 
 
 Command = Callable[..., int | None]
@@ -170,6 +182,8 @@ Command = Callable[..., int | None]
 
 def with_options(*ignored: str) -> Callable[[Command], Callable[..., None]]:
     """Give a command the shared options as its first argument, print its errors, and exit with what it returns."""
+    if "source" in ignored:  # a command that reads no source publishes nothing either
+        ignored += ("publish_to",)
 
     def decorate(command: Command) -> Callable[..., None]:
         @wraps(command)

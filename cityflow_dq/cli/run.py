@@ -101,12 +101,8 @@ def _show_changes(changes: Sequence[Changes]) -> None:
         }
     released = sum(each.released or 0 for each in changes)
     held = sum(each.newly_quarantined or 0 for each in changes)
-    if any(differences.values()):
-        output.say(
-            "Change: "
-            + ", ".join(f"{name} {round(float(by), 2):+,.15g}" for name, by in differences.items())
-            + "."
-        )
+    if moved := [f"{name} {round(float(by), 2):+,.15g}" for name, by in differences.items() if by]:
+        output.say(f"Change: {', '.join(moved)}.")
     if released or held:
         output.say(
             f"Released from quarantine: {output.counted(released, 'row')}. Newly quarantined: {held:,}."

@@ -103,11 +103,10 @@ def _input_changes(old: Report, new: Report) -> list[str]:
     before, after = ({source.name: source for source in report.sources} for report in (old, new))
     lines = [f"{name} is new" for name in after if name not in before]
     lines += [f"{name} has gone" for name in before if name not in after]
-    lines += [
-        f"{name} was replaced: it had {before[name].rows:,} rows, and has {source.rows:,}"
-        for name, source in after.items()
-        if name in before and before[name].sha256 != source.sha256
-    ]
+    for name, source in after.items():
+        if (earlier := before.get(name)) and earlier.sha256 != source.sha256:
+            counts = f": it had {earlier.rows:,} rows, and has {source.rows:,}"
+            lines.append(f"{name} was replaced{counts if earlier.rows != source.rows else ''}")
     if old.fingerprints and new.fingerprints:
         was, now = dict(old.fingerprints), dict(new.fingerprints)
         lines += [f"{words} changed" for key, words in _INPUTS.items() if was[key] != now[key]]

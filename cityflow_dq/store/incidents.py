@@ -1,10 +1,9 @@
 """The view `incidents`. Its SQL is the one definition of an incident, which the report and alerts read too."""
 
-from cityflow_dq.sql import literal
 from cityflow_dq.store.acks import acks_folder
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import Catalog
-from cityflow_dq.store.view_sql import json_files, struct_type
+from cityflow_dq.store.view_sql import json_files, present_name, struct_type
 
 WORSE_FACTOR = 2
 WORSE_ROWS = 10  # so that one failing row becoming two wakes nobody
@@ -40,7 +39,7 @@ def incidents_view(home: Home, catalog: Catalog) -> str:
     acks = json_files(acks_folder(home), "*.json", _ACK)
     return f"""
     WITH results AS (
-        SELECT report.day, report.checked_at, result, {_present_name("result.name", catalog)} AS name,
+        SELECT report.day, report.checked_at, result, {present_name("result.name", catalog)} AS name,
             result.status IN ('warn', 'fail') AS wrong, result.status <> 'not_evaluated' AS judged,
             NOT coalesce(state.rollback.withdrawn, false) AND (report.build_id = state.build_id
                 OR report.checked_at > coalesce(state.rollback."at", state.checked_at)) AS in_service
@@ -81,12 +80,7 @@ def incidents_view(home: Home, catalog: Catalog) -> str:
             ELSE 'acknowledged' END AS status,
         runs.severity, failing_days, message, runs.size, runs.failing_rows, runs."columns",
         ack.reason, ack."by" AS acknowledged_by, ack."at" AS acknowledged_at, ack.until, ack.expected
-    FROM runs LEFT JOIN {acks} AS ack ON {_present_name("ack.name", catalog)} = runs.name
+    FROM runs LEFT JOIN {acks} AS ack ON {present_name("ack.name", catalog)} = runs.name
         AND coalesce(ack.first_day <= runs.last_day AND ack.last_day >= runs.first_day, true)
     QUALIFY row_number() OVER (PARTITION BY runs.name, runs.first_day ORDER BY ack."at" DESC) = 1
     ORDER BY runs.first_day, runs.name"""
-
-
-def _present_name(column: str, catalog: Catalog) -> str:
-    renames = " ".join(f"WHEN {literal(old)} THEN {literal(new)}" for old, new in catalog.renames.items())
-    return f"CASE {column} {renames} ELSE {column} END" if renames else column

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cityflow_dq.sql import glob_literal, ident, literal, no_rows
+from cityflow_dq.store.records import Catalog
 
 
 def has_files(folder: Path, pattern: str) -> bool:
@@ -21,3 +22,9 @@ def json_files(folder: Path, pattern: str, columns: Mapping[str, str]) -> str:
     types = ", ".join(f"{literal(name)}: {literal(of)}" for name, of in columns.items())
     options = f"columns = {{{types}}}, format = 'unstructured', hive_partitioning = false"
     return f"read_json({glob_literal(folder, pattern)}, {options})"
+
+
+def present_name(column: str, catalog: Catalog) -> str:
+    """Give the SQL for the name that a check has now, from a column of the names that it had."""
+    renames = " ".join(f"WHEN {literal(old)} THEN {literal(new)}" for old, new in catalog.renames.items())
+    return f"CASE {column} {renames} ELSE {column} END" if renames else column

@@ -16,7 +16,6 @@ from cityflow_dq.sql import (
     glob_literal,
     ident,
     idents,
-    literal,
     no_rows,
     path_literal,
 )
@@ -27,7 +26,7 @@ from cityflow_dq.store.incidents import incidents_view
 from cityflow_dq.store.index import MANIFEST, Index
 from cityflow_dq.store.profiles import column_profiles
 from cityflow_dq.store.records import Catalog
-from cityflow_dq.store.view_sql import has_files, json_files, struct_type
+from cityflow_dq.store.view_sql import has_files, json_files, present_name, struct_type
 
 PARTITION_DAY = "partition_day"  # in place of `day`, where the source has a column of that name
 _RESULT = {
@@ -115,8 +114,7 @@ def _check_results(home: Home, catalog: Catalog) -> str:
     results = struct_type({"name": "VARCHAR"} | _RESULT) + "[]"
     columns = {"day": "DATE", **_BUILD, "fingerprints": struct_type(_FINGERPRINTS), "results": results}
     reports = json_files(home.history, "day=*/*.json" if catalog.time_column else "*.json", columns)
-    renames = " ".join(f"WHEN {literal(old)} THEN {literal(new)}" for old, new in catalog.renames.items())
-    name = f"CASE result.name {renames} ELSE result.name END" if renames else "result.name"
+    name = present_name("result.name", catalog)
     fields = ", ".join(f"result.{ident(field)} AS {ident(field)}" for field in _RESULT)
     fingerprints = ", ".join(f"fingerprints.{key} AS {key}_fingerprint" for key in _FINGERPRINTS)
     return f"""SELECT day, {name} AS name, {fields}, {idents(_BUILD)}, {fingerprints}

@@ -45,15 +45,6 @@ def run(
         str | None,
         Option("--dask", envvar="CITYFLOW_DASK", metavar="ADDRESS", help="Build on a Dask cluster."),
     ] = None,
-    publish_to: Annotated[
-        str | None,
-        Option(
-            "--publish-to",
-            envvar="CITYFLOW_PUBLISH_TO",
-            metavar="URL",
-            help="Copy each published day to PostgreSQL or Delta.",
-        ),
-    ] = None,
 ) -> int:
     """Build and publish days through Dagster.
 
@@ -61,7 +52,7 @@ def run(
     """
     from cityflow_dq.cli.run import run_and_show
 
-    return _for_each(options, start, end, partial(run_and_show, force=force, dask=dask), publish_to)
+    return _for_each(options, start, end, partial(run_and_show, force=force, dask=dask))
 
 
 @commands.command()
@@ -116,17 +107,16 @@ def _for_each(
     start: str | None,
     end: str | None,
     command: Callable[..., int],
-    publish_to: str | None = None,
 ) -> int:
     """Run a command on the dataset's chosen days, or on those of each dataset of the project."""
     if not options.is_whole_project:
-        dataset = options.dataset(publish_to)
+        dataset = options.dataset()
         days = chosen_days(start, end, has_days=bool(dataset.contract.time_column))
         return command(dataset, days, as_json=options.as_json)
     from cityflow_dq.cli.project import for_each_dataset
 
     return for_each_dataset(
-        options.open_project(), chosen_days(start, end), command, publish_to, options.as_json
+        options.open_project(), chosen_days(start, end), command, options.publish_to, options.as_json
     )
 
 
