@@ -257,7 +257,7 @@ def _meaning(value: Any) -> Any:
             if key == "kind"
             or (
                 key not in _ONLY_FOR_PEOPLE
-                and getattr(value, key) != field.get_default(call_default_factory=True)
+                and getattr(value, key) != field.get_default(call_default_factory=True, validated_data={})
             )
         }
     if isinstance(value, dict):

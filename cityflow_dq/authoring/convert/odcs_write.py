@@ -72,7 +72,8 @@ def _keys(value: Any) -> Any:
         return {
             field.alias or key: _keys(getattr(value, key))
             for key, field in type(value).model_fields.items()
-            if key == "kind" or getattr(value, key) != field.get_default(call_default_factory=True)
+            if key == "kind"
+            or getattr(value, key) != field.get_default(call_default_factory=True, validated_data={})
         }
     return {key: _keys(each) for key, each in value.items()} if isinstance(value, dict) else value
 
