@@ -24,7 +24,7 @@ from cityflow_dq_tests.connectors.shop import (
     psql,
     table_of,
 )
-from cityflow_dq_tests.trips import COMMAND
+from cityflow_dq_tests.trips import COMMAND, cli
 
 deltalake = pytest.importorskip("deltalake")
 slow = pytest.mark.slow
@@ -179,7 +179,7 @@ def test_a_wrong_password_fails_the_command_and_is_not_shown(shop, there, monkey
         result = shop.cli("run", "2025-03-01")
         assert result.exit_code != 0 and "behind" in result.output
         assert "authentication failed" in result.output or "access was denied" in result.output
-        assert "behind" in shop.cli("status").output
+        assert "behind" in cli("status", "--home", shop.home).output
         assert "not-it-at-all" not in result.output and shop.files_with("not-it-at-all") == []
     assert shop.cli("run", "2025-03-01").exit_code == 0
     assert there.ids() == shop.ids() == [1, 2]
@@ -366,10 +366,15 @@ def test_a_run_killed_in_the_middle_of_a_day_is_finished_by_the_next(shop, there
         "--publish-to",
         there.place,
     ]
+
+    def is_second_summary(data):
+        return b"DELETE FROM" in data and b"sales" in data  # the first day finds no table to delete from
+
     with subprocess.Popen([*COMMAND, "run", *places], stdout=subprocess.DEVNULL) as child:
-        there.relay.cut_when = lambda data: there.relay.sent.count(b"INSERT INTO") > 6 and child.kill()
+        there.relay.cut_when = lambda data: is_second_summary(data) and child.kill()
     there.relay.cut_when = None
     assert child.returncode < 0 and len(there.sales()) == 1
+    assert len(there.ids()) == sum(there.sales().values())
     shop.run()
     assert (there.ids(), there.builds()) == ([1, 2, 4, 5], builds_at_home(shop))
 
