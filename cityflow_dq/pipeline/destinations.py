@@ -185,7 +185,8 @@ def _tables(
         # An undeclared column may have had another type on another day.
         types = {} if asset in contract.summaries else catalog.unknown_columns
         key: dict[str, date | str | None] = {column: day} if day else {}
-        tables.append(_table(con, asset, f"the dataset {name}", key, path and read_parquet(path), types))
+        rows = read_parquet(path) if path else None
+        tables.append(_table(con, asset, f"the dataset {name}", key, rows, types))
     if RESULTS not in catalog.columns:
         its_day = f"day IS NOT DISTINCT FROM {literal(day)}"
         rows = f"(FROM results WHERE build_id = {literal(delivery.build_id)} AND {its_day})"

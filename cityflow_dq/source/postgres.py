@@ -58,7 +58,7 @@ class Database:
         """Connect, and commit on leaving. `task` completes "Cannot ..." in an error."""
         with needs_extra("database", "Using PostgreSQL"):
             import pyarrow  # type: ignore[import-untyped]
-            from adbc_driver_postgresql import dbapi
+            from adbc_driver_postgresql import dbapi  # type: ignore[import-untyped]
         try:
             with dbapi.connect(self._uri) as connection, connection.cursor() as cursor:
                 cursor.execute("SET LOCAL standard_conforming_strings = on")

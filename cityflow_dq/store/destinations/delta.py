@@ -39,7 +39,7 @@ class DeltaDestination(Destination):
 
     def table_ids(self, names: Collection[str]) -> dict[str, str]:
         with explaining_delta_errors(DestinationError, self._task):
-            return {name: found.metadata().id for name in names if (found := self._open(name))}
+            return {name: str(found.metadata().id) for name in names if (found := self._open(name))}
 
     def replace(self, con: Connection, tables: Sequence[DayTable]) -> None:
         with explaining_delta_errors(DestinationError, self._task):
