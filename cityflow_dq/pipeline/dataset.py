@@ -113,18 +113,6 @@ def contract_place(contract: Place, base: Path) -> str:
     return str(contract) if str(contract) in shipped_names() else anchored(contract, base)
 
 
-def dataset_from_environment() -> Dataset:
-    """Open the dataset that the CITYFLOW_* variables name."""
-    home, contract, source = (os.environ.get(f"CITYFLOW_{name}") for name in ("HOME", "CONTRACT", "SOURCE"))
-    return open_dataset(
-        home,
-        contract or None,
-        source,
-        parse_lookups([os.environ.get("CITYFLOW_LOOKUP", "")]),
-        os.environ.get("CITYFLOW_PUBLISH_TO"),
-    )
-
-
 def parse_lookups(options: Iterable[str]) -> dict[str, str]:
     """Parse options of the form NAME=PLACE. Several in one are separated by semicolons."""
     lookups = {}
