@@ -34,6 +34,7 @@ PARQUET_OPTIONS = (
     "FORMAT parquet, COMPRESSION zstd, "
     "COMPRESSION_LEVEL 1, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 4096"
 )
+_UNION_WIDTH = 20  # more queries are joined in groups, since DuckDB limits the depth of a query
 # What the rows or a contract's SQL can cause, as against the machine's own failures.
 BAD_SQL = (duckdb.BinderException, duckdb.ParserException, duckdb.CatalogException)
 BAD_VALUES = (duckdb.DataError, duckdb.InvalidInputException, duckdb.NotImplementedException)
@@ -127,7 +128,10 @@ def write_parquet(con: Connection, query: str, path: Path) -> Path:
 
 
 def union_by_name(queries: Iterable[str]) -> str:
-    return " UNION ALL BY NAME ".join(f"({query})" for query in queries)
+    parts = list(queries)
+    while len(parts) > _UNION_WIDTH:
+        parts = [union_by_name(parts[at : at + _UNION_WIDTH]) for at in range(0, len(parts), _UNION_WIDTH)]
+    return " UNION ALL BY NAME ".join(f"({query})" for query in parts)
 
 
 def one_row(con: Connection, query: str) -> tuple[Any, ...]:
