@@ -1,6 +1,6 @@
-"""pandas with CSV between steps, a day at a time. Arguments: TRIPS ZONES FOLDER.
+"""The simplest pandas: ten columns, the five quarantine rules, and CSV between steps that take the whole month.
 
-Prints each day's counts and the summary of January 2024.
+Arguments: TRIPS ZONES FOLDER. Prints the rows of January 2024, and how many are clean.
 """
 
 import json
@@ -12,78 +12,50 @@ import pandas as pd
 SOURCE, ZONES, FOLDER = map(Path, sys.argv[1:])
 PICKUP, DROPOFF = "tpep_pickup_datetime", "tpep_dropoff_datetime"
 REQUIRED = ["passenger_count", "trip_distance", "fare_amount", "PULocationID", "DOLocationID"]
+COLUMNS = [PICKUP, DROPOFF, *REQUIRED, "payment_type", "tip_amount", "total_amount"]
 
 
-def file(step, day):
-    return FOLDER / f"{step}_{day:%F}.csv"
+def read(step):
+    return pd.read_csv(FOLDER / f"{step}.csv", parse_dates=[PICKUP, DROPOFF])
 
 
-def read(step, day):
-    return pd.read_csv(file(step, day), parse_dates=[PICKUP, DROPOFF], dtype={"store_and_fwd_flag": "str"})
+def extract():
+    trips = pd.read_parquet(SOURCE, columns=COLUMNS)
+    in_month = trips[PICKUP].between("2024-01-01", "2024-02-01", inclusive="left")
+    trips[in_month].to_csv(FOLDER / "raw.csv", index=False)
 
 
-def extract(day):
-    filters = [(PICKUP, ">=", day), (PICKUP, "<", day + pd.Timedelta(days=1))]
-    pd.read_parquet(SOURCE, filters=filters).to_csv(file("raw", day), index=False)
-
-
-def validate(day, zones):
-    trips = read("raw", day)
-
-    def outside(column, low, high):
-        return (trips[column] < low) | (trips[column] > high)
-
-    def unknown(column, values):
-        return trips[column].notna() & ~trips[column].isin(values)
-
-    quarantining = pd.DataFrame(
-        {
-            "null_required_fields": trips[REQUIRED].isna().any(axis="columns"),
-            "trip_distance_out_of_range": outside("trip_distance", 0, 100),
-            "fare_amount_out_of_range": outside("fare_amount", 0, 500),
-            "passenger_count_out_of_range": outside("passenger_count", 0, 6),
-            "pickup_after_dropoff": trips[DROPOFF] < trips[PICKUP],
-        }
+def validate():
+    trips = read("raw")
+    good = (
+        trips[REQUIRED].notna().all(axis="columns")
+        & trips.trip_distance.between(0, 100)
+        & trips.fare_amount.between(0, 500)
+        & trips.passenger_count.between(0, 6)
+        & (trips[DROPOFF] >= trips[PICKUP])
     )
-    failures = quarantining.assign(
-        known_payment_type=unknown("payment_type", range(7)),
-        known_rate_code=unknown("RatecodeID", [1, 2, 3, 4, 5, 6, 99]),
-        known_vendor=unknown("VendorID", [1, 2, 6, 7]),
-        negative_fares=trips.fare_amount < 0,
-        total_covers_fare=(trips.total_amount >= 0) & (trips.total_amount < trips.fare_amount),
-        pickup_zone_in_lookup=unknown("PULocationID", zones.index),
-        dropoff_zone_in_lookup=unknown("DOLocationID", zones.index),
-        no_duplicate_rows=trips.duplicated(),
-    )
-    bad = quarantining.any(axis="columns")
-    reasons = quarantining[bad].dot(quarantining.columns + ";")
-    trips[~bad].to_csv(file("clean", day), index=False)
-    trips[bad].assign(failed_checks=reasons).to_csv(file("quarantine", day), index=False)
-    return {"total_rows": len(trips), "rows_passed": int((~bad).sum()), **failures.sum().to_dict()}
+    trips[good].to_csv(FOLDER / "clean.csv", index=False)
+    trips[~good].to_csv(FOLDER / "quarantine.csv", index=False)
+    return {"total_rows": len(trips), "rows_passed": int(good.sum())}
 
 
-def summarise(day, zones):
-    trips = read("clean", day)
-    trips["pickup_date"] = f"{day:%F}"
-    trips["Borough"] = trips.PULocationID.map(zones.Borough).fillna("Unknown")  # N/A is read as null
+def summarise():
+    trips = read("clean")
+    trips["pickup_date"] = trips[PICKUP].dt.normalize()
+    trips["Borough"] = trips.PULocationID.map(pd.read_csv(ZONES, index_col="LocationID").Borough)
     trips["minutes"] = (trips[DROPOFF] - trips[PICKUP]).dt.total_seconds() / 60
-    summary = trips.groupby(["pickup_date", "Borough"], as_index=False).agg(
+    summary = trips.groupby(["pickup_date", "Borough"], dropna=False).agg(
         trip_count=("fare_amount", "size"),
         avg_fare_amount=("fare_amount", "mean"),
         avg_trip_distance=("trip_distance", "mean"),
         avg_trip_duration_minutes=("minutes", "mean"),
         total_revenue=("total_amount", "sum"),
     )
-    summary = summary.round(2)
-    summary.to_csv(file("summary", day), index=False)
-    return summary.to_dict("records")
+    summary.round(2).to_csv(FOLDER / "summary.csv")
 
 
 FOLDER.mkdir(parents=True)
-zones = pd.read_csv(ZONES, index_col="LocationID")
-days, summary = {}, []
-for day in pd.date_range("2024-01-01", "2024-01-31"):
-    extract(day)
-    days[f"{day:%F}"] = validate(day, zones)
-    summary += summarise(day, zones)
-print(json.dumps({"days": days, "summary": summary}))
+extract()
+counts = validate()
+summarise()
+print(json.dumps(counts))

@@ -24,7 +24,7 @@ def main() -> None:
         "--work", type=Path, default="build/bench", help="keeps the data and the peers (default: %(default)s)"
     )
     options = parser.parse_args()
-    names = dict.fromkeys("run" if name == "rerun" else name for name in options.jobs or JOBS)
+    names = dict.fromkeys(options.jobs or JOBS)
     if unknown := [name for name in names if name not in JOBS]:
         parser.error(f"there is no job {unknown[0]}; choose from {', '.join(JOBS)}")
     if options.rows < MIN_ROWS or min(options.repeats, options.years) < 1:

@@ -2,28 +2,27 @@
 
 import json
 import re
-import shutil
 import sys
-from collections.abc import Sequence
-from datetime import date, timedelta
+from collections.abc import Callable
+from datetime import date
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 from benchmarks.peers.rules import RULES
 from benchmarks.speed.measure import Command, Entrant, confirm, execute, output_of, race, say
 from benchmarks.speed.report import Outcome, Target, memory, speed_up, time_ratio
 from benchmarks.speed.workspace import Workspace, remove
-from cityflow_dq.sql import connect, literal, scalar
+from cityflow_dq.sql import connect, literal, one_row, read_parquet
 
 CLI = Path(sys.executable).with_name("cityflow-dq")
 JANUARY = date(2024, 1, 1)
+ROWS_OF_A_SMALL_DAY = 2000
 COMPARED = [*RULES, "no_duplicate_rows"]
 
 
 def check(work: Workspace) -> Outcome:
     month, zones = work.month(JANUARY, work.rows), work.zones()
-    ours = Entrant("`check`", _check_command(work, [month]), lambda out: _counts(json.loads(out)))
+    ours = Entrant("`check`", _check_command(work, month), lambda out: _counts(json.loads(out)))
     *peers, reference = (
         Entrant(name, work.peer(script, month, zones), json.loads)
         for name, script in {
@@ -36,16 +35,32 @@ def check(work: Workspace) -> Outcome:
     entrants = [ours, *peers, reference]
     race(entrants, work.repeats)
     fastest = min(peers, key=lambda peer: peer.wall_seconds)
-    return entrants, [time_ratio(ours, fastest, 0.8), memory(ours, 400)]
+    return entrants, [time_ratio(ours, fastest, 0.7), memory(ours, 400)]
 
 
 def run(work: Workspace) -> Outcome:
-    month, zones = work.month(JANUARY, work.rows), work.zones()
-    home, instance, folder = map(work.scratch, ("home", "stock_instance", "peer"))
-    command = _run_command(work, home, month, "2024-01")
+    home = work.scratch("home")
+    command = _run_command(work, home, work.month(JANUARY, work.rows), "2024-01")
 
-    def published(out: str, status: str = "published") -> dict:
+    def totals(out: str, status: str = "published") -> dict:
         reports = _reports(out, status)
+        return {key: sum(each[key] for each in reports) for key in ("total_rows", "rows_passed")}
+
+    ours = Entrant("`run`", command, totals, partial(remove, home))
+    again = Entrant("`run` again", command, partial(totals, status="unchanged"))
+    floor = _running_peer(work, "the DuckDB floor", "run_duckdb", json.loads)
+    pandas = _running_peer(work, "the simplest pandas", "run_pandas", json.loads)
+    entrants = [ours, again, floor, pandas]
+    race(entrants, work.repeats, warm_up=False)
+    return entrants, [speed_up(ours, pandas, 5), memory(ours, 600), time_ratio(again, ours, 0.25)]
+
+
+def stock(work: Workspace) -> Outcome:
+    home, instance = work.scratch("home"), work.scratch("stock_instance")
+    command = _run_command(work, home, work.month(JANUARY, work.rows), "2024-01")
+
+    def published(out: str) -> dict:
+        reports = _reports(out, "published")
         days = {each["day"]: {"rows_passed": each["rows_passed"], **_counts(each)} for each in reports}
         summary = output_of([CLI, "sql", "FROM daily_borough_summary", "--home", home, "--json"])
         return _days_and_summary(days, json.loads(summary))
@@ -55,69 +70,62 @@ def run(work: Workspace) -> Outcome:
         remove(instance)
         instance.mkdir(parents=True)
 
-    ours = Entrant("`run`", command, published, partial(remove, home))
-    again = Entrant("`run` again", command, partial(published, status="unchanged"))
-    stock = Entrant(
-        "`run` on stock storage", command, published, empty_instance, {"DAGSTER_HOME": str(instance)}
+    ours = Entrant(
+        "`run` on a stock instance", command, published, empty_instance, {"DAGSTER_HOME": str(instance)}
     )
-    peers = [
+    peer = _running_peer(
+        work, "plain Dagster", "run_dagster", lambda out: _days_and_summary(**json.loads(out))
+    )
+    race([ours, peer], work.repeats, warm_up=False)
+    return [ours, peer], [speed_up(ours, peer, 4), memory(ours, 600)]
+
+
+def days(work: Workspace) -> Outcome:
+    """What one more small day costs: the difference between a long run and a short one, by the day."""
+    home = work.scratch("home")
+    source, *_ = (work.month(JANUARY.replace(month=n), 31 * ROWS_OF_A_SMALL_DAY) for n in (1, 2, 3))
+    short, long = (
         Entrant(
-            name,
-            work.peer(script, month, zones, folder),
-            lambda out: _days_and_summary(**json.loads(out)),
-            partial(remove, folder),
+            f"`run` of {count} small days",
+            _run_command(work, home, source.parent, "2024-01", last),
+            before=partial(remove, home),
         )
-        for name, script in {"pandas with CSV": "run_pandas", "plain Dagster": "run_dagster"}.items()
-    ]
-    entrants = [ours, again, stock, *peers]
-    race(entrants, work.repeats, warm_up=False)
-    share = again.wall_seconds / ours.wall_seconds
-    rerun = Target(
-        f"{again.name}: time against {ours.name}",
-        f"{share:.2f}, {again.wall_seconds:.2f} s",
-        "at most 0.25, or 3 s",
-        share <= 0.25 or again.wall_seconds <= 3,
+        for count, last in [(31, "2024-01"), (91, "2024-03")]
     )
-    faster = [speed_up(each, peer, 5) for each in (ours, stock) for peer in peers]
-    return entrants, [*faster, memory(ours, 1000), memory(stock, 1000), rerun]
+    race([short, long], work.repeats, warm_up=False)
+    each = (long.wall_seconds - short.wall_seconds) / (91 - 31)
+    return [short, long], [Target("a small day in a long run", f"{each:.3f} s", "at most 0.1 s", each <= 0.1)]
 
 
 def scale(work: Workspace) -> Outcome:
-    months = [work.month(JANUARY.replace(month=number), work.rows) for number in range(1, 11)]
-    shapes = {
-        "the month": months[:1],
-        "ten months": months,
-        "one file of ten times the rows": [work.month(JANUARY, 10 * work.rows)],
-    }
-    runs, checks = zip(*(_at_scale(work, name, files) for name, files in shapes.items()), strict=True)
+    shapes = {"the month": work.rows, "ten times the rows": 10 * work.rows}
+    pairs = (_at_scale(work, name, work.month(JANUARY, rows)) for name, rows in shapes.items())
+    runs, checks = zip(*pairs, strict=True)
     race([*runs, *checks], work.repeats, warm_up=False)
     targets = [
         target
-        for base, *larger in (runs, checks)
-        for each in larger
-        for target in (time_ratio(each, base, 11), memory(each, 1500))
+        for base, larger in (runs, checks)
+        for target in (time_ratio(larger, base, 10), memory(larger, 1500))
     ]
     return [*runs, *checks], targets
 
 
 def history(work: Workspace) -> Outcome:
-    short = _with_history(work, "one month", 1)
-    long = _with_history(work, f"{12 * work.years} months", 12 * work.years)
-    pairs = list(zip(short, long, strict=True))
+    pairs = list(zip(_with_history(work, 1), _with_history(work, work.years), strict=True))
     entrants = [each for pair in pairs for each in pair]
     race(entrants, work.repeats)
-    return entrants, [time_ratio(after_years, after_a_month, 1.5) for after_a_month, after_years in pairs]
+    return entrants, [time_ratio(after_years, after_one, 1.5) for after_one, after_years in pairs]
 
 
 def startup(work: Workspace) -> Outcome:
-    month, home = work.small_month(JANUARY), work.scratch("home")
+    month, home = work.month(JANUARY, 31 * ROWS_OF_A_SMALL_DAY), work.scratch("home")
     remove(home)
     output_of(_run_command(work, home, month, "2024-01-01"))
     ours = Entrant("`--help`", [CLI, "--help"])
     race([ours], work.repeats)
     targets = [Target("`--help`: time", f"{ours.wall_seconds:.2f} s", "under 0.5 s", ours.wall_seconds < 0.5)]
     for command in (
-        _check_command(work, [month]),
+        _check_command(work, month),
         [CLI, "status", "--home", home],
         [CLI, "sql", "SELECT count(*) FROM clean_trips", "--home", home],
     ):
@@ -127,11 +135,11 @@ def startup(work: Workspace) -> Outcome:
     return [ours], targets
 
 
-JOBS = {job.__name__: job for job in (check, run, scale, history, startup)}
+JOBS = {job.__name__: job for job in (check, run, stock, days, scale, history, startup)}
 
 
-def _check_command(work: Workspace, files: Sequence[Path]) -> Command:
-    return [CLI, "check", *files, "--lookup", f"zones={work.zones()}", "--json"]
+def _check_command(work: Workspace, file: Path) -> Command:
+    return [CLI, "check", file, "--lookup", f"zones={work.zones()}", "--json"]
 
 
 def _run_command(work: Workspace, home: Path, source: Path, *bounds: str) -> Command:
@@ -154,14 +162,17 @@ def _days_and_summary(days: dict, summary: list[dict]) -> dict:
     return {"days": days, "summary": {f"{row['pickup_date']} {row['Borough']}": row for row in summary}}
 
 
-def _at_scale(work: Workspace, name: str, files: Sequence[Path]) -> tuple[Entrant, Entrant]:
-    """`run` and `check` of the files, each held to the number of rows that plain SQL finds."""
-    rows = f"SELECT count(*) FROM read_parquet([{', '.join(map(literal, files))}], filename = true)"
+def _running_peer(work: Workspace, name: str, script: str, answer: Callable[[str], object]) -> Entrant:
+    folder = work.scratch("peer")
+    command = work.peer(script, work.month(JANUARY, work.rows), work.zones(), folder)
+    return Entrant(name, command, answer, partial(remove, folder))
+
+
+def _at_scale(work: Workspace, name: str, file: Path) -> tuple[Entrant, Entrant]:
+    """`run` and `check` of the file, each held to the number of rows that plain SQL finds."""
+    counts = f"count(*), count_if(date_trunc('month', tpep_pickup_datetime) = {literal(JANUARY)})"
     with connect() as con:
-        total = scalar(con, rows)
-        in_month = scalar(
-            con, f"{rows} WHERE filename LIKE strftime(tpep_pickup_datetime, '%%%Y-%m.parquet')"
-        )
+        total, in_month = one_row(con, f"SELECT {counts} FROM {read_parquet(file)}")
 
     def all_published(out: str) -> None:
         confirm(sum(each["total_rows"] for each in _reports(out, "published")), in_month, "Rows published")
@@ -169,55 +180,25 @@ def _at_scale(work: Workspace, name: str, files: Sequence[Path]) -> tuple[Entran
     def all_checked(out: str) -> None:
         confirm(json.loads(out)["total_rows"], total, "Rows checked")
 
-    home, source = work.scratch("home"), files[0].parent if files[1:] else files[0]
-    command = _run_command(work, home, source, "2024-01", f"2024-{len(files):02}")
+    home = work.scratch("home")
+    command = _run_command(work, home, file, "2024-01")
     return (
         Entrant(f"`run` of {name}", command, all_published, partial(remove, home)),
-        Entrant(f"`check` of {name}", _check_command(work, files), all_checked),
+        Entrant(f"`check` of {name}", _check_command(work, file), all_checked),
     )
 
 
-def _with_history(work: Workspace, name: str, months: int) -> list[Entrant]:
-    """Commands on a home of that many months. Each `run` follows the arrival of the next day's file."""
-    home, source = _home_with_history(work, months)
-    days = (JANUARY + timedelta(number) for number in count())
+def _with_history(work: Workspace, years: int) -> list[Entrant]:
+    """Commands on a home of that many years of days, which is built the first time and then kept."""
+    home, name = work.root / "homes" / str(years), "one year" if years == 1 else f"{years} years"
+    say(f"  Bringing a home of {name} up to date")
+    contract = Path(__file__).with_name("orders.yaml")
+    output_of([CLI, "run", "--home", home, "--contract", contract, "--source", work.orders(years)])
 
-    def next_day(named: bool) -> Command:
-        day = next(days)
-        work.drop_small_day(day, source)
-        return _run_command(work, home, source, *([str(day)] if named else []))
-
-    def one_published(out: str) -> None:
-        confirm(len(_reports(out, "published")), 1, "Days published")
+    def nothing_built(out: str) -> None:
+        confirm(json.loads(out)["days"], [], "Days built")
 
     return [
-        Entrant(f"`run DAY` after {name}", partial(next_day, named=True), one_published),
-        Entrant(f"`run` finding one new day after {name}", partial(next_day, named=False), one_published),
-        Entrant(f"`status MONTH` after {name}", [CLI, "status", "2023-12", "--home", home]),
-        Entrant(f"`status` after {name}", [CLI, "status", "--home", home]),
-        Entrant(f"`status --json` after {name}", [CLI, "status", "--home", home, "--json"]),
+        Entrant(f"`status` on {name}", [CLI, "status", "--home", home]),
+        Entrant(f"an idle `run` on {name}", [CLI, "run", "--home", home, "--json"], nothing_built),
     ]
-
-
-def _home_with_history(work: Workspace, months: int) -> tuple[Path, Path]:
-    """A home that the product built up to December 2023, and its source."""
-    live, kept = work.scratch(f"history_{months}"), work.root / "homes" / str(months)
-    home, source = live / "home", live / "source"
-    remove(live)
-    if kept.exists():
-        shutil.copytree(kept, live)
-    else:
-        say(f"  Building a home, once, with months of history: {months}")
-        source.mkdir(parents=True)
-        for back in range(months):
-            shutil.copy2(work.small_month(date(2023 - back // 12, 12 - back % 12, 1)), source)
-    # This builds a new home, and lets a restored one notice that its files were copied.
-    built = json.loads(output_of(_run_command(work, home, source)))["days"]
-    if kept.exists() and built:
-        say("  The kept home is out of date")
-        remove(kept)
-        return _home_with_history(work, months)
-    if built:
-        kept.parent.mkdir(exist_ok=True)
-        shutil.copytree(live, live.with_suffix(".part")).rename(kept)
-    return home, source

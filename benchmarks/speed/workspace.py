@@ -8,13 +8,11 @@ from datetime import date
 from pathlib import Path
 
 from benchmarks.speed.measure import Command, say
-from cityflow_dq.days import month_end
 from cityflow_dq.demo import write_month, write_zones
 from cityflow_dq.sql import connect, literal
 
 BENCHMARKS = Path(__file__).resolve().parents[1]
 PLANTED_ROWS = 20  # of each flaw that the generator does not make
-ROWS_OF_A_SMALL_DAY = 200
 
 
 def remove(folder: Path) -> None:
@@ -45,17 +43,19 @@ class Workspace:
             _write_flawed_month(path, month, rows)
         return path
 
-    def small_month(self, month: date) -> Path:
-        path = self.root / "data" / "small" / f"yellow_tripdata_{month:%Y-%m}.parquet"
-        if not path.exists():
-            write_month(path, month, ROWS_OF_A_SMALL_DAY * month_end(month).day)
-        return path
-
-    def drop_small_day(self, day: date, folder: Path) -> None:
-        month, path = self.small_month(day.replace(day=1)), folder / f"yellow_tripdata_{day}.parquet"
+    def orders(self, years: int) -> Path:
+        """A folder with a file of hourly orders for each month of the years up to 2023."""
+        folder = self.root / "data" / f"orders_{years}"
+        folder.mkdir(parents=True, exist_ok=True)
         with connect() as con:
-            query = f"FROM {literal(month)} WHERE tpep_pickup_datetime::DATE = {literal(day)}"
-            con.execute(f"COPY ({query}) TO {literal(path)}")
+            for back in range(12 * years):
+                month = date(2023 - back // 12, 12 - back % 12, 1)
+                hours = f"range({literal(month)}, {literal(month)} + INTERVAL 1 MONTH, INTERVAL 1 HOUR)"
+                query = f"""SELECT range AS placed_at, 'shop ' || hour(range) % 3 AS shop,
+                    hour(range) - 0.5 AS amount FROM {hours}"""
+                if not (path := folder / f"orders_{month:%Y-%m}.parquet").exists():
+                    con.execute(f"COPY ({query}) TO {literal(path)}")
+        return folder
 
     def peer(self, script: str, *arguments: Path) -> Command:
         return [self._peers_python(), BENCHMARKS / "peers" / f"{script}.py", *arguments]
