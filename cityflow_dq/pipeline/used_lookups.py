@@ -22,6 +22,7 @@ from cityflow_dq.sql import (
     read_parquet,
     scratch_connection,
 )
+from cityflow_dq.store.decisions import in_force
 from cityflow_dq.store.index import Index
 from cityflow_dq.store.records import DayState
 
@@ -88,8 +89,10 @@ def used_lookups(
     contract: Contract, index: Index, tables: Mapping[str, LookupTable], states: Collection[DayState]
 ) -> dict[Day, str]:
     """Digest, for each day whose raw rows tell, the lookup rows that it can use."""
-    # A corrected row may have another key than its raw one.
-    states = [each for each in states if _has_own_raw(contract, each) and not each.fingerprints.decisions]
+    states = [each for each in states if _has_own_raw(contract, each)]
+    if any(each.fingerprints.decisions for each in states):
+        rekeyed = _days_with_corrected_keys(contract, index)
+        states = [each for each in states if each.day not in rekeyed]
     if not (states and tables):
         return {}
     raw = read_parquet(*(index.served_file(state, contract.raw) for state in states))
@@ -102,6 +105,16 @@ def used_lookups(
         state.day: fingerprint([each if isinstance(each, str) else each.get(state.day) for each in digests])
         for state in states
     }
+
+
+def _days_with_corrected_keys(contract: Contract, index: Index) -> set[Day]:
+    """Find the days on which a correction may have given a row another key than its raw one."""
+    joins = [join for name in contract.lookups for join in joins_with(contract, name) or ()]
+    keys = {column for join in joins for column in join.ours}
+    if keys & contract.derived.keys():
+        keys |= contract.columns.keys()
+    decisions = in_force(index.home).items()
+    return {day for day, own in decisions if any(keys & each.values.keys() for each in own)}
 
 
 def _has_own_raw(contract: Contract, state: DayState) -> bool:
