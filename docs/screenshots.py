@@ -24,6 +24,11 @@ FLAGS = [
     "--disable-component-update",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+# The report's commands name the home, which here lies in a temporary folder.
+SHORTEN_PATHS = """folder => {
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) texts.currentNode.data = texts.currentNode.data.replaceAll(folder, "");
+}"""
 
 
 def asset_graph(page: Page) -> None:
@@ -72,8 +77,7 @@ def demo_ui(home: Path) -> Iterator[str]:
 def save(page: Page, path: Path, home: Path) -> None:
     page.mouse.move(0, 0)
     page.wait_for_timeout(2000)  # for animations to end
-    if home.parent.name in page.inner_text("body"):
-        sys.exit(f"{path.name} would show a path of this machine.")
+    page.evaluate(SHORTEN_PATHS, f"{home.parent}/")
     picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
     picture.save(path, optimize=True)
     if path.stat().st_size > MAX_BYTES:
@@ -87,7 +91,7 @@ def main() -> None:
     IMAGES.mkdir(exist_ok=True)
     with (
         TemporaryDirectory() as folder,
-        demo_ui(home := Path(folder, "demo")) as url,
+        demo_ui(home := Path(folder, "cityflow_demo").resolve()) as url,
         sync_playwright() as driver,
     ):
         browser = driver.chromium.launch(executable_path=chromium, args=FLAGS)
