@@ -109,7 +109,7 @@ class Values:
 
 
 def _quantiles(amounts: Array, shares: Array) -> Array:
-    return np.sort(amounts)[np.rint(shares * (len(amounts) - 1)).astype(int)]
+    return np.asarray(np.sort(amounts)[np.rint(shares * (len(amounts) - 1)).astype(int)])
 
 
 def _size(logs: Array) -> Size:

@@ -89,7 +89,7 @@ class _Outcomes:
 
     @cached_property
     def failures(self) -> Array:
-        return np.array(list(self.by_check.values())) == 1
+        return np.asarray(np.array(list(self.by_check.values())) == 1)
 
     def where(self, condition: str) -> Array:
         return next(fetch(self.session.con, self.table, [condition]))
