@@ -50,7 +50,7 @@ def explain_and_show(dataset: Dataset, day_text: str | None, name: str | None, a
 
 def _show(found: Explanation, brief: bool) -> None:
     output.say()
-    unusual = f"{found.failing_rows:,} of {found.evaluated_rows:,} columns are not as usual"
+    unusual = f"{found.failing_rows:,} of {found.evaluated_rows:,} columns changed"
     message = unusual if found.findings else found.message
     output.console().print(
         output.status(found.label), output.printable(f" {found.name}: {message}"), soft_wrap=True

@@ -12,7 +12,7 @@ MAX_SEGMENTS = 500  # the largest are kept, so that a column of ids cannot bloat
 
 
 def observe(session: Session, tables: dict[str, str]) -> dict[str, Observations]:
-    """`tables` names the rows of each asset that was built."""
+    """Observe the day for each check against history. `tables` names the rows of each asset that was built."""
     observed = {}
     for asset, rows in tables.items():
         for name, check in session.checks_on(asset, HistoryCheck).items():

@@ -1,1 +1,1 @@
-"""Baselines, explanations, back-tests, alerts and the health report."""
+"""Baselines, column monitors and explanations, over what earlier builds stored."""

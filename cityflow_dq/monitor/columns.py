@@ -74,7 +74,8 @@ def measured(findings: list[Finding], columns: int, compared_with: str) -> Measu
 
 def _telling(comparison: Comparison, drifts: list[Drift]) -> Drift:
     """Choose the one of a column's unusual figures that says most."""
-    best = max(each.score for each in drifts)
+    # Converting a unit also adds digits, which is the plainer change and the less useful to know.
+    best = max(1 if each.figure.measure == "precision" and each.has_fallen else each.score for each in drifts)
     column = comparison.today.columns[drifts[0].figure.column]
     commonest = column.tallies.get("commonest")
     is_code = commonest is not None and commonest.counts[ALL] > commonest.of / 10
@@ -84,7 +85,7 @@ def _telling(comparison: Comparison, drifts: list[Drift]) -> Drift:
 
     def rank(drift: Drift) -> tuple[bool, bool, int, float]:
         measure = drift.figure.measure
-        has_fallen = drift.today.value < drift.centre and measure not in (*SIZES, "hours")
+        has_fallen = drift.has_fallen and measure not in (*SIZES, "hours")
         is_weak = drift.score < best / 2 and (measure != "value" or has_fallen)
         return is_weak, has_fallen, order.index(measure), -drift.score
 
@@ -114,7 +115,8 @@ def _by_cause(comparison: Comparison, drifts: Mapping[str, list[Drift]]) -> list
         # When other rows come than usually do, every column shifts a little.
         is_mix = source.measure == "hours" or (source.column in dividing and source.measure == "value")
         own, other = strength[figure.column], strength[source.column]
-        is_slight = own < min(other, SLIGHT + 1) if is_mix else own < min(other / 1.5, SLIGHT)
+        follows_mix = is_mix and own < (2 * SLIGHT if figure.measure in ("value", "precision") else SLIGHT)
+        is_slight = follows_mix or own < min(other / 1.5, SLIGHT)
         return is_slight or (figure.segment or [None])[0] == source.column
 
     def is_second_hand(drift: Drift) -> bool:
@@ -133,7 +135,7 @@ def _by_cause(comparison: Comparison, drifts: Mapping[str, list[Drift]]) -> list
 
 def _signature(drift: Drift) -> tuple[object, ...]:
     """Give what columns have in common when one cause does the same to them all."""
-    return drift.figure.measure, drift.today.value > drift.centre
+    return drift.figure.measure, drift.has_fallen
 
 
 def _says(comparison: Comparison, figure: Figure) -> str:
@@ -211,8 +213,12 @@ def _labelled(tallies: list[Tally], measure: str, label: str) -> list[dict[str, 
         weights.update({each: count / tally.of for each, count in tally.counts.items()})
     new = [each for each in tallies[0].counts if all(each not in other.counts for other in tallies[1:])]
     labels = list(dict.fromkeys([*(each for each, _ in weights.most_common(BARS)), *new[:NAMED]]))
-    labels = [str(hour) for hour in range(24)] if measure == "hours" else labels
-    return [{each: tally.counts.get(each, 0) / tally.of for each in labels} for tally in tallies]
+    if measure == "hours":
+        labels = [str(hour) for hour in range(24)]
+    elif measure in ("precision", "length", "items") and not label.isalpha():
+        labels.sort(key=float)
+    prefix = "" if measure != "precision" else "whole " if label.isalpha() else "multiple of "
+    return [{prefix + each: tally.counts.get(each, 0) / tally.of for each in labels} for tally in tallies]
 
 
 def _binned(days: list[list[float]]) -> list[dict[str, float]]:

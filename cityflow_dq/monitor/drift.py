@@ -54,6 +54,10 @@ class Drift:
         """Above 1 is unusual."""
         return self.score_of(self.today.value)
 
+    @property
+    def has_fallen(self) -> bool:
+        return self.today.value < self.centre
+
     def score_of(self, value: float) -> float:
         nearest = min(max(value, self.low), self.high)
         if not (gap := abs(value - nearest)):
@@ -226,13 +230,15 @@ class Comparison:
             least *= 1 + 8 / today.of  # a few values may all be of a rare kind
         leeway = Leeway.on(self.window.occasion)
         times = self._times(figure)
-        is_clear = figure.measure not in (*SIZES, "precision") and today.value not in series.values()
-        if is_clear and today.value in (0, pi):
-            times *= _ALL_OR_NOTHING
+        spells = fit.spells
+        if figure.measure not in (*SIZES, "precision") and today.value in (0, pi):
+            same = {day for day, value in series.items() if value == today.value}
+            if not same.difference(*spells):  # no usual day has been so
+                times, spells = times * _ALL_OR_NOTHING, []
         width = max(DAILY_SIGMAS * sqrt(max(fit.spread**2 - noise**2, 0)), least)
         # A series that has come near its limit before has long tails. One that went far beyond had an incident.
         side = copysign(1, today.value - centre)
-        peaks = [max(side * (series[day] - centre) for day in spell) for spell in fit.spells]
+        peaks = [max(side * (series[day] - centre) for day in spell) for spell in spells]
         width = max([width, *(_NEAR * peak for peak in peaks if peak < _NEAR * width * times)])
         return Drift(
             figure,
@@ -246,7 +252,7 @@ class Comparison:
 
     def _unless_seasonal(self, drift: Drift | None) -> Drift | None:
         """Widen an unusual figure's range as far as like days have gone, unless it is all or nothing."""
-        if not drift or (self._only_rises(drift.figure) and drift.today.value < drift.centre):
+        if not drift or (self._only_rises(drift.figure) and drift.has_fallen):
             return None
         figure = drift.figure
         if drift.score <= 1 or (figure.measure not in SIZES and drift.today.value in (0, pi)):
@@ -281,7 +287,7 @@ class Comparison:
         if drift.score <= 1 and is_closed:
             width = stretch(1 / of) * self.tolerance**2 / 2
             return replace(drift, centre=0, low=0, high=0, width=width, chance_sigmas=0)
-        return drift if drift.today.value > drift.centre else None
+        return None if drift.has_fallen else drift
 
     def lies_within(self, drift: Drift) -> bool:
         """Whether the rows outside the drift's segment are much as usual."""

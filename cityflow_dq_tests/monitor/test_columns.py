@@ -19,7 +19,7 @@ DEARER = "round(price * 1.7, 2) AS price"
         ("price", "if(luck < 0.1, NULL, price)", "nulls"),
         ("price", "if(luck < 0.1, 0, price)", "zeros"),
         ("price", "if(luck < 0.1, -price, price)", "negatives"),
-        ("price", "round(price * 1.6, 2)", "size"),
+        ("price", "price * 1.609", "size"),
         ("price", "if(luck < 0.05, price * 100, price)", "tail"),
         ("price", "if(luck < 0.2, 19.99, price)", "value"),
         ("latitude", "latitude + 0.1", "size"),
@@ -60,6 +60,14 @@ def test_missing_hours_name_the_time_column():
     (found,) = findings(profiled(TODAY, where="hour(placed) < 21"), history())
     assert (found.column, found.measure, found.value) == ("placed", "hours", 0)
     assert found.distribution.today[22] == 0 < found.distribution.usual[22]
+
+
+def test_a_fault_that_has_come_before_is_still_a_fault():
+    earlier = [TODAY - timedelta(back) for back in (4, 12, 20)]
+    for fault in ({"where": "hour(placed) < 21"}, {"changes": DEARER}):
+        assert findings(
+            profiled(TODAY, **fault), history() | {day: profiled(day, **fault) for day in earlier}
+        )
 
 
 def test_a_change_within_a_segment_names_it():
