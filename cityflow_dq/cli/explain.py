@@ -7,6 +7,7 @@ from cityflow_dq.cli.options import chosen_days
 from cityflow_dq.cli.restatement import show_restatement
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.errors import UsageError
+from cityflow_dq.monitor.baselines import NAMED_IN_MESSAGE
 from cityflow_dq.monitor.explain import ExplainedSegment, Explanation, SecondColumn
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.explain import explain_day
@@ -87,7 +88,8 @@ def _show(found: Explanation, brief: bool) -> None:
             (_segment(each)[: len(numbers) + 1] for each in found.segments),
             numbers=numbers,
         )
-    if found.sample:
+    is_in_message = found.unit in ("segments", "measures") and len(found.sample) <= NAMED_IN_MESSAGE
+    if found.sample and not is_in_message:
         output.say()
         _show_sample(found.sample)
 

@@ -1,6 +1,6 @@
 """Measure `columns_as_usual`: turn a day's unusual figures into a few findings, each with its picture."""
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping
 from datetime import date
@@ -19,7 +19,7 @@ from cityflow_dq.results import Distribution, Finding, Measurement
 MOST_FINDINGS = 4
 SLIGHT = 1.5  # a score which, beside a stronger finding, is taken for its side effect
 NAMED = 3
-BARS = 10
+BARS, BINS = 10, 6
 _LARGEST_LOG = 709  # of a float
 # What each measure says of a column. When several are unusual, the earlier tells a person more.
 _SAYS = {
@@ -222,10 +222,21 @@ def _labelled(tallies: list[Tally], measure: str, label: str) -> list[dict[str, 
 
 
 def _binned(days: list[list[float]]) -> list[dict[str, float]]:
-    """Share each day's quantiles among bins that suit both the first day and the last."""
+    """Estimate from each day's quantiles its shares of bins that suit both the first day and the last."""
     both = sorted(days[0] + days[-1])
-    edges = sorted({float(f"{both[len(both) * n // BARS]:.4g}") for n in range(1, BARS)})
+    edges = sorted({float(f"{both[len(both) * n // BINS]:.4g}") for n in range(1, BINS)})
     texts = [rounded(edge) for edge in edges]
     labels = [f"up to {texts[0]}", *(f"{a} to {b}" for a, b in pairwise(texts)), f"over {texts[-1]}"]
-    counted = [Counter(bisect_left(edges, each) for each in quantiles) for quantiles in days]
-    return [{label: each[n] / each.total() for n, label in enumerate(labels)} for each in counted]
+    below = ([0, *(_share_up_to(edge, quantiles) for edge in edges), 1] for quantiles in days)
+    return [
+        {label: round(b - a, 2) for label, (a, b) in zip(labels, pairwise(each), strict=True)}
+        for each in below
+    ]
+
+
+def _share_up_to(edge: float, quantiles: list[float]) -> float:
+    place = bisect_right(quantiles, edge)
+    if place in (0, len(quantiles)):
+        return place / len(quantiles)
+    low, high = quantiles[place - 1 : place + 1]
+    return (place - 1 + (edge - low) / (high - low)) / (len(quantiles) - 1)

@@ -56,6 +56,12 @@ def test_ordinary_days_are_quiet_although_ids_months_and_batches_move_on():
     assert findings(profiled(TODAY), history()) == []
 
 
+def test_a_shift_shows_in_the_distribution():
+    drawn = findings(profiled(TODAY, DEARER), history())[0].distribution
+    assert drawn.today[0] < drawn.usual[0] and drawn.today[-1] > drawn.usual[-1]
+    assert sum(drawn.today) == pytest.approx(1, abs=0.03)
+
+
 def test_missing_hours_name_the_time_column():
     (found,) = findings(profiled(TODAY, where="hour(placed) < 21"), history())
     assert (found.column, found.measure, found.value) == ("placed", "hours", 0)
