@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 export DAGSTER_DISABLE_TELEMETRY := 1
+# Or each process that a test starts would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo ui test test-slow test-lowest lint soak bench screenshots
 

@@ -11,6 +11,7 @@ for _name in [name for name in os.environ if name.startswith("CITYFLOW_") or nam
         del os.environ[_name]
 os.environ["CITYFLOW_OFFLINE"] = "1"
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+os.environ["CITYFLOW_THREADS"] = "1"  # on a few rows, more threads only cost time
 
 # A shell's background job ignores Ctrl-C, and so would the processes that tests start and then interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -28,6 +29,12 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("the real TLC files in ../shared are not here")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def every_thread_for_real_files(request, monkeypatch):
+    if "shared" in request.fixturenames:
+        monkeypatch.delenv("CITYFLOW_THREADS")
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from cityflow_dq.store.home import Home
 from cityflow_dq.store.query import query
 from cityflow_dq_tests.trips import cli
 
+pytestmark = pytest.mark.slow
 RULES = [
     "null_required_fields",
     "trip_distance_out_of_range",
@@ -66,7 +67,6 @@ def test_green_days(shared, tmp_path, day):
     assert_matches(shared, tmp_path, "green", json.loads(result.stdout)["days"])
 
 
-@pytest.mark.slow
 def test_two_years_of_green(shared, tmp_path):
     result = cli("run", "2023-01", "2024-12", *options(shared, tmp_path, "green"), "--json")
     days = json.loads(result.stdout)["days"]
@@ -83,7 +83,6 @@ def test_two_years_of_green(shared, tmp_path):
     assert not [each for day in judged for each in day["results"] if each["status"] == "not_evaluated"]
 
 
-@pytest.mark.slow
 def test_every_yellow_day(shared, tmp_path):
     result = cli("run", *options(shared, tmp_path, "yellow"), "--json")
     days = json.loads(result.stdout)["days"]

@@ -2,12 +2,15 @@
 
 import csv
 import json
+import shutil
 import subprocess
 import sys
+from copy import copy
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+import pytest
 from typer.testing import CliRunner
 
 from cityflow_dq.alerts.notify import after_run
@@ -140,3 +143,21 @@ class Project:
 
 def statuses(reports):
     return {when[-2:]: report.status for when, report in reports.items()}
+
+
+def shared_project(build):
+    """Make a fixture that builds a project once for its module, and gives each test a fresh copy in its place."""
+    made = []
+
+    @pytest.fixture
+    def fixture(tmp_path_factory):
+        if not made:
+            project = Project(tmp_path_factory.mktemp("project"))
+            build(project)
+            made.extend([project, shutil.copytree(project.root, tmp_path_factory.mktemp("kept") / "project")])
+        project, kept = made
+        shutil.rmtree(project.root)
+        shutil.copytree(kept, project.root)
+        return copy(project)
+
+    return fixture

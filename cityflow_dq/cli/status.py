@@ -19,6 +19,8 @@ def show_status(dataset: Dataset, days: list[date] | None, as_json: bool) -> int
     if plans:
         lines = [_line(plan, plan.day in status.behind) for plan in plans]
         show_days(lines, every_day=days is not None and len(days) <= 366)
+    elif inside := sorted(output.short(path.parent) for path in dataset.home.root.glob("*/format.json")):
+        output.say(f"{output.short(dataset.home.root)} holds other homes. Give --home: {', '.join(inside)}.")
     else:
         output.say(f"{output.short(dataset.home.root)} has no days yet. Build some with `cityflow-dq run`.")
     if fresh.status != "not_evaluated":

@@ -1,6 +1,7 @@
 """Pieces of SQL for the views over a home's JSON files. They keep to what DuckDB 1.0 knows."""
 
 from collections.abc import Mapping
+from glob import iglob
 from pathlib import Path
 
 from cityflow_dq.sql import glob_literal, ident, literal, no_rows
@@ -8,7 +9,7 @@ from cityflow_dq.store.records import Catalog
 
 
 def has_files(folder: Path, pattern: str) -> bool:
-    return next(folder.glob(pattern), None) is not None
+    return next(iglob(pattern, root_dir=folder), None) is not None  # noqa: PTH207 (far quicker than pathlib)
 
 
 def struct_type(types: Mapping[str, str]) -> str:

@@ -10,6 +10,8 @@ from benchmarks.detection import CHECKS, NULLS, REAL_DROPS, cityflow
 from cityflow_dq.monitor.baselines import compare_with_history
 from cityflow_dq.sql import connect
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def observed(shared):
@@ -67,7 +69,6 @@ def test_the_targets_hold_with_2024_alone(observed):
     assert detection.share_caught(alone, cityflow, "volume", 0.5, detection.ordinary_days(alone)) >= 0.95
 
 
-@pytest.mark.slow
 def test_faults_that_break_no_rule_are_caught_in_their_column(shared):
     with connect() as con:
         contract, query = detection_columns.green_trips(shared / "data" / "green")

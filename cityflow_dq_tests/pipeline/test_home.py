@@ -9,16 +9,17 @@ import duckdb
 import pandas as pd
 import pytest
 
-from cityflow_dq_tests.trips import Project, cli, statuses, trips
+from cityflow_dq_tests.trips import Project, cli, shared_project, statuses, trips
 
 ONE, TWO = "2024-01-01", "2024-01-02"
 
 
-@pytest.fixture
-def built(project):
+def build(project):
     project.write([*trips(ONE, 4, 1), *trips(TWO), *trips("2009-01-01", 1)])
     project.run(ONE)
-    return project
+
+
+built = shared_project(build)
 
 
 def warehouse_count(home, view):

@@ -12,17 +12,18 @@ from cityflow_dq.pipeline.run import Run
 from cityflow_dq.source import base
 from cityflow_dq.sql import connect
 from cityflow_dq.store.index import Index
-from cityflow_dq_tests.trips import ZONES, Project, day, statuses, trip, trips
+from cityflow_dq_tests.trips import ZONES, Project, day, shared_project, statuses, trip, trips
 
 ONE, TWO, THREE = "2024-01-01", "2024-01-02", "2024-01-03"
 
 
-@pytest.fixture
-def built(project):
+def build(project):
     project.rows = [*trips(ONE, 4, 1), *trips(TWO, 4, 1), *trips(THREE, 4, 1), trip("2009-01-01")]
     project.file = project.write(project.rows)
     project.run()
-    return project
+
+
+built = shared_project(build)
 
 
 @pytest.fixture

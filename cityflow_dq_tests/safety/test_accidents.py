@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from cityflow_dq.pipeline import sources
+from cityflow_dq.pipeline import inventory
 from cityflow_dq_tests.safety.invariants import assert_recovers, assert_whole
 from cityflow_dq_tests.safety.small_disk import on_small_disk, read_only
 from cityflow_dq_tests.trips import trips
@@ -65,7 +65,7 @@ main()"""
 
 @pytest.mark.parametrize("step", ["survey", "extract_days"])
 def test_a_source_replaced_in_mid_run(replaced, scenario, monkeypatch, step):
-    file, real = next(replaced.source.glob("yellow*")), getattr(sources, step)
+    file, real = next(replaced.source.glob("yellow*")), getattr(inventory, step)
     wanted = file.read_bytes()
 
     def replace_first(*arguments):
@@ -73,7 +73,7 @@ def test_a_source_replaced_in_mid_run(replaced, scenario, monkeypatch, step):
         return real(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(sources, step, replace_first)
+        patch.setattr(inventory, step, replace_first)
         result = replaced.cli("run")
     assert (result.exit_code, "was replaced" in result.stderr) == (2, True), result.output
     assert replaced.contents()["clean_trips"] == scenario.old["clean_trips"]

@@ -15,7 +15,7 @@ commands = Typer()
 def init(
     options: Options,
     files: Annotated[
-        list[Path], Argument(metavar="FILE...", help="Files of one table, or a folder of them.")
+        list[Path], Argument(metavar="FILE", help="One or more files of one table, or a folder of them.")
     ],
     out: Out = None,
 ) -> None:
