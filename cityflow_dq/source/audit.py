@@ -58,15 +58,18 @@ def _totalled_column(con: sql.Connection, query: str, conformer: Conformer) -> s
         return None
     sums = (f"[sum({c}::DOUBLE), count(nullif({c}, 0))]" for c in map(sql.ident, values))
     measured = sql.one_row(con, f"SELECT {', '.join(sums)} FROM ({query})")
+    labels = last[len(figures) :]
+    says_total = _TOTAL.search(" ".join(filter(None, labels)))
+    rounding = 1e-3 if says_total else 1e-9  # a total may be rounded apart from its terms
     adding = {
         name: terms - 1
         for (name, value), (total, terms) in zip(values.items(), measured, strict=True)
-        if terms > 2 and math.isclose(total - value, value, abs_tol=min(0.005, abs(value) / 1e6))
+        if terms > 2
+        and math.isclose(total - value, value, rel_tol=rounding, abs_tol=min(0.005, abs(value) / 1e6))
     }
     if not adding:
         return None
     name = max(adding, key=lambda name: adding[name])
-    labels = last[len(figures) :]
     # 1, 2, 3 adds up too, so a short sum also needs a label that says so, or none at all.
-    is_labelled = _TOTAL.search(" ".join(filter(None, labels))) or (texts and not any(labels[:-1]))
+    is_labelled = says_total or (texts and not any(labels[:-1]))
     return name if is_labelled or adding[name] > 2 else None

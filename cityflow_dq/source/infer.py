@@ -13,7 +13,6 @@ from cityflow_dq.errors import SourceError
 from cityflow_dq.source.infer_types import Stored, TypeFinder
 from cityflow_dq.source.path_columns import hive_values
 from cityflow_dq.source.read import no_rows_problem, open_table, read_file
-from cityflow_dq.source.reader.conform import with_points
 from cityflow_dq.source.reader.header import match_columns, name_key
 from cityflow_dq.source.reader.table import BROKEN, ROW, TEXT, Field, Refusal, Table, scratch_file, shown
 from cityflow_dq.source.reader.values import NULL_SPELLINGS
@@ -109,7 +108,7 @@ class _Inferrer:
                         reading.header and _reads_as_data([f.name for f in table.fields])
                     ):
                         raise Refusal(no_rows_problem(table))
-                    table = with_points(table, set())
+                    table = table.with_points()
                     if table.is_copy or member is not file:
                         kept = sql.write_parquet(
                             self.con, f"FROM {table.relation}", scratch_file(self.scratch, ".typed")
@@ -240,7 +239,7 @@ class _Inferrer:
         }
         changed = False
         for key, (value, guess) in answers.items():
-            warned = warnings.count(f"`reading.{key}`")
+            warned = warnings.count("read as Windows-1252" if key == "encoding" else f"`reading.{key}`")
             # One key serves every file, so it may not skip a row of one, or recode another's UTF-8.
             if warned >= (len(self.samples) if key in ("encoding", "skip_footer") else 1):
                 changed |= self._adopt({key: value}, guess)

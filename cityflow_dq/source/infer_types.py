@@ -185,6 +185,10 @@ class TypeFinder:
         """Give no type to a code: one with a leading zero or plus, or that would merge with another."""
         if self._some(texts, r"-?0\d.*|\+[\d ]{7,}|\d+[eE]\d+|-?\d{20,}"):
             return None
+        signs = f"SELECT count(DISTINCT nullif(regexp_extract(text, '\\p{{Sc}}'), '')) {self._written(texts)}"
+        if sql.scalar(self.con, signs) > 1:
+            self.remarks.append(f"{shown(name)} is text, since it has more than one currency.")
+            return None
         plain = f"SELECT DISTINCT {numbers.plain_number('text', conventions.decimal)} AS plain {self._written(texts)}"
         merges, loses, places, low, high = sql.one_row(
             self.con,
@@ -233,6 +237,7 @@ class TypeFinder:
             self.keys["date_order"] = order
             if read[orders[0]] == read[orders[1]]:
                 self.guesses["date_order"] = f"or {orders[1]}"
+        names = [name for name in names if not self._differs_in_nanoseconds(name, texts[name])]
         typed = {name: stamp if self._some(texts[name], ".*:.*") else Column(type="date") for name in names}
         for name, each in texts.items():
             if (
@@ -246,6 +251,13 @@ class TypeFinder:
                 if column := next((column for column in options if self._reads(each, column)), None):
                     typed[name] = column
         return typed
+
+    def _differs_in_nanoseconds(self, name: str, texts: _Texts) -> bool:
+        fine = rf"{self._written(texts)} AND regexp_matches(text, '\.\d{{7}}')"
+        cut = r"regexp_replace(text, '(\.\d{6})\d+', '\1')"
+        if merges := sql.scalar(self.con, f"SELECT count(*) > count(DISTINCT {cut}) {fine}"):
+            self.remarks.append(f"{shown(name)} is text, since a timestamp keeps only microseconds.")
+        return bool(merges)
 
     def _find_nulls(self, texts: dict[str, _Texts], typed: dict[str, Column]) -> None:
         """Adopt the tokens that mean null. NA among codes of two letters is one of them."""

@@ -61,8 +61,8 @@ def read_frame(
     layout = replace(layout, may_be_empty=True)
     try:
         table = open_parquet(con, file.path, layout, findings, write_frame(frame, layout, file.path))
-        table = with_path_columns(_without_footer(con, table, layout, findings), {}, layout)
-        return _gate(con, table, file, layout, findings, scratch)
+        table = _without_footer(con, replace(table, has_points=True), layout, findings)
+        return _gate(con, with_path_columns(table, {}, layout), file, layout, findings, scratch)
     except Refusal as refusal:
         return Rows(findings=SchemaFindings(problems=[str(refusal)]))
 

@@ -176,6 +176,8 @@ def sql(query, operator):
         (table(rule("metric: nullValues, mustBeLessOrEqualTo: 25, unit: percent")), "pass", 1),
         (table(rule("rule: nullCheck, severity: warning")), "warn", 1),
         (table(rule("metric: missingValues, arguments: {missingValues: [null, n/a]}, mustBeLessThan: 3")), "pass", 2),
+        (table(on_amount=rule("metric: missingValues, arguments: {missingValues: [0, 7.25]}, mustBe: 0")), "fail", 2),
+        (table(rule("type: custom, engine: cityflow, implementation: amount > 0")), "fail", 2),
         (table(rule("rule: validValues, validValues: [NO]")), "fail", 1),
         (table(rule("metric: invalidValues, arguments: {pattern: '^[A-Z]+$'}, mustBe: 0")), "fail", 1),
         (table(on_table=rule("metric: duplicateValues, arguments: {properties: [id, at]}, mustBe: 0")), "fail", 1),
@@ -240,6 +242,14 @@ schema:
   - {{name: last_line, logicalType: integer}}
   relationships: [{{from: customers.last_line, to: order lines.id}}]
 """
+
+
+def test_a_query_may_read_another_table_of_the_file(tmp_path):
+    joined = sql("SELECT count(*) FROM t ANTI JOIN codes USING (code)", "mustBe: 0")
+    codes = "- {name: codes, properties: [{name: code, logicalType: string}]}"
+    assert not any("DuckDB" in line for line in imported(tmp_path, table(on_table=joined) + codes, "out"))
+    contract = open_project(tmp_path / "out/cityflow.yaml", tmp_path / "home").datasets["t"].contract
+    assert (list(contract.checks), contract.lookups["codes"].dataset) == (["t_rule_1"], "codes")
 
 
 def test_several_tables_give_a_project(tmp_path):

@@ -297,3 +297,20 @@ def test_a_scratch_folder_that_cannot_be_written_is_not_the_files_fault(tmp_path
     (tmp_path / "scratch").touch()
     with pytest.raises(FileExistsError):
         read(tmp_path, CLEAN)
+
+
+def test_short_text_with_a_symbol_is_not_taken_for_another_encoding(tmp_path):
+    assert read(tmp_path, "t\n20°\n", layout_of(t="text")).columns["t"] == ["20°"]
+    cut_by_the_sample = "t\n" + "x" * 4093 + "é\n"
+    assert read(tmp_path, cut_by_the_sample, layout_of(t="text")).columns["t"][0][-2:] == "xé"
+
+
+def test_text_in_no_known_encoding_warns_and_costs_only_its_rows(tmp_path):
+    outcome = read(tmp_path, "a,b\n1,šťastný\n2,x\n".encode("cp1250"), layout_of(a="integer", b="text"))
+    assert outcome.columns["b"] == [None, "x"]
+    assert "reading.encoding" in outcome.warnings
+
+
+def test_a_total_that_was_rounded_still_warns(tmp_path):
+    content = "k,v\na,10.333\nb,15.333\nc,20.333\nTotal,46.00\n"
+    assert "reading.skip_footer" in read(tmp_path, content, layout_of(k="text", v="number")).warnings

@@ -16,7 +16,7 @@ from cityflow_dq.authoring.convert.tables import Keys, LeftOut, Table, column_ty
 from cityflow_dq.checks.base import KINDS
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.tables import TableCheck
-from cityflow_dq.sql import ident
+from cityflow_dq.sql import ident, names_in
 
 BOUNDS = {
     "range": ("minimum", "maximum"),
@@ -217,12 +217,14 @@ class _ObjectReader:
             subject = rule.get("metric") or rule.get("rule") or f"rule_{number}"
             name = str(rule.pop("id", None) or rule.pop("name", None) or f"{column or table.name}_{subject}")
             try:
-                table.add_check(name, check_of(rule, column, self.names))
+                check = check_of(rule, column, self.names)
             except LeftOut as why:
                 table.leave_out(
                     name, f"{why}" + (f" ({rule['description'].strip()})" if rule.get("description") else "")
                 )
             else:
+                tables = dict.fromkeys(each for each, _ in self.targets.values())
+                table.add_check(name, check, reads=names_in(check.get("query", ""), tables))
                 if left := _remainder(rule):
                     table.leave_out(name, _outline(left))
         for relationship in element.pop("relationships", None) or []:

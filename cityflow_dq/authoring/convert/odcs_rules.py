@@ -53,7 +53,8 @@ def check_of(rule: Keys, column: str | None, table_names: list[str]) -> Keys:
     if kind == "custom" and rule.get("engine") == ENGINE:
         del rule["engine"]
         written = rule.pop("implementation")
-        return dict(yaml.load(written, Loader) if isinstance(written, str) else written)
+        written = yaml.load(written, Loader) if isinstance(written, str) else written
+        return written if isinstance(written, dict) else {"expect": written}
     if kind not in ("library", "sql"):
         raise LeftOut(f"it is a rule for {rule.get('engine') if kind == 'custom' else 'people to read'}")
     operators = {key: rule.pop(key) for key in _OPERATORS if key in rule}
@@ -90,14 +91,7 @@ def _library_check(metric: str | None, rule: Keys, column: str | None) -> Keys:
     if metric == "nullValues":
         return {"kind": "not_null", "columns": [column]}
     if metric == "missingValues":
-        missing = arguments.pop("missingValues", [None, ""])
-        listed = [
-            str(each).lower() if isinstance(each, bool) else str(each) for each in missing if each is not None
-        ]
-        # Empty text is read as null.
-        nulls = "fail" if None in missing or "" in missing else "pass"
-        expect = f"{ident(column)}::VARCHAR NOT IN ({', '.join(map(literal, listed or ['']))})"
-        return {"kind": "expect", "dimension": "completeness", "expect": expect, "nulls": nulls}
+        return _not_missing(column, arguments.pop("missingValues", [None, ""]))
     parts: list[Keys] = []
     if values := [value for value in arguments.pop("validValues", []) if value is not None]:
         parts.append({"kind": "accepted_values", "column": column, "values": values})
@@ -106,6 +100,18 @@ def _library_check(metric: str | None, rule: Keys, column: str | None) -> Keys:
     if not parts:
         raise LeftOut("it gives neither validValues nor a pattern")
     return parts[0] if len(parts) == 1 else {"kind": "all", "of": parts}
+
+
+def _not_missing(column: str, missing: list[Any]) -> Keys:
+    listed = [
+        str(each).lower() if isinstance(each, bool) else str(each) for each in missing if each is not None
+    ]
+    text = f"{ident(column)}::VARCHAR"
+    expect = f"{text} NOT IN ({', '.join(map(literal, listed or ['']))})"
+    if numbers := [str(each) for each in missing if type(each) in (int, float, Decimal)]:  # -1 is also -1.0
+        expect += f" AND (TRY_CAST({text} AS DOUBLE) IN ({', '.join(numbers)})) IS NOT true"
+    nulls = "fail" if None in missing or "" in missing else "pass"  # empty text is read as null
+    return {"kind": "expect", "dimension": "completeness", "expect": expect, "nulls": nulls}
 
 
 def _is_a_ceiling(operators: Keys) -> bool:

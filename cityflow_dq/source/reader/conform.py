@@ -1,7 +1,6 @@
 """The query that gives a table the layout's columns and types, and the verdict on those types."""
 
 import json
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -68,11 +67,8 @@ class Conformer:
                 test, text = is_missing, f"CASE WHEN {conversion.is_present} THEN {text} ELSE '' END"
             elif conversion.can_fail:
                 test = f"CASE WHEN {is_missing} THEN {conversion.is_present} ELSE false END"
-                if (field.type, self.layout.columns[name].type) == (
-                    "DOUBLE",
-                    "number",
-                ):  # the same, but cheaper
-                    test = f"NOT isfinite({field.sql})"
+                if field.type == "DOUBLE" and self.layout.columns[name].type == "number":
+                    test = f"NOT isfinite({field.sql})"  # the same, but cheaper
             else:
                 continue
             tests.append(test)
@@ -91,7 +87,7 @@ def conformer(
     table = _without_null_tokens(table, layout.reading.nulls)
     conventions, zoned = _settle(con, table, match, layout, file, findings)
     figures = {field for name, field in match.declared.items() if _is_figure(layout, name)}
-    table = with_points(table, figures if conventions.decimal == "comma" else set())
+    table = table.with_points(figures if conventions.decimal == "comma" else ())
     in_utc = replace(conventions, zones=replace(conventions.zones, target="UTC"))
     conversions, hidden = {}, {}
     for name, field in match.declared.items():
@@ -124,14 +120,6 @@ def _without_null_tokens(table: Table, tokens: list[str]) -> Table:
             is_token += f" OR {field.sql} = ''"
         changes[field] = f"CASE WHEN {is_token} THEN NULL ELSE {field.sql} END"
     return table.with_values(changes)
-
-
-def with_points(table: Table, as_commas: set[Field]) -> Table:
-    """Give the number cells of JSON or a workbook a decimal mark."""
-    fields = table.fields if table.is_copy and not table.delimiter else ()
-    return table.with_values(
-        {f: f"replace({f.sql}, '{POINT}', '{',' if f in as_commas else '.'}')" for f in fields}
-    )
 
 
 def _is_figure(layout: Layout, name: str) -> bool:
@@ -167,7 +155,7 @@ def _settle(
         name
         for name, field in stamps.items()
         if field.type in values.ZONED
-        or re.search("^epoch|%[zZ]", columns[name].format or "")
+        or values.ZONED_FORMAT.search(columns[name].format or "")
         or (name in surveys and surveys[name].has_offsets)
     ]
     if zoned:

@@ -1,6 +1,7 @@
 """A pandas, Polars or Arrow table, by way of a Parquet file."""
 
 import json
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 from cityflow_dq import sql
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.header import Nesting, name_key, refuse_too_wide, spellings
-from cityflow_dq.source.reader.table import Refusal
+from cityflow_dq.source.reader.table import POINT, Refusal
 
 
 def write_frame(frame: Any, layout: Layout, path: Path) -> list[str] | None:
@@ -33,7 +34,8 @@ def write_frame(frame: Any, layout: Layout, path: Path) -> list[str] | None:
         raise Refusal("The table is empty: it has no columns.")
     refuse_too_wide(len(names or ()))
     if is_polars:  # DuckDB rejects its columns of nulls
-        frame.lazy().sink_parquet(path)
+        wide = [name for name, of in frame.collect_schema().items() if str(of).endswith("Int128")]
+        frame.lazy().cast(dict.fromkeys(wide, str)).sink_parquet(path)  # Parquet would hold those as bytes
         return names
     aliases = sql.idents(name.replace("\0", "") or " " for name in names or ())
     with sql.connect() as con:  # its own, which keeps the rows' order
@@ -83,6 +85,8 @@ def _text(value: Any, as_json: bool = False) -> str | None:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
     if isinstance(value, list | tuple | np.ndarray):
         return json.dumps([_text(item) for item in value], ensure_ascii=False)
+    if isinstance(value, float | Decimal | np.floating):
+        return str(value).replace(".", POINT)
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 

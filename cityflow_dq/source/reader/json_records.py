@@ -22,15 +22,21 @@ class _Number(str):
     """A number's own text."""
 
 
-class _Repeating(dict[str, Any]):
-    """An object that has a key twice, so that one value would be lost."""
+class _Decoder(json.JSONDecoder):
+    """Keeps numbers as text, and notices a key that an object has twice, since one value would be lost."""
 
+    def __init__(self) -> None:
+        super().__init__(object_pairs_hook=self._object, parse_float=_Number, parse_int=_Number, strict=False)
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    return members if len(members := dict(pairs)) == len(pairs) else _Repeating(members)
+    def read(self, text: str, start: int) -> tuple[Any, int, bool]:
+        """Give the value, where it ends, and whether all of it was kept."""
+        self.is_whole = True
+        return *self.raw_decode(text, start), self.is_whole
 
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_Number, parse_int=_Number, strict=False)
+    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        members = dict(pairs)
+        self.is_whole &= len(members) == len(pairs)
+        return members
 
 
 def open_json(path: Path, encoding: str, head: str, layout: Layout, copy: Path) -> Table:
@@ -43,10 +49,12 @@ def open_json(path: Path, encoding: str, head: str, layout: Layout, copy: Path) 
 
 
 def _one_on_each_line(source: Iterator[str], comment: str | None) -> Iterator[tuple[Any, str, bool]]:
+    decoder = _Decoder()
     for line in source:
         if (text := line.strip(" \t\r\n\x1a\x1e\ufeff")) and not (comment and text.startswith(comment)):
             try:
-                yield _DECODER.decode(text), text, True
+                value, end, is_whole = decoder.read(text, 0)
+                yield value, text, is_whole and end == len(text)
             except (ValueError, RecursionError):
                 salvaged = None
                 with suppress(ValueError):  # for its time; a number that the cut ends may be short of digits
@@ -56,7 +64,7 @@ def _one_on_each_line(source: Iterator[str], comment: str | None) -> Iterator[tu
 
 def _documents(source: Iterator[str]) -> Iterator[tuple[Any, str, bool]]:
     """Yield the items of an array, or objects that follow one another, holding only a few at a time."""
-    text, at, is_open = "", 0, False
+    decoder, text, at, is_open = _Decoder(), "", 0, False
     while True:
         if len(text) - at < MAX_RECORD_CHARACTERS:
             pieces, size = [], 0
@@ -71,12 +79,12 @@ def _documents(source: Iterator[str]) -> Iterator[tuple[Any, str, bool]]:
             at, is_open = at + 1, not is_open
             continue
         try:
-            value, at = _DECODER.raw_decode(text, at)
+            value, at, is_whole = decoder.read(text, at)
         except (ValueError, RecursionError) as error:
             at = _after_broken(text, start, is_open, error)
             yield None, text[start:at], False
         else:
-            yield value, text[start:at], True
+            yield value, text[start:at], is_whole
 
 
 def _after_broken(text: str, start: int, is_open: bool, error: Exception) -> int:
@@ -108,7 +116,7 @@ def _records(values: Iterable[tuple[Any, str, bool]], nesting: Nesting, names: l
             if item is not None:
                 is_whole = is_whole and cells[positions[name]] is NULL
                 cells[positions[name]] = _cell(item, nesting.type_of(name) == "json")
-        yield cells, text, is_whole and type(value) is dict
+        yield cells, text, is_whole and isinstance(value, dict)
 
 
 def _cell(value: Any, as_json: bool) -> str:

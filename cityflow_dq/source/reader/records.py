@@ -45,4 +45,4 @@ def write_copy(path: Path, records: Iterable[Record], names: list[str], delimite
             auto_detect = false, header = false, delim = '', quote = '', escape = '', new_line = '\\n',
             nullstr = '{NULL}', null_padding = true, hive_partitioning = false,
             max_line_size = {longest}, buffer_size = {longest})))"""
-    return Table(relation, fields, count, True, delimiter, has_commas)
+    return Table(relation, fields, count, True, delimiter, has_commas, has_points=not delimiter)

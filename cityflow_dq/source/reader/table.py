@@ -1,6 +1,7 @@
 """A file's values as they came, before any contract is applied."""
 
 import uuid
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -40,6 +41,7 @@ class Table:
     is_copy: bool = False  # a working copy, in which every value is text
     delimiter: str = ""  # of a delimited file
     may_hold_commas: bool = True  # inside a value
+    has_points: bool = False  # its text may have POINT
 
     def if_whole(self, value: str) -> str:
         """The value, or null in a broken record."""
@@ -50,6 +52,13 @@ class Table:
         changes = ", ".join(f"{value} AS {field.sql}" for field, value in values.items())
         relation = f"(SELECT * REPLACE ({changes}) FROM {self.relation})"
         return replace(self, relation=relation) if values else self
+
+    def with_points(self, as_commas: Collection[Field] = ()) -> "Table":
+        """Give the number cells of JSON, a workbook or a DataFrame a decimal mark."""
+        texts = [field for field in self.fields if self.has_points and field.type == TEXT]
+        return self.with_values(
+            {f: f"replace({f.sql}, '{POINT}', '{',' if f in as_commas else '.'}')" for f in texts}
+        )
 
     def with_constant(self, name: str, text: str | None) -> "Table":
         field = Field(len(self.fields), name, is_from_path=True)

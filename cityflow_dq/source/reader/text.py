@@ -13,7 +13,8 @@ from cityflow_dq.source.reader.table import Refusal
 MAX_RECORD_CHARACTERS = 1_000_000
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # each breaks its record
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_NARROW = ["utf_8", "cp1252"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]  # which write a line end with a NUL
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _SAMPLE_BYTES = 4096
 _AS_NUL = "cityflow_dq.nul"
@@ -30,17 +31,20 @@ def encoding_of(path: Path, declared: str | None, warnings: list[str]) -> str:
         sample = next(
             (block for block in blocks if not block.isascii() or block.count(0) > len(block) / 4), b""
         )
-        if b"\0" not in sample:
+        if not (may_be_wide := b"\0" in sample):
             sample += bytes(takewhile(lambda byte: byte in range(0x80, 0xC0), file.read(3)))
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
-    encoding = max(matches, key=_plain_share).encoding if matches else "utf_8"
-    if encoding == "cp1252":
+    candidates = _NARROW + _WIDE if may_be_wide else _NARROW
+    matches = from_bytes(sample, cp_isolation=candidates, threshold=100, preemptive_behaviour=False)
+    if not matches:
+        warnings.append("Some text is neither Unicode nor Windows-1252. Set `reading.encoding`.")
+        return "utf_8"
+    if (encoding := max(matches, key=_plain_share).encoding) == "cp1252":
         warnings.append("The text is not Unicode, and was read as Windows-1252. Set `reading.encoding`.")
     return encoding
 
 
 def _plain_share(match: CharsetMatch) -> float:
-    """Rank a reading by its digits, delimiters and plain letters: the library's own ranking is for prose."""
+    """Rank a reading by its digits, delimiters and plain letters: the library takes UTF-8's 20° for 20Â°."""
     return len(re.findall("[\t-~]", str(match))) / max(1, len(str(match)))
 
 

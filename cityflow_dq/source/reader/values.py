@@ -1,5 +1,6 @@
 """SQL that converts one value to its declared type, or to null where that would change it."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -13,6 +14,7 @@ from cityflow_dq.source.reader.table import TEXT
 NULL_SPELLINGS = ("", "null", "na", "n/a", "nan", "none", "\\n")  # in any case, and never in a text column
 BOOLEANS = {True: ("true", "t", "yes", "y", "1", "1.0"), False: ("false", "f", "no", "n", "0", "0.0")}
 ZONED = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS")
+ZONED_FORMAT = re.compile("^epoch|%z|Z$|%Z")  # a literal Z says UTC
 UNTYPED = '"NULL"'
 
 _FLOATS = ("DOUBLE", "FLOAT")
@@ -113,10 +115,9 @@ def _from_text(text: str, column: Column, conventions: Conventions) -> str:
         case "number":
             return once("parsed", numbers.number(text, conventions.decimal), _finite("parsed"))
         case "integer":
-            plain = numbers.plain_number(text, conventions.decimal)
-            digits = rf"regexp_extract({plain}, '^([+-]?\d+)(\.0*)?$', 1)"
-            exact = f"CASE WHEN abs(parsed) < {_EXACT_IN_DOUBLE} THEN {_whole('parsed')}"
-            exact += f" WHEN parsed IS NOT NULL THEN TRY_CAST({digits} AS BIGINT) END"
+            is_short = f"strlen({text}) <= 15 AND abs(parsed) < {_EXACT_IN_DOUBLE}"
+            long = f"TRY_CAST({numbers.exact_decimal(text, conventions.decimal, 19, 0)} AS BIGINT)"
+            exact = f"CASE WHEN {is_short} THEN {_whole('parsed')} WHEN parsed IS NOT NULL THEN {long} END"
             return once("parsed", numbers.number(text, conventions.decimal), exact)
         case "boolean":
             cases = (
@@ -144,7 +145,7 @@ def _formatted(text: str, column: Column, conventions: Conventions) -> str:
             time, found = f"try(timezone('UTC', make_timestamp({micro})))", ZONED[0]
     else:
         text = f"nullif(trim({text}), 'epoch')"  # which DuckDB reads under any pattern
-        found = ZONED[0] if "%z" in format_.lower() else "TIMESTAMP_NS" if "%n" in format_ else found
+        found = ZONED[0] if ZONED_FORMAT.search(format_) else "TIMESTAMP_NS" if "%n" in format_ else found
         time = f"try_strptime({text}, {sql.literal(format_)})"
         if found == ZONED[0] and not conventions.zones.converts_offsets:
             in_utc = rf"regexp_replace({text}, '(:\d\d[.\d]* ?)[+-]\d\d:?\d*', '\1+00')"
@@ -196,8 +197,9 @@ def _list(value: str, found: str, item_column: Column) -> Conversion | None:
     """A list is unreadable if any of its items is."""
     if found in (TEXT, "JSON"):
         text = trimmed(f"{value}::VARCHAR")
+        # JSON's parser would rewrite 1.10 as 1.1, so it is kept for lists that have quotes.
         items = f"""CASE WHEN NOT starts_with({text}, '[') THEN NULL
-            WHEN json_valid({text}) THEN json_extract_string({text}, '$[*]')
+            WHEN contains({text}, '"') AND json_valid({text}) THEN json_extract_string({text}, '$[*]')
             ELSE TRY_CAST({text} AS VARCHAR[]) END"""
         is_present, found_item = is_written(f"{value}::VARCHAR"), TEXT
     elif found.endswith("[]"):

@@ -17,6 +17,8 @@ from cityflow_dq.source.reader.table import POINT, Refusal, Table, shown
 from cityflow_dq.source.rows import SchemaFindings
 
 MAX_SHEET_CELLS = 50_000_000
+_ERROR = rb'(<(?:\w+:)?c [^>]*?\bt=")e"'
+_UNCALCULATED = rb'(<c r="\w+")(?: s="\d+"| t="n")*><f[^>/]*>([^<]*)</f>(?:<v ?/>|<v></v>)?</c>'
 
 
 def open_workbook(path: Path, layout: Layout, copy: Path, findings: SchemaFindings) -> Table:
@@ -51,13 +53,14 @@ def _candidates(book: CalamineWorkbook, layout: Layout) -> list[str]:
 
 
 def _with_errors_as_text(path: Path) -> io.BytesIO:
-    """Copy the workbook so that a cell such as #DIV/0! is text, since calamine gives it as empty."""
+    """Copy the workbook with #DIV/0! or a formula without a result as text, since calamine gives those as empty."""
     with zipfile.ZipFile(path) as original, zipfile.ZipFile(copy := io.BytesIO(), "w") as changed:
         for name in dict.fromkeys(original.namelist()):
             content = original.read(name)
             if name.startswith("xl/worksheets/"):
                 _refuse_too_large(content)
-                content = re.sub(rb'(<(?:\w+:)?c [^>]*?\bt=")e"', rb'\1str"', content)
+                content = re.sub(_ERROR, rb'\1str"', content)
+                content = re.sub(_UNCALCULATED, rb'\1 t="str"><v>=\2</v></c>', content)
             changed.writestr(name, content)
     copy.seek(0)
     return copy
