@@ -217,10 +217,6 @@ def _shown(value: Any) -> str:
         return ", ".join(map(_shown, value[:8])) + (f" and {len(value) - 8} more" if value[8:] else "")
     if isinstance(value, dict):
         return ", ".join(f"{key}: {_shown(each)}" for key, each in value.items() if each is not None)
-    return (
-        "not set"
-        if value is None
-        else str(value).lower()
-        if isinstance(value, bool)
-        else " ".join(str(value).split())
-    )
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "not set" if value is None else " ".join(str(value).split())

@@ -67,15 +67,11 @@ def draft_contract(*places: Path) -> Draft:
         time_column = _time_column(con, layout, files)
         if time_column is None and _are_snapshots(files) and _FILE_DATE not in map(str.lower, columns):
             time_column = _FILE_DATE
-            layout = replace(
-                layout,
-                columns=columns | {_FILE_DATE: Column.model_validate({"type": "date", "from": "file_date"})},
-            )
+            dated = Column.model_validate({"type": "date", "from": "file_date"})
+            layout = replace(layout, columns=columns | {_FILE_DATE: dated})
             faults = _load(con, files, layout, scratch)
-        suggester, remarks = (
-            Suggester(con, _ROWS, time_column),
-            list(dict.fromkeys([*inferred.remarks, *faults])),
-        )
+        suggester = Suggester(con, _ROWS, time_column)
+        remarks = list(dict.fromkeys([*inferred.remarks, *faults]))
         if not suggester.total:
             raise SourceError(f"No row of {places[0]} can be read. {' '.join(remarks)}")
         header = _HEADER.format(

@@ -68,9 +68,8 @@ class _Inferrer:
         self._open_objects()
         self._answer_warnings(" ".join(text for sample in self.samples for text in sample.findings.warnings))
         inference = self._typed()
-        findings = [
-            read_file(self.con, file, self._layout(inference), self.scratch).findings for file in self.files
-        ]
+        layout = Layout(inference.columns, inference.reading, reserved=sql.BOOKKEEPING)
+        findings = [read_file(self.con, file, layout, self.scratch).findings for file in self.files]
         if self._answer_warnings(" ".join(text for each in findings for text in each.warnings)):
             inference = self._typed()
         inference.remarks[:0] = unread + [
@@ -80,9 +79,6 @@ class _Inferrer:
             if sample.broken
         ]
         return inference
-
-    def _layout(self, inference: Inference) -> Layout:
-        return Layout(inference.columns, inference.reading, reserved=sql.BOOKKEEPING)
 
     def _drop_unreadable(self) -> list[str]:
         remarks = []

@@ -98,13 +98,11 @@ class TypeFinder:
             return f"decode({each.sql})" if each.type == "BLOB" else f"{each.sql}::VARCHAR"
 
         name = f"{sql.INTERNAL_PREFIX}distinct_{number}"
-        selects = [
+        selects = sql.union_by_name(
             f"SELECT {table.if_whole(text(each))} AS text FROM {table.relation}" for table, each in places
-        ]
-        while len(selects) > 1:  # in groups, since DuckDB limits the depth of a query
-            selects = [sql.union_by_name(selects[start : start + 20]) for start in range(0, len(selects), 20)]
+        )
         self.con.execute(
-            f"CREATE OR REPLACE TEMP TABLE {name} AS SELECT text, count(*) AS times FROM ({selects[0]}) "
+            f"CREATE OR REPLACE TEMP TABLE {name} AS SELECT text, count(*) AS times FROM ({selects}) "
             "WHERE text IS NOT NULL GROUP BY 1"
         )
         is_token = f"NOT {values.is_written('text')} OR trim(text) IN {_GAPS}"

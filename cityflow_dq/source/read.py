@@ -219,8 +219,6 @@ def _joined(members: list[tuple[str, Rows]]) -> Rows:
     absent = [rows.findings.absent_columns for _, rows in members]
     findings.absent_columns = [name for name in absent[0] if all(name in each for each in absent)]
     findings.notes.append(f"Read {len(members):,} files from the archive, in the order of their names.")
-    while len(queries) > 1:  # in groups, since DuckDB limits the depth of a query
-        queries = [sql.union_by_name(queries[start : start + 20]) for start in range(0, len(queries), 20)]
     last = sql.idents((sql.SOURCE_FILE, sql.SOURCE_ROW, sql.UNREADABLE))
-    query = f"SELECT * EXCLUDE ({last}), {last} FROM ({queries[0]})"
+    query = f"SELECT * EXCLUDE ({last}), {last} FROM ({sql.union_by_name(queries)})"
     return Rows("" if findings.problems else query, count, findings)

@@ -78,8 +78,6 @@ def slow(*case):
         slow("n,v\n1,a\n# end\n2,b\n", {"n": "integer", "v": "text"}, {"comment": "#"}),
         slow("n,v\n1,a\n2,b\nPage 1", {"n": "integer", "v": "text"}, {"skip_footer": 1}),
         ("n,v\n1,10\n2,15\nTotal,25\n", {"n": "integer", "v": "integer"}, {"skip_footer": 1}),
-        slow("v\n$5\n€5\n", {"v": "text"}, {}),
-        slow("v\n2025-03-01 10:00:00.123456781\n2025-03-01 10:00:00.123456789\n", {"v": "text"}, {}),
         slow("v\n2025-03-01 10:00:00.1234567\n2025-03-01 10:00:01.1234567\n", {"v": "timestamp"}, {}),
         slow("v\nCafé\n".encode("cp1252"), {"v": "text"}, {"encoding": "cp1252"}),
         slow(workbook(A=[["v"], [1.5]], B=[["v"], [2]]), {"v": "number"}, {"sheet": "A"}),
@@ -90,6 +88,13 @@ def slow(*case):
 def test_the_keys_that_a_file_needs_are_found(tmp_path, content, types, keys):
     found = infer(tmp_path, {"data": content})
     assert (found.types, found.keys, found.remarks) == (types, keys, [])
+
+
+def test_values_that_a_type_would_merge_stay_text(tmp_path):
+    content = "price,at\n$5,2025-03-01 10:00:00.123456781\n€5,2025-03-01 10:00:00.123456789\n"
+    found = infer(tmp_path, {"data": content})
+    assert found.types == {"price": "text", "at": "text"}
+    assert ("currency" in found.remarks[0], "microseconds" in found.remarks[1]) == (True, True)
 
 
 def test_parquet_columns_keep_their_types(tmp_path):

@@ -161,9 +161,8 @@ def _sql_check(
         if own := re.fullmatch(_QUERY, query, re.DOTALL):
             return {"kind": "query", "query": own[1].strip()}, _ceiling(operators, in_percent=False)
         if counted := re.fullmatch(_COUNT, query, re.DOTALL | re.IGNORECASE):
-            return {"kind": "expect", "expect": f"NOT {enclosed(counted[1])}"}, _ceiling(
-                operators, in_percent=False
-            )
+            check = {"kind": "expect", "expect": f"NOT {enclosed(counted[1])}"}
+            return check, _ceiling(operators, in_percent=False)
     for name in names_in(query, names)[:1]:
         query = f"WITH {ident(name)} AS (FROM this) FROM {enclosed(query)}"
     return _compared(query, operators), None

@@ -102,9 +102,7 @@ def _missing_problem(missing: list[str], others: list[Field]) -> str:
 
     alike = {letters(field.name): field.name for field in others}
     named = [f"{n} (is it {shown(alike[letters(n)])}?)" if letters(n) in alike else n for n in missing]
-    unmatched = ", ".join(shown(field.name) for field in others[:8]) + (
-        " and more" if len(others) > 8 else ""
-    )
+    unmatched = ", ".join(shown(field.name) for field in others[:8]) + (" and more" if others[8:] else "")
     return (
         f"Required {'columns are' if len(missing) > 1 else 'column is'} missing: {', '.join(named)}. "
         + (f"The contract does not know {unmatched}. " if others else "")

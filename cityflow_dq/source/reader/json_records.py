@@ -127,9 +127,8 @@ def _cell(value: Any, as_json: bool) -> str:
 
 def _json_text(value: Any) -> str:
     if isinstance(value, dict):
-        return (
-            "{" + ",".join(f"{_json_text(str(key))}:{_json_text(item)}" for key, item in value.items()) + "}"
-        )
+        members = (f"{_json_text(str(key))}:{_json_text(item)}" for key, item in value.items())
+        return "{" + ",".join(members) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(_json_text, value)) + "]"
     return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
