@@ -13,7 +13,8 @@ from pathlib import Path
 
 import duckdb
 
-from cityflow_dq.contract import Contract
+from cityflow_dq.contract import Contract, Reading
+from cityflow_dq.contract.columns import SOURCE_DAY
 from cityflow_dq.days import month_of
 from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.engine.digest import content_digest
@@ -26,7 +27,16 @@ from cityflow_dq.pipeline.holdings import source_fingerprint
 from cityflow_dq.pipeline.lookups import lookups_fingerprint, published_lookups
 from cityflow_dq.pipeline.reasons import Cause, Reason
 from cityflow_dq.results import ONLY_CHECKS, Report
-from cityflow_dq.sql import BOOKKEEPING, SOURCE_FILE, Connection, column_types, connect, one_row, read_parquet
+from cityflow_dq.sql import (
+    BOOKKEEPING,
+    SOURCE_FILE,
+    Connection,
+    column_types,
+    connect,
+    ident,
+    one_row,
+    read_parquet,
+)
 from cityflow_dq.store.builds import store_build, store_contract, stored_contract
 from cityflow_dq.store.commit import Commit, Workspace, tidy
 from cityflow_dq.store.home import FORMAT, Home, day_folder
@@ -37,7 +47,7 @@ from cityflow_dq.store.views import open_for_reading
 logger = logging.getLogger(__name__)
 
 # What the shipped contracts have gained since format 1. Neither changes a stored row, so no day goes stale.
-_GAINED = {"columns": "request_source", "checks": "trip_over_24_hours"}
+_GAINED_COLUMN, _GAINED_CHECK = "request_source", "trip_over_24_hours"
 
 
 def open_home(dataset: Dataset) -> Home:
@@ -77,12 +87,8 @@ def migrate(dataset: Dataset, workspace: Workspace) -> None:
 
 class _Migration:
     def __init__(self, con: Connection, dataset: Dataset) -> None:
-        self.con, self.dataset, self.contract, self.index = (
-            con,
-            dataset,
-            dataset.contract,
-            Index(dataset.home),
-        )
+        self.con, self.dataset, self.contract = con, dataset, dataset.contract
+        self.index = Index(dataset.home)
         released = _as_released(self.contract)
         # Each fingerprint of format 1, and the one that means the same now.
         self.renewed = {
@@ -134,6 +140,11 @@ class _Migration:
         """Digest the stored raw rows afresh. Each file is then read once more, and only days that differ rebuilt."""
         if not (origin := state.raw_origin):
             return
+        columns, copied = column_types(self.con, raw), self.contract.layout.day_copy
+        if (
+            copied and copied in columns and SOURCE_DAY not in columns
+        ):  # the source's rows now come with this copy
+            raw = f"(SELECT *, {ident(copied)} AS {SOURCE_DAY} FROM {raw})"
         query = f"SELECT {SOURCE_FILE}, {content_digest(self.con, f'FROM {raw}')} FROM {raw} GROUP BY 1"
         digests = dict(self.con.execute(query).fetchall())
         holders = [ledgers[name] for name in state.sources if name in ledgers]
@@ -145,7 +156,7 @@ class _Migration:
             entries[0][1].digest += sum(digests.values())  # a renamed file has its old name in the rows
             source = source_fingerprint(holders, state.day)
         else:
-            unknown = sorted(column_types(self.con, raw).keys() - {*self.contract.columns, *BOOKKEEPING})
+            unknown = sorted(columns.keys() - {*self.contract.columns, *BOOKKEEPING})
             source = fingerprint(rows, total, unknown, [])
         if state.fingerprints.source == origin.source:
             state.fingerprints.source = source
@@ -188,12 +199,21 @@ class _Migration:
 
 def _as_released(contract: Contract) -> Contract:
     """Give the contract as format 1's release would have loaded it."""
+    released = {
+        "columns": {name: each for name, each in contract.columns.items() if name != _GAINED_COLUMN},
+        "checks": {name: each for name, each in contract.checks.items() if name != _GAINED_CHECK},
+        "reading": _released_reading(contract.reading),
+        "lookups": {
+            name: each.model_copy(update={"reading": _released_reading(each.reading)})
+            for name, each in contract.lookups.items()
+        },
+    }
     try:
-        return contract.model_copy(
-            update={
-                key: {name: each for name, each in getattr(contract, key).items() if name != gained}
-                for key, gained in _GAINED.items()
-            }
-        )
+        return contract.model_copy(update=released)
     except ValueError:  # it builds on what was gained, so it has been edited since
         return contract
+
+
+def _released_reading(reading: Reading) -> Reading:
+    """Leave out `multiline: false`, which was the default and so in no fingerprint."""
+    return reading.model_copy(update={"multiline": reading.multiline or None})

@@ -85,6 +85,8 @@ def restatement(dataset: Dataset, day: Day) -> Restatement | None:
     )
     old, new = (index.build_report(day, each.build_id) for each in (before, after))
     if old and new:
+        if before.state and after.state:  # a report of format 1 has fingerprints of another kind
+            old.fingerprints, new.fingerprints = before.state.fingerprints, after.state.fingerprints
         found.inputs, found.totals = _input_changes(old, new), _total_changes(old, new)
     with dataset.home.explaining_errors(), scratch_connection() as (con, _):
         raw, clean = (
