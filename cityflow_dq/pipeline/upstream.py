@@ -51,14 +51,40 @@ def held_back(inventory: Inventory, due: Sequence[DayPlan]) -> dict[Day, str]:
     """Say which of the days that are due must wait for an upstream dataset, and why."""
     held: dict[Day, str] = {}
     for name, upstream in inventory.dataset.upstream.items() if due else ():
-        states = Index(upstream.home).states()
-        if not states:
-            held |= dict.fromkeys((plan.day for plan in due), f"{upstream.name} has not been built yet")
-        for state in (state for state in states.values() if state.status != "published"):
-            by = f" by {', '.join(state.blocked_by)}" if state.blocked_by else ""
-            why = f"{state.day or 'the table'} of {upstream.name} is {state.status}{by}"
+        days = [plan.day for plan in due]
+        if not any(Index(upstream.home).newest_first()):
+            held |= dict.fromkeys(days, f"{upstream.name} has not been built yet")
+        held |= _held_further_up(upstream, days)
+        for state, why in _blocked(upstream):
             held |= dict.fromkeys(_days_needing(inventory, name, state, due), why)
     return held
+
+
+def _blocked(dataset: Dataset) -> Iterator[tuple[DayState, str]]:
+    """Yield each blocked or withdrawn day, with words that say so."""
+    for state in Index(dataset.home).states().values():
+        if state.status != "published":
+            by = f" by {', '.join(state.blocked_by)}" if state.blocked_by else ""
+            yield state, f"{state.day or 'the table'} of {dataset.name} is {state.status}{by}"
+
+
+def _held_further_up(dataset: Dataset, days: Sequence[Day]) -> dict[Day, str]:
+    """Say which of `days` the dataset has no current build for, while an upstream day of its own is blocked."""
+    if not dataset.upstream:
+        return {}
+    own = {day: day if dataset.contract.time_column else None for day in days}
+    states = Index(dataset.home).states()
+    lacking = [day for day in set(own.values()) if day not in states or states[day].outdated]
+    held: dict[Day, str] = {}
+    for upstream in dataset.upstream.values():
+        held |= _held_further_up(upstream, lacking)
+        for state, why in _blocked(upstream):
+            held |= {day: why for day in lacking if _overlap(day, state.day)}
+    return {day: held[own[day]] for day in days if own[day] in held}
+
+
+def _overlap(day: Day, other: Day) -> bool:
+    return day == other or None in (day, other)
 
 
 def _days_needing(
@@ -66,7 +92,7 @@ def _days_needing(
 ) -> Iterator[Day]:
     """Yield the same day, and any other whose rows refer to one of the blocked day's raw rows."""
     contract, upstream = inventory.dataset.contract, inventory.dataset.upstream[name]
-    yield from (plan.day for plan in due if None in (plan.day, blocked.day) or plan.day == blocked.day)
+    yield from (plan.day for plan in due if _overlap(plan.day, blocked.day))
     if not (blocked.day and contract.time_column and upstream.contract.raw in blocked.files):
         return
     theirs = read_parquet(Index(upstream.home).served_file(blocked, upstream.contract.raw))

@@ -6,6 +6,9 @@ import pytest
 
 from cityflow_dq.errors import ContractError
 from cityflow_dq.pipeline.project import open_project
+from cityflow_dq.pipeline.review.apply import store
+from cityflow_dq.pipeline.review.propose import propose_file
+from cityflow_dq.pipeline.review.sheet import exported_lines
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.sql import connect
@@ -134,3 +137,31 @@ def test_a_wrong_project_is_named(team, name, text, message):
     (team.root / f"{name}.yaml").write_text(text)
     with pytest.raises(ContractError, match=message):
         open_project(team.file, team.home)
+
+
+def test_a_day_that_is_held_back_holds_back_what_needs_it_in_turn(team):
+    team.file.write_text(f"{PROJECT}  refunds: {{contract: refunds.yaml, source: orders}}\n")
+    (team.root / "refunds.yaml").write_text(ORDERS.split("summaries")[0].replace("rates", "orders"))
+    team.rate(TWO, "b", -1)
+    team.run("rates", "orders", "refunds")
+    plans = dataset_status(open_project(team.file, team.home).dataset("refunds")).plans
+    assert [plan.status for plan in plans] == ["published", "missing"]
+    assert plans[1].unavailable.message == f"held back, since {TWO} of rates is blocked by positive"
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "status"), [("amount", "7", "published"), ("code", "a", "stale")]
+)
+def test_a_reviewed_day_depends_on_all_of_a_lookup_only_if_a_key_was_corrected(team, column, value, status):
+    (team.root / "orders.yaml").write_text(f"{ORDERS}min_pass_rate: 0")
+    team.order(TWO, "z")
+    team.run()
+    orders = open_project(team.file, team.home).dataset("orders")
+    header, cells = exported_lines(orders, None, None, with_decided=False)
+    line = dict(zip(header, cells, strict=True)) | {"decision": "correct", column: value}
+    store(orders, propose_file(orders, write_csv(team.root / "rows.csv", [line])), "ann", "a slip")
+    team.rate(THREE, "c", 4)
+    team.run()
+    team.rate(THREE, "c", 8)
+    team.run("rates")
+    assert [each[0] for each in team.orders()] == ["published", status]
