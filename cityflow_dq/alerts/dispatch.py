@@ -123,7 +123,7 @@ def _text(outbox: Outbox) -> str:
 def _already_settled(home: Home, states: list[DayState]) -> list[DayState]:
     settled, long_ago = load(Settled, settled_file(home)), datetime.now(UTC) - _OLDEST_OWED
     until = max(settled.until, long_ago) if settled else long_ago
-    return [state for state in states if (state.rollback.at if state.rollback else state.checked_at) <= until]
+    return [state for state in states if state.changed_at <= until]
 
 
 def _version(home: Home, state: DayState) -> str:

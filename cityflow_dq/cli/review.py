@@ -1,23 +1,26 @@
 """`review`: export quarantined rows, and apply what a person decided."""
 
 import csv
+import os
 import shutil
 from collections import Counter
 from collections.abc import Sequence
 from datetime import date
+from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from cityflow_dq.cli import output
 from cityflow_dq.cli.run import show_outcome
 from cityflow_dq.cli.sql import spreadsheet_safe
-from cityflow_dq.errors import SourceError, UsageError
+from cityflow_dq.errors import CityFlowError, UsageError
 from cityflow_dq.orchestration.launch import RunOutcome, run_days
 from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.review import apply
 from cityflow_dq.pipeline.review.propose import Proposal
 from cityflow_dq.pipeline.review.sheet import exported_lines
+from cityflow_dq.secrets import expand, unset_variables
 
 _SHOWN_ROWS = 40
 _WAITING = "The decisions are stored, and take effect at the next build."
@@ -60,11 +63,10 @@ def export_and_show(
 
 def _require_outside_source(dataset: Dataset, out: Path) -> None:
     source, target = dataset.source or dataset.contract.source.place, out.resolve()
-    if (
-        isinstance(source, str)
-        and target.is_relative_to(Path(source).resolve())
-        and target.parent != dataset.home.root
-    ):
+    if not source or unset_variables(source) or target.parent == dataset.home.root:
+        return
+    place = Path(expand(source)).resolve()
+    if target.is_relative_to(place) or fnmatch(str(target), str(place).replace(f"**{os.sep}", "*")):
         raise UsageError(
             f"{out} would lie in the source, and its rows would count twice. Give another --out."
         )
@@ -124,8 +126,8 @@ def _rebuild(dataset: Dataset, proposal: Proposal) -> RunOutcome:
     try:
         with output.progress() as on_progress:
             return run_days(dataset, proposal.days, on_progress=on_progress)
-    except SourceError as error:
-        raise SourceError(f"{error}\n{_WAITING}") from None
+    except CityFlowError as error:
+        raise CityFlowError(f"{error}\n{_WAITING}") from None
 
 
 def _show_outcomes(outcomes: Sequence[apply.Outcome]) -> None:

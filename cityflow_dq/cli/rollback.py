@@ -3,10 +3,10 @@
 from datetime import date
 
 from cityflow_dq.cli import output
-from cityflow_dq.errors import SourceError
+from cityflow_dq.errors import CityFlowError
 from cityflow_dq.orchestration.launch import run_days
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.rollback import roll_back
+from cityflow_dq.pipeline.rollback import UNBUILT_SOURCE, roll_back
 
 
 def roll_back_and_show(
@@ -22,8 +22,9 @@ def roll_back_and_show(
     try:
         outcome = run_days(dataset, days)
         notes, errors = outcome.notes, outcome.undelivered
-    except SourceError as error:
-        notes, errors = [], [f"The rollback holds, but Dagster learns of it only at the next run. {error}"]
+    except CityFlowError as error:
+        waiting = "The rollback holds, but Dagster and any destination learn of it only at the next run."
+        notes, errors = [], [f"{waiting} {error}"]
     if as_json:
         output.print_days([report], [*notes, *errors])
     else:
@@ -34,7 +35,7 @@ def roll_back_and_show(
             rows = output.counted(report.rows_passed, "clean row")
             output.say(f"{day} is back at the build {report.build_id}, with {rows}.")
         output.say("This holds until its inputs change, or it is run with --force.")
-        output.notes(notes)
+        output.notes([*(note for note in report.notes if note == UNBUILT_SOURCE), *notes])
     for message in errors:
         output.error(message)
     return 2 if errors else 0

@@ -8,11 +8,16 @@ from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.results import Day, Report, Rollback
-from cityflow_dq.store.builds import move_pointer
+from cityflow_dq.store.builds import move_pointer, rolled_back_from
 from cityflow_dq.store.commit import Workspace
 from cityflow_dq.store.index import REPORT, Index
 from cityflow_dq.store.records import DayState, Manifest, StoredRollback
 from cityflow_dq.store.views import refresh_warehouse
+
+UNBUILT_SOURCE = (
+    "The source has a newer version of these rows, which has never been built and is held back too. "
+    "If it is the right one, run with --force."
+)
 
 
 def roll_back(
@@ -45,13 +50,15 @@ def roll_back(
                 from_build=earlier.build_id,
                 withdrawn=withdraw,
             )
-            _hold(contract, state, plan, earlier)
+            _hold(contract, state, plan, earlier, state.rollback.at)
             names = () if withdraw else state.files.keys() - {REPORT}
             files = {name: index.build_file(day, state.build_id, name) for name in names}
             entry = StoredRollback(**dict(state.rollback), day=day, to_build=state.build_id)
             commit.write(entry.model_dump_json(), index.rollback_file(entry))
             move_pointer(commit, index, earlier, state, files, report := index.report(state))
         refresh_warehouse(workspace)
+    if state.inputs.source != earlier.inputs.source:
+        report.notes.append(UNBUILT_SOURCE)
     return report
 
 
@@ -59,13 +66,12 @@ def _name(day: Day) -> str:
     return str(day or "The table")
 
 
-def _hold(contract: Contract, state: DayState, plan: DayPlan, earlier: DayState) -> None:
+def _hold(contract: Contract, state: DayState, plan: DayPlan, earlier: DayState, at: datetime) -> None:
     """Make the state current for today's inputs, and safe from a run that began before it."""
-    assert state.rollback is not None
     state.accepted = plan.fingerprints or earlier.inputs
     state.reading = contract.reading_fingerprint
     state.sources = [ledger.name for ledger in plan.ledgers] or earlier.sources
-    state.inputs_at, state.outdated, state.used_lookups, state.republished = state.rollback.at, [], "", True
+    state.inputs_at, state.outdated, state.used_lookups, state.republished = at, [], "", True
 
 
 def _withdrawn(contract: Contract, state: DayState) -> DayState:
@@ -78,6 +84,7 @@ def _withdrawn(contract: Contract, state: DayState) -> DayState:
             "files": {name: file for name, file in state.files.items() if name not in served},
             "left_behind": [name for name in state.left_behind if name not in served],
             "pending": [],
+            "blocked_by": [],  # or else other days' builds could free it, and so end the withdrawal
             "published_totals": {},
         }
     )
@@ -98,9 +105,11 @@ def _restored(contract: Contract, index: Index, current: DayState, to: str | Non
         raise UsageError(f"The build {to} was blocked or partial, so it cannot be put in service. {listing}")
     elif (to, "published") == (current.build_id, current.status) and not index.damage(current, thorough=True):
         raise UsageError(f"The build {to} is in service already.")
-    files = (
-        {name: file for name, file in target.state.files.items() if name != REPORT} if target.state else {}
-    )
+    # A table that the contract had lost by then is an earlier build's, and does not come back.
+    stored = target.state.files if target.state else {}
+    files = {
+        name: file for name, file in stored.items() if name != REPORT and file.build_id == target.build_id
+    }
     paths = {name: index.build_file(current.day, target.build_id, name) for name in files}
     if target.state is None or any(file.damage(paths[name], thorough=True) for name, file in files.items()):
         raise UsageError(
@@ -122,7 +131,7 @@ def _previous(
     Any that a person has rolled back from is passed over. So is the build that a blocked day still serves, if
     it has the very rows that a new rule then blocked.
     """
-    distrusted = {entry.from_build for entry in index.rollbacks(current.day)}
+    distrusted = rolled_back_from(index, current.day)
     served = builds.get(current.files[contract.clean].build_id) if contract.clean in current.files else None
     its_rows = served.state.fingerprints.source if served and served.state else None
     if served and current.status == "blocked" and its_rows == current.fingerprints.source:

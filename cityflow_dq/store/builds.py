@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cityflow_dq.contract import Contract
 from cityflow_dq.fingerprint import fingerprint
-from cityflow_dq.results import Report
+from cityflow_dq.results import Day, Report
 from cityflow_dq.store.commit import Commit
 from cityflow_dq.store.index import MANIFEST, REPORT, Index
 from cityflow_dq.store.records import DayState, Manifest, StoredContract, StoredFile
@@ -49,11 +49,32 @@ def move_pointer(
     index.put_states(commit, [state])  # last, so that a reader never finds a pointer without its build
 
 
+def rolled_back_from(index: Index, day: Day) -> set[str]:
+    """Name the builds that a person has left for an earlier one, or withdrawn, and has not put back since."""
+    builds = set()
+    for entry in index.rollbacks(day):
+        if entry.to_build <= entry.from_build:
+            builds.add(entry.from_build)
+        if not entry.withdrawn:
+            builds.discard(entry.to_build)
+    return builds
+
+
 def prune(commit: Commit, index: Index, state: DayState, keep: int) -> None:
-    """Remove the tables of all but the day's `keep` newest builds and those that it serves."""
+    """Remove the tables of all but `keep` of the day's builds and those that it serves.
+
+    The oldest go first, but blocked ones before any that a rollback could return to.
+    """
+
+    def worth(build_id: str) -> tuple[bool, str]:
+        manifest = index.manifest(state.day, build_id)
+        return manifest is not None and manifest.status == "published", build_id
+
     folder = index.home.build_folder(state.day, state.build_id).parent
-    stored = {path.parent.name for path in folder.glob("*/*.parquet")}
+    others = {path.parent.name for path in folder.glob("*/*.parquet")} - {state.build_id}
+    if len(others) < keep:
+        return
     served = {state.build_id, *(file.build_id for file in state.files.values())}
-    for build_id in set(sorted(stored | {state.build_id})[:-keep]) - served:
+    for build_id in set(sorted(others, key=worth, reverse=True)[keep - 1 :]) - served:
         for path in (folder / build_id).glob("*.parquet"):
             commit.remove(path)

@@ -9,7 +9,7 @@ import pytest
 
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.restatement import restatement
-from cityflow_dq.pipeline.rollback import roll_back
+from cityflow_dq.pipeline.rollback import UNBUILT_SOURCE, roll_back
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
 from cityflow_dq.store import query as querying
@@ -217,3 +217,52 @@ def test_a_file_that_a_reader_holds_open_does_not_wedge_the_home(resent, monkeyp
         assert "held open by another program" in resent.cli("status").stdout
     assert set(statuses(resent.status()).values()) == {"published"}
     assert duckdb.sql(f"SELECT amount FROM '{held}'").fetchall() == [(7,)]
+
+
+def test_a_build_that_was_put_back_is_trusted_again(resent):
+    first, second = builds(resent)
+    back(resent)
+    back(resent, to=second)
+    assert back(resent).build_id == first
+    back(resent, to=second)
+    resent.write([*sales(ONE, 9), *sales(TWO, 5)])
+    resent.run()
+    assert back(resent).build_id == second
+
+
+def test_a_rollback_says_that_it_holds_back_rows_that_were_never_built(resent):
+    assert UNBUILT_SOURCE not in back(resent, withdraw=True).notes
+    resent.write([*sales(ONE, 9), *sales(TWO, 5)])
+    assert UNBUILT_SOURCE in back(resent).notes
+
+
+def test_a_day_rolls_back_after_its_summary_was_renamed(resent):
+    resent.contract.write_text(CONTRACT.replace("takings", "income"))
+    resent.run(ONE)
+    resent.write([*sales(ONE, 9), *sales(TWO, 5)])
+    resent.run(ONE)
+    back(resent)
+    assert resent.sql("SELECT total FROM income") == [(600,)]
+
+
+def test_blocked_builds_do_not_push_out_the_one_to_return_to(resent):
+    for limit in (100, 99):
+        resent.extend(f"keep_builds: 3\nchecks:\n  small: {{expect: amount < {limit}}}")
+        resent.run(ONE)
+    assert resent.count(f"builds WHERE kept AND day = '{ONE}'") == 3
+    back(resent)
+    assert resent.amounts() == [1, 2, 5]
+
+
+def test_a_day_that_other_days_blocked_stays_withdrawn(shop):
+    shop.write(sales(ONE, 1) + sales(TWO, 1))
+    shop.run()
+    shop.extend("checks:\n  once: {kind: unique, column: id, scope: dataset}")
+    assert shop.run(TWO)[TWO].status == "blocked"
+    back(shop, TWO, withdraw=True)
+    assert shop.run(TWO)[TWO].status == "withdrawn"
+
+
+def test_a_rollback_that_the_destination_cannot_hear_of_says_that_it_holds(resent):
+    done = resent.cli("rollback", ONE, "--reason", "cents", "--publish-to", "${NO_SUCH_VARIABLE}")
+    assert (done.exit_code, "The rollback holds" in done.stderr, resent.amounts()) == (2, True, [1, 2, 5])

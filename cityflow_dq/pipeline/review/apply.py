@@ -40,9 +40,15 @@ class Outcome(Record):
 
 
 def require_in_service(dataset: Dataset, proposal: Proposal) -> None:
-    """Refuse a day that is rolled back, since rebuilding it would bring back what was taken away."""
+    """Refuse a day that is rolled back, since rebuilding it would bring back what was taken away.
+
+    If that was only a review, its decisions can still be undone.
+    """
+    entries = by_day(proposal.entries)
     for day, state in Index(dataset.home).states(proposal.days).items():
-        if state.rollback:
+        differing = {key for key, held in state.inputs if held != dict(state.fingerprints)[key]}
+        undoes = state.status == "published" and all(each.decision == "undo" for each in entries[day])
+        if state.rollback and not (undoes and differing == {"decisions"}):
             raise UsageError(
                 f"{day or 'The table'} is rolled back, and a decision would rebuild it from the source. Nothing "
                 "was applied. Put the source right and run it, or end the rollback with `run --force`."

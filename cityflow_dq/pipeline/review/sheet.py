@@ -66,7 +66,7 @@ def exported_lines(
     with scratch_connection() as (con, _):
         for day, state in Index(dataset.home).states(days).items():
             entries = {entry.row_id: entry for entry in in_force.get(day, ())}
-            if not (entries or state.rows_failed_any_check):
+            if state.status == "withdrawn" or not (entries or state.rows_failed_any_check):
                 continue
             files, ids = stored_files(dataset, day), list(entries) if with_decided else []
             for row in read_rows(con, dataset.contract, day, files, ids, held=True):
