@@ -85,7 +85,8 @@ def test_a_damaged_or_deleted_file_is_noticed_named_and_rebuilt(built, file, har
 
 
 def test_a_query_names_a_damaged_file(built):
-    (built.home / f"data/clean_trips/day={ONE}/data.parquet").write_text("oops")
+    for name in (f"data/clean_trips/day={ONE}/data.parquet", f"builds/day={ONE}/*/clean_trips.parquet"):
+        next(built.home.glob(name)).write_text("oops")  # one file, unless the home has been copied
     assert f"clean_trips/day={ONE}/data.parquet was damaged" in built.cli("sql", "FROM clean_trips").stderr
 
 
