@@ -32,8 +32,9 @@ class Dataset:
     contract_place: str | None = None  # None for a contract written in Python
     publish_to: str | None = None
     contract_text: str = ""
-    name: str | None = None  # with the next two: set in a project
+    name: str | None = None  # with those that follow: set in a project
     project_file: Path | None = None
+    declared_publish_to: str | None = None  # which the home need not remember, so that the file can end it
     upstream: Mapping[str, "Dataset"] = field(default_factory=dict)  # by the name of the lookup that uses it
 
     @property
@@ -50,7 +51,7 @@ class Dataset:
             contract=self.contract_place and self._portable(self.contract_place),
             source=self.source and self._portable(self.source),
             lookups={name: self._portable(place) for name, place in self.lookups.items()},
-            publish_to=self.publish_to,
+            publish_to=None if self.publish_to == self.declared_publish_to else self.publish_to,
             project=str(self.project_file) if self.project_file else None,
         )
         path = self.home.settings_file

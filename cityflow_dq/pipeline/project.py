@@ -198,8 +198,16 @@ def overridden(
 def _open(file: Path, root: Path, name: str, entry: Entry) -> Dataset:
     columns = lookup_columns(file, (name,))
     dataset = open_dataset(root / name, entry.contract, entry.source, entry.lookups, lookup_columns=columns)
-    # The file says it all: what the home remembers from an earlier version of it does not count.
-    return replace(dataset, name=name, project_file=file, **entry.model_dump(exclude={"contract"}))
+    # What the home remembers of an earlier version of the file does not count.
+    return replace(
+        dataset,
+        name=name,
+        project_file=file,
+        source=entry.source,
+        lookups=entry.lookups,
+        publish_to=entry.publish_to or dataset.publish_to,
+        declared_publish_to=entry.publish_to,
+    )
 
 
 def _needs(file: Path, dataset: Dataset, opened: Mapping[str, Dataset]) -> dict[str, str]:

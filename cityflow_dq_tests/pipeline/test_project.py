@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cityflow_dq.errors import ContractError
-from cityflow_dq.pipeline.project import open_project
+from cityflow_dq.pipeline.project import open_project, overridden
 from cityflow_dq.pipeline.review.apply import store
 from cityflow_dq.pipeline.review.propose import propose_file
 from cityflow_dq.pipeline.review.sheet import exported_lines
@@ -165,3 +165,17 @@ def test_a_reviewed_day_depends_on_all_of_a_lookup_only_if_a_key_was_corrected(t
     team.rate(THREE, "c", 8)
     team.run("rates")
     assert [each[0] for each in team.orders()] == ["published", status]
+
+
+def test_a_destination_is_remembered_unless_the_file_declares_it(team):
+    def destination_after_a_run(dataset):
+        with Run(dataset) as run, connect() as con:
+            run.plan(con)
+        team.file.write_text(PROJECT)
+        return open_project(team.file, team.home).dataset("rates").publish_to
+
+    url = f"delta://{team.root / 'lake'}"
+    team.file.write_text(PROJECT.replace("rates.yaml", f"rates.yaml, publish_to: '{url}'"))
+    assert destination_after_a_run(open_project(team.file, team.home).dataset("rates")) is None
+    given = overridden(open_project(team.file, team.home).dataset("rates"), None, None, {}, url)
+    assert destination_after_a_run(given) == url
