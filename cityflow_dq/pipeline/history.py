@@ -20,6 +20,7 @@ from cityflow_dq.monitor.seasons import MEMORY_DAYS
 from cityflow_dq.monitor.window import Window
 from cityflow_dq.results import Day, Measurement, Observations
 from cityflow_dq.store.acks import Ack, acks_folder, expected_since
+from cityflow_dq.store.builds import rolled_back_from
 from cityflow_dq.store.index import PROFILE, Index
 from cityflow_dq.store.records import DayState, Manifest, load
 
@@ -78,10 +79,7 @@ class History:
         return builds
 
     def _lineage(self) -> Iterator[Manifest]:
-        state, rollbacks = self.index.state(None), self.index.rollbacks(None)
-        undone = {each.from_build for each in rollbacks}
-        if state and state.status != "withdrawn":
-            undone.discard(state.build_id)
+        state, undone = self.index.state(None), rolled_back_from(self.index, None)
         build_id = state and state.build_id
         while build_id and (build := self.index.manifest(None, build_id)):
             if build_id not in undone:

@@ -7,7 +7,7 @@ import pytest
 from cityflow_dq_tests.monitor.shop import Shop, day
 
 NAME = "columns_as_usual"
-PLAIN = {"summaries": {}, "checks": {"volume": {"kind": "volume"}}}
+PLAIN = {"monitors": True, "summaries": {}, "checks": {"volume": {"kind": "volume"}}}
 
 
 def results(shop, number=None):
@@ -75,7 +75,7 @@ def test_a_withdrawn_day_is_left_out(shop):
 
 @pytest.fixture
 def table(tmp_path):
-    return Shop(tmp_path, {"time_column": None, "summaries": {}, "checks": {}})
+    return Shop(tmp_path, PLAIN | {"time_column": None, "checks": {}})
 
 
 def rebuilt(table, **changes):
