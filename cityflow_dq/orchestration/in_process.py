@@ -39,7 +39,7 @@ from cityflow_dq.store.home import Home, disk_full
 from cityflow_dq.store.records import DayState
 
 _FULL_BYTES = 2**20
-_OVERRIDES = {
+_OVERRIDES: dict[str, object] = {
     "telemetry": {"enabled": False},
     # Dagster would take over this process's standard output and error, and start processes to echo them.
     "compute_logs": {
@@ -47,6 +47,8 @@ _OVERRIDES = {
         "class": "NoOpComputeLogManager",
     },
 }
+# For this process only. It writes the same files as the stock class, and leaves any other storage as it is.
+_KEPT_CONNECTIONS = {"instance_class": {"module": f"{__package__}.storage", "class": "CityFlowInstance"}}
 
 
 @logger
@@ -119,7 +121,10 @@ def _open_instance(folder: Path) -> Iterator[DagsterInstance]:
 
 def _load_instance(folder: Path) -> DagsterInstance:
     try:
-        return DagsterInstance.from_ref(InstanceRef.from_dir(str(folder), overrides=_OVERRIDES))
+        ref = InstanceRef.from_dir(str(folder), overrides=_OVERRIDES)
+        if not ref.custom_instance_class_data:
+            ref = InstanceRef.from_dir(str(folder), overrides=_OVERRIDES | _KEPT_CONNECTIONS)
+        return DagsterInstance.from_ref(ref)
     except (SQLAlchemyError, sqlite3.Error, DagsterError, OSError):
         raise
     except Exception as error:
