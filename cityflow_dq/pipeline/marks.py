@@ -1,6 +1,6 @@
 """Store in the days' states what a run learnt without building them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.planner import Planner
@@ -9,24 +9,36 @@ from cityflow_dq.store.commit import Workspace
 from cityflow_dq.store.records import DayState
 
 
-def mark_days(workspace: Workspace, planner: Planner, is_overtaken: Callable[[DayState], bool]) -> None:
-    """Mark each stored day: why it is stale, which parts hold it now, and which lookup rows it uses."""
+def mark_days(
+    workspace: Workspace, planner: Planner, is_overtaken: Callable[[DayState], bool], known: Iterable[DayPlan]
+) -> None:
+    """Mark each stored day: why it is stale, which parts hold it now, and which lookup rows it uses.
+
+    A plan that is `known` is not made again, unless its day's state has been written since.
+    """
     index = planner.index
     with workspace.commit() as commit:
-        plans = planner.plan([day for day, state in index.states().items() if not is_overtaken(state)])
-        states = [(plan.state, _marked(plan, plan.state)) for plan in plans if plan.state]
+        stored = {day: state for day, state in index.states().items() if not is_overtaken(state)}
+        plans = [plan for plan in known if plan.state and plan.state is stored.get(plan.day)]
+        plans += planner.plan(stored.keys() - {plan.day for plan in plans})
+        marked = [_marked(plan, plan.state) for plan in plans if plan.state]
         # All at once, which costs far less than a query in each build.
-        unknown = [state for _, state in states if not (state.outdated or state.used_lookups)]
+        unknown = [state for state in marked if not (state.outdated or state.used_lookups)]
         used = used_lookups(planner.contract, index, planner.lookups, unknown)
-        for state in unknown:
-            state.used_lookups = used.get(state.day, "")
-        index.put_states(commit, [state for earlier, state in states if state != earlier])
+        marked = [_with(state, used_lookups=used.get(state.day, state.used_lookups)) for state in marked]
+        index.put_states(commit, [state for state in marked if state is not stored[state.day]])
 
 
 def _marked(plan: DayPlan, state: DayState) -> DayState:
-    marked = state.model_copy(update={"outdated": plan.messages})
-    if not plan.reasons:
-        marked.sources = [ledger.name for ledger in plan.ledgers] or state.sources
-        if plan.fingerprints and plan.fingerprints != state.inputs:
-            marked.accepted = plan.fingerprints  # so that its lookup rows need not be compared again
-    return marked
+    if plan.reasons:
+        return _with(state, outdated=plan.messages)
+    # Accepted, so that its lookup rows need not be compared again.
+    accepted = plan.fingerprints if plan.fingerprints not in (None, state.inputs) else state.accepted
+    sources = [ledger.name for ledger in plan.ledgers] or state.sources
+    return _with(state, outdated=[], sources=sources, accepted=accepted)
+
+
+def _with(state: DayState, **marks: object) -> DayState:
+    """Give a copy with these marks, or the state itself if it has them."""
+    is_marked = all(getattr(state, name) == mark for name, mark in marks.items())
+    return state if is_marked else state.model_copy(update=marks)

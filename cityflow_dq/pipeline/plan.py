@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
+from functools import partial
 
 from cityflow_dq.checks.tables import TableCheck
 from cityflow_dq.contract import Contract
@@ -62,7 +63,7 @@ class Facts:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # a frozen one is far slower to make, and `status` makes two for every day
 class DayPlan:
     """What a run would do with one day."""
 
@@ -159,11 +160,18 @@ def _from_ledgers(facts: Facts, asked: DayPlan, ledgers: list[StoredLedger]) -> 
     empty = contract.may_be_empty(day) and not any(
         each.rows_on(day) or each.findings.problems for each in ledgers
     )
-    planned = replace(
-        asked, ledgers=ledgers, fingerprints=now, decisions=facts.decisions.get(day, ()), empty=empty
+    planned = partial(
+        DayPlan,
+        day,
+        state,
+        ledgers=ledgers,
+        fingerprints=now,
+        decisions=facts.decisions.get(day, ()),
+        forced=asked.forced,
+        empty=empty,
     )
     if state is None:
-        return replace(planned, reasons=[Reason(Cause.NEVER_BUILT)])
+        return planned(reasons=[Reason(Cause.NEVER_BUILT)], assets=asked.assets)
     assets, damage = asked.assets, facts.damage.get(day, {})
     if not (reasons := _changes(facts, state, now, ledgers)):
         if unbuilt := [asset for asset in assets if asset in state.pending]:
@@ -177,8 +185,7 @@ def _from_ledgers(facts: Facts, asked: DayPlan, ledgers: list[StoredLedger]) -> 
         now.source,
         contract.reading_fingerprint,
     )
-    return replace(
-        planned,
+    return planned(
         reasons=reasons or ([Reason(Cause.FORCED)] if asked.forced else []),
         assets=assets,
         from_stored_raw=reusable and contract.raw not in damage and not asked.forced,

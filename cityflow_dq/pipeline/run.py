@@ -45,6 +45,7 @@ class Run:
         self.problems: list[str] = []  # unreadable files that no day answers for
         self.undelivered: list[str] = []  # why the destination is behind
         self.notes: list[str] = []
+        self._idle_plans: list[DayPlan] = []  # every day's, when the last plan found nothing to build
 
     def __enter__(self) -> "Run":
         check_destination(self.dataset)
@@ -98,6 +99,7 @@ class Run:
         if self.lookups.read and any(plan.state for plan in plans) and self.lookups.unpublished(con):
             self.publish_lookups(con)
         self._remember(builds)
+        self._idle_plans = plans if days is None and assets is None and not (builds or force) else []
         return plans
 
     def execute(
@@ -140,9 +142,8 @@ class Run:
         """Store what the run learnt about other days, and bring the views and the destination up to date."""
         self._note(self._publisher.notes)
         if self.lookups.read is not None and (self.inventory.listing.files or self.recorded):
-            mark_days(
-                self.workspace, Planner(self.inventory, self.lookups.read), self._publisher.is_overtaken
-            )
+            planner = Planner(self.inventory, self.lookups.read)
+            mark_days(self.workspace, planner, self._publisher.is_overtaken, self._idle_plans)
         refresh_warehouse(self.workspace)
         self.undelivered = deliver(self.dataset, self.workspace, self.index)
 
