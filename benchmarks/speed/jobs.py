@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.peers.rules import RULES
+from benchmarks.speed.aging import copy_to_missing_days
 from benchmarks.speed.measure import Command, Entrant, confirm, execute, output_of, race, say
 from benchmarks.speed.report import Outcome, Target, memory, speed_up, time_ratio
-from benchmarks.speed.workspace import Workspace, remove
+from benchmarks.speed.workspace import ROWS_OF_A_SMALL_MONTH, Workspace, remove
 from cityflow_dq.sql import connect, literal, one_row, read_parquet
 
 CLI = Path(sys.executable).with_name("cityflow-dq")
 JANUARY = date(2024, 1, 1)
-ROWS_OF_A_SMALL_DAY = 2000
 COMPARED = [*RULES, "no_duplicate_rows"]
 
 
@@ -83,7 +83,7 @@ def stock(work: Workspace) -> Outcome:
 def days(work: Workspace) -> Outcome:
     """What one more small day costs: the difference between a long run and a short one, by the day."""
     home = work.scratch("home")
-    source, *_ = (work.month(JANUARY.replace(month=n), 31 * ROWS_OF_A_SMALL_DAY) for n in (1, 2, 3))
+    source, *_ = (work.month(JANUARY.replace(month=n), ROWS_OF_A_SMALL_MONTH) for n in (1, 2, 3))
     short, long = (
         Entrant(
             f"`run` of {count} small days",
@@ -98,8 +98,8 @@ def days(work: Workspace) -> Outcome:
 
 
 def scale(work: Workspace) -> Outcome:
-    shapes = {"the month": work.rows, "ten times the rows": 10 * work.rows}
-    pairs = (_at_scale(work, name, work.month(JANUARY, rows)) for name, rows in shapes.items())
+    month = work.month(JANUARY, work.rows)
+    pairs = _at_scale(work, "the month", month), _at_scale(work, "ten times the rows", work.ten_times(month))
     runs, checks = zip(*pairs, strict=True)
     race([*runs, *checks], work.repeats, warm_up=False)
     targets = [
@@ -118,7 +118,7 @@ def history(work: Workspace) -> Outcome:
 
 
 def startup(work: Workspace) -> Outcome:
-    month, home = work.month(JANUARY, 31 * ROWS_OF_A_SMALL_DAY), work.scratch("home")
+    month, home = work.month(JANUARY, ROWS_OF_A_SMALL_MONTH), work.scratch("home")
     remove(home)
     output_of(_run_command(work, home, month, "2024-01-01"))
     ours = Entrant("`--help`", [CLI, "--help"])
@@ -189,11 +189,11 @@ def _at_scale(work: Workspace, name: str, file: Path) -> tuple[Entrant, Entrant]
 
 
 def _with_history(work: Workspace, years: int) -> list[Entrant]:
-    """Commands on a home of that many years of days, which is built the first time and then kept."""
-    home, name = work.root / "homes" / str(years), "one year" if years == 1 else f"{years} years"
-    say(f"  Bringing a home of {name} up to date")
-    contract = Path(__file__).with_name("orders.yaml")
-    output_of([CLI, "run", "--home", home, "--contract", contract, "--source", work.orders(years)])
+    """Commands on a home of that many years of days."""
+    home, name = work.scratch(f"history_{years}"), "one year" if years == 1 else f"{years} years"
+    say(f"  Making a home of {name}")
+    output_of(_run_command(work, home, work.years_of_trips(years), "2023-12-31"))
+    copy_to_missing_days(home)
 
     def nothing_built(out: str) -> None:
         confirm(json.loads(out)["days"], [], "Days built")

@@ -13,6 +13,7 @@ from cityflow_dq.sql import connect, literal
 
 BENCHMARKS = Path(__file__).resolve().parents[1]
 PLANTED_ROWS = 20  # of each flaw that the generator does not make
+ROWS_OF_A_SMALL_MONTH = 31 * 2000
 
 
 def remove(folder: Path) -> None:
@@ -43,18 +44,31 @@ class Workspace:
             _write_flawed_month(path, month, rows)
         return path
 
-    def orders(self, years: int) -> Path:
-        """A folder with a file of hourly orders for each month of the years up to 2023."""
-        folder = self.root / "data" / f"orders_{years}"
+    def ten_times(self, month: Path) -> Path:
+        """One file with ten copies of a month's trips, each a microsecond later, so that none is a duplicate."""
+        path = month.parent.with_name(f"{month.parent.name}_ten_times") / month.name
+        if not path.exists():
+            say("  Generating ten times the trips")
+            path.parent.mkdir(exist_ok=True)
+            copies = (_moved(f"{literal(month)} AS trips", f"INTERVAL {n} MICROSECOND") for n in range(10))
+            _write_like_the_tlc(" UNION ALL ".join(copies), path)
+        return path
+
+    def years_of_trips(self, years: int) -> Path:
+        """A folder with a small file for each month of the years up to 2023. Every day has the same trips."""
+        folder = self.root / "data" / f"years_{years}"
         folder.mkdir(parents=True, exist_ok=True)
+        model = date(2024, 1, 10)
+        small_month = self.month(model.replace(day=1), ROWS_OF_A_SMALL_MONTH)
         with connect() as con:
+            on_the_day = f"tpep_pickup_datetime::DATE = {literal(model)}"
+            con.execute(f"CREATE TABLE trips AS FROM {literal(small_month)} WHERE {on_the_day} LIMIT 200")
             for back in range(12 * years):
                 month = date(2023 - back // 12, 12 - back % 12, 1)
-                hours = f"range({literal(month)}, {literal(month)} + INTERVAL 1 MONTH, INTERVAL 1 HOUR)"
-                query = f"""SELECT range AS placed_at, 'shop ' || hour(range) % 3 AS shop,
-                    hour(range) - 0.5 AS amount FROM {hours}"""
-                if not (path := folder / f"orders_{month:%Y-%m}.parquet").exists():
-                    con.execute(f"COPY ({query}) TO {literal(path)}")
+                days = f"range({literal(month)}, {literal(month)} + INTERVAL 1 MONTH, INTERVAL 1 DAY)"
+                path = folder / f"yellow_tripdata_{month:%Y-%m}.parquet"
+                query = _moved(f"trips, {days}", f"(range - {literal(model)})")
+                con.execute(f"COPY ({query}) TO {literal(path)}")
         return folder
 
     def peer(self, script: str, *arguments: Path) -> Command:
@@ -74,7 +88,7 @@ class Workspace:
 
 def _write_flawed_month(path: Path, month: date, rows: int) -> None:
     """Add copies, unknown zones and codes, and short totals, so that no check's count is simply zero."""
-    plain, partial = (path.with_name(f".{name}.part") for name in ("plain", "flawed"))
+    plain = path.with_name(".plain.part")
     write_month(plain, month, rows - PLANTED_ROWS)
     step = (rows - PLANTED_ROWS) // PLANTED_ROWS
     trips = f"read_parquet({literal(plain)}, file_row_number = true)"
@@ -89,9 +103,20 @@ def _write_flawed_month(path: Path, month: date, rows: int) -> None:
     )
     query = f"""SELECT * EXCLUDE (file_row_number) REPLACE ({replaced}) FROM {trips}
         UNION ALL SELECT * EXCLUDE (file_row_number) FROM {trips} WHERE {planted(1)}"""
+    _write_like_the_tlc(query, path)
+    plain.unlink()
+
+
+def _write_like_the_tlc(query: str, path: Path) -> None:
+    partial = path.with_name(".month.part")
     options = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 1048576"
     with connect() as con:
         con.execute("SET threads = 1")  # keeps the order, and one row group in memory
         con.execute(f"COPY ({query}) TO {literal(partial)} ({options}, WRITE_BLOOM_FILTER false)")
     partial.replace(path)
-    plain.unlink()
+
+
+def _moved(trips: str, interval: str) -> str:
+    """A query for the trips, that much later."""
+    times = (f"{time} + {interval} AS {time}" for time in ("tpep_pickup_datetime", "tpep_dropoff_datetime"))
+    return f"SELECT trips.* REPLACE ({', '.join(times)}) FROM {trips}"
