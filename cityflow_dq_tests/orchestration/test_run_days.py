@@ -120,7 +120,7 @@ def test_a_deleted_instance_catches_up_and_a_moved_home_needs_nothing(shop):
 @pytest.mark.parametrize(("name", "exit_status"), [("SIGKILL", -9), ("SIGINT", 130)])
 def test_dagster_catches_up_after_a_run_is_stopped(shop, name, exit_status):
     shop.drop(1), shop.drop(2), shop.drop(3)
-    stopped = run_apart(shop, 2, getattr(signal, name))
+    stopped = run_apart(shop, 1, getattr(signal, name))
     assert (stopped.returncode, stopped.stdout, stopped.stderr) == (exit_status, "", "")
     assert list(statuses(run_days(shop.dataset, None))) == [2, 3]
     with shop.instance() as instance:
