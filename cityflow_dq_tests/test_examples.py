@@ -44,7 +44,7 @@ def test_six_dimensions_on_the_january_sample(shared):
     ]
     fares = report.result("fare_not_negative")
     assert (fares.status, fares.failing_rows) == ("pass", 399)
-    assert [each.name for each in report.with_status("not_evaluated")] == ["columns_as_usual"]  # no history
+    assert not report.with_status("not_evaluated")
 
 
 def test_iris_has_three_cells_repaired_and_passes_the_second_round(shared):

@@ -96,7 +96,9 @@ def print_days(reports: Iterable[Report | str], notes: Sequence[str], **more: ob
     """Print reports as JSON, one at a time so that years of them are never held. A string is JSON already."""
     print('{"days": [', end="")
     for n, report in enumerate(reports):
-        text = report if isinstance(report, str) else report.model_dump_json(ensure_ascii=True)
+        text = report if isinstance(report, str) else report.model_dump_json()
+        if not text.isascii():  # so that no console's encoding can garble it
+            text = json.dumps(json.loads(text))
         print(",\n" if n else "\n", text, end="")
     print("\n],", json.dumps({"notes": notes, **more})[1:])
 

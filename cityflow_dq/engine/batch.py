@@ -76,6 +76,8 @@ def _judge(
         if not read_all and any(each.error for each in session.measurements.values()):
             return _judge(con, contract, files, lookups, read_all=True)
     measurements, leave_out = session.measurements | checked.measurements, checks_of_writing(contract)
+    # A batch has no history, so only a check against it that the contract declares is worth a mention.
+    leave_out = {*leave_out, *(name for name in _against_history(contract) if name not in contract.checks)}
     return Batch(build_report(contract, None, now, ledgers, measurements, counts, leave_out), evaluation)
 
 
@@ -90,10 +92,13 @@ def _evaluate(session: Session, query: str, absent: frozenset[str]) -> Evaluatio
     for name, asset in dataset_checks(contract).items():
         if asset in tables:
             found.later_cells.extend(measure_on_dataset(session, name, tables[asset]))
-    for name, check in contract.all_checks.items():
-        if isinstance(check, HistoryCheck):
-            session.measurements[name] = Measurement(message="a batch has no history to compare with")
+    for name in _against_history(contract):
+        session.measurements[name] = Measurement(message="a batch has no history to compare with")
     return found
+
+
+def _against_history(contract: Contract) -> list[str]:
+    return [name for name, check in contract.all_checks.items() if isinstance(check, HistoryCheck)]
 
 
 def _row_counts(session: Session, evaluation: Evaluation) -> dict[str, int]:

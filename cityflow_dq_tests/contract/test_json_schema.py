@@ -1,5 +1,6 @@
 import json
 
+import pydantic
 import pytest
 import yaml
 from jsonschema import Draft202012Validator
@@ -8,6 +9,7 @@ from cityflow_dq.contract.json_schema import SCHEMA_FILE, schema_text
 from cityflow_dq.contract.load import SHIPPED
 from cityflow_dq_tests.conftest import ROOT
 
+IS_PINNED = f"pydantic=={pydantic.VERSION}" in (ROOT / "constraints.txt").read_text().split()
 VALIDATOR = Draft202012Validator(json.loads(SCHEMA_FILE.read_text()))
 CONTRACTS = [
     *sorted(SHIPPED.glob("[a-z]*.yaml")),
@@ -21,6 +23,7 @@ def is_valid(text):
     return VALIDATOR.is_valid(json.loads(json.dumps(yaml.safe_load(text), default=str)))
 
 
+@pytest.mark.skipif(not IS_PINNED, reason="each version of pydantic spells the schema its own way")
 def test_it_is_current_and_well_formed():
     assert SCHEMA_FILE.read_text() == schema_text(), "run: python -m cityflow_dq.contract.json_schema"
     Draft202012Validator.check_schema(VALIDATOR.schema)

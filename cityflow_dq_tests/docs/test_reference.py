@@ -50,7 +50,7 @@ def shop(tmp_path, monkeypatch):
 def test_a_contract_finds_what_its_comments_say(shop, name):
     assert is_valid(files(CONTRACT)[name])
     found = validate("orders.csv", name)
-    others = [each for each in found.results if each.status != "pass" and each.name != "columns_as_usual"]
+    others = [each for each in found.results if each.status != "pass"]
     assert {each.name: (each.status, failing_rows(found, each.name)) for each in others} == NOT_PASSING[name]
     repairs = ["0.0", "2025-03-02 15:00:00"] if name == "repairs.yaml" else []
     assert found.repairs.value_after.tolist() == repairs

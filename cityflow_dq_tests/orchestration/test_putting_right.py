@@ -1,6 +1,7 @@
 """Rollbacks, withdrawals and destinations, as Dagster sees them."""
 
 import dagster as dg
+import pandas as pd
 import pytest
 
 from cityflow_dq.orchestration.launch import run_days
@@ -80,6 +81,6 @@ def test_a_destination_that_is_behind_fails_the_run_and_the_sensor_catches_up(sh
     assert shop.day_states(instance, "sales") == ([1], [])
     lake.unlink()
     ticks.launch(ticks.sensor())
-    assert deltalake.DeltaTable(lake / "clean_orders").to_pyarrow_table().num_rows == 3
+    assert len(pd.read_parquet(deltalake.DeltaTable(lake / "clean_orders").file_uris())) == 3
     assert len(materializations(instance, "sales")) == 1
     assert "up to date" in ticks.sensor().skip_message

@@ -48,8 +48,10 @@ def test_an_upgrade_rebuilds_no_day_and_gives_each_its_builds_and_profile(home):
     cli("run", "--home", home)
     assert rows_of(home, "check_results") == history
     assert json.loads((home / "format.json").read_text()) == {"format": FORMAT}
-    builds = [(row["day"][-2:], row["status"], row["current"]) for row in rows_of(home, "builds")]
-    assert builds[:3] == [("01", "published", True), ("02", "published", False), ("02", "blocked", True)]
+    builds = [
+        (row["status"], row["current"]) for row in rows_of(home, "builds") if row["day"] == "2024-01-02"
+    ]
+    assert builds == [("published", False), ("blocked", True)]
     assert len({row["day"] for row in rows_of(home, "column_profiles")}) == 3
 
 
