@@ -9,6 +9,7 @@ from hypothesis import settings
 for _name in [name for name in os.environ if name.startswith("CITYFLOW_") or name == "DAGSTER_HOME"]:
     if not _name.startswith("CITYFLOW_TEST_"):
         del os.environ[_name]
+os.environ.pop("COLUMNS", None)  # pytest's workers inherit one, which would wrap the tables
 os.environ["CITYFLOW_OFFLINE"] = "1"
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ["CITYFLOW_THREADS"] = "1"  # on a few rows, more threads only cost time
