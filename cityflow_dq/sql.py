@@ -151,11 +151,13 @@ def records(con: Connection, query: str) -> list[dict[str, Any]]:
 
 def data_frame(con: Connection, query: str, decimals: Collection[str] = ()) -> "pd.DataFrame":
     """A query's rows for pandas. The columns in `decimals` hold `Decimal`s, where DuckDB would give floats."""
+    import pandas as pd
+
     as_text = ", ".join(f"{ident(name)}::VARCHAR AS {ident(name)}" for name in decimals)
     frame: pd.DataFrame = con.sql(f"SELECT * REPLACE ({as_text}) FROM ({query})" if decimals else query).df()
     for name in decimals:
-        frame[name] = [Decimal(text) if isinstance(text, str) else None for text in frame[name]]
-        frame[name] = frame[name].astype(object)
+        exact = [Decimal(text) if isinstance(text, str) else None for text in frame[name]]
+        frame[name] = pd.Series(exact, dtype=object)
     return frame
 
 
