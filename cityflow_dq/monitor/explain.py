@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from cityflow_dq.checks import FailingShare, SummaryMeasures, Volume
 from cityflow_dq.checks.history import ColumnsAsUsual, RowsAsBefore
@@ -57,9 +57,16 @@ class SecondColumn(Record):
 class ExplainedSegment(Record):
     column: str
     value: Any
-    second: SecondColumn | None = Field(
-        default=None, serialization_alias="and", exclude_if=lambda v: v is None
-    )
+    second: SecondColumn | None = Field(default=None, serialization_alias="and")
+
+    @model_serializer(mode="wrap")
+    def _without_an_empty_and(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {
+            key: value
+            for key, value in dump(self).items()
+            if value is not None or key not in ("and", "second")
+        }
+
     failing_rows: int  # for a volume check, the rows that are missing or surplus
     rows: int
 
