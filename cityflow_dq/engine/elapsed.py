@@ -1,6 +1,6 @@
 """Elapsed time between two wall-clock times, across changes of the clock."""
 
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo
 
@@ -10,6 +10,17 @@ _FIRST, _DAYS = datetime(2000, 1, 3), 7 * 2400  # until 2045; other times take t
 _SHIFT = 3 * 3600 * 10**6  # in microseconds; longer than any daylight-saving change
 
 
+def is_steady(first: date, last: date, zone: str) -> bool:
+    """Whether the clock is known not to change from one day to another."""
+    start, stop = ((day - _FIRST.date()).days for day in (first, last))
+    return start >= 0 and stop < _DAYS and "0" not in _steady_days(zone)[start : stop + 1]
+
+
+def steady_minutes(start: str, end: str) -> str:
+    """SQL for `elapsed_minutes` where the clock does not change. It is far quicker to plan."""
+    return f"(({_difference(start, end)}) / 60e6)"
+
+
 def elapsed_minutes(start: str, end: str, zone: str, offsets: tuple[str, str] = ("NULL", "NULL")) -> str:
     """SQL for the minutes from `start` to `end`.
 
@@ -17,8 +28,8 @@ def elapsed_minutes(start: str, end: str, zone: str, offsets: tuple[str, str] = 
     with the shortest duration that is not negative, or else the least negative. `offsets` is SQL for
     the two times' UTC offsets in seconds; a time whose offset is known has only that reading.
     """
+    plain = _difference(start, end)
     start, end = f"{start}::TIMESTAMP", f"{end}::TIMESTAMP"
-    plain = f"epoch_us({end}) - epoch_us({start})"
     # A list of one lets the readings be named, so that their SQL is there once: it is slow to plan.
     readings = _readings("wall", zone)
     if offsets != ("NULL", "NULL"):
@@ -31,6 +42,10 @@ def elapsed_minutes(start: str, end: str, zone: str, offsets: tuple[str, str] = 
     # Zone arithmetic is far slower than a subtraction, so it is kept for the days that need it.
     quiet = f"abs({plain}) < 86400000000 AND {_steady(start, zone)}"
     return f"(CASE WHEN {quiet} THEN {plain} WHEN {plain} IS NOT NULL THEN {exact} END / 60e6)"
+
+
+def _difference(start: str, end: str) -> str:
+    return f"epoch_us({end}::TIMESTAMP) - epoch_us({start}::TIMESTAMP)"
 
 
 def _readings(time: str, zone: str) -> str:

@@ -11,7 +11,7 @@ from cityflow_dq.checks.base import Check, Scope
 from cityflow_dq.checks.shape import decimal_digits
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.columns import SOURCE_DAY, offset_column
-from cityflow_dq.engine.elapsed import elapsed_minutes
+from cityflow_dq.engine.elapsed import elapsed_minutes, is_steady, steady_minutes
 from cityflow_dq.errors import ContractError
 from cityflow_dq.results import Measurement
 from cityflow_dq.sql import (
@@ -28,8 +28,8 @@ from cityflow_dq.sql import (
     ident,
     literal,
     names_in,
+    one_row,
     read_parquet,
-    scalar,
 )
 from cityflow_dq.sql_guard import bracket
 
@@ -65,6 +65,7 @@ class Session:
         self.one_day = one_day  # so its failing rows are few enough to hold in a table
         self.holds_rows = rows is not None and rows * len(contract.columns) <= MAX_HELD_CELLS
         self.measurements: dict[str, Measurement] = {}
+        self._elapsed_times = {time for each in contract.derived.values() for time in each.elapsed_minutes or ()}
         self.missing_lookups = set(contract.lookups) - set(lookups)
         con.execute("SET enable_progress_bar = false")
         for name, path in lookups.items():
@@ -76,23 +77,24 @@ class Session:
         self.con.execute(f"CREATE OR REPLACE TEMP {'TABLE' if keep else 'VIEW'} {name} AS {query}")
         return name
 
-    def with_derived(self, query: str, only: list[str] | None = None) -> str:
-        """Add the derived columns to a query."""
-        has_elapsed = any(each.elapsed_minutes for each in self.contract.derived.values())
-        present = column_types(self.con, f"({query})") if has_elapsed else {}
+    def with_derived(self, query: str, only: list[str] | None = None, *, steady: bool = False) -> str:
+        """Add the derived columns to a query. `steady` says that the clock does not change among its times."""
+        present = column_types(self.con, f"({query})") if self._elapsed_times and not steady else {}
 
         def offset_of(time: str) -> str:
             return ident(offset_column(time)) if offset_column(time) in present else "NULL"
 
         for name in only or self.contract.derived:
             derived = self.contract.derived[name]
-            if times := derived.elapsed_minutes:
-                start, end = times
+            if not derived.elapsed_minutes:
+                sql = bracket(derived.sql or "")
+            elif steady:
+                sql = steady_minutes(*map(ident, derived.elapsed_minutes))
+            else:
+                start, end = derived.elapsed_minutes
                 sql = elapsed_minutes(
                     ident(start), ident(end), self.contract.timezone, (offset_of(start), offset_of(end))
                 )
-            else:
-                sql = bracket(derived.sql or "")
             # It takes the place of an undeclared source column of the same name.
             others = f"COLUMNS(lambda name: lower(name) != {literal(name.lower())})"
             query = f"SELECT {others}, {sql} AS {ident(name)} FROM ({query})"
@@ -100,9 +102,18 @@ class Session:
 
     def source_scope(self, query: str) -> Scope:
         """Describe the conformed rows of `query`, with their derived columns."""
-        is_stored = self.holds_rows or self.one_day  # or else counting would conform every row once more
-        all_readable = is_stored and not scalar(self.con, f"SELECT count({UNREADABLE}) FROM ({query})")
-        return replace(self.scope(f"({self.with_derived(query)})"), is_source=True, all_readable=all_readable)
+        is_stored = self.holds_rows or self.one_day  # or else looking would conform every row once more
+        all_readable, steady = self._look_ahead(query) if is_stored else (False, False)
+        rows = f"({self.with_derived(query, steady=steady)})"
+        return replace(self.scope(rows), is_source=True, all_readable=all_readable)
+
+    def _look_ahead(self, query: str) -> tuple[bool, bool]:
+        """Find what allows simpler SQL: whether every value is readable, and whether the clock is steady."""
+        times = self._elapsed_times if self._elapsed_times <= self.contract.columns.keys() else ()
+        ends = "".join(f", min({ident(time)})::DATE, max({ident(time)})::DATE" for time in times)
+        unreadable, *days = one_row(self.con, f"SELECT count({UNREADABLE}){ends} FROM ({query})")
+        is_known = bool(days) and None not in days
+        return not unreadable, is_known and is_steady(min(days), max(days), self.contract.timezone)
 
     def scope(self, rows: str, *, beside: str | None = None) -> Scope:
         """Describe the rows for their checks. `beside` are other days' rows, to be judged with them."""
