@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from cityflow_dq.contract import Contract, builtin, load_contract
 from cityflow_dq.contract.columns import SOURCE_DAY, Layout
+from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.engine.batch import Batch, judge_batch
 from cityflow_dq.engine.lookup import LookupTable, conform_lookup
 from cityflow_dq.engine.repair import NO_REPAIRS
@@ -20,6 +21,7 @@ from cityflow_dq.pipeline.dataset import given_lookups
 from cityflow_dq.results import Report, Result
 from cityflow_dq.source.lookups import read_lookup_parts
 from cityflow_dq.source.names import source_file
+from cityflow_dq.source.place import open_source
 from cityflow_dq.source.read import read_file, read_frame
 from cityflow_dq.source.rows import Part, Rows
 from cityflow_dq.sql import (
@@ -33,6 +35,7 @@ from cityflow_dq.sql import (
     no_rows,
     scratch_connection,
 )
+from cityflow_dq.store.home import Home
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,7 +75,7 @@ class Validation:
 
 
 def validate(data: Data, contract: str | Path | Contract, *, lookups: Lookups | None = None) -> Validation:
-    """Judge a pandas, Polars or Arrow table, a file or several files as one batch.
+    """Judge a pandas, Polars or Arrow table, files or folders as one batch.
 
     Raises SchemaError, which carries the report, when the data is unreadable or lacks required columns.
     """
@@ -120,13 +123,16 @@ def check(data: Data, contract: str | Path | Contract, *, lookups: Lookups | Non
 @contextmanager
 def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[tuple[Connection, Batch]]:
     with scratch_connection() as (con, scratch):
+        notes: list[str] = []
         if isinstance(data, str | Path | Sequence):
-            files = _files([data] if isinstance(data, str | Path) else data)
-            read = [(file, read_file(con, file, contract.layout, scratch)) for file in files]
-            beside = str(files[0].path)
+            paths = _paths([data] if isinstance(data, str | Path) else data)
+            read = list(_read_paths(con, paths, contract, lookups or {}, scratch, notes))
+            beside = str(paths[0].expanduser().absolute())
         else:
             read, beside = [_frame(con, data, contract.layout, scratch)], None
-        yield con, judge_batch(con, contract, read, _lookups(con, contract, lookups or {}, beside, scratch))
+        batch = judge_batch(con, contract, read, _lookups(con, contract, lookups or {}, beside, scratch))
+        batch.report.notes += notes
+        yield con, batch
 
 
 def _frame(con: Connection, frame: Frame, layout: Layout, scratch: Path) -> tuple[Part, Rows]:
@@ -140,26 +146,42 @@ def _frame(con: Connection, frame: Frame, layout: Layout, scratch: Path) -> tupl
 
 def _not_data(given: object) -> UsageError:
     return UsageError(
-        f"Give a DataFrame, an Arrow table or the path of a file, not a {type(given).__name__}."
+        f"Give a DataFrame, an Arrow table or the path of a file or folder, not a {type(given).__name__}."
     )
 
 
-def _files(places: Sequence[str | Path]) -> list[Part]:
-    """Each file once, by its name, or by its path where two share a name."""
+def _paths(places: Sequence[str | Path]) -> list[Path]:
+    """Each file or folder once, as it was given."""
     if wrong := [place for place in places if not isinstance(place, str | Path)]:
         raise _not_data(wrong[0])
-    paths = list({Path(place).expanduser().resolve(): Path(place) for place in places}.items())
+    paths = {Path(place).expanduser().resolve(): Path(place) for place in places}
     if not paths:
         raise SourceError("Give at least one file.")
-    for path, given in paths:
-        if not path.is_file():
-            kind = "a folder: give the files in it" if path.is_dir() else "not there"
-            raise SourceError(f"{given} is {kind}.")
-    distinct = len({given.name for _, given in paths}) == len(paths)
-    return [
-        replace(source_file(given.expanduser().absolute()), name=given.name if distinct else given.as_posix())
-        for _, given in paths
-    ]
+    if missing := [given for path, given in paths.items() if not (path.is_file() or path.is_dir())]:
+        raise SourceError(f"{missing[0]} is not there.")
+    return [given for path, given in paths.items() if not paths.keys() & path.parents]
+
+
+def _read_paths(
+    con: Connection, paths: list[Path], contract: Contract, lookups: Lookups, scratch: Path, notes: list[str]
+) -> Iterator[tuple[Part, Rows]]:
+    """Read each file, and each folder as a source. A file goes by its path where its name might not be its own."""
+    are_names_distinct = len({given.name for given in paths}) == len(paths)
+    for given in paths:
+        path = given.expanduser().absolute()
+        if path.is_file():
+            file = replace(source_file(path), name=given.name if are_names_distinct else given.as_posix())
+            yield file, read_file(con, file, contract.layout, scratch)
+            continue
+        exclude = [place for place in lookups.values() if isinstance(place, str | Path)]
+        source = open_source(str(path), contract, Home(Path(DEFAULT_HOME)).cache, exclude=exclude)
+        listing = source.listing(download=False)
+        if listing.conflicts:
+            raise SourceError(next(iter(listing.conflicts.values())))
+        notes += listing.notes
+        for part in listing.files:
+            file = replace(part, name=f"{given.as_posix()}/{part.name}") if paths[1:] else part
+            yield file, source.read(con, part if source.is_table else file, contract.layout, scratch)
 
 
 def _lookups(

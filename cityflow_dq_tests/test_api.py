@@ -96,7 +96,6 @@ def test_a_lookup_is_given_or_found_beside_the_file_or_missed(tmp_path):
     [
         ([], None, SourceError, "at least one file"),
         ("no-such-file.csv", None, SourceError, "is not there"),
-        (".", None, SourceError, "a folder"),
         ({"x": [1]}, None, UsageError, "not a dict"),
         ([{"x": 1}], None, UsageError, "not a dict"),
         (pd.DataFrame({"x": [1]}), {"code": "codes.csv"}, UsageError, "did you mean 'codes'"),

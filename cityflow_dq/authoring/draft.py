@@ -13,6 +13,7 @@ from cityflow_dq.authoring.suggest import MAX_COLUMNS, Suggester, Suggestion, wo
 from cityflow_dq.contract import Column, Reading
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.days import month_end
+from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import SourceError
 from cityflow_dq.source.folders import find_files
 from cityflow_dq.source.infer import infer_layout
@@ -93,7 +94,7 @@ def draft_contract(*places: Path) -> Draft:
 def _files(places: Sequence[Path]) -> list[Part]:
     files: dict[Path, Part] = {}
     for place in places:
-        found = find_files(str(place)).files
+        found = find_files(str(place), Path(DEFAULT_HOME)).files
         files |= {path.resolve(): source_file(path, name) for name, path in sorted(found.items())}
     return list(files.values())
 

@@ -23,8 +23,7 @@ def draft_and_show(files: Sequence[Path], out: Path | None, as_json: bool) -> No
     elif out:
         for remark in draft.remarks:
             output.say(f"Note: {remark}", "yellow")
-        words = ["check", *map(str, files)] if files[0].is_file() else ["run", "--source", str(files[0])]
         output.say(f"Wrote {out}. Read it, then try it:")
-        output.say(f"  cityflow-dq {shlex.join([*words, '--contract', str(out)])}")
+        output.say(f"  cityflow-dq {shlex.join(['check', *map(str, files), '--contract', str(out)])}")
     else:
         print(draft.text, end="")

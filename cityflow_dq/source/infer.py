@@ -1,9 +1,11 @@
 """The columns and `reading` keys that some files need, with no contract to say."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ _DIALECTS = ({"escape": "\\"}, {"quote": ""}, {"quote": "'"}, {"comment": "#"})
 _MAX_FOOTER_LINES = 3
 _MAX_MEMBERS = 50  # an object with more keys is a map, and stays JSON
 _MAX_DEPTH = 4
+_ROWS_BELOW_HEADER = 1000  # that it is compared with
 _FIGURE = r"[-+$€£]?\d[\d.,:/TZ+ -]*"  # a number or a time
 
 
@@ -57,11 +60,12 @@ class _Inferrer:
         self.con, self.files, self.scratch = con, files, scratch
         self.keys: dict[str, Any] = {}
         self.guesses: dict[str, str] = {}
+        self.remarks: list[str] = []
         self.nested: list[str] = []  # the dotted names to open objects for
         self.samples: list[_Sample] = []
 
     def infer(self) -> Inference:
-        unread = self._drop_unreadable()
+        self._drop_unreadable()
         self._find_dialect()
         self._find_footer()
         self._find_header()
@@ -72,7 +76,7 @@ class _Inferrer:
         findings = [read_file(self.con, file, layout, self.scratch).findings for file in self.files]
         if self._answer_warnings(" ".join(text for each in findings for text in each.warnings)):
             inference = self._typed()
-        inference.remarks[:0] = unread + [
+        inference.remarks[:0] = self.remarks + [
             f"{sample.name} has {sample.broken_count:,} of {sample.table.count:,} records that cannot be read, "
             f"such as {shown(sample.broken[0][1])}."
             for sample in self.samples
@@ -80,17 +84,15 @@ class _Inferrer:
         ]
         return inference
 
-    def _drop_unreadable(self) -> list[str]:
-        remarks = []
+    def _drop_unreadable(self) -> None:
         for file in list(self.files):
             try:
                 self.samples += self._sample(file, self.keys)
             except Refusal as refusal:
                 self.files.remove(file)
-                remarks.append(f"{file.name} cannot be read. {refusal}")
+                self.remarks.append(f"{file.name} cannot be read. {refusal}")
         if not self.samples:
-            raise SourceError(" ".join(remarks) or "There is no file to read.")
-        return remarks
+            raise SourceError(" ".join(self.remarks) or "There is no file to read.")
 
     def _sample(self, file: Part, keys: dict[str, Any]) -> list[_Sample]:
         reading = Reading(**keys)
@@ -172,24 +174,35 @@ class _Inferrer:
         fields = [each for each in sample.table.fields if not each.is_from_path]
         if not sample.table.is_copy or sample.name.lower().endswith((".json", ".jsonl", ".ndjson")):
             return
-        whole = f"(FROM {sample.table.relation} WHERE {BROKEN} IS NULL)"
-        measures = (
-            f"""[avg(regexp_full_match(nullif(trim({each.sql}), ''), '{_FIGURE}')::INTEGER),
-                max((trim({each.sql}) = {sql.literal(each.name)})::INTEGER)]"""
-            for each in fields
-        )
-        measured = sql.one_row(self.con, f"SELECT {', '.join(measures)} FROM {whole}")
-        names, recurring = [each.name for each in fields], 0
-        for name, (figures, recurs) in zip(names, measured, strict=True):
+        cells = ", ".join(f"nullif(trim({each.sql}), '')" for each in fields)
+        rows = self.con.execute(
+            f"SELECT {cells} FROM {sample.table.relation} WHERE {BROKEN} IS NULL LIMIT {_ROWS_BELOW_HEADER}"
+        ).fetchall()
+        names, like, unlike = [each.name for each in fields], [], 0
+        for position, name in enumerate(names):
+            below = [row[position] for row in rows if row[position]]
+            if name.lower() in NULL_SPELLINGS and name not in below:
+                continue
+            figures = sum(bool(re.fullmatch(_FIGURE, text)) for text in below)
             if (
-                (figures or 0) > 0.5
+                figures * 2 > len(below)
                 and name.lower() not in NULL_SPELLINGS
                 and not re.fullmatch(_FIGURE, name)
             ):
                 return  # a word above figures
-            recurring += bool(name and recurs)
-        if _reads_as_data(names) or recurring * 2 >= len(names):
+            shapes = Counter(map(_shape, below))
+            is_code = re.search(r"9|@|:/", _shape(name)) and not re.fullmatch(_FIGURE, name)
+            if name in below or (is_code and shapes[_shape(name)] * 2 > len(below)):
+                like.append(name)
+            elif below and _shape(name) not in shapes:
+                unlike += 1
+        if _reads_as_data(names) or len(like) > unlike:
             self._adopt({"header": False}, "the first row looks like data, so name the columns")
+        elif like:
+            self.remarks.append(
+                f"The first row was taken as the header, although {shown(like[0])} is like the values below it. "
+                "If it is data, set `reading.header` to false."
+            )
 
     def _open_objects(self) -> None:
         """Name the members of nested objects, a level at a time."""
@@ -285,6 +298,12 @@ def _reads_as_data(names: list[str]) -> bool:
         figures == [str(n + first) for n in range(len(figures))] for first in (0, 1)
     )
     return bool(figures) and not (is_wide and (is_years or is_dates or is_numbered))
+
+
+def _shape(text: str) -> str:
+    """Reduce each run of digits, capitals or small letters to one sign: `Gate 12` gives `Aa 9`."""
+    signs = ("9" if c.isdigit() else "A" if c.isupper() else "a" if c.isalpha() else c for c in text[:100])
+    return "".join(sign for sign, _ in groupby(signs))
 
 
 def _tally(samples: list[_Sample]) -> tuple[int, int]:

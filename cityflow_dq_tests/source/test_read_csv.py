@@ -186,10 +186,29 @@ def test_quotes_escapes_comments_and_footers(tmp_path, body, reading, items):
     assert outcome.columns["item"] == items
 
 
-def test_two_stray_quotes_that_may_have_joined_records_warn(tmp_path):
-    content, layout = 'a,b,c\n1,"open,x\n2,y,x\n3,12",x\n', layout_of(a="integer")
-    assert "reading.multiline" in read(tmp_path, content, layout).warnings
-    assert read(tmp_path, content, layout, multiline=False).columns["a"] == [None, 2, 3]
+@pytest.mark.parametrize(
+    ("content", "warns"),
+    [
+        ('a,b,c\n1,"open,x\n2,y,x\n3,12",x\n', True),
+        ('a,b\n1,"open\n2,y\n3,12"\n', True),
+        ('a,b\n1,"open,\n\n2,12",\n', True),
+        ('b;a\n"open;1\n12";2\n', True),
+        ('a,b\nAnn,"open\nBob Lee,12"\n', True),
+        ('a,b\n1,"Deliver to:\n4, Mill Lane"\n', False),
+        ('a,b\n1,"Mill Lane\nLeeds,UK"\n', False),
+        ('a,b\n1,"Mill Lane\nring twice"\n', False),
+    ],
+)
+def test_quotes_warn_only_if_the_lines_that_they_join_look_like_records(tmp_path, content, warns):
+    assert ("reading.multiline" in read(tmp_path, content, layout_of(a="text")).warnings) == warns
+
+
+def test_stray_quotes_in_different_columns_cost_one_row(tmp_path):
+    assert read(tmp_path, 'a,b\n1,"open\n2,y\n3",z\n', layout_of(b="text")).columns["b"] == [None, "y", "z"]
+
+
+def test_a_byte_order_mark_outranks_the_declared_encoding(tmp_path):
+    assert read(tmp_path, CLEAN.encode("utf-8-sig"), encoding="cp1252").columns == EXPECTED
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])

@@ -121,3 +121,17 @@ def test_several_files_give_one_layout_and_say_what_was_not_read(tmp_path):
 def test_an_unreadable_file_is_an_error(tmp_path, content, cause):
     with pytest.raises(SourceError, match=cause):
         infer(tmp_path, {"a.csv": content})
+
+
+@pytest.mark.parametrize(
+    ("content", "is_header", "is_remarked"),
+    [
+        ("Ann,Lee,Cork\nBob,Ray,Cork\n", False, False),
+        ("Ann,a@b.ie\nBob,c@d.fr\n", False, False),
+        ("name,other\nAnn,other\n", True, True),
+        ("Name,Line 1\nAnn,Mill Lane\n", True, False),
+    ],
+)
+def test_a_first_row_of_text_is_data_if_it_is_like_the_rows_below(tmp_path, content, is_header, is_remarked):
+    found = infer(tmp_path, {"a.csv": content})
+    assert (found.reading.header, "reading.header" in "".join(found.remarks)) == (is_header, is_remarked)

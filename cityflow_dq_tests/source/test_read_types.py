@@ -229,3 +229,30 @@ def test_arrow_names_are_taken_as_they_are(tmp_path):
 def test_a_key_that_cannot_work_is_told_why(model, keys, cause):
     with pytest.raises(ValueError, match=cause):
         model.model_validate(keys)
+
+
+@forms("csv", "parquet", among=("csv", "jsonl", *TYPED))
+def test_a_list_of_numbers_warns_only_if_digits_are_lost(tmp_path, form):
+    outcome = read_as(
+        form,
+        tmp_path,
+        {"v": [[1, 2**53 + 1]], "w": [[0.1 + 0.2]]},
+        layout_of(v="number_list", w="number_list"),
+    )
+    assert [text.split(".")[0] for text in outcome.findings.warnings] == [
+        "Column v lost digits as a number, as in '9007199254740993'"
+    ]
+
+
+@forms("csv", "parquet")
+def test_a_null_token_that_is_a_number_is_null_in_any_spelling(tmp_path, form):
+    values = {"v": [-999.0, 1.5], "n": ["-9.99e2", "999"], "t": ["-999.0", "-999"]}
+    layout = layout_of(v="number", n="integer", t="text")
+    columns = read_as(form, tmp_path, values, layout, nulls=["-999"]).columns
+    assert [columns[name] for name in values] == [[None, 1.5], [None, 999], ["-999.0", None]]
+
+
+def test_a_null_token_follows_the_files_decimal_mark(tmp_path):
+    content = "v;w\n-999,0;1\n-999.000;1\n"
+    outcome = read(tmp_path, content, layout_of(v="number"), nulls=["-999"], decimal="comma")
+    assert outcome.columns["v"] == [None, -999_000]

@@ -38,7 +38,9 @@ def _chosen(format_: str, options: Options) -> str:
 @with_options("source")
 def check(
     options: Options,
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="Data files, or - for standard input.")],
+    files: Annotated[
+        list[Path], Argument(metavar="FILE...", help="Files or folders, or - for standard input.")
+    ],
     format_: Format = "text",
 ) -> int:
     """Judge files as one batch, storing and downloading nothing."""

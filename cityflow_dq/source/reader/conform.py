@@ -1,6 +1,7 @@
 """The query that gives a table the layout's columns and types, and the verdict on those types."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -88,6 +89,7 @@ def conformer(
     conventions, zoned = _settle(con, table, match, layout, file, findings)
     figures = {field for name, field in match.declared.items() if _is_figure(layout, name)}
     table = table.with_points(figures if conventions.decimal == "comma" else ())
+    table = _without_null_figures(table, figures, layout.reading.nulls, conventions.decimal)
     in_utc = replace(conventions, zones=replace(conventions.zones, target="UTC"))
     conversions, hidden = {}, {}
     for name, field in match.declared.items():
@@ -96,9 +98,7 @@ def conformer(
             conversions[name] = conversion
             if name in zoned and (utc := values.convert(field.sql, field.type, column, in_utc)):
                 hidden[offset_column(name)] = times.repeated_offset(_value(field), utc.value, layout.timezone)
-            if column.type == "number" and field.type not in ("DOUBLE", "FLOAT", "INTEGER", values.UNTYPED):
-                text = f"{field.sql}::VARCHAR"
-                lost = f"CASE WHEN {numbers.loses_digits(text, _value(field))} THEN {text} END"
+            if lost := _lost_digits(field, column.type):
                 hidden[LOST_DIGITS + name] = table.if_whole(lost)
         elif sql.scalar(con, f"SELECT count({field.sql}) FROM {table.relation}"):
             findings.problems.append(
@@ -110,15 +110,47 @@ def conformer(
     return Conformer(table, match, layout, conversions, hidden)
 
 
+def _lost_digits(field: Field, wanted: str) -> str | None:
+    """SQL for the text of a number, or of a list's item, that a DOUBLE cannot hold."""
+    text = f"{field.sql}::VARCHAR"
+    if field.type.removesuffix("[]") in ("DOUBLE", "FLOAT", "INTEGER", values.UNTYPED):
+        return None
+    if wanted == "number_list":
+        items = f"regexp_extract_all({text}, '[\\d.]+(?:[eE][-+]?\\d+)?')"
+        is_lost = numbers.loses_digits("item", "TRY_CAST(item AS DOUBLE)")
+        return f"if({_value(field)} IS NULL, NULL, [item FOR item IN {items} IF {is_lost}][1])"
+    return (
+        f"CASE WHEN {numbers.loses_digits(text, _value(field))} THEN {text} END"
+        if wanted == "number"
+        else None
+    )
+
+
 def _without_null_tokens(table: Table, tokens: list[str]) -> Table:
     changes, written = {}, f"{sql.literal([token for token in tokens if token])}::VARCHAR[]"
     for field in table.fields if tokens else ():
         is_token = f"replace(trim({field.sql}::VARCHAR), '{POINT}', '.') IN {written}"
-        if type_name(field.type) in ("integer", "number"):
-            is_token = f"{field.sql}::DOUBLE IN TRY_CAST({written} AS DOUBLE[])"
-        elif "" in tokens and table.delimiter:  # every other format has a null of its own
+        if "" in tokens and table.delimiter:  # every other format has a null of its own
             is_token += f" OR {field.sql} = ''"
         changes[field] = f"CASE WHEN {is_token} THEN NULL ELSE {field.sql} END"
+    return table.with_values(changes)
+
+
+def _without_null_figures(
+    table: Table, figures: set[Field], tokens: list[str], mark: numbers.DecimalMark
+) -> Table:
+    """A token that is a number stands for it however it is spelt: -999 for -999.0 too."""
+    written = [token.replace(",", ".") if mark == "comma" else token for token in tokens]
+    if not any(re.search(r"(?i)\d|nan|inf", token) for token in written):
+        return table
+    changes = {}
+    for field in table.fields:
+        if (field in figures and field.type == TEXT) or type_name(field.type) in ("integer", "number"):
+            text = f"{field.sql}::VARCHAR"
+            number = numbers.number(text, mark) if field.type == TEXT else f"{text}::DOUBLE"
+            is_exact = f"({numbers.loses_digits(text, 'figure')}) IS NOT true"
+            is_token = f"figure IN TRY_CAST({sql.literal(written)} AS DOUBLE[]) AND {is_exact}"
+            changes[field] = f"if({numbers.once('figure', number, is_token)}, NULL, {field.sql})"
     return table.with_values(changes)
 
 

@@ -15,6 +15,8 @@ from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS, lines
 from cityflow_dq.source.rows import SchemaFindings
 
 DELIMITERS = ",;\t|"
+_FIGURE = re.compile(r"\W*\d")
+_MOSTLY = 0.7
 _BLANK = " \t\xa0\x1a\ufeff\r\n"
 
 
@@ -102,17 +104,28 @@ class _Parser:
 
     def _joined(self, taken: list[str], cells: list[str]) -> str:
         """The text of a record of several lines, unless it was two stray quotes that joined them."""
-        widths = [line.count(self.delimiter) + 1 for line in taken]
-        is_misfit = len(cells) < self.width or bool("".join(cells[self.width :]).strip())
-        # With two columns, one comma in a line of prose would pass for a record's.
-        is_telling = self.width > 2 or self.delimiter + self.quote in taken[-1]
-        if (
-            is_misfit
-            and is_telling
-            and min(widths[0], widths[-1]) >= self.width
-            and not self.reading.multiline
-        ):
-            raise csv.Error
-        if self.width > 2 and set(widths) == {self.width}:
-            self.doubtful = self.doubtful or taken[0].strip()
+        rows = [line.rstrip("\r\n").split(self.delimiter) for line in taken if not self._is_blank(line)]
+        if len(rows) > 1 and min(len(rows[0]), len(rows[-1])) >= self.width > 1:
+            # With two columns, one comma in a line of prose would pass for a record's.
+            is_telling = self.width > 2 or self._is_like(rows[-1], rows[0])
+            if not self._fits(cells) and not self.reading.multiline:
+                if is_telling or self.delimiter + self.quote in taken[-1]:
+                    raise csv.Error
+            elif is_telling and sum(map(self._fits, rows)) > len(rows) * _MOSTLY:
+                self.doubtful = self.doubtful or taken[0].strip()
         return "".join(taken)
+
+    def _fits(self, cells: list[str]) -> bool:
+        return len(cells) >= self.width and not "".join(cells[self.width :]).strip()
+
+    def _is_like(self, row: list[str], first: list[str]) -> bool:
+        """Whether two lines agree in the spaces after their delimiters, and in which unquoted cells are figures."""
+        return all(
+            cell.startswith(" ") == above.startswith(" ")
+            and (
+                self.quote in above
+                or bool(_FIGURE.match(cell)) == bool(_FIGURE.match(above))
+                or not (cell and above)
+            )
+            for cell, above in zip(row, first, strict=False)
+        )
