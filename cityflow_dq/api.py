@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+from cityflow_dq import sql
 from cityflow_dq.contract import Contract, builtin, load_contract
 from cityflow_dq.contract.columns import SOURCE_DAY, Layout
 from cityflow_dq.defaults import DEFAULT_HOME
@@ -24,17 +25,6 @@ from cityflow_dq.source.names import source_file
 from cityflow_dq.source.place import open_source
 from cityflow_dq.source.read import read_file, read_frame
 from cityflow_dq.source.rows import Part, Rows
-from cityflow_dq.sql import (
-    INTERNAL_PREFIX,
-    POSITION,
-    SOURCE_ROW,
-    Connection,
-    column_types,
-    data_frame,
-    idents,
-    no_rows,
-    scratch_connection,
-)
 from cityflow_dq.store.home import Home
 
 if TYPE_CHECKING:
@@ -87,14 +77,16 @@ def validate(data: Data, contract: str | Path | Contract, *, lookups: Lookups | 
             raise SchemaError(schema.message, batch.report)
 
         def frame(query: str, then_by: str = "") -> pd.DataFrame:
-            types = column_types(con, f"({query})")
+            types = sql.column_types(con, f"({query})")
             hidden = [SOURCE_DAY] if loaded.layout.day_copy else []
-            shown = [name for name in types if name not in hidden and not name.startswith(INTERNAL_PREFIX)]
-            ordered = f"SELECT {idents(shown)} FROM ({query}) ORDER BY {POSITION}{then_by}"
-            return data_frame(con, ordered, exact_columns(loaded, {name: types[name] for name in shown}))
+            shown = [
+                name for name in types if name not in hidden and not name.startswith(sql.INTERNAL_PREFIX)
+            ]
+            ordered = f"SELECT {sql.idents(shown)} FROM ({query}) ORDER BY {sql.POSITION}{then_by}"
+            return sql.data_frame(con, ordered, exact_columns(loaded, {name: types[name] for name in shown}))
 
         def rows(asset: str) -> pd.DataFrame:
-            found = frame(f"FROM {outputs.tables[asset]}" if outputs else no_rows(batch.columns[asset]))
+            found = frame(f"FROM {outputs.tables[asset]}" if outputs else sql.no_rows(batch.columns[asset]))
             return _with_index_of(data, found) if isinstance(data, pd.DataFrame) else found
 
         outputs = batch.evaluation
@@ -110,7 +102,7 @@ def validate(data: Data, contract: str | Path | Contract, *, lookups: Lookups | 
 
 def _with_index_of(given: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     """An index that is also a column loses its name, which pandas would find ambiguous."""
-    index = given.index.take(rows[SOURCE_ROW].to_numpy("int64") - 1)
+    index = given.index.take(rows[sql.SOURCE_ROW].to_numpy("int64") - 1)
     return rows.set_axis(index.set_names([None if name in rows else name for name in index.names]))
 
 
@@ -121,8 +113,8 @@ def check(data: Data, contract: str | Path | Contract, *, lookups: Lookups | Non
 
 
 @contextmanager
-def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[tuple[Connection, Batch]]:
-    with scratch_connection() as (con, scratch):
+def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[tuple[sql.Connection, Batch]]:
+    with sql.scratch_connection() as (con, scratch):
         notes: list[str] = []
         if isinstance(data, str | Path | Sequence):
             paths = _paths([data] if isinstance(data, str | Path) else data)
@@ -135,7 +127,7 @@ def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[
         yield con, batch
 
 
-def _frame(con: Connection, frame: Frame, layout: Layout, scratch: Path) -> tuple[Part, Rows]:
+def _frame(con: sql.Connection, frame: Frame, layout: Layout, scratch: Path) -> tuple[Part, Rows]:
     import pandas as pd
 
     is_lazy = hasattr(frame, "collect_schema")  # as Polars has it
@@ -163,7 +155,12 @@ def _paths(places: Sequence[str | Path]) -> list[Path]:
 
 
 def _read_paths(
-    con: Connection, paths: list[Path], contract: Contract, lookups: Lookups, scratch: Path, notes: list[str]
+    con: sql.Connection,
+    paths: list[Path],
+    contract: Contract,
+    lookups: Lookups,
+    scratch: Path,
+    notes: list[str],
 ) -> Iterator[tuple[Part, Rows]]:
     """Read each file, and each folder as a source. A file goes by its path where its name might not be its own."""
     are_names_distinct = len({given.name for given in paths}) == len(paths)
@@ -185,7 +182,7 @@ def _read_paths(
 
 
 def _lookups(
-    con: Connection, contract: Contract, given: Lookups, beside: str | None, scratch: Path
+    con: sql.Connection, contract: Contract, given: Lookups, beside: str | None, scratch: Path
 ) -> dict[str, LookupTable]:
     """It downloads nothing, so a lookup that is neither given nor at hand is left out."""
     places = given_lookups(

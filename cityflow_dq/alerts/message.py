@@ -10,8 +10,9 @@ from cityflow_dq.contract import builtin
 from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.report.distribution import most_changed
-from cityflow_dq.report.wording import counted, share, spans
+from cityflow_dq.report.wording import share, spans
 from cityflow_dq.results import Day, Finding, Result
+from cityflow_dq.wording import counted
 
 LENGTHS = (3500, 1800, 900)  # of the bodies on offer; each service gets the longest that it takes
 _NARROW = 100  # a paragraph whose lines are cut to this has room only for the result

@@ -9,6 +9,7 @@ from cityflow_dq.checks.base import Check, Model
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.document import Where
 from cityflow_dq.results import Record
+from cityflow_dq.wording import listed
 
 Kind = Literal["breaking", "looser", "stricter", "harmless"]
 KINDS: tuple[Kind, ...] = get_args(Kind)  # the worst first
@@ -214,7 +215,7 @@ def _message(where: Where, old: Any, new: Any) -> str:
 
 def _shown(value: Any) -> str:
     if isinstance(value, list | tuple):
-        return ", ".join(map(_shown, value[:8])) + (f" and {len(value) - 8} more" if value[8:] else "")
+        return listed([_shown(each) for each in value], 8)
     if isinstance(value, dict):
         return ", ".join(f"{key}: {_shown(each)}" for key, each in value.items() if each is not None)
     if isinstance(value, bool):

@@ -9,9 +9,11 @@ from typing import Any
 
 import yaml
 
+from cityflow_dq import sql
 from cityflow_dq.authoring.suggest import MAX_COLUMNS, Suggester, Suggestion, words
 from cityflow_dq.contract import Column, Reading
 from cityflow_dq.contract.columns import Layout
+from cityflow_dq.contract.parts import identifier
 from cityflow_dq.days import month_end
 from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import SourceError
@@ -20,22 +22,8 @@ from cityflow_dq.source.infer import infer_layout
 from cityflow_dq.source.names import source_file
 from cityflow_dq.source.read import read_file
 from cityflow_dq.source.rows import Part
-from cityflow_dq.sql import (
-    BOOKKEEPING,
-    BROKEN_LINE,
-    INTERNAL_PREFIX,
-    SOURCE_ROW,
-    UNREADABLE,
-    Connection,
-    ident,
-    idents,
-    literal,
-    no_rows,
-    one_row,
-    scratch_connection,
-)
 
-_ROWS = f"{INTERNAL_PREFIX}drafted"
+_ROWS = f"{sql.INTERNAL_PREFIX}drafted"
 _FILE_DATE = "file_date"
 _MAX_NAME = 200  # characters; YAML limits a key's length
 _WIDTH = 110
@@ -55,7 +43,7 @@ class Draft:
 
 def draft_contract(*places: Path) -> Draft:
     """Draft one contract for these files and folders. Raises SourceError when no row can be read."""
-    with scratch_connection() as (con, scratch):
+    with sql.scratch_connection() as (con, scratch):
         files = _files(places)
         inferred = infer_layout(con, files, scratch)
         columns = {name: column for name, column in inferred.columns.items() if len(name) <= _MAX_NAME}
@@ -63,7 +51,7 @@ def draft_contract(*places: Path) -> Draft:
             raise SourceError(
                 f"{files[0].path} has no column that a contract could declare. Check its header."
             )
-        layout = Layout(columns, inferred.reading, reserved=BOOKKEEPING)
+        layout = Layout(columns, inferred.reading, reserved=sql.BOOKKEEPING)
         faults = _load(con, files, layout, scratch)
         time_column = _time_column(con, layout, files)
         if time_column is None and _are_snapshots(files) and _FILE_DATE not in map(str.lower, columns):
@@ -99,10 +87,10 @@ def _files(places: Sequence[Path]) -> list[Part]:
     return list(files.values())
 
 
-def _load(con: Connection, files: Sequence[Part], layout: Layout, scratch: Path) -> list[str]:
+def _load(con: sql.Connection, files: Sequence[Part], layout: Layout, scratch: Path) -> list[str]:
     """Read the files as the contract will, into one table, and say what that leaves out."""
     types = {name: column.duckdb_type for name, column in layout.columns.items()}
-    con.execute(f"CREATE OR REPLACE TEMP TABLE {_ROWS} AS {no_rows(types)}")
+    con.execute(f"CREATE OR REPLACE TEMP TABLE {_ROWS} AS {sql.no_rows(types)}")
     faults, unknown = [], dict[str, None]()
     for file in files:
         rows = read_file(con, file, layout, scratch)
@@ -116,13 +104,14 @@ def _load(con: Connection, files: Sequence[Part], layout: Layout, scratch: Path)
             continue
         unknown |= dict.fromkeys(rows.findings.unknown_columns)
         con.execute(
-            f"INSERT INTO {_ROWS} SELECT {idents(types)} FROM ({rows.query}) WHERE {UNREADABLE} IS NULL"
+            f"INSERT INTO {_ROWS} SELECT {sql.idents(types)} FROM ({rows.query}) WHERE {sql.UNREADABLE} IS NULL"
         )
         # Broken records are among the inference's own remarks.
-        count, first, text = one_row(
+        count, first, text = sql.one_row(
             con,
-            f"""SELECT count(*), min({SOURCE_ROW}), arg_min({UNREADABLE}, {SOURCE_ROW})
-                FROM ({rows.query}) WHERE NOT list_contains(json_keys({UNREADABLE}), {literal(BROKEN_LINE)})""",
+            f"""SELECT count(*), min({sql.SOURCE_ROW}), arg_min({sql.UNREADABLE}, {sql.SOURCE_ROW})
+                FROM ({rows.query})
+                WHERE NOT list_contains(json_keys({sql.UNREADABLE}), {sql.literal(sql.BROKEN_LINE)})""",
         )
         if count:
             faults.append(
@@ -135,13 +124,13 @@ def _load(con: Connection, files: Sequence[Part], layout: Layout, scratch: Path)
     return faults
 
 
-def _time_column(con: Connection, layout: Layout, files: Sequence[Part]) -> str | None:
+def _time_column(con: sql.Connection, layout: Layout, files: Sequence[Part]) -> str | None:
     """Find a time that every row has, and that gathers the rows into days that lie close together."""
     times = [name for name, column in layout.columns.items() if column.type in ("timestamp", "date")]
     months = [file.month for file in files if file.month]
     for name in sorted(times, key=lambda name: not _EVENT_WORDS & set(words(name))):
-        day = f"{ident(name)}::DATE"
-        rows, present, days, bulk = one_row(
+        day = f"{sql.ident(name)}::DATE"
+        rows, present, days, bulk = sql.one_row(
             con,
             f"""SELECT count(*), count(*) FILTER (year({day}) BETWEEN 1900 AND 2200), count(DISTINCT {day}),
                        quantile_disc({day}, [0.05, 0.95]) FROM {_ROWS}""",
@@ -199,9 +188,7 @@ def _columns(layout: Layout, suggester: Suggester) -> Iterator[str]:
 def _checks(suggestions: Iterable[Suggestion], columns: int) -> Iterator[str]:
     taken: set[str] = set()
     for found in suggestions:
-        stem = "_".join(words(found.name))[-90:].lstrip("0123456789_")
-        numbered = (f"{stem}_{n}" for n in range(2, len(taken) + 2))
-        name = next(name for name in (stem, *numbered) if name not in taken)
+        name = identifier("_".join(words(found.name))[-90:].lstrip("0123456789_"), taken)
         taken.add(name)
         if found.seen:
             yield f"  {_comment(found.seen)}"

@@ -34,6 +34,16 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
+def stated_keys(model: Model) -> list[str]:
+    """List the keys that differ from their defaults, and `kind`."""
+    return [
+        key
+        for key, declared in type(model).model_fields.items()
+        if key == "kind"
+        or getattr(model, key) != declared.get_default(call_default_factory=True, validated_data={})
+    ]
+
+
 # Our words, with those of SQL, pandas and dbt for the same thing, which no spelling would lead to.
 _OTHER_WORDS = {
     "integer": ("int", "bigint", "int64", "long"),

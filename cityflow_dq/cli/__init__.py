@@ -27,6 +27,4 @@ def _tune_interpreter() -> None:
     gc.set_threshold(100_000)  # imports make many objects and little garbage
     sys.setswitchinterval(0.0005)  # each query of a busy thread waits this long for Python; 5 ms by default
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that nothing uses
-    os.environ.setdefault(
-        "PYDANTIC_DISABLE_PLUGINS", "__all__"
-    )  # looking for them reads every package's metadata
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # a search reads every package's metadata

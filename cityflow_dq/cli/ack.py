@@ -3,27 +3,18 @@
 from datetime import date
 
 from cityflow_dq.cli import output
-from cityflow_dq.cli.options import Options, chosen_days, person
+from cityflow_dq.cli.options import Options, chosen_days, days_of
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.incidents import acknowledge
 from cityflow_dq.report import refresh_saved_reports
 
 
 def acknowledge_and_show(
-    options: Options,
-    check: str,
-    day: str | None,
-    *,
-    reason: str,
-    by: str | None,
-    until: str | None,
-    expected: bool,
+    options: Options, check: str, day: str | None, *, reason: str, by: str, until: str | None, expected: bool
 ) -> None:
     dataset = options.dataset()
-    chosen = _one_day(day, has_days=bool(dataset.contract.time_column))
-    incident = acknowledge(
-        dataset, check, chosen, reason=reason, by=person(by), until=_one_day(until), expected=expected
-    )
+    chosen, last = _one_day(days_of(dataset, day)), _one_day(chosen_days(until))
+    incident = acknowledge(dataset, check, chosen, reason=reason, by=by, until=last, expected=expected)
     refresh_saved_reports(dataset)
     if options.as_json:
         output.print_json(incident.model_dump(mode="json"))
@@ -39,8 +30,7 @@ def acknowledge_and_show(
         output.say("From the next build on, its baseline takes the change as the new normal.")
 
 
-def _one_day(text: str | None, *, has_days: bool = True) -> date | None:
-    days = chosen_days(text, None, has_days=has_days)
+def _one_day(days: list[date] | None) -> date | None:
     if days and len(days) > 1:
-        raise UsageError(f"{text} is a month. Give one day, such as {days[-1]}.")
+        raise UsageError(f"{days[0]:%Y-%m} is a month. Give one day, such as {days[-1]}.")
     return days[0] if days else None

@@ -1,4 +1,4 @@
-"""The `cityflow-dq` command, assembled from its groups of commands."""
+"""The `cityflow-dq` command, and its help."""
 
 from typing import Annotated, Any
 
@@ -6,7 +6,7 @@ import typer
 from typer import Option
 from typer.core import TyperGroup
 
-from cityflow_dq.cli.commands import contracts, days, explain, health, init, review, ui
+from cityflow_dq.cli.commands import commands
 
 _TASKS = {
     "Start": ("demo", "init", "convert"),
@@ -55,5 +55,4 @@ def _main(
     pass
 
 
-for _group in (days, ui, explain, health, review, init, contracts):
-    app.add_typer(_group.commands)
+app.add_typer(commands)

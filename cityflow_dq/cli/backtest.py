@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from cityflow_dq.authoring.lint import earlier_contracts, key_of_check, load_earlier, own_line
 from cityflow_dq.cli import output
 from cityflow_dq.cli.formats import Level, Remark, Section, print_sections
-from cityflow_dq.cli.options import Options, chosen_days
+from cityflow_dq.cli.options import Options, days_of
 from cityflow_dq.contract import Contract, load_contract
 from cityflow_dq.contract.load import read_documents
 from cityflow_dq.errors import UsageError
@@ -16,6 +16,7 @@ from cityflow_dq.pipeline.backtest import Backtest, DayBacktest, backtest, backt
 from cityflow_dq.pipeline.dataset import Dataset, given_lookups
 from cityflow_dq.pipeline.project import lookup_columns
 from cityflow_dq.results import add_totals
+from cityflow_dq.wording import counted
 
 _LISTED_DAYS = 20
 
@@ -34,7 +35,7 @@ def replay(
         project = stored.project_file
         contract = load_contract(changed, lookup_columns=lookup_columns(project) if project else None)
         dataset = with_contract(stored, contract, lookups)
-        days = chosen_days(start, end, has_days=bool(stored.contract.time_column))
+        days = days_of(stored, start, end)
         if earlier:
             stored = with_contract(stored, _earlier_contract(stored, earlier, changed), lookups)
         # Refuse a lookup that neither contract has.
@@ -55,9 +56,12 @@ def _earlier_contract(dataset: Dataset, earlier: str, changed: str) -> Contract:
     return load_earlier(places[dataset.name], its_project, changed, dataset.project_file)
 
 
-def show(changed: str, contract: Contract, outcome: Backtest, format_: str, *, fails_on_flip: bool) -> None:
+def show(changed: str, contract: Contract, outcome: Backtest, format_: str, *, fails_on_flip: bool) -> int:
+    """Print the outcome, and give the exit status."""
+    if fails_on_flip and not outcome.days:
+        raise UsageError(f"No day could be replayed: {next(iter(outcome.skipped.values()))}")
     summary = [
-        f"Replayed {output.counted(len(outcome.days), 'day')} under {changed}. Nothing was written.",
+        f"Replayed {counted(len(outcome.days), 'day')} under {changed}. Nothing was written.",
         f"Rows released from quarantine: {outcome.released:,}. Newly quarantined: {outcome.newly_quarantined:,}.",
         f"Days that would flip: {len(outcome.flipped):,}.",
     ]
@@ -71,6 +75,7 @@ def show(changed: str, contract: Contract, outcome: Backtest, format_: str, *, f
             steady = (day for day in outcome.days if day.before == day.after)
             remarks += [Remark("passed", "same", str(day.day or "the table"), day.after) for day in steady]
         print_sections([Section(f"backtest {contract.name}", " ".join(summary), remarks)], format_)
+    return int(bool(fails_on_flip and outcome.flipped))
 
 
 def _causes(day: DayBacktest) -> list[str]:
@@ -122,7 +127,7 @@ def _remarks(changed: str, contract: Contract, outcome: Backtest, of_a_flip: Lev
         message = f"was {day.before}, and would be {day.after} ({', '.join(causes)})"
         remarks.append(Remark(of_a_flip, "flip", str(day.day or "the table"), message, place))
     for name, old, new, days in _flipped_checks(outcome):
-        message = f"was {old}, and would be {new}, on {output.counted(days, 'day')}".replace("_", " ")
+        message = f"was {old}, and would be {new}, on {counted(days, 'day')}".replace("_", " ")
         remarks.append(
             Remark("notice", "check", name, message, own_line(documents, key_of_check(contract, name)))
         )

@@ -22,6 +22,7 @@ from cityflow_dq.results import Report, Result
 from cityflow_dq.sql import connect
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.index import Index
+from cityflow_dq.wording import counted
 
 
 def check_and_show(files: list[Path], options: Options, format_: str) -> int:
@@ -96,11 +97,9 @@ def _shown(contract: Contract, report: Report) -> list[Result]:
 
 
 def _verdict(report: Report) -> str:
-    counts = f"{output.counted(report.total_rows, 'row')}: {report.rows_passed:,} clean, "
+    counts = f"{counted(report.total_rows, 'row')}: {report.rows_passed:,} clean, "
     counts += f"{report.rows_failed_any_check:,} quarantined"
-    counts += (
-        f", {output.counted(report.repaired_cells, 'cell')} repaired. " if report.repaired_cells else ". "
-    )
+    counts += f", {counted(report.repaired_cells, 'cell')} repaired. " if report.repaired_cells else ". "
     failed = ", ".join(each.name for each in report.with_status("fail"))
     return (counts if report.total_rows else "") + (f"Blocked by {failed}." if failed else "Passed.")
 

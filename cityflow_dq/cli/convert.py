@@ -29,11 +29,8 @@ def convert_and_show(file: str | None, out: Path | None, options: Options, *, is
 
 def _write_and_show(conversion: Conversion, out: Path | None, as_json: bool) -> None:
     files, left_out = conversion.files, conversion.left_out
-    if out and (taken := [path for path in files if path.is_file() and path.stat().st_size]):
-        raise UsageError(f"{output.short(taken[0])} exists already. Remove it, or give another --out.")
-    for path, text in files.items() if out else ():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+    if out:
+        output.write_new(files)
     shown = None if out else "".join(files.values())
     if as_json:
         written = [str(path.absolute()) for path in files] if out else []

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from cityflow_dq.cli import output
 from cityflow_dq.results import Day, Rollback
+from cityflow_dq.wording import counted
 
 EVERY_DAY_UP_TO = 31
 MAX_LINES = 40
@@ -54,7 +55,7 @@ def show_days(lines: Sequence[Line], *, every_day: bool = False) -> None:
     counts = Counter(line.status for line in lines)
     if lines[0].day:
         output.say(
-            f"\n{output.counted(len(lines), 'day')}: {', '.join(f'{n:,} {word}' for word, n in counts.items())}."
+            f"\n{counted(len(lines), 'day')}: {', '.join(f'{n:,} {word}' for word, n in counts.items())}."
         )
 
 

@@ -8,7 +8,7 @@ from cityflow_dq.cli.restatement import show_restatement
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.errors import UsageError
 from cityflow_dq.monitor.baselines import NAMED_IN_MESSAGE
-from cityflow_dq.monitor.explain import ExplainedSegment, Explanation, SecondColumn
+from cityflow_dq.monitor.explain import ExplainedSegment, Explanation
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.explain import explain_day
 from cityflow_dq.pipeline.restatement import restatement
@@ -21,7 +21,7 @@ _BAR_WIDTH = 20
 def explain_and_show(dataset: Dataset, day_text: str | None, name: str | None, as_json: bool) -> None:
     day: Day = None
     if dataset.contract.time_column:
-        days = chosen_days(day_text, None) or []
+        days = chosen_days(day_text) or []
         if len(days) != 1:
             raise UsageError("Give one day to explain, such as: cityflow-dq explain 2024-01-15")
         day = days[0]
@@ -121,13 +121,10 @@ def _counts(counts: dict[str, int]) -> str:
 
 
 def _segment(segment: ExplainedSegment) -> list[str]:
-    conditions: list[ExplainedSegment | SecondColumn] = [
-        segment,
-        *([segment.second] if segment.second else []),
-    ]
     label = " and ".join(
         f"{each.column} is null" if each.value is None else f"{each.column} = {each.value}"
-        for each in conditions
+        for each in (segment, segment.second)
+        if each
     )
     rate = percent(segment.failing_rows / segment.rows) if segment.rows else ""
     return [label, f"{segment.failing_rows:,}", f"{segment.rows:,}", rate]

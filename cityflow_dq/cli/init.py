@@ -6,16 +6,12 @@ from pathlib import Path
 
 from cityflow_dq.authoring.draft import draft_contract
 from cityflow_dq.cli import output
-from cityflow_dq.errors import UsageError
 
 
 def draft_and_show(files: Sequence[Path], out: Path | None, as_json: bool) -> None:
-    if out and out.is_file() and out.stat().st_size:
-        raise UsageError(f"{out} exists already. Remove it, or give another --out.")
     draft = draft_contract(*files)
     if out:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(draft.text, encoding="utf-8")
+        output.write_new({out: draft.text})
     if as_json:
         output.print_json(
             {"contract": draft.text, "path": out and str(out.absolute()), "notes": draft.remarks}

@@ -14,6 +14,7 @@ from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.dataset import remembered, remembered_contract
 from cityflow_dq.store.home import Home
+from cityflow_dq.wording import counted
 
 _STYLES = {"breaking": "bold red", "looser": "yellow", "stricter": "cyan", "harmless": "dim"}
 
@@ -59,8 +60,8 @@ def _reports(options: Options, earlier: str | None) -> dict[str, LintReport]:
 
 def _summary(name: str, report: LintReport, earlier: str | None, failing: tuple[str, ...]) -> str:
     if report.errors:
-        return f"{name} has {output.counted(len(report.errors), 'error')}."
-    summary = f"{name} is valid, with {output.counted(report.checks, 'check')}."
+        return f"{name} has {counted(len(report.errors), 'error')}."
+    summary = f"{name} is valid, with {counted(report.checks, 'check')}."
     if not earlier:
         return summary
     kinds = Counter(change.kind for change in report.changes)

@@ -9,7 +9,7 @@ from functools import cached_property, wraps
 from getpass import getuser
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from typer import Argument, Exit, Option
 
@@ -107,17 +107,12 @@ _SHARED = {
     "name": DatasetName,
     "as_json": Json,
 }
-# Taken and ignored, so that a script can pass one set of options to every command.
-_IGNORED = {
-    "home": Annotated[Path | None, Option("--home", hidden=True)],
-    "contract": Annotated[str | None, Option("--contract", hidden=True)],
-    "source": Annotated[str | None, Option("--source", hidden=True)],
-    "lookups": Annotated[list[str] | None, Option("--lookup", hidden=True)],
-    "publish_to": Annotated[str | None, Option("--publish-to", hidden=True)],
-    "project": Annotated[Path | None, Option("--project", hidden=True)],
-    "name": Annotated[str | None, Option("--dataset", hidden=True)],
-    "as_json": Annotated[bool, Option("--json", hidden=True)],
-}
+
+
+def _ignored(option: Any) -> Any:
+    """Hide an option that a command takes only so that a script can pass one set to every command."""
+    kind, declared = get_args(option)
+    return Annotated[kind, Option(declared.default, hidden=True)]
 
 
 @dataclass(frozen=True)
@@ -152,6 +147,12 @@ class Options:
     def is_whole_project(self) -> bool:
         """Whether the command is for every dataset of a project."""
         return self.name is None and self.project_file is not None
+
+    def output_format(self, format_: str) -> str:
+        """Give `json` or the name that --format gave."""
+        if self.as_json and format_ != "text":
+            raise UsageError(f"Give either --json or --format {format_}.")
+        return "json" if self.as_json else format_
 
     def open_project(self) -> "OpenProject":
         from cityflow_dq.pipeline.project import open_project
@@ -199,7 +200,7 @@ def with_options(*ignored: str) -> Callable[[Command], Callable[..., None]]:
                 f"shared_{key}",
                 Parameter.KEYWORD_ONLY,
                 default=getattr(Options, key),
-                annotation=_IGNORED[key] if key in ignored else option,
+                annotation=_ignored(option) if key in ignored else option,
             )
             for key, option in _SHARED.items()
         ]
@@ -210,14 +211,19 @@ def with_options(*ignored: str) -> Callable[[Command], Callable[..., None]]:
     return decorate
 
 
-def chosen_days(start: str | None, end: str | None, *, has_days: bool = True) -> list[date] | None:
-    """List the days between two bounds, or give None if there are none."""
-    if start is None:
-        return None
-    if not has_days:
+def days_of(dataset: "Dataset", start: str | None, end: str | None = None) -> list[date] | None:
+    """List the chosen days of a dataset, refusing any for a table without days."""
+    if start is not None and not dataset.contract.time_column:
         raise UsageError(
             "The contract has no time_column, so it has one table and no days. Leave the day out."
         )
+    return chosen_days(start, end)
+
+
+def chosen_days(start: str | None, end: str | None = None) -> list[date] | None:
+    """List the days between two bounds, or give None if there are none."""
+    if start is None:
+        return None
     try:
         first, last = parse_period(start)[0], parse_period(end or start)[1]
     except ValueError as error:

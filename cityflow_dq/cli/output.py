@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Literal
 
 import typer
 
-from cityflow_dq.errors import CityFlowError
+from cityflow_dq.errors import CityFlowError, UsageError
 from cityflow_dq.secrets import mask
+from cityflow_dq.wording import counted
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -103,8 +104,13 @@ def print_days(reports: Iterable[Report | str], notes: Sequence[str], **more: ob
     print("\n],", json.dumps({"notes": notes, **more})[1:])
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def write_new(files: Mapping[Path, str]) -> None:
+    """Write the files, unless one of them holds something already."""
+    if taken := [path for path in files if path.is_file() and path.stat().st_size]:
+        raise UsageError(f"{short(taken[0])} exists already. Remove it, or give another --out.")
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
 
 
 def short(path: Path) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from cityflow_dq.errors import CityFlowError
 from cityflow_dq.pipeline.dataset import Dataset, open_dataset
 from cityflow_dq.pipeline.project import Project, open_project
+from cityflow_dq.report import write_project_report, write_report
 from cityflow_dq.secrets import mask
 
 LOOPBACK = "127.0.0.1"
@@ -50,8 +51,6 @@ def serve_report(served: Dataset | Project) -> Iterator[str]:
 
 
 def _report(served: Dataset | Project) -> bytes:
-    from cityflow_dq.report import write_project_report, write_report
-
     if isinstance(served, Project):
         return write_project_report(open_project(served.file, served.root)).read_bytes()
     # By the contract that the stored days were last built with.

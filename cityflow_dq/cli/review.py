@@ -21,6 +21,7 @@ from cityflow_dq.pipeline.review import apply
 from cityflow_dq.pipeline.review.propose import Proposal
 from cityflow_dq.pipeline.review.sheet import exported_lines
 from cityflow_dq.secrets import expand, unset_variables
+from cityflow_dq.wording import counted
 
 _SHOWN_ROWS = 40
 _WAITING = "The decisions are stored, and take effect at the next build."
@@ -53,8 +54,7 @@ def export_and_show(
         output.print_json({"path": str(out.absolute()), "rows": rows})
         return
     output.say(
-        f"Wrote {output.counted(rows, 'row')} to {out}."
-        + (f" The earlier file is {kept}." if replaces else "")
+        f"Wrote {counted(rows, 'row')} to {out}." + (f" The earlier file is {kept}." if replaces else "")
     )
     if rows:
         output.say("Write accept, correct or reject under `decision`, then see what would change:")
@@ -107,7 +107,7 @@ def decide_and_show(
         output.say(
             "This was a dry run: nothing was stored."
             if dry_run
-            else f"Stored {output.counted(stored, 'new decision')}."
+            else f"Stored {counted(stored, 'new decision')}."
         )
         if run.reports:
             output.say()

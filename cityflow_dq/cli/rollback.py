@@ -1,23 +1,26 @@
 """`rollback`: move a day's pointer, and tell Dagster, the destination and the alerts."""
 
-from datetime import date
-
 from cityflow_dq.cli import output
-from cityflow_dq.errors import CityFlowError
+from cityflow_dq.cli.options import days_of
+from cityflow_dq.errors import CityFlowError, UsageError
 from cityflow_dq.orchestration.launch import run_days
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.rollback import UNBUILT_SOURCE, roll_back
+from cityflow_dq.wording import counted
 
 
 def roll_back_and_show(
     dataset: Dataset,
-    days: list[date] | None,
+    day_text: str | None,
     reason: str,
     by: str,
     to: str | None,
     withdraw: bool,
     as_json: bool,
 ) -> int:
+    days = days_of(dataset, day_text)
+    if dataset.contract.time_column and len(days or ()) != 1:
+        raise UsageError("Name the one day to roll back, such as 2024-01-15.")
     report = roll_back(dataset, days[0] if days else None, reason, by, to=to, withdraw=withdraw)
     try:
         outcome = run_days(dataset, days)
@@ -32,7 +35,7 @@ def roll_back_and_show(
         if withdraw:
             output.say(f"{day} is withdrawn: its clean rows and summaries are out of service.")
         else:
-            rows = output.counted(report.rows_passed, "clean row")
+            rows = counted(report.rows_passed, "clean row")
             output.say(f"{day} is back at the build {report.build_id}, with {rows}.")
         output.say("This holds until its inputs change, or it is run with --force.")
         output.notes([*(note for note in report.notes if note == UNBUILT_SOURCE), *notes])

@@ -11,6 +11,7 @@ from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import HeldBack
 from cityflow_dq.results import Changes, Report, Total, add_totals
+from cityflow_dq.wording import counted
 
 DETAILED_DAYS = 5
 
@@ -93,7 +94,7 @@ def _show_changes(changes: Sequence[Changes]) -> None:
         return
     reasons = Counter(reason for each in changes for reason in each.reasons)
     why = "; ".join(reason for reason, _ in reasons.most_common(3))
-    output.say(f"Rebuilt {output.counted(len(changes), 'day')}: {why}.")
+    output.say(f"Rebuilt {counted(len(changes), 'day')}: {why}.")
     differences: dict[str, Total] = {"rows": float(sum(each.total_rows for each in changes))}
     for each in changes:
         differences |= {
@@ -104,6 +105,4 @@ def _show_changes(changes: Sequence[Changes]) -> None:
     if moved := [f"{name} {round(float(by), 2):+,.15g}" for name, by in differences.items() if by]:
         output.say(f"Change: {', '.join(moved)}.")
     if released or held:
-        output.say(
-            f"Released from quarantine: {output.counted(released, 'row')}. Newly quarantined: {held:,}."
-        )
+        output.say(f"Released from quarantine: {counted(released, 'row')}. Newly quarantined: {held:,}.")

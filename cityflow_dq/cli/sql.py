@@ -5,23 +5,27 @@ import json
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from decimal import Decimal
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 from cityflow_dq.cli import output
+from cityflow_dq.cli.options import Options
 from cityflow_dq.errors import UsageError
+from cityflow_dq.pipeline.migration import open_home, open_stored_home
 from cityflow_dq.sql import Connection, plain
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.query import query
+from cityflow_dq.wording import counted
 
 TABLE_ROWS = 1000
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d*\.?\d+([eE][+-]?\d+)?")
 
 
-def query_and_show(homes: Home | Mapping[str, Home], sql: str, as_csv: bool, as_json: bool) -> None:
+def query_and_show(options: Options, sql: str, as_csv: bool) -> None:
+    homes, as_json = _homes(options), options.as_json
     if as_csv and as_json:
         raise UsageError("Give --csv or --json, not both.")
     if not (as_csv or as_json):
@@ -38,6 +42,13 @@ def query_and_show(homes: Home | Mapping[str, Home], sql: str, as_csv: bool, as_
         query(homes, sql, write)
         answer.seek(0)
         shutil.copyfileobj(answer, sys.stdout)
+
+
+def _homes(options: Options) -> Home | dict[str, Home]:
+    """Open the home to query, or each of a project's."""
+    if options.is_whole_project:
+        return {name: open_home(dataset) for name, dataset in options.open_project().datasets.items()}
+    return open_home(options.dataset()) if options.name else open_stored_home(options.home)
 
 
 def _names(con: Connection) -> list[str]:
@@ -92,7 +103,7 @@ def _show_table(names: list[str], rows: list[tuple[Any, ...]]) -> None:
     else:
         output.table(names, cells, numbers=numbers)
     more = f"The first {TABLE_ROWS:,} rows; --csv and --json print them all."
-    output.say(more if len(rows) > TABLE_ROWS else f"({output.counted(len(rows), 'row')})", "dim")
+    output.say(more if len(rows) > TABLE_ROWS else f"({counted(len(rows), 'row')})", "dim")
 
 
 def _text(value: Any) -> str:

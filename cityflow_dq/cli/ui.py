@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from cityflow_dq.cli.options import Options
 from cityflow_dq.cli.report_server import LOOPBACK, serve_report
 from cityflow_dq.errors import CityFlowError, UsageError
 from cityflow_dq.orchestration.instance import prepare_instance
 from cityflow_dq.pipeline.dataset import Dataset, open_dataset
-from cityflow_dq.pipeline.project import Project
+from cityflow_dq.pipeline.project import Project, open_project
 from cityflow_dq.secrets import mask
 from cityflow_dq.store.home import Home
 
@@ -25,8 +26,9 @@ _LINES_SHOWN = 5
 _TRACEBACK = re.compile(r"^(Traceback.*(\n  .*)*|The above exception.*|During handling.*)", re.MULTILINE)
 
 
-def serve_ui(served: Dataset | Project, port: int) -> int:
+def serve_ui(options: Options, port: int) -> int:
     """Serve until Ctrl-C or SIGTERM, and leave no process behind. Gives the exit status."""
+    served = _served(options)
     root, environment = served.root if isinstance(served, Project) else served.home.root, _environment(served)
     _require_free(port)
     with Home(root).explaining_errors():
@@ -59,6 +61,15 @@ def serve_ui(served: Dataset | Project, port: int) -> int:
         finally:
             _stop(process)
     raise CityFlowError(f"Dagster stopped by itself. {log} ends:\n{_last_words(log)}")
+
+
+def _served(options: Options) -> Dataset | Project:
+    if options.is_whole_project:
+        return options.open_project()
+    dataset = options.dataset()
+    if dataset.project_file:  # its days are recorded in the project's instance
+        return open_project(dataset.project_file, dataset.home.root.parent)
+    return dataset
 
 
 def _comes_up(process: "subprocess.Popen[bytes]", port: int) -> bool:

@@ -1,11 +1,11 @@
 """A table's columns, and how its files are read."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 import duckdb
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from cityflow_dq import sql
 from cityflow_dq.checks.base import Model, Names, did_you_mean
@@ -23,6 +23,16 @@ def offset_column(name: str) -> str:
     within two hours of the clocks going back, and is otherwise null. A file with no such time lacks it.
     """
     return f"{sql.INTERNAL_PREFIX}offset_{name}"
+
+
+def _zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone such as America/New_York") from None
+
+
+Zone = Annotated[str, AfterValidator(_zone)]
 
 
 class Column(Model):
@@ -90,7 +100,7 @@ class Reading(Model):
     skip_footer: int | None = Field(default=None, ge=0, le=1000)  # 0 says that the last row is data
     nulls: Names = []  # tokens that mean null, in text columns too
     sheet: str | int | None = None  # a workbook's sheet, by name or counted from 1
-    timezone: str | None = None  # of times that carry none; by default the contract's
+    timezone: Zone | None = None  # of times that carry none; by default the contract's
     max_expansion: int = Field(default=200, ge=1)  # how many times its size a compressed file may unpack to
 
     @field_validator("nulls", mode="before")
@@ -101,14 +111,6 @@ class Reading(Model):
         if any(token is None or isinstance(token, bool) for token in tokens):
             raise ValueError("put each token in quotes, such as 'NULL'")
         return [str(token) if isinstance(token, int | float) else token for token in tokens]
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, value: str | None) -> str | None:
-        try:
-            return value and ZoneInfo(value).key
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f"{value!r} is not a time zone; give one such as Europe/Paris") from None
 
     @model_validator(mode="after")
     def _marks_differ(self) -> Self:

@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, get_args
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
 from cityflow_dq.checks import Check, InFileMonth, Readable, SummaryMeasures
-from cityflow_dq.checks.base import AnyCheck, Model, Names, Share
+from cityflow_dq.checks.base import AnyCheck, Model, Names, Share, stated_keys
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.tables import FirstCopy
 from cityflow_dq.contract import builtin
-from cityflow_dq.contract.columns import MAX_COLUMNS, Column, Layout, Reading
+from cityflow_dq.contract.columns import MAX_COLUMNS, Column, Layout, Reading, Zone
 from cityflow_dq.contract.monitors import Monitors, monitor_checks
 from cityflow_dq.contract.parts import AlertRoute, Delivery, Derived, Identifier, Lookup, Summary, Waiver
 from cityflow_dq.days import is_public_holiday, month_end
@@ -37,14 +37,6 @@ EmptyDays = Annotated[
 ]
 
 
-def _zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"{name!r} is not a time zone such as America/New_York") from None
-    return name
-
-
 @dataclass(frozen=True)
 class Placement:
     asset: str  # the asset whose rows the check judges, and on which it shows
@@ -58,7 +50,7 @@ class Declaration(Model):
     description: str = ""
     rows: Identifier | None = None  # what a row is, in the plural: `orders` names raw_orders and so on
     time_column: str | None = None  # gives daily partitions
-    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    timezone: Zone = "UTC"
     first_day: date | None = None  # of the partitions; by default, whatever the source holds
     last_day: date | None = None  # of a dataset that has ended
     holidays: str | None = None  # a country, or country-subdivision, whose public holidays baselines know
@@ -252,13 +244,7 @@ _ONLY_FOR_PEOPLE = {"description", "renamed_from", "place", "file"}
 def _meaning(value: Any) -> Any:
     if isinstance(value, Model):
         return {
-            key: _meaning(getattr(value, key))
-            for key, field in sorted(type(value).model_fields.items())
-            if key == "kind"
-            or (
-                key not in _ONLY_FOR_PEOPLE
-                and getattr(value, key) != field.get_default(call_default_factory=True, validated_data={})
-            )
+            key: _meaning(getattr(value, key)) for key in sorted(set(stated_keys(value)) - _ONLY_FOR_PEOPLE)
         }
     if isinstance(value, dict):
         return {key: _meaning(item) for key, item in value.items()}

@@ -198,9 +198,7 @@ class _Converter:
                 merged = self._merged(converted, line)
             elif converted is not None or value.value:
                 mapping[name] = converted
-            elif (
-                where
-            ):  # an empty section is harmless; elsewhere a blank must not pass for `null`, which removes
+            elif where:  # an empty section is harmless, but a blank value must not pass for `null`
                 comma = " Within { }, put text that holds a comma in quotes." if node.flow_style else ""
                 raise self._error(
                     line, f"{shown_key(name)!r} has no value. Give it one, or write null.{comma}"

@@ -16,7 +16,7 @@ from cityflow_dq.contract.document import Document, locate, read_document
 from cityflow_dq.contract.extends import combine
 from cityflow_dq.contract.messages import explain
 from cityflow_dq.contract.model import Contract
-from cityflow_dq.contract.parts import MAX_NAME
+from cityflow_dq.contract.parts import identifier
 from cityflow_dq.errors import ContractError
 
 SHIPPED = Path(__file__).parent / "shipped"
@@ -74,7 +74,7 @@ def contract_of(documents: Sequence[Document], lookup_columns: LookupColumns | N
     """Combine a contract's documents and validate the whole."""
     data = combine(documents)
     _fill_lookups(data, documents, lookup_columns)
-    data.setdefault("name", re.sub(r"[^A-Za-z0-9_]+|^(?=[0-9])", "_", documents[0].path.stem)[:MAX_NAME])
+    data.setdefault("name", identifier(documents[0].path.stem))
     try:
         return Contract.model_validate(data)
     except ValidationError as error:

@@ -1,6 +1,9 @@
 """The parts of a contract other than its checks."""
 
+import re
+from collections.abc import Collection
 from datetime import date
+from itertools import chain, count
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
@@ -13,7 +16,7 @@ MAX_NAME = 100
 MAX_WAIVED_DAYS = 3660
 
 
-def _identifier(name: str) -> str:
+def _valid_name(name: str) -> str:
     if not (name.isascii() and name.isidentifier() and len(name) <= MAX_NAME):
         raise ValueError(
             f"{name!r} must be at most {MAX_NAME} letters, digits and underscores, and not start with a digit"
@@ -21,7 +24,14 @@ def _identifier(name: str) -> str:
     return name
 
 
-Identifier = Annotated[str, AfterValidator(_identifier)]  # safe as a folder, a view and a Dagster name
+Identifier = Annotated[str, AfterValidator(_valid_name)]  # safe as a folder, a view and a Dagster name
+
+
+def identifier(text: str, taken: Collection[str] = ()) -> str:
+    """Make a valid name of the text, with a number after it if it is taken."""
+    stem = re.sub(r"[^A-Za-z0-9_]+|^(?=[0-9]|$)", "_", text)[:MAX_NAME]
+    numbered = (f"{stem[: MAX_NAME - 5]}_{number}" for number in count(2))
+    return next(name for name in chain([stem], numbered) if name not in taken)
 
 
 class Delivery(Model):

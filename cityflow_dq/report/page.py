@@ -30,6 +30,7 @@ from cityflow_dq.report.verdict import Notice, notices_of
 from cityflow_dq.results import Total, add_totals
 from cityflow_dq.secrets import mask
 from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW
+from cityflow_dq.wording import counted
 
 _MOST_GRID_LINKS = 3000
 _URGENCY = {"resolved": 0, "acknowledged": 1, "open": 2}
@@ -54,7 +55,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (wording.number, wording.share, wording.counted, wording.clip, wording.spans, mask)
+    filters = (wording.number, wording.share, counted, wording.clip, wording.spans, mask)
     templates.filters |= {each.__name__: each for each in filters}
     templates.globals |= {
         "view_box": f"0 0 {WIDTH} {HEIGHT}",

@@ -6,8 +6,9 @@ from datetime import datetime
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.restatement import Restatement, restatement
 from cityflow_dq.report.facts import Facts
-from cityflow_dq.report.wording import counted, number, share
+from cityflow_dq.report.wording import number, share
 from cityflow_dq.results import Changes, Day
+from cityflow_dq.wording import counted
 
 _MOST_COMPARED = 5  # comparing two builds reads all their rows
 

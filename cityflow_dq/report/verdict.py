@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from cityflow_dq.days import days_between
 from cityflow_dq.pipeline.status import DatasetStatus
 from cityflow_dq.report.facts import DayFacts, Facts
-from cityflow_dq.report.wording import counted, spans
+from cityflow_dq.report.wording import spans
 from cityflow_dq.results import Day
+from cityflow_dq.wording import counted
 
 _DAYS_SHOWN = 3
 

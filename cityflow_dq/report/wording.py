@@ -47,10 +47,6 @@ def spans(days: Iterable[Day]) -> str:
     return ", ".join(named) if len(named) <= 3 else f"{len(dated):,} days, lastly {', '.join(named[-3:])}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def clip(value: object, length: int = 80) -> str:
     """Shorten text, and spell out the characters that are invisible or would reorder the page."""
     text = str(value)

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from cityflow_dq.errors import SourceError, StoreError
+from cityflow_dq.fingerprint import file_sha256
 from cityflow_dq.secrets import expand, mask
 
 if TYPE_CHECKING:
@@ -277,13 +278,8 @@ def _keep(partial: Path, target: Path, response: Response) -> None:
     validators = target.with_name(_VALIDATORS)
     validators.unlink(missing_ok=True)  # first, so that a crash cannot pair them with the wrong bytes
     target.parent.mkdir(exist_ok=True)
-    if not (target.exists() and _digest(target) == _digest(partial)):
+    if not (target.exists() and file_sha256(target) == file_sha256(partial)):
         partial.replace(target)
     etag, modified = response.headers.get("ETag"), response.headers.get("Last-Modified")
     conditions = {"If-None-Match": etag} if etag else {"If-Modified-Since": modified} if modified else {}
     validators.write_text(json.dumps({"bytes": target.stat().st_size, "conditions": conditions}))
-
-
-def _digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()

@@ -12,6 +12,7 @@ from cityflow_dq.errors import SourceError
 from cityflow_dq.secrets import mask
 from cityflow_dq.source.download import shown
 from cityflow_dq.source.names import companions, is_data, is_litter
+from cityflow_dq.wording import listed
 
 WILDCARD = re.compile(r"[*?[]")
 DELTA_LOG = "_delta_log"
@@ -62,7 +63,7 @@ class Selection:
                     f"they still hold its deleted and replaced rows. {advice}, or add it to source.ignore."
                 )
         if not self.files:
-            ignored = _some([f"{name} ({why})" for name, why in self.ignored.items()])
+            ignored = listed([f"{name} ({why})" for name, why in self.ignored.items()], 5)
             raise SourceError(
                 f"{mask(place)} {'matches' if self.pattern else 'holds'} no data file. "
                 + (f"Ignored: {ignored}. " if ignored else "")
@@ -74,11 +75,11 @@ class Selection:
         """Name the files that a person may believe are being checked."""
         reasons = self.ignored.items()
         unread = [name for name, why in reasons if why == _NOT_DATA and _UNREAD_TABLE.search(name)]
-        notes = [f"Not read, since they are not {_FORMATS} files: {_some(unread)}."] if unread else []
+        notes = [f"Not read, since they are not {_FORMATS} files: {listed(unread, 5)}."] if unread else []
         if beside := [name for name, why in reasons if why == _COMPANION]:
             notes.append(
                 "Not read, since they are not named like the Parquet and CSV files beside them, or may "
-                f"repeat those: {_some(beside)}. Rename them, or add them to source.ignore."
+                f"repeat those: {listed(beside, 5)}. Rename them, or add them to source.ignore."
             )
         return notes
 
@@ -169,7 +170,3 @@ def _children(folder: Path) -> Iterator[str]:
         raise SourceError(
             f"{folder} cannot be listed: {error.strerror}. Fix its permissions, or add it to source.ignore."
         ) from None
-
-
-def _some(names: list[str], limit: int = 5) -> str:
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")

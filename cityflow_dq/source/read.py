@@ -23,6 +23,7 @@ from cityflow_dq.source.reader.table import POINT, ROW, TEXT, Refusal, Table, sc
 from cityflow_dq.source.reader.text import encoding_of, lines
 from cityflow_dq.source.rows import Part, Rows, SchemaFindings
 from cityflow_dq.source.unpack import Unpacker, format_of, is_named_parquet
+from cityflow_dq.wording import counted
 
 _SCREENED_ROWS = 2048
 _NOT_TABLES = {
@@ -182,7 +183,7 @@ def _without_footer(con: sql.Connection, table: Table, layout: Layout, findings:
         f"SELECT concat_ws(',', {cells}) FROM {table.relation} WHERE {ROW} > {count} ORDER BY {ROW} LIMIT 5"
     )
     texts = ", ".join(shown(text.replace(POINT, ".")) for (text,) in footer.fetchall())
-    findings.notes.append(f"Skipped {skipped:,} line{'s' if skipped > 1 else ''} at the end: {texts}.")
+    findings.notes.append(f"Skipped {counted(skipped, 'line')} at the end: {texts}.")
     return replace(table, relation=f"(FROM {table.relation} WHERE {ROW} <= {count})", count=count)
 
 

@@ -15,10 +15,11 @@ import yaml
 from cityflow_dq.authoring.convert.dbt import read_dbt
 from cityflow_dq.authoring.convert.odcs_read import read_odcs
 from cityflow_dq.authoring.convert.odcs_write import write_odcs
-from cityflow_dq.authoring.convert.tables import Keys, Table, identifier, link
+from cityflow_dq.authoring.convert.tables import Keys, Table, link
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.document import Loader
 from cityflow_dq.contract.load import read_documents
+from cityflow_dq.contract.parts import identifier
 from cityflow_dq.errors import ContractError, UsageError
 from cityflow_dq.extras import needs_extra
 from cityflow_dq.pipeline.project import PROJECT_FILE

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cityflow_dq.authoring.convert.tables import Keys, LeftOut, Table, column_type, identifier
+from cityflow_dq.authoring.convert.tables import Keys, LeftOut, Table, column_type
+from cityflow_dq.contract.parts import identifier
 from cityflow_dq.sql import (
     BOOKKEEPING,
     Connection,

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from cityflow_dq.authoring.convert.odcs_rules import ENGINE, check_of, whole_match
-from cityflow_dq.authoring.convert.tables import Keys, LeftOut, Table, column_type, identifier, list_of
+from cityflow_dq.authoring.convert.tables import Keys, LeftOut, Table, column_type, list_of
 from cityflow_dq.checks.base import KINDS
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.tables import TableCheck
+from cityflow_dq.contract.parts import identifier
 from cityflow_dq.sql import ident, names_in
 
 BOUNDS = {

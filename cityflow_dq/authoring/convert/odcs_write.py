@@ -13,14 +13,15 @@ from typing import Any
 from cityflow_dq import checks
 from cityflow_dq.authoring.convert.odcs_read import BOUNDS, heading, read_odcs
 from cityflow_dq.authoring.convert.odcs_rules import DIMENSIONS, ENGINE, QUERY_SQL, ROWS_SQL, enclosed
-from cityflow_dq.authoring.convert.tables import Keys, identifier
-from cityflow_dq.checks.base import Check, Model, Scope
+from cityflow_dq.authoring.convert.tables import Keys
+from cityflow_dq.checks.base import Check, Model, Scope, stated_keys
 from cityflow_dq.checks.measures import Measure
 from cityflow_dq.checks.rows import EachColumn
 from cityflow_dq.checks.values import ColumnCheck
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.document import Document
 from cityflow_dq.contract.extends import combine
+from cityflow_dq.contract.parts import identifier
 from cityflow_dq.sql import BOOKKEEPING, ident, names_in
 
 _OUR_DIMENSIONS = {ours: theirs for theirs, ours in DIMENSIONS.items()}  # the last of two wins
@@ -69,12 +70,8 @@ def write_odcs(contract: Contract, documents: Sequence[Document]) -> Keys:
 def _keys(value: Any) -> Any:
     """Spell out a part of a contract, without its defaults."""
     if isinstance(value, Model):
-        return {
-            field.alias or key: _keys(getattr(value, key))
-            for key, field in type(value).model_fields.items()
-            if key == "kind"
-            or getattr(value, key) != field.get_default(call_default_factory=True, validated_data={})
-        }
+        fields = type(value).model_fields
+        return {fields[key].alias or key: _keys(getattr(value, key)) for key in stated_keys(value)}
     return {key: _keys(each) for key, each in value.items()} if isinstance(value, dict) else value
 
 

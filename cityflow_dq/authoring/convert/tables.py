@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
-from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from cityflow_dq.authoring.lint import unbound_sql
 from cityflow_dq.checks.shape import MAX_DECIMAL_DIGITS
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.document import Where
-from cityflow_dq.contract.parts import MAX_NAME
+from cityflow_dq.contract.parts import identifier
 from cityflow_dq.errors import ContractError
 from cityflow_dq.sql import BOOKKEEPING, ident, idents, names_in
 
@@ -48,13 +47,6 @@ def column_type(sql_type: str) -> str | None:
 
 def list_of(item_type: str | None) -> str:
     return f"{item_type}_list" if item_type in ("integer", "number", "text") else "json"
-
-
-def identifier(text: str, taken: Collection[str] = ()) -> str:
-    """Make a valid name of the text, with a number after it if it is taken."""
-    stem = re.sub(r"[^A-Za-z0-9_]+|^(?=[0-9]|$)", "_", text)[:MAX_NAME]
-    numbered = (f"{stem[: MAX_NAME - 5]}_{number}" for number in count(2))
-    return next(name for name in chain([stem], numbered) if name not in taken)
 
 
 @dataclass

@@ -13,6 +13,7 @@ from cityflow_dq.source.reader.records import Record, write_copy
 from cityflow_dq.source.reader.table import POINT, Refusal, Table, shown
 from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS
 from cityflow_dq.source.rows import SchemaFindings
+from cityflow_dq.wording import counted
 
 MAX_TITLE_LINES = 100
 _RARE_SHARE = 0.1
@@ -102,7 +103,7 @@ def _check_header(header: Header, findings: SchemaFindings) -> None:
         if len(cells) >= header.width > 2 and filled > max(2, header.width / 2) and _has_number(cells):
             raise Refusal(f"There is data above the header: {shown(text)}. Move the header to the top.")
     if count := len(header.titles):
-        findings.notes.append(f"Skipped {count} line{'s' if count > 1 else ''} above the header.")
+        findings.notes.append(f"Skipped {counted(count, 'line')} above the header.")
 
 
 class _Widths:

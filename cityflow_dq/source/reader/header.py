@@ -12,6 +12,7 @@ from cityflow_dq import sql
 from cityflow_dq.contract.columns import MAX_COLUMNS, SOURCE_DAY, Layout
 from cityflow_dq.source.reader.table import Field, Refusal, Table, shown
 from cityflow_dq.source.rows import SchemaFindings
+from cityflow_dq.wording import listed
 
 _NAMELESS = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the last two are pandas' words for it
 
@@ -102,7 +103,7 @@ def _missing_problem(missing: list[str], others: list[Field]) -> str:
 
     alike = {letters(field.name): field.name for field in others}
     named = [f"{n} (is it {shown(alike[letters(n)])}?)" if letters(n) in alike else n for n in missing]
-    unmatched = ", ".join(shown(field.name) for field in others[:8]) + (" and more" if others[8:] else "")
+    unmatched = listed([shown(field.name) for field in others], 8)
     return (
         f"Required {'columns are' if len(missing) > 1 else 'column is'} missing: {', '.join(named)}. "
         + (f"The contract does not know {unmatched}. " if others else "")

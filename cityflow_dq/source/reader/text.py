@@ -27,9 +27,10 @@ def encoding_of(path: Path, declared: str | None, warnings: list[str]) -> str:
         # The library holds what it is given in memory, so it gets the first block that is not plain ASCII.
         blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
         block = next((each for each in blocks if is_wide or not each.isascii()), b"")
-        rest_of_character = bytes(takewhile(lambda byte: 0x80 <= byte < 0xC0 and not is_wide, file.read(3)))
+        # The rest of a UTF-8 character that the block has cut.
+        ending = bytes(takewhile(lambda byte: byte in range(0x80, 0xC0), file.read(0 if is_wide else 3)))
     match = from_bytes(
-        block + rest_of_character,
+        block + ending,
         cp_isolation=_ENCODINGS + _WITHOUT_MARK if is_wide else _ENCODINGS,
         steps=1,
         chunk_size=64 if is_wide else 0,  # scoring the text would take UTF-8's 20° for 20Â°
