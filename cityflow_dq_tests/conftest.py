@@ -1,9 +1,17 @@
+import gc
 import os
+import shutil
 import signal
+import tempfile
+from functools import cache
 from pathlib import Path
 
+import duckdb
 import pytest
+import typer.testing
 from hypothesis import settings
+
+from cityflow_dq_tests import databases
 
 # No test may reach the TLC or send telemetry; download tests lift the first for their own server.
 for _name in [name for name in os.environ if name.startswith("CITYFLOW_") or name == "DAGSTER_HOME"]:
@@ -13,6 +21,7 @@ os.environ.pop("COLUMNS", None)  # pytest's workers inherit one, which would wra
 os.environ["CITYFLOW_OFFLINE"] = "1"
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ["CITYFLOW_THREADS"] = "1"  # on a few rows, more threads only cost time
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 # A shell's background job ignores Ctrl-C, and so would the processes that tests start and then interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -21,6 +30,27 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+MEMORY = Path("/dev/shm")
+
+
+def pytest_configure():
+    gc.set_threshold(100_000)
+    # Every commit is flushed, which on a disk doubles the time of a small build.
+    is_usable = MEMORY.is_dir() and not os.statvfs(MEMORY).f_flag & (os.ST_NOEXEC | os.ST_RDONLY)
+    if is_usable and shutil.disk_usage(MEMORY).free > 4e9 and "TMPDIR" not in os.environ:
+        os.environ["TMPDIR"] = tempfile.tempdir = str(MEMORY)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each search for garbage would go through all that was imported
+
+
+@pytest.fixture(scope="session", autouse=True)
+def reuse_what_is_slow_to_make():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(duckdb, "connect", databases.connect)
+        patch.setattr(typer.testing, "_get_command", cache(typer.main.get_command))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The command line on real TLC files, against answers worked out by a separate program."""
+"""Runs on real TLC files, against answers worked out by a separate program."""
 
 import csv
 import json
@@ -7,7 +7,8 @@ import pytest
 
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.query import query
-from cityflow_dq_tests.trips import cli
+from cityflow_dq_tests.authoring.running import run_days
+from cityflow_dq_tests.trips import cli, period
 
 pytestmark = pytest.mark.slow
 RULES = [
@@ -60,17 +61,30 @@ def assert_matches(shared, home, colour, reports):
     return len(wanted)
 
 
-@pytest.mark.parametrize("day", ["2023-01-01", "2024-03-10", "2024-11-03"])
-def test_green_days(shared, tmp_path, day):
-    result = cli("run", day, *options(shared, tmp_path, "green"), "--json")
+@pytest.mark.parametrize("when", ["2023-01-01", "2024-03-10", "2024-11"])
+def test_green_days(shared, tmp_path, when):
+    result = cli("run", when, *options(shared, tmp_path, "green"), "--json")
     assert result.exit_code == 0
     assert_matches(shared, tmp_path, "green", json.loads(result.stdout)["days"])
 
 
-def test_two_years_of_green(shared, tmp_path):
-    result = cli("run", "2023-01", "2024-12", *options(shared, tmp_path, "green"), "--json")
-    days = json.loads(result.stdout)["days"]
-    assert (result.exit_code, len(days), assert_matches(shared, tmp_path, "green", days)) == (0, 731, 731)
+@pytest.fixture
+def published(shared, tmp_path, monkeypatch):
+    """Build many days without Dagster, and give their reports."""
+    monkeypatch.setenv("CITYFLOW_THREADS", "1")
+
+    def published(colour, days=None):
+        zones = {"zones": shared / "data/zones/taxi_zone_lookup.csv"}
+        reports = run_days(tmp_path, colour, shared / "data" / colour, days, zones)
+        assert {report.status for report in reports} == {"published"}
+        return [report.model_dump(mode="json") for report in reports]
+
+    return published
+
+
+def test_two_years_of_green(shared, tmp_path, published):
+    days = published("green", period("2023-01", "2024-12"))
+    assert (len(days), assert_matches(shared, tmp_path, "green", days)) == (731, 731)
 
     judged = days[28:]
     warned = {
@@ -83,10 +97,9 @@ def test_two_years_of_green(shared, tmp_path):
     assert not [each for day in judged for each in day["results"] if each["status"] == "not_evaluated"]
 
 
-def test_every_yellow_day(shared, tmp_path):
-    result = cli("run", *options(shared, tmp_path, "yellow"), "--json")
-    days = json.loads(result.stdout)["days"]
-    assert (result.exit_code, assert_matches(shared, tmp_path, "yellow", days)) == (0, len(days))
+def test_every_yellow_day(shared, tmp_path, published):
+    days = published("yellow")
+    assert assert_matches(shared, tmp_path, "yellow", days) == len(days)
 
 
 def test_a_yellow_day_is_explained_blocked_and_back_tested(shared, tmp_path):

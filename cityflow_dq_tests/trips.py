@@ -76,6 +76,7 @@ def cli(*arguments):
 @dataclass
 class Project:
     root: Path
+    TABLES = ("raw_trips", "clean_trips", "quarantine_trips", "stray_trips", "daily_borough_summary")
 
     def __post_init__(self):
         self.home, self.source = self.root / "home", self.root / "source"
@@ -130,29 +131,21 @@ class Project:
 
     def contents(self):
         """Every published row, in a form that can be compared."""
-        views = (
-            "raw_trips",
-            "clean_trips",
-            "quarantine_trips",
-            "stray_trips",
-            "daily_borough_summary",
-            "failed_cells",
-        )
-        return {view: self.sql(f"FROM {view} ORDER BY ALL") for view in views}
+        return {view: self.sql(f"FROM {view} ORDER BY ALL") for view in (*self.TABLES, "failed_cells")}
 
 
 def statuses(reports):
     return {when[-2:]: report.status for when, report in reports.items()}
 
 
-def shared_project(build):
+def shared_project(build, kind=Project):
     """Make a fixture that builds a project once for its module, and gives each test a fresh copy in its place."""
     made = []
 
     @pytest.fixture
     def fixture(tmp_path_factory):
         if not made:
-            project = Project(tmp_path_factory.mktemp("project"))
+            project = kind(tmp_path_factory.mktemp("project"))
             build(project)
             made.extend([project, shutil.copytree(project.root, tmp_path_factory.mktemp("kept") / "project")])
         project, kept = made

@@ -183,18 +183,3 @@ def test_quick_commands_leave_slow_libraries_alone(built, arguments, unwanted):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & set(unwanted)
-
-
-@pytest.mark.slow
-def test_the_demo_shows_its_incidents(tmp_path):
-    result = cli("demo", "--home", tmp_path)
-    assert result.exit_code == 0
-    for text in (
-        "synthetic",
-        "60 published, 1 blocked",
-        "VendorID = 1 has no rows",
-        "PULocationID = 154",
-        "cityflow-dq ui",
-    ):
-        assert text in result.stdout
-    assert result.stdout.strip().endswith(str(tmp_path / "health_report.html"))

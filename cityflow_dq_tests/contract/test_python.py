@@ -70,7 +70,7 @@ def test_mypy_accepts_it_and_catches_mistakes(tmp_path):
     source = Path(__file__).with_name("typed_contract.py").read_text()
     (tmp_path / "right.py").write_text(source)
     (tmp_path / "wrong.py").write_text(source.replace("max=10", "mxa=10").replace('"clamp"', '"clip"'))
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", *map(str, tmp_path.glob("*.py"))]
+    command = [sys.executable, "-m", "mypy", *map(str, tmp_path.glob("*.py"))]
     output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     errors = [line for line in output.splitlines() if ": error:" in line]
     assert ["wrong.py" in line for line in errors] == [True, True], output

@@ -1,24 +1,16 @@
 """The code in docs/dagster.md and docs/deployment.md, and the latter's set-up on a real PostgreSQL."""
 
-import os
-import re
 import shutil
-import signal
 import subprocess
 from contextlib import closing
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pytest
 from dagster import AssetSelection, DagsterInstance, Definitions, define_asset_job
 
 from cityflow_dq_tests.conftest import ROOT
-from cityflow_dq_tests.orchestration.shop import BLOCKED, background, cli, evaluations, free_port, wait_for
-
-
-def blocks(page, language):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    return re.findall(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
+from cityflow_dq_tests.connectors import servers
+from cityflow_dq_tests.docs.pages import blocks, read
+from cityflow_dq_tests.orchestration.shop import BLOCKED, cli, evaluations
 
 
 @pytest.mark.slow
@@ -27,7 +19,7 @@ def blocks(page, language):
     [
         pytest.param(code, id=f"{page}-{number}")
         for page in ("dagster.md", "deployment.md")
-        for number, code in enumerate(blocks(page, "python"))
+        for number, code in enumerate(blocks(read(f"docs/{page}"), "python"))
     ],
 )
 def test_python_loads_and_the_orders_in_it_pass(code, tmp_path, instance, monkeypatch):
@@ -44,44 +36,18 @@ def test_python_loads_and_the_orders_in_it_pass(code, tmp_path, instance, monkey
 
 @pytest.fixture
 def postgres():
-    """The address of a server of the test's own. PostgreSQL refuses to run as root."""
     pytest.importorskip("dagster_postgres")
-    installed = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), *filter(None, [shutil.which("initdb")])]
-    if not installed:
+    if not servers.INITDB:
         pytest.skip("PostgreSQL's server is not installed")
-    programs, port = Path(installed[0]).resolve().parent, str(free_port())
-    with TemporaryDirectory() as folder:  # pytest's own folders are closed to other users
-        options = {"cwd": folder}
-        if os.geteuid() == 0:
-            shutil.chown(folder, "postgres")
-            options |= {"user": "postgres", "group": "postgres", "extra_groups": []}
-        make = [
-            programs / "initdb",
-            "-D",
-            "data",
-            "-U",
-            "dagster",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "--no-locale",
-        ]
-        subprocess.run([*make, "--no-sync"], check=True, timeout=120, **options)
-        address = ["-h", "127.0.0.1", "-p", port]
-        with background([programs / "postgres", "-D", "data", *address, "-k", "", "-F"], **options) as server:
-            ready = [programs / "pg_isready", "-q", "-U", "dagster", "-d", "postgres", *address]
-            wait_for(lambda: subprocess.call(ready) == 0, 60)
-            yield f"postgresql+psycopg2://dagster@127.0.0.1:{port}/postgres"
-            server.send_signal(signal.SIGINT)  # SIGTERM would wait for every client
-            server.wait(60)
+    with servers.postgres_server() as port:
+        yield servers.postgres_url(port).replace("postgresql:", "postgresql+psycopg2:")
 
 
 @pytest.mark.slow
 def test_a_run_and_its_check_history_on_postgresql(shop, postgres, tmp_path, monkeypatch):
     import psycopg2
 
-    [settings] = blocks("deployment.md", "yaml")
+    [settings] = blocks(read("docs/deployment.md"), "yaml")
     (own := tmp_path / "own").mkdir()
     (own / "dagster.yaml").write_text(settings)
     monkeypatch.setenv("DAGSTER_HOME", str(own))

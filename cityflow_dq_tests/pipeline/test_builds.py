@@ -1,7 +1,6 @@
 """Every build is kept, and a day can be rolled back, withdrawn and compared with its past."""
 
 import os
-import shutil
 from pathlib import Path
 
 import duckdb
@@ -14,25 +13,19 @@ from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
 from cityflow_dq.store import query as querying
 from cityflow_dq_tests.sales import CONTRACT, ONE, TWO, Sales, sales
-from cityflow_dq_tests.trips import day, statuses
+from cityflow_dq_tests.trips import day, shared_project, statuses
 
 SMALL = "checks:\n  small: {expect: amount < 100}"
 
 
-@pytest.fixture(scope="module")
-def template(tmp_path_factory):
-    shop = Sales(tmp_path_factory.mktemp("resent"))
+def build(shop):
+    """A good day that has been sent again in cents."""
     for amounts in ((1, 2), (100, 200, 300)):
         shop.write([*sales(ONE, *amounts), *sales(TWO, 5)])
         shop.run()
-    return shop
 
 
-@pytest.fixture
-def resent(template, tmp_path):
-    """A good day that has been sent again in cents."""
-    shutil.copytree(template.root, tmp_path, dirs_exist_ok=True)
-    return Sales(tmp_path)
+resent = shared_project(build, Sales)
 
 
 def back(shop, when=ONE, **options):
@@ -43,8 +36,8 @@ def builds(shop):
     return [build for (build,) in shop.sql(f"SELECT build_id FROM builds WHERE day = '{ONE}' ORDER BY 1")]
 
 
-def test_the_view_has_every_build_with_its_reason_and_contract(template):
-    found = template.sql(
+def test_the_view_has_every_build_with_its_reason_and_contract(resent):
+    found = resent.sql(
         f"SELECT why, total_rows, current, kept, contract FROM builds WHERE day = '{ONE}' ORDER BY build_id"
     )
     assert [row[:4] for row in found] == [
@@ -54,9 +47,10 @@ def test_the_view_has_every_build_with_its_reason_and_contract(template):
     assert CONTRACT in found[0][4]
 
 
-def test_a_published_file_is_a_link_to_its_builds(template):
-    published = template.home / f"data/clean_sales/day={ONE}/data.parquet"
-    assert published.samefile(template.home / f"builds/day={ONE}/{builds(template)[1]}/clean_sales.parquet")
+def test_a_published_file_is_a_link_to_its_builds(resent):
+    resent.run(ONE, force=True)  # the copy of the home has no links
+    published = resent.home / f"data/clean_sales/day={ONE}/data.parquet"
+    assert published.samefile(resent.home / f"builds/day={ONE}/{builds(resent)[-1]}/clean_sales.parquet")
 
 
 def test_without_links_the_files_are_copied(shop, monkeypatch):
@@ -128,10 +122,10 @@ def test_a_withdrawn_day_serves_no_clean_rows_until_it_is_put_back(resent):
         (ONE, {"to": "nope", "withdraw": True}, "not both"),
     ],
 )
-def test_a_rollback_that_cannot_be_done_changes_nothing(template, when, options, message):
+def test_a_rollback_that_cannot_be_done_changes_nothing(resent, when, options, message):
     with pytest.raises(UsageError, match=message):
-        back(template, when, **options)
-    assert template.amounts() == [5, 100, 200, 300]
+        back(resent, when, **options)
+    assert resent.amounts() == [5, 100, 200, 300]
 
 
 def test_a_run_that_began_earlier_does_not_undo_a_rollback(resent):

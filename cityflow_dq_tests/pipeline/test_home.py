@@ -9,17 +9,17 @@ import duckdb
 import pandas as pd
 import pytest
 
-from cityflow_dq_tests.trips import Project, cli, shared_project, statuses, trips
-
-ONE, TWO = "2024-01-01", "2024-01-02"
-
-
-def build(project):
-    project.write([*trips(ONE, 4, 1), *trips(TWO), *trips("2009-01-01", 1)])
-    project.run(ONE)
+from cityflow_dq_tests.sales import ONE, TWO, Sales, sale, sales
+from cityflow_dq_tests.trips import cli, shared_project, statuses
 
 
-built = shared_project(build)
+def build(shop):
+    shop.write([*sales(ONE, 1, 2, 3, 4, "x"), *sales(TWO, 1, 2, 3, 4), sale("2009-01-01")])
+    shop.add_lookup("0,Cork")
+    shop.run(ONE)
+
+
+built = shared_project(build, Sales)
 
 
 def warehouse_count(home, view):
@@ -29,24 +29,24 @@ def warehouse_count(home, view):
 
 def test_the_warehouse_holds_only_views_and_follows_new_days(built):
     built.run(TWO)
-    views = ["raw_trips", "clean_trips", "quarantine_trips", "stray_trips", "failed_cells", "repairs", "days"]
+    views = ["raw_sales", "clean_sales", "quarantine_sales", "stray_sales", "failed_cells", "repairs", "days"]
     assert [warehouse_count(built.home, view) for view in views] == [9, 8, 1, 1, 1, 0, 2]
     assert warehouse_count(built.home, "duckdb_tables()") == 0
-    assert len(pd.read_parquet(built.home / "data/clean_trips")) == 8
+    assert len(pd.read_parquet(built.home / "data/clean_sales")) == 8
 
 
 @pytest.mark.parametrize("read_only", [True, False])
 def test_a_run_succeeds_while_another_process_holds_the_warehouse(built, read_only):
     script = f"import duckdb, sys; con = duckdb.connect(sys.argv[1], read_only={read_only}); print(flush=True); input()"
-    script += "; print(con.execute('SELECT count(*) FROM clean_trips').fetchall()[0][0])"
+    script += "; print(con.execute('SELECT count(*) FROM clean_sales').fetchall()[0][0])"
     command = [sys.executable, "-c", script, built.home / "warehouse.duckdb"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
         holder.stdout.readline()
-        built.extend("derived: {tip_share: tip_amount / fare_amount}")  # so that the views must be made again
-        assert statuses(built.run(ONE, TWO)) == {"01": "published", "02": "published"}
-        assert built.count("clean_trips") == 8
+        built.extend("derived: {whole: amount / amount}")  # so that the views must be made again
+        assert statuses(built.run(ONE, TWO)) == {"03": "published", "04": "published"}
+        assert built.count("clean_sales") == 8
         assert holder.communicate("\n")[0].strip() == "8"
-    assert warehouse_count(built.home, "clean_trips WHERE tip_share = 0.1") == 8
+    assert warehouse_count(built.home, "clean_sales WHERE whole = 1") == 8
 
 
 def test_a_home_restored_elsewhere_works(built, tmp_path):
@@ -54,7 +54,7 @@ def test_a_home_restored_elsewhere_works(built, tmp_path):
     shutil.rmtree(built.home)
     days = json.loads(cli("status", "--home", restored, "--json").stdout)["days"]
     assert [day["status"] for day in days] == ["published", "missing"]
-    assert warehouse_count(restored, "clean_trips") == 4
+    assert warehouse_count(restored, "clean_sales") == 4
 
 
 def test_a_home_in_a_newer_format_is_refused_untouched(built):
@@ -69,9 +69,9 @@ def test_a_home_in_a_newer_format_is_refused_untouched(built):
 @pytest.mark.parametrize(
     ("file", "harm"),
     [
-        (f"data/raw_trips/day={ONE}/data.parquet", "damaged"),
-        (f"data/clean_trips/day={ONE}/data.parquet", "damaged"),
-        (f"data/daily_borough_summary/day={ONE}/data.parquet", "deleted"),
+        (f"data/raw_sales/day={ONE}/data.parquet", "damaged"),
+        (f"data/clean_sales/day={ONE}/data.parquet", "damaged"),
+        (f"data/takings/day={ONE}/data.parquet", "deleted"),
         (f"reports/day={ONE}/validation_report.json", "deleted"),
     ],
 )
@@ -85,12 +85,12 @@ def test_a_damaged_or_deleted_file_is_noticed_named_and_rebuilt(built, file, har
 
 
 def test_a_query_names_a_damaged_file(built):
-    for name in (f"data/clean_trips/day={ONE}/data.parquet", f"builds/day={ONE}/*/clean_trips.parquet"):
+    for name in (f"data/clean_sales/day={ONE}/data.parquet", f"builds/day={ONE}/*/clean_sales.parquet"):
         next(built.home.glob(name)).write_text("oops")  # one file, unless the home has been copied
-    assert f"clean_trips/day={ONE}/data.parquet was damaged" in built.cli("sql", "FROM clean_trips").stderr
+    assert f"clean_sales/day={ONE}/data.parquet was damaged" in built.cli("sql", "FROM clean_sales").stderr
 
 
-@pytest.mark.parametrize("table", ["stray_trips", "taxi_zone_lookup"])
+@pytest.mark.parametrize("table", ["stray_sales", "shops"])
 def test_deleted_strays_and_lookups_come_back(built, table):
     before = built.count(table)
     shutil.rmtree(built.home / "data" / table)
@@ -98,11 +98,10 @@ def test_deleted_strays_and_lookups_come_back(built, table):
     assert built.count(table) == before > 0
 
 
-def test_history_outlives_dagsters_storage(tmp_path):
-    project = Project(tmp_path)
-    project.write(trips(ONE))
-    assert project.cli("run").exit_code == 0
-    history = project.sql("FROM check_results ORDER BY ALL")
-    shutil.rmtree(project.home / "dagster")
-    assert project.cli("run").exit_code == 0
-    assert project.sql("FROM check_results ORDER BY ALL") == history != []
+def test_history_outlives_dagsters_storage(shop):
+    shop.write(sales(ONE, 1))
+    assert shop.cli("run").exit_code == 0
+    history = shop.sql("FROM check_results ORDER BY ALL")
+    shutil.rmtree(shop.home / "dagster")
+    assert shop.cli("run").exit_code == 0
+    assert shop.sql("FROM check_results ORDER BY ALL") == history != []

@@ -8,10 +8,20 @@ from cityflow_dq.errors import ContractError, UsageError
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
-from cityflow_dq_tests.trips import DROPOFF, PICKUP, day, statuses, trip, trips
+from cityflow_dq_tests.sales import ONE, THREE, TWO, Sales, sale, sales
+from cityflow_dq_tests.trips import DROPOFF, PICKUP, day, shared_project, statuses, trip, trips
 
 DAY = "2024-01-01"
-RAW, CLEAN, HELD, SUMMARY = "raw_trips", "clean_trips", "quarantine_trips", "daily_borough_summary"
+RAW, CLEAN, HELD, SUMMARY = "raw_sales", "clean_sales", "quarantine_sales", "takings"
+ROWS = sales(ONE, 1, 2, 3, 4, "x")
+
+
+def build(shop):
+    shop.file = shop.write([*ROWS, sale("2009-01-01")])
+    shop.run()
+
+
+built = shared_project(build, Sales)
 
 
 def test_every_source_row_is_clean_quarantined_or_stray(project):
@@ -49,32 +59,30 @@ def test_every_source_row_is_clean_quarantined_or_stray(project):
 
 
 @pytest.mark.parametrize(("good", "bad", "status"), [(2, 2, "published"), (2, 3, "blocked")])
-def test_the_pass_rate_is_inclusive(project, good, bad, status):
-    project.write(trips(DAY, good, bad))
-    assert project.run(DAY)[DAY].status == status
+def test_the_pass_rate_is_inclusive(shop, good, bad, status):
+    shop.write(sales(ONE, *[1] * good, *["x"] * bad))
+    assert shop.run(ONE)[ONE].status == status
 
 
-def test_a_blocked_day_keeps_its_evidence_and_the_others_go_on(project):
-    project.write([*trips(DAY, 1, 3), *trips("2024-01-02")])
-    assert statuses(project.run(DAY, "2024-01-02")) == {"01": "blocked", "02": "published"}
-    counts = {view: project.count(f"{view} WHERE day = '{DAY}'") for view in (RAW, CLEAN, HELD)}
+def test_a_blocked_day_keeps_its_evidence_and_the_others_go_on(shop):
+    shop.write([*sales(ONE, 1, *"xxx"), sale(TWO)])
+    assert statuses(shop.run(ONE, TWO)) == {"03": "blocked", "04": "published"}
+    counts = {view: shop.count(f"{view} WHERE day = '{ONE}'") for view in (RAW, CLEAN, HELD)}
     assert counts == {RAW: 4, CLEAN: 0, HELD: 3}
-    assert project.count(f"{SUMMARY} WHERE pickup_date = '{DAY}'") == 0
-    assert project.run(DAY, assets=[SUMMARY])[DAY].status == "blocked"
-    assert project.count(f"{SUMMARY} WHERE pickup_date = '{DAY}'") == 0
+    assert shop.count(f"{SUMMARY} WHERE date = '{ONE}'") == 0
+    assert shop.run(ONE, assets=[SUMMARY])[ONE].status == "blocked"
+    assert shop.count(f"{SUMMARY} WHERE date = '{ONE}'") == 0
 
 
-def test_a_day_blocked_after_publication_keeps_its_past_marked_stale(project):
-    project.write(trips(DAY, 4, 1))
-    project.run(DAY)
-    project.extend("min_pass_rate: 0.9")
-    report = project.run(DAY)[DAY]
+def test_a_day_blocked_after_publication_keeps_its_past_marked_stale(built):
+    built.extend("min_pass_rate: 0.9")
+    report = built.run(ONE)[ONE]
 
     assert (report.status, report.stale) == ("blocked", True)
-    assert (project.count(CLEAN), project.count(SUMMARY)) == (4, 1)
-    assert project.sql("SELECT status, stale, blocked_by FROM days") == [("blocked", True, ["min_pass_rate"])]
+    assert (built.count(CLEAN), built.count(SUMMARY)) == (4, 1)
+    assert built.sql("SELECT status, stale, blocked_by FROM days") == [("blocked", True, ["min_pass_rate"])]
     history = "SELECT status, fail_above FROM check_results WHERE name = 'min_pass_rate' ORDER BY checked_at"
-    assert project.sql(history) == [("pass", "50%"), ("fail", "10%")]
+    assert built.sql(history) == [("pass", "50%"), ("fail", "10%")]
 
 
 @pytest.mark.parametrize(
@@ -83,171 +91,162 @@ def test_a_day_blocked_after_publication_keeps_its_past_marked_stale(project):
         ("", RAW, {RAW, HELD}),
         ("output_of: raw", RAW, set()),
         ("output_of: clean", CLEAN, {RAW, HELD}),
-        ("output_of: quarantine_trips", HELD, {RAW}),
+        ("output_of: quarantine_sales", HELD, {RAW}),
         (f"input_of: {SUMMARY}", CLEAN, {RAW, CLEAN, HELD}),
         (f"output_of: {SUMMARY}", SUMMARY, {RAW, CLEAN, HELD}),
     ],
 )
-def test_a_failed_check_stops_the_right_assets(project, placement, shows_on, published):
-    project.write(trips(DAY, 4, 1))
-    project.extend(f"checks:\n  never:\n    expect: 'false'\n    {placement}")
-    report = project.run(DAY)[DAY]
+def test_a_failed_check_stops_the_right_assets(shop, placement, shows_on, published):
+    shop.write(ROWS)
+    shop.extend(f"checks:\n  never:\n    expect: 'false'\n    {placement}")
+    report = shop.run(ONE)[ONE]
     assert (report.status, report.result("never").asset) == ("blocked", shows_on)
-    assert {view for view in (RAW, CLEAN, HELD, SUMMARY) if project.count(view)} == published
+    assert {view for view in (RAW, CLEAN, HELD, SUMMARY) if shop.count(view)} == published
 
 
-def test_a_lookup_with_a_repeated_key_stops_only_the_summary(project):
-    project.write(trips(DAY))
-    project.zones.write_text("LocationID,Borough\n1,Manhattan\n1,Queens\n2,Bronx\n")
-    report = project.run(DAY)[DAY]
-    assert [result.name for result in report.with_status("fail")] == ["zones_key_is_unique"]
-    assert (project.count(CLEAN), project.count(SUMMARY), project.count("taxi_zone_lookup")) == (4, 0, 0)
+def test_a_lookup_with_a_repeated_key_stops_only_the_summary(shop):
+    shop.write(sales(ONE, 1, 2, 3, 4))
+    shop.add_lookup("0,Cork\n0,Lyon\n1,Nice")
+    report = shop.run(ONE)[ONE]
+    assert [result.name for result in report.with_status("fail")] == ["shops_key_is_unique"]
+    assert (shop.count(CLEAN), shop.count("by_town"), shop.count("shops")) == (4, 0, 0)
 
 
-def test_a_bad_lookup_stops_the_clean_rows_that_a_rule_needed_it_for(project):
-    project.write(trips(DAY))
-    project.extend("checks:\n  pickup_zone_in_lookup: {quarantine: true}")
-    project.zones.write_text("LocationID,Borough\nabc,Manhattan\n2,Bronx\n")
-    assert project.run(DAY)[DAY].status == "blocked"
-    assert (project.count(RAW), project.count(CLEAN)) == (4, 0)
+def test_a_bad_lookup_stops_the_clean_rows_that_a_rule_needed_it_for(shop):
+    shop.write(sales(ONE, 1, 2, 3, 4))
+    shop.add_lookup("abc,Cork\n1,Nice")
+    shop.extend("checks:\n  known: {kind: foreign_key, column: id, lookup: shops, quarantine: true}")
+    assert shop.run(ONE)[ONE].status == "blocked"
+    assert (shop.count(RAW), shop.count(CLEAN)) == (4, 0)
 
 
-def test_one_asset_publishes_it_and_its_upstream_only(project):
-    project.write(trips(DAY))
-    assert list(project.run(DAY, assets=[RAW])[DAY].assets) == [RAW]
-    assert (project.count(CLEAN), project.status(DAY)[DAY].status) == (0, "stale")
-    assert project.run(DAY, assets=[RAW])[DAY].status == "unchanged"
-    assert list(project.run(DAY, assets=[SUMMARY])[DAY].assets) == [RAW, CLEAN, HELD, SUMMARY]
-    assert project.status(DAY)[DAY].status == "published"
+def test_one_asset_publishes_it_and_its_upstream_only(shop):
+    shop.write(sales(ONE, 1, 2, 3, 4))
+    assert list(shop.run(ONE, assets=[RAW])[ONE].assets) == [RAW]
+    assert (shop.count(CLEAN), shop.status(ONE)[ONE].status) == (0, "stale")
+    assert shop.run(ONE, assets=[RAW])[ONE].status == "unchanged"
+    assert list(shop.run(ONE, assets=[SUMMARY])[ONE].assets) == [RAW, CLEAN, HELD, SUMMARY]
+    assert shop.status(ONE)[ONE].status == "published"
 
 
-def test_rebuilding_adds_history_and_no_rows(project):
-    project.write(trips(DAY, 4, 1))
-    project.run(DAY)
-    rows, history = project.contents(), project.count("check_results")
-    assert project.run(DAY)[DAY].status == "unchanged"
-    assert project.count("check_results") == history
-    assert project.run(DAY, force=True)[DAY].status == "published"
-    assert (project.contents(), project.count("check_results")) == (rows, 2 * history)
+def test_rebuilding_adds_history_and_no_rows(built):
+    rows, history = built.contents(), built.count("check_results")
+    assert built.run(ONE)[ONE].status == "unchanged"
+    assert built.count("check_results") == history
+    assert built.run(ONE, force=True)[ONE].status == "published"
+    assert (built.contents(), built.count("check_results")) == (rows, 2 * history)
 
 
-def test_an_empty_day_is_blocked_and_says_so(project):
-    project.write(trips(DAY))
-    report = project.run("2024-01-02")["2024-01-02"]
-    assert report.reasons == ["has_rows: there are no rows for 2024-01-02 in yellow_tripdata_2024-01.csv"]
+def test_an_empty_day_is_blocked_and_says_so(built):
+    report = built.run(TWO)[TWO]
+    assert report.reasons == ["has_rows: there are no rows for 2025-03-04 in sales_2025-03.csv"]
     assert report.result("min_pass_rate").status == "not_evaluated"
 
 
-def test_an_unreadable_file_blocks_its_days_and_loses_nothing(project):
-    path = project.write([*trips(DAY), trip("2009-01-01")])
-    project.run(DAY)
-    before, good = project.contents(), path.read_bytes()
+def test_an_unreadable_file_blocks_its_days_and_loses_nothing(built):
+    path = built.file
+    before, good = built.contents(), path.read_bytes()
     path.write_text("<html><body>Access denied</body></html>")
-    report = project.run(DAY)[DAY]
+    report = built.run(ONE)[ONE]
     assert (report.status, report.result("schema").status) == ("blocked", "fail")
     assert path.name in report.reasons[0]
-    assert project.contents() == before
+    assert built.contents() == before
 
     path.write_bytes(good)
-    assert (project.run(DAY)[DAY].status, project.contents()) == ("published", before)
+    assert (built.run(ONE)[ONE].status, built.contents()) == ("published", before)
 
 
-def test_a_check_whose_sql_fails_on_one_day_blocks_that_day_only(project):
-    project.write([trip(DAY, store_and_fwd_flag="x"), trip("2024-01-02", store_and_fwd_flag="1")])
-    project.extend("checks:\n  numeric: {expect: 'store_and_fwd_flag::INT > 0', quarantine: true}")
-    reports = project.run(DAY, "2024-01-02")
-    assert statuses(reports) == {"01": "blocked", "02": "published"}
-    assert "Could not convert" in reports[DAY].result("numeric").message
+def test_a_check_whose_sql_fails_on_one_day_blocks_that_day_only(shop):
+    shop.write([sale(ONE, flag="x"), sale(TWO, flag="1")])
+    shop.base = shop.base.replace("id: integer", "flag: text")
+    shop.extend("checks:\n  numeric: {expect: 'flag::INT > 0', quarantine: true}")
+    reports = shop.run(ONE, TWO)
+    assert statuses(reports) == {"03": "blocked", "04": "published"}
+    assert "Could not convert" in reports[ONE].result("numeric").message
 
 
-def test_a_contract_that_does_not_bind_changes_nothing(project):
-    project.write(trips(DAY))
-    project.run(DAY)
-    project.extend("checks:\n  typo: {expect: tip_amout > 0}")
-    with pytest.raises(ContractError, match="tip_amout"):
-        project.run(DAY)
-    assert project.sql("SELECT status FROM days") == [("published",)]
+def test_a_contract_that_does_not_bind_changes_nothing(built):
+    built.extend("checks:\n  typo: {expect: amout > 0}")
+    with pytest.raises(ContractError, match="amout"):
+        built.run(ONE)
+    assert built.sql("SELECT status FROM days") == [("published",)]
 
 
-def test_a_home_holds_one_dataset(project):
-    project.write(trips(DAY))
-    project.run(DAY)
+def test_a_home_holds_one_dataset(built):
     with pytest.raises(UsageError, match="one dataset"):
-        open_dataset(project.home, "green")
+        open_dataset(built.home, "green")
 
 
-def test_an_unknown_column_is_kept_and_warns(project):
-    project.write(trips(DAY))
-    project.write([trip("2024-02-01", **{'request "source"': "app"})], "yellow_tripdata_2024-02.csv")
-    assert project.run()["2024-02-01"].result("unknown_columns").status == "warn"
-    assert project.sql('SELECT DISTINCT "request ""source""" FROM clean_trips ORDER BY 1') == [
+def test_an_unknown_column_is_kept_and_warns(built):
+    built.write([sale("2025-04-01", **{'request "source"': "app"})], "sales_2025-04.csv")
+    assert built.run()["2025-04-01"].result("unknown_columns").status == "warn"
+    assert built.sql('SELECT DISTINCT "request ""source""" FROM clean_sales ORDER BY 1') == [
         ("app",),
         (None,),
     ]
 
 
-def test_a_waiver_publishes_the_day_and_never_shows_as_passed(project):
-    project.write([*trips(DAY, 1, 3), *trips("2024-01-02", 1, 3), *trips("2024-01-03")])
-    project.run()
+def test_a_waiver_publishes_the_day_and_never_shows_as_passed(shop):
+    shop.write([*sales(ONE, 1, *"xxx"), *sales(TWO, 1, *"xxx"), sale(THREE)])
+    shop.run()
     waiver = (
-        f"waivers:\n- {{check: min_pass_rate, days: {DAY}, reason: meter fault, owner: ops, expires: %s}}"
+        f"waivers:\n- {{check: min_pass_rate, days: {ONE}, reason: meter fault, owner: ops, expires: %s}}"
     )
-    project.extend(waiver % "2999-01-01")
-    reports = project.run()
-    assert statuses(reports) == {"01": "published", "02": "blocked", "03": "unchanged"}
-    result = reports[DAY].result("min_pass_rate")
+    shop.extend(waiver % "2999-01-01")
+    reports = shop.run()
+    assert statuses(reports) == {"03": "published", "04": "blocked", "05": "unchanged"}
+    result = reports[ONE].result("min_pass_rate")
     assert (result.status, result.waiver) == ("waived", "meter fault (ops, until 2999-01-01)")
 
-    project.extend(waiver % "2020-01-01")
-    assert (project.status()[DAY].status, project.run(DAY)[DAY].status) == ("stale", "blocked")
+    shop.extend(waiver % "2020-01-01")
+    assert (shop.status()[ONE].status, shop.run(ONE)[ONE].status) == ("stale", "blocked")
 
 
-def test_history_follows_a_renamed_check(project):
-    project.write(trips(DAY))
-    project.extend("checks:\n  old: {expect: tip_amount < 9}")
-    project.run(DAY)
-    project.extend("checks:\n  new: {expect: tip_amount < 9, renamed_from: old}")
-    project.run(DAY)
-    project.extend("checks:\n  new: {expect: tip_amount < 8}")
-    project.run(DAY)
-    assert project.sql(
-        "SELECT name, count(*) FROM check_results WHERE name IN ('old', 'new') GROUP BY 1"
-    ) == [("new", 3)]
+def test_history_follows_a_renamed_check(shop):
+    shop.write(sales(ONE, 1, 2, 3, 4))
+    shop.extend("checks:\n  old: {expect: amount < 9}")
+    shop.run(ONE)
+    shop.extend("checks:\n  new: {expect: amount < 9, renamed_from: old}")
+    shop.run(ONE)
+    shop.extend("checks:\n  new: {expect: amount < 8}")
+    shop.run(ONE)
+    assert shop.sql("SELECT name, count(*) FROM check_results WHERE name IN ('old', 'new') GROUP BY 1") == [
+        ("new", 3)
+    ]
 
 
-def test_repairs_leave_the_raw_rows_as_they_arrived(project):
-    project.write([*trips(DAY), trip(DAY, 5, fare_amount=900, total_amount=900)])
-    project.extend("checks:\n  fare_amount_out_of_range: {repair: clamp}")
-    result = project.run(DAY)[DAY].result("fare_amount_out_of_range")
+def test_repairs_leave_the_raw_rows_as_they_arrived(shop):
+    rule = "checks:\n  small: {kind: range, column: amount, max: 500, quarantine: true%s}"
+    shop.write(sales(ONE, 1, 2, 3, 4, 900))
+    shop.extend(rule % ", repair: clamp")
+    result = shop.run(ONE)[ONE].result("small")
     assert (result.before_repair, result.failing_rows) == (1, 0)
-    assert [project.sql(f"SELECT max(fare_amount) FROM {view}") for view in (RAW, CLEAN)] == [
+    assert [shop.sql(f"SELECT max(amount) FROM {view}") for view in (RAW, CLEAN)] == [
         [(900,)],
         [(500,)],
     ]
-    assert project.sql("SELECT source_row, value_before, value_after FROM repairs") == [(5, "900.0", "500.0")]
+    assert shop.sql("SELECT source_row, value_before, value_after FROM repairs") == [(5, "900.0", "500.0")]
 
-    project.extend()
-    project.run(DAY)
-    assert (project.count("repairs"), project.count(HELD)) == (0, 1)
+    shop.extend(rule % "")
+    shop.run(ONE)
+    assert (shop.count("repairs"), shop.count(HELD)) == (0, 1)
 
 
-def test_the_checks_alone_add_history_and_publish_nothing(project):
-    project.write(trips(DAY, 4, 1))
-    project.run(DAY)
-    before = project.contents()
-    project.extend("min_pass_rate: 0.9")
-    with Run(project.dataset) as run, connect() as con:
-        (report,) = run.recheck(con, [day(DAY)], "checks-only")
+def test_the_checks_alone_add_history_and_publish_nothing(built):
+    before = built.contents()
+    built.extend("min_pass_rate: 0.9")
+    with Run(built.dataset) as run, connect() as con:
+        (report,) = run.recheck(con, [day(ONE)], "checks-only")
     assert (report.result("min_pass_rate").status, report.result("rows_reconcile").status) == ("fail", "pass")
-    assert project.count("check_results WHERE run_id = 'checks-only'") == len(report.results)
-    assert project.contents() == before
+    assert built.count("check_results WHERE run_id = 'checks-only'") == len(report.results)
+    assert built.contents() == before
 
 
 def test_a_day_across_the_end_of_daylight_saving(project):
     times = {PICKUP: "2024-11-03 01:48:00", DROPOFF: "2024-11-03 01:16:00"}
     project.write([trip("2024-11-03", **times)], "yellow_tripdata_2024-11.csv")
     project.run("2024-11-03")
-    assert project.sql(f"SELECT trip_count, avg_trip_duration_minutes FROM {SUMMARY}") == [(1, 28)]
+    assert project.sql("SELECT trip_count, avg_trip_duration_minutes FROM daily_borough_summary") == [(1, 28)]
 
 
 def test_a_contract_without_a_time_column_is_one_table(project):

@@ -15,6 +15,7 @@ from cityflow_dq_tests.conftest import ROOT
 from cityflow_dq_tests.trips import trips
 
 pytestmark = pytest.mark.slow
+UV = [sys.executable, "-m", "uv", "--quiet"]
 LEFT_OUT = shutil.ignore_patterns("__pycache__")
 
 
@@ -25,8 +26,8 @@ def run(*command, status=0, **settings):
 
 
 def environment(folder, *packages):
-    run(sys.executable, "-m", "venv", folder)
-    run(folder / "bin/pip", "install", "--quiet", *packages)
+    run(*UV, "venv", "--python", sys.executable, folder)
+    run(*UV, "pip", "install", "--python", folder, *packages)
     return folder / "bin"
 
 
@@ -46,7 +47,7 @@ def clone(tmp_path_factory):
 @pytest.fixture(scope="module")
 def installed(clone, tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
-    run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, clone)
+    run(sys.executable, "-m", "build", "--installer", "uv", "--wheel", "--outdir", folder, clone)
     return environment(folder / "venv", "--constraint", ROOT / "constraints.txt", *folder.glob("*.whl"))
 
 
@@ -71,7 +72,16 @@ def assets_in_the_ui(command, folder):
 
 def test_the_wheel_runs_the_demo_the_report_and_the_ui(installed, tmp_path):
     command, home = installed / "cityflow-dq", ["--home", "cityflow_demo"]
-    assert "60 published, 1 blocked" in run(command, "demo", cwd=tmp_path)
+    shown = run(command, "demo", cwd=tmp_path)
+    for text in (
+        "synthetic",
+        "60 published, 1 blocked",
+        "VendorID = 1 has no rows",
+        "PULocationID = 154",
+        "cityflow-dq ui",
+    ):
+        assert text in shown
+    assert shown.strip().endswith(str(tmp_path / "cityflow_demo/health_report.html"))
     assert "1 published" in run(command, "run", "2024-04-01", "--force", *home, cwd=tmp_path)
     run(command, "report", "--out", "report.html", *home, cwd=tmp_path)
     assert "1 day is blocked" in (tmp_path / "report.html").read_text(encoding="utf-8")
@@ -88,7 +98,8 @@ def test_the_wheel_runs_the_demo_the_report_and_the_ui(installed, tmp_path):
 
 
 def test_a_git_address_installs_every_file(installed, clone, tmp_path):
-    run(installed / "pip", "install", "--no-deps", "--target", tmp_path, f"git+{clone.as_uri()}")
+    pip = [sys.executable, "-m", "pip", "--python", installed / "python"]
+    run(*pip, "install", "--no-deps", "--no-compile", "--target", tmp_path, f"git+{clone.as_uri()}")
 
     def files(root):
         found = (

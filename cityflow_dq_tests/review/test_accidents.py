@@ -1,40 +1,20 @@
 """`review apply` in real processes, killed and racing."""
 
-import os
 import shutil
 import signal
-import sys
-from itertools import count
 
 import pytest
 
 from cityflow_dq_tests.review.shop import Shop
-from cityflow_dq_tests.safety.invariants import processes
+from cityflow_dq_tests.safety import killing
 
 pytestmark = pytest.mark.slow
 BEFORE = {1: 10, 5: 10}
 AFTER = BEFORE | {2: 500.5, 3: 1, 6: 600}
 
 
-def apply_until(shop, sheet, boundary):
-    """Die just before the nth change to the home's files."""
-    seen = count(1)
-
-    def watch(event, arguments):
-        if event in ("os.rename", "os.remove"):
-            target = str(arguments[event == "os.rename"])
-            is_staging = "/.work/" in target and not target.endswith("intent.json")
-            if str(shop.home) in target and not is_staging and next(seen) == boundary:
-                os.kill(os.getpid(), signal.SIGKILL)
-
-    sys.addaudithook(watch)
-    sys.exit(shop.cli("review", "apply", sheet, "--reason", "asked").exit_code)
-
-
 def start(shop, sheet, boundary=None):
-    process = processes().Process(target=apply_until, args=(shop, sheet, boundary))
-    process.start()
-    return process
+    return killing.start(shop.home, boundary, shop.cli, "review", "apply", sheet, "--reason", "asked")
 
 
 def test_a_kill_stores_all_decisions_or_none_and_the_same_command_finishes(shop, tmp_path_factory):

@@ -1,29 +1,21 @@
 """What must hold of a home after any accident."""
 
 import json
-import multiprocessing
 
 import pyarrow.parquet as pq
 from dagster import AssetCheckKey, AssetKey, DagsterInstance
 
+from cityflow_dq_tests.sales import ONE, TWO
+
 # For each day, old then new: raw, clean, quarantined and summarised rows, and the state's count.
 VERSIONS = {
-    "2024-01-01": [[5, 4, 1, 4, 5], [10, 7, 3, 7, 10]],
-    "2024-01-02": [[4, 3, 1, 3, 4], [7, 5, 2, 5, 7]],
+    ONE: [[5, 4, 1, 4, 5], [10, 7, 3, 7, 10]],
+    TWO: [[4, 3, 1, 3, 4], [7, 5, 2, 5, 7]],
 }
 _COUNTS = """SELECT day, [
-    (SELECT count(*) FROM raw_trips WHERE day = days.day), (SELECT count(*) FROM clean_trips WHERE day = days.day),
-    (SELECT count(*) FROM quarantine_trips WHERE day = days.day),
-    (SELECT sum(trip_count) FROM daily_borough_summary WHERE pickup_date = days.day), total_rows] AS counts FROM days"""
-
-
-def processes():
-    """Real processes that start quickly, being forked from one that has done the imports."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["cityflow_dq.orchestration.in_process", "cityflow_dq_tests.safety.invariants"]
-    )
-    return context
+    (SELECT count(*) FROM raw_sales WHERE day = days.day), (SELECT count(*) FROM clean_sales WHERE day = days.day),
+    (SELECT count(*) FROM quarantine_sales WHERE day = days.day),
+    (SELECT sum(sold) FROM takings WHERE date = days.day), total_rows] AS counts FROM days"""
 
 
 def assert_whole(project):
@@ -54,11 +46,11 @@ def assert_dagster_agrees(project):
         assert all(run.is_finished for run in instance.get_runs())
         rows = {}
         for record in instance.fetch_materializations(
-            AssetKey("clean_trips"), limit=100, ascending=True
+            AssetKey("clean_sales"), limit=100, ascending=True
         ).records:
             rows[record.partition_key] = record.asset_materialization.metadata["dagster/row_count"].value
         assert rows == {day: versions[1][1] for day, versions in VERSIONS.items()}
-        key = AssetCheckKey(AssetKey("raw_trips"), "null_required_fields")
+        key = AssetCheckKey(AssetKey("raw_sales"), "unreadable_value")
         history = instance.event_log_storage.get_asset_check_execution_history(key, limit=100)
         latest = {record.partition: record.evaluation for record in reversed(history)}
         failing = {

@@ -1,11 +1,14 @@
-"""SIGKILL a real process just before its nth change to a home's files."""
+"""Start real processes, and SIGKILL one just before its nth change to a home's files."""
 
+import multiprocessing
 import os
 import signal
 import sys
 from itertools import count
 
-from cityflow_dq_tests.safety.invariants import processes
+# They start quickly, being forked from one that has done the imports.
+_PROCESSES = multiprocessing.get_context("forkserver")
+_PROCESSES.set_forkserver_preload(["cityflow_dq.orchestration.in_process", "cityflow_dq_tests.sales"])
 
 
 def _act_until(home, boundary, action, arguments):
@@ -24,7 +27,7 @@ def _act_until(home, boundary, action, arguments):
 
 
 def start(home, boundary, action, *arguments):
-    process = processes().Process(target=_act_until, args=(home, boundary, action, arguments))
+    process = _PROCESSES.Process(target=_act_until, args=(home, boundary, action, arguments))
     process.start()
     return process
 

@@ -10,7 +10,7 @@ import pytest
 from cityflow_dq.pipeline import inventory
 from cityflow_dq_tests.safety.invariants import assert_recovers, assert_whole
 from cityflow_dq_tests.safety.small_disk import on_small_disk, read_only
-from cityflow_dq_tests.trips import trips
+from cityflow_dq_tests.sales import ONE, sales
 
 pytestmark = pytest.mark.slow
 
@@ -35,14 +35,14 @@ def test_a_full_disk(replaced, scenario, free_kb):
 
 def test_a_read_only_home_can_still_be_read(replaced, scenario):
     assert_clear(read_only(replaced, "run"), 2, "read-only")
-    counted = read_only(replaced, "sql", "SELECT count(*) AS n FROM clean_trips", "--json")
-    assert json.loads(counted.stdout) == [{"n": len(scenario.old["clean_trips"])}]
+    counted = read_only(replaced, "sql", "SELECT count(*) AS n FROM clean_sales", "--json")
+    assert json.loads(counted.stdout) == [{"n": len(scenario.old["clean_sales"])}]
     days = json.loads(read_only(replaced, "status", "--json").stdout)["days"]
     assert [day["status"] for day in days[:2]] == ["stale", "stale"]
     assert_recovers(replaced, scenario)
 
 
-@pytest.mark.parametrize("moment", ["ledgers", "data/clean_trips", "history"])
+@pytest.mark.parametrize("moment", ["ledgers", "data/clean_sales", "history"])
 def test_ctrl_c(replaced, scenario, moment):
     script = f"""
 import os, signal, sys
@@ -65,17 +65,17 @@ main()"""
 
 @pytest.mark.parametrize("step", ["survey", "extract_days"])
 def test_a_source_replaced_in_mid_run(replaced, scenario, monkeypatch, step):
-    file, real = next(replaced.source.glob("yellow*")), getattr(inventory, step)
+    file, real = next(replaced.source.glob("sales*")), getattr(inventory, step)
     wanted = file.read_bytes()
 
     def replace_first(*arguments):
-        replaced.write(trips("2024-01-01", 9), ".incoming").replace(file)
+        replaced.write(sales(ONE, *range(9)), ".incoming").replace(file)
         return real(*arguments)
 
     with monkeypatch.context() as patch:
         patch.setattr(inventory, step, replace_first)
         result = replaced.cli("run")
     assert (result.exit_code, "was replaced" in result.stderr) == (2, True), result.output
-    assert replaced.contents()["clean_trips"] == scenario.old["clean_trips"]
+    assert replaced.contents()["clean_sales"] == scenario.old["clean_sales"]
     file.write_bytes(wanted)
     assert_recovers(replaced, scenario)

@@ -44,9 +44,9 @@ def cluster(tmp_path):
             process.wait()
 
 
-@pytest.fixture
-def local(tmp_path):
-    project = Project(tmp_path / "local")
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("local"))
     project.write(ROWS)
     project.run()
     return project
