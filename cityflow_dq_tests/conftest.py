@@ -47,9 +47,18 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session", autouse=True)
 def reuse_what_is_slow_to_make():
+    from alembic.script import ScriptDirectory
+
+    read_migrations, migrations = ScriptDirectory.from_config, {}
+
+    def migrations_of(config):
+        """Dagster loads all of them for each database that it creates."""
+        return migrations.setdefault(config.get_main_option("script_location"), read_migrations(config))
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(duckdb, "connect", databases.connect)
         patch.setattr(typer.testing, "_get_command", cache(typer.main.get_command))
+        patch.setattr(ScriptDirectory, "from_config", migrations_of)
         yield
 
 

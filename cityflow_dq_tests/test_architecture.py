@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -20,12 +21,14 @@ MODULES = {
 }
 
 
+@cache
 def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+    return [
+        [*node.module.split("."), alias.name] if isinstance(node, ast.ImportFrom) else alias.name.split(".")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+    ]
 
 
 def test_imports_run_one_way():
@@ -46,6 +49,14 @@ def test_a_framework_stays_in_its_corner(library, layers):
         layer for path, layer in MODULES.items() if any(name[0].startswith(library) for name in imports(path))
     }
     assert set() < users <= layers
+
+
+def test_dagsters_private_modules_are_imported_in_one_place():
+    users = [
+        path.name for path in MODULES for name in imports(path) if ".".join(name).startswith("dagster._")
+    ]
+    assert set(users) == {"dagster_private.py"}
+    assert len(users) <= 6
 
 
 def test_only_the_demo_and_the_shipped_contracts_know_taxis():

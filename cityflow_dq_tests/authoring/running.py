@@ -4,10 +4,10 @@ from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
 
 
-def run_days(home, contract, source, days=None, lookups=None):
+def run_days(home, contract=None, source=None, days=None, lookups=None, *, force=False):
     """The reports of a run, without Dagster."""
     with Run(open_dataset(home, contract, source, lookups)) as run, connect() as con:
-        reports = list(run.execute(con, run.plan(con, days)))
+        reports = list(run.execute(con, run.plan(con, days, force=force)))
         run.finish()
         after_run(run.dataset, run.workspace, run.recorded)
         return reports

@@ -1,6 +1,5 @@
 """What a contract turns into, before anything runs."""
 
-import ast
 import warnings
 from datetime import date, timedelta
 
@@ -12,7 +11,6 @@ from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.orchestration.launch import run_days
 from cityflow_dq.orchestration.metadata import escape, markdown_table
 from cityflow_dq.store.index import Index
-from cityflow_dq_tests.conftest import ROOT
 from cityflow_dq_tests.orchestration.shop import GOOD, march
 
 # A check's history follows its name, so a change here orphans what users have recorded.
@@ -127,18 +125,6 @@ def test_a_contract_sets_owners_group_and_tags(shop):
         assert (spec.owners, spec.group_name) == (["ann@shop.test", "team:data", "team:finance"], "shop")
         assert spec.tags["tier"] == "gold"
         assert spec.metadata["dagster/column_schema"].columns
-
-
-def test_dagsters_private_modules_are_imported_in_one_place():
-    imported = {
-        (path.name, alias.name)
-        for path in (ROOT / "cityflow_dq").rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("dagster._")
-        for alias in node.names
-    }
-    assert {file for file, _ in imported} == {"dagster_private.py"}
-    assert len(imported) <= 6
 
 
 @pytest.mark.parametrize(

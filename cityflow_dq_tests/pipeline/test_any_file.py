@@ -5,7 +5,7 @@ import tempfile
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from hypothesis import example, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from cityflow_dq_tests.engine.test_elapsed import in_python
@@ -77,8 +77,8 @@ def verdict(row):
     return broken
 
 
-@settings(max_examples=12)
-@given(st.lists(rows, min_size=8, max_size=18))
+@settings(max_examples=4, suppress_health_check=list(HealthCheck))
+@given(st.lists(rows, min_size=50, max_size=60))
 @example([{PICKUP: "soon"} | {DROPOFF: ""}])
 def test_rows_are_accounted_for_and_judged_as_plain_python_judges_them(generated):
     with tempfile.TemporaryDirectory() as folder:

@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from cityflow_dq.pipeline.dataset import open_dataset
+from cityflow_dq.pipeline.rollback import roll_back
 from cityflow_dq.store.home import FORMAT
+from cityflow_dq_tests.authoring.running import run_days
 from cityflow_dq_tests.release.make_home import rows_of
-from cityflow_dq_tests.trips import cli
+from cityflow_dq_tests.trips import cli, day
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
@@ -26,7 +29,7 @@ def assert_holds_what_it_held(home):
 def test_every_view_and_report_opens(home):
     assert_holds_what_it_held(home)
     days = json.loads(cli("status", "--home", home, "--json").stdout)["days"]
-    assert [(day["total_rows"], day["rows_passed"]) for day in days] == [(6, 5), (8, 3), (3, 1)]
+    assert [(each["total_rows"], each["rows_passed"]) for each in days] == [(6, 5), (8, 3), (3, 1)]
     assert "damaged" not in str(days)
     assert "min_pass_rate" in cli("explain", "2024-01-02", "--home", home).stdout
     assert cli("report", "--home", home).exit_code == 0
@@ -34,8 +37,7 @@ def test_every_view_and_report_opens(home):
 
 def test_a_run_goes_on_from_it_and_keeps_its_history(home):
     history = rows_of(home, "check_results")
-    done = json.loads(cli("run", "--force", "--home", home, "--json").stdout)
-    assert [day["status"] for day in done["days"]] == ["published", "blocked", "published"]
+    assert [report.status for report in run_days(home, force=True)] == ["published", "blocked", "published"]
     now = rows_of(home, "check_results")
     assert [row for row in history if row not in now] == []
     assert len(rows_of(home, "clean_trips")) == 9
@@ -44,7 +46,7 @@ def test_a_run_goes_on_from_it_and_keeps_its_history(home):
 def test_an_upgrade_rebuilds_no_day_and_gives_each_its_builds_and_profile(home):
     history = rows_of(home, "check_results")
     days = json.loads(cli("status", "--home", home, "--json").stdout)["days"]
-    assert [day["status"] for day in days] == ["published", "blocked", "published"]
+    assert [each["status"] for each in days] == ["published", "blocked", "published"]
     cli("run", "--home", home)
     assert rows_of(home, "check_results") == history
     assert json.loads((home / "format.json").read_text()) == {"format": FORMAT}
@@ -59,9 +61,9 @@ def test_after_an_upgrade_only_the_days_that_differ_are_rebuilt_and_can_be_rolle
     source = home / "source/yellow_tripdata_2024-01.csv"
     source.write_text(source.read_text().replace("12.5", "99.5", 1))
     days = json.loads(cli("status", "--home", home, "--json").stdout)["days"]
-    assert [day["status"] for day in days] == ["stale", "blocked", "published"]
+    assert [each["status"] for each in days] == ["stale", "blocked", "published"]
     before = rows_of(home, "daily_borough_summary")
-    cli("run", "2024-01-01", "--home", home)
+    run_days(home, days=[day("2024-01-01")])
     assert rows_of(home, "daily_borough_summary") != before
-    assert cli("rollback", "2024-01-01", "--reason", "A test.", "--home", home).exit_code == 0
+    roll_back(open_dataset(home), day("2024-01-01"), "A test.", "tests")
     assert rows_of(home, "daily_borough_summary") == before

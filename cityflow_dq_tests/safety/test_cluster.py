@@ -11,13 +11,13 @@ from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
 from cityflow_dq_tests.trips import Project, period, trips
 
-distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.slow
 ROWS = [row for when in period("2024-01-01", "2024-01-20") for row in trips(when, 30, when.day)]
 
 
 @pytest.fixture
 def cluster(tmp_path):
+    distributed = pytest.importorskip("distributed")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     address, quiet = (
