@@ -65,7 +65,7 @@ def _scrambled(number: str, seed: str) -> str:
 
 
 def _as_number(name: str, duckdb_type: str) -> tuple[str, str]:
-    """The column's family of types, and SQL for 64 bits that stand for its value. Only text needs md5."""
+    """The column's family of types, and SQL for 64 bits that stand for its value. Only long text needs md5."""
     cell = ident(name)
     if duckdb_type in _INTEGERS:
         return "integer", cell
@@ -74,7 +74,12 @@ def _as_number(name: str, duckdb_type: str) -> tuple[str, str]:
     if duckdb_type in ("DATE", "TIMESTAMP"):
         infinite = f"CASE {cell} WHEN 'infinity' THEN {2**63} WHEN '-infinity' THEN {2**63 + 1} END"
         return "time", f"coalesce(epoch_us({cell}), {infinite})"
-    return "text", f"md5_number({_as_text(name, duckdb_type)}) >> 64"
+    text = _as_text(name, duckdb_type)
+    hashed = f"md5_number({text}) >> 64"
+    if duckdb_type != "VARCHAR" or name == UNREADABLE:
+        return "text", hashed
+    code = f"encode({text})::BIT::BIGINT * 8 + strlen({text})"
+    return "text", f"if(strlen({text}) BETWEEN 1 AND 7, {code}, {hashed})"
 
 
 def _as_text(name: str, duckdb_type: str) -> str:

@@ -35,7 +35,7 @@ def test_the_values_are_pinned(zone):
     con = connect()
     con.execute(f"SET TimeZone = '{zone}'")
     assert (digest(con, EVERY_TYPE), ids(con, EVERY_TYPE)) == (
-        -476034626599046921233513,
+        -59567879573998847241058,
         [("r80bc06f31c1e43bf6e0d950c",)],
     )
 
