@@ -125,7 +125,7 @@ def _rebuild(dataset: Dataset, proposal: Proposal) -> RunOutcome:
     """Run every decided day, even one with nothing new, which finishes a command that was cut short."""
     try:
         with output.progress() as on_progress:
-            return run_days(dataset, proposal.days, on_progress=on_progress)
+            return run_days(dataset, proposal.days, on_progress=on_progress, source_notes=False)
     except CityFlowError as error:
         raise CityFlowError(f"{error}\n{_WAITING}") from None
 

@@ -23,7 +23,7 @@ def roll_back_and_show(
         raise UsageError("Name the one day to roll back, such as 2024-01-15.")
     report = roll_back(dataset, days[0] if days else None, reason, by, to=to, withdraw=withdraw)
     try:
-        outcome = run_days(dataset, days)
+        outcome = run_days(dataset, days, source_notes=False)
         notes, errors = outcome.notes, outcome.undelivered
     except CityFlowError as error:
         waiting = "The rollback holds, but Dagster and any destination learn of it only at the next run."

@@ -65,7 +65,9 @@ class Session:
         self.one_day = one_day  # so its failing rows are few enough to hold in a table
         self.holds_rows = rows is not None and rows * len(contract.columns) <= MAX_HELD_CELLS
         self.measurements: dict[str, Measurement] = {}
-        self._elapsed_times = {time for each in contract.derived.values() for time in each.elapsed_minutes or ()}
+        self._elapsed_times = {
+            time for each in contract.derived.values() for time in each.elapsed_minutes or ()
+        }
         self.missing_lookups = set(contract.lookups) - set(lookups)
         con.execute("SET enable_progress_bar = false")
         for name, path in lookups.items():

@@ -86,7 +86,7 @@ def download_missing(run: Run, wanted: int) -> list[Unavailable]:
     """Revalidate the newest stored days' files, then fetch `wanted` missing days. Say what is not there."""
     source, stored = run.inventory.source, [day for day in run.index.states() if day]
     listing = source.listing(stored[-_REVALIDATED_DAYS:])
-    run.notes += listing.notes
+    run.source_notes += listing.notes
     if any(part.month is None for part in listing.files):
         return []  # one address holds every day
     absent: list[Unavailable] = []

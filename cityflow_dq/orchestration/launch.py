@@ -20,9 +20,8 @@ from cityflow_dq.sql import connect
 
 @dataclass(frozen=True)
 class RunOutcome:
-    reports: list[Report] = field(
-        default_factory=list
-    )  # in date order; with the blocked days, and those that cannot be built
+    # In date order; with the blocked days, and those that cannot be built.
+    reports: list[Report] = field(default_factory=list)
     unavailable: dict[Day, Unavailable] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # unreadable files that no day answers for
     notes: list[str] = field(default_factory=list)
@@ -36,15 +35,20 @@ def run_days(
     force: bool = False,
     dask_address: str | None = None,
     on_progress: OnProgress | None = None,
+    source_notes: bool = True,
 ) -> RunOutcome:
-    """Build and record `days`. With none: each day that needs either, and the blocked and stale days."""
+    """Build and record `days`. With none: each day that needs either, and the blocked and stale days.
+
+    `source_notes` adds what there is to say of the source, such as its strays, to the notes on the run.
+    """
     answer, done = LastAnswer(dataset), dict[Day, Report]()
     with Run(dataset, on_progress) as run:
         plans = _plan(run, days, answer, force)
         if any(plan.needs_build for plan in plans) or not answer.covers(p.state for p in plans if p.state):
-            from cityflow_dq.orchestration.in_process import execute_job
+            with run.reading_ahead(plans):  # Dagster takes a second or two to start a run
+                from cityflow_dq.orchestration.in_process import execute_job
 
-            done, recorded = execute_job(run, plans, dask_address, on_progress)
+                done, recorded = execute_job(run, plans, dask_address, on_progress)
             answer.update(run.workspace, recorded)
         if not done:  # else the op has seen to these
             run.finish()
@@ -61,9 +65,8 @@ def run_days(
             elif not why and (is_asked_for or plan.day in done or plan.status == "blocked"):
                 reports.append(done.get(plan.day) or run.stored_report(plan))
     notes = [f"{name_days(its_days)} cannot be built: {message}" for message, its_days in stale.items()]
-    return RunOutcome(
-        reports, unavailable, run.problems, [*notes, *dict.fromkeys(run.notes)], run.undelivered
-    )
+    notes += dict.fromkeys([*(run.source_notes if source_notes else ()), *run.notes])
+    return RunOutcome(reports, unavailable, run.problems, notes, run.undelivered)
 
 
 def _plan(run: Run, days: Sequence[Day] | None, answer: LastAnswer, force: bool) -> list[DayPlan]:

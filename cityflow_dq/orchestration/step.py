@@ -85,7 +85,7 @@ def execute_step(context: AssetExecutionContext, setup: Setup, force: bool) -> I
             run.finish()
             run.notes += after_run(run.dataset, run.workspace, run.recorded)
             step.failures += [*run.problems, *run.undelivered]
-            for note in run.notes:
+            for note in dict.fromkeys([*run.source_notes, *run.notes]):
                 context.log.info(mask(note))
     yield from step.conclude()
 

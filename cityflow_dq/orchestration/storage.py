@@ -1,4 +1,4 @@
-"""Dagster's own SQLite event log, with engines that are kept.
+"""Dagster's own SQLite event log, with engines and connections that are kept.
 
 The stock class makes an engine for each connection, and so compiles every statement afresh.
 """
@@ -20,16 +20,16 @@ _BUSY_SECONDS = 30
 
 class KeptEngineEventLog(SqliteEventLogStorage):
     def __init__(self, base_dir: str, inst_data: Any = None) -> None:
-        self._engines: dict[str, sqlalchemy.Engine] = {}  # the most recently used comes last
+        self._connections: dict[str, sqlalchemy.Connection] = {}  # the most recently used comes last
         self._tables: set[str] = set()
         super().__init__(base_dir, inst_data)
 
     @contextmanager
     def _connect(self, shard: str) -> Iterator[sqlalchemy.Connection]:
         with self._db_lock:
-            engine = self._engines.pop(shard) if shard in self._engines else self._open(shard)
-            self._engines[shard] = engine
-            with engine.begin() as connection:
+            connection = self._connections.pop(shard, None) or self._open(shard).connect()
+            self._connections[shard] = connection
+            with connection.begin():
                 yield connection
 
     def _open(self, shard: str) -> sqlalchemy.Engine:
@@ -42,8 +42,10 @@ class KeptEngineEventLog(SqliteEventLogStorage):
         return engine
 
     def _close(self, keep: int = 0) -> None:
-        while len(self._engines) > keep:
-            self._engines.pop(next(iter(self._engines))).dispose()
+        while len(self._connections) > keep:
+            connection = self._connections.pop(next(iter(self._connections)))
+            connection.close()
+            connection.engine.dispose()
 
     def has_table(self, table_name: str) -> bool:
         if table_name not in self._tables and super().has_table(table_name):

@@ -21,7 +21,7 @@ from cityflow_dq.pipeline.project import open_project
 from cityflow_dq.pipeline.publish import changes_since
 from cityflow_dq.pipeline.replay import plan_from_store
 from cityflow_dq.pipeline.run import Run
-from cityflow_dq.pipeline.staging import Stager
+from cityflow_dq.pipeline.staging import Pieces, Stager
 from cityflow_dq.results import Changes, Day, Record, Report, Total, add_totals
 from cityflow_dq.source.download import OnProgress
 from cityflow_dq.sql import Connection, connect, scratch_connection
@@ -151,7 +151,7 @@ def backtest(
             if not plan.assets or plan.unavailable:
                 outcome.skipped[str(plan.day)] = "; ".join(plan.messages) or "it has no raw rows"
         index, past = inventory.index, History(inventory.index)
-        stager = Stager(con, inventory, check_lookups(con, contract, tables), replayable)
+        stager = Stager(con, Pieces(inventory, replayable), check_lookups(con, contract, tables), replayable)
         for plan, build in stager.builds(builder):
             assert plan.state is not None
             report = judge_build(con, plan, build, past, "backtest")

@@ -98,6 +98,9 @@ class _Lazily(Mapping[date, Seen]):
             raise KeyError(day)
         return found
 
+    def __contains__(self, day: object) -> bool:
+        return isinstance(day, date) and day in self.states and self.read(self.states[day]) is not None
+
     def __iter__(self) -> Iterator[date]:
         return (day for day in self.states if day and day in self)
 

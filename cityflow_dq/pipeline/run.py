@@ -1,7 +1,8 @@
 """A run: plan some days, build them in parallel, and publish them in date order."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from types import TracebackType
 from uuid import uuid4
@@ -21,7 +22,7 @@ from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.planner import Planner
 from cityflow_dq.pipeline.publish import Publisher
 from cityflow_dq.pipeline.replay import plan_from_store
-from cityflow_dq.pipeline.staging import Stager
+from cityflow_dq.pipeline.staging import Pieces, Stager
 from cityflow_dq.pipeline.status import DatasetStatus, source_notes, stored_report
 from cityflow_dq.results import Day, Report, Result
 from cityflow_dq.source.download import OnProgress
@@ -44,7 +45,9 @@ class Run:
         self.lookups = Lookups(dataset, self.workspace.folder, download=True, on_progress=on_progress)
         self.problems: list[str] = []  # unreadable files that no day answers for
         self.undelivered: list[str] = []  # why the destination is behind
-        self.notes: list[str] = []
+        self.source_notes: list[str] = []
+        self.notes: list[str] = []  # on what the run did
+        self._pieces: Pieces | None = None
         self._idle_plans: list[DayPlan] = []  # every day's, when the last plan found nothing to build
 
     def __enter__(self) -> "Run":
@@ -94,13 +97,21 @@ class Run:
         builds = any(plan.needs_build for plan in plans)
         if inventory.error and not builds:
             raise inventory.error
-        self._note(source_notes(planner.holdings, days))
+        self.source_notes += source_notes(planner.holdings, days)
         self.problems = problems_of(planner.holdings.unreadable_undated)
         if self.lookups.read and any(plan.state for plan in plans) and self.lookups.unpublished(con):
             self.publish_lookups(con)
         self._remember(builds)
         self._idle_plans = plans if days is None and assets is None and not (builds or force) else []
         return plans
+
+    @contextmanager
+    def reading_ahead(self, plans: Sequence[DayPlan]) -> Iterator[None]:
+        """Begin to gather the rows of all the plans that `execute` will be given, while the caller prepares."""
+        self._pieces = Pieces(self.inventory, [plan for plan in plans if plan.needs_build])
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(self._pieces.read_ahead)
+            yield
 
     def execute(
         self,
@@ -115,9 +126,7 @@ class Run:
             if building:
                 self.publish_lookups(cursor)
                 builder = stack.enter_context(open_builder(con, dask_address))
-                builds = Stager(cursor, self.inventory, self.lookups.checked(cursor), building).builds(
-                    builder
-                )
+                builds = self._stager(cursor, building).builds(builder)
             for plan in plans:
                 outcome = self._publisher.publish(cursor, *next(builds), run_id) if plan.needs_build else plan
                 if not self.home.warehouse.exists():
@@ -131,7 +140,7 @@ class Run:
             planner = Planner(self.inventory, self.lookups.tables(cursor))
             plans = [plan_from_store(planner, state) for state in self.index.states(days).values()]
             building = [plan for plan in plans if plan.from_stored_raw]
-            builds = Stager(cursor, self.inventory, self.lookups.checked(cursor), building).builds(builder)
+            builds = self._stager(cursor, building).builds(builder)
             for plan in plans:
                 if plan.from_stored_raw:
                     yield self._publisher.record_only(cursor, *next(builds), run_id)
@@ -140,7 +149,7 @@ class Run:
 
     def finish(self) -> None:
         """Store what the run learnt about other days, and bring the views and the destination up to date."""
-        self._note(self._publisher.notes)
+        self.notes += self._publisher.notes
         if self.lookups.read is not None and (self.inventory.listing.files or self.recorded):
             planner = Planner(self.inventory, self.lookups.read)
             mark_days(self.workspace, planner, self._publisher.is_overtaken, self._idle_plans)
@@ -175,8 +184,8 @@ class Run:
         adopt_contract(con, self.workspace, self.contract)
         return self.lookups.publish(con, self.workspace)
 
-    def _note(self, notes: Sequence[str]) -> None:
-        self.notes = list(dict.fromkeys([*self.notes, *notes]))
+    def _stager(self, con: Connection, plans: Sequence[DayPlan]) -> Stager:
+        return Stager(con, self._pieces or Pieces(self.inventory, plans), self.lookups.checked(con), plans)
 
     def _remember(self, builds: bool) -> None:
         """Store the options. A source without files may be a slip of the hand, so the stored one stays."""

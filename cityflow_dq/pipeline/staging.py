@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from uuid import uuid4
 
 from cityflow_dq.checks.calendar import Calendar
@@ -19,24 +20,45 @@ from cityflow_dq.pipeline.builders import Builder
 from cityflow_dq.pipeline.inventory import Inventory
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.results import Day
-from cityflow_dq.sql import Connection
+from cityflow_dq.sql import Connection, connect
 from cityflow_dq.store.commit import link_or_copy
+
+
+class Pieces:
+    """The source's rows in staged files, by part and day. A part is scanned once for all its planned days."""
+
+    def __init__(self, inventory: Inventory, plans: Sequence[DayPlan]) -> None:
+        self.inventory = inventory
+        self._days_by_part: dict[str, list[Day]] = defaultdict(list)
+        for plan in plans:
+            for name in _parts_with_rows(plan):
+                self._days_by_part[name].append(plan.day)
+        self._extracted: dict[str, dict[Day, list[Path]]] = {}
+        self._extracting = Lock()
+
+    def read_ahead(self) -> None:
+        """Scan the first part, from any thread. If that fails, `take` tries again and raises the error."""
+        for name in list(self._days_by_part)[:1]:
+            with connect(self.inventory.scratch / uuid4().hex) as con:
+                self._of_part(con, name)
+
+    def take(self, con: Connection, plan: DayPlan) -> list[Path]:
+        return [file for name in _parts_with_rows(plan) for file in self._of_part(con, name).pop(plan.day)]
+
+    def _of_part(self, con: Connection, name: str) -> dict[Day, list[Path]]:
+        with self._extracting:
+            if name not in self._extracted:
+                self._extracted[name] = self.inventory.extract(con, name, self._days_by_part[name])
+            return self._extracted[name]
 
 
 class Stager:
     """Gathers the inputs of the planned days, and has them built."""
 
-    def __init__(
-        self, con: Connection, inventory: Inventory, lookups: CheckedLookups, plans: Sequence[DayPlan]
-    ):
-        self.con, self.inventory, self.lookups, self.plans = con, inventory, lookups, plans
-        self.contract = inventory.contract
-        self._extracted: dict[str, dict[Day, list[Path]]] = {}
+    def __init__(self, con: Connection, pieces: Pieces, lookups: CheckedLookups, plans: Sequence[DayPlan]):
+        self.con, self.pieces, self.lookups, self.plans = con, pieces, lookups, plans
+        self.inventory, self.contract = pieces.inventory, pieces.inventory.contract
         self._calendars: dict[date, Calendar] = {}
-        self._days_by_file: dict[str, list[Day]] = defaultdict(list)
-        for plan in plans:
-            for name in _files_with_rows(plan):
-                self._days_by_file[name].append(plan.day)
 
     def builds(self, builder: Builder) -> Iterator[tuple[DayPlan, Build]]:
         """Yield the builds in the plans' order. A build's staged files last until the next is asked for."""
@@ -79,11 +101,7 @@ class Stager:
         return link_or_copy(path, folder / f"stored.{STAGED}")
 
     def _from_source(self, plan: DayPlan, folder: Path) -> list[Path]:
-        pieces = []
-        for name in _files_with_rows(plan):
-            if name not in self._extracted:  # once for all of a file's days
-                self._extracted[name] = self.inventory.extract(self.con, name, self._days_by_file[name])
-            pieces += self._extracted[name].pop(plan.day)
+        pieces = self.pieces.take(self.con, plan)
         return [piece.rename(folder / f"piece-{n}.{STAGED}") for n, piece in enumerate(pieces)]
 
     def _calendar(self, day: Day) -> Calendar:
@@ -106,7 +124,7 @@ class Stager:
         return found
 
 
-def _files_with_rows(plan: DayPlan) -> list[str]:
+def _parts_with_rows(plan: DayPlan) -> list[str]:
     if plan.from_stored_raw or problems_of(plan.ledgers):
         return []
     return [ledger.name for ledger in plan.ledgers if ledger.rows_on(plan.day)]

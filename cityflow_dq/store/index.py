@@ -67,7 +67,9 @@ class Index:
             by_file.setdefault(self._month_file(state.day), {})[state.day] = state
         for path, changed in by_file.items():
             days = sorted((self._month(path) | changed).values(), key=lambda state: state.day or date.min)
-            commit.write(Month(days=days).model_dump_json(), path)
+            content = Month(days=days).model_dump_json()
+            commit.write(content, path)
+            self._months[path] = content.encode(), {state.day: state for state in days}
 
     def report(self, state: DayState) -> Report:
         """Read the report of a day's current build, with any rollback that put it there."""

@@ -17,7 +17,7 @@ from cityflow_dq.pipeline.plan import plan
 from cityflow_dq.pipeline.planner import Planner
 from cityflow_dq.pipeline.review.propose import Proposal
 from cityflow_dq.pipeline.review.rows import read_rows, stored_files
-from cityflow_dq.pipeline.staging import Stager
+from cityflow_dq.pipeline.staging import Pieces, Stager
 from cityflow_dq.results import Record
 from cityflow_dq.sql import Connection, scratch_connection
 from cityflow_dq.store.commit import Workspace
@@ -108,7 +108,7 @@ def preview(dataset: Dataset, proposal: Proposal) -> tuple[list[Outcome], list[s
             [each for each in plans if each.needs_build],
             check_lookups(con, dataset.contract, tables),
         )
-        for planned, build in Stager(con, inventory, lookups, due).builds(builder):
+        for planned, build in Stager(con, Pieces(inventory, due), lookups, due).builds(builder):
             found += _outcomes(con, dataset, own[planned.day], build.files)
             report = judge_build(con, planned, build, History(inventory.index), "dry run")
             if failed := [result.name for result in report.with_status("fail")]:
