@@ -194,6 +194,8 @@ def test_quotes_escapes_comments_and_footers(tmp_path, body, reading, items):
         ('a,b\n1,"open,\n\n2,12",\n', True),
         ('b;a\n"open;1\n12";2\n', True),
         ('a,b\nAnn,"open\nBob Lee,12"\n', True),
+        ('a,b\n1, "open\n2, y\nX3, 12"\n', True),
+        ('a,b,c\n1,"Flat 2, Mill Lane\nLeeds, UK",x\n', False),
         ('a,b\n1,"Deliver to:\n4, Mill Lane"\n', False),
         ('a,b\n1,"Mill Lane\nLeeds,UK"\n', False),
         ('a,b\n1,"Mill Lane\nring twice"\n', False),

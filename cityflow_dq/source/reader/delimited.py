@@ -106,8 +106,9 @@ class _Parser:
         """The text of a record of several lines, unless it was two stray quotes that joined them."""
         rows = [line.rstrip("\r\n").split(self.delimiter) for line in taken if not self._is_blank(line)]
         if len(rows) > 1 and min(len(rows[0]), len(rows[-1])) >= self.width > 1:
-            # With two columns, one comma in a line of prose would pass for a record's.
-            is_telling = self.width > 2 or self._is_like(rows[-1], rows[0])
+            # With two columns, a line that has one delimiter says too little by itself.
+            are_alike = self.width > 2 or any(self._is_like(row, rows[0]) for row in rows[1:])
+            is_telling = are_alike and not self._is_prose(taken, cells)
             if not self._fits(cells) and not self.reading.multiline:
                 if is_telling or self.delimiter + self.quote in taken[-1]:
                     raise csv.Error
@@ -119,13 +120,12 @@ class _Parser:
         return len(cells) >= self.width and not "".join(cells[self.width :]).strip()
 
     def _is_like(self, row: list[str], first: list[str]) -> bool:
-        """Whether two lines agree in the spaces after their delimiters, and in which unquoted cells are figures."""
-        return all(
-            cell.startswith(" ") == above.startswith(" ")
-            and (
-                self.quote in above
-                or bool(_FIGURE.match(cell)) == bool(_FIGURE.match(above))
-                or not (cell and above)
-            )
-            for cell, above in zip(row, first, strict=False)
-        )
+        """Whether a line has figures just where the first has them, empty and quoted cells aside."""
+        pairs = (pair for pair in zip(row, first, strict=False) if all(pair) and self.quote not in pair[1])
+        return all(bool(_FIGURE.match(cell)) == bool(_FIGURE.match(above)) for cell, above in pairs)
+
+    def _is_prose(self, taken: list[str], cells: list[str]) -> bool:
+        """Whether a space follows each delimiter within the quotes, though not those between the fields."""
+        bare = re.compile(rf"{re.escape(self.delimiter)}\S")
+        joined = (cell for cell in cells if "\n" in cell or "\r" in cell)
+        return any(map(bare.search, taken)) and not any(map(bare.search, joined))
