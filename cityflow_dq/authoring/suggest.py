@@ -151,7 +151,8 @@ class Suggester:
         keys = sorted(
             (key for key in expected if expected[key] >= 5), key=lambda key: (len(key), -expected[key])
         )
-        tests = "".join(f", count(DISTINCT hash({idents(key)})) = count(*)" for key in keys)
+        # As lists, since hundreds of count(DISTINCT) would each take megabytes.
+        tests = "".join(f", list_unique(list(hash({idents(key)}))) = count(*)" for key in keys)
         _, *hold_at_first = one_row(self.con, f"SELECT count(*){tests} FROM (FROM {self.table} LIMIT 5000)")
         likely = [key for key, holds in zip(keys, hold_at_first, strict=True) if holds]
         return next((key for key in likely[:40] if not self._copies(key)), ())
