@@ -4,9 +4,11 @@ import hashlib
 import json
 from pathlib import Path
 
+_ENCODER = json.JSONEncoder(default=str)
+
 
 def fingerprint(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:16]
+    return hashlib.sha256(_ENCODER.encode(parts).encode()).hexdigest()[:16]
 
 
 def file_sha256(path: Path) -> str:

@@ -90,6 +90,10 @@ class Home:
         return self.root / "builds"
 
     @property
+    def rollbacks(self) -> Path:
+        return self.builds / "rollbacks"
+
+    @property
     def work(self) -> Path:
         return self.root / ".work"
 
@@ -104,9 +108,6 @@ class Home:
 
     def report_file(self, day: Day) -> Path:
         return self.root / "reports" / day_folder(day) / "validation_report.json"
-
-    def profile_file(self, day: Day) -> Path:
-        return self.root / "profiles" / day_folder(day) / "profile.json"
 
     def build_folder(self, day: Day, build_id: str) -> Path:
         return self.builds / day_folder(day) / build_id

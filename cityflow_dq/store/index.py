@@ -112,11 +112,11 @@ class Index:
 
     def rollbacks(self, day: Day) -> list[StoredRollback]:
         """Read every rollback and withdrawal of a day, oldest first."""
-        paths = sorted((self.home.builds / day_folder(day)).glob("rollback-*.json"))
+        paths = sorted((self.home.rollbacks / day_folder(day)).glob("*.json"))
         return [rollback for path in paths if (rollback := load(StoredRollback, path))]
 
     def rollback_file(self, entry: StoredRollback) -> Path:
-        return self.home.builds / day_folder(entry.day) / f"rollback-{entry.at:%Y%m%dT%H%M%S%f}.json"
+        return self.home.rollbacks / day_folder(entry.day) / f"{entry.at:%Y%m%dT%H%M%S%f}.json"
 
     def contract_file(self, name: str) -> Path:
         return self.home.builds / "contracts" / f"{name}.json"

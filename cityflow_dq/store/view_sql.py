@@ -1,7 +1,9 @@
 """Pieces of SQL for the views over a home's JSON files. They keep to what DuckDB 1.0 knows."""
 
+import os
 from collections.abc import Mapping
-from glob import iglob
+from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 
 from cityflow_dq.sql import glob_literal, ident, literal, no_rows
@@ -9,7 +11,12 @@ from cityflow_dq.store.records import Catalog
 
 
 def has_files(folder: Path, pattern: str) -> bool:
-    return next(iglob(pattern, root_dir=folder), None) is not None  # noqa: PTH207 (far quicker than pathlib)
+    """Tell whether a file matches. Unlike a glob, it does not first list a folder of thousands of days."""
+    first, _, rest = pattern.partition("/")
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        matches = (Path(entry) for entry in entries if fnmatch(entry.name, first))
+        return any(not rest or has_files(path, rest) for path in matches)
+    return False
 
 
 def struct_type(types: Mapping[str, str]) -> str:

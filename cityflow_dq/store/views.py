@@ -154,7 +154,7 @@ def _builds(home: Home, catalog: Catalog, pointers: Home) -> str:
 def _rollbacks(home: Home, catalog: Catalog) -> str:
     fields = {"day": "DATE", "at": "TIMESTAMP", "withdrawn": "BOOLEAN"}
     fields |= dict.fromkeys(("by", "reason", "from_build", "to_build"), "VARCHAR")
-    entries = json_files(home.builds, f"{'day=*/' if catalog.time_column else ''}rollback-*.json", fields)
+    entries = json_files(home.rollbacks, "day=*/*.json" if catalog.time_column else "*.json", fields)
     return f"""SELECT day, "at" AS rolled_back_at, "by" AS rolled_back_by, reason, from_build, to_build, withdrawn
         FROM {entries}"""
 
