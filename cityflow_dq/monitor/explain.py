@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -127,7 +127,13 @@ class Explainer:
         self.new_session, self.session = new_session, new_session()
         self.con, self.contract = self.session.con, self.session.contract
         self.day, self.raw, self.index, self.decisions = day, raw, index, decisions
-        self._outcomes = cache(self._judge)
+        self._judged: dict[str, _Outcomes | None] = {}
+
+    def _outcomes(self, asset: str) -> _Outcomes | None:
+        # Not `functools.cache`, whose reference cycle would keep a large day's arrays until a collection.
+        if asset not in self._judged:
+            self._judged[asset] = self._judge(asset)
+        return self._judged[asset]
 
     @cached_property
     def _evaluated(self) -> tuple[Session, dict[str, str]]:

@@ -84,8 +84,7 @@ class Segmenter:
         codes = []
         keyed = [self._key(sql) for sql in columns.values()]
         for n, (sql, found) in enumerate(zip(columns.values(), fetch(con, table, keyed), strict=True)):
-            keys = np.unique(found)
-            only_null = is_nullness(sql) or len(keys) > MAX_VALUES
+            only_null = is_nullness(sql) or len(keys := np.unique(found)) > MAX_VALUES
             self.keys.append(keys := np.array([0, 1], dtype=found.dtype) if only_null else keys)
             codes.append((found != 0 if only_null else np.searchsorted(keys, found)).astype(np.uint16))
             spans += [(n, code, code) for code in range(1 if only_null else len(keys))]
@@ -113,7 +112,7 @@ class Segmenter:
         rows, step = np.flatnonzero(chosen), _CELLS_AT_ONCE // len(self.names)
         counts = np.zeros(self.starts[-1] + 1, dtype=int)
         for start in range(0, len(rows), step):
-            cells = self.codes[:, rows[start : start + step]] + self.starts[:-1, None] + 1
+            cells = self.codes.take(rows[start : start + step], axis=1) + (self.starts[:-1, None] + 1)
             counts += np.bincount(cells.ravel(), minlength=len(counts))
         below, starts = counts.cumsum(), self.starts[self.column]
         return np.asarray(below[starts + self.last + 1] - below[starts + self.first])
