@@ -56,6 +56,13 @@ def stretches(days: Iterable[date]) -> list[tuple[date, date]]:
     return found
 
 
+def name_days(days: Iterable[date | None]) -> str:
+    """Name days by the stretch, so that a year without files is one line."""
+    spans = stretches(day for day in days if day)
+    named = (str(first) if first == last else f"{first} to {last}" for first, last in spans)
+    return ", ".join(named) or "The table"
+
+
 def is_public_holiday(code: str | None, day: date) -> bool:
     """Whether the day is a public holiday of a country (`US`) or a subdivision (`US-NY`)."""
     return code is not None and day in _public_holidays(code, day.year)

@@ -48,9 +48,10 @@ def run(work: Workspace) -> Outcome:
 
     ours = Entrant("`run`", command, totals, partial(remove, home))
     again = Entrant("`run` again", command, partial(totals, status="unchanged"))
+    recording = Entrant("`run` that only records in Dagster", command, again.answer, _forgetting(home))
     floor = _running_peer(work, "the DuckDB floor", "run_duckdb", json.loads)
     pandas = _running_peer(work, "the simplest pandas", "run_pandas", json.loads)
-    entrants = [ours, again, floor, pandas]
+    entrants = [ours, again, recording, floor, pandas]
     race(entrants, work.repeats, warm_up=False)
     return entrants, [speed_up(ours, pandas, 5), memory(ours, 600), time_ratio(again, ours, 0.25)]
 
@@ -84,17 +85,17 @@ def days(work: Workspace) -> Outcome:
     """What one more small day costs: the difference between a long run and a short one, by the day."""
     home = work.scratch("home")
     source, *_ = (work.month(JANUARY.replace(month=n), ROWS_OF_A_SMALL_MONTH) for n in (1, 2, 3))
-    short, long = (
-        Entrant(
-            f"`run` of {count} small days",
-            _run_command(work, home, source.parent, "2024-01", last),
-            before=partial(remove, home),
-        )
-        for count, last in [(31, "2024-01"), (91, "2024-03")]
-    )
-    race([short, long], work.repeats, warm_up=False)
+    entrants = []
+    for count, last in [(31, "2024-01"), (91, "2024-03")]:
+        command = _run_command(work, home, source.parent, "2024-01", last)
+        entrants += [
+            Entrant(f"`run` of {count} small days", command, before=partial(remove, home)),
+            Entrant(f"only recording those {count}", command, before=_forgetting(home)),
+        ]
+    race(entrants, work.repeats, warm_up=False)
+    short, _, long, _ = entrants
     each = (long.wall_seconds - short.wall_seconds) / (91 - 31)
-    return [short, long], [Target("a small day in a long run", f"{each:.3f} s", "at most 0.1 s", each <= 0.1)]
+    return entrants, [Target("a small day in a long run", f"{each:.3f} s", "at most 0.1 s", each <= 0.1)]
 
 
 def scale(work: Workspace) -> Outcome:
@@ -145,6 +146,11 @@ def _check_command(work: Workspace, file: Path) -> Command:
 def _run_command(work: Workspace, home: Path, source: Path, *bounds: str) -> Command:
     lookup = f"zones={work.zones()}"
     return [CLI, "run", *bounds, "--home", home, "--source", source, "--lookup", lookup, "--json"]
+
+
+def _forgetting(home: Path) -> Callable[[], None]:
+    """Empty the home's Dagster instance, so that the next `run` builds nothing and records every day again."""
+    return partial(remove, home / "dagster")
 
 
 def _counts(report: dict) -> dict[str, int]:

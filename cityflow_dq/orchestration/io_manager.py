@@ -5,11 +5,11 @@ from typing import Any, get_origin
 
 from dagster import DagsterInvariantViolationError, InputContext, IOManager, OutputContext
 
+from cityflow_dq.days import name_days
 from cityflow_dq.engine.session import exact_columns
 from cityflow_dq.errors import StoreError
 from cityflow_dq.orchestration.failures import errors_as_failures
 from cityflow_dq.orchestration.keys import Keys
-from cityflow_dq.orchestration.launch import name_days
 from cityflow_dq.results import Day
 from cityflow_dq.sql import INTERNAL_PREFIX, Connection, column_types, connect, data_frame, ident, literal
 from cityflow_dq.store.home import Home

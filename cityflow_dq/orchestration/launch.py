@@ -1,13 +1,13 @@
 """Run days from the command line. Dagster is imported only when there is something to build or record."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib import import_module
 
 from cityflow_dq.alerts.notify import after_run
-from cityflow_dq.days import stretches
+from cityflow_dq.days import name_days
 from cityflow_dq.orchestration.instance import LastAnswer
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import DayPlan
@@ -78,12 +78,3 @@ def _plan(run: Run, days: Sequence[Day] | None, answer: LastAnswer, force: bool)
         if (force or is_new) and run.inventory.unread:
             thread.submit(import_module, f"{__package__}.in_process")
         return run.plan(con, days, force=force)
-
-
-def name_days(days: Collection[Day]) -> str:
-    """Name days by the stretch, so that a year without files is one line."""
-    spans = stretches(day for day in days if day)
-    return (
-        ", ".join(str(first) if first == last else f"{first} to {last}" for first, last in spans)
-        or "The table"
-    )

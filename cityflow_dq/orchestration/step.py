@@ -10,6 +10,7 @@ from typing import Any
 from dagster import AssetExecutionContext, AssetKey, DagsterEvent, Output
 
 from cityflow_dq.alerts.notify import after_run
+from cityflow_dq.days import name_days
 from cityflow_dq.errors import SourceError, UsageError
 from cityflow_dq.orchestration.asset_source import AssetSource
 from cityflow_dq.orchestration.backlog import download_missing
@@ -23,7 +24,6 @@ from cityflow_dq.orchestration.events import AssetEvent, Events, why_stopped
 from cityflow_dq.orchestration.failures import NotPublished
 from cityflow_dq.orchestration.instance import marked_as_running
 from cityflow_dq.orchestration.keys import Keys
-from cityflow_dq.orchestration.launch import name_days
 from cityflow_dq.orchestration.partitions import days_of
 from cityflow_dq.orchestration.resources import CityFlowResource
 from cityflow_dq.pipeline.dataset import Dataset
