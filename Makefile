@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# A file stays with one worker, so that its tests share what they build.
+PYTEST := -m pytest -n 2 --dist loadfile --no-loadscope-reorder -rs
 export DAGSTER_DISABLE_TELEMETRY := 1
 # Or each process that a test starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -35,13 +37,13 @@ ui: $(VENV)/.installed
 	$(BIN)/cityflow-dq ui --home cityflow_demo
 
 test: $(VENV)/.dev-installed
-	$(BIN)/python -m pytest -n 2 --dist loadfile -rs -m "not slow"
+	$(BIN)/python $(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/.dev-installed $(VENV)-dbt/.installed
-	CITYFLOW_TEST_DBT=$(abspath $(VENV)-dbt/bin/dbt) $(BIN)/python -m pytest -n 2 --dist loadfile -rs -m slow
+	CITYFLOW_TEST_DBT=$(abspath $(VENV)-dbt/bin/dbt) $(BIN)/python $(PYTEST) -m slow
 
 test-lowest: $(VENV)-lowest/.installed
-	$(VENV)-lowest/bin/python -m pytest -n 2 --dist loadfile -rs -m "not slow"
+	$(VENV)-lowest/bin/python $(PYTEST) -m "not slow"
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

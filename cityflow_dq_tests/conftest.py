@@ -31,6 +31,8 @@ settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
 MEMORY = Path("/dev/shm")
+# Or one worker would still be in the middle of these when the other has finished.
+LONGEST = {"test_real_files", "test_guides", "test_ui", "test_daemon", "test_kills", "test_install"}
 
 
 def pytest_configure():
@@ -39,6 +41,10 @@ def pytest_configure():
     is_usable = MEMORY.is_dir() and not os.statvfs(MEMORY).f_flag & (os.ST_NOEXEC | os.ST_RDONLY)
     if is_usable and shutil.disk_usage(MEMORY).free > 4e9 and "TMPDIR" not in os.environ:
         os.environ["TMPDIR"] = tempfile.tempdir = str(MEMORY)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
 
 
 def pytest_collection_finish():

@@ -1,5 +1,7 @@
 """Several real processes on one home."""
 
+import time
+
 import pytest
 
 from cityflow_dq_tests.safety import killing
@@ -31,6 +33,7 @@ def test_four_overlapping_runs_and_a_reader_end_as_one_run_does(shop, tmp_path, 
         if (shop.home / "state/catalog.json").exists():
             answers.append(shop.sql("SELECT count(*) - day(day) FROM clean_sales GROUP BY day"))
             shop.status()
+        time.sleep(0.1)
 
     assert [run.exitcode for run in runs] == [0] * 4
     assert {row for answer in answers for row in answer} == {(20,)}
