@@ -102,6 +102,7 @@ def _load(con: sql.Connection, files: Sequence[Part], layout: Layout, scratch: P
         if rows.findings.problems:
             faults.append(f"{file.name} cannot be read. {' '.join(rows.findings.problems)}")
             continue
+        faults += [f"{file.name}: {warning}" for warning in rows.findings.warnings]
         unknown |= dict.fromkeys(rows.findings.unknown_columns)
         con.execute(
             f"INSERT INTO {_ROWS} SELECT {sql.idents(types)} FROM ({rows.query}) WHERE {sql.UNREADABLE} IS NULL"

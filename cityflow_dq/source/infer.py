@@ -12,6 +12,7 @@ from typing import Any
 from cityflow_dq import sql
 from cityflow_dq.contract.columns import Column, Layout, Reading
 from cityflow_dq.errors import SourceError
+from cityflow_dq.source.audit import MAX_FOOTER_LINES
 from cityflow_dq.source.infer_types import Stored, TypeFinder
 from cityflow_dq.source.path_columns import hive_values
 from cityflow_dq.source.read import no_rows_problem, open_table, read_file
@@ -22,7 +23,6 @@ from cityflow_dq.source.rows import Part, SchemaFindings
 from cityflow_dq.source.unpack import Unpacker
 
 _DIALECTS = ({"escape": "\\"}, {"quote": ""}, {"quote": "'"}, {"comment": "#"})
-_MAX_FOOTER_LINES = 3
 _MAX_MEMBERS = 50  # an object with more keys is a map, and stays JSON
 _MAX_DEPTH = 4
 _ROWS_BELOW_HEADER = 1000  # that it is compared with
@@ -165,7 +165,7 @@ class _Inferrer:
             while table.count - length in sparse:
                 length += 1
             lengths.add(length)
-        if len(lengths) == 1 and 0 < (length := lengths.pop()) <= _MAX_FOOTER_LINES:
+        if len(lengths) == 1 and 0 < (length := lengths.pop()) <= MAX_FOOTER_LINES:
             self._adopt({"skip_footer": length}, f"it skips {shown(self.samples[0].broken[-1][1])}")
 
     def _find_header(self) -> None:
@@ -236,21 +236,23 @@ class _Inferrer:
 
     def _answer_warnings(self, warnings: str) -> bool:
         """Write down what the reader would warn of, as a guess for a person to confirm."""
+        footer = next(iter(re.findall(r"`reading.skip_footer` to (\d+)", warnings)), 1)
         answers: dict[str, tuple[Any, str]] = {
             "encoding": ("cp1252", "the text is not Unicode; check its accented letters"),
             "timezone": ("UTC", "INT96 times have no zone, and Spark writes them in UTC"),
-            "skip_footer": (1, "the last row adds up the others"),
+            "skip_footer": (int(footer), "a row at the end adds up the others"),
             "multiline": (True, "or false, if the quotes that join lines are stray"),
             "sheet": (
                 next(iter(re.findall("Sheet '(.*?)' was read", warnings)), 1),
                 "the workbook has others",
             ),
         }
+        signs = {"encoding": "read as Windows-1252", "skip_footer": f"`reading.skip_footer` to {footer}"}
         changed = False
         for key, (value, guess) in answers.items():
-            warned = warnings.count("read as Windows-1252" if key == "encoding" else f"`reading.{key}`")
+            warned = warnings.count(signs.get(key, f"`reading.{key}`"))
             # One key serves every file, so it may not skip a row of one, or recode another's UTF-8.
-            if warned >= (len(self.samples) if key in ("encoding", "skip_footer") else 1):
+            if warned >= (len(self.samples) if key in signs else 1):
                 changed |= self._adopt({key: value}, guess)
         return changed
 

@@ -76,6 +76,9 @@ class TypeFinder:
             if each.type == "BLOB" and sql.scalar(self.con, is_binary):
                 self.remarks.append(f"{shown(name)} is not declared, as it holds bytes that are not text.")
                 return None
+            cut = f"count(DISTINCT epoch_ns({each.sql}) // 1000) < count(DISTINCT {each.sql})"
+            if each.type.endswith("_NS") and sql.scalar(self.con, f"SELECT {cut} FROM {table.relation}"):
+                return "text"  # since times that differ only in nanoseconds would merge
         if digits := [decimal_digits(of) for of in types if decimal_digits(of)]:
             scale = max(each[1] for each in digits if each)
             precision = scale + max(each[0] - each[1] for each in digits if each)
@@ -170,7 +173,9 @@ class TypeFinder:
         names, mark = points, Conventions()
         if marked or has_semicolons:
             commas = [name for name, each in texts.items() if self._reads(each, number, Conventions("comma"))]
-            if len(commas) > len(points) or (commas == points and has_semicolons and marked & set(commas)):
+            if len(commas) > len(points) or (
+                len(commas) == len(points) and has_semicolons and marked & set(commas)
+            ):
                 names, mark = commas, Conventions("comma")
             if any(self._some(texts[name], ".*[.,].*" if has_semicolons else ".*,.*") for name in names):
                 self.keys["decimal"] = mark.decimal

@@ -313,3 +313,8 @@ def test_accents_do_not_break_up_names(tmp_path):
     )
     contract = drafted(path, tmp_path)
     assert (contract.name, "known_gerat" in contract.checks) == ("marz", True)
+
+
+def test_a_draft_says_what_the_reader_still_warns_of(tmp_path):
+    (tmp_path / "t.csv").write_text("k,v\nTotal,45\na,10\nb,15\nc,20\n")
+    assert "Row 1's v is the sum" in draft_contract(tmp_path / "t.csv").text

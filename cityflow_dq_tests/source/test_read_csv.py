@@ -1,6 +1,7 @@
 """Delimited files: ordinary forms, broken lines, the header, and what is refused."""
 
 import gzip
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -335,3 +336,17 @@ def test_text_in_no_known_encoding_warns_and_costs_only_its_rows(tmp_path):
 def test_a_total_that_was_rounded_still_warns(tmp_path):
     content = "k,v\na,10.333\nb,15.333\nc,20.333\nTotal,46.00\n"
     assert "reading.skip_footer" in read(tmp_path, content, layout_of(k="text", v="number")).warnings
+
+
+@pytest.mark.parametrize(
+    ("lines", "skipped", "advice"),
+    [
+        ("Total,45\na,10\nb,15\nc,20", None, "Row 1's v .* Remove it"),
+        ("a,10\nb,15\nc,20\nTotal,45\nSource: ERP,\nPage 1", None, "Row 4's v .* to 3 if"),
+        ("a,10\nb,15\nc,20\nTotal,45\nPage 1", 1, "Row 4's v .* to 2 if"),
+        ("a,3\nb,1\nc,1\nd,1", None, "^$"),
+    ],
+)
+def test_a_totals_row_warns_at_the_top_and_above_notes(tmp_path, lines, skipped, advice):
+    outcome = read(tmp_path, f"k,v\n{lines}\n", layout_of(k="text", v="number"), skip_footer=skipped)
+    assert re.search(advice, outcome.warnings)

@@ -78,6 +78,8 @@ def slow(*case):
         slow("n,v\n1,a\n# end\n2,b\n", {"n": "integer", "v": "text"}, {"comment": "#"}),
         slow("n,v\n1,a\n2,b\nPage 1", {"n": "integer", "v": "text"}, {"skip_footer": 1}),
         ("n,v\n1,10\n2,15\nTotal,25\n", {"n": "integer", "v": "integer"}, {"skip_footer": 1}),
+        ("n,v\n1,10\n2,15\nTotal,25\nPage 1\n", {"n": "integer", "v": "integer"}, {"skip_footer": 2}),
+        ("v;n\n1.10;1.200,5\n1.1;3,5\n", {"v": "text", "n": "number"}, {"decimal": "comma"}),
         slow("v\n2025-03-01 10:00:00.1234567\n2025-03-01 10:00:01.1234567\n", {"v": "timestamp"}, {}),
         slow("v\nCafé\n".encode("cp1252"), {"v": "text"}, {"encoding": "cp1252"}),
         slow(workbook(A=[["v"], [1.5]], B=[["v"], [2]]), {"v": "number"}, {"sheet": "A"}),
@@ -95,6 +97,11 @@ def test_values_that_a_type_would_merge_stay_text(tmp_path):
     found = infer(tmp_path, {"data": content})
     assert found.types == {"price": "text", "at": "text"}
     assert ("currency" in found.remarks[0], "microseconds" in found.remarks[1]) == (True, True)
+
+
+def test_parquet_times_that_differ_only_in_nanoseconds_stay_text(tmp_path):
+    found = infer(tmp_path, {"data": parquet({"at": pa.array([1001, 1002], pa.timestamp("ns"))})})
+    assert (found.types, "microseconds" in found.remarks[0]) == ({"at": "text"}, True)
 
 
 def test_parquet_columns_keep_their_types(tmp_path):
