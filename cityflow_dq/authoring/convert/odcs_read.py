@@ -46,6 +46,7 @@ def read_odcs(document: Keys, folder: Path) -> tuple[list[Table], list[str]]:
         for column, path in _paths(element, "", f"schema/{element.get('id', element['name'])}"):
             targets[path] = targets[f"{element['name']}.{column}"] = (tables[-1].name, column)
             targets.setdefault(f"{element.get('physicalName')}.{column}", targets[path])
+            targets.setdefault(f"{element['name']}.{path.rpartition('/')[2]}", targets[path])  # by its id
     for table, element in zip(tables, objects, strict=True):
         _ObjectReader(table, element, targets).read(document, folder, is_alone=len(tables) == 1)
     return tables, [
@@ -282,6 +283,8 @@ class _ObjectReader:
                 table.place = place if "://" in place else folder.absolute() / place
                 if is_alone:
                     document["servers"] = [each for each in document["servers"] if each is not server]
+                    if left := _remainder(server, "server", "type", "path", "location", "format"):
+                        table.leave_out("", f"its server's {_outline(left)}")
 
     def _restore(self) -> None:
         """Complete the table with what `convert --to odcs` saved because the standard has no word for it."""
