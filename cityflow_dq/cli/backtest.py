@@ -98,7 +98,9 @@ def _totals(outcome: Backtest) -> list[list[str]]:
     for name in outcome.totals_before | outcome.totals_after:
         old, new = outcome.totals_before.get(name, 0.0), outcome.totals_after.get(name, 0.0)
         share = f" ({float(new) / float(old) - 1:+.1%})" if old else ""
-        rows.append([name, f"{old:,.15g}", f"{new:,.15g}", f"{add_totals(new, old, -1):+,.15g}{share}"])
+        rows.append(
+            [name, output.total(old), output.total(new), output.total(add_totals(new, old, -1), "+") + share]
+        )
     return rows
 
 

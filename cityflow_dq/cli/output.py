@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
-    from cityflow_dq.results import Report
+    from cityflow_dq.results import Report, Total
 
 _STYLES = {
     **dict.fromkeys(("pass", "passed", "published"), "green"),
@@ -47,6 +48,11 @@ def console(*, stderr: bool = False) -> Console:
 def printable(value: object) -> str:
     """Spell out control characters, so that data cannot send escape codes to the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value))
+
+
+def total(value: Total, sign: str = "") -> str:
+    """Spell a total. A decimal keeps every digit."""
+    return f"{value:{sign},{'f' if isinstance(value, Decimal) else '.15g'}}"
 
 
 def status(word: str) -> Text:

@@ -1,7 +1,10 @@
 """Print how a day's current build differs from the one before it."""
 
+from collections.abc import Callable
+
 from cityflow_dq.cli import output
 from cityflow_dq.pipeline.restatement import ColumnMove, Move, Restatement
+from cityflow_dq.results import Total
 
 _LINES_SHOWN = 8
 _LINE_CHARACTERS = 200
@@ -32,12 +35,12 @@ def _show(label: str, lines: list[str]) -> None:
 
 
 def _column(moved: ColumnMove) -> str:
-    figures = [f"mean {_move(moved.mean, ',.6g')}"] if moved.mean else []
+    figures = [f"mean {_move(moved.mean, '{:,.6g}'.format)}"] if moved.mean else []
     if moved.nulls:
-        figures.append(f"nulls {_move(moved.nulls, '.1%')}")
+        figures.append(f"nulls {_move(moved.nulls, '{:.1%}'.format)}")
     return f"{moved.column}: {', '.join(figures) or 'other values'}"
 
 
-def _move(move: Move, spelling: str = ",.15g") -> str:
-    before, after = ("none" if each is None else format(each, spelling) for each in (move.before, move.after))
+def _move(move: Move, spell: Callable[[Total], str] = output.total) -> str:
+    before, after = ("none" if each is None else spell(each) for each in (move.before, move.after))
     return f"from {before} to {after}"

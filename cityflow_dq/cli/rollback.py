@@ -1,11 +1,15 @@
 """`rollback`: move a day's pointer, and tell Dagster, the destination and the alerts."""
 
+from contextlib import suppress
+
+from cityflow_dq.alerts.notify import after_run
 from cityflow_dq.cli import output
 from cityflow_dq.cli.options import days_of
 from cityflow_dq.errors import CityFlowError, UsageError
 from cityflow_dq.orchestration.launch import run_days
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.rollback import UNBUILT_SOURCE, roll_back
+from cityflow_dq.pipeline.run import Run
 from cityflow_dq.wording import counted
 
 
@@ -26,8 +30,11 @@ def roll_back_and_show(
         outcome = run_days(dataset, days, source_notes=False)
         notes, errors = outcome.notes, outcome.undelivered
     except CityFlowError as error:
-        waiting = "The rollback holds, but Dagster and any destination learn of it only at the next run."
-        notes, errors = [], [f"{waiting} {error}"]
+        notes, errors = [], [f"The rollback holds, but Dagster learns of it only at the next run. {error}"]
+        # A source that is down must not leave the bad rows at the destination.
+        with suppress(CityFlowError), Run(dataset) as run:
+            run.finish()
+            notes, errors = after_run(dataset, run.workspace, []), [*errors, *run.undelivered]
     if as_json:
         output.print_days([report], [*notes, *errors])
     else:

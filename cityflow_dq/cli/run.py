@@ -102,7 +102,7 @@ def _show_changes(changes: Sequence[Changes]) -> None:
         }
     released = sum(each.released or 0 for each in changes)
     held = sum(each.newly_quarantined or 0 for each in changes)
-    if moved := [f"{name} {round(float(by), 2):+,.15g}" for name, by in differences.items() if by]:
+    if moved := [f"{name} {output.total(by, '+')}" for name, by in differences.items() if by]:
         output.say(f"Change: {', '.join(moved)}.")
     if released or held:
         output.say(f"Released from quarantine: {counted(released, 'row')}. Newly quarantined: {held:,}.")

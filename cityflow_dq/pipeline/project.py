@@ -85,7 +85,7 @@ def read_project(file: Place) -> dict[str, Entry]:
 def _problem(key: str, kind: str, message: str) -> str:
     if kind == "extra_forbidden":
         return f"unknown key {key!r}{did_you_mean(key, ['datasets', *Entry.model_fields])}"
-    return f"the key {key!r} is missing" if kind == "missing" else message
+    return f"the key {key!r} is missing" if kind == "missing" else message.removeprefix("Value error, ")
 
 
 def _anchored(entry: Entry, folder: Path) -> Entry:

@@ -95,7 +95,7 @@ class DayFacts:
 
     @property
     def awaiting_review(self) -> int:
-        return 0 if self.status == "withdrawn" else self.state.rows_failed_any_check - self.reviewed.rejected
+        return 0 if self.state.rollback else self.state.rows_failed_any_check - self.reviewed.rejected
 
 
 @dataclass(frozen=True)

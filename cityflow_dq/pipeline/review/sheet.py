@@ -66,7 +66,9 @@ def exported_lines(
     with scratch_connection() as (con, _):
         for day, state in Index(dataset.home).states(days).items():
             entries = {entry.row_id: entry for entry in in_force.get(day, ())}
-            if state.status == "withdrawn" or not (entries or state.rows_failed_any_check):
+            # A rolled-back day takes no decisions, so its rows come only when they are asked for.
+            is_closed = state.status == "withdrawn" or (state.rollback and days is None and not with_decided)
+            if is_closed or not (entries or state.rows_failed_any_check):
                 continue
             files, ids = stored_files(dataset, day), list(entries) if with_decided else []
             for row in read_rows(con, dataset.contract, day, files, ids, held=True):
