@@ -7,6 +7,9 @@ export DAGSTER_DISABLE_TELEMETRY := 1
 # Or each process that a test starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
+# DuckDB makes many small allocations for each query, and this saves a tenth of the tests' time.
+test test-slow test-lowest: export GLIBC_TUNABLES := glibc.malloc.tcache_count=4096:glibc.malloc.top_pad=0x4000000
+
 .PHONY: demo ui test test-slow test-lowest lint soak bench screenshots
 
 $(VENV)/.installed: pyproject.toml constraints.txt

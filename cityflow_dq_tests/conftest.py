@@ -1,3 +1,4 @@
+import atexit
 import gc
 import os
 import shutil
@@ -40,7 +41,9 @@ def pytest_configure():
     # Every commit is flushed, which on a disk doubles the time of a small build.
     is_usable = MEMORY.is_dir() and not os.statvfs(MEMORY).f_flag & (os.ST_NOEXEC | os.ST_RDONLY)
     if is_usable and shutil.disk_usage(MEMORY).free > 4e9 and "TMPDIR" not in os.environ:
-        os.environ["TMPDIR"] = tempfile.tempdir = str(MEMORY)
+        os.environ["TMPDIR"] = tempfile.tempdir = folder = tempfile.mkdtemp(dir=MEMORY)
+        Path(folder).chmod(0o1777)  # PostgreSQL runs as another user
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
 
 
 def pytest_collection_modifyitems(items):

@@ -3,9 +3,8 @@
 import csv
 import json
 import shutil
-import subprocess
 import sys
-from copy import copy
+from copy import deepcopy
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -13,7 +12,6 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from cityflow_dq.alerts.notify import after_run
 from cityflow_dq.cli.app import app
 from cityflow_dq.days import days_between, parse_period
 from cityflow_dq.pipeline.dataset import open_dataset
@@ -105,7 +103,6 @@ class Project:
             plans = run.plan(con, start and period(start, end), assets, force=force)
             reports = {str(report.day): report for report in run.execute(con, plans, dask_address=dask)}
             run.finish()
-            after_run(run.dataset, run.workspace, run.recorded)
             return reports
 
     def status(self, start=None, end=None):
@@ -124,11 +121,6 @@ class Project:
     def json(self, *arguments):
         return json.loads(self.cli(*arguments, "--json").stdout)
 
-    def process(self, *arguments, **settings):
-        """Run a command in a process of its own."""
-        command = [*COMMAND, *arguments, *self.options]
-        return subprocess.run(command, capture_output=True, text=True, timeout=300, **settings)
-
     def contents(self):
         """Every published row, in a form that can be compared."""
         return {view: self.sql(f"FROM {view} ORDER BY ALL") for view in (*self.TABLES, "failed_cells")}
@@ -145,12 +137,12 @@ def shared_project(build, kind=Project):
     @pytest.fixture
     def fixture(tmp_path_factory):
         if not made:
-            project = kind(tmp_path_factory.mktemp("project"))
+            project = kind(tmp_path_factory.mktemp("a shop's project"))
             build(project)
             made.extend([project, shutil.copytree(project.root, tmp_path_factory.mktemp("kept") / "project")])
         project, kept = made
         shutil.rmtree(project.root)
         shutil.copytree(kept, project.root)
-        return copy(project)
+        return deepcopy(project)
 
     return fixture

@@ -1,4 +1,3 @@
-from cityflow_dq.alerts.notify import after_run
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
@@ -9,5 +8,4 @@ def run_days(home, contract=None, source=None, days=None, lookups=None, *, force
     with Run(open_dataset(home, contract, source, lookups)) as run, connect() as con:
         reports = list(run.execute(con, run.plan(con, days, force=force)))
         run.finish()
-        after_run(run.dataset, run.workspace, run.recorded)
         return reports

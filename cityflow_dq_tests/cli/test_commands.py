@@ -18,12 +18,12 @@ def built(tmp_path_factory):
     """A good day and a blocked one. Tests leave it as it is."""
     project = Project(tmp_path_factory.mktemp("it's a [home] *"))
     project.file = project.write([*trips(ONE, 4, 1), *trips(TWO, 1, 3)])
-    project.first = project.process("run", ONE, TWO)
+    project.first = project.cli("run", ONE, TWO)
     return project
 
 
 def test_a_blocked_day_exits_1_and_says_why(built):
-    assert (built.first.returncode, built.first.stderr) == (1, "")
+    assert (built.first.exit_code, built.first.stderr) == (1, "")
     assert "1 published, 1 blocked" in built.first.stdout
     assert "min_pass_rate: 1 of 4 rows pass" in built.first.stdout
     assert f"cityflow-dq explain {TWO} --home" in built.first.stdout

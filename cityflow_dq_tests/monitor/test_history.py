@@ -1,10 +1,9 @@
 """What a run compares a build with: the days in service, or a table's earlier builds."""
 
-import shutil
-
 import pytest
 
 from cityflow_dq_tests.monitor.shop import Shop, day
+from cityflow_dq_tests.trips import shared_project
 
 NAME = "columns_as_usual"
 PLAIN = {"monitors": True, "summaries": {}, "checks": {"volume": {"kind": "volume"}}}
@@ -15,32 +14,28 @@ def results(shop, number=None):
     return {each["name"]: each for each in report["results"]}
 
 
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
+def build(shop):
     """Four ordinary weeks, and then a day with its prices in cents and three times the rows."""
-    shop = Shop(tmp_path_factory.mktemp("shop"), PLAIN)
+    shop.changes = PLAIN
     for number in range(1, 29):
         shop.write(number)
     shop.write(29, price=1000, rows=120)
     shop.run()
-    return shop
 
 
-@pytest.fixture
-def shop(built, tmp_path):
-    return Shop(shutil.copytree(built.root, tmp_path / "shop", symlinks=True), PLAIN)
+shop = shared_project(build, Shop)
 
 
-def test_a_finding_is_stored_explained_and_in_the_view(built):
-    assert results(built, 28)[NAME]["status"] == "not_evaluated"
-    result = results(built, 29)[NAME]
+def test_a_finding_is_stored_explained_and_in_the_view(shop):
+    assert results(shop, 28)[NAME]["status"] == "not_evaluated"
+    result = results(shop, 29)[NAME]
     assert (result["status"], [each["column"] for each in result["findings"]]) == ("warn", ["price"])
-    shown = built.cli("explain", day(29), NAME).stdout
+    shown = shop.cli("explain", day(29), NAME).stdout
     assert all(text in shown for text in ("price has a typical size of 1,000", "this day", "usual", "####"))
     query = (
         "SELECT median, null_share FROM column_profiles WHERE column_name = 'price' ORDER BY day DESC LIMIT 1"
     )
-    assert built.json("sql", query) == [{"median": 1000, "null_share": 0}]
+    assert shop.json("sql", query) == [{"median": 1000, "null_share": 0}]
 
 
 @pytest.mark.parametrize(("column", "status"), [("price", "fail"), ("shop", "warn")])

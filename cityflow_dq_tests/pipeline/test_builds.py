@@ -210,7 +210,7 @@ def test_a_file_that_a_reader_holds_open_does_not_wedge_the_home(resent, monkeyp
         assert resent.amounts() == [7, 8]
         assert "held open by another program" in resent.cli("status").stdout
     assert set(statuses(resent.status()).values()) == {"published"}
-    assert duckdb.sql(f"SELECT amount FROM '{held}'").fetchall() == [(7,)]
+    assert duckdb.read_parquet(str(held))["amount"].fetchall() == [(7,)]
 
 
 def test_a_build_that_was_put_back_is_trusted_again(resent):

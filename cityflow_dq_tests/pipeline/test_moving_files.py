@@ -5,10 +5,18 @@ import shutil
 import pytest
 
 from cityflow_dq.pipeline.dataset import open_dataset
-from cityflow_dq_tests.sales import ONE, TWO, sale, sales
-from cityflow_dq_tests.trips import statuses
+from cityflow_dq_tests.sales import ONE, TWO, Sales, sale, sales
+from cityflow_dq_tests.trips import shared_project, statuses
 
 ROWS = [*sales(ONE, *range(10)), *sales(TWO, 1, 2, 3, 4), sale(ONE, 59, at="")]
+
+
+def build(shop):
+    shop.file = shop.write(ROWS, "t_2025-03.csv")
+    shop.run()
+
+
+built = shared_project(build, Sales)
 
 
 def counts(shop):
@@ -37,14 +45,12 @@ def test_a_later_file_does_not_stand_in_for_an_archived_one(shop, names):
     ],
     ids=["shares a day", "has the same name", "is split"],
 )
-def test_another_version_of_a_file_takes_its_place(shop, files, expected):
-    old = shop.write(ROWS, "t_2025-03.csv")
-    shop.run()
-    old.unlink()
+def test_another_version_of_a_file_takes_its_place(built, files, expected):
+    built.file.unlink()
     for name, rows in files.items():
-        shop.write(rows, name)
-    assert set(statuses(shop.run()).values()) <= {"published", "unchanged"}
-    assert counts(shop) == expected
+        built.write(rows, name)
+    assert set(statuses(built.run()).values()) <= {"published", "unchanged"}
+    assert counts(built) == expected
 
 
 def test_correcting_the_month_in_a_name_takes_back_the_strays(shop):

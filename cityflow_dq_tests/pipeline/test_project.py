@@ -107,13 +107,21 @@ def test_sql_that_reads_a_lookup_depends_on_all_of_it(team):
     assert team.orders() == [("stale", "a lookup changed")] * 2
 
 
-def test_a_blocked_upstream_day_holds_back_what_needs_it(team):
+def test_a_blocked_upstream_day_holds_back_what_needs_it_and_so_on_in_turn(team):
     team.rate(TWO, "b", -1)
     team.order(THREE, "b")
     done = team.cli("run")
     why = f"held back, since {TWO} of rates is blocked by positive"
     assert (done.exit_code, why in done.stderr) == (1, True)
     assert [(each[0], each[-1]) for each in team.orders()] == [("published",) * 2, *[("missing", why)] * 2]
+
+    team.file.write_text(f"{PROJECT}  refunds: {{contract: refunds.yaml, source: orders}}\n")
+    (team.root / "refunds.yaml").write_text(ORDERS.split("summaries")[0].replace("rates", "orders"))
+    team.run("refunds")
+    plans = dataset_status(open_project(team.file, team.home).dataset("refunds")).plans
+    assert [plan.status for plan in plans[:2]] == ["published", "missing"]
+    assert plans[1].unavailable.message == why
+
     team.rate(TWO, "b", 1)
     team.run()
     assert team.orders() == [("published",)] * 3
@@ -137,16 +145,6 @@ def test_a_wrong_project_is_named(team, name, text, message):
     (team.root / f"{name}.yaml").write_text(text)
     with pytest.raises(ContractError, match=message):
         open_project(team.file, team.home)
-
-
-def test_a_day_that_is_held_back_holds_back_what_needs_it_in_turn(team):
-    team.file.write_text(f"{PROJECT}  refunds: {{contract: refunds.yaml, source: orders}}\n")
-    (team.root / "refunds.yaml").write_text(ORDERS.split("summaries")[0].replace("rates", "orders"))
-    team.rate(TWO, "b", -1)
-    team.run("rates", "orders", "refunds")
-    plans = dataset_status(open_project(team.file, team.home).dataset("refunds")).plans
-    assert [plan.status for plan in plans] == ["published", "missing"]
-    assert plans[1].unavailable.message == f"held back, since {TWO} of rates is blocked by positive"
 
 
 @pytest.mark.parametrize(

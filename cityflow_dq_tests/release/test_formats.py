@@ -47,7 +47,7 @@ def test_an_upgrade_rebuilds_no_day_and_gives_each_its_builds_and_profile(home):
     history = rows_of(home, "check_results")
     days = json.loads(cli("status", "--home", home, "--json").stdout)["days"]
     assert [each["status"] for each in days] == ["published", "blocked", "published"]
-    cli("run", "--home", home)
+    run_days(home)
     assert rows_of(home, "check_results") == history
     assert json.loads((home / "format.json").read_text()) == {"format": FORMAT}
     builds = [
@@ -55,6 +55,12 @@ def test_an_upgrade_rebuilds_no_day_and_gives_each_its_builds_and_profile(home):
     ]
     assert builds == [("published", False), ("blocked", True)]
     assert len({row["day"] for row in rows_of(home, "column_profiles")}) == 3
+
+
+@pytest.mark.slow
+def test_dagster_catches_up_with_it(home):
+    days = json.loads(cli("run", "--home", home, "--json").stdout)["days"]
+    assert [each["status"] for each in days] == ["unchanged", "blocked", "unchanged"]
 
 
 def test_after_an_upgrade_only_the_days_that_differ_are_rebuilt_and_can_be_rolled_back(home):

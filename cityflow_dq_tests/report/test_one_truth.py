@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 from dataclasses import replace
 from datetime import date, timedelta
 from html import unescape
@@ -13,23 +12,19 @@ import pytest
 from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.store.index import Index
 from cityflow_dq_tests.monitor.shop import Shop, agreed, day, run, text_of
-from cityflow_dq_tests.trips import cli
+from cityflow_dq_tests.trips import cli, shared_project
 
 WAIVER = {"check": "price_is_positive", "days": str(day(2)), "reason": "known", "owner": "kim"}
 
 
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    shop = Shop(tmp_path_factory.mktemp("truth"), {"source": {}})
+def build(shop):
+    shop.changes["source"] = {}
     shop.write(1)
     shop.write(2, 5, price=20)
     shop.run()
-    return shop
 
 
-@pytest.fixture
-def shop(built, tmp_path):
-    return Shop(shutil.copytree(built.root, tmp_path / "a shop's copy"), dict(built.changes))
+shop = shared_project(build, Shop)
 
 
 def test_a_waiver_that_is_added_or_expires_makes_the_day_stale(shop):
@@ -92,8 +87,8 @@ def test_every_command_can_be_pasted(shop, monkeypatch, tmp_path):
         assert done.exit_code == 0, (words, done.output)
 
 
-def test_a_backfill_is_not_overdue_but_a_late_delivery_is(built, tmp_path):
-    assert "overdue" not in agreed(built)[1] and built.json("status")["freshness"]["backfill"]
+def test_a_backfill_is_not_overdue_but_a_late_delivery_is(shop, tmp_path):
+    assert "overdue" not in agreed(shop)[1] and shop.json("status")["freshness"]["backfill"]
     late = Shop(tmp_path, {"source": {}})
     late.write((date.today() - timedelta(10) - day(1)).days)
     late.run()
@@ -109,9 +104,9 @@ def test_a_backfill_is_not_overdue_but_a_late_delivery_is(built, tmp_path):
         ("any", 400, "pass"),
     ],
 )
-def test_a_day_that_may_be_empty_is_not_overdue(built, empty_days, today, status):
-    contract = built.dataset.contract.model_copy(update={"empty_days": empty_days})
-    assert freshness(contract, Index(built.dataset.home), day(today)).status == status
+def test_a_day_that_may_be_empty_is_not_overdue(shop, empty_days, today, status):
+    contract = shop.dataset.contract.model_copy(update={"empty_days": empty_days})
+    assert freshness(contract, Index(shop.dataset.home), day(today)).status == status
 
 
 @pytest.mark.slow

@@ -13,8 +13,8 @@ from cityflow_dq_tests.review.shop import CONTRACT, FIRST, ORDERS, SECOND, Shop,
 from cityflow_dq_tests.trips import cli, day
 
 
-def test_the_export(built_shop):
-    lines = built_shop.export()
+def test_the_export(shop):
+    lines = shop.export()
     assert list(lines[0])[:8] == [
         "row_id",
         "decision",
@@ -32,24 +32,21 @@ def test_the_export(built_shop):
         ("", "amount_is_plausible", "-1.0", "007"),
         ("", "unreadable_value", "abc", "'=1+1"),
     ]
-    assert [each["n"] for each in built_shop.export(SECOND)] == ["6"]
-    assert [each["n"] for each in built_shop.export("--check", "unreadable_value")] == ["4"]
-    assert "600.0" in built_shop.sheet.with_suffix(".csv.bak").read_text()
-    assert (
-        "'has_code'?"
-        in built_shop.cli("review", "export", "--check", "hascode", "--out", built_shop.sheet).output
-    )
+    assert [each["n"] for each in shop.export(SECOND)] == ["6"]
+    assert [each["n"] for each in shop.export("--check", "unreadable_value")] == ["4"]
+    assert "600.0" in shop.sheet.with_suffix(".csv.bak").read_text()
+    assert "'has_code'?" in shop.cli("review", "export", "--check", "hascode", "--out", shop.sheet).output
 
 
-def test_an_export_may_not_join_the_source(built_shop):
-    result = built_shop.cli("review", "export", "--out", built_shop.source / "rows.csv")
-    assert (result.exit_code, [path.name for path in built_shop.source.iterdir()]) == (2, ["orders.csv"])
+def test_an_export_may_not_join_the_source(shop):
+    result = shop.cli("review", "export", "--out", shop.source / "rows.csv")
+    assert (result.exit_code, [path.name for path in shop.source.iterdir()]) == (2, ["orders.csv"])
 
 
-def test_a_file_without_decisions_changes_nothing(built_shop):
+def test_a_file_without_decisions_changes_nothing(shop):
     for arguments in ((), ("2025-04",)):
-        built_shop.export(*arguments)
-        assert built_shop.json("review", "apply", built_shop.sheet, "--reason", "r")["stored"] == 0
+        shop.export(*arguments)
+        assert shop.json("review", "apply", shop.sheet, "--reason", "r")["stored"] == 0
 
 
 @pytest.mark.slow
@@ -166,12 +163,10 @@ def test_every_bad_line_is_named_and_nothing_is_applied(shop):
     assert (result.exit_code, last, shop.log()) == (2, "Nothing was applied.", [])
 
 
-def test_a_file_without_ids_is_refused_and_unused_edits_are_noted(built_shop):
+def test_a_file_without_ids_is_refused_and_unused_edits_are_noted(shop):
     with pytest.raises(UsageError, match="has no column row_id"):
-        propose_file(built_shop.dataset, built_shop.source / "orders.csv")
-    proposal = propose_file(
-        built_shop.dataset, built_shop.fill(n2={"decision": "accept", "amount": 5, "amuont": 5})
-    )
+        propose_file(shop.dataset, shop.source / "orders.csv")
+    proposal = propose_file(shop.dataset, shop.fill(n2={"decision": "accept", "amount": 5, "amuont": 5}))
     assert [(each.decision, each.changes) for each in proposal.entries] == [("accept", [])]
     assert ["without the edit to amount" in proposal.notes[0], "ignored: amuont" in proposal.notes[1]] == [
         True
@@ -209,8 +204,8 @@ def test_a_withdrawn_day_has_no_rows_to_review(shop):
 
 
 @pytest.mark.parametrize("place", ["${LANDING}", "${LANDING}/*.csv", "${LANDING}/**/*.csv"])
-def test_an_export_may_not_join_a_source_that_is_a_pattern(built_shop, monkeypatch, place):
-    monkeypatch.setenv("LANDING", str(built_shop.source))
-    out = built_shop.source / "rows.csv"
-    result = cli("review", "export", "--out", out, *built_shop.options[:4], "--source", place)
+def test_an_export_may_not_join_a_source_that_is_a_pattern(shop, monkeypatch, place):
+    monkeypatch.setenv("LANDING", str(shop.source))
+    out = shop.source / "rows.csv"
+    result = cli("review", "export", "--out", out, *shop.options[:4], "--source", place)
     assert ("would count twice" in result.output, out.exists()) == (True, False)

@@ -119,10 +119,10 @@ def test_what_the_file_does_not_settle_is_named(cells):
         (",", "utf-8-sig", "3/1/25 9:15", "1.234"),
     ],
 )
-def test_a_saved_file_changes_only_what_was_edited(built_shop, tmp_path, delimiter, encoding, time, amount):
+def test_a_saved_file_changes_only_what_was_edited(shop, tmp_path, delimiter, encoding, time, amount):
     """It is sorted, has lost a column and a line, and has a line of empty cells."""
     lines = []
-    for line in built_shop.export("2025-03-01")[::-1]:
+    for line in shop.export("2025-03-01")[::-1]:
         figure = line["amount"].removesuffix(".0").replace(".", amount[1])
         line |= {"at": time.format(**line), "amount": figure, "code": line["code"].lstrip("0")}
         edits = {
@@ -135,7 +135,7 @@ def test_a_saved_file_changes_only_what_was_edited(built_shop, tmp_path, delimit
         writer = csv.DictWriter(file, names, delimiter=delimiter, extrasaction="ignore")
         writer.writeheader()
         writer.writerows([*lines, {}])
-    proposal = propose_file(built_shop.dataset, tmp_path / "saved.csv")
+    proposal = propose_file(shop.dataset, tmp_path / "saved.csv")
     assert [(each.decision, each.values) for each in proposal.entries] == [
         ("accept", {}),
         ("correct", {"amount": "1.234", "decision": "payé"}),
