@@ -10,6 +10,7 @@ from cityflow_dq.orchestration.launch import run_days
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.rollback import UNBUILT_SOURCE, roll_back
 from cityflow_dq.pipeline.run import Run
+from cityflow_dq.store.index import Index
 from cityflow_dq.wording import counted
 
 
@@ -44,7 +45,9 @@ def roll_back_and_show(
         else:
             rows = counted(report.rows_passed, "clean row")
             output.say(f"{day} is back at the build {report.build_id}, with {rows}.")
-        output.say("This holds until its inputs change, or it is run with --force.")
+        state = Index(dataset.home).state(report.day)
+        inputs = "source rows" if state and state.rejects_source else "inputs or its contract"
+        output.say(f"This holds until its {inputs} change, or it is run with --force.")
         output.notes([*(note for note in report.notes if note == UNBUILT_SOURCE), *notes])
     for message in errors:
         output.error(message)

@@ -32,6 +32,6 @@ def judge_build(con: Connection, plan: DayPlan, build: Build, history: History, 
     if lapsed := len(report.reviewed.lapsed) if report.reviewed else 0:
         report.notes.append(
             f"{lapsed:,} of the decisions on {plan.day or 'the table'} lapsed, since the source no longer has "
-            "those rows as they were. See the view decisions."
+            "those rows, or they are now read differently. See the view decisions."
         )
     return report

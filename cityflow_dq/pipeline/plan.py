@@ -194,6 +194,8 @@ def _from_ledgers(facts: Facts, asked: DayPlan, ledgers: list[StoredLedger]) -> 
 
 def _changes(facts: Facts, state: DayState, now: Fingerprints, ledgers: list[StoredLedger]) -> list[Reason]:
     before = state.inputs
+    if state.rejects_source and before.source == now.source:
+        return []  # a new rule, lookup or release must not bring those rows back
     changed = {
         key: Reason(cause) for key, cause in _CAUSES.items() if getattr(before, key) != getattr(now, key)
     }
@@ -262,7 +264,7 @@ def _without_source(facts: Facts, asked: DayPlan, present: list[StoredLedger]) -
             advice = f"{lost}. Put the file back, or rebuild without it with --force."
             return _refuse(kept, [*kept.reasons, lost], advice)
         message = f"{lost}. Put the file back."
-        if gone[0] in holdings.deleted:
+        if gone[0] in holdings.deleted and not (state and state.status == "withdrawn"):
             kept = replace(kept, reasons=[*kept.reasons, lost])
     why = holdings.listing.unavailable.get(day) if day else None
     return replace(kept, unavailable=why or Unavailable(message, waiting=False))

@@ -25,7 +25,7 @@ def roll_back(
 ) -> Report:
     """Put an earlier build of the day in service, or with `withdraw` none, and give the day's report.
 
-    This holds for the inputs as they are now: a run builds the day again only once those change.
+    It holds until the source's rows change; or, if the earlier build has the same rows, until any input does.
     """
     if not reason.strip():
         raise UsageError("Say why with --reason: it is kept with the day.")

@@ -171,8 +171,9 @@ class Run:
             report.reasons = list(
                 dict.fromkeys([plan.unavailable.message, *(plan.messages if plan.state else ())])
             )
+        report.changes = None
         if report.status == "published":
-            report.status, report.changes = "unchanged", None
+            report.status = "unchanged"
         return report
 
     def lookup_results(self, con: Connection) -> list[Result]:

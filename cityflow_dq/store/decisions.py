@@ -12,7 +12,7 @@ from cityflow_dq.store.records import Catalog, load
 from cityflow_dq.store.view_sql import json_files, struct_type
 
 Action = Literal["accept", "correct", "reject", "undo"]
-LAPSE_REASON = "the source no longer has this row as it was decided"
+LAPSE_REASON = "the source no longer has this row, or it is now read differently"
 
 
 def full_id(day: Day, row_id: str) -> str:

@@ -125,6 +125,13 @@ class DayState(Record):
         return self.accepted or self.fingerprints
 
     @property
+    def rejects_source(self) -> bool:
+        """Whether a person has taken the source's rows out of service, and not only one way of building them."""
+        if not self.rollback:
+            return False
+        return self.rollback.withdrawn or self.inputs.source != self.fingerprints.source
+
+    @property
     def pointer(self) -> str:
         """A token that changes whenever what the day serves does: by a build, a rollback or a withdrawal."""
         return f"{self.build_id}@{self.rollback.at:%Y%m%dT%H%M%S%f}" if self.rollback else self.build_id

@@ -48,6 +48,12 @@ class ModelDay:
 
     def run(self, limit):
         inputs = self.rows, limit, self.accepted
+        if (
+            self.rolled_back
+            and self.inputs[0] == self.rows
+            and (not self.served or self.current.rows != self.rows)
+        ):
+            return
         if inputs == self.inputs or not (self.has_file or (self.current and self.current.rows == self.rows)):
             return
         clean = tuple(row for row in self.rows if row[1] <= limit or row in self.accepted)
