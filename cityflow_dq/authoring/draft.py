@@ -17,7 +17,7 @@ from cityflow_dq.contract.parts import identifier
 from cityflow_dq.days import month_end
 from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import SourceError
-from cityflow_dq.source.folders import find_files
+from cityflow_dq.source.folders import find_files, table_format
 from cityflow_dq.source.infer import infer_layout
 from cityflow_dq.source.names import source_file
 from cityflow_dq.source.read import read_file
@@ -82,6 +82,8 @@ def draft_contract(*places: Path) -> Draft:
 def _files(places: Sequence[Path]) -> list[Part]:
     files: dict[Path, Part] = {}
     for place in places:
+        if kind := table_format(place):
+            raise SourceError(f"{place} is a {kind} table. Draft from a copy of one of its Parquet files.")
         found = find_files(str(place), Path(DEFAULT_HOME)).files
         files |= {path.resolve(): source_file(path, name) for name, path in sorted(found.items())}
     return list(files.values())

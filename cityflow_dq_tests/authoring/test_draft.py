@@ -318,3 +318,9 @@ def test_accents_do_not_break_up_names(tmp_path):
 def test_a_draft_says_what_the_reader_still_warns_of(tmp_path):
     (tmp_path / "t.csv").write_text("k,v\nTotal,45\na,10\nb,15\nc,20\n")
     assert "Row 1's v is the sum" in draft_contract(tmp_path / "t.csv").text
+
+
+def test_a_delta_table_is_refused_with_a_way_round(tmp_path):
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(SourceError, match=r"Delta table\. Draft from a copy of one of its Parquet files"):
+        draft_contract(tmp_path)
