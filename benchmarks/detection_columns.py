@@ -62,6 +62,7 @@ FLIGHT_FAULTS = {
     "air times to the nearest ten": some(1, "air_time", "round(air_time, -1)"),
     "early departures as zero": some(1, "dep_delay", "if(dep_delay < 0, 0, dep_delay)"),
     "a tenth of delays -999": some(0.1, "arr_delay", "-999"),
+    "a fifth of departure delays null": some(0.2, "dep_delay", "NULL"),
     "one airport's air times zero": some(1, "air_time", "if(origin = 'LGA', 0, air_time)"),
     "origin and destination swapped": Fault({"origin": "dest", "dest": "origin"}),
     "the clock in UTC": clock("departs"),
@@ -73,6 +74,21 @@ FLIGHT_FAULTS = {
     "typos in 3% of airport names": some(0.03, "airport", "airport[:2] || 'x' || airport[4:]"),
     "3% of makers mangled": some(0.03, "manufacturer", "replace(manufacturer, 'E', 'Ã©')"),
     "a date's format changed": some(1, "booked", "strftime(booked::DATE, '%m/%d/%Y')"),
+}
+TEXT_FAULTS = {
+    "typos in 5% of countries": some(0.05, "country", "country[1] || 'x'"),
+    "typos in 5% of names": some(0.05, "name", "name[:1] || 'x' || name[3:]"),
+    "a stray `|` in 3% of addresses": some(0.03, "address", "address || '|'"),
+    "a tenth of names in lower case": some(0.1, "name", "lower(name)"),
+    "a twentieth of prefixes padded": some(0.05, "prefix", "' ' || prefix"),
+    "addresses cut to 40 characters": some(1, "address", "address[:40]"),
+    "mojibake in 3% of names": some(0.03, "name", "name[:2] || 'Ã©' || name[4:]"),
+    "a twentieth of names `N/A`": some(0.05, "name", "'N/A'"),
+    "a twentieth of postcodes `empty`": some(0.05, "postcode", "'empty'"),
+    "a tenth of dates day first": some(0.1, "granted", "strftime(granted::DATE, '%d-%m-%Y')"),
+    "a tenth of phones with dots": some(0.1, "phone", "replace(phone, '-', '.')"),
+    "a unit on 5% of fees": some(0.05, "fee", "fee || ' USD'"),
+    "name and address swapped": Fault({"name": "address", "address": "name"}),
 }
 
 
@@ -109,6 +125,20 @@ def flights(con: Connection) -> tuple[Contract, str]:
             row_number() OVER (ORDER BY departs, carrier, flight, origin) AS id, f.* EXCLUDE (time_hour),
             airports.name AS airport, manufacturer, model, (departs::DATE - (flight % 60)::INT)::TEXT AS booked
         FROM flights f LEFT JOIN airports ON dest = faa LEFT JOIN planes USING (tailnum)""",
+    )
+
+
+def registrants(folder: Path) -> tuple[Contract, str]:
+    """The IEEE's holders of MAC addresses, dealt at random to 120 days. The last three columns are made up."""
+    return (
+        Contract(name="registrants", time_column="dealt", columns={"dealt": "date"}),
+        rf"""SELECT DATE '2024-01-01' + (hash(Assignment) % 120)::INT AS dealt, Registry AS registry,
+            Assignment AS prefix, "Organization Name" AS name, "Organization Address" AS address,
+            regexp_extract(address, '.* ([A-Z][A-Z]) ', 1) AS country,
+            regexp_extract(address, '.* [A-Z][A-Z] (.*) $', 1) AS postcode,
+            (dealt - (hash(name) % 900)::INT)::TEXT AS granted, (hash(name, 1) % 3000)::TEXT AS fee,
+            format('{{}}-555-{{:04}}', 200 + hash(address) % 800, hash(name, 2) % 10000) AS phone
+        FROM read_csv({literal(str(folder / "*.csv"))}, all_varchar = true)""",
     )
 
 
@@ -169,9 +199,11 @@ def three_sigma(contract: Contract, day: date, today: Figures, past: Past) -> li
 DETECTORS: dict[str, Detector] = {"CityFlow DQ": cityflow, "3 sigma": three_sigma}
 
 
-def column_figures(days: Days, faults: dict[str, Fault], year: int, every: int) -> dict[str, dict[str, str]]:
-    """Plant each fault on every nth day of a year, in a history that is otherwise real. Gives each detector's."""
-    judged = [day for day in list(days.real)[NEEDED_DAYS:] if day.year == year]
+def column_figures(
+    days: Days, faults: dict[str, Fault], year: int, every: int, month: int = 1
+) -> dict[str, dict[str, str]]:
+    """Plant each fault on every nth day of a year from `month` on, in a history that is otherwise real."""
+    judged = [day for day in list(days.real)[NEEDED_DAYS:] if day.year == year and day.month >= month]
     caught: dict[str, dict[str, list[bool]]] = {name: defaultdict(list) for name in DETECTORS}
     warned: dict[str, list[date]] = {name: [] for name in DETECTORS}
     for n, day in enumerate(judged):

@@ -1,7 +1,7 @@
 """Draw a bounded sample of a day's rows, and profile its columns and segments."""
 
+from collections import Counter
 from math import ceil, sqrt
-from typing import Any
 
 import numpy as np
 
@@ -88,9 +88,8 @@ class Profiler:
         if abs(size - self.wanted) < 5 * sqrt(self.wanted) and distinct > 0.9 * size:
             return found
         # Equal rows are chosen together, which skews a sample of many. Sorting costs more, but is fair to them.
-        return fetch(
-            f"QUALIFY row_number() OVER (ORDER BY {row_hash}) % {ceil(self.total / self.wanted)} = 0"
-        )
+        step = ceil(self.total / self.wanted)
+        return fetch(f"QUALIFY row_number() OVER (ORDER BY {row_hash}) % {step} = 0")
 
     def _read(self, name: str, sample: dict[str, Array]) -> Values:
         kind = self.types[name]
@@ -120,13 +119,9 @@ class Profiler:
             seen, distinct = next(counts)
             each.tallies["distinct"] = Tally(seen, {ALL: distinct})
         for each in closed:
-            found = (
-                (str(value).lower() if each.type == "boolean" else value, n)
-                for value, n in next(counts).items()
-            )
-            each.tallies["value"] = values.tally(
-                sorted(found, key=lambda pair: -pair[1]), self.total - each.nulls, 2 * FEW
-            )
+            found = Counter(next(counts)).most_common()
+            labelled = ((str(value).lower() if each.type == "boolean" else value, n) for value, n in found)
+            each.tallies["value"] = values.tally(labelled, self.total - each.nulls, 2 * FEW)
 
     def _segment_columns(self, read: dict[str, Values]) -> list[str]:
         """Choose the columns that the contract names, or else the first that divide the rows into a few parts."""
@@ -140,27 +135,21 @@ class Profiler:
             and each.counts.max() <= 0.98 * each.counts.sum()
         ]
         watched = [check.by for check in self.contract.checks.values() if isinstance(check, Volume)]
-        return sorted(divide, key=lambda name: (name not in watched, self.types[name] != "text"))[
-            :SEGMENT_COLUMNS
-        ]
-
-    def _value(self, name: str, value: Any) -> Any:
-        return value == "true" if self.types[name] == "boolean" else value
+        divide.sort(key=lambda name: (name not in watched, self.types[name] != "text"))
+        return divide[:SEGMENT_COLUMNS]
 
     def _segments(self, read: dict[str, Values]) -> list[SegmentProfile]:
         smallest = 0 if self.contract.monitors.segments else SMALLEST_SEGMENT_SHARE
         ranked = [
-            (rank, name, code)
+            (rank, name, code, read[name].distinct.item(code))
             for name in self._segment_columns(read)
             for rank, code in enumerate(np.argsort(-read[name].counts, kind="stable")[:SEGMENTS])
             if read[name].counts[code] >= max(FEWEST_SEGMENT_ROWS, smallest * len(read[name].codes))
         ]
-        chosen = sorted(ranked, key=lambda each: each[0])[
-            : min(SEGMENTS, max(SEGMENT_CELLS // self.width, 2))
-        ]
-        if not chosen:
+        most = min(SEGMENTS, max(SEGMENT_CELLS // self.width, 2))
+        if not (chosen := sorted(ranked, key=lambda each: each[0])[:most]):
             return []
-        members = [np.flatnonzero(read[name].codes == code) for _, name, code in chosen]
+        members = [np.flatnonzero(read[name].codes == code) for _, name, code, _ in chosen]
         rows = np.concatenate(members)
         segment_of = np.repeat(np.arange(len(members)), [len(each) for each in members])
         within: dict[str, list[SegmentColumn]] = {
@@ -169,9 +158,9 @@ class Profiler:
         return [
             SegmentProfile.model_construct(
                 column=name,
-                value=self._value(name, read[name].distinct[code : code + 1].tolist()[0]),
+                value=value == "true" if self.types[name] == "boolean" else value,
                 rows=len(members[n]),
                 columns={other: figures[n] for other, figures in within.items() if other != name},
             )
-            for n, (_, name, code) in enumerate(chosen)
+            for n, (_, name, _, value) in enumerate(chosen)
         ]

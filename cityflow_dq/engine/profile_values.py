@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
 from math import ceil
 from typing import Any
 
@@ -21,6 +21,7 @@ TEXTS_READ = 1000  # for their form, which costs more than counting them
 _MINUTE = 60_000_000
 _TIME_STEPS = {"days": 1440 * _MINUTE, "hours": 60 * _MINUTE, "minutes": _MINUTE, "seconds": _MINUTE // 60}
 _NUMBER_STEPS = {"100": 100, "10": 10, "1": 1, "0.1": 0.1, "0.01": 0.01, "0.001": 0.001, "0.00001": 0.00001}
+_YEAR = re.compile(r"\d{4}[-/.]\d\d?[-/.]")
 _WORDS, _DIGITS = re.compile(r"[^\W\d_]+(?: [^\W\d_]+)*"), re.compile(r"\d+")
 
 
@@ -28,11 +29,9 @@ def tally(counted: Iterable[tuple[Any, int]], of: int, limit: int) -> Tally:
     """List the first `limit` of some counts, which come largest first."""
     first = list(islice(counted, limit + 1))
     unlisted = first[limit][1] if len(first) > limit else 0
-    counts = {str(value): count for value, count in first if count > unlisted}
-    if max(map(len, counts), default=0) > LABEL_LENGTH:
-        whole, counts = counts, {}
-        for label, count in whole.items():
-            counts[label[:LABEL_LENGTH]] = counts.get(label[:LABEL_LENGTH], 0) + count
+    counts: dict[str, int] = {}
+    for label, count in ((str(value)[:LABEL_LENGTH], n) for value, n in first if n > unlisted):
+        counts[label] = counts.get(label, 0) + count
     return Tally(of, counts, unlisted)
 
 
@@ -124,10 +123,8 @@ class Numbers(Values):
         steps = np.array(list(_NUMBER_STEPS.values()))[: 2 if is_whole else None]
         multiples = self.amounts[sized] / steps[:, None]
         is_round = np.abs(multiples - np.rint(multiples)) <= 1e-12 * np.abs(multiples)
-        counts = (is_round * self.counts[sized]).sum(1)
-        found.tallies["precision"] = _nonzero(
-            int(self.counts[sized].sum()), dict(zip(_NUMBER_STEPS, counts, strict=False))
-        )
+        by_step = dict(zip(_NUMBER_STEPS, is_round @ self.counts[sized], strict=False))
+        found.tallies["precision"] = _nonzero(int(self.counts[sized].sum()), by_step)
 
 
 class Times(Values):
@@ -167,16 +164,12 @@ class Texts(Values):
         super().describe(found, listed)
         if found.type == "boolean":
             return
-        read = np.bincount(self.codes[self.codes >= 0][:TEXTS_READ]).tolist()
-        counters: dict[str, Counter[str]] = {
-            name: Counter() for name in ("form", "shape", "length", "character")
-        }
-        for text, count in zip(self.distinct, read, strict=False):
-            for measure, labels in _traits(text[:300]).items():
-                counters[measure].update(dict.fromkeys(labels, count))
-        for measure, counter in counters.items():
+        read = self.codes[self.codes >= 0][:TEXTS_READ].tolist()
+        traits = [_traits(text[:300]) for text in self.distinct[: max(read) + 1]]
+        for measure in traits[0]:
+            counter = Counter(chain.from_iterable(traits[code][measure] for code in read))
             counted = sorted(counter.items(), key=lambda item: (-item[1], item[0]))
-            found.tallies[measure] = tally(counted, sum(read), FEW if measure == "shape" else 4 * FEW)
+            found.tallies[measure] = tally(counted, len(read), FEW if measure == "shape" else 4 * FEW)
 
 
 def _traits(text: str) -> dict[str, Iterable[str]]:
@@ -191,8 +184,9 @@ def _traits(text: str) -> dict[str, Iterable[str]]:
     return {
         "form": [form for form, holds in forms.items() if holds],
         "shape": [_WORDS.sub("a", digits_alike)[:12]],
+        "year_first": [ALL] if _YEAR.match(text) else [],  # which a date's shape does not show
         "length": [str(len(text) if len(text) < 30 else 10 * ceil(len(text) / 10))],
-        "character": digits_alike.lower(),
+        "character": set(digits_alike.lower()),
     }
 
 
@@ -208,9 +202,8 @@ class Lists(Values):
     def describe(self, found: ColumnProfile, listed: int) -> None:
         items = [item for item in self.items if item is not None]
         if items and found.type in ("integer_list", "number_list"):
-            Numbers(np.array(items, dtype=None if found.type == "integer_list" else float)).describe(
-                found, listed
-            )
+            numbers = np.array(items, dtype=None if found.type == "integer_list" else float)
+            Numbers(numbers).describe(found, listed)
         elif items:
             Texts(np.array([str(item) for item in items], dtype=object)).describe(found, listed)
         found.tallies["null_items"] = _nonzero(len(self.items), {ALL: len(self.items) - len(items)})

@@ -1,12 +1,13 @@
 """Measure `columns_as_usual`: turn a day's unusual figures into a few findings, each with its picture."""
 
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping
 from datetime import date
 from itertools import pairwise
 from math import exp, expm1, pi
 from statistics import median
+
+import numpy as np
 
 from cityflow_dq.checks.history import ColumnsAsUsual
 from cityflow_dq.engine.profile import ALL, FEW, Tally
@@ -36,6 +37,7 @@ _SAYS = {
     "form": "is {label}",
     "value": "is {label}",
     "shape": "has the shape {label}",
+    "year_first": "is a date with the year first",
     "length": "has at most {label} characters",
     "character": "contains {label}",
     "precision": "is a multiple of {label}",
@@ -105,12 +107,13 @@ def _by_cause(comparison: Comparison, drifts: Mapping[str, list[Drift]]) -> list
     strength = {column: max(each.score for each in found) for column, found in drifts.items()}
     dividing = {column for column, _ in comparison.alike[-1].segments}
     told = {column: _telling(comparison, found) for column, found in drifts.items()}
-    alike = Counter(map(_signature, told.values()))
+    effects = {column: (each.figure.measure, each.has_fallen) for column, each in told.items()}
+    alike = Counter(effects.values())  # one cause may do the same to many columns
     causes: list[tuple[Drift, list[str]]] = []
 
     def follows(drift: Drift, cause: Drift) -> bool:
         figure, source = drift.figure, cause.figure
-        if _signature(drift) == _signature(cause) and alike[_signature(drift)] > 2:
+        if effects[figure.column] == effects[source.column] and alike[effects[figure.column]] > 2:
             return True
         # When other rows come than usually do, every column shifts a little.
         is_mix = source.measure == "hours" or (source.column in dividing and source.measure == "value")
@@ -119,23 +122,14 @@ def _by_cause(comparison: Comparison, drifts: Mapping[str, list[Drift]]) -> list
         is_slight = follows_mix or own < min(other / 1.5, SLIGHT)
         return is_slight or (figure.segment or [None])[0] == source.column
 
-    def is_second_hand(drift: Drift) -> bool:
-        return (drift.figure.segment or [None])[0] in drifts
-
-    for drift in sorted(
-        told.values(), key=lambda each: (is_second_hand(each), -strength[each.figure.column])
-    ):
-        also = next((also for cause, also in causes if follows(drift, cause)), None)
+    second_hand = {column for column, each in told.items() if (each.figure.segment or [None])[0] in drifts}
+    for column in sorted(told, key=lambda each: (each in second_hand, -strength[each])):
+        also = next((also for cause, also in causes if follows(told[column], cause)), None)
         if also is None and len(causes) < MOST_FINDINGS:
-            causes.append((drift, []))
+            causes.append((told[column], []))
         else:
-            (causes[0][1] if also is None else also).append(drift.figure.column)
+            (causes[0][1] if also is None else also).append(column)
     return causes
-
-
-def _signature(drift: Drift) -> tuple[object, ...]:
-    """Give what columns have in common when one cause does the same to them all."""
-    return drift.figure.measure, drift.has_fallen
 
 
 def _says(comparison: Comparison, figure: Figure) -> str:
@@ -166,9 +160,8 @@ def _finding(comparison: Comparison, drift: Drift, also: list[str]) -> Finding:
         message = f"{name} {says} {rounded(value)} in {among}; usually {rounded(low)} to {rounded(high)}"
     else:
         low, high = round(low, 9), round(high, 9)
-        message = (
-            f"{name} {says} in {percent(value)} of {among}; usually {percent(low, 2)} to {percent(high, 2)}"
-        )
+        usually = f"{percent(low, 2)} to {percent(high, 2)}"
+        message = f"{name} {says} in {percent(value)} of {among}; usually {usually}"
     return Finding(
         column=name,
         measure=measure,
@@ -227,16 +220,5 @@ def _binned(days: list[list[float]]) -> list[dict[str, float]]:
     edges = sorted({float(f"{both[len(both) * n // BINS]:.4g}") for n in range(1, BINS)})
     texts = [rounded(edge) for edge in edges]
     labels = [f"up to {texts[0]}", *(f"{a} to {b}" for a, b in pairwise(texts)), f"over {texts[-1]}"]
-    below = ([0, *(_share_up_to(edge, quantiles) for edge in edges), 1] for quantiles in days)
-    return [
-        {label: round(b - a, 2) for label, (a, b) in zip(labels, pairwise(each), strict=True)}
-        for each in below
-    ]
-
-
-def _share_up_to(edge: float, quantiles: list[float]) -> float:
-    place = bisect_right(quantiles, edge)
-    if place in (0, len(quantiles)):
-        return place / len(quantiles)
-    low, high = quantiles[place - 1 : place + 1]
-    return (place - 1 + (edge - low) / (high - low)) / (len(quantiles) - 1)
+    below = ([0, *np.interp(edges, each, np.linspace(0, 1, len(each))), 1] for each in days)
+    return [dict(zip(labels, np.diff(each).round(2).tolist(), strict=True)) for each in below]

@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from functools import cache, cached_property
+from itertools import compress
 from math import copysign, cos, hypot, log, pi, sin, sqrt
 from statistics import fmean, median
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from cityflow_dq.engine.profile import FEW
-from cityflow_dq.monitor.figures import SIZES, Figure, Figures, Point, Segment, all_points, stretch
+from cityflow_dq.engine.profile import ALL, FEW
+from cityflow_dq.monitor.figures import SIZES, Figure, Figures, Point, all_points, stretch
 from cityflow_dq.monitor.forecast import SIGMAS, forecast
 from cityflow_dq.monitor.ranges import Leeway
 from cityflow_dq.monitor.seasons import precedent
@@ -32,9 +33,13 @@ ALIKE_DAYS = 5
 CLOSEST_LOOK = 3  # the figures of one column and measure for which a baseline is made
 _ALL_OR_NOTHING = 0.6  # of the width, for a share of 0% or 100%, which days do not drift into
 _NEAR = 1.25  # times the width
+_TWINS = 0.8  # the correlation of two columns' figures over the days
+_IN_STEP = 0.3  # of a column's move, which its twins must make too
+_MOST_UNREST = 2.5
+_BURSTS = 1.6  # times the usual burst
 _NONE = Point(0, 0)
 _ONLY_RISES = ("commonest", "tail", "length", "character", "new_values")
-_OF_ANY_COLUMN = ("nulls", "zeros", "negatives", "form", "shape", "distinct", "commonest")
+_OF_ANY_COLUMN = ("nulls", "zeros", "negatives", "form", "shape", "year_first", "distinct", "commonest")
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Drift:
     high: float
     width: float  # what days vary by, beyond chance
     chance_sigmas: float
+    unrest: float  # how many times the least change that width is
 
     @cached_property
     def score(self) -> float:
@@ -102,12 +108,13 @@ class Comparison:
         self.days = {day.toordinal(): past[day] for day in window.days}
         recent = {day.toordinal(): past[day] for day in window.recent}
         self.vocabulary = cache(lambda column: Vocabulary(column, window.day, today, recent))
+        self.judge, self.twins = cache(self._judge), cache(self._twins)
         alike = [day for day in window.days if day.weekday() == window.day.weekday()]
         self.alike = [past[day] for day in (alike if len(alike) > 2 else window.days)[-ALIKE_DAYS:]]
 
     def drifts(self) -> dict[str, list[Drift]]:
         """List each column's unusual figures."""
-        judged = [self._new_values(column) for column in self.today.columns]
+        judged = [each(name) for name in self.today.columns for each in (self._new_values, self._moved_clock)]
         taken = Counter[tuple[str, str, bool]]()
         for figure in self._changed():
             kind = (figure.column, figure.measure, figure.segment is None)
@@ -115,10 +122,38 @@ class Comparison:
                 taken[kind] += 1
                 judged.append(self._unless_seasonal(self.judge(figure)))
         found: dict[str, list[Drift]] = {}
-        for drift in judged:
-            if drift and drift.score > 1:
-                found.setdefault(drift.figure.column, []).append(drift)
+        for drift in map(self._beside_twins, filter(None, judged)):
+            name, measure, _, _ = drift.figure
+            gap = abs(drift.today.value - drift.centre)
+            if drift.score > 1 and gap > _BURSTS * self.vocabulary(name).usual_burst(measure):
+                found.setdefault(name, []).append(drift)
         return found
+
+    def _beside_twins(self, drift: Drift) -> Drift:
+        """Widen a restless figure's range if its twins have moved too, as in a storm. Narrow a lone share's."""
+        name, measure, label, segment = drift.figure
+        if drift.score < 1 / drift.unrest or label != ALL or name not in self.twins(measure):
+            return drift
+        judged = [self.judge(Figure(each, measure)) for each in (name, *self.twins(measure)[name])]
+        own, *others = [(each.today.value - each.centre) / each.width if each else 0 for each in judged]
+        if median(others) * own > _IN_STEP * own**2:
+            return replace(drift, width=max(each.width * each.unrest for each in (drift, judged[0]) if each))
+        return drift if segment or measure in SIZES else replace(drift, width=drift.width / drift.unrest)
+
+    def _twins(self, measure: str) -> dict[str, list[str]]:
+        """Give the columns whose figure has risen and fallen with that of others, and a few of those."""
+        points = {name: self._points(Figure(name, measure)).values() for name in self.today.columns}
+        series = {name: [point.value for point in each] for name, each in points.items()}
+        names = [name for name, each in series.items() if len(each) == len(self.days) and len(set(each)) > 1]
+        alike = np.corrcoef([series[name] for name in names]) - np.eye(len(names)) > _TWINS if names else []
+        return {a: list(compress(names, row))[:FEW] for a, row in zip(names, alike, strict=True) if any(row)}
+
+    def _moved_clock(self, name: str) -> Drift | None:
+        """Allow little for chance where all the hours together have shown that the clock has moved."""
+        keeps_hours = "hours" in self.today.columns[name].tallies and not self.window.occasion
+        hours = keeps_hours and self.vocabulary(name).moved_hours()
+        drift = self._unless_seasonal(self.judge(Figure(name, "hours", hours))) if hours else None
+        return drift and replace(drift, chance_sigmas=drift.chance_sigmas / 3)
 
     def _changed(self) -> list[Figure]:
         """Sift out the few figures that need a baseline, the most changed first.
@@ -188,10 +223,10 @@ class Comparison:
             return end - first > 1 or not (today.value or self._clocks_change(first))
         if measure in ("commonest", "distinct"):  # both depend on the number of rows
             points = [point for each in self.alike if (point := each.point(figure))]
-            if not points or (
-                measure == "distinct" and share_of(median(each.value for each in points)) > 0.95
-            ):
-                return bool(points)
+            if not points:
+                return False
+            if measure == "distinct" and share_of(median(each.value for each in points)) > 0.95:
+                return True
             has_rows = 0.6 < today.of / median(each.of for each in points) < 1.6
             return (has_rows or today.value == pi) and (measure == "commonest" or column.distinct > FEW)
         if measure == "character" and label.isalpha() and today.value > pi / 2:
@@ -201,15 +236,13 @@ class Comparison:
         if measure in _OF_ANY_COLUMN:
             return True
         known = self.vocabulary(name)
-        if measure == "value" and known.churns:
-            return share_of(today.value) > 2 * known.top_share
         return not (known.moves_on or (measure != "precision" and known.counts_up))
 
     def _clocks_change(self, hour: int) -> bool:
         moment = datetime.combine(self.window.day, time(hour), self.zone)
         return moment.utcoffset() != moment.replace(fold=1).utcoffset()
 
-    def judge(self, figure: Figure) -> Drift | None:
+    def _judge(self, figure: Figure) -> Drift | None:
         today, points = self.today.point(figure), self._points(figure)
         return self._against(figure, today, points) if today and len(points) >= FEWEST_POINTS else None
 
@@ -242,12 +275,13 @@ class Comparison:
         width = max([width, *(_NEAR * peak for peak in peaks if peak < _NEAR * width * times)])
         return Drift(
             figure,
-            today._replace(deviation=deviation),
+            today._replace(deviation=max(deviation, today.deviation)),
             centre,
             centre + leeway.reach * fit.quietest,
             centre + leeway.reach * fit.busiest,
             times * width * (1 + leeway.reach / 4),
             self._times(figure) * CHANCE_SIGMAS,
+            min(width / least, _MOST_UNREST),
         )
 
     def _unless_seasonal(self, drift: Drift | None) -> Drift | None:
@@ -274,16 +308,14 @@ class Comparison:
         if column.type.startswith("number") or not (new := known.unseen) or known.moves_on:
             return None
         of, count = column.tallies["value"].of, sum(new.values())
-        points = {
-            day: Point(stretch(n / known.days[day].of), known.days[day].of)
-            for day, n in known.arrivals.items()
-        }
         # Among many rows, a rare member of a long list or a rare number turns up now and then.
-        is_rare = count < min(3, of / 500) and (column.type == "integer" or known.size > FEW / 2)
+        is_rare = count < min(3, of / 500) and (
+            column.type == "integer" or len(known.total("value")) > FEW / 2
+        )
         is_closed, today = not is_rare and known.is_closed, Point(stretch(count / of), of)
-        if not is_closed and today.value - median(each.value for each in points.values()) < 3 / sqrt(of):
+        if not is_closed and today.value - median(x.value for x in known.arrivals.values()) < 3 / sqrt(of):
             return None
-        drift = self._against(Figure(name, "new_values"), today, points)
+        drift = self._against(Figure(name, "new_values"), today, known.arrivals)
         if drift.score <= 1 and is_closed:
             width = stretch(1 / of) * self.tolerance**2 / 2
             return replace(drift, centre=0, low=0, high=0, width=width, chance_sigmas=0)
@@ -291,7 +323,7 @@ class Comparison:
 
     def lies_within(self, drift: Drift) -> bool:
         """Whether the rows outside the drift's segment are much as usual."""
-        segment: Segment = drift.figure.segment or ("", None)
+        segment = drift.figure.segment or ("", None)
         others = [each for each in self.today.segments if each[0] == segment[0] and each != segment]
         judged = [found for each in others if (found := self.judge(drift.figure._replace(segment=each)))]
         moved = sum(each.today.of * (each.today.value - each.centre) for each in judged)

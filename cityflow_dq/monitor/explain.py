@@ -58,17 +58,13 @@ class ExplainedSegment(Record):
     column: str
     value: Any
     second: SecondColumn | None = Field(default=None, serialization_alias="and")
+    failing_rows: int  # for a volume check, the rows that are missing or surplus
+    rows: int
 
     @model_serializer(mode="wrap")
     def _without_an_empty_and(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {
-            key: value
-            for key, value in dump(self).items()
-            if value is not None or key not in ("and", "second")
-        }
-
-    failing_rows: int  # for a volume check, the rows that are missing or surplus
-    rows: int
+        left_out = () if self.second else ("and", "second")
+        return {key: value for key, value in dump(self).items() if key not in left_out}
 
 
 class Explanation(Result):

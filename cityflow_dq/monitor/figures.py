@@ -29,8 +29,8 @@ class Point(NamedTuple):
     deviation: float = 1
 
 
-def stretch(share: float) -> float:
-    return 2 * asin(sqrt(share))
+def stretch(fraction: float) -> float:
+    return 2 * asin(sqrt(fraction))
 
 
 class Figures:
@@ -50,11 +50,11 @@ class Figures:
         if not (column := self.columns.get(name)):
             return None
         if measure == "nulls":
-            return _share(column.nulls, self.profile.rows)
+            return share(column.nulls, self.profile.rows)
         if size := column.sizes.get(measure):
             return Point(size.mean, size.of, size.deviation)
         tally = column.tallies.get(measure)
-        return _share(_count(tally, measure, label), tally.of) if tally and tally.of else None
+        return share(_count(tally, measure, label), tally.of) if tally and tally.of else None
 
 
 @lru_cache(maxsize=50)  # a run of many days comes back to each a week later, and for some weeks more
@@ -69,31 +69,25 @@ def all_points(day: Figures) -> dict[Figure, Point]:
             figures += [Figure(name, measure, label) for label in labels]
     points = {figure: point for figure in figures if (point := day.point(figure))}
     for segment, rows in day.segments.items():
-        for name, within in rows.columns.items():
-            counts = (
-                rows.rows - within.present,
-                within.zeros,
-                within.negatives,
-                within.commonest,
-                within.present,
-            )
+        for name, each in rows.columns.items():
+            counts = rows.rows - each.present, each.zeros, each.negatives, each.commonest, each.present
             for measure in compress(_WITHIN, counts):
-                if point := _within(rows.rows, within, measure):
+                if point := _within(rows.rows, each, measure):
                     points[Figure(name, measure, ALL, segment)] = point
     return points
 
 
-def _share(count: int, of: int) -> Point:
+def share(count: int, of: int) -> Point:
     return Point(stretch(count / of), of)
 
 
 def _within(rows: int, column: SegmentColumn, measure: str) -> Point | None:
     if measure == "nulls":
-        return _share(rows - column.present, rows)
+        return share(rows - column.present, rows)
     if measure == "size":
         sized = column.present - column.zeros
         return Point(column.mean, sized, column.deviation) if sized >= FEWEST_SIZED else None
-    return _share(getattr(column, measure), column.present) if column.present else None
+    return share(getattr(column, measure), column.present) if column.present else None
 
 
 def _count(tally: Tally, measure: str, label: str) -> int:

@@ -171,6 +171,5 @@ def _score(hits: Array, rows: Array, marked: int, total: int) -> Array:
 
 def _fit(marked: Array, rows: Array) -> Array:
     """The log-likelihood of the rows under their own rate."""
-    return np.asarray(
-        sum(n * np.log(np.maximum(n, 1) / np.maximum(rows, 1)) for n in (marked, rows - marked))
-    )
+    hits, misses = (n * np.log(np.maximum(n, 1) / np.maximum(rows, 1)) for n in (marked, rows - marked))
+    return np.asarray(hits + misses)

@@ -7,18 +7,31 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import median
 
-from cityflow_dq.engine.profile import ALL, FEW, Tally
-from cityflow_dq.monitor.figures import Figures
+import numpy as np
+
+from cityflow_dq.engine.profile import FEW, Tally
+from cityflow_dq.monitor.figures import Figures, Point, share, stretch
 from cityflow_dq.monitor.window import FEWEST_POINTS
 
+_BURSTY = ("value", "shape", "character", "length")
+_CLOCK_EVIDENCE, _RAREST_HOUR = 6, 0.003  # the logarithm of a likelihood ratio, and a share of the rows
 _CALENDAR = ("%Y", "%m", "%d", "%V", "%b", "%B", "%Y-%m", "%Y%m")
 
 
 class Vocabulary:
     def __init__(self, name: str, day: date, today: Figures, past: Mapping[int, Figures]) -> None:
-        self.day, self.today = day, today.columns[name].tallies.get("value")
+        self.day, self.column = day, today.columns[name]
         self.columns = {ordinal: each.columns[name] for ordinal, each in past.items() if name in each.columns}
-        self.days = {n: each.tallies["value"] for n, each in self.columns.items() if "value" in each.tallies}
+        self.today, self.days = self.column.tallies.get("value"), self._tallies("value")
+
+    def _tallies(self, measure: str) -> dict[int, Tally]:
+        return {day: each.tallies[measure] for day, each in self.columns.items() if measure in each.tallies}
+
+    def total(self, measure: str) -> Counter[str]:
+        found = Counter[str]()
+        for each in self._tallies(measure).values():
+            found.update(each.counts)
+        return found
 
     @cached_property
     def unseen(self) -> dict[str, int]:
@@ -30,47 +43,42 @@ class Vocabulary:
         return {label: count for label, count in self.today.counts.items() if label in new}
 
     @cached_property
-    def arrivals(self) -> dict[int, int]:
-        """Each day's rows with a value not seen before it, but for the first days, when everything is new."""
+    def arrivals(self) -> dict[int, Point]:
+        """Each day's share of values not seen before it, but for the first days, when everything is new."""
         known: set[str] = set()
         found = []
         for day, each in self.days.items():
-            found.append((day, sum(each.counts[label] for label in each.counts.keys() - known)))
+            found.append((day, share(sum(each.counts[new] for new in each.counts.keys() - known), each.of)))
             known.update(each.counts)
         return dict(found[len(found) // 3 :])
 
     @property
-    def size(self) -> int:
-        return len(set[str]().union(*(each.counts for each in self.days.values())))
-
-    @property
     def is_closed(self) -> bool:
-        """Whether it keeps to a few values. One that came in numbers was an incident; one alone opens the set."""
-        if self.size > 2 * FEW or sum(map(bool, self.arrivals.values())) > 2:
-            return False
-        rows = sum((Counter(each.counts) for each in self.days.values()), Counter[str]())
-        return min(rows.values()) > 1
+        """Whether it keeps to a few values. One that came in numbers was an incident; a rare one opens the set."""
+        rows = self.total("value")
+        is_settled = len(rows) <= 2 * FEW and sum(each.value > 0 for each in self.arrivals.values()) <= 2
+        return is_settled and min(rows.values()) > max(len(rows) // 4, 1)
 
-    @cached_property
-    def churns(self) -> bool:
-        """Whether its common values come and go, as dates and campaigns do."""
-        if not self.days or sum(map(bool, self.arrivals.values())) <= len(self.arrivals) / 2:
-            return False
-        *earlier, last = self.days.values()
-        old = set[str]().union(*(each.counts for each in earlier[:7]))
-        return sum(n for label, n in last.counts.items() if label not in old) >= sum(last.counts.values()) / 5
+    def usual_burst(self, measure: str) -> float:
+        """How far some label rises on a typical day, as it does where dates move on or rows come in clumps."""
+        days = list(self._tallies(measure).values()) if measure in _BURSTY else []
+        pairs = zip(days, days[len(days) // 4 :], strict=False)
+        return median([_greatest_rise(old, new) for old, new in pairs if new.counts] or [0])
 
-    @cached_property
-    def top_share(self) -> float:
-        tallies = (self.columns[day].tallies["commonest"] for day in self.days)
-        return median(each.counts[ALL] / each.of for each in tallies)
+    def moved_hours(self) -> str | None:
+        """Name the six hours that have changed most, if another clock fits the day far better than the usual."""
+        tallies = self.column.tallies["hours"].counts, self.total("hours")
+        today, usual = (np.array([each.get(str(hour), 0) for hour in range(24)]) for each in tallies)
+        shares = usual / max(usual.sum(), 1)
+        fits = [today @ np.log(np.roll(shares, hours) + _RAREST_HOUR) for hours in range(24)]
+        seen, expected = (np.convolve(each, np.ones(6), "valid") for each in (today / today.sum(), shares))
+        first = np.abs(np.sqrt(seen) - np.sqrt(expected)).argmax()
+        return f"{first}-{first + 6}" if max(fits) - fits[0] > _CLOCK_EVIDENCE else None
 
     @cached_property
     def counts_up(self) -> bool:
         """Whether it rises or falls with nearly every day, as a serial number does."""
-        middles = [
-            each.quantiles[len(each.quantiles) // 2] for each in self.columns.values() if each.quantiles
-        ]
+        middles = [median(each.quantiles) for each in self.columns.values() if each.quantiles]
         steps = Counter((a < b) - (a > b) for a, b in pairwise(middles))
         return max(steps[1], steps[-1]) > 0.85 * len(middles)
 
@@ -85,6 +93,11 @@ class Vocabulary:
             return True
         last = max(lone)
         return bool(_calendar_parts(lone[last], date.fromordinal(last)) & _calendar_parts(today, self.day))
+
+
+def _greatest_rise(old: Tally, new: Tally) -> float:
+    before = {label: old.counts.get(label, old.unlisted) / old.of for label in new.counts}
+    return max(stretch(count / new.of) - stretch(before[label]) for label, count in new.counts.items())
 
 
 def _lone(values: Tally) -> str | None:
