@@ -11,7 +11,7 @@ from cityflow_dq.contract import Contract
 from cityflow_dq.engine import profile_values as values
 from cityflow_dq.engine.profile import ALL, FEW, ColumnProfile, Profile, SegmentColumn, SegmentProfile, Tally
 from cityflow_dq.engine.profile_values import Array, Values
-from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX, Connection, column_types, ident, one_row
+from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX, Connection, column_types, ident, idents, one_row
 
 # Each pair bounds a column, and then a whole table, so that a wide one gets less for each column.
 SAMPLE_ROWS, SAMPLE_CELLS = 4000, 1_000_000
@@ -45,6 +45,7 @@ class Profiler:
         first = f"min({ident(self.time_column)})::DATE" if self.time_column else "NULL"
         self.total, self.day = one_row(con, f"SELECT count(*), {first} FROM {rows}")
         self.wanted = min(SAMPLE_ROWS, SAMPLE_CELLS // self.width)
+        self.last_hash = f"{_HASHES * self.wanted // max(self.total, 1)}::UBIGINT"  # of those in a sample
 
     def profile(self) -> Profile:
         if not (self.total and self.types):
@@ -73,23 +74,24 @@ class Profiler:
     def _sample(self) -> list[Array]:
         """Choose rows by a hash of their content. The hashes come first, and then each column."""
         selected = ", ".join(f"{self._selected(name)} AS c{n}" for n, name in enumerate(self.types))
-        row_hash = f"hash({', '.join(map(ident, self.types))})"
+        hashed = f"(SELECT hash({idents(self.types)}) AS hash, {selected} FROM {self.rows})"
 
-        def fetch(condition: str) -> list[Array]:
-            query = f"SELECT {row_hash} AS {INTERNAL_PREFIX}hash, {selected} FROM {self.rows} {condition}"
-            found = list(self.con.execute(f"{query} LIMIT {2 * self.wanted}").fetchnumpy().values())
+        def fetch(rows: str) -> list[Array]:
+            found = list(self.con.execute(f"FROM {rows} LIMIT {2 * self.wanted}").fetchnumpy().values())
             order = np.argsort(found[0])
             return [np.asanyarray(array)[order] for array in found]
 
         if self.total <= self.wanted:
-            return fetch("")
-        found = fetch(f"WHERE {row_hash} < {_HASHES * self.wanted // self.total}::UBIGINT")
+            return fetch(hashed)
+        found = fetch(f"{hashed} WHERE hash < {self.last_hash}")
         size, distinct = len(found[0]), len(np.unique(found[0]))
         if abs(size - self.wanted) < 5 * sqrt(self.wanted) and distinct > 0.9 * size:
             return found
-        # Equal rows are chosen together, which skews a sample of many. Sorting costs more, but is fair to them.
+        # Equal rows are chosen together, which skews a sample of many. Sorting the hashes is fair to them.
         step = ceil(self.total / self.wanted)
-        return fetch(f"QUALIFY row_number() OVER (ORDER BY {row_hash}) % {step} = 0")
+        picks = f"SELECT hash FROM {hashed} QUALIFY row_number() OVER (ORDER BY hash) % {step} = 0"
+        copies = f"SELECT DISTINCT ON (hash) * FROM {hashed} WHERE hash IN (FROM picks)"
+        return fetch(f"(WITH picks AS MATERIALIZED ({picks}) FROM picks JOIN ({copies}) USING (hash))")
 
     def _read(self, name: str, sample: dict[str, Array]) -> Values:
         kind = self.types[name]
@@ -108,9 +110,9 @@ class Profiler:
         aggregates = [f"count({ident(each.name)})" for each in columns]
         for each in ids:
             # The values are sampled, not the rows, so that every copy of a value is seen.
-            column = ident(each.name)
-            chosen = f"FILTER (hash({column}) < {_HASHES * self.wanted // self.total}::UBIGINT)"
-            aggregates.append(f"[count({column}) {chosen}, count(DISTINCT {column}) {chosen}]")
+            # An aggregate's FILTER would still hold them all in memory.
+            chosen = f"if(hash({ident(each.name)}) < {self.last_hash}, {ident(each.name)}, NULL)"
+            aggregates.append(f"[count({chosen}), count(DISTINCT {chosen})]")
         aggregates += [f"histogram({ident(each.name)})" for each in closed]
         counts = iter(one_row(self.con, f"SELECT {', '.join(aggregates)} FROM {self.rows}"))
         for each in columns:

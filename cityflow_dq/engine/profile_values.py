@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
-from itertools import chain, islice
+from itertools import islice
 from math import ceil
 from typing import Any
 
@@ -164,12 +164,15 @@ class Texts(Values):
         super().describe(found, listed)
         if found.type == "boolean":
             return
-        read = self.codes[self.codes >= 0][:TEXTS_READ].tolist()
-        traits = [_traits(text[:300]) for text in self.distinct[: max(read) + 1]]
+        read = np.bincount(self.codes[self.codes >= 0][:TEXTS_READ]).tolist()
+        traits = [_traits(text[:300]) for text in self.distinct[: len(read)]]
         for measure in traits[0]:
-            counter = Counter(chain.from_iterable(traits[code][measure] for code in read))
+            counter: dict[str, int] = defaultdict(int)
+            for each, count in zip(traits, read, strict=True):
+                for label in each[measure]:
+                    counter[label] += count
             counted = sorted(counter.items(), key=lambda item: (-item[1], item[0]))
-            found.tallies[measure] = tally(counted, len(read), FEW if measure == "shape" else 4 * FEW)
+            found.tallies[measure] = tally(counted, sum(read), FEW if measure == "shape" else 4 * FEW)
 
 
 def _traits(text: str) -> dict[str, Iterable[str]]:

@@ -116,9 +116,10 @@ class Comparison:
         """List each column's unusual figures."""
         judged = [each(name) for name in self.today.columns for each in (self._new_values, self._moved_clock)]
         taken = Counter[tuple[str, str, bool]]()
-        for figure in self._changed():
+        for figure, point in self._changed():
             kind = (figure.column, figure.measure, figure.segment is None)
-            if taken[kind] < CLOSEST_LOOK and self._is_telling(figure):
+            is_due = taken[kind] < CLOSEST_LOOK and self._could_be_unusual(figure, point)
+            if is_due and self._is_telling(figure, point):
                 taken[kind] += 1
                 judged.append(self._unless_seasonal(self.judge(figure)))
         found: dict[str, list[Drift]] = {}
@@ -132,13 +133,14 @@ class Comparison:
     def _beside_twins(self, drift: Drift) -> Drift:
         """Widen a restless figure's range if its twins have moved too, as in a storm. Narrow a lone share's."""
         name, measure, label, segment = drift.figure
-        if drift.score < 1 / drift.unrest or label != ALL or name not in self.twins(measure):
+        alone = drift if segment or measure in SIZES else replace(drift, width=drift.width / drift.unrest)
+        if alone.score <= 1 or label != ALL or name not in self.twins(measure):
             return drift
         judged = [self.judge(Figure(each, measure)) for each in (name, *self.twins(measure)[name])]
         own, *others = [(each.today.value - each.centre) / each.width if each else 0 for each in judged]
         if median(others) * own > _IN_STEP * own**2:
             return replace(drift, width=max(each.width * each.unrest for each in (drift, judged[0]) if each))
-        return drift if segment or measure in SIZES else replace(drift, width=drift.width / drift.unrest)
+        return alone
 
     def _twins(self, measure: str) -> dict[str, list[str]]:
         """Give the columns whose figure has risen and fallen with that of others, and a few of those."""
@@ -155,7 +157,7 @@ class Comparison:
         drift = self._unless_seasonal(self.judge(Figure(name, "hours", hours))) if hours else None
         return drift and replace(drift, chance_sigmas=drift.chance_sigmas / 3)
 
-    def _changed(self) -> list[Figure]:
+    def _changed(self) -> list[tuple[Figure, Point]]:
         """Sift out the few figures that need a baseline, the most changed first.
 
         They are those far from the median of the like days. So the end of a long incident is no news.
@@ -176,21 +178,21 @@ class Comparison:
         noise = np.where(deviations == 1, 1, deviations / 2) / np.sqrt(rows)
         least = np.where(deviations == 1, LEAST_SHARE_CHANGE, np.minimum(LEAST_SIZE_CHANGE, deviations / 2))
         changes = gaps / np.hypot(least / 2 + 1e-6, 3 * noise) / self.tolerance
-        figures = list(points)
-        ranked = [figures[n] for n in np.argsort(-changes, kind="stable")[: (changes > 1).sum()]]
-        return [figure for figure in ranked if self._could_be_unusual(figure, points[figure])]
+        listed = list(points.items())
+        return [listed[n] for n in np.argsort(-changes, kind="stable")[: (changes > 1).sum()]]
 
     def _could_be_unusual(self, figure: Figure, today: Point) -> bool:
         """Repeat the sifting exactly, for one figure."""
         points = [point for each in self.alike if (point := each.point(figure))]
-        if len(points) < 3 or self.window.target.adopted:
-            return True
+        if not points or self.window.target.adopted:
+            return bool(points) or not figure.segment
         usual, deviation = median(each.value for each in points), median(each.deviation for each in points)
         least = self._least_change(figure, deviation) * (1 if 0 < usual < pi else 0.5)
         width = max(0.8 * least, 3 * median(abs(each.value - usual) for each in points))
         width *= _ALL_OR_NOTHING if today.value in (0, pi) else 1
         gap = today.value - usual if self._only_rises(figure) else abs(today.value - usual)
-        return gap > self._times(figure) * hypot(width, 3.3 * deviation / sqrt(today.of))
+        noise = max(deviation, today.deviation) / sqrt(today.of)
+        return gap > self._times(figure) * hypot(width, 3.3 * noise)
 
     def _times(self, figure: Figure) -> float:
         return self.tolerance * (SEGMENT_STRETCH if figure.segment else 1)
@@ -213,11 +215,10 @@ class Comparison:
     def _points(self, figure: Figure) -> dict[int, Point]:
         return {day: point for day, figures in self.days.items() if (point := figures.point(figure))}
 
-    def _is_telling(self, figure: Figure) -> bool:
+    def _is_telling(self, figure: Figure, today: Point) -> bool:
         """Whether a change in the figure says anything about a column such as this."""
         name, measure, label, segment = figure
-        column, today = self.today.columns[name], self.today.point(figure)
-        assert today
+        column = self.today.columns[name]
         if measure == "hours":
             first, end = map(int, label.split("-"))
             return end - first > 1 or not (today.value or self._clocks_change(first))
@@ -261,9 +262,7 @@ class Comparison:
             centre = stretch(min(max(share_of(centre) + cos(centre) * min(fit.spread, noise) ** 2 / 4, 0), 1))
         else:
             least *= 1 + 8 / today.of  # a few values may all be of a rare kind
-        leeway = Leeway.on(self.window.occasion)
-        times = self._times(figure)
-        spells = fit.spells
+        leeway, times, spells = Leeway.on(self.window.occasion), self._times(figure), fit.spells
         if figure.measure not in (*SIZES, "precision") and today.value in (0, pi):
             same = {day for day, value in series.items() if value == today.value}
             if not same.difference(*spells):  # no usual day has been so
@@ -296,16 +295,16 @@ class Comparison:
             point = self.past[day].point(figure) if day in self.past else None
             return point and point.value
 
-        side = drift.today.value - drift.centre
-        like = precedent(self.window.day, self.window.holidays, value_on, side)
+        like = precedent(self.window.day, self.window.holidays, value_on, drift.today.value - drift.centre)
         if not like or drift.score_of(moved := drift.centre + like.value - like.level) < 0.5:
             return drift
         return replace(drift, low=min(drift.low, moved), high=max(drift.high, moved))
 
     def _new_values(self, name: str) -> Drift | None:
         """Compare the share of values never seen before with the shares that were new on earlier days."""
-        column, known = self.today.columns[name], self.vocabulary(name)
-        if column.type.startswith("number") or not (new := known.unseen) or known.moves_on:
+        column = self.today.columns[name]
+        known = None if column.type.startswith("number") else self.vocabulary(name)
+        if not known or not (new := known.unseen) or known.moves_on:
             return None
         of, count = column.tallies["value"].of, sum(new.values())
         # Among many rows, a rare member of a long list or a rare number turns up now and then.

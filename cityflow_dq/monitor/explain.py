@@ -1,5 +1,6 @@
 """Why a check failed or was unusual on a day: where its failures lie, and what fails with it."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
@@ -178,10 +179,8 @@ class Explainer:
             explanation.finding = f"{detail}; {explanation.finding}"
         together = found.failures[:, failed]
         explanation.fails_only_this = int((together.sum(axis=0) == 1).sum())
-        ranked = sorted(
-            zip(found.by_check, together.sum(axis=1).tolist(), strict=True), key=lambda pair: -pair[1]
-        )
-        explanation.fails_with = {other: count for other, count in ranked if count and other != name}
+        counts = Counter(dict(zip(found.by_check, together.sum(axis=1).tolist(), strict=True)))
+        explanation.fails_with = {other: n for other, n in counts.most_common() if n and other != name}
 
     def _restating(self, found: _Outcomes, name: str) -> set[str]:
         """Name the columns that the rule itself is about."""
@@ -199,9 +198,7 @@ class Explainer:
         assert found
         checks = found.judged.checks
         counts = {name: measured[name].failing_rows for name, check in checks.items() if check.quarantines}
-        explanation.fails_with = {
-            name: n for name, n in sorted(counts.items(), key=lambda pair: -pair[1]) if n
-        }
+        explanation.fails_with = {name: n for name, n in Counter(counts).most_common() if n}
         for name, count in list(explanation.fails_with.items())[:1]:
             explanation.sample, held = measured[name].sample, found.where(found.judged.is_quarantined)
             self._locate(explanation, found, held, np.ones_like(held), self._restating(found, name))
@@ -294,11 +291,8 @@ class Explainer:
             return stands_out and abs(inside - usually) >= gap / 2
 
         columns = _candidates(self.session, rows)
-        segments = (
-            Segmenter(self.con, rows, columns).find(marks, np.ones_like(marks), (), matters)
-            if columns
-            else []
-        )
+        everywhere = np.ones_like(marks)
+        segments = Segmenter(self.con, rows, columns).find(marks, everywhere, (), matters) if columns else []
         word = "shortfall" if short else "surplus"
         explanation.finding = None if check.by else f"the {word} is {_EVEN}"
         for n, segment in enumerate(segments):

@@ -77,6 +77,7 @@ def all_points(day: Figures) -> dict[Figure, Point]:
     return points
 
 
+@lru_cache(maxsize=20_000)  # many figures have the same counts
 def share(count: int, of: int) -> Point:
     return Point(stretch(count / of), of)
 

@@ -99,9 +99,8 @@ class Segmenter:
 
     @staticmethod
     def _key(sql: str) -> str:
-        return (
-            f"coalesce({sql} + 1, 0)" if sql.startswith("hour(") else f"if({sql} IS NULL, 0, hash({sql}) | 1)"
-        )
+        is_hour = sql.startswith("hour(")
+        return f"coalesce({sql} + 1, 0)" if is_hour else f"if({sql} IS NULL, 0, hash({sql}) | 1)"
 
     @cached_property
     def _sizes(self) -> Array:

@@ -48,8 +48,8 @@ class Vocabulary:
         known: set[str] = set()
         found = []
         for day, each in self.days.items():
-            found.append((day, share(sum(each.counts[new] for new in each.counts.keys() - known), each.of)))
-            known.update(each.counts)
+            known |= (new := set(each.counts).difference(known))
+            found.append((day, share(sum(each.counts[label] for label in new), each.of)))
         return dict(found[len(found) // 3 :])
 
     @property
@@ -70,7 +70,7 @@ class Vocabulary:
         tallies = self.column.tallies["hours"].counts, self.total("hours")
         today, usual = (np.array([each.get(str(hour), 0) for hour in range(24)]) for each in tallies)
         shares = usual / max(usual.sum(), 1)
-        fits = [today @ np.log(np.roll(shares, hours) + _RAREST_HOUR) for hours in range(24)]
+        fits = np.correlate(np.tile(np.log(shares + _RAREST_HOUR), 2), today)  # under each shift
         seen, expected = (np.convolve(each, np.ones(6), "valid") for each in (today / today.sum(), shares))
         first = np.abs(np.sqrt(seen) - np.sqrt(expected)).argmax()
         return f"{first}-{first + 6}" if max(fits) - fits[0] > _CLOCK_EVIDENCE else None
