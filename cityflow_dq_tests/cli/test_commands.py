@@ -166,6 +166,7 @@ def test_the_demo_keeps_out_of_a_real_home(built):
     assert (result.exit_code, "another dataset" in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [

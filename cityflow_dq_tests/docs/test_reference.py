@@ -9,12 +9,12 @@ import pytest
 
 from cityflow_dq import load_contract, validate
 from cityflow_dq.authoring.lint import lint
-from cityflow_dq.cli import main
 from cityflow_dq.demo import write_month
 from cityflow_dq_tests.authoring.running import run_days
 from cityflow_dq_tests.checks.judging import failing_rows
 from cityflow_dq_tests.contract.test_json_schema import is_valid
 from cityflow_dq_tests.docs.pages import blocks, files, read, written
+from cityflow_dq_tests.trips import cli
 
 CONTRACT, CHECKS, PYTHON = [read(f"docs/{name}.md") for name in ("contract", "checks", "python")]
 
@@ -82,13 +82,10 @@ def test_the_contract_that_extends_yellow(shop, tmp_path):
     assert (found.passed, "known_vendor" in found.report.checks) == (False, False)
 
 
-def test_the_commands(shop, capsys, monkeypatch):
-    for line in "".join(blocks(CONTRACT, "sh")).splitlines():
-        monkeypatch.setattr("sys.argv", shlex.split(line))
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        assert not stopped.value.code
-    said = capsys.readouterr().out
+def test_the_commands(shop):
+    done = [cli(*shlex.split(line)[1:]) for line in "".join(blocks(CONTRACT, "sh")).splitlines()]
+    assert {each.exit_code for each in done} == {0}
+    said = "".join(each.stdout for each in done)
     assert (said.count("is valid"), "Warning" in said) == (2, False)
     assert validate("orders.csv", "draft.yaml").passed
 

@@ -35,6 +35,7 @@ def test_the_warehouse_holds_only_views_and_follows_new_days(built):
     assert len(pd.read_parquet(built.home / "data/clean_sales")) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read_only", [True, False])
 def test_a_run_succeeds_while_another_process_holds_the_warehouse(built, read_only):
     script = f"import duckdb, sys; con = duckdb.connect(sys.argv[1], read_only={read_only}); print(flush=True); input()"
