@@ -27,6 +27,8 @@ def connect(database=":memory:", read_only=False, config=None):
         for keeper in kept[::-1]:
             if scalar(keeper, "FROM duckdb_connection_count()") == 1:
                 kept.remove(keeper)
+                if scalar(keeper, "SELECT count(*) FROM duckdb_databases() WHERE NOT internal") > 1:
+                    continue  # a file was left attached
                 with suppress(duckdb.Error):  # it has spilled, or been locked down
                     keeper.execute(f"SET temp_directory = {literal(spill)}; {_EMPTY}")
                     break

@@ -12,10 +12,11 @@ import duckdb
 from cityflow_dq.errors import StoreError
 from cityflow_dq.sql import (
     SOURCE_ROW,
-    connection_config,
+    connect,
     glob_literal,
     ident,
     idents,
+    literal,
     no_rows,
     path_literal,
 )
@@ -179,10 +180,10 @@ def refresh_warehouse(workspace: Workspace) -> None:
     with workspace.commit() as commit:
         if script := _script(home):
             staged = workspace.new_path()
-            config = {**connection_config(), "storage_compatibility_version": "v1.0.0"}
+            attach = f"ATTACH {literal(staged)} AS warehouse (STORAGE_VERSION 'v1.0.0'); USE warehouse"
             try:
-                with duckdb.connect(staged, config=config) as con:
-                    con.execute(script)
+                with connect() as con:
+                    con.execute(f"{attach}; {script} USE memory; DETACH warehouse")
             except duckdb.InvalidInputException:
                 return  # a published file is damaged; the run that rebuilds it comes here again
             commit.put(staged, home.warehouse)
