@@ -3,6 +3,9 @@ import gc
 import os
 import shutil
 import signal
+import socket
+import subprocess
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -98,3 +101,33 @@ def project(tmp_path):
     from cityflow_dq_tests.trips import Project
 
     return Project(tmp_path)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A Dask scheduler and two worker processes, on loopback: its address, a client, and the workers."""
+    distributed = pytest.importorskip("distributed")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    address, quiet = (
+        f"tcp://127.0.0.1:{port}",
+        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+    )
+    commands = [
+        ["scheduler", "--port", str(port)],
+        *[["worker", address, "--no-nanny", "--nthreads", "1"]] * 2,
+    ]
+    started = [
+        subprocess.Popen(
+            [sys.executable, "-m", "dask", *command, *quiet], cwd=tmp_path, stderr=subprocess.DEVNULL
+        )
+        for command in commands
+    ]
+    try:
+        with distributed.Client(address, timeout=60, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+            yield address, client, started[1:]
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()

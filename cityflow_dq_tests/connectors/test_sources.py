@@ -144,6 +144,18 @@ def test_a_table_without_days_and_a_lookup(shop, source):
     assert shop.ids() == [1, 2, 9]
 
 
+@sources("s3", "postgres", "delta")
+def test_dask_gives_the_same_rows(shop, source, cluster):
+    address, client, _ = cluster
+    source.write(ORDERS)
+    shop.run()
+    queries = [f"FROM {view} ORDER BY ALL" for view in ("raw_orders", "clean_orders", "quarantine_orders")]
+    local, shop.home = list(map(shop.sql, queries)), shop.root / "other"
+    assert shop.cli("run", "--dask", address).exit_code == 0
+    assert list(map(shop.sql, queries)) == local
+    assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) == 3
+
+
 @every_table
 def test_a_day_whose_rows_were_all_deleted_is_stale_then_blocked(shop, source):
     source.write([*ORDERS[:-1], order(5, 3, region="south")])

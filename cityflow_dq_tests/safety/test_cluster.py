@@ -1,8 +1,4 @@
-"""Building on a real Dask cluster: a scheduler and two worker processes, on loopback."""
-
-import socket
-import subprocess
-import sys
+"""Building on a real Dask cluster."""
 
 import pytest
 
@@ -13,35 +9,6 @@ from cityflow_dq_tests.trips import Project, period, trips
 
 pytestmark = pytest.mark.slow
 ROWS = [row for when in period("2024-01-01", "2024-01-20") for row in trips(when, 30, when.day)]
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    distributed = pytest.importorskip("distributed")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    address, quiet = (
-        f"tcp://127.0.0.1:{port}",
-        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
-    )
-    commands = [
-        ["scheduler", "--port", str(port)],
-        *[["worker", address, "--no-nanny", "--nthreads", "1"]] * 2,
-    ]
-    started = [
-        subprocess.Popen(
-            [sys.executable, "-m", "dask", *command, *quiet], cwd=tmp_path, stderr=subprocess.DEVNULL
-        )
-        for command in commands
-    ]
-    try:
-        with distributed.Client(address, timeout=60, set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=60)
-            yield address, client, started[1:]
-    finally:
-        for process in started:
-            process.kill()
-            process.wait()
 
 
 @pytest.fixture(scope="module")
