@@ -50,11 +50,11 @@ def connection_config() -> dict[str, Any]:
     return config | ({"threads": threads} if (threads := os.environ.get("CITYFLOW_THREADS")) else {})
 
 
-def connect(spill: Path | None = None) -> Connection:
+def connect(spill: Path | None = None, *, spare_thread: bool = True) -> Connection:
     """Open an in-memory connection that spills only to `spill`."""
     con = duckdb.connect(config={**connection_config(), "temp_directory": str(spill or "")})
     con.execute("SET enable_progress_bar = false")
-    if not os.environ.get("CITYFLOW_THREADS"):
+    if spare_thread and not os.environ.get("CITYFLOW_THREADS"):
         # A file is scanned by row groups, and with a few large ones the last would leave cores idle.
         con.execute("SET threads = current_setting('threads') + 1")
     return con

@@ -39,7 +39,8 @@ class Pieces:
     def read_ahead(self) -> None:
         """Scan the first part, from any thread. If that fails, `take` tries again and raises the error."""
         for name in list(self._days_by_part)[:1]:
-            with connect(self.inventory.scratch / uuid4().hex) as con:
+            # Each thread would hold rows of every day.
+            with connect(self.inventory.scratch / uuid4().hex, spare_thread=False) as con:
                 self._of_part(con, name)
 
     def take(self, con: Connection, plan: DayPlan) -> list[Path]:
