@@ -33,12 +33,12 @@ def _marked(plan: DayPlan, state: DayState) -> DayState:
     if plan.reasons:
         return _with(state, outdated=plan.messages)
     # Accepted, so that its lookup rows need not be compared again.
-    accepted = plan.fingerprints if plan.fingerprints not in (None, state.inputs) else state.accepted
+    now = plan.fingerprints
+    accepted = now if now and vars(now) != vars(state.inputs) else state.accepted
     sources = [ledger.name for ledger in plan.ledgers] or state.sources
     return _with(state, outdated=[], sources=sources, accepted=accepted)
 
 
 def _with(state: DayState, **marks: object) -> DayState:
     """Give a copy with these marks, or the state itself if it has them."""
-    is_marked = all(getattr(state, name) == mark for name, mark in marks.items())
-    return state if is_marked else state.model_copy(update=marks)
+    return state if marks.items() <= vars(state).items() else state.model_copy(update=marks)

@@ -196,9 +196,8 @@ def _changes(facts: Facts, state: DayState, now: Fingerprints, ledgers: list[Sto
     before = state.inputs
     if state.rejects_source and before.source == now.source:
         return []  # a new rule, lookup or release must not bring those rows back
-    changed = {
-        key: Reason(cause) for key, cause in _CAUSES.items() if getattr(before, key) != getattr(now, key)
-    }
+    old, new = vars(before), vars(now)
+    changed = {key: Reason(cause) for key, cause in _CAUSES.items() if old[key] != new[key]}
     if state.day in facts.same_lookup_rows:
         changed.pop("lookups", None)
     if not changed:
