@@ -23,14 +23,15 @@ from cityflow_dq.source.base import FetchedSource, Listing, stage
 from cityflow_dq.source.download import shown
 from cityflow_dq.source.reader.header import name_key, spellings
 from cityflow_dq.source.rows import Part
-from cityflow_dq.sql import Connection, ident, literal
+from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, literal
 
 if TYPE_CHECKING:
     from adbc_driver_manager.dbapi import Cursor
 
 _DEFAULT_OPTIONS = {"connect_timeout": "10", "keepalives_idle": "30", "application_name": "cityflow-dq"}
 _NO_ROWS = "no rows"  # a version
-_NATIVE = re.compile(r"boolean|smallint|integer|bigint|real|double precision|text|bytea|date|timestamp[^[]*")
+_NATIVE = re.compile(r"boolean|smallint|integer|bigint|real|double precision|text|bytea")
+_TIME = re.compile(r"date|timestamp.* zone")
 _NUMERIC = re.compile(r"numeric[^[]*|money")
 _DECIMAL = re.compile(r"numeric\((?:[12]?\d|3[0-8]),\d+\)")
 # A domain counts as the type that it restricts.
@@ -110,7 +111,7 @@ class PostgresSource(FetchedSource):
         with self._snapshot() as (cursor, table):
             where = _rows_of(table, part.day)
             self.versions[part.name] = _versions(cursor, table, where).get(part.day, _NO_ROWS)
-            selected = ", ".join(f"{_sent(name, of)} AS {ident(name)}" for name, of in table.columns.items())
+            selected = ", ".join(_sent(name, of) for name, of in table.columns.items())
 
             def copy(as_decimals: bool) -> None:
                 cursor.execute(f"SELECT {selected} FROM {table.name} t WHERE {where}")
@@ -133,6 +134,8 @@ class PostgresSource(FetchedSource):
             value = f"if({value} = 'NaN', 'not a number', replace({value}, '.', '{mark}'))"
         elif of.endswith(("json", "jsonb", "[]")):
             value += "::JSON"
+        elif _TIME.fullmatch(of):
+            value = f"CASE {_endless(name)} WHEN 1 THEN 'infinity' WHEN -1 THEN '-infinity' ELSE {value} END"
         return f"{value} AS {ident(name)}"
 
     @contextmanager
@@ -157,7 +160,7 @@ class PostgresSource(FetchedSource):
         stamp = "t.xmin::text" if is_stored else "ROW(t.*)::text"
         for column, of in columns.items():
             is_time = layout.time_column and spellings(layout).get(name_key(column)) == layout.time_column
-            if is_time and re.fullmatch(r"date|timestamp.* zone", of):
+            if is_time and _TIME.fullmatch(of):
                 time = local = ident(column)
                 if (zone := layout.reading.timezone) and "without" in of:
                     local = f"({time} AT TIME ZONE {literal(zone)})"
@@ -182,9 +185,18 @@ def _versions(cursor: Cursor, table: _Table, where: str) -> dict[date | None, st
 
 
 def _sent(name: str, of: str) -> str:
-    """Select a column in a type that Arrow carries whole."""
+    """Select a column in a type that Arrow carries whole. It has no infinite time, so its sign goes beside it."""
+    column = ident(name)
+    if _TIME.fullmatch(of):
+        finite = f"CASE WHEN isfinite({column}) THEN {column}::{of} END"
+        sign = f"CASE {column} WHEN 'infinity' THEN 1 WHEN '-infinity' THEN -1 END"
+        return f"{finite} AS {column}, {sign} AS {_endless(name)}"
     if _NATIVE.fullmatch(of):
-        return f"{ident(name)}::{of}"
+        return f"{column}::{of} AS {column}"
     if _NUMERIC.fullmatch(of):
-        return f"{ident(name)}::numeric::text"
-    return f"to_json({ident(name)})::text" if of.endswith("[]") else f"{ident(name)}::text"
+        return f"{column}::numeric::text AS {column}"
+    return f"to_json({column})::text AS {column}" if of.endswith("[]") else f"{column}::text AS {column}"
+
+
+def _endless(name: str) -> str:
+    return ident(f"{INTERNAL_PREFIX}{fingerprint(name)}")  # PostgreSQL cuts a long name

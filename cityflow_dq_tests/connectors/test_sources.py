@@ -365,6 +365,25 @@ def test_postgresql_types_keep_their_values(shop, postgres, unique, time_type, r
 
 
 @slow
+@pytest.mark.parametrize("of", ["date", "timestamp", "timestamptz"])
+def test_an_infinite_time_is_quarantined_under_its_own_name(shop, postgres, unique, of):
+    psql(
+        postgres,
+        f'CREATE TABLE {unique} (id int, "at" timestamp, region text, amount numeric, until {of})',
+        f"""INSERT INTO {unique} SELECT id, '2025-03-02 10:00', 'north', 1, until::{of}
+            FROM unnest(ARRAY['2025-04-01', 'infinity', '-infinity', NULL]) WITH ORDINALITY t(until, id)""",
+    )
+    until = "date" if of == "date" else "timestamp"
+    columns = {"id": "integer", "at": "timestamp", "region": "text", "amount": "number", "until": until}
+    shop.declare(columns=columns, min_pass_rate=0.1)
+    shop.source = f"${{WAREHOUSE_URL}}?table={unique}"
+    assert shop.run() == {2: "published"}
+    assert shop.ids("clean_orders") == [1, 4]
+    texts = shop.sql("SELECT unreadable_values ->> 'until' FROM quarantine_orders ORDER BY id")
+    assert texts == [("infinity",), ("-infinity",)]
+
+
+@slow
 @pytest.mark.parametrize("name", ["public.absent", "a;b'c\"d"])
 def test_an_absent_table_is_named(shop, postgres, name):
     shop.source = f"${{WAREHOUSE_URL}}?table={name}"
