@@ -5,6 +5,7 @@ import re
 
 from cityflow_dq import sql
 from cityflow_dq.checks.shape import type_name
+from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.conform import LOST_DIGITS, Conformer
 from cityflow_dq.source.reader.table import ROW, shown
 
@@ -22,10 +23,7 @@ def audit(con: sql.Connection, query: str, conformer: Conformer, warnings: list[
         needless = []
         for name, example in zip(hidden, found, strict=True):
             if name.startswith(LOST_DIGITS) and example:
-                warnings.append(
-                    f"Column {name.removeprefix(LOST_DIGITS)} lost digits as a number, as in {shown(example)}. "
-                    "Give it the `type` decimal(P,S), integer or text."
-                )
+                warnings += _loss(con, query, conformer.layout, name.removeprefix(LOST_DIGITS), example)
             if name.startswith(LOST_DIGITS) or example is None:
                 needless.append(name)
         if needless:
@@ -40,6 +38,19 @@ def audit(con: sql.Connection, query: str, conformer: Conformer, warnings: list[
         )
         warnings.append(f"Row {row:,}'s {column} is the sum of the other rows'. {remedy}")
     return query
+
+
+def _loss(con: sql.Connection, query: str, layout: Layout, name: str, example: str) -> list[str]:
+    """Warn of a number that lost digits, or of times that differed only in the digits that they lost."""
+    if layout.columns[name].type != "timestamp":
+        advice = "Give it the `type` decimal(P,S), integer or text."
+        return [f"Column {name} lost digits as a number, as in {shown(example)}. {advice}"]
+    time, lost = sql.ident(name), f"coalesce({sql.ident(LOST_DIGITS + name)}, '')"
+    merged = f"SELECT {time} FROM ({query}) GROUP BY 1 HAVING min({lost}) <> max({lost})"
+    if first := sql.scalar(con, f"SELECT min({time}) FROM ({merged})"):
+        advice = "To tell them apart, give it the `type` text."
+        return [f"Column {name} keeps only microseconds, so different times became {first}. {advice}"]
+    return []
 
 
 def _totals_row(con: sql.Connection, query: str, conformer: Conformer) -> tuple[int, str] | None:

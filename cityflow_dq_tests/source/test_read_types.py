@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -68,6 +69,17 @@ def test_a_decimal_is_never_rounded(tmp_path):
 )
 def test_a_number_warns_only_if_digits_are_lost(tmp_path, form, values, warns):
     assert bool(read_as(form, tmp_path, {"v": values}, layout_of(v="number")).warnings) == warns
+
+
+@forms("csv", "parquet", among=("csv", "jsonl", *TYPED))
+@pytest.mark.parametrize("zone", [None, "UTC"])
+@pytest.mark.parametrize(("second", "warns"), [(1000, True), (1002, True), (1001, False), (2002, False)])
+def test_times_warn_only_if_cutting_their_nanoseconds_merges_them(tmp_path, form, zone, second, warns):
+    times = pd.Series(pd.to_datetime([10**18 + 1001, 10**18 + second], unit="ns").tz_localize(zone))
+    outcome = read_as(form, tmp_path, {"v": times}, layout_of(v="timestamp"))
+    assert [time.microsecond for time in outcome.columns["v"]] == [1, second // 1000]
+    assert ("v keeps only microseconds" in outcome.warnings) == warns
+    assert list(outcome.columns) == ["v", "source_row", "unreadable_values"]
 
 
 def test_a_parquet_decimal_too_wide_for_duckdb_is_not_passed_off_as_exact(tmp_path):

@@ -14,7 +14,7 @@ from cityflow_dq.source.reader.table import BROKEN, POINT, ROW, TEXT, Field, Ref
 from cityflow_dq.source.reader.values import Conventions, Conversion
 from cityflow_dq.source.rows import Part, SchemaFindings
 
-LOST_DIGITS = f"{sql.INTERNAL_PREFIX}lost_"  # begins the name of a column with the text of such numbers
+LOST_DIGITS = f"{sql.INTERNAL_PREFIX}lost_"  # begins the name of a column with what `_lost_digits` finds
 MIN_UNUSABLE_VALUES = 20
 _CSV_NEEDS = (
     "Each needs the header's number of fields, paired quotes and a known encoding; see `reading.delimiter`, "
@@ -111,8 +111,12 @@ def conformer(
 
 
 def _lost_digits(field: Field, wanted: str) -> str | None:
-    """SQL for the text of a number, or of a list's item, that a DOUBLE cannot hold."""
+    """SQL for the text of a number or list item that a DOUBLE cannot hold, or for a time's nanoseconds."""
     text = f"{field.sql}::VARCHAR"
+    if wanted == "timestamp" and (field.type == TEXT or field.type.endswith("_NS")):
+        beyond = rf"regexp_extract({text}, ':\d\d[.,]\d{{6}}(\d*[1-9])', 1)"
+        may_have = f"strlen({text}) > 21" if field.type == TEXT else f"try(epoch_ns({field.sql})) % 1000 <> 0"
+        return f"CASE WHEN {may_have} THEN nullif({beyond}, '') END"
     if field.type.removesuffix("[]") in ("DOUBLE", "FLOAT", "INTEGER", values.UNTYPED):
         return None
     if wanted == "number_list":

@@ -71,7 +71,9 @@ def _storable(column: "pd.Series[Any]", layout: Layout, as_json: bool) -> "pd.Se
     if dtype.kind == "f":
         width = "float32" if str(dtype).lower() in ("float32", "float[pyarrow]") else "float64"
         return pd.Series(column.to_numpy(width, na_value=np.nan))
-    if isinstance(dtype, pd.StringDtype | pd.DatetimeTZDtype):
+    if isinstance(dtype, pd.DatetimeTZDtype):  # DuckDB would cut its nanoseconds unnoticed
+        return column.astype("string") if column.dt.nanosecond.any() else column
+    if isinstance(dtype, pd.StringDtype):
         return column
     if dtype.kind in "iubMm" and not isinstance(dtype, pd.SparseDtype | pd.ArrowDtype):
         return column
