@@ -17,6 +17,7 @@ from cityflow_dq.contract.parts import identifier
 from cityflow_dq.days import month_end
 from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import SourceError
+from cityflow_dq.source.delta import DeltaSource
 from cityflow_dq.source.folders import find_files, table_format
 from cityflow_dq.source.infer import infer_layout
 from cityflow_dq.source.names import source_file
@@ -44,7 +45,7 @@ class Draft:
 def draft_contract(*places: Path) -> Draft:
     """Draft one contract for these files and folders. Raises SourceError when no row can be read."""
     with sql.scratch_connection() as (con, scratch):
-        files = _files(places)
+        files = _files(con, places, scratch)
         inferred = infer_layout(con, files, scratch)
         columns = {name: column for name, column in inferred.columns.items() if len(name) <= _MAX_NAME}
         if not columns:
@@ -79,13 +80,17 @@ def draft_contract(*places: Path) -> Draft:
     return Draft("\n\n".join(filter(None, sections)) + "\n", [*guessed, *remarks])
 
 
-def _files(places: Sequence[Path]) -> list[Part]:
+def _files(con: sql.Connection, places: Sequence[Path], scratch: Path) -> list[Part]:
     files: dict[Path, Part] = {}
     for place in places:
-        if kind := table_format(place):
-            raise SourceError(f"{place} is a {kind} table. Draft from a copy of one of its Parquet files.")
-        found = find_files(str(place), Path(DEFAULT_HOME)).files
-        files |= {path.resolve(): source_file(path, name) for name, path in sorted(found.items())}
+        if table_format(place) == "Delta":
+            table = DeltaSource(str(place))
+            for part in table.listing().files:
+                table.fetch(con, part, copy := scratch / f"part-{len(files)}.parquet")
+                files[copy] = replace(part, path=copy)
+        else:
+            found = find_files(str(place), Path(DEFAULT_HOME)).files
+            files |= {path.resolve(): source_file(path, name) for name, path in sorted(found.items())}
     return list(files.values())
 
 

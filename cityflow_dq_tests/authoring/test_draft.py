@@ -6,7 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
+import yaml
 
 from cityflow_dq import SourceError, check, load_contract, validate
 from cityflow_dq.authoring.draft import draft_contract
@@ -320,7 +322,12 @@ def test_a_draft_says_what_the_reader_still_warns_of(tmp_path):
     assert "Row 1's v is the sum" in draft_contract(tmp_path / "t.csv").text
 
 
-def test_a_delta_table_is_refused_with_a_way_round(tmp_path):
-    (tmp_path / "_delta_log").mkdir()
-    with pytest.raises(SourceError, match=r"Delta table\. Draft from a copy of one of its Parquet files"):
-        draft_contract(tmp_path)
+def test_a_delta_table_is_drafted_from_its_current_rows_with_its_partition_columns(tmp_path):
+    deltalake, table = pytest.importorskip("deltalake"), tmp_path / "stock"
+    rows = pa.table({"sku": [1, 2, 3, 4], "shop": ["a", "a", "b", "b"]})
+    deltalake.write_deltalake(table, rows, partition_by=["shop"])
+    deltalake.DeltaTable(table).delete("sku = 4")
+    text = draft_contract(table).text
+    assert "from 3 rows" in text
+    drafted = yaml.safe_load(text)
+    assert (drafted["name"], drafted["columns"]) == ("stock", {"sku": "integer", "shop": "text"})
