@@ -18,6 +18,7 @@ from cityflow_dq.source.path_columns import hive_values
 from cityflow_dq.source.read import no_rows_problem, open_table, read_file
 from cityflow_dq.source.reader.header import match_columns, name_key
 from cityflow_dq.source.reader.table import BROKEN, ROW, TEXT, Field, Refusal, Table, scratch_file, shown
+from cityflow_dq.source.reader.times import ORDERS
 from cityflow_dq.source.reader.values import NULL_SPELLINGS
 from cityflow_dq.source.rows import Part, SchemaFindings
 from cityflow_dq.source.unpack import Unpacker
@@ -74,8 +75,13 @@ class _Inferrer:
         inference = self._typed()
         layout = Layout(inference.columns, inference.reading, reserved=sql.BOOKKEEPING)
         findings = [read_file(self.con, file, layout, self.scratch).findings for file in self.files]
-        if self._answer_warnings(" ".join(text for each in findings for text in each.warnings)):
+        warnings = " ".join(text for each in findings for text in each.warnings)
+        if self._answer_warnings(warnings):
             inference = self._typed()
+        if "date_order" in inference.guesses and "`reading.date_order`" in warnings:  # a file's name tells
+            [other] = set(ORDERS) - {inference.reading.date_order}
+            inference.reading = inference.reading.model_copy(update={"date_order": other})
+            inference.guesses["date_order"] = "it fits the files' names"
         inference.remarks[:0] = self.remarks + [
             f"{sample.name} has {sample.broken_count:,} of {sample.table.count:,} records that cannot be read, "
             f"such as {shown(sample.broken[0][1])}."

@@ -331,3 +331,13 @@ def test_a_delta_table_is_drafted_from_its_current_rows_with_its_partition_colum
     assert "from 3 rows" in text
     drafted = yaml.safe_load(text)
     assert (drafted["name"], drafted["columns"]) == ("stock", {"sku": "integer", "shop": "text"})
+
+
+def test_the_files_names_decide_a_drafts_date_order_and_a_contrary_one_warns(tmp_path):
+    for n in (1, 3):
+        (tmp_path / f"t_2025-03-0{n}.csv").write_text(f"at,due\n0{n}/03/2025 10:00,05/04/2025\n")
+    text = draft_contract(tmp_path).text
+    assert yaml.safe_load(text)["reading"] == {"date_order": "day_first"}
+    (contrary := tmp_path / "c.yaml").write_text(text.replace("day_first", "month_first"))
+    doubt = check(tmp_path / "t_2025-03-01.csv", contrary).result("read_as_intended")
+    assert (doubt.status, "`reading.date_order` says otherwise" in doubt.message) == ("warn", True)

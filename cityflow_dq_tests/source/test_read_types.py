@@ -268,3 +268,10 @@ def test_a_null_token_follows_the_files_decimal_mark(tmp_path):
     content = "v;w\n-999,0;1\n-999.000;1\n"
     outcome = read(tmp_path, content, layout_of(v="number"), nulls=["-999"], decimal="comma")
     assert outcome.columns["v"] == [None, -999_000]
+
+
+@pytest.mark.parametrize("values", [pd.to_timedelta(["5min"]), pd.PeriodIndex(["2025-03-01"], freq="D")])
+def test_a_duration_or_a_period_that_parquet_holds_as_a_count_warns(tmp_path, values):
+    content = pd.DataFrame({"v": values, "n": [1]}).to_parquet()
+    assert "a count of that unit" in read(tmp_path, content, layout_of(v="text"), "a.parquet").warnings
+    assert not read(tmp_path, content, layout_of(n="integer"), "a.parquet").warnings

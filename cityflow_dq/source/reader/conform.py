@@ -181,7 +181,7 @@ def _settle(
     ]
     surveys = times.survey_times(con, table, {name: texts[name] for name in free})
     try:
-        order = times.settle_date_order(surveys, file, layout, findings.notes)
+        order = times.settle_date_order(surveys, file, layout, findings)
     except Refusal as refusal:
         findings.problems.append(str(refusal))
     assumed = None if reading.timezone == layout.timezone else reading.timezone

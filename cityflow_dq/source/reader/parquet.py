@@ -27,6 +27,7 @@ def open_parquet(
     names = names or [path[0] for path, _, _ in leaves if len(path) == 1]
     refuse_too_wide(len(names))
     _note_lossy_types(leaves, layout, findings)
+    _note_counted_types(con, file, layout, findings)
     # Parquet statistics leave NaN out, and DuckDB trusts them unless it is told otherwise.
     scan = f"read_parquet({file}, hive_partitioning = false, can_have_nan = true)"
     stored = enumerate(zip(names, con.sql(f"FROM {scan}").types, strict=True))
@@ -89,6 +90,22 @@ def _note_lossy_types(
             (findings.problems if is_exact else findings.warnings).append(
                 f"Column {name} is a decimal of {precision} digits, and DuckDB keeps only about 16 of one with over "
                 f"{MAX_DECIMAL_DIGITS}. Export it narrower or as text, and give it the `type` decimal(P,S)."
+            )
+
+
+def _note_counted_types(con: sql.Connection, file: str, layout: Layout, findings: SchemaFindings) -> None:
+    """Warn of pandas' durations and periods, which Parquet holds as bare counts of their unit."""
+    described = con.execute(f"""
+        SELECT field ->> 'name', field ->> 'numpy_type' AS of
+        FROM (SELECT unnest(try(decode(value)::JSON) -> '$.columns[*]') AS field
+              FROM parquet_kv_metadata({file}) WHERE key = 'pandas')
+        WHERE regexp_matches(of, '^(timedelta|period|duration)')""")
+    wanted = spellings(layout)
+    for stored, of in described.fetchall():
+        if name := wanted.get(name_key(stored or "")):
+            findings.warnings.append(
+                f"Column {name} is pandas' {of}, and was read as a count of that unit. "
+                "Export it as a number, a date or text."
             )
 
 

@@ -11,7 +11,7 @@ from cityflow_dq import sql
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.numbers import once
 from cityflow_dq.source.reader.table import Field, Refusal, Table, shown
-from cityflow_dq.source.rows import Part
+from cityflow_dq.source.rows import Part, SchemaFindings
 
 DateOrder = Literal["month_first", "day_first"]
 ORDERS: tuple[DateOrder, DateOrder] = ("month_first", "day_first")
@@ -177,7 +177,7 @@ def _leader(votes: Counter[DateOrder]) -> tuple[DateOrder, int, int]:
 
 
 def settle_date_order(
-    surveys: dict[str, TimeSurvey], file: Part, layout: Layout, notes: list[str]
+    surveys: dict[str, TimeSurvey], file: Part, layout: Layout, findings: SchemaFindings
 ) -> DateOrder:
     """By the values, then the file's name, then the contract. A few odd values outvote neither of those."""
     evidence = _Evidence(surveys, file, layout.time_column)
@@ -203,5 +203,10 @@ def settle_date_order(
             "the month first. Set `reading.date_order` to `month_first` or `day_first`, "
             "or put the month in the file's name."
         )
-    notes.append(f"Dates were read {order.replace('_', ' ')}, {reason}.")
+    findings.notes.append(f"Dates were read {order.replace('_', ' ')}, {reason}.")
+    if layout.reading.date_order not in (None, order):
+        findings.warnings.append(
+            f"Its dates are {order.replace('_', ' ')}, but `reading.date_order` says otherwise, "
+            "and decides for any file that does not show its order."
+        )
     return order
