@@ -13,6 +13,7 @@ from cityflow_dq.store.view_sql import json_files, struct_type
 
 Action = Literal["accept", "correct", "reject", "undo"]
 LAPSE_REASON = "the source no longer has this row, or it is now read differently"
+_RESUME_REASON = "the source has this row again"
 
 
 def full_id(day: Day, row_id: str) -> str:
@@ -105,7 +106,7 @@ def append(commit: Commit, entries: Sequence[Entry], by: str, reason: str) -> Re
 
 
 def decisions_view(home: Home, catalog: Catalog) -> str:
-    """Make the SQL of the view `decisions`: a row for each entry of the log, and one when it first lapses."""
+    """Make the SQL of the view `decisions`: a row for each entry of the log, and one when it lapses or resumes."""
     change = struct_type(dict.fromkeys(Change.model_fields, "VARCHAR"))
     entry = {
         "day": "DATE",
@@ -127,11 +128,16 @@ def decisions_view(home: Home, catalog: Catalog) -> str:
             SELECT entry.day, concat_ws('_', entry.day, entry.row_id) AS row_id, entry.decision, decided_by,
                 decided_at, reason, entry.changes, entry.failed_checks, entry.source_file, entry.source_row, review_id
             FROM (SELECT *, unnest(entries) AS entry FROM {log})),
-        lapses AS (SELECT concat_ws('_', day, unnest(reviewed.lapsed)) AS row_id, checked_at FROM {reports})
+        builds AS (SELECT day, checked_at, reviewed.lapsed FROM {reports} WHERE reviewed IS NOT NULL),
+        lapses AS (SELECT DISTINCT day, unnest(lapsed) AS id FROM builds),
+        seen AS (
+            SELECT day, concat_ws('_', day, id) AS row_id, checked_at, id IN lapsed AS is_lapsed
+            FROM (SELECT lapses.id, builds.* FROM lapses JOIN builds ON lapses.day IS NOT DISTINCT FROM builds.day))
         SELECT * FROM decided
         UNION ALL BY NAME
-        SELECT day, lapses.row_id, 'lapsed' AS decision, min(checked_at) AS decided_at,
-            '{LAPSE_REASON}' AS reason, review_id
-        FROM lapses ASOF JOIN decided ON lapses.row_id = decided.row_id AND checked_at >= decided_at
-        GROUP BY day, lapses.row_id, review_id
+        SELECT seen.day, seen.row_id, if(is_lapsed, 'lapsed', 'resumed') AS decision, checked_at AS decided_at,
+            if(is_lapsed, '{LAPSE_REASON}', '{_RESUME_REASON}') AS reason, review_id
+        FROM seen ASOF JOIN decided ON seen.row_id = decided.row_id AND checked_at >= decided.decided_at
+        WHERE decided.decision <> 'undo'
+        QUALIFY is_lapsed <> lag(is_lapsed, 1, false) OVER (PARTITION BY seen.row_id, review_id ORDER BY checked_at)
         ORDER BY decided_at, day, row_id"""

@@ -37,14 +37,19 @@ def test_the_last_decision_on_a_row_is_in_force_and_the_view_keeps_all(tmp_path)
     assert (rows[2]["decided_by"], rows[2]["reason"], rows[2]["changes"]) == ("ann", "asked", [dict(FARE)])
 
 
-def test_a_lapse_shows_once_however_often_the_day_is_built(tmp_path):
+def test_a_lapse_and_a_return_each_show_once_however_often_the_day_is_built(tmp_path):
     home = Home.at(tmp_path)
     decide(home, {"row_id": "a", "decision": "accept"})
-    for build in ("one", "two"):
-        report = {"day": str(DAY), "checked_at": datetime.now(UTC).isoformat(), "reviewed": {"lapsed": ["a"]}}
+    for build, lapsed in zip("abcde", ([], ["a"], ["a"], [], []), strict=True):
+        report = {
+            "day": str(DAY),
+            "checked_at": datetime.now(UTC).isoformat(),
+            "reviewed": {"lapsed": lapsed},
+        }
         home.history_file(DAY, build).parent.mkdir(parents=True, exist_ok=True)
         home.history_file(DAY, build).write_text(json.dumps(report))
     assert [(row["row_id"], row["decision"]) for row in view(home)] == [
         ("2024-01-01_a", "accept"),
         ("2024-01-01_a", "lapsed"),
+        ("2024-01-01_a", "resumed"),
     ]

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -20,6 +21,8 @@ _MARKED = re.compile(rf"""['\t]({_FORMULA}|[\d.,:/ -]+|TRUE|FALSE)|="([^"]*)\"""
 _SHORTENED = re.compile(r"[+-]?\d[.,]\d+[Ee]\+(1[1-9]|[2-9]\d)")  # as a cell too narrow for it shows a number
 _ONE_MARK = re.compile(r"\D*[1-9]\d{0,2}([.,])\d{3}([Ee].*|\D*)")  # which may be decimal, or of thousands
 _SPOILT = re.compile(r"#{3,}|#[A-Z/0]+[?!]|Err:\d+|\d\d?[-. ]+[A-Z][a-z]{2}|[A-Z][a-z]{2}[- ]\d\d")
+_CLOCK = re.compile(r"(\d\d?):(\d\d)(?::(\d\d))?(?: ?([AP])M)?", re.IGNORECASE)
+_UNIT = "[%$€£¥₹]"
 _SPREADSHEET_DIGITS = 15
 _CELL_WIDTH = 11  # the characters of a number that Excel shows, and saves
 
@@ -157,6 +160,8 @@ class CellReader:
             return old.upper() == new
         if re.fullmatch("".join(re.escape(each) if each.isascii() else f"[{each}?]" for each in old), new):
             return True  # saved in an encoding that lacks those letters
+        if (amount := _clock_or_amount(old)) and cell.text == cell.bare:
+            return amount == _clock_or_amount(new)
         if (was := _figure(old)) is not None and (now := _figure(new)) is not None:
             return not re.match(r"\+|0\d", new) and _is_same_number(was, now, new)
         if cell.text != cell.bare or re.match(r"\d{4}-\d\d-\d\d", new):
@@ -186,6 +191,17 @@ def _figure(text: str) -> Decimal | None:
     return Decimal(text.replace(",", ".")) if re.fullmatch(_FIGURE, text) else None
 
 
+def _clock_or_amount(text: str) -> tuple[object, ...] | None:
+    """Give what a spreadsheet keeps of a time of day, a percentage or a sum of money."""
+    if clock := _CLOCK.fullmatch(text):
+        hour = int(clock[1]) % 12 + 12 * (clock[4].upper() == "P") if clock[4] else int(clock[1])
+        return hour, int(clock[2]), int(clock[3] or 0)
+    if len(signs := re.findall(_UNIT, text)) == 1:
+        bare = re.sub(rf"{_UNIT}|\s|[.,](?=\d{{3}}(?:[.,]\d{{3}})*[.,]\d\d?\b)", "", text)
+        return None if (figure := _figure(bare)) is None else (signs[0], figure)
+    return None
+
+
 def _is_respelt(cell: Cell, value: str | None) -> bool:
     """Tell whether a typed cell's text, which reads as `value` or not at all, is how a spreadsheet shows the old."""
     text = cell.bare.strip()
@@ -209,7 +225,7 @@ def _is_same_number(old: Decimal, new: Decimal, text: str) -> bool:
 
 
 def _is_same_time(old: str, new: str | None, text: str) -> bool:
-    """Allow for a time shown without its fraction, seconds or clock, as minutes alone, or as a serial number."""
+    """Allow for a time shown without its century, fraction, seconds or clock, as minutes alone, or as a serial."""
     was = datetime.fromisoformat(old)
     if new is None:
         if minutes := re.fullmatch(r"(\d\d):(\d\d)[.,]\d", text):
@@ -218,6 +234,9 @@ def _is_same_time(old: str, new: str | None, text: str) -> bool:
         days = (was - datetime(1899, 12, 30)) / timedelta(days=1)
         return serial is not None and abs(days - float(serial)) * 86400 < 1
     now = datetime.fromisoformat(new)
+    if (was.year - now.year) % 100 == 0 and f"{now.year}" not in text:
+        with suppress(ValueError):  # 29 February
+            now = now.replace(year=was.year)
     clock = re.search(r"\d:\d\d(:\d\d([.,]\d+)?)?", text)
     if clock is None:
         return was.date() == now.date()
