@@ -42,12 +42,14 @@ def incidents_view(home: Home, catalog: Catalog) -> str:
         SELECT report.day, report.checked_at, result, {present_name("result.name", catalog)} AS name,
             result.status IN ('warn', 'fail') AS wrong, result.status <> 'not_evaluated' AS judged,
             NOT coalesce(state.rollback.withdrawn, false) AND (report.build_id = state.build_id
-                OR report.checked_at > coalesce(state.rollback."at", state.checked_at)) AS in_service
+                OR report.checked_at > coalesce(state.rollback."at", state.checked_at)) AS in_service,
+            state.rollback IS NOT NULL AND NOT in_service AS rolled_back
         FROM (SELECT day, build_id, checked_at, unnest(results) AS result FROM {reports}) AS report
         JOIN (SELECT unnest(days) AS state FROM {months}) ON report.day IS NOT DISTINCT FROM state.day
     ), by_day AS (
         SELECT name, day, bool_or(wrong) AS went_wrong,
-            bool_or(in_service) AND first(wrong ORDER BY judged DESC, in_service DESC, checked_at DESC) AS is_wrong,
+            bool_or(in_service)
+                AND first(wrong ORDER BY rolled_back, judged DESC, in_service DESC, checked_at DESC) AS is_wrong,
             first(result ORDER BY wrong DESC, in_service DESC, checked_at DESC) AS result,
             max(checked_at) AS checked_at, max(checked_at) FILTER (judged AND NOT wrong) AS passed_at
         FROM results GROUP BY name, day HAVING bool_or(judged)

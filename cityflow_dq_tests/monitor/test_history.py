@@ -97,3 +97,11 @@ def test_a_table_s_baseline_follows_a_rollback(table):
     rebuilt(table, rows=400)
     assert table.cli("rollback", "--reason", "loaded ten times").exit_code == 0
     assert rebuilt(table, rows=41) == ["pass", "pass"]
+
+
+@pytest.mark.slow
+def test_a_rollback_to_a_build_that_was_not_compared_resolves_the_incident(table):
+    rebuilt(table)
+    assert rebuilt(table, rows=4)[0] == "warn"
+    assert table.cli("rollback", "--reason", "cut short").exit_code == 0
+    assert table.json("sql", "SELECT status FROM incidents WHERE name = 'volume'") == [{"status": "resolved"}]
