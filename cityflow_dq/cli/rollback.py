@@ -8,6 +8,7 @@ from cityflow_dq.cli.options import days_of
 from cityflow_dq.errors import CityFlowError, UsageError
 from cityflow_dq.orchestration.launch import run_days
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.replay import dataset_conflicts
 from cityflow_dq.pipeline.rollback import UNBUILT_SOURCE, roll_back
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.store.index import Index
@@ -36,6 +37,7 @@ def roll_back_and_show(
         with suppress(CityFlowError), Run(dataset) as run:
             run.finish()
             notes, errors = after_run(dataset, run.workspace, []), [*errors, *run.undelivered]
+    notes = [*dataset_conflicts(dataset, report.day), *notes]
     if as_json:
         output.print_days([report], [*notes, *errors])
     else:

@@ -110,6 +110,11 @@ def source_fingerprint(ledgers: Collection[StoredLedger], day: Day) -> str:
     return fingerprint(rows, digest, unknown, problems_of(list(ledgers)))
 
 
+def parts_fingerprint(ledgers: Collection[StoredLedger]) -> str:
+    """Digest the parts as they were delivered."""
+    return fingerprint(sorted(ledger.sha256 for ledger in ledgers))
+
+
 def is_replaced(gone: StoredLedger, present: Collection[StoredLedger], day: Day) -> bool:
     """Tell whether these parts stand in for one that has gone, on a day. Having rows for it is not enough."""
     digests = [entry.digest for ledger in present for entry in ledger.days if entry.day == day]

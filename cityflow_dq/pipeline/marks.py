@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from cityflow_dq.pipeline.holdings import parts_fingerprint
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.planner import Planner
 from cityflow_dq.pipeline.used_lookups import used_lookups
@@ -36,7 +37,8 @@ def _marked(plan: DayPlan, state: DayState) -> DayState:
     now = plan.fingerprints
     accepted = now if now and vars(now) != vars(state.inputs) else state.accepted
     sources = [ledger.name for ledger in plan.ledgers] or state.sources
-    return _with(state, outdated=[], sources=sources, accepted=accepted)
+    held = parts_fingerprint(plan.ledgers) if state.rollback and plan.ledgers else state.held_parts
+    return _with(state, outdated=[], sources=sources, accepted=accepted, held_parts=held)
 
 
 def _with(state: DayState, **marks: object) -> DayState:

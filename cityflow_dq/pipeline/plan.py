@@ -10,7 +10,14 @@ from cityflow_dq.contract import Contract
 from cityflow_dq.engine import CODE_VERSION
 from cityflow_dq.engine.gate import problems_of
 from cityflow_dq.fingerprint import fingerprint
-from cityflow_dq.pipeline.holdings import Holdings, held_twice, in_date_order, is_replaced, source_fingerprint
+from cityflow_dq.pipeline.holdings import (
+    Holdings,
+    held_twice,
+    in_date_order,
+    is_replaced,
+    parts_fingerprint,
+    source_fingerprint,
+)
 from cityflow_dq.pipeline.reasons import Cause, Reason
 from cityflow_dq.results import Day, DayStatus, Decision, Fingerprints
 from cityflow_dq.source.base import Unavailable
@@ -194,15 +201,17 @@ def _from_ledgers(facts: Facts, asked: DayPlan, ledgers: list[StoredLedger]) -> 
 
 def _changes(facts: Facts, state: DayState, now: Fingerprints, ledgers: list[StoredLedger]) -> list[Reason]:
     before = state.inputs
-    if state.rejects_source and before.source == now.source:
-        return []  # a new rule, lookup or release must not bring those rows back
+    if state.rejects_source and (
+        before.source == now.source or state.held_parts == parts_fingerprint(ledgers)
+    ):
+        return []  # a new column, rule, lookup or release must not bring those rows back
     old, new = vars(before), vars(now)
     changed = {key: Reason(cause) for key, cause in _CAUSES.items() if old[key] != new[key]}
     if state.day in facts.same_lookup_rows:
         changed.pop("lookups", None)
     if not changed:
         return [Reason(Cause.OTHER_DAYS_REBUILT)] if _may_be_freed(facts, state) else []
-    if state.reading != facts.contract.reading_fingerprint:
+    if "contract" in changed and state.reading != facts.contract.reading_fingerprint:
         changed.pop("source", None)  # the rows may only be read differently
     elif "source" in changed and (problems := problems_of(ledgers)):
         changed["source"] = Reason(Cause.UNREADABLE, problems[0])

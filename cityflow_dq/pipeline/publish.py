@@ -41,6 +41,11 @@ class Publisher:
             if earlier:
                 report.changes = changes_since(con, self.index, plan, build, report, earlier)
             self._store(commit, plan, build, report, earlier)
+        if earlier and (ended := earlier.rollback):
+            self.notes.append(
+                f"{plan.day or 'The table'} was built again, which ends its "
+                f"{'withdrawal' if ended.withdrawn else 'rollback'} by {ended.by}: {ended.reason}"
+            )
         self.recorded.append(report)
         return report
 

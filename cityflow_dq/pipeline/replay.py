@@ -1,14 +1,21 @@
 """Judge a stored day again from its raw rows, as a back-test and a run of the checks alone do."""
 
+from datetime import UTC, datetime
+
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import reconcile
+from cityflow_dq.engine.evaluate import dataset_checks, measure_on_dataset
+from cityflow_dq.engine.judge import judge
 from cityflow_dq.engine.ledger import DayRows
+from cityflow_dq.engine.session import Session
+from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.holdings import source_fingerprint
+from cityflow_dq.pipeline.lookups import published_lookups
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.planner import Planner
 from cityflow_dq.pipeline.reasons import Cause, Reason
 from cityflow_dq.results import Day, Measurement
-from cityflow_dq.sql import Connection, read_parquet
+from cityflow_dq.sql import Connection, read_parquet, scratch_connection
 from cityflow_dq.store.index import Index
 from cityflow_dq.store.records import DayState, StoredLedger
 
@@ -63,3 +70,21 @@ def audit_published(con: Connection, contract: Contract, index: Index, day: Day)
         builtin.ROWS_RECONCILE: reconcile.rows_reconcile(con, raw, clean, quarantine),
         builtin.QUARANTINE_HAS_REASONS: reconcile.quarantine_has_reasons(con, quarantine),
     }
+
+
+def dataset_conflicts(dataset: Dataset, day: Day) -> list[str]:
+    """Say which checks of the whole dataset the rows that a day serves fail, beside the other days' as they are."""
+    contract, index, lookups = dataset.contract, Index(dataset.home), published_lookups(dataset)
+    with scratch_connection() as (con, _):
+        session = Session(con, contract, lookups, datetime.now(UTC))
+        for name, asset in dataset_checks(contract).items():
+            states = index.states().items()
+            served = {at: index.served_file(state, asset) for at, state in states if asset in state.files}
+            if own := served.pop(day, None):
+                measure_on_dataset(session, name, read_parquet(own), list(served.values()))
+    results = (judge(contract, name, measured) for name, measured in session.measurements.items())
+    return [
+        f"Beside the other days, these rows now fail {each.name}: {each.message}"
+        for each in results
+        if each.status in ("warn", "fail")
+    ]

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from cityflow_dq.contract import Contract
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.holdings import parts_fingerprint
 from cityflow_dq.pipeline.plan import DayPlan
 from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.results import Day, Report, Rollback
@@ -71,6 +72,7 @@ def _hold(contract: Contract, state: DayState, plan: DayPlan, earlier: DayState,
     state.accepted = plan.fingerprints or earlier.inputs
     state.reading = contract.reading_fingerprint
     state.sources = [ledger.name for ledger in plan.ledgers] or earlier.sources
+    state.held_parts = parts_fingerprint(plan.ledgers)
     state.inputs_at, state.outdated, state.used_lookups, state.republished = at, [], "", True
 
 

@@ -111,6 +111,7 @@ class DayState(Record):
     raw_origin: RawOrigin | None = None
     published_totals: dict[str, Total] = {}
     rollback: Rollback | None = None
+    held_parts: str = ""  # under a rollback, a digest of the day's parts, however the contract reads them
     # Later inputs that call for no new build: those at a rollback, or lookups that differ only in unused rows.
     accepted: Fingerprints | None = None
     used_lookups: str = ""  # a digest of the lookup rows that the day's rows can use
