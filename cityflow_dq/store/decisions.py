@@ -131,12 +131,13 @@ def decisions_view(home: Home, catalog: Catalog) -> str:
         builds AS (SELECT day, checked_at, reviewed.lapsed FROM {reports} WHERE reviewed IS NOT NULL),
         lapses AS (SELECT DISTINCT day, unnest(lapsed) AS id FROM builds),
         seen AS (
-            SELECT day, concat_ws('_', day, id) AS row_id, checked_at, id IN lapsed AS is_lapsed
+            SELECT day, concat_ws('_', day, id) AS row_id, checked_at, list_contains(lapsed, id) AS is_lapsed
             FROM (SELECT lapses.id, builds.* FROM lapses JOIN builds ON lapses.day IS NOT DISTINCT FROM builds.day))
         SELECT * FROM decided
         UNION ALL BY NAME
-        SELECT seen.day, seen.row_id, if(is_lapsed, 'lapsed', 'resumed') AS decision, checked_at AS decided_at,
-            if(is_lapsed, '{LAPSE_REASON}', '{_RESUME_REASON}') AS reason, review_id
+        SELECT seen.day, seen.row_id, CASE WHEN is_lapsed THEN 'lapsed' ELSE 'resumed' END AS decision,
+            CASE WHEN is_lapsed THEN '{LAPSE_REASON}' ELSE '{_RESUME_REASON}' END AS reason,
+            checked_at AS decided_at, review_id
         FROM seen ASOF JOIN decided ON seen.row_id = decided.row_id AND checked_at >= decided.decided_at
         WHERE decided.decision <> 'undo'
         QUALIFY is_lapsed <> lag(is_lapsed, 1, false) OVER (PARTITION BY seen.row_id, review_id ORDER BY checked_at)
