@@ -1,6 +1,7 @@
 """A table's columns, and how its files are read."""
 
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -10,6 +11,7 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_v
 from cityflow_dq import sql
 from cityflow_dq.checks.base import Model, Names, did_you_mean
 from cityflow_dq.checks.shape import ColumnType, duckdb_type
+from cityflow_dq.partitions import Grain
 
 MAX_COLUMNS = 2000
 NUMERIC_TIME_FORMATS = ("epoch_s", "epoch_ms", "epoch_us", "spreadsheet")
@@ -43,6 +45,8 @@ class Column(Model):
     type: ColumnType
     required: bool = True  # a file without it is refused; an optional one is null instead
     nullable: bool = True  # when false, a missing value is an unreadable one
+    since: date | None = None  # it is required only of the rows from this day on
+    sensitive: bool | None = None  # true hides its values outside the tables, and false shows them
     aliases: Names = []
     description: str = ""
     format: str | None = None  # of a date or timestamp: one of NUMERIC_TIME_FORMATS, or a strptime pattern
@@ -129,6 +133,7 @@ class Layout:
     timezone: str = "UTC"
     reserved: tuple[str, ...] = ()  # names that an unknown column may not keep
     may_be_empty: bool = False  # a file with no rows is then not refused
+    grain: Grain = field(default_factory=Grain)  # how `time_column` divides the rows
 
     @property
     def day_copy(self) -> str | None:

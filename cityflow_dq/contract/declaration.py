@@ -19,6 +19,7 @@ from cityflow_dq.contract.monitors import Monitors, monitor_checks
 from cityflow_dq.contract.parts import AlertRoute, Delivery, Derived, Identifier, Lookup, Summary, Waiver
 from cityflow_dq.days import is_public_holiday, month_end
 from cityflow_dq.fingerprint import fingerprint
+from cityflow_dq.partitions import Grain, Length
 from cityflow_dq.results import Day
 from cityflow_dq.sql import BOOKKEEPING, names_in
 
@@ -49,7 +50,9 @@ class Declaration(Model):
     name: Identifier
     description: str = ""
     rows: Identifier | None = None  # what a row is, in the plural: `orders` names raw_orders and so on
-    time_column: str | None = None  # gives daily partitions
+    time_column: str | None = None  # divides the table into partitions
+    partition: Length = "day"  # how long each is
+    week_start: Weekday = "monday"
     timezone: Zone = "UTC"
     first_day: date | None = None  # of the partitions; by default, whatever the source holds
     last_day: date | None = None  # of a dataset that has ended
@@ -59,6 +62,8 @@ class Declaration(Model):
     group: Identifier | None = None
     tags: dict[str, str] = {}
     keep_builds: int = Field(default=5, ge=1)  # of each day; those in service are kept besides
+    retain_days: int | None = Field(default=None, ge=1)  # older partitions keep only their results
+    store_rows: bool = True  # when false, the table is watched where it is, and not copied
     source: Delivery = Field(default_factory=Delivery)
     reading: Reading = Field(default_factory=Reading)
     columns: dict[str, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
@@ -70,6 +75,11 @@ class Declaration(Model):
     monitors: Monitors = Field(default_factory=Monitors)
     waivers: list[Waiver] = []
     alerts: list[AlertRoute] = []
+
+    @cached_property
+    def grain(self) -> Grain:
+        length = self.partition if self.time_column else "table"
+        return Grain(length, self.timezone, get_args(Weekday).index(self.week_start))
 
     def covers(self, day: date) -> bool:
         return (self.first_day or day) <= day <= (self.last_day or day)
@@ -133,6 +143,7 @@ class Declaration(Model):
             self.timezone,
             (*BOOKKEEPING, "day"),
             may_be_empty=bool(self.empty_days),
+            grain=self.grain,
         )
 
     def lookup_layout(self, name: str) -> Layout:
@@ -237,8 +248,8 @@ class Declaration(Model):
         return {key: _meaning(getattr(self, key)) for key in sorted(keys)}
 
 
-_NOT_IN_A_BUILD = {"description", "owners", "group", "tags", "keep_builds", "source", "alerts"}
-_ONLY_FOR_PEOPLE = {"description", "renamed_from", "place", "file"}
+_NOT_IN_A_BUILD = {"description", "owners", "group", "tags", "keep_builds", "retain_days", "source", "alerts"}
+_ONLY_FOR_PEOPLE = {"description", "renamed_from", "place", "file", "sensitive"}
 
 
 def _meaning(value: Any) -> Any:
