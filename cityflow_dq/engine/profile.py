@@ -6,6 +6,7 @@ from cityflow_dq.contract import Contract
 from cityflow_dq.results import Day, Record
 from cityflow_dq.sql import Connection
 
+VERSION = 1
 FEW = 16  # values, which then say all that there is to say about a column
 ALL = "all"  # the label of a tally that has only one
 
@@ -59,11 +60,18 @@ class SegmentProfile(Record):
 
 
 class Profile(Record):
+    version: int = 1  # of the way in which it was measured
+    partition: str = ""
     day: Day = None  # of the rows, where the time column gives one
     rows: int = 0
     sampled: int = 0
     columns: list[ColumnProfile] = []
     segments: list[SegmentProfile] = []
+
+    @property
+    def is_current(self) -> bool:
+        """Whether it has all of today's figures. An outdated one should be made again from the raw rows."""
+        return self.version == VERSION
 
 
 def profile_rows(con: Connection, contract: Contract, rows_sql: str) -> Profile:
