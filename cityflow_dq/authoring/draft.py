@@ -10,11 +10,12 @@ from typing import Any
 import yaml
 
 from cityflow_dq import sql
-from cityflow_dq.authoring.suggest import MAX_COLUMNS, Suggester, Suggestion, words
+from cityflow_dq.authoring.partitioning import WEEKDAYS, Partitioning, propose_partitioning
+from cityflow_dq.authoring.sample import Sample, words
+from cityflow_dq.authoring.suggest import MAX_COLUMNS, Suggester, Suggestion
 from cityflow_dq.contract import Column, Reading
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.contract.parts import identifier
-from cityflow_dq.days import month_end
 from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import SourceError
 from cityflow_dq.source.delta import DeltaSource
@@ -28,12 +29,10 @@ _ROWS = f"{sql.INTERNAL_PREFIX}drafted"
 _FILE_DATE = "file_date"
 _MAX_NAME = 200  # characters; YAML limits a key's length
 _WIDTH = 110
-_EVENT_WORDS = {"start", "started", "created", "event", "order", "ordered", "timestamp", "placed"}
-_NOT_EVENT_WORDS = {"birth", "born", "dob", "birthday", "expires", "expiry", "due", "until", "valid"}
 _HEADER = """\
 # A draft, from {rows:,} rows of {files}. Read each line: it says only what those rows show.
 # A check with `warn_above` only warns. Add `fail_above` to make it block, or `quarantine: true`
-# to set its failing rows aside."""
+# to set its failing rows aside. The monitors watch volumes, gaps and usual values without being asked."""
 
 
 @dataclass(frozen=True)
@@ -53,28 +52,30 @@ def draft_contract(*places: Path) -> Draft:
                 f"{files[0].path} has no column that a contract could declare. Check its header."
             )
         layout = Layout(columns, inferred.reading, reserved=sql.BOOKKEEPING)
-        faults = _load(con, files, layout, scratch)
-        time_column = _time_column(con, layout, files)
-        if time_column is None and _are_snapshots(files) and _FILE_DATE not in map(str.lower, columns):
-            time_column = _FILE_DATE
+        sample, faults = _load(con, files, layout, scratch)
+        partitioning = propose_partitioning(sample, files)
+        if (
+            not partitioning.time_column
+            and _are_snapshots(files)
+            and _FILE_DATE not in map(str.lower, columns)
+        ):
             dated = Column.model_validate({"type": "date", "from": "file_date"})
             layout = replace(layout, columns=columns | {_FILE_DATE: dated})
-            faults = _load(con, files, layout, scratch)
-        suggester = Suggester(con, _ROWS, time_column)
+            sample, faults = _load(con, files, layout, scratch)
+            partitioning = propose_partitioning(sample, files)
         remarks = list(dict.fromkeys([*inferred.remarks, *faults]))
-        if not suggester.total:
+        if not sample.rows:
             raise SourceError(f"No row of {places[0]} can be read. {' '.join(remarks)}")
-        header = _HEADER.format(
-            rows=suggester.total, files=f"{len(files):,} files" if files[1:] else "one file"
-        )
+        header = _HEADER.format(rows=sample.rows, files=f"{len(files):,} files" if files[1:] else "one file")
+        checks = list(_checks(Suggester(sample, partitioning).suggestions(), len(columns)))
         sections = [
             f"{header}\nname: {_text(_contract_name(places[0], files))}",
             "\n".join(map(_comment, remarks)),
-            _partitions(time_column),
+            _partitions(partitioning),
             _reading(layout.reading, inferred.guesses),
-            "\n".join(["columns:", *_columns(layout, suggester)]),
+            "\n".join(["columns:", *_columns(layout, sample)]),
             "min_pass_rate: 0.9  # the share of rows that must escape quarantine",
-            "\n".join(["checks:", *_checks(suggester.suggestions(), len(columns))]),
+            "\n".join(["checks:", *checks]) if checks else "",
         ]
     guessed = [f"reading.{key} is a guess: {why}." for key, why in inferred.guesses.items()]
     return Draft("\n\n".join(filter(None, sections)) + "\n", [*guessed, *remarks])
@@ -94,10 +95,13 @@ def _files(con: sql.Connection, places: Sequence[Path], scratch: Path) -> list[P
     return list(files.values())
 
 
-def _load(con: sql.Connection, files: Sequence[Part], layout: Layout, scratch: Path) -> list[str]:
+def _load(
+    con: sql.Connection, files: Sequence[Part], layout: Layout, scratch: Path
+) -> tuple[Sample, list[str]]:
     """Read the files as the contract will, into one table, and say what that leaves out."""
     types = {name: column.duckdb_type for name, column in layout.columns.items()}
-    con.execute(f"CREATE OR REPLACE TEMP TABLE {_ROWS} AS {sql.no_rows(types)}")
+    stored = types | {sql.SOURCE_FILE: "VARCHAR"}
+    con.execute(f"CREATE OR REPLACE TEMP TABLE {_ROWS} AS {sql.no_rows(stored)}")
     faults, unknown = [], dict[str, None]()
     for file in files:
         rows = read_file(con, file, layout, scratch)
@@ -112,45 +116,24 @@ def _load(con: sql.Connection, files: Sequence[Part], layout: Layout, scratch: P
         faults += [f"{file.name}: {warning}" for warning in rows.findings.warnings]
         unknown |= dict.fromkeys(rows.findings.unknown_columns)
         con.execute(
-            f"INSERT INTO {_ROWS} SELECT {sql.idents(types)} FROM ({rows.query}) WHERE {sql.UNREADABLE} IS NULL"
+            f"INSERT INTO {_ROWS} SELECT {sql.idents(stored)} FROM ({rows.query}) WHERE {sql.UNREADABLE} IS NULL"
         )
         # Broken records are among the inference's own remarks.
-        count, first, text = sql.one_row(
+        count, first, names = sql.one_row(
             con,
-            f"""SELECT count(*), min({sql.SOURCE_ROW}), arg_min({sql.UNREADABLE}, {sql.SOURCE_ROW})
+            f"""SELECT count(*), min({sql.SOURCE_ROW}), arg_min(json_keys({sql.UNREADABLE}), {sql.SOURCE_ROW})
                 FROM ({rows.query})
                 WHERE NOT list_contains(json_keys({sql.UNREADABLE}), {sql.literal(sql.BROKEN_LINE)})""",
         )
         if count:
             faults.append(
                 f"{count:,} of the {rows.count:,} rows of {file.name} could not be read, and will be "
-                f"quarantined. The first is row {first:,}: {text[:120]}"
+                f"quarantined. The first is row {first:,}, in {', '.join(names)}."
             )
     if unknown:
         names = ", ".join(name[:40] for name in list(unknown)[:10])
         faults.append(f"Some columns cannot be declared, and are kept with a warning: {names}.")
-    return faults
-
-
-def _time_column(con: sql.Connection, layout: Layout, files: Sequence[Part]) -> str | None:
-    """Find a time that every row has, and that gathers the rows into days that lie close together."""
-    times = [name for name, column in layout.columns.items() if column.type in ("timestamp", "date")]
-    months = [file.month for file in files if file.month]
-    for name in sorted(times, key=lambda name: not _EVENT_WORDS & set(words(name))):
-        day = f"{sql.ident(name)}::DATE"
-        rows, present, days, bulk = sql.one_row(
-            con,
-            f"""SELECT count(*), count(*) FILTER (year({day}) BETWEEN 1900 AND 2200), count(DISTINCT {day}),
-                       quantile_disc({day}, [0.05, 0.95]) FROM {_ROWS}""",
-        )
-        if not 0 < rows == present or _NOT_EVENT_WORDS & set(words(name)):
-            continue
-        first, last = bulk
-        is_dense = (last - first).days <= max(62, 4 * days) and (days <= 31 or rows >= 2 * days)
-        fits_names = not months or min(months) <= first <= last <= month_end(max(months))
-        if fits_names and (is_dense or len(set(months)) > 1):
-            return name
-    return None
+    return Sample(con, _ROWS), faults
 
 
 def _are_snapshots(files: Sequence[Part]) -> bool:
@@ -168,13 +151,21 @@ def _contract_name(place: Path, files: Sequence[Part]) -> str:
     return shared.pop() if len(shared) == 1 else named(place.resolve()) or "rows"
 
 
-def _partitions(time_column: str | None) -> str:
-    if time_column is None:
-        return "# This is one table. For daily partitions, name a `time_column` that every row has."
-    return (
-        f"time_column: {_text(time_column)}  # gives daily partitions; without it, this is one table\n"
-        "timezone: UTC  # whose wall clock the times are read on"
-    )
+def _partitions(found: Partitioning) -> str:
+    if found.time_column is None:
+        return "# This is one table. For partitions, name a `time_column` that every row has."
+    lines = [
+        f"time_column: {_text(found.time_column)}  # without it, this is one table",
+        f"partition: {found.grain.length}  # hour, day, week or month",
+        *([f"week_start: {WEEKDAYS[found.grain.week_start]}"] if found.grain.length == "week" else []),
+        "timezone: UTC  # whose wall clock the times are read on",
+    ]
+    if found.gaps:
+        gaps = found.grain.describe(found.gaps[:3]) + (", ..." if found.gaps[3:] else "")
+        lines.append(f"# The sample has no rows for {gaps}. If that is a fault, remove `any`.")
+    if empty_days := [*found.closed_weekdays, *(["any"] if found.gaps else [])]:
+        lines.append(f"empty_days: {_flow(empty_days)}")
+    return "\n".join(lines)
 
 
 def _reading(reading: Reading, guesses: Mapping[str, str]) -> str:
@@ -185,10 +176,11 @@ def _reading(reading: Reading, guesses: Mapping[str, str]) -> str:
     return "\n".join(["reading:", *lines]) if lines else ""
 
 
-def _columns(layout: Layout, suggester: Suggester) -> Iterator[str]:
+def _columns(layout: Layout, sample: Sample) -> Iterator[str]:
     for name, column in layout.columns.items():
         keys = column.model_dump(exclude_defaults=True, by_alias=True)
-        missing = suggester.total - suggester.present.get(name, suggester.total)
+        keys |= {"sensitive": True} if name in sample.personal else {}
+        missing = sample.rows - sample.present.get(name, sample.rows)
         remark = f"  # missing in {missing:,} rows" if missing else ""
         yield f"  {_text(name)}: {_flow(keys if len(keys) > 1 else column.type)}{remark}"
 

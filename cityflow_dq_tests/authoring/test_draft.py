@@ -1,7 +1,7 @@
 import csv
 import random
 import re
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -62,7 +62,7 @@ def orders(tmp_path_factory):
         }
     )
     frame.to_csv(path := folder / "orders_2024-05.csv", index=False)
-    return path, drafted(path, folder, ["amount_is_not_negative"])
+    return path, drafted(path, folder)
 
 
 def test_it_suggests_what_the_rows_show_and_no_junk(orders):
@@ -71,17 +71,17 @@ def test_it_suggests_what_the_rows_show_and_no_junk(orders):
     assert {name: each.kind for name, each in contract.checks.items()} == {
         "order_id_is_the_key": "primary_key",
         "required_values": "not_null",
-        "shipped_at_is_present": "not_null",
         "known_status": "accepted_values",
         "amount_is_not_negative": "range",
         "shipped_at_in_order": "compare",
-        "volume": "volume",
     }
     assert contract.checks["known_status"].values == ["NO", "new", "paid"]
-    assert (
-        "# outliers in 4 of 200 rows, which will warn: -9.0\n"
-        in orders[0].with_name("draft.yaml").read_text()
-    )
+    assert "# broken by 4 of the sample's 200 rows" in orders[0].with_name("draft.yaml").read_text()
+    assert [name for name, column in contract.columns.items() if column.sensitive] == [
+        "birth_date",
+        "zip",
+        "street",
+    ]
 
 
 @pytest.mark.slow
@@ -89,41 +89,110 @@ def test_the_draft_runs_through_the_daily_pipeline(orders, tmp_path):
     path, contract = orders
     reports = run_days(tmp_path / "home", contract, path, [datetime(2024, 5, day).date() for day in (1, 2)])
     found = [(each.status, [result.name for result in each.with_status("warn")]) for each in reports]
-    assert found == [("published", ["amount_is_not_negative"])] * 2
+    assert found == [("published", [])] * 2
 
 
-def test_bounds_are_those_that_the_rows_clearly_have_and_outliers_stay_outside(tmp_path):
+def test_bounds_are_those_that_the_rows_clearly_have(tmp_path):
     rng = random.Random(2)
     columns = {
         "lat": lambda n: 200 if n == 7 else rng.uniform(20, 60),
         "minute": lambda n: rng.randrange(5, 50),
-        "trips_per_hour": lambda n: rng.randrange(20),
+        "trips_per_hour": lambda n: rng.randrange(8),
         "width": lambda n: 999 if n % 100 == 0 else rng.uniform(2, 4),
-        "pressure": lambda n: 0 if n == 3 else rng.uniform(990, 1030),
-        "stars": lambda n: rng.randint(1, 5),
         "gain": lambda n: rng.gauss(0, 5),
-        "temp": lambda n: rng.uniform(10, 30),
-        "state": lambda n: "pa\nid" if n == 9 else rng.choice(["new", "paid"]),
+        "dew_point": lambda n: rng.uniform(10, 30),
     }
-    path = write_csv(
-        tmp_path / "t.csv", columns, ([make(n) for make in columns.values()] for n in range(300))
-    )
-    contract = drafted(path, tmp_path, ["lat_in_range", "width_in_range", "pressure_in_range", "known_state"])
+    rows = ([make(n) for make in columns.values()] for n in range(300))
+    contract = drafted(write_csv(tmp_path / "t.csv", columns, rows), tmp_path)
     assert bounds(contract) == {
         "lat": (-90, 90),
         "minute": (0, 59),
         "trips_per_hour": (0, None),
-        "width": (0, 5),
-        "pressure": (970, None),
-        "stars": (0, 5),
+        "width": (None, 6),
     }
-    assert contract.checks["known_state"].values == ["new", "paid"]
-    assert re.findall("will warn: (.*)", (tmp_path / "draft.yaml").read_text()) == [
-        "200.0",
-        "999.0",
-        "0.0",
-        "pa\\nid",
-    ]
+    assert contract.checks["lat_in_range"].warn_above == "2%"
+
+
+def daily(folder, columns, days=20, rows=50):
+    """The draft of some days' rows. Each column is a function of the day and the row's number in it."""
+    cells = (
+        [date(2025, 3, 3) + timedelta(day), *(make(day, n) for make in columns.values())]
+        for day in range(days)
+        for n in range(rows)
+    )
+    return drafted(write_csv(folder / "t.csv", ["on", *columns], cells), folder)
+
+
+def test_a_rule_that_the_later_rows_break_is_not_written(tmp_path):
+    contract = daily(
+        tmp_path,
+        {
+            "price": lambda day, n: n + 0.5,
+            "amount": lambda day, n: -1 if day > 15 and n < 4 else n,
+            "status": lambda day, n: ["new", "paid"][n % 2],
+            "channel": lambda day, n: "app" if day > 15 and n < 9 else ["web", "shop"][n % 2],
+            "reason": lambda day, n: "rare" if (day, n) == (1, 1) else ["late", "lost"][n % 2],
+        },
+        rows=130,
+    )
+    assert bounds(contract) == {"price": (0, None)}
+    assert [each.column for each in contract.checks.values() if each.kind == "accepted_values"] == ["status"]
+
+
+def test_rules_between_columns_need_more_than_different_sizes(tmp_path):
+    contract = daily(
+        tmp_path,
+        {
+            "low": lambda day, n: n + 0.1,
+            "close": lambda day, n: n + 0.2,
+            "high": lambda day, n: n + 0.3,
+            "sent": lambda day, n: 1000 + n,
+            "opened": lambda day, n: 1000 + n - n % 3,
+        },
+    )
+    assert {(each.other, each.column) for each in contract.checks.values() if each.kind == "compare"} == {
+        ("low", "close"),
+        ("close", "high"),
+        ("opened", "sent"),
+    }
+
+
+MONDAY = datetime(2025, 3, 3)
+
+
+@pytest.mark.parametrize(
+    ("times", "expected"),
+    [
+        ([MONDAY + timedelta(hours=n) for n in range(30)] * 20, ("hour", "monday", [])),
+        ([MONDAY + timedelta(hours=n) for n in range(60)] * 2, ("day", "monday", [])),
+        ([MONDAY + timedelta(weeks=n, days=6) for n in range(12)], ("week", "sunday", [])),
+        ([datetime(2024, month, 28) for month in range(1, 13)], ("month", "monday", [])),
+        ([MONDAY + timedelta(n) for n in range(20) if n % 7 < 5], ("day", "monday", ["saturday", "sunday"])),
+        (
+            [MONDAY + timedelta(n) for n in range(20) if n % 7 < 6 and n != 9],
+            ("day", "monday", ["sunday", "any"]),
+        ),
+    ],
+    ids=["hours", "few rows an hour", "weeks", "months", "weekdays", "a holiday"],
+)
+def test_partitions_are_as_the_data_has_them(tmp_path, times, expected):
+    contract = drafted(
+        write_csv(tmp_path / "t.csv", ["at", "n"], (row[::-1] for row in enumerate(times))), tmp_path
+    )
+    assert contract.time_column == "at"
+    assert (contract.partition, contract.week_start, contract.empty_days) == expected
+
+
+def test_a_draft_quotes_no_personal_value(tmp_path):
+    people = {
+        "customer": lambda day, n: ["zelda", "yorick"][n % 2],
+        "rep": lambda day, n: ["Zelda Quux", "Yorick"][n % 2],
+        "reach": lambda day, n: f"zelda{n % 2}@example.org",
+        "salary": lambda day, n: 987654 if n == 1 else 100 + n,
+    }
+    contract = daily(tmp_path, people, days=4)
+    assert {name for name, column in contract.columns.items() if column.sensitive} == people.keys() - {"rep"}
+    assert not re.search("(?i)zelda|yorick|987654", (tmp_path / "draft.yaml").read_text())
 
 
 @pytest.mark.parametrize(
@@ -208,15 +277,16 @@ VALUES = ["- a: b", "'; --", "\\n #", "true", "010", "${HOME}", "\x1b[31m", "ðŸ˜
 
 @pytest.mark.slow
 def test_hostile_names_and_values_stay_text(tmp_path):
-    rows = [[f"2024-01-01 10:{n % 60:02}", *[VALUES[n % len(VALUES)]] * len(NAMES)] for n in range(96)]
+    rows = [
+        [f"2024-01-0{1 + n // 48} 10:{n % 60:02}", *[VALUES[n % len(VALUES)]] * len(NAMES)] for n in range(96)
+    ]
     path = write_csv(tmp_path / "# a: 'b'.csv", ["at: #1", *NAMES], rows)
     contract = drafted(path, tmp_path)
     spellings = [(column.aliases or [name])[0] for name, column in contract.columns.items()]
     assert (spellings, contract.time_column) == (["at: #1", *NAMES], "at: #1")
     accepted = [each.values for each in contract.checks.values() if each.kind == "accepted_values"]
-    assert len(accepted) > 15
-    assert all(values == sorted(VALUES) for values in accepted)
-    assert [each.status for each in run_days(tmp_path / "home", contract, path)] == ["published"]
+    assert accepted == [sorted(VALUES)]
+    assert [each.status for each in run_days(tmp_path / "home", contract, path)] == ["published"] * 2
 
 
 @pytest.mark.parametrize(
@@ -286,9 +356,7 @@ def test_every_real_file_passes_its_draft(shared, tmp_path):
         contract = drafted(path, tmp_path, None)
         report = check(path, contract)
         assert (report.status, report.pass_rate) == ("passed", 1), path
-        text = (tmp_path / "draft.yaml").read_text()
-        warned = [each for each in report.with_status("warn") if each.name in contract.checks]
-        assert len(warned) == text.count("which will warn"), path
+        assert not contract.checks.keys() & {each.name for each in report.with_status("warn")}, path
 
 
 @pytest.mark.slow
@@ -306,7 +374,6 @@ def test_the_tables_of_nycflights13(tmp_path):
     }
     assert "tailnum" not in found["flights"].checks["required_values"].columns
     assert (bounds(found["flights"])["minute"], bounds(found["airports"])["lat"]) == ((0, 59), (-90, 90))
-    assert bounds(found["weather"])["wind_speed"] == (0, 80)
 
 
 def test_accents_do_not_break_up_names(tmp_path):
