@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from cityflow_dq.quotes import unmarked
+
 if TYPE_CHECKING:
     from cityflow_dq.results import Report
 
@@ -12,6 +14,9 @@ class CityFlowError(Exception):
     """The base of every error that the command line prints without a traceback."""
 
     exit_code = 2
+
+    def __str__(self) -> str:
+        return unmarked(super().__str__())
 
 
 class UsageError(CityFlowError):

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, computed_field
 
+from cityflow_dq.quotes import Sentence
+
 Day = date | None  # None is the one table of a contract without a time column
 Status = Literal["pass", "warn", "fail", "waived", "not_evaluated"]
 DayStatus = Literal["published", "blocked", "unchanged", "stale", "missing", "withdrawn", "empty"]
@@ -69,6 +71,10 @@ class Measurement(Record):
     sample: list[dict[str, Any]] = []
     findings: list[Finding] = []  # most important first
     error: str | None = None  # the check's SQL failed on these rows
+    missing_lookup: str | None = None  # the lookup for want of which it could not be evaluated
+    now_usual: bool = False  # it passes only because a lasting change has become the usual
+    codes: dict[str, list[str]] = {}  # by column: the text in `sample` and `findings` that is plainly a code
+    quoting: list[Sentence] = []  # the parts of each of its sentences that quotes row values
 
 
 class Result(Measurement):
@@ -182,6 +188,7 @@ class Report(Record):
     stale: bool = False  # what is published for the day is not what its inputs give now
     reasons: list[str] = []  # why the day is blocked, stale or missing
     notes: list[str] = []
+    quoting: list[Sentence] = []  # the parts of each note that quotes row values
     repaired_cells: int = 0
     totals: dict[str, Total] = {}  # the summaries' counts and sums over the whole day
     quarantined_totals: dict[str, Total] = {}  # the same, over the rows held in quarantine

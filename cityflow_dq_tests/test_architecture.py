@@ -11,8 +11,8 @@ import cityflow_dq
 
 PACKAGE = Path(cityflow_dq.__file__).parent
 LAYERS = [
-    "defaults", "wording", "days", "partitions", "fingerprint", "results", "errors", "secrets", "extras", "sql", "sql_guard",
-    "checks", "contract", "source", "engine", "store",
+    "defaults", "wording", "quotes", "days", "partitions", "fingerprint", "results", "errors", "secrets", "extras", "sql", "sql_guard",
+    "checks", "contract", "privacy", "source", "engine", "store",
     "monitor", "pipeline", "report", "alerts",
     "authoring", "api", "demo", "orchestration", "definitions", "cli", "__main__", "__init__",
 ]  # fmt: skip

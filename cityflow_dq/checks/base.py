@@ -130,6 +130,7 @@ class Scope:
     copies: Mapping[str, str] = field(default_factory=dict)  # a hidden copy, and the column that it follows
     accepted: Mapping[str, str] = field(default_factory=dict)  # by check: SQL for the rows let through it
     rejected: str | None = None  # SQL for the rows that a person has kept out
+    sensitive: frozenset[str] = frozenset()  # the columns whose values no result may show
 
     @property
     def unreadable_text(self) -> list[str]:

@@ -8,6 +8,7 @@ from pydantic import model_validator
 
 from cityflow_dq.checks.base import NUMERIC, Bounded, Dimension, Names, Scope, Share
 from cityflow_dq.checks.tables import SAMPLE_ROWS, TableCheck, any_null
+from cityflow_dq.quotes import HIDDEN
 from cityflow_dq.results import Measurement
 from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, idents, literal, one_row, records
 
@@ -31,6 +32,11 @@ class Measure(Bounded, TableCheck):
     """An aggregate that lies within bounds, for the table or for each group of `by`."""
 
     by: Names = []
+
+    @property
+    def reveals_values(self) -> bool:
+        """Whether the aggregate can be one row's value, as a maximum is, or the sum of a group of one."""
+        return self.kind in ("sum", "mean", "min", "max", "quantile")
 
     def aggregate(self) -> str:
         raise NotImplementedError
@@ -65,15 +71,18 @@ class Measure(Bounded, TableCheck):
         found = Measurement(
             failing_rows=failing, evaluated_rows=evaluated, null_rows=null_rows, unit="groups"
         )
+        is_secret = self.reveals_values and not scope.sensitive.isdisjoint(self.skips_nulls_of())
         if not self.by and only is not None:
-            found.value = float(only) if math.isfinite(only) else None
-            found.message = f"{self.subject()} is {only:{',' if exact else ',.10g'}}; expected {self.bounds}"
+            found.value = float(only) if math.isfinite(only) and not is_secret else None
+            figure = HIDDEN if is_secret else f"{only:{',' if exact else ',.10g'}}"
+            found.message = f"{self.subject()} is {figure}; expected {self.bounds}"
             found.message += f", with no nulls ({null_rows:,} found)" if self.nulls == "fail" else ""
         elif not evaluated and not self.by:
             found.message = f"there are too few values for {self.subject()}"
         elif failing and self.by:
             failed = f"FROM ({groups}) WHERE {INTERNAL_PREFIX}failed ORDER BY ALL LIMIT {SAMPLE_ROWS}"
-            found.sample = records(con, f"SELECT {keys} {value} AS {ident(self.kind)} {failed}")
+            figure = literal(HIDDEN) if is_secret else value
+            found.sample = records(con, f"SELECT {keys} {figure} AS {ident(self.kind)} {failed}")
         return found
 
     def expectation(self) -> str:

@@ -10,6 +10,7 @@ from cityflow_dq.contract import Contract, Waiver, builtin
 from cityflow_dq.engine.gate import notes_of
 from cityflow_dq.engine.ledger import Ledger
 from cityflow_dq.engine.repair import REPAIRS
+from cityflow_dq.privacy import without_sensitive
 from cityflow_dq.results import Day, Measurement, Report, Result, Status
 
 
@@ -18,7 +19,7 @@ def judge(contract: Contract, name: str, measured: Measurement, waiver: Waiver |
     warn_above, fail_above = check.thresholds
     status = _status(check, measured)
     waived = waiver is not None and status in ("warn", "fail") and not measured.error
-    return Result(
+    result = Result(
         **{**dict(measured), "message": _message(check, measured, status)},
         name=name,
         asset=placement.asset,
@@ -30,6 +31,7 @@ def judge(contract: Contract, name: str, measured: Measurement, waiver: Waiver |
         stops=list(placement.stops) if can_block(check) else [],
         waiver=str(waiver) if waived else None,
     )
+    return without_sensitive(contract, result)
 
 
 def _quarantines(check: Check) -> bool:
@@ -115,6 +117,7 @@ def build_report(
     for result in failed:
         if result.name == builtin.MIN_PASS_RATE and not result.error:
             result.message += _main_cause(contract, judged)
+    notes = without_sensitive(contract, Report(status="passed", notes=notes_of(ledgers)))
     return Report(
         day=day,
         status="blocked" if failed else "passed",
@@ -124,7 +127,8 @@ def build_report(
         checks=row_check_counts(contract, results),
         results=results,
         reasons=[f"{result.name}: {result.message}" for result in failed],
-        notes=notes_of(ledgers),
+        notes=notes.notes,
+        quoting=notes.quoting,
         repaired_cells=rows.get(REPAIRS, 0),
         checked_at=now,
     )

@@ -13,6 +13,7 @@ from cityflow_dq.engine.ledger import STAGED, Ledger
 from cityflow_dq.engine.measure import measure_asset
 from cityflow_dq.engine.session import Session
 from cityflow_dq.fingerprint import fingerprint
+from cityflow_dq.quotes import quote
 from cityflow_dq.results import Measurement
 from cityflow_dq.source.rows import Part, Rows
 from cityflow_dq.sql import (
@@ -46,7 +47,7 @@ def conform_lookup(
     bad = f"SELECT {SOURCE_FILE}, {SOURCE_ROW}, {UNREADABLE} FROM ({query}) WHERE {UNREADABLE} IS NOT NULL"
     if sample := records(con, f"{bad} ORDER BY ALL LIMIT 5"):
         file, row, values = sample[0].values()
-        message = f"{file}: row {row} has unreadable values: {values}"
+        message = f"{file}: row {row} has unreadable values: {quote(values)}"
         readable = Measurement(
             failing_rows=1, evaluated_rows=len(files), unit="files", message=message, sample=sample
         )

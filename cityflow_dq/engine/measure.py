@@ -26,6 +26,8 @@ def measure_asset(
         judged = judge_rows(session, f"{label}judged_{asset}", scope, row_checks, keep)
     failing = [name for name in judged.checks if session.measurements[name].failing_rows]
     cells = [judged.failed_cells(*failing)] if failing else []
+    for name in failing:
+        _note_codes(session, name, judged.scope if keep else scope)
     for name, check in session.checks_on(asset, TableCheck).items():
         if check.scope == "day":
             cells += measure_table_check(session, name, check, judged.scope if keep else scope)
@@ -34,10 +36,16 @@ def measure_asset(
     return Measured(judged, cells if scope.positions else [])
 
 
+def _note_codes(session: Session, name: str, scope: Scope) -> None:
+    measured = session.measurements[name]
+    measured.codes = session.codes_in(scope, measured.sample)
+
+
 def measure_table_check(session: Session, name: str, check: TableCheck, scope: Scope) -> list[str]:
     """Measure it, and give the queries for its failed cells where it can locate them."""
     with session.guard(name):
         session.measurements[name] = check.measure(session.con, scope)
+        _note_codes(session, name, scope)
     if not (isinstance(check, UniqueColumns) and session.measurements[name].failing_rows):
         return []
     return [

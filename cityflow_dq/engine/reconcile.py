@@ -5,6 +5,7 @@ from math import isclose
 from cityflow_dq.checks.base import Scope
 from cityflow_dq.contract import Contract
 from cityflow_dq.engine.summary import additive, measure_sql, summary_key, summary_query
+from cityflow_dq.quotes import HIDDEN
 from cityflow_dq.results import Day, Measurement
 from cityflow_dq.sql import (
     FAILED_CHECKS,
@@ -64,9 +65,8 @@ def summary_reconciles(
             good, digits = isclose(wanted, summed, rel_tol=1e-14, abs_tol=half_unit), ",.15g"
             good &= isclose(summed, found, rel_tol=1e-14, abs_tol=half_unit * groups * 1.001)
         failing += not good
-        lines.append(
-            f"{measure} {found:{digits}}" + ("" if good else f", but the clean rows give {wanted:{digits}}")
-        )
+        total, due = (HIDDEN if measure in scope.sensitive else f"{n:{digits}}" for n in (found, wanted))
+        lines.append(f"{measure} {total}" + ("" if good else f", but the clean rows give {due}"))
     return Measurement(
         failing_rows=failing, evaluated_rows=len(measures), unit="totals", message="; ".join(lines)
     )

@@ -1,6 +1,6 @@
 """A connection set up for one day or batch, and the measurements taken on it so far."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -13,6 +13,8 @@ from cityflow_dq.contract import Contract
 from cityflow_dq.contract.columns import SOURCE_DAY, offset_column
 from cityflow_dq.engine.elapsed import elapsed_minutes, is_steady, steady_minutes
 from cityflow_dq.errors import ContractError
+from cityflow_dq.privacy.columns import MAX_CODES, codes_among, sensitive_columns
+from cityflow_dq.quotes import quote
 from cityflow_dq.results import Measurement
 from cityflow_dq.sql import (
     BAD_SQL,
@@ -65,6 +67,7 @@ class Session:
         self.one_day = one_day  # so its failing rows are few enough to hold in a table
         self.holds_rows = rows is not None and rows * len(contract.columns) <= MAX_HELD_CELLS
         self.measurements: dict[str, Measurement] = {}
+        self._codes: dict[tuple[str, str], set[str]] = {}
         self._elapsed_times = {
             time for each in contract.derived.values() for time in each.elapsed_minutes or ()
         }
@@ -140,7 +143,27 @@ class Session:
             decimals=exact_columns(contract, columns),
             offsets={name: offset_column(name) for name in columns if offset_column(name) in hidden},
             copies=copies,
+            sensitive=frozenset(sensitive_columns(contract)),
         )
+
+    def codes_in(self, scope: Scope, rows: Iterable[Mapping[str, object]]) -> dict[str, list[str]]:
+        """Find which text values of some sample rows are plainly codes, judging by all the rows of `scope`."""
+        found: dict[str, set[str]] = {}
+        for row in rows:
+            for column, value in row.items():
+                is_text = scope.columns.get(column) == "VARCHAR" and column not in scope.sensitive
+                if is_text and isinstance(value, str) and value in self._codes_of(scope.rows, column):
+                    found.setdefault(column, set()).add(value)
+        return {column: sorted(values) for column, values in found.items()}
+
+    def _codes_of(self, rows: str, column: str) -> set[str]:
+        if (rows, column) not in self._codes:
+            counts = (
+                f"SELECT {ident(column)}, count(*) FROM {rows} WHERE {ident(column)} IS NOT NULL GROUP BY 1"
+            )
+            found = self.con.execute(f"{counts} LIMIT {MAX_CODES + 1}").fetchall()
+            self._codes[rows, column] = codes_among(column, dict(found))
+        return self._codes[rows, column]
 
     def _key_offsets(self, name: str) -> dict[str, str]:
         lookup = self.contract.lookups[name]
@@ -175,4 +198,6 @@ class Session:
         except BAD_SQL as error:
             raise ContractError(f"{what or f'checks.{name}'}: {first_line(error)}") from None
         except BAD_VALUES as error:
-            self.measurements[name] = Measurement(error=f"{what or 'its SQL'} failed: {first_line(error)}")
+            kind, _, detail = first_line(error).partition(": ")  # DuckDB's detail may quote any value
+            failure = f"{what or 'its SQL'} failed: {kind}: {quote(detail)}"
+            self.measurements[name] = Measurement(error=failure)

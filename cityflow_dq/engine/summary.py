@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from cityflow_dq.checks.base import Scope
 from cityflow_dq.checks.measures import decimal_aggregate
 from cityflow_dq.contract import Aggregate, Contract, Summary
+from cityflow_dq.privacy import sensitive_columns
 from cityflow_dq.results import Total
 from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, idents, one_row
 from cityflow_dq.sql_guard import bracket
@@ -76,9 +77,10 @@ def additive(summary: Summary) -> dict[str, Aggregate]:
 
 
 def totals(con: Connection, contract: Contract, name: str, rows: str, decimals: Decimals) -> dict[str, Total]:
-    """A summary's counts and sums over all of `rows`."""
-    summary = contract.summaries[name]
-    if not (measures := additive(summary)):
+    """Add up a summary's counts and sums over all of `rows`, except those of sensitive columns."""
+    summary, sensitive = contract.summaries[name], sensitive_columns(contract)
+    measures = {key: each for key, each in additive(summary).items() if each.column not in sensitive}
+    if not measures:
         return {}
     sums = ", ".join(measure_sql(aggregate, decimals, summary.decimals) for aggregate in measures.values())
     found = one_row(con, f"SELECT {sums} FROM {rows}")

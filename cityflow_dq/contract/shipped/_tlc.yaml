@@ -16,9 +16,9 @@ lookups:
     place: https://d37ci6vzurychx.cloudfront.net/misc/taxi_zone_lookup.csv
     columns:
       LocationID: {type: integer, nullable: false}
-      Borough: text
-      Zone: {type: text, required: false}
-      service_zone: {type: text, required: false}
+      Borough: {type: text, sensitive: false}
+      Zone: {type: text, required: false, sensitive: false}
+      service_zone: {type: text, required: false, sensitive: false}
 
 min_pass_rate: 0.5
 

@@ -1,0 +1,161 @@
+"""Who may see which row values."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from cityflow_dq.checks.tables import EARLIER_DAY, Query
+from cityflow_dq.contract import Contract
+from cityflow_dq.privacy.columns import declared_columns, sensitive_columns
+from cityflow_dq.quotes import HIDDEN, Quote
+from cityflow_dq.results import Result
+from cityflow_dq.sql import BROKEN_LINE, FAILED_CHECKS, SOURCE_FILE, SOURCE_ROW, UNREADABLE, names_in
+
+Row = dict[str, Any]
+Codes = Mapping[str, Sequence[str]]  # by column
+
+_NOT_ROW_VALUES = (SOURCE_FILE, SOURCE_ROW, FAILED_CHECKS, EARLIER_DAY, "row_id")
+_TEXT_TYPES = ("text", "text_list", "json", "binary")
+_TIME_OR_DECIMAL = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+-]+)?|-?(\d+\.\d+|inf)|nan")
+_SHAPE_LENGTH = 20  # enough to tell an address from a date
+_QUOTED_CHARACTERS = 20  # a message may cut a long value short, so only its start is sought
+
+
+class Audience:
+    """Decides which values someone may see. This one is permanent history, which may see none."""
+
+    def hides(self, quoted: Quote) -> bool:
+        return True
+
+    def sample(self, result: Result) -> list[Row]:
+        return []
+
+    def is_sensitive(self, column: str) -> bool:
+        """Tell whether even the figures of a column, such as its median, are hidden."""
+        return False
+
+    def hides_series(self, segment: str) -> bool:
+        """Tell whether a segment's name is hidden. Nothing says which column it is of, so only short codes are not."""
+        return not re.fullmatch(r"null|[A-Z0-9]{0,3}", segment)
+
+
+class Home(Audience):
+    """Those who can read the home see all but the sensitive values."""
+
+    def __init__(self, contract: Contract) -> None:
+        self.contract = contract
+        self.sensitive = {name.lower() for name in sensitive_columns(contract)}
+
+    def is_sensitive(self, column: str) -> bool:
+        from_any_column = column in ("", BROKEN_LINE)
+        return bool(self.sensitive) if from_any_column else column.lower() in self.sensitive
+
+    def hides(self, quoted: Quote) -> bool:
+        return self.is_sensitive(quoted.column)
+
+    def hides_series(self, segment: str) -> bool:
+        return False
+
+    def sample(self, result: Result) -> list[Row]:
+        check, rows = self.contract.all_checks.get(result.name), result.sample
+        if result.unit == "measures":  # its rows name a summary's measures
+            return [row for row in rows if not self.is_sensitive(row["segment"])]
+        if isinstance(check, Query) and self.sensitive:
+            # A query can give a value any name, so only columns that it passes through untouched are safe.
+            is_involved = names_in(check.query, self.sensitive)
+            safe = () if is_involved else (*self.contract.columns, *self.contract.derived, *_NOT_ROW_VALUES)
+            rows = [{name: row[name] if name in safe else HIDDEN for name in row} for row in rows]
+        stands_for = {"segment": getattr(check, "by", None) or ""} if result.unit == "segments" else {}
+        return [
+            {name: self.cell(stands_for.get(name, name), row[name], result.codes) for name in row}
+            for row in rows
+        ]
+
+    def cell(self, column: str, value: Any, codes: Codes) -> Any:
+        """Give a sample's value as it may be shown."""
+        if value is None or column in _NOT_ROW_VALUES:
+            return value
+        if column == UNREADABLE and isinstance(value, str) and value.startswith("{"):
+            texts = json.loads(value)
+            shown = {name: self.unreadable_text(name, text) for name, text in texts.items()}
+            return value if shown == texts else json.dumps(shown, ensure_ascii=False)
+        return HIDDEN if self.is_sensitive(column) else value
+
+    def unreadable_text(self, column: str, text: str | None) -> str | None:
+        return HIDDEN if self.is_sensitive(column) else text
+
+
+class Elsewhere(Home):
+    """Alerts and Dagster see numbers, times and codes. Of other text they see only its shape."""
+
+    hides_series = Audience.hides_series
+
+    def __init__(self, contract: Contract) -> None:
+        super().__init__(contract)
+        self.columns = dict(declared_columns(contract))
+
+    def hides(self, quoted: Quote) -> bool:
+        is_safe = quoted.shareable or self._is_public(quoted.column)
+        return super().hides(quoted) or not (
+            is_safe or self._is_listed(quoted.column, quoted.text.strip("'"))
+        )
+
+    def cell(self, column: str, value: Any, codes: Codes) -> Any:
+        value = super().cell(column, value, codes)
+        if column in (*_NOT_ROW_VALUES, UNREADABLE) or value == HIDDEN or self._is_public(column):
+            return value
+        if isinstance(value, list):
+            return [self.cell(column, item, codes) for item in value]
+        if not isinstance(value, str):
+            return HIDDEN if isinstance(value, dict) else value
+        declared = self.columns.get(column)
+        is_figure = declared.type not in _TEXT_TYPES if declared else _TIME_OR_DECIMAL.fullmatch(value)
+        is_code = value in codes.get(column, ()) or self._is_listed(column, value)
+        return value if is_figure or is_code else _shape(value)
+
+    def unreadable_text(self, column: str, text: str | None) -> str | None:
+        text = super().unreadable_text(column, text)
+        return text if not text or text == HIDDEN or self._is_public(column) else _shape(text)
+
+    def _is_public(self, column: str) -> bool:
+        return column in self.columns and self.columns[column].sensitive is False
+
+    def _is_listed(self, column: str, text: str) -> bool:
+        """Tell whether the contract itself names the value, as `accepted_values` does."""
+        checks = self.contract.checks.values()
+        return any(getattr(check, "column", None) == column and text in check.constants() for check in checks)
+
+
+class AfterErasure(Audience):
+    """Sees everything but some values, and the sample rows that are at some positions."""
+
+    def __init__(self, values: Iterable[object], positions: Collection[tuple[str, int]]) -> None:
+        self.sought = [_letters_and_digits(value)[:_QUOTED_CHARACTERS] for value in values]
+        self.positions = positions
+
+    def hides(self, quoted: Quote) -> bool:
+        return self.hides_series(quoted.text)
+
+    def hides_series(self, segment: str) -> bool:
+        return bool(segment) and any(value in _letters_and_digits(segment) for value in self.sought)
+
+    def sample(self, result: Result) -> list[Row]:
+        return [
+            row
+            for row in result.sample
+            if (row.get(SOURCE_FILE), row.get(SOURCE_ROW)) not in self.positions
+            and not any(self.hides_series(str(row[name])) for name in row if name not in _NOT_ROW_VALUES)
+        ]
+
+
+def _letters_and_digits(value: object) -> str:
+    """Reduce text to what stays the same however it was quoted or escaped."""
+    return "".join(filter(str.isalnum, re.sub(r"\\+[nrt]", "", str(value)).casefold()))
+
+
+def _shape(text: str) -> str:
+    """Describe text by its runs of capitals, small letters and digits: `Ann Lee 42` is like `Aa Aa 9`."""
+    kinds = ("9" if c.isdigit() else "A" if c.isupper() else c if c in " .,:;@/+-_()" else "a" for c in text)
+    runs = re.sub(r"(.)\1+", r"\1", "".join(kinds))
+    return f"(text like {runs[:_SHAPE_LENGTH]})" if text else text
