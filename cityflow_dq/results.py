@@ -98,6 +98,11 @@ class Result(Measurement):
             "quarantined" if self.status == "pass" and self.quarantines and self.failing_rows else self.status
         )
 
+    @property
+    def blocks(self) -> bool:
+        """Whether it must stop what is downstream: it failed, or it could and its lookup was missing."""
+        return self.status == "fail" or bool(self.missing_lookup and self.stops)
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def share(self) -> float | None:
@@ -150,9 +155,8 @@ class Decision(Record):
     row_id: str
     action: Literal["accept", "correct", "reject"]
     failed_checks: list[str] = []  # those that `accept` lets the row through
-    values: dict[
-        str, str | None
-    ] = {}  # for `correct`: the new cells, as text that casts to the column's type
+    values: dict[str, str | None] = {}  # for `correct`: the new cells, as text
+    cells: dict[str, str] = {}  # digests of the row's cells, by which it is found under another contract
 
 
 class Reviewed(Record):
@@ -163,6 +167,7 @@ class Reviewed(Record):
     rejected: int = 0
     still_failing: list[str] = []  # the ids of accepted or corrected rows that stay in quarantine
     lapsed: list[str] = []  # the ids that no row has any more
+    moved: dict[str, str] = {}  # the present id of each row that a change of the contract gave another
 
 
 class Rollback(Record):

@@ -1,6 +1,7 @@
 """Talking to DuckDB: connections, quoting, and reading and writing Parquet."""
 
 import glob
+import json
 import math
 import os
 import re
@@ -23,6 +24,7 @@ Connection = duckdb.DuckDBPyConnection
 SOURCE_FILE = "source_file"
 SOURCE_ROW = "source_row"
 POSITION = f"{SOURCE_FILE}, {SOURCE_ROW}"
+POSITION_TEXT = f"({SOURCE_ROW} || ':' || {SOURCE_FILE})"
 UNREADABLE = "unreadable_values"  # null, or a JSON object of column name to original text
 BROKEN_LINE = "(line)"  # the key in that object when a whole line is broken
 FAILED_CHECKS = "failed_checks"
@@ -34,15 +36,18 @@ PARQUET_OPTIONS = (
     "FORMAT parquet, COMPRESSION zstd, "
     "COMPRESSION_LEVEL 1, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 4096"
 )
+_PLAIN_BYTES = frozenset(range(32, 127)) - frozenset(b"\\'\"")
 _UNION_WIDTH = 20  # more queries are joined in groups, since DuckDB limits the depth of a query
 # What the rows or a contract's SQL can cause, as against the machine's own failures.
 BAD_SQL = (duckdb.BinderException, duckdb.ParserException, duckdb.CatalogException)
 BAD_VALUES = (duckdb.DataError, duckdb.InvalidInputException, duckdb.NotImplementedException)
 
 
-def connection_config() -> dict[str, Any]:
-    """DuckDB's settings: no extension downloads, and memory that stays bounded however large a file is."""
+def connection_config(timezone: str = "UTC") -> dict[str, Any]:
+    """Give DuckDB's settings: no downloads, bounded memory, and a clock that does not depend on the machine."""
     config = {
+        "TimeZone": timezone,
+        "Calendar": "gregorian",
         "autoinstall_known_extensions": False,
         "memory_limit": os.environ.get("CITYFLOW_MEMORY_LIMIT") or "768MB",
         "enable_external_file_cache": False,
@@ -50,9 +55,9 @@ def connection_config() -> dict[str, Any]:
     return config | ({"threads": threads} if (threads := os.environ.get("CITYFLOW_THREADS")) else {})
 
 
-def connect(spill: Path | None = None, *, spare_thread: bool = True) -> Connection:
+def connect(spill: Path | None = None, *, timezone: str = "UTC", spare_thread: bool = True) -> Connection:
     """Open an in-memory connection that spills only to `spill`."""
-    con = duckdb.connect(config={**connection_config(), "temp_directory": str(spill or "")})
+    con = duckdb.connect(config={**connection_config(timezone), "temp_directory": str(spill or "")})
     con.execute("SET enable_progress_bar = false")
     if spare_thread and not os.environ.get("CITYFLOW_THREADS"):
         # A file is scanned by row groups, and with a few large ones the last would leave cores idle.
@@ -94,6 +99,11 @@ def literal(value: object) -> str:
         case list() | tuple():
             return "[" + ", ".join(map(literal, value)) + "]"
     return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def is_among(expression: str, texts: Iterable[str]) -> str:
+    """Give SQL that is true where an expression is one of some texts. It is quick to plan however many they are."""
+    return f"{expression} IN (SELECT unnest({literal(json.dumps(list(texts)))}::JSON::VARCHAR[]))"
 
 
 def path_literal(path: Path) -> str:
@@ -172,6 +182,8 @@ def plain(value: Any) -> Any:
             return float(value) if Decimal(repr(float(value))) == value else f"{value:f}"
         case date():
             return value.isoformat()
+        case bytes():  # as DuckDB writes it, and reads it back
+            return "".join(chr(byte) if byte in _PLAIN_BYTES else f"\\x{byte:02X}" for byte in value)
         case list() | tuple():
             return [plain(item) for item in value]
         case dict():

@@ -148,6 +148,13 @@ class Scope:
         shift = f"coalesce({ident(self.offsets[other])} - {ident(self.offsets[column])}, 0)"
         return f"({ident(column)} + to_seconds({shift}))"
 
+    def in_time_order(self, column: str) -> str:
+        """Give SQL that sorts like a column, but puts the two hours that daylight saving repeats in order."""
+        if column not in self.offsets:
+            return ident(column)
+        instant = f"epoch_us({ident(column)}) - {ident(self.offsets[column])} * 1000000::BIGINT"
+        return f"coalesce({instant}, epoch_us({ident(column)}::TIMESTAMPTZ))"
+
     def rewritten(self, new: Mapping[str, str], *, derived: bool = False) -> str:
         """A select list for the columns that are stored, with new values for some."""
         names = [name for name in self.columns if derived or name not in self.derived_from]
@@ -228,7 +235,7 @@ class Check(Model):
     def named_columns(self) -> list[str]:
         """The columns that its settings name, outside free SQL."""
         named: list[str] = []
-        for key in ("column", "other", "columns", "by"):
+        for key in ("column", "other", "columns", "by", "keep_latest"):
             value = getattr(self, key, None) or []
             named += [value] if isinstance(value, str) else value
         return named

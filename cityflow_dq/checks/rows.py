@@ -1,5 +1,6 @@
 """Row checks: each is one SQL predicate that is true for a good row."""
 
+from collections import Counter
 from collections.abc import Iterable
 from datetime import date, datetime
 from decimal import Decimal
@@ -9,10 +10,12 @@ from pydantic import model_validator
 
 from cityflow_dq.checks.base import Check, Dimension, HasColumns, Model, Names, Scope
 from cityflow_dq.results import Measurement
-from cityflow_dq.sql import UNREADABLE, ident, idents, literal, names_in
+from cityflow_dq.sql import BROKEN_LINE, UNREADABLE, ident, idents, literal, names_in
 from cityflow_dq.sql_guard import bracket
 
 Value = bool | int | float | datetime | date | str | Decimal
+_NAMED_COLUMNS = 3  # in a message
+_MOST_UNREADABLE = "1%"  # more than this is seldom a few slips: the column's type or format is probably wrong
 
 
 class Repair(Model):
@@ -89,6 +92,16 @@ def _cell(column: str) -> str:
     return f"{{key: {literal(column)}, value: {ident(column)}::VARCHAR}}"
 
 
+def _worst_columns(measured: Measurement, fault: str) -> str:
+    """Name the columns in which the most rows fail."""
+    worst = [(name, rows) for name, rows in Counter(measured.parts).most_common() if rows]
+    named = [
+        f"the line is broken in {rows:,}" if name == BROKEN_LINE else f"{name} {fault} in {rows:,}"
+        for name, rows in worst[:_NAMED_COLUMNS]
+    ]
+    return ", ".join(named) + (", ..." if worst[_NAMED_COLUMNS:] else "")
+
+
 class Expect(RowCheck):
     """Any SQL predicate."""
 
@@ -121,11 +134,7 @@ class EachColumn(HasColumns, RowCheck):
         return {column: f"NOT {self.judge(column, scope)}" for column in self.columns}
 
     def detail(self, measured: Measurement) -> str:
-        worst = sorted(
-            (name for name, rows in measured.parts.items() if rows), key=lambda c: -measured.parts[c]
-        )
-        named = ", ".join(f"{name} {self.fault} in {measured.parts[name]:,}" for name in worst[:3])
-        return named + (", ..." if worst[3:] else "")
+        return _worst_columns(measured, self.fault)
 
     def cells(self, scope: Scope) -> str:
         cells = (f"CASE WHEN NOT {self.judge(name, scope)} THEN {_cell(name)} END" for name in self.columns)
@@ -177,6 +186,14 @@ class Readable(RowCheck):
     kind: Literal["readable"] = "readable"
     quarantine: bool = True
     repair: None = None  # a repair starts from a value, and an unreadable cell has none
+
+    @property
+    def thresholds(self) -> tuple[int | str | None, int | str | None]:
+        warn_above, fail_above = super().thresholds
+        return _MOST_UNREADABLE if warn_above is None else warn_above, fail_above
+
+    def detail(self, measured: Measurement) -> str:
+        return _worst_columns(measured, "is unreadable")
 
     def verdict(self, scope: Scope) -> str:
         return f"{UNREADABLE} IS NULL"

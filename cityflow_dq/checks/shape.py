@@ -19,6 +19,7 @@ DUCKDB_TYPES = {
     "number_list": "DOUBLE[]",
     "text_list": "VARCHAR[]",
     "json": "JSON",
+    "binary": "BLOB",
 }
 MAX_DECIMAL_DIGITS = 38
 _DECIMAL = r"decimal\( *(\d+) *, *(\d+) *\)"
@@ -60,6 +61,8 @@ def type_name(duckdb_type: str) -> str:
         return "integer"
     if duckdb_type.startswith(("DOUBLE", "FLOAT", "DECIMAL")):
         return "number"
+    if duckdb_type == "BLOB":
+        return "binary"
     if duckdb_type.startswith("TIMESTAMP"):
         return "timestamp"
     return "text" if duckdb_type.startswith(("VARCHAR", "ENUM")) else duckdb_type.lower()

@@ -9,8 +9,7 @@ from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.results import Measurement
 from cityflow_dq.sql import (
     INTERNAL_PREFIX,
-    SOURCE_FILE,
-    SOURCE_ROW,
+    POSITION_TEXT,
     Connection,
     ident,
     idents,
@@ -21,7 +20,6 @@ from cityflow_dq.sql import (
 from cityflow_dq.sql_guard import bracket
 
 SAMPLE_ROWS = 5
-POSITION_TEXT = f"({SOURCE_ROW} || ':' || {SOURCE_FILE})"
 EARLIER_DAY = "also_on"  # in a sample of copies: the first other day that has the key
 _PUBLISHED, _FAILING = f"{INTERNAL_PREFIX}published", f"{INTERNAL_PREFIX}failing"
 _MAX_SORTED_HASHES = 32_000_000  # at 16 bytes each
@@ -103,10 +101,12 @@ class ExtraCopies(FailingRows):
         days = sorted({row[EARLIER_DAY] for row in measured.sample if row.get(EARLIER_DAY)})
         return f"already published on {', '.join(days)}" if days and self.scope == "dataset" else ""
 
-    def _extra_copies(self, scope: Scope, key: list[str], among: str) -> str:
-        """The rows after the first with each key. What is published came first."""
-        order, same = ", ".join([f"{_PUBLISHED} DESC", *scope.positions]), idents(scope.with_offsets(key))
-        shown = idents([*scope.positions, *key])
+    def _extra_copies(self, scope: Scope, key: list[str], among: str, latest: str | None = None) -> str:
+        """Select all but one row of each key: the published one, or else the `latest`, or else the first."""
+        newest_first = [f"{scope.in_time_order(latest)} DESC NULLS LAST"] if latest else []
+        order = ", ".join([f"{_PUBLISHED} DESC", *newest_first, *scope.positions])
+        same = idents(scope.with_offsets(key))
+        shown = idents(dict.fromkeys([*scope.positions, *key, *filter(None, [latest])]))
         if scope.published and scope.day_column:
             day = f"if({_PUBLISHED}, {ident(scope.day_column)}::DATE, NULL)"
             shown += f", min({day}) OVER (PARTITION BY {same}) AS {EARLIER_DAY}"
@@ -141,6 +141,15 @@ class FirstCopy(RowCheck):
 
 class UniqueColumns(HasColumns, ExtraCopies):
     by: Names = []
+    keep_latest: str | None = None  # the column that tells which version of a row is the newest
+
+    @model_validator(mode="after")
+    def _keeps_the_latest_within_a_day(self) -> Self:
+        if self.keep_latest and self.scope == "dataset":
+            raise ValueError(
+                "keep_latest cannot replace a row that another day has published; leave out `scope`"
+            )
+        return self
 
     def skips_nulls_of(self) -> list[str]:
         return self.columns
@@ -149,7 +158,8 @@ class UniqueColumns(HasColumns, ExtraCopies):
         key, has_null = list(dict.fromkeys([*self.by, *self.columns])), any_null(self.columns)
         # Of the published rows, only those that share a key with the day need sorting.
         shared = f"hash({idents(key)}) IN (SELECT hash({idents(key)}) FROM {scope.rows})"
-        query = self._extra_copies(scope, key, f"NOT {has_null} AND {shared if scope.published else 'true'}")
+        among = f"NOT {has_null} AND {shared if scope.published else 'true'}"
+        query = self._extra_copies(scope, key, among, self.keep_latest)
         if self.nulls == "fail":
             query += f""" UNION ALL BY NAME SELECT {idents([*scope.positions, *key])} FROM {self.rows(scope)}
                 WHERE {has_null} AND NOT {_PUBLISHED}"""
@@ -157,8 +167,9 @@ class UniqueColumns(HasColumns, ExtraCopies):
 
     def expectation(self) -> str:
         each = f" for each {', '.join(self.by)}" if self.by else ""
+        kept = f", keeping the latest by {self.keep_latest}" if self.keep_latest else ""
         whole = " over all days" if self.scope == "dataset" else ""
-        return f"{', '.join(self.columns)} is unique{each}{whole}"
+        return f"{', '.join(self.columns)} is unique{each}{whole}{kept}"
 
 
 class Unique(UniqueColumns):

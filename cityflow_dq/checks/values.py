@@ -150,12 +150,13 @@ class Pattern(ColumnCheck):
 
 
 class Length(Bounded, ColumnCheck):
-    """The text's length in characters lies within bounds."""
+    """The text's length in characters, or a binary value's in bytes, lies within bounds."""
 
     kind: Literal["length"] = "length"
 
     def holds(self, scope: Scope) -> str:
-        return self.within(f"length({self.cell}::VARCHAR)")
+        is_binary = scope.columns.get(self.column) == "BLOB"
+        return self.within(f"octet_length({self.cell})" if is_binary else f"length({self.cell}::VARCHAR)")
 
     def expectation(self) -> str:
         return f"the length of {self.column} is {self.bounds}"

@@ -46,7 +46,7 @@ def row_id_sql(con: Connection, rows: str) -> str:
     Unreadable text is content. The row's position, its nulls and the order of the columns are not.
     """
     cells = (
-        f"{literal(f'{len(name)}:{name}')} || to_json({_as_text(name, duckdb_type)})::VARCHAR"
+        f"{literal(f'{len(name)}:{name}')} || to_json({as_text(name, duckdb_type)})::VARCHAR"
         for name, duckdb_type in sorted(_content_columns(con, rows).items())
     )
     return f"('r' || left(sha256(concat({', '.join(cells)})), 24))"
@@ -74,7 +74,7 @@ def _as_number(name: str, duckdb_type: str) -> tuple[str, str]:
     if duckdb_type in ("DATE", "TIMESTAMP"):
         infinite = f"CASE {cell} WHEN 'infinity' THEN {2**63} WHEN '-infinity' THEN {2**63 + 1} END"
         return "time", f"coalesce(epoch_us({cell}), {infinite})"
-    text = _as_text(name, duckdb_type)
+    text = as_text(name, duckdb_type)
     hashed = f"md5_number({text}) >> 64"
     if duckdb_type != "VARCHAR" or name == UNREADABLE:
         return "text", hashed
@@ -82,7 +82,7 @@ def _as_number(name: str, duckdb_type: str) -> tuple[str, str]:
     return "text", f"if(strlen({text}) BETWEEN 1 AND 7, {code}, {hashed})"
 
 
-def _as_text(name: str, duckdb_type: str) -> str:
+def as_text(name: str, duckdb_type: str) -> str:
     """SQL for text that only this value of the column has."""
     cell = ident(name)
     if name == UNREADABLE:  # its keys follow the order of the columns

@@ -10,10 +10,10 @@ from cityflow_dq.checks.tables import TableCheck
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import gate
 from cityflow_dq.engine.measure import measure_asset, measure_table_check
-from cityflow_dq.engine.session import Session
+from cityflow_dq.engine.session import Session, needs_lookup
 from cityflow_dq.engine.split import Split, split
 from cityflow_dq.engine.summary import summary_query
-from cityflow_dq.results import Decision, Measurement
+from cityflow_dq.results import Decision
 from cityflow_dq.sql import read_parquet
 
 Write = Callable[[str, str], str]  # stores an asset's query, and gives the table that reads it back
@@ -60,8 +60,7 @@ def evaluate(
     )
     for name, summary in contract.summaries.items():
         if missing := session.missing_lookups & set(summary.join):
-            unjudged = Measurement(message=f"it needs the lookup {min(missing)}")
-            session.measurements |= dict.fromkeys(session.checks_on(name, Check), unjudged)
+            session.measurements |= dict.fromkeys(session.checks_on(name, Check), needs_lookup(min(missing)))
             continue
         with session.guard(builtin.reconciles(name) if write else builtin.MIN_PASS_RATE, f"summaries.{name}"):
             add(name, summary_query(contract, name, found.tables[contract.clean], parted.rows.scope))

@@ -17,15 +17,19 @@ from cityflow_dq.results import Day, Measurement, Report, Result, Status
 def judge(contract: Contract, name: str, measured: Measurement, waiver: Waiver | None = None) -> Result:
     check, placement = contract.all_checks[name], contract.placements[name]
     warn_above, fail_above = check.thresholds
-    status = _status(check, measured)
+    quarantines = _quarantines(check) and contract.store_rows
+    if _quarantines(check) and not quarantines:  # the failing rows stay in the table, so someone must be told
+        warn_above = check.warn_above or 0
+    status = _status(check, measured, warn_above)
+    message = _message(check, measured, status, fail_above if status == "fail" else warn_above, quarantines)
     waived = waiver is not None and status in ("warn", "fail") and not measured.error
     result = Result(
-        **{**dict(measured), "message": _message(check, measured, status)},
+        **{**dict(measured), "message": message},
         name=name,
         asset=placement.asset,
         dimension=check.dimension,
         status="waived" if waived else status,
-        quarantines=_quarantines(check),
+        quarantines=quarantines,
         warn_above=warn_above,
         fail_above=fail_above,
         stops=list(placement.stops) if can_block(check) else [],
@@ -45,22 +49,21 @@ def can_block(check: Check) -> bool:
     return check.thresholds[1] is not None or _quarantines(check)
 
 
-def _status(check: Check, measured: Measurement) -> Status:
+def _status(check: Check, measured: Measurement, warn_above: int | str | None) -> Status:
     if measured.error:
         return "fail" if can_block(check) else "warn"
     failing, evaluated = measured.failing_rows, measured.evaluated_rows
     only_nulls = measured.unit == "rows" and measured.null_rows == evaluated
     if not failing and (not evaluated or only_nulls):
         return "not_evaluated"
-    warn_above, fail_above = check.thresholds
-    if exceeds(fail_above, failing, evaluated) or (
+    if exceeds(check.thresholds[1], failing, evaluated) or (
         isinstance(check, ColumnsAsUsual) and check.blocks(measured)
     ):
         return "fail"
     return "warn" if exceeds(warn_above, failing, evaluated) else "pass"
 
 
-def _message(check: Check, measured: Measurement, status: Status) -> str:
+def _message(check: Check, measured: Measurement, status: Status, limit: object, quarantines: bool) -> str:
     if measured.error or measured.message:
         return measured.error or measured.message
     if status == "not_evaluated":
@@ -69,12 +72,12 @@ def _message(check: Check, measured: Measurement, status: Status) -> str:
     message = f"{failing:,} of {evaluated:,} {measured.unit} fail"
     if failing:
         message += f" ({percent(failing / max(evaluated, 1))})"
-        message += " and are quarantined" if _quarantines(check) else ""
+        message += " and are quarantined" if quarantines else ""
         message += f": {detail}" if (detail := check.detail(measured)) else ""
     if measured.before_repair not in (None, failing):
         message += f"; {measured.before_repair:,} failed before repair"
     if status != "pass":
-        message += f"; the limit is {check.thresholds[status == 'fail']}"
+        message += f"; the limit is {limit}"
     return message
 
 
@@ -136,9 +139,11 @@ def build_report(
 
 def _main_cause(contract: Contract, results: Sequence[Result]) -> str:
     """Name the check that quarantined the most rows."""
-    worst = max((each for each in results if each.quarantines), key=lambda each: each.failing_rows)
+    quarantining = (each for each in results if _quarantines(contract.all_checks[each.name]))
+    worst = max(quarantining, key=lambda each: each.failing_rows)
     detail = contract.all_checks[worst.name].detail(worst)
-    cause = f"; {worst.name} quarantined {worst.failing_rows:,}" + (f" ({detail})" if detail else "")
+    verb = "quarantined" if worst.quarantines else "failed"
+    cause = f"; {worst.name} {verb} {worst.failing_rows:,}" + (f" ({detail})" if detail else "")
     return cause if worst.failing_rows else ""
 
 

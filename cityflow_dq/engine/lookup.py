@@ -82,7 +82,7 @@ def check_lookups(con: Connection, contract: Contract, tables: Mapping[str, Look
                 session.measurements[builtin.key_is_unique(name)] = unique
             measure_asset(session, contract.lookup_assets[name], scope)
     for name in contract.lookups.keys() - tables.keys():
-        absent = Measurement(message=f"the lookup {name} was not given")
+        absent = Measurement(message=f"the lookup {name} was not given", missing_lookup=name)
         session.measurements |= dict.fromkeys(session.checks_on(contract.lookup_assets[name], Check), absent)
     results = [judge(contract, name, found) for name, found in session.measurements.items()]
     failed = {result.asset for result in results if result.status == "fail"}

@@ -6,11 +6,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cityflow_dq.checks.base import Scope
-from cityflow_dq.checks.tables import POSITION_TEXT
 from cityflow_dq.engine.digest import ROW_ID, with_row_ids
+from cityflow_dq.engine.matching import find_moved_rows, present_names
+from cityflow_dq.engine.matching import with_cells as with_cells
 from cityflow_dq.engine.session import Session
 from cityflow_dq.results import Decision, Reviewed
-from cityflow_dq.sql import BROKEN_LINE, INTERNAL_PREFIX, POSITION, UNREADABLE, ident, literal
+from cityflow_dq.sql import (
+    BROKEN_LINE,
+    INTERNAL_PREFIX,
+    POSITION,
+    POSITION_TEXT,
+    UNREADABLE,
+    ident,
+    is_among,
+    literal,
+)
 
 _CELLS = f"{INTERNAL_PREFIX}cells"
 _SHAPE = '[{"row_id": "VARCHAR", "action": "VARCHAR", "failed_checks": ["VARCHAR"], "values": "MAP(VARCHAR, VARCHAR)"}]'
@@ -19,27 +29,49 @@ _SHAPE = '[{"row_id": "VARCHAR", "action": "VARCHAR", "failed_checks": ["VARCHAR
 class Review:
     """The decisions in force, matched with the raw rows that have their ids."""
 
-    def __init__(self, session: Session, raw: str, decisions: Sequence[Decision]) -> None:
+    def __init__(
+        self, session: Session, raw: str, decisions: Sequence[Decision], absent: frozenset[str]
+    ) -> None:
+        """`decisions` come oldest first, and the later of two on one row wins. `absent` columns did not arrive."""
         self.session, self.raw = session, session.scope(raw)
-        renames = session.contract.renames
-        self.decisions = {
-            each.row_id: each.model_copy(
-                update={"failed_checks": [renames.get(name, name) for name in each.failed_checks]}
-            )
+        con, contract = session.con, session.contract
+        self._column_names = present_names(contract, self.raw.columns)
+        identified = with_row_ids(con, raw)
+        self.given = {each.row_id for each in decisions}
+        ids = f"SELECT {ROW_ID} FROM ({identified}) WHERE {is_among(ROW_ID, self.given)}"
+        self.found = {row_id for (row_id,) in con.execute(ids).fetchall()}
+        lost = [each for each in decisions if each.row_id not in self.found]
+        self.moved = find_moved_rows(con, contract, raw, absent, lost) if lost else {}
+        self.decisions = {  # by the id that the row has now
+            row_id: self._in_present_names(each)
             for each in decisions
+            for row_id in self.moved.get(each.row_id, [each.row_id])
         }
-        self.columns = [name for name in self.raw.columns if any(name in each.values for each in decisions)]
-        given = json.dumps([each.model_dump() for each in self.decisions.values()])
+        corrected = {name for each in self.decisions.values() for name in each.values}
+        self.columns = [name for name in self.raw.columns if name in corrected]
+        given = json.dumps(
+            [
+                each.model_dump(exclude={"cells"}) | {"row_id": row_id}
+                for row_id, each in self.decisions.items()
+            ]
+        )
         self.decided = session.define(
             "decided",
             f"""SELECT {POSITION}, {ROW_ID}, _dq_given.action, _dq_given.failed_checks AS checks,
                     if({self._is_usable()}, {_CELLS}, NULL) AS {_CELLS}
-                FROM ({with_row_ids(session.con, raw)})
+                FROM ({identified})
                 JOIN (SELECT *, _dq_given."values" AS {_CELLS}
                       FROM (SELECT unnest(from_json({literal(given)}, '{_SHAPE}')) AS _dq_given))
                 ON {ROW_ID} = _dq_given.row_id""",
             keep=True,
         )
+
+    def _in_present_names(self, decision: Decision) -> Decision:
+        """Follow the checks and the columns that have been renamed since a decision was made."""
+        renames, columns = self.session.contract.renames, self._column_names
+        checks = [renames.get(name, name) for name in decision.failed_checks]
+        values = {columns.get(name.lower(), name): text for name, text in decision.values.items()}
+        return decision.model_copy(update={"failed_checks": checks, "values": values})
 
     def corrected_rows(self) -> str:
         """A query for the raw rows with their new cells, which are no longer unreadable."""
@@ -67,16 +99,17 @@ class Review:
     def outcome(self, quarantine: str) -> Reviewed:
         held = f"{POSITION_TEXT} IN (SELECT {POSITION_TEXT} FROM ({quarantine}))"
         is_held = dict(self.session.con.execute(f"SELECT {ROW_ID}, {held} FROM {self.decided}").fetchall())
-        actions = {row_id: self.decisions[row_id].action for row_id in sorted(is_held)}
-        counts = Counter(actions.values())
+        applied = {row_id: self.decisions[row_id] for row_id in is_held}
+        counts = Counter(each.action for each in applied.values())
         return Reviewed(
             accepted=counts["accept"],
             corrected=counts["correct"],
             rejected=counts["reject"],
-            still_failing=[
-                row_id for row_id, action in actions.items() if action != "reject" and is_held[row_id]
-            ],
-            lapsed=sorted(self.decisions.keys() - actions.keys()),
+            still_failing=sorted(
+                each.row_id for row_id, each in applied.items() if each.action != "reject" and is_held[row_id]
+            ),
+            lapsed=sorted(self.given - self.found - self.moved.keys()),
+            moved={row_id: rows[0] for row_id, rows in self.moved.items()},
         )
 
     def _new_value(self, name: str) -> str:

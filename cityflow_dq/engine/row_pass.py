@@ -1,5 +1,6 @@
 """All of an asset's row checks, in one pass over its rows."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any
 from cityflow_dq.checks import Time
 from cityflow_dq.checks.base import Scope
 from cityflow_dq.checks.combined import Combined
-from cityflow_dq.checks.rows import EachColumn, RowCheck
+from cityflow_dq.checks.rows import EachColumn, Readable, RowCheck
 from cityflow_dq.checks.tables import SAMPLE_ROWS
 from cityflow_dq.engine.session import Session
 from cityflow_dq.results import Measurement
@@ -20,6 +21,7 @@ from cityflow_dq.sql import (
     POSITION,
     SOURCE_FILE,
     SOURCE_ROW,
+    UNREADABLE,
     ident,
     literal,
     one_row,
@@ -194,16 +196,22 @@ def _evidence(judged: JudgedRows, name: str) -> str:
     if isinstance(check, EachColumn):
         parts = (f"sum(({fails} AND {failure})::INT)" for failure in check.part_failures(scope).values())
         fields.append(f"parts: [{', '.join(parts)}]")
+    if isinstance(check, Readable):
+        fields.append(f"columns: histogram(to_json(json_keys({UNREADABLE}))::VARCHAR) FILTER ({fails})")
     return "{" + ", ".join(fields) + "}"
 
 
 def _measurement(check: RowCheck, found: dict[str, Any], total: int, scope: Scope) -> Measurement:
-    parts = zip(check.part_failures(scope), found.get("parts", ()), strict=False)
+    parts = dict(zip(check.part_failures(scope), found.get("parts", ()), strict=False))
+    for columns, rows in (
+        found.get("columns") or {}
+    ).items():  # each set of columns that are unreadable together
+        parts |= {column: parts.get(column, 0) + rows for column in json.loads(columns)}
     return Measurement(
         failing_rows=found["failing"] or 0,
         evaluated_rows=total - found.get("outside", 0),
         null_rows=found["nulls"] or 0,
-        parts={part: rows or 0 for part, rows in parts if rows or isinstance(check, Combined)},
+        parts={part: rows or 0 for part, rows in parts.items() if rows or isinstance(check, Combined)},
         sample=plain(found.get("sample") or []),
         compared_with=f"the clock at {scope.now.isoformat(timespec='seconds')}" if _uses_now(check) else None,
     )

@@ -50,6 +50,11 @@ def exact_columns(contract: Contract, types: Mapping[str, str]) -> dict[str, int
     return {name: digits[1] for name, of in types.items() if (digits := decimal_digits(of))}
 
 
+def needs_lookup(name: str) -> Measurement:
+    """Stand in for a check that cannot be evaluated without a lookup."""
+    return Measurement(message=f"it needs the lookup {name}", missing_lookup=name)
+
+
 class Session:
     """Its tables are temporary, so each cursor of a database can hold a session of its own."""
 
@@ -72,7 +77,7 @@ class Session:
             time for each in contract.derived.values() for time in each.elapsed_minutes or ()
         }
         self.missing_lookups = set(contract.lookups) - set(lookups)
-        con.execute("SET enable_progress_bar = false")
+        con.execute(f"SET enable_progress_bar = false; SET TimeZone = {literal(contract.timezone)}")
         for name, path in lookups.items():
             con.execute(f"CREATE OR REPLACE TEMP VIEW {ident(name)} AS FROM {read_parquet(path)}")
 
@@ -185,7 +190,7 @@ class Session:
             if isinstance(check, kind) and self.contract.placements[name].asset == asset:
                 missing = self.missing_lookups and self.missing_lookups & self.contract.lookups_used(check)
                 if missing:
-                    self.measurements[name] = Measurement(message=f"it needs the lookup {min(missing)}")
+                    self.measurements[name] = needs_lookup(min(missing))
                 else:
                     found[name] = check
         return found

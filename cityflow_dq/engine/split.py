@@ -60,7 +60,7 @@ def split(
     repairing &= any(check.repair for check in session.checks_on(contract.raw, RowCheck).values())
     # As views, each median would judge every row again, and each check of the second round every median.
     keep |= repairing or session.holds_rows
-    review = Review(session, f"({query})", decisions) if decisions else None
+    review = Review(session, f"({query})", decisions, absent) if decisions else None
 
     def check_round(label: str, rows: str, *, is_last: bool) -> Measured:
         scope = replace(session.source_scope(rows), absent=absent)

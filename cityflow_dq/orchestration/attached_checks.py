@@ -58,7 +58,7 @@ def contract_checks(
         judged = [each for each in judged if specs[each.name].key in context.selected_asset_check_keys]
         for result in judged:
             yield AssetCheckResult(asset_key=key, check_name=result.name, **result_fields(result))
-        if failed := [f"{each.name}: {each.message}" for each in judged if each.status == "fail"]:
+        if failed := [f"{each.name}: {each.message}" for each in judged if each.blocks]:
             raise Failure("\n".join(failed), allow_retries=False)
 
     def of_value(context: AssetCheckExecutionContext, rows: Any) -> Iterator[AssetCheckResult]:

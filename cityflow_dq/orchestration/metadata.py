@@ -49,9 +49,9 @@ def _cell(value: Any) -> str:
 def result_fields(result: Result) -> dict[str, Any]:
     """Give the fields that an AssetCheckEvaluation and an AssetCheckResult share."""
     words = filter(None, [result.message, result.finding, result.waiver])
-    blocks = result.status == "fail" or (result.status != "warn" and result.fail_above is not None)
+    blocks = result.blocks or (result.status != "warn" and result.fail_above is not None)
     return {
-        "passed": result.status not in ("warn", "fail"),
+        "passed": not (result.blocks or result.status == "warn"),
         "severity": AssetCheckSeverity.ERROR if blocks else AssetCheckSeverity.WARN,
         "description": _LABELS.get(result.status, "") + escape("; ".join(words)),
         "metadata": _result_metadata(result),

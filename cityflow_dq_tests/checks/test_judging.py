@@ -1,12 +1,13 @@
 """What all kinds share: thresholds, unreadable values, placement, and SQL that fails."""
 
-from datetime import date
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import duckdb
 import pytest
 
 from cityflow_dq import check
-from cityflow_dq_tests.checks.judging import cells, contract, failing_rows, judge, judge_columns
+from cityflow_dq_tests.checks.judging import SHOP_LOOKUP, cells, contract, failing_rows, judge, judge_columns
 
 THRESHOLDS = [
     ({}, "fail"),
@@ -148,3 +149,34 @@ def test_a_waiver_holds_until_it_expires():
     ]
     report = judge({"current": "x > 0", "expired": "x > 0"}, waivers=waivers).report
     assert (report.result("current").status, report.result("expired").status) == ("waived", "fail")
+
+
+@pytest.mark.parametrize(("unreadable", "status"), [(1, "pass"), (2, "warn")])
+def test_more_than_one_unreadable_row_in_a_hundred_warns_and_names_the_column(unreadable, status):
+    data = {"amount": ["3 mi"] * unreadable + ["3"] * (100 - unreadable)}
+    result = judge_columns({}, {"amount": "number"}, data).report.result("unreadable_value")
+    assert (result.status, result.parts) == (status, {"amount": unreadable})
+    assert f"amount is unreadable in {unreadable}" in result.message
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "Pacific/Pago_Pago"])
+def test_now_is_on_the_contracts_clock(zone):
+    now = datetime.now(ZoneInfo(zone)).replace(tzinfo=None)
+    data = {"at": [now - timedelta(hours=1), now + timedelta(hours=1)]}
+    found = judge_columns({"past": '"at" <= now()'}, {"at": "timestamp"}, data, timezone=zone)
+    assert failing_rows(found, "past") == [2]
+
+
+def test_a_quarantining_check_warns_where_no_rows_are_stored():
+    checks = {"small": {"expect": "x < 50", "quarantine": True}}
+    result = judge(checks, store_rows=False).report.result("small")
+    assert (result.label, result.message) == ("warn", "1 of 8 rows fail (12.50%); the limit is 0")
+
+
+@pytest.mark.parametrize(
+    ("keys", "blocks"), [({}, True), ({"quarantine": True}, True), ({"warn_above": 0}, False)]
+)
+def test_a_blocking_check_without_its_lookup_does_not_let_rows_through(keys, blocks):
+    checks = {"known": {"kind": "foreign_key", "column": "n", "lookup": "shops", **keys}}
+    result = judge_columns(checks, {"n": "integer"}, {"n": [1]}, lookups=SHOP_LOOKUP).report.result("known")
+    assert (result.status, result.blocks) == ("not_evaluated", blocks)

@@ -229,3 +229,13 @@ def test_calendar_kinds(tmp_path, changed, strays, failing):
 def test_calendar_and_schema_kinds_on_no_rows():
     report = judge_columns(CALENDAR, {"t": "date"}, {"t": []}, time_column="t").report
     assert {report.result(name).status for name in CALENDAR} == {"not_evaluated"}
+
+
+def test_keep_latest_keeps_the_newest_version_of_each_row():
+    times = ["06:10", "05:50", None, "01:00", "01:00", "09:00"]  # the clocks went back at 06:00 UTC
+    data = {"id": [1, 1, 1, 2, 2, 2], "updated": [time and f"2024-11-03T{time}:00Z" for time in times]}
+    checks = {"newest": {"kind": "unique", "column": "id", "keep_latest": "updated", "quarantine": True}}
+    found = judge_columns(
+        checks, {"id": "integer", "updated": "timestamp"}, data, timezone="America/New_York"
+    )
+    assert list(found.clean["source_row"]) == [1, 6]

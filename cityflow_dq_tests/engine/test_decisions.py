@@ -2,7 +2,9 @@
 
 import pytest
 
+from cityflow_dq.engine.review import with_cells
 from cityflow_dq.results import Decision, Reviewed
+from cityflow_dq.sql import read_parquet
 from cityflow_dq_tests.engine.days import Built
 
 COLUMNS = {"at": "timestamp", "id": {"type": "integer", "nullable": False}, "amount": "number"}
@@ -33,6 +35,8 @@ def decide(undecided, tmp_path):
 
     def build(by_row, keys=KEYS, rows=ROWS):
         decisions = [Decision(row_id=ids[row], **decision) for row, decision in by_row.items()]
+        raw = read_parquet(undecided.build.files["raw_rows"])
+        decisions = with_cells(undecided.con, raw, decisions, undecided.contract.reading_fingerprint)
         built = Built(tmp_path, keys, rows, decisions=decisions)
         assert built.report.result("rows_reconcile").status == "pass"
         assert built.report.result("quarantine_has_reasons").status == "pass"
@@ -100,3 +104,44 @@ def test_corrections_come_before_repairs_and_acceptance_after(decide):
     checks = {"positive": {"expect": "amount > 0", "repair": {"method": "sql", "value": "amount + 3"}}}
     built = decide({3: correct(amount="-1"), 4: accept("positive")}, KEYS | {"checks": checks})
     assert built.select("id, amount", "clean_rows")[2:] == [(2, 1), (3, 2), (4, -1)]
+
+
+def with_columns(**changed):
+    return KEYS | {"columns": {name: of for name, of in (COLUMNS | changed).items() if of}}
+
+
+def with_lines(change, *, reverse=False):
+    header, *lines = (change(line) for line in ROWS.splitlines()[:-1])
+    return "\n".join([header, *(reversed(lines) if reverse else lines)])
+
+
+RENAMED = with_columns(amount=None, paid={"type": "number", "aliases": "amount"}) | {
+    "derived": {"doubled": "paid * 2"}
+}
+WITHOUT_ID = with_lines(lambda line: ",".join(line.split(",")[::2]), reverse=True)
+CHANGES = {
+    "a decimal": (with_columns(amount="decimal(9,2)"), ROWS),
+    "text, in rows that also moved": (with_columns(id="text"), with_lines(str, reverse=True)),
+    "a renamed column": (RENAMED, ROWS),
+    "an added column": (with_columns(note="text"), with_lines(lambda line: line + ",note", reverse=True)),
+    "a column dropped from the contract": (with_columns(id=None), ROWS),
+    "a column dropped from the source": (with_columns(id=None), WITHOUT_ID),
+    "a column that became optional": (with_columns(id={"type": "integer", "required": False}), WITHOUT_ID),
+}
+
+
+@pytest.mark.parametrize(("keys", "rows"), CHANGES.values(), ids=CHANGES)
+def test_decisions_outlast_a_changed_contract(decide, keys, rows):
+    built = decide({1: {"action": "reject"}, 2: accept("positive"), 3: correct(amount="3")}, keys, rows)
+    assert built.select('hour("at"), doubled', "clean_rows") == [(2, -4), (3, 6)]
+    assert built.report.reviewed.lapsed == []
+
+
+def test_a_changed_contract_does_not_carry_a_decision_to_a_changed_row(undecided, decide):
+    built = decide({2: accept("positive")}, with_columns(id="text"), ROWS.replace("2,-2", "2,-20"))
+    assert built.report.reviewed == Reviewed(lapsed=[undecided.row_ids()[2]])
+
+
+def test_a_rejection_outlasts_another_way_of_reading_its_row(decide):
+    keys = KEYS | {"reading": {"nulls": ["-4"]}}
+    assert decide({4: {"action": "reject"}}, keys).held[4] == ["rejected"]
