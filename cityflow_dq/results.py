@@ -4,7 +4,15 @@ from datetime import date, datetime
 from decimal import Context, Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, computed_field
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    computed_field,
+    model_serializer,
+)
 
 from cityflow_dq.quotes import Sentence
 
@@ -107,6 +115,33 @@ class Result(Measurement):
     @property
     def share(self) -> float | None:
         return self.failing_rows / self.evaluated_rows if self.evaluated_rows else None
+
+
+class SecondColumn(Record):
+    column: str
+    value: Any
+
+
+class ExplainedSegment(Record):
+    column: str
+    value: Any
+    second: SecondColumn | None = Field(default=None, serialization_alias="and")
+    failing_rows: int  # for a volume check, the rows that are missing or surplus
+    rows: int
+
+    @model_serializer(mode="wrap")
+    def _without_an_empty_and(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        left_out = () if self.second else ("and", "second")
+        return {key: value for key, value in dump(self).items() if key not in left_out}
+
+
+class Explanation(Result):
+    """A result, with what its rows show."""
+
+    segments: list[ExplainedSegment] = []
+    fails_with: dict[str, int] = {}  # other row checks, and how many of its failing rows fail them too
+    fails_only_this: int | None = None
+    usually: str | None = None  # the usual share of failing rows, in words
 
 
 class Observation(Record):

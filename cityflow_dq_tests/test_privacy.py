@@ -5,6 +5,7 @@ import pytest
 
 from cityflow_dq import Contract, validate
 from cityflow_dq.engine.judge import judge
+from cityflow_dq.monitor.explain import PartitionTables, add_findings
 from cityflow_dq.privacy import (
     codes_among,
     mark_old_report,
@@ -15,6 +16,7 @@ from cityflow_dq.privacy import (
 )
 from cityflow_dq.quotes import quote, unmarked, without_columns
 from cityflow_dq.results import Distribution, Finding, Measurement, Observation, Report
+from cityflow_dq_tests.engine.days import Built
 
 NAME, SALARY = "Zelda Quux", 987654
 ROWS = pd.DataFrame(
@@ -159,3 +161,29 @@ def test_marked_text_can_lose_one_columns_values():
 )
 def test_only_few_frequent_and_impersonal_values_are_codes(column, counts, codes):
     assert codes_among(column, counts) == codes
+
+
+@pytest.mark.parametrize(
+    ("column", "sensitive", "in_the_home", "in_an_alert"),
+    [
+        ("name", None, f"where name = {NAME};", "where name = (hidden);"),
+        ("name", False, f"where name = {NAME};", f"where name = {NAME};"),
+        ("name", True, "spread evenly", "spread evenly"),
+        ("status", None, f"where status = {NAME};", f"where status = {NAME};"),
+    ],
+)
+def test_where_failures_lie_is_told_only_to_those_who_may_know(
+    tmp_path, column, sensitive, in_the_home, in_an_alert
+):
+    columns = {"at": "timestamp", column: {"type": "text", "sensitive": sensitive}, "amount": "integer"}
+    lines = [f"2025-03-03 01:00,{NAME},-1"] * 30 + ["2025-03-03 01:00,Other,1"] * 70
+    keys = {"columns": columns, "checks": {"positive": "amount > 0"}}
+    built = Built(tmp_path, keys, "\n".join([",".join(columns), *lines]))
+    tables = PartitionTables("2025-03-03", built.build.files["raw_rows"], {}, [], lambda *_: [])
+    add_findings(built.con, built.contract, built.report, tables)
+    report = stored(built.report)
+    assert in_the_home in report.result("positive").finding
+    shared = shareable(built.contract, report)
+    assert in_an_alert in shared.result("positive").finding
+    assert (NAME in shared.model_dump_json()) == (NAME in in_an_alert)
+    assert NAME not in without_values(report).model_dump_json()

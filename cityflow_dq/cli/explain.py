@@ -8,11 +8,10 @@ from cityflow_dq.cli.restatement import show_restatement
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.errors import UsageError
 from cityflow_dq.monitor.baselines import NAMED_IN_MESSAGE
-from cityflow_dq.monitor.explain import ExplainedSegment, Explanation
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.explain import explain_day
 from cityflow_dq.pipeline.restatement import restatement
-from cityflow_dq.results import Day, Finding
+from cityflow_dq.results import Day, ExplainedSegment, Explanation, Finding
 from cityflow_dq.sql import SOURCE_FILE
 
 _BAR_WIDTH = 20

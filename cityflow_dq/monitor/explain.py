@@ -1,22 +1,22 @@
-"""Why a check failed or was unusual on a day: where its failures lie, and what fails with it."""
+"""Why a check failed or was unusual in a partition: where its failures lie, and what fails with it."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from cityflow_dq.checks import FailingShare, SummaryMeasures, Volume
+from cityflow_dq.checks.base import Scope
 from cityflow_dq.checks.history import ColumnsAsUsual, RowsAsBefore
-from cityflow_dq.checks.rows import EachColumn, RowCheck
+from cityflow_dq.checks.rows import EachColumn, Readable, RowCheck
 from cityflow_dq.checks.tables import ExtraCopies, FailingRows, Query
 from cityflow_dq.contract import Contract, builtin
-from cityflow_dq.engine.build import Build
 from cityflow_dq.engine.evaluate import evaluate
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.engine.measure import measure_asset
@@ -25,9 +25,22 @@ from cityflow_dq.engine.row_pass import JudgedRows
 from cityflow_dq.engine.session import Session
 from cityflow_dq.engine.split import split
 from cityflow_dq.monitor.baselines import rounded
-from cityflow_dq.monitor.segments import HOUR, MIN_MARKED, Array, Segment, Segmenter, candidates, fetch
+from cityflow_dq.monitor.segments import (
+    HOUR,
+    MIN_MARKED,
+    Array,
+    Condition,
+    Segment,
+    Segmenter,
+    candidates,
+    fetch,
+)
 from cityflow_dq.monitor.shifts import find_shift
-from cityflow_dq.results import Day, Decision, Record, Report, Result
+from cityflow_dq.partitions import Grain, Partition
+from cityflow_dq.privacy import without_sensitive
+from cityflow_dq.quotes import quote
+from cityflow_dq.results import Decision, ExplainedSegment, Report, Result, SecondColumn
+from cityflow_dq.results import Explanation as Explanation
 from cityflow_dq.sql import (
     BAD_SQL,
     BAD_VALUES,
@@ -42,39 +55,26 @@ from cityflow_dq.sql import (
     read_parquet,
     records,
 )
-from cityflow_dq.store.index import Index
 
 _MARKED = f"{INTERNAL_PREFIX}marked"
-_USUAL_WEEKS = 4
-_EVEN = "spread evenly over the hours and the columns' values"
+_COMPARED_PARTITIONS = 4  # enough that one odd week does not pass for the usual
+_FAILURES_FOR_A_PATTERN = 10  # with fewer, finding no segment does not show that they are spread evenly
+_SHOWN_CHARACTERS = 60  # of a value
+_EVEN = "spread evenly over time and the columns' values"
 _TOO_FEW = "too few failures to show a pattern"
 
 
-class SecondColumn(Record):
-    column: str
-    value: Any
+@dataclass(frozen=True)
+class PartitionTables:
+    """The local files from which a partition's results are explained."""
 
-
-class ExplainedSegment(Record):
-    column: str
-    value: Any
-    second: SecondColumn | None = Field(default=None, serialization_alias="and")
-    failing_rows: int  # for a volume check, the rows that are missing or surplus
-    rows: int
-
-    @model_serializer(mode="wrap")
-    def _without_an_empty_and(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        left_out = () if self.second else ("and", "second")
-        return {key: value for key, value in dump(self).items() if key not in left_out}
-
-
-class Explanation(Result):
-    """A result, with what its rows show."""
-
-    segments: list[ExplainedSegment] = []
-    fails_with: dict[str, int] = {}  # other row checks, and how many of its failing rows fail them too
-    fails_only_this: int | None = None
-    usually: str | None = None  # the usual share of failing rows, in words
+    partition: Partition
+    raw: Path
+    lookups: Mapping[str, Path]
+    decisions: Sequence[Decision]
+    served: Callable[
+        [str, Sequence[Partition]], list[Path]
+    ]  # an asset's files in service, for some partitions
 
 
 class _Outcomes:
@@ -88,8 +88,8 @@ class _Outcomes:
 
     @cached_property
     def segmenter(self) -> Segmenter:
-        columns = {**self.judged.scope.columns, SOURCE_FILE: "VARCHAR"}
-        return Segmenter(self.session.con, self.table, candidates(columns, self.session.contract.time_column))
+        columns = _candidates(self.session, self.judged.scope) | {SOURCE_FILE: SOURCE_FILE}
+        return Segmenter(self.session.con, self.table, columns)
 
     @cached_property
     def failures(self) -> Array:
@@ -111,38 +111,34 @@ class _Outcomes:
 
 
 class Explainer:
-    """Explains results from a day's raw rows."""
+    """Explains results from a partition's raw rows."""
 
-    def __init__(
-        self,
-        new_session: Callable[[], Session],
-        day: Day,
-        raw: Path,
-        index: Index,
-        decisions: Sequence[Decision],
-    ) -> None:
-        self.new_session, self.session = new_session, new_session()
+    def __init__(self, new_session: Callable[[], Session], tables: PartitionTables) -> None:
+        self.new_session, self.session, self.tables = new_session, new_session(), tables
         self.con, self.contract = self.session.con, self.session.contract
-        self.day, self.raw, self.index, self.decisions = day, raw, index, decisions
+        self.raw = read_parquet(tables.raw)
+        self.earlier = "earlier months" if self.contract.grain.length == "month" else "earlier weeks"
         self._judged: dict[str, _Outcomes | None] = {}
 
     def _outcomes(self, asset: str) -> _Outcomes | None:
-        # Not `functools.cache`, whose reference cycle would keep a large day's arrays until a collection.
+        # Not `functools.cache`, whose reference cycle would keep a large partition's arrays until a collection.
         if asset not in self._judged:
             self._judged[asset] = self._judge(asset)
         return self._judged[asset]
 
     @cached_property
     def _evaluated(self) -> tuple[Session, dict[str, str]]:
-        """The day's assets as its build made them, in a session of their own."""
+        """Make the partition's assets as its build did, in a session of their own."""
         session = self.new_session()
-        return session, evaluate(session, f"FROM {read_parquet(self.raw)}", decisions=self.decisions).tables
+        return session, evaluate(session, f"FROM {self.raw}", decisions=self.tables.decisions).tables
 
     def _judge(self, asset: str) -> _Outcomes | None:
         """Judge an asset's rows again: the raw ones before any repair, since that hides what failed."""
         if asset == self.contract.raw:
-            rows = f"FROM {read_parquet(self.raw)}"
-            judged = split(self.session, rows, decisions=self.decisions, keep=True, repairing=False).rows
+            rows = f"FROM {self.raw}"
+            judged = split(
+                self.session, rows, decisions=self.tables.decisions, keep=True, repairing=False
+            ).rows
             return _Outcomes(self.session, judged)
         if asset not in (self.contract.clean, self.contract.quarantine):
             return None
@@ -162,7 +158,7 @@ class Explainer:
             self._pass_rate(explanation)
         elif isinstance(check, Volume) and result.asset == self.contract.raw:
             self._volume(explanation, check)
-        elif isinstance(check, SummaryMeasures):
+        elif isinstance(check, SummaryMeasures) and result.sample:
             self._measure(explanation, check)
         elif isinstance(check, FailingRows) and not isinstance(check, Query) and check.scope == "day":
             self._extra_copies(explanation, check)
@@ -174,7 +170,7 @@ class Explainer:
             return
         failed, measured = found.by_check[name] == 1, found.session.measurements[name]
         explanation.sample = explanation.sample or measured.sample
-        self._locate(explanation, found, failed, found.by_check[name] >= 0, self._restating(found, name))
+        self._locate(explanation, found, failed, found.by_check[name] >= 0, self._own_columns(found, name))
         if explanation.finding and (detail := found.judged.checks[name].detail(measured)):
             explanation.finding = f"{detail}; {explanation.finding}"
         together = found.failures[:, failed]
@@ -182,15 +178,12 @@ class Explainer:
         counts = Counter(dict(zip(found.by_check, together.sum(axis=1).tolist(), strict=True)))
         explanation.fails_with = {other: n for other, n in counts.most_common() if n and other != name}
 
-    def _restating(self, found: _Outcomes, name: str) -> set[str]:
-        """Name the columns that the rule itself is about."""
+    def _own_columns(self, found: _Outcomes, name: str) -> set[str]:
+        """Name the columns that the rule itself is about. A segment of those would only repeat the rule."""
         judged, check = found.judged, found.judged.checks[name]
         used = check.columns_used(judged.scope)
-        if isinstance(check, EachColumn):
+        if isinstance(check, EachColumn | Readable):
             used = list(found.session.measurements[name].parts)
-        elif name == builtin.UNREADABLE_VALUE:
-            cells = f"SELECT DISTINCT column_name FROM ({judged.failed_cells(name)})"
-            used = [column for (column,) in found.session.con.execute(cells).fetchall()]
         return {source for column in used for source in (column, *judged.scope.derived_from.get(column, ()))}
 
     def _pass_rate(self, explanation: Explanation) -> None:
@@ -201,7 +194,7 @@ class Explainer:
         explanation.fails_with = {name: n for name, n in Counter(counts).most_common() if n}
         for name, count in list(explanation.fails_with.items())[:1]:
             explanation.sample, held = measured[name].sample, found.where(found.judged.is_quarantined)
-            self._locate(explanation, found, held, np.ones_like(held), self._restating(found, name))
+            self._locate(explanation, found, held, np.ones_like(held), self._own_columns(found, name))
             detail = checks[name].detail(measured[name])
             cause = f"{name} ({detail})" if detail else name
             explanation.finding = f"{count:,} of the quarantined rows fail {cause}; {explanation.finding}"
@@ -215,7 +208,7 @@ class Explainer:
             self._locate(explanation, found, failed, np.ones_like(failed), set(check.named_columns()))
 
     def _locate(
-        self, explanation: Explanation, found: _Outcomes, failed: Array, among: Array, restating: set[str]
+        self, explanation: Explanation, found: _Outcomes, failed: Array, among: Array, own_columns: set[str]
     ) -> None:
         """Say where the failures are concentrated, and show those columns in the sample."""
         total, failing = int(among.sum()), int(failed.sum())
@@ -225,27 +218,23 @@ class Explainer:
             return twice_the_rest and marked >= failing / 5
 
         could_vary = MIN_MARKED <= failing < total
-        segments = found.segmenter.find(failed, among, restating, matters) if could_vary else []
+        segments = found.segmenter.find(failed, among, own_columns, matters) if could_vary else []
         explanation.segments = [_explained(each, each.marked, each.rows) for each in segments]
-        explanation.finding = _finding(segments, failing, total) if failing else None
+        if segments:
+            where = _in_words(found.session, found.judged.scope, segments[0].conditions)
+            explanation.finding = _concentration(where, segments[0], failing, total)
+        elif failing:
+            explanation.finding = _no_concentration(failing, total)
         if segments and explanation.sample and SOURCE_ROW in explanation.sample[0]:
             explanation.sample = found.widened(explanation.sample, segments[0])
+        explanation.codes = found.session.codes_in(found.judged.scope, explanation.sample)
 
-    def _earlier_weeks(self, asset: str) -> list[Path]:
-        """List the asset's files of the same weekday that are in service."""
-        weeks = [self.day - timedelta(weeks=n + 1) for n in range(_USUAL_WEEKS)] if self.day else []
-        return [
-            self.index.home.table_file(asset, day)
-            for day, state in self.index.states(weeks).items()
-            if state.status != "withdrawn"
-            and state.total_rows
-            and asset in state.files
-            and asset not in self.index.damage(state)
-        ]
+    def _earlier_files(self, asset: str) -> list[Path]:
+        return self.tables.served(asset, _like_partitions(self.contract.grain, self.tables.partition))
 
     def _measure(self, explanation: Explanation, check: SummaryMeasures) -> None:
-        """Set the day's clean rows beside earlier weeks', and see what moved the most unusual measure."""
-        name, earlier = explanation.sample[0]["segment"], self._earlier_weeks(self.contract.clean)
+        """Compare the clean rows with earlier partitions', and find what moved the most unusual measure."""
+        name, earlier = explanation.sample[0]["segment"], self._earlier_files(self.contract.clean)
         measure = watched_measures(self.contract, check)[name]
         if not (earlier and measure.column and measure.function in ("mean", "sum")):
             return
@@ -253,25 +242,27 @@ class Explainer:
         sides = f"""SELECT *, true AS {_MARKED} FROM {tables[self.contract.clean]}
             UNION ALL BY NAME SELECT *, false AS {_MARKED} FROM {read_parquet(*earlier)}"""
         rows = session.define("measured", f"FROM ({sides}) WHERE {check.applies}", keep=True)
-        columns = _candidates(session, rows, measure.column)
+        scope = session.scope(rows)
+        columns = _candidates(session, scope, self.contract.time_column, measure.column)
         explanation.finding = f"the change in {name} is {_EVEN}"
         if shift := find_shift(session.con, rows, _MARKED, ident(measure.column), columns):
+            where = _in_words(session, scope, [shift.where])
             mean = "" if shift.mean is None else f", which average {rounded(shift.mean)},"
             explanation.finding = (
-                f"the change in {name} lies where {shift.where}: {shift.rows:,} rows{mean} against about "
-                f"{shift.usual_rows / len(earlier):,.0f} rows in earlier weeks; elsewhere it is "
+                f"the change in {name} lies where {where}: {shift.rows:,} rows{mean} against about "
+                f"{shift.usual_rows / len(earlier):,.0f} rows in {self.earlier}; elsewhere it is "
                 f"{rounded(shift.elsewhere)} against {rounded(shift.usually_elsewhere)}"
             )
             explanation.segments = [_explained(Segment((shift.where,), 0, 0), shift.rows, shift.rows)]
 
     def _volume(self, explanation: Explanation, check: Volume) -> None:
-        """Set the day beside the same weekday of earlier weeks, and see where the difference lies."""
-        earlier = self._earlier_weeks(self.contract.raw)
+        """Compare the raw rows with earlier partitions', and find where the difference lies."""
+        earlier = self._earlier_files(self.contract.raw)
         if not earlier or explanation.value is None or explanation.expected is None:
             return
         short, gap = explanation.value < explanation.expected, abs(explanation.value - explanation.expected)
-        # The side that has more rows is marked: the usual days for a shortfall, this day for a surplus.
-        sides = f"""SELECT *, {not short} AS {_MARKED} FROM {read_parquet(self.raw)}
+        # The side that has more rows is marked: the earlier ones for a shortfall, this one for a surplus.
+        sides = f"""SELECT *, {not short} AS {_MARKED} FROM {self.raw}
             UNION ALL BY NAME SELECT *, {short} AS {_MARKED} FROM {read_parquet(*earlier)}"""
         rows = self.session.define(
             "sides", f"FROM ({self.session.with_derived(sides)}) WHERE {check.applies}", keep=True
@@ -290,7 +281,8 @@ class Explainer:
             stands_out = 2 * ours <= rest if short else ours >= 2 * rest
             return stands_out and abs(inside - usually) >= gap / 2
 
-        columns = _candidates(self.session, rows)
+        scope = self.session.scope(rows)
+        columns = _candidates(self.session, scope, self.contract.time_column)
         everywhere = np.ones_like(marks)
         segments = Segmenter(self.con, rows, columns).find(marks, everywhere, (), matters) if columns else []
         word = "shortfall" if short else "surplus"
@@ -299,16 +291,40 @@ class Explainer:
             inside, usually = counts(segment.marked, segment.rows)
             explanation.segments.append(_explained(segment, round(abs(inside - usually)), round(inside)))
             if n == 0:
+                where = _in_words(self.session, scope, segment.conditions)
                 explanation.finding = (
-                    f"the {word} lies where {segment}: {inside:,.0f} rows against about {usually:,.0f} in earlier "
-                    f"weeks; elsewhere {today - inside:,.0f} against {usual - usually:,.0f}"
+                    f"the {word} lies where {where}: {inside:,.0f} rows against about {usually:,.0f} in "
+                    f"{self.earlier}; elsewhere {today - inside:,.0f} against {usual - usually:,.0f}"
                 )
 
 
-def _candidates(session: Session, rows: str, *leaving_out: str) -> dict[str, str]:
-    time_column = session.contract.time_column
-    found = candidates(session.scope(rows).columns, time_column)
-    return {name: sql for name, sql in found.items() if name not in (time_column, *leaving_out)}
+def _like_partitions(grain: Grain, partition: Partition) -> list[Partition]:
+    """List the months before a month, or else the same time in the weeks before."""
+    steps = () if grain.is_whole_table else range(1, _COMPARED_PARTITIONS + 1)
+    if grain.length == "month":
+        return [grain.shift(partition, -n) for n in steps]
+    return [grain.at(grain.start(partition) - timedelta(weeks=n)) for n in steps]
+
+
+def _candidates(session: Session, scope: Scope, *leaving_out: str | None) -> dict[str, str]:
+    """Give the SQL of each column by which rows may be segmented. Of a sensitive one, only nulls count."""
+    types = {name: "" if name in scope.sensitive else of for name, of in scope.columns.items()}
+    found = candidates(types, session.contract.time_column)
+    return {name: sql for name, sql in found.items() if name not in leaving_out}
+
+
+def _in_words(session: Session, scope: Scope, conditions: Sequence[Condition]) -> str:
+    """Describe a segment, and mark the values that it quotes."""
+    words = []
+    for each in conditions:
+        if each.value is None or each.column not in scope.columns:  # a null, an hour or a file's name
+            words.append(str(each))
+            continue
+        is_text = scope.columns[each.column] == "VARCHAR"
+        shareable = not is_text or bool(session.codes_in(scope, [{each.column: each.value}]))
+        value = " ".join(str(each.value).split())[:_SHOWN_CHARACTERS]
+        words.append(f"{each.column} = {quote(value, each.column, shareable=shareable)}")
+    return " and ".join(words)
 
 
 def _explained(segment: Segment, failing: int, rows: int) -> ExplainedSegment:
@@ -319,63 +335,55 @@ def _explained(segment: Segment, failing: int, rows: int) -> ExplainedSegment:
     )
 
 
-def _finding(segments: list[Segment], failing: int, total: int) -> str:
+def _no_concentration(failing: int, total: int) -> str:
     if failing == total:
         return "every row fails"
-    if not segments:
-        return _TOO_FEW if failing < 10 else "the failures are spread evenly; no segment stands out"
-    best = segments[0]
-    inside = (
-        f"every one of those {best.rows:,} rows fails"
-        if best.marked == best.rows
-        else (f"{percent(best.marked / best.rows)} of those {best.rows:,} rows fail")
-    )
+    is_few = failing < _FAILURES_FOR_A_PATTERN
+    return _TOO_FEW if is_few else "the failures are spread evenly; no segment stands out"
+
+
+def _concentration(where: str, best: Segment, failing: int, total: int) -> str:
+    inside = f"{percent(best.marked / best.rows)} of those {best.rows:,} rows fail"
+    if best.marked == best.rows:
+        inside = f"every one of those {best.rows:,} rows fails"
     if best.marked == failing:
-        return f"all {failing:,} failures lie where {best}; {inside}, and no other row is affected"
+        return f"all {failing:,} failures lie where {where}; {inside}, and no other row is affected"
     elsewhere = percent((failing - best.marked) / (total - best.rows))
     return (
-        f"{best.marked:,} of {failing:,} failures lie where {best}; {inside}, against {elsewhere} elsewhere"
+        f"{best.marked:,} of {failing:,} failures lie where {where}; {inside}, against {elsewhere} elsewhere"
     )
 
 
 def explain_results(
-    con: Connection,
-    contract: Contract,
-    results: list[Result],
-    day: Day,
-    raw: Path,
-    lookups: Mapping[str, Path],
-    index: Index,
-    decisions: Sequence[Decision],
+    con: Connection, contract: Contract, results: list[Result], tables: PartitionTables
 ) -> list[Explanation]:
     """Explain each result. One whose rows cannot be queried comes back as it is, so as never to fail a run."""
     explanations = []
     with ExitStack() as cursors:
 
         def new_session() -> Session:
-            return Session(cursors.enter_context(con.cursor()), contract, lookups, contract.now())
+            return Session(cursors.enter_context(con.cursor()), contract, tables.lookups, contract.now())
 
-        explainer = Explainer(new_session, day, raw, index, decisions)
+        explainer = Explainer(new_session, tables)
         for result in results:
             try:
                 explanations.append(explainer.explain(result))
             except (*BAD_SQL, *BAD_VALUES):
                 explanations.append(Explanation(**dict(result)))
-    return explanations
+    return [without_sensitive(contract, each) for each in explanations]
 
 
-def add_findings(con: Connection, report: Report, build: Build, index: Index) -> None:
+def add_findings(con: Connection, contract: Contract, report: Report, tables: PartitionTables) -> None:
     """Give each result that needs attention its one-line finding."""
-    inputs, results = build.inputs, []
+    results = []
     for result in report.with_status("warn", "fail", "waived"):
-        is_located = isinstance(inputs.contract.all_checks.get(result.name), RowCheck | ExtraCopies)
-        if is_located and 0 < result.failing_rows < min(MIN_MARKED, result.evaluated_rows):
-            result.finding = _TOO_FEW  # known without reading the day again
-        elif not isinstance(inputs.contract.all_checks.get(result.name), ColumnsAsUsual | RowsAsBefore):
+        check = contract.all_checks.get(result.name)
+        is_few = 0 < result.failing_rows < min(MIN_MARKED, result.evaluated_rows)
+        if is_few and isinstance(check, RowCheck | ExtraCopies):
+            result.finding = _TOO_FEW  # known without reading the rows again
+        elif not isinstance(check, ColumnsAsUsual | RowsAsBefore):
             results.append(result)
-    if results and (raw := build.files.get(inputs.contract.raw)):
-        explained = explain_results(
-            con, inputs.contract, results, report.day, raw, inputs.lookups.usable, index, inputs.decisions
-        )
-        for result, explanation in zip(results, explained, strict=True):
-            result.finding, result.sample = explanation.finding, explanation.sample
+    explanations = explain_results(con, contract, results, tables) if results else []
+    for result, explained in zip(results, explanations, strict=True):
+        result.finding, result.sample = explained.finding, explained.sample
+        result.quoting, result.codes = explained.quoting, explained.codes

@@ -4,7 +4,7 @@ from cityflow_dq.checks import FailingShare
 from cityflow_dq.checks.base import did_you_mean
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.errors import UsageError
-from cityflow_dq.monitor.explain import Explanation, explain_results
+from cityflow_dq.monitor.explain import Explanation, PartitionTables, explain_results
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.lookups import published_lookups
 from cityflow_dq.pipeline.migration import open_home
@@ -35,7 +35,8 @@ def explain_day(dataset: Dataset, day: Day, name: str | None = None) -> tuple[Re
         with home.explaining_errors(), scratch_connection() as (con, _):
             path, lookups = home.table_file(contract.raw, day), published_lookups(dataset)
             decisions = in_force(home).get(day, [])
-            explanations = explain_results(con, contract, results, day, path, lookups, index, decisions)
+            tables = PartitionTables(str(day or ""), path, lookups, decisions, index.served_files)
+            explanations = explain_results(con, contract, results, tables)
         return report, [_with_usual_range(contract, report, each) for each in explanations]
     return report, [_with_usual_range(contract, report, Explanation(**dict(each))) for each in results]
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from cityflow_dq.engine.build import FAILED_CELLS, REPAIRS, Build
-from cityflow_dq.monitor.explain import add_findings
+from cityflow_dq.monitor.explain import PartitionTables, add_findings
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.history import History
 from cityflow_dq.pipeline.judge import judge_build
@@ -74,7 +74,12 @@ class Publisher:
 
     def _judge(self, con: Connection, plan: DayPlan, build: Build, run_id: str) -> Report:
         report = judge_build(con, plan, build, self._history, run_id)
-        add_findings(con, report, build, self.index)
+        inputs, served = build.inputs, self.index.served_files
+        if raw := build.files.get(inputs.contract.raw):
+            tables = PartitionTables(
+                str(inputs.day or ""), raw, inputs.lookups.usable, inputs.decisions, served
+            )
+            add_findings(con, inputs.contract, report, tables)
         return report
 
     def _record(self, commit: Commit, report: Report) -> None:

@@ -1,6 +1,6 @@
 """Read and update a home's records: its days, ledgers, reports and catalog."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -120,6 +120,17 @@ class Index:
 
     def contract_file(self, name: str) -> Path:
         return self.home.builds / "contracts" / f"{name}.json"
+
+    def served_files(self, asset: str, partitions: Sequence[str]) -> list[Path]:
+        """List the asset's files for those of the partitions that are in service with rows."""
+        return [
+            self.home.table_file(asset, day)
+            for day, state in self.states(list(map(date.fromisoformat, partitions))).items()
+            if state.status != "withdrawn"
+            and state.total_rows
+            and asset in state.files
+            and asset not in self.damage(state)
+        ]
 
     def damage(self, state: DayState, *, thorough: bool = False) -> dict[str, str]:
         """Name, in a sentence each, the day's files that are not as they were published."""

@@ -4,9 +4,13 @@ import random
 
 import pytest
 
+from cityflow_dq import Contract
+from cityflow_dq.engine.judge import judge
+from cityflow_dq.monitor.explain import PartitionTables, explain_results
 from cityflow_dq.monitor.segments import Segmenter, candidates, fetch
 from cityflow_dq.pipeline.explain import explain_day
-from cityflow_dq.sql import connect
+from cityflow_dq.results import Measurement
+from cityflow_dq.sql import connect, write_parquet
 from cityflow_dq_tests.trips import PICKUP, day, period, trip
 
 DAY = "2024-01-29"
@@ -111,3 +115,29 @@ def test_the_cause_names_the_column_and_the_sample_shows_the_segment(project):
     assert found.finding.startswith("passenger_count is null")
     assert {row["VendorID"] for row in found.sample} == {1}
     assert "quarantined  null_required_fields" in project.cli("explain", DAY).stdout
+
+
+@pytest.mark.parametrize(
+    ("length", "partition", "previous", "words"),
+    [
+        ("hour", "2024-03-04-13:00", "2024-02-26-13:00", "earlier weeks"),
+        ("week", "2024-03-04", "2024-02-26", "earlier weeks"),
+        ("month", "2024-03-01", "2024-02-01", "earlier months"),
+    ],
+)
+def test_a_shortfall_is_explained_from_like_partitions(tmp_path, length, partition, previous, words):
+    keys = {
+        "name": "rows",
+        "time_column": "at",
+        "partition": length,
+        "checks": {"volume": {"kind": "volume"}},
+    }
+    contract, con = Contract.model_validate(keys | {"columns": {"at": "date", "shop": "integer"}}), connect()
+    files = {}
+    for key, shops in [(partition, 1), (previous, 2)]:
+        rows = f"SELECT DATE '{key[:10]}' AS at, range % {shops} AS shop FROM range({shops * 100})"
+        files[key] = write_parquet(con, rows, tmp_path / f"{shops}.parquet")
+    tables = PartitionTables(partition, files[partition], {}, [], lambda _, keys: [files[keys[0]]])
+    short = judge(contract, "volume", Measurement(failing_rows=1, evaluated_rows=1, value=100, expected=200))
+    finding = explain_results(con, contract, [short], tables)[0].finding
+    assert f"the shortfall lies where shop = 1: 0 rows against about 100 in {words}" in finding
