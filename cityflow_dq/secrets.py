@@ -57,6 +57,15 @@ def escape_password(address: str) -> str:
     return _PASSWORDS[0].sub(lambda match: match[1] + _escaped(match[2]), address, count=1)
 
 
+def with_password_variable(address: str, variable: str) -> str:
+    """Put `${variable}` in the place of a password that was typed outright."""
+    for pattern in _PASSWORDS[0], _PASSWORDS[3]:
+        address = pattern.sub(
+            lambda match: match[0] if _VARIABLE.fullmatch(match[2]) else f"{match[1]}${{{variable}}}", address
+        )
+    return address
+
+
 def mask(text: str) -> str:
     """Hide the passwords in addresses, and write `${NAME}` for each value that `expand` gave out."""
     known = dict(_given_out)

@@ -13,7 +13,7 @@ PACKAGE = Path(cityflow_dq.__file__).parent
 LAYERS = [
     "defaults", "wording", "quotes", "days", "partitions", "fingerprint", "results", "errors", "secrets", "extras", "sql", "sql_guard",
     "checks", "contract", "privacy", "source", "engine", "store",
-    "monitor", "pipeline", "report", "alerts",
+    "monitor", "delivery", "pipeline", "report", "alerts",
     "authoring", "api", "demo", "orchestration", "definitions", "cli", "__main__", "__init__",
 ]  # fmt: skip
 MODULES = {

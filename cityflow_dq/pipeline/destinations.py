@@ -4,33 +4,31 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
 from pathlib import Path
 
 from filelock import FileLock
 
+from cityflow_dq.delivery.destinations import (
+    RESULTS,
+    Destination,
+    Incompatible,
+    Owner,
+    open_destination,
+    partition_tables,
+)
+from cityflow_dq.delivery.destinations.tables import PartitionTable
 from cityflow_dq.errors import CityFlowError, UsageError
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.results import Day, Record
-from cityflow_dq.secrets import expand
 from cityflow_dq.source.download import shown
-from cityflow_dq.sql import Connection, column_types, connect, ident, literal, read_parquet
+from cityflow_dq.sql import Connection, connect, literal, read_parquet
 from cityflow_dq.store.commit import Workspace
-from cityflow_dq.store.destinations.base import (
-    DayTable,
-    Destination,
-    Incompatible,
-    portable,
-)
-from cityflow_dq.store.destinations.delta import DeltaDestination
-from cityflow_dq.store.destinations.postgres import PostgresDestination
 from cityflow_dq.store.index import Index
 from cityflow_dq.store.records import Catalog, DayState, StoredFile, load
-from cityflow_dq.store.views import PARTITION_DAY, view_makers
+from cityflow_dq.store.views import view_makers
 
 log = logging.getLogger(__name__)
-RESULTS = "check_results"
 
 
 class Receipts(Record):
@@ -54,19 +52,6 @@ class Delivery:
     @property
     def token(self) -> str:
         return f"{self.build_id} withdrawn" if self.is_withdrawn else self.build_id
-
-
-def open_destination(place: str) -> Destination:
-    """Pick the class for a --publish-to, which may hold `${NAME}`."""
-    address = expand(place)
-    scheme, _, rest = address.partition("://")
-    if rest and scheme in ("postgresql", "postgres"):
-        return PostgresDestination(address)
-    if rest and scheme in ("delta", "delta+s3") and "://" not in rest:
-        return DeltaDestination(address)
-    raise UsageError(
-        f"Cannot publish to {shown(place)}. Give postgresql://...?schema=NAME, delta://PATH or delta+s3://BUCKET/PATH."
-    )
 
 
 def check_destination(dataset: Dataset) -> None:
@@ -116,7 +101,8 @@ def _catch_up(
     destination: Destination,
     receipts: Receipts,
 ) -> None:
-    if receipts.table_ids and destination.table_ids(receipts.table_ids) != receipts.table_ids:
+    owner = Owner(fingerprint(str(dataset.home.root)), has_delivered=bool(receipts.table_ids))
+    if receipts.table_ids and destination.table_ids(receipts.table_ids, owner) != receipts.table_ids:
         receipts.days, receipts.table_ids = {}, {}
     if not ((due := _due(dataset, index, states, receipts)) and (catalog := index.catalog())):
         return
@@ -132,12 +118,12 @@ def _catch_up(
         for delivery in due:
             try:
                 tables = _tables(con, dataset, index, catalog, delivery)
-                destination.replace(con, tables)
+                destination.replace(con, tables, owner)
             except Incompatible as error:
                 receipts.problem = receipts.problem or str(error)
                 continue
             if unknown := {table.name for table in tables} - receipts.table_ids.keys():
-                receipts.table_ids |= destination.table_ids(unknown)
+                receipts.table_ids |= destination.table_ids(unknown, owner)
             receipts.days[str(delivery.day)] = delivery.token
             _store(workspace, receipts)
 
@@ -171,27 +157,18 @@ def _delivery(dataset: Dataset, index: Index, state: DayState) -> Delivery | Non
 
 def _tables(
     con: Connection, dataset: Dataset, index: Index, catalog: Catalog, delivery: Delivery
-) -> list[DayTable]:
+) -> list[PartitionTable]:
     contract, day = dataset.contract, delivery.day
-    name = dataset.name or contract.name
-    taken = {column.lower() for column in (*catalog.columns[contract.clean], *catalog.unknown_columns)}
-    day_columns = dict.fromkeys(
-        (contract.clean, contract.quarantine), PARTITION_DAY if "day" in taken else "day"
+    paths = {
+        asset: _file(index, delivery, asset)
+        for asset in (contract.clean, contract.quarantine, *contract.summaries)
+    }
+    its_day = f"day IS NOT DISTINCT FROM {literal(day)}"
+    rows = {asset: read_parquet(path) for asset, path in paths.items() if path}
+    results = f"(FROM results WHERE build_id = {literal(delivery.build_id)} AND {its_day})"
+    return partition_tables(
+        con, contract, dataset.name or contract.name, str(day or ""), rows, results, catalog
     )
-    day_columns |= {asset: summary.day_column for asset, summary in contract.summaries.items()}
-    tables = []
-    for asset, column in day_columns.items():
-        path = _file(index, delivery, asset)
-        # An undeclared column may have had another type on another day.
-        types = {} if asset in contract.summaries else catalog.unknown_columns
-        key: dict[str, date | str | None] = {column: day} if day else {}
-        rows = read_parquet(path) if path else None
-        tables.append(_table(con, asset, f"the dataset {name}", key, rows, types))
-    if RESULTS not in catalog.columns:
-        its_day = f"day IS NOT DISTINCT FROM {literal(day)}"
-        rows = f"(FROM results WHERE build_id = {literal(delivery.build_id)} AND {its_day})"
-        tables.append(_table(con, RESULTS, "all datasets", {"dataset": name, "day": day}, rows, {}))
-    return tables
 
 
 def _file(index: Index, delivery: Delivery, asset: str) -> Path | None:
@@ -202,23 +179,6 @@ def _file(index: Index, delivery: Delivery, asset: str) -> Path | None:
     if harm := stored.damage(path):
         raise Incompatible(f"{path} was {harm}, so it cannot be delivered. Rebuild its day.")
     return path
-
-
-def _table(
-    con: Connection,
-    name: str,
-    owner: str,
-    key: dict[str, date | str | None],
-    rows: str | None,
-    types: Mapping[str, str],
-) -> DayTable:
-    if rows is None:
-        return DayTable(name, owner, key, {}, None)
-    columns = {column: portable(types.get(column, of)) for column, of in column_types(con, rows).items()}
-    columns |= {column: "VARCHAR" if isinstance(value, str) else "DATE" for column, value in key.items()}
-    values = {column: literal(key[column]) if column in key else ident(column) for column in columns}
-    selected = ", ".join(f"{values[column]}::{of} AS {ident(column)}" for column, of in columns.items())
-    return DayTable(name, owner, key, columns, f"SELECT {selected} FROM {rows}")
 
 
 def _receipts_file(dataset: Dataset | Workspace) -> Path:

@@ -59,7 +59,7 @@ class Inventory:
         source = self.source
         if days and self._fetched.issuperset(days):
             return
-        wanted = None if days is None else [day for day in days if day]
+        wanted = None if days is None or source.is_table else [day for day in days if day]
         try:
             self.listing, self.error = source.listing(wanted, download=self.workspace is not None), None
         except SourceError as error:

@@ -16,7 +16,7 @@ from cityflow_dq.source.folders import Selection
 from cityflow_dq.source.names import conflicts, source_file
 from cityflow_dq.source.read import read_file
 from cityflow_dq.source.rows import Part, Rows
-from cityflow_dq.sql import Connection, write_parquet
+from cityflow_dq.sql import Connection, copy_to_parquet
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Listing:
     unavailable: dict[date, Unavailable] = field(default_factory=dict)
     conflicts: dict[str, str] = field(default_factory=dict)  # by name; these are in `files` too
     notes: list[str] = field(default_factory=list)
+    covers: tuple[date, date] | None = None  # if set, parts outside these days were not looked for
 
 
 @dataclass(frozen=True)
@@ -63,18 +64,22 @@ class Source(ABC):
 
     @abstractmethod
     def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
-        """List every part, after fetching or revalidating the remote ones that cover `days`."""
+        """List the parts, after fetching or revalidating the remote ones that cover `days`.
+
+        A database lists only the range of `days`, which the listing's `covers` then gives.
+        """
+
+    def change_token(self) -> str | None:
+        """Give text that changes when the source may have, without reading rows. None if listing is as cheap."""
+        return None
+
+    def first_day(self) -> date | None:
+        """Give the earliest day that a table's statistics or indexes show, without reading its rows."""
+        return None
 
     def version(self, part: Part) -> str:
-        """Identify the part as it is now, cheaply.
-
-        For a file that is its size, mtime and ctime, since a copy can keep the first two.
-        """
-        try:
-            stat = part.path.stat()
-        except OSError:
-            return ""
-        return f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
+        """Identify the part as it is now, cheaply."""
+        return file_stamp(part.path)
 
     def checksum(self, part: Part) -> str:
         """Identify the part's content, so that one which was only touched or renamed is not read again."""
@@ -131,8 +136,17 @@ class FetchedSource(Source):
         return location.startswith(f"{self.label}#")
 
 
-def stage(con: Connection, stream: object, columns: str, file: Path) -> None:
-    """Write an Arrow stream to a Parquet file, a batch at a time."""
+def file_stamp(path: Path) -> str:
+    """Give a file's size, mtime and ctime, since a copy can keep the first two. It is empty if there is no file."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return ""
+    return f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
+
+
+def stage(con: Connection, stream: object, columns: str, file: Path) -> int:
+    """Write an Arrow stream to a Parquet file, a batch at a time, and count its rows."""
     with con.cursor() as cursor:
         cursor.register("stream", stream)
-        write_parquet(cursor, f"SELECT {columns} FROM stream", file)
+        return copy_to_parquet(cursor, f"SELECT {columns} FROM stream", file)

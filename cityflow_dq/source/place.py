@@ -15,6 +15,7 @@ from cityflow_dq.days import month_end, month_of, parse_period
 from cityflow_dq.errors import SourceError
 from cityflow_dq.secrets import expand
 from cityflow_dq.source.base import FileRules, Listing, Source, Unavailable
+from cityflow_dq.source.database import Database, DatabaseSource
 from cityflow_dq.source.delta import DeltaSource
 from cityflow_dq.source.download import (
     Downloader,
@@ -28,8 +29,9 @@ from cityflow_dq.source.download import (
     shown,
     sweep,
 )
+from cityflow_dq.source.duckdb_file import DuckDBFile, split_address
 from cityflow_dq.source.folders import find_files, table_format
-from cityflow_dq.source.postgres import PostgresSource
+from cityflow_dq.source.postgres import Postgres
 from cityflow_dq.source.rows import Part
 from cityflow_dq.source.s3 import S3Source, is_delta_table
 
@@ -56,26 +58,36 @@ def open_source(
 def open_place(place: str, rules: FileRules, cache: Path | None, on_progress: OnProgress | None) -> Source:
     """Open a source's or a lookup's place."""
     address = expand(place)
+    if database := open_database(address):
+        return DatabaseSource(database, rules.layout)
     scheme, _, rest = address.partition("://")
     match scheme.lower() if rest else None:
         case "http" | "https":
             return _Address(address, rules, cache, on_progress)
-        case "postgresql" | "postgres":
-            return PostgresSource(address, rules.layout)
         case "delta" | "delta+s3":
-            return DeltaSource(address)
+            return DeltaSource(address, rules.layout)
         case "s3":
-            return DeltaSource(address) if is_delta_table(address) else S3Source(address, rules)
+            return DeltaSource(address, rules.layout) if is_delta_table(address) else S3Source(address, rules)
     if table_format(Path(address).expanduser()) == "Delta":
-        return DeltaSource(address)
+        return DeltaSource(address, rules.layout)
     return _Local(address, rules, cache.parent if cache else None)
 
 
+def open_database(address: str) -> Database | None:
+    """Give the database that an address names, if it names one."""
+    if address.lower().startswith(("postgresql://", "postgres://")):
+        return Postgres(address)
+    return DuckDBFile(address) if address.lower().startswith("duckdb://") else None
+
+
 def anchored(place: str | Path, base: Path) -> str:
-    """Make a relative path absolute, in a `delta://` address too. Other addresses stay as they are."""
+    """Make a relative path absolute, in a `delta://` or `duckdb://` address too. Other addresses stay as they are."""
     text = str(place)
     if text.startswith("delta://"):
         return f"delta://{anchored(text.removeprefix('delta://'), base)}"
+    if text.startswith("duckdb://"):
+        path, query = split_address(text)
+        return f"duckdb://{anchored(path, base)}{query}"
     if "://" in text or re.match(r"[a-zA-Z][\w+]+:/|\$\{", text):
         return text
     return os.path.normpath(base / Path(text).expanduser())

@@ -1,56 +1,109 @@
-"""A PostgreSQL table or view, with a part for each day."""
+"""A PostgreSQL server: connecting to it, and reading its tables, views and catalogue."""
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import date, timedelta
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import unquote
 
 import duckdb
 
+from cityflow_dq.checks.shape import MAX_DECIMAL_DIGITS
 from cityflow_dq.contract.columns import Layout
-from cityflow_dq.days import month_of
 from cityflow_dq.errors import CityFlowError, SourceError
 from cityflow_dq.extras import needs_extra
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.secrets import escape_password, mask
-from cityflow_dq.source.base import FetchedSource, Listing, stage
+from cityflow_dq.source.base import stage
+from cityflow_dq.source.database import TIME_TYPE, Database, Table, session_zone
 from cityflow_dq.source.download import shown
 from cityflow_dq.source.reader.header import name_key, spellings
-from cityflow_dq.source.rows import Part
 from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, literal
 
 if TYPE_CHECKING:
     from adbc_driver_manager.dbapi import Cursor
 
+_OUR_OPTIONS = ("table", "schema", "take_over")  # libpq gets the others
 _DEFAULT_OPTIONS = {"connect_timeout": "10", "keepalives_idle": "30", "application_name": "cityflow-dq"}
-_NO_ROWS = "no rows"  # a version
+# How often a table whose writes the server does not count is taken to have changed.
+_UNCOUNTED_SECONDS = 15 * 60
 _NATIVE = re.compile(r"boolean|smallint|integer|bigint|real|double precision|text|bytea")
-_TIME = re.compile(r"date|timestamp.* zone")
 _NUMERIC = re.compile(r"numeric[^[]*|money")
-_DECIMAL = re.compile(r"numeric\((?:[12]?\d|3[0-8]),\d+\)")
-# A domain counts as the type that it restricts.
-_COLUMNS = """SELECT attname::text,
-        format_type(coalesce(nullif(typbasetype, 0), atttypid), greatest(atttypmod, typtypmod))
-    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+
+# Each type's oid, with the type and modifier that it stands for: a domain counts as what it restricts.
+_BASE_TYPES = """WITH RECURSIVE base(type, base, modifier) AS (
+    SELECT oid, oid, -1 FROM pg_type WHERE typtype <> 'd'
+    UNION ALL SELECT oid, base, greatest(modifier, typtypmod) FROM pg_type JOIN base ON typbasetype = type)"""
+# The text of a user's type, such as an enum, or of a virtual column can change though no row is written.
+_COLUMNS = f"""{_BASE_TYPES}
+    SELECT attname::text, format_type(base, greatest(atttypmod, modifier)),
+        has_column_privilege(attrelid, attnum, 'SELECT'), base >= 16384 OR attgenerated = 'v', attnum
+    FROM pg_attribute JOIN base ON type = atttypid
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
-_RELATION = """SELECT format('%s.%I', relnamespace::regnamespace, relname), relkind = 'r' AND NOT relhassubclass
-        OR (SELECT bool_and(relkind IN ('r', 'p')) FROM pg_partition_tree(c.oid) JOIN pg_class ON oid = relid)
+# Only stored rows have an `xmin`, and a grant on some columns does not include it.
+_RELATION = """SELECT format('%s.%I', relnamespace::regnamespace, relname),
+        has_table_privilege(c.oid, 'SELECT') AND coalesce(relkind = 'r' AND NOT relhassubclass
+        OR (SELECT bool_and(relkind IN ('r', 'p')) FROM pg_partition_tree(c.oid) JOIN pg_class ON oid = relid), false)
     FROM pg_class c WHERE oid = coalesce(to_regclass($1), to_regclass($2))"""
+# The write counters and catalogue rows of a relation, its partitions and a view's base tables, with the times at
+# which counters were reset by hand and by a crash. Then whether its rows can change without any of those.
+_CHANGES = """WITH RECURSIVE uses(parent, child) AS NOT MATERIALIZED (
+        SELECT inhparent, inhrelid FROM pg_inherits
+        UNION ALL SELECT ev_class, refobjid FROM pg_rewrite r JOIN pg_depend ON objid = r.oid
+        WHERE classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass
+    ), used(oid) AS (SELECT to_regclass($1)::oid UNION SELECT child FROM uses JOIN used ON parent = oid)
+    SELECT concat_ws(' ',
+        md5(string_agg(concat_ws(' ', oid, c.xmin, relfilenode, pg_stat_get_tuples_inserted(oid),
+            pg_stat_get_tuples_updated(oid), pg_stat_get_tuples_deleted(oid),
+            (SELECT sum(hashtext(xmin::text)) FROM pg_attribute WHERE attrelid = c.oid),
+            (SELECT sum(hashtext(xmin::text)) FROM pg_rewrite WHERE ev_class = c.oid)), ',' ORDER BY oid)),
+        (SELECT sum(hashtext(enumlabel)) FROM pg_enum),
+        (SELECT stats_reset FROM pg_stat_database WHERE datname = current_database()),
+        (SELECT stats_reset FROM pg_stat_archiver)),
+      pg_is_in_recovery() OR NOT current_setting('track_counts')::bool OR bool_or(relkind = 'f' OR relrowsecurity
+        OR relkind = 'v' AND (pg_get_viewdef(oid) ~* '\\m(current_|localtime|(now|age|random|\\w+_timestamp)\\()'
+            OR EXISTS (SELECT FROM pg_rewrite r JOIN pg_depend ON objid = r.oid
+                WHERE ev_class = c.oid AND classid = 'pg_rewrite'::regclass AND refclassid = 'pg_proc'::regclass)))
+    FROM used JOIN pg_class c USING (oid)"""
+_SCHEMA_COLUMNS = f"""{_BASE_TYPES}
+    SELECT nspname::text, relname::text, relkind = 'v', attname::text,
+        format_type(base, greatest(atttypmod, modifier)), NOT attnotnull
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        JOIN pg_attribute ON attrelid = c.oid JOIN base ON type = atttypid
+    WHERE (nspname = $1 OR $1 = '' AND nspname !~ '^(pg_|information_schema$)')
+        AND relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition AND attnum > 0 AND NOT attisdropped
+        AND has_schema_privilege(n.oid, 'USAGE') AND has_column_privilege(c.oid, attnum, 'SELECT')
+    ORDER BY nspname, relname, attnum"""
+# A unique index is a key too, unless it is partial or on an expression.
+_SCHEMA_KEYS = """WITH keys(own, kind, numbers, other, other_numbers) AS (
+        SELECT indrelid, CASE WHEN indisprimary THEN 'p' ELSE 'u' END, indkey[0:indnkeyatts - 1], 0::oid, NULL::int2[]
+        FROM pg_index WHERE indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+        UNION ALL SELECT conrelid, 'f', conkey, confrelid, confkey
+        FROM pg_constraint WHERE contype = 'f' AND conparentid = 0
+    ), names AS (SELECT c.oid, nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace)
+    SELECT a.nspname, a.relname, kind,
+        ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = own AND attnum = ANY(numbers)
+            ORDER BY array_position(numbers, attnum)),
+        b.nspname, b.relname,
+        ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = other AND attnum = ANY(other_numbers)
+            ORDER BY array_position(other_numbers, attnum))
+    FROM keys JOIN names a ON a.oid = own LEFT JOIN names b ON b.oid = other ORDER BY 1, 2, 3, 4"""
 
 
-class Database:
-    """A server's address, and the one option in its query that is ours and not libpq's."""
+class Postgres(Database):
+    """A server's address. Its failures are raised as `error`."""
 
-    def __init__(self, address: str, option: str, error: type[CityFlowError]) -> None:
+    def __init__(self, address: str, error: type[CityFlowError] = SourceError) -> None:
         server, *pairs = re.split(r"[?&](?=\w+=)", escape_password(address))
-        options = _DEFAULT_OPTIONS | dict(pair.split("=", 1) for pair in pairs)
-        self.option = unquote(options.pop(option, ""))
+        # The driver takes all text for UTF-8, whatever the database's encoding.
+        options = _DEFAULT_OPTIONS | dict(pair.split("=", 1) for pair in pairs) | {"client_encoding": "UTF8"}
+        self.options = {name: unquote(options.pop(name)) for name in _OUR_OPTIONS if name in options}
         self.label, self._error = shown(address), error
         self._uri = f"{server}?{'&'.join(map('='.join, options.items()))}"
 
@@ -63,140 +116,160 @@ class Database:
         try:
             with dbapi.connect(self._uri) as connection, connection.cursor() as cursor:
                 cursor.execute("SET LOCAL standard_conforming_strings = on")
+                # Compiling a catalogue query takes longer than running it.
+                cursor.execute("SET LOCAL jit = off")
                 yield cursor
                 connection.commit()
         except (dbapi.Error, pyarrow.ArrowException, duckdb.InvalidInputException) as error:
             cause = re.sub(r"^.*\[libpq\][^:]*:|Query was:.*", "", " ".join(str(error).split()))
             raise self._error(mask(f"Cannot {task} at {self.label}: {cause.strip(' .')}.")) from None
 
+    def change_token(self, name: str) -> str:
+        with self.transaction(f"read {name}") as cursor:
+            [(counters, is_uncounted)] = cursor.execute(_CHANGES, self._find(cursor, name)[:1]).fetchall()
+        return fingerprint(counters, is_uncounted and time.time() // _UNCOUNTED_SECONDS)
+
+    def catalogue(self, schema: str | None) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
+        with self.transaction("list the tables") as cursor:
+            columns = cursor.execute(_SCHEMA_COLUMNS, (schema or "",)).fetchall()
+            return columns, cursor.execute(_SCHEMA_KEYS).fetchall()
+
+    @contextmanager
+    def table(self, name: str, layout: Layout) -> Iterator[Table]:
+        with self.transaction(f"read {name}") as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            cursor.execute(f"SET LOCAL TIME ZONE {literal(session_zone(layout))}")
+            # Either would make the rows' order, and so `source_row`, differ from one read to the next.
+            cursor.execute("SET LOCAL synchronize_seqscans = off")
+            cursor.execute("SET LOCAL max_parallel_workers_per_gather = 0")
+            yield self._describe(cursor, name, layout)
+
+    def _find(self, cursor: Cursor, name: str) -> tuple[str, bool]:
+        """Give a table's quoted name, and whether its rows' `xmin` can be read."""
+        as_written = ".".join(map(ident, name.split(".", 1)))
+        if not (found := cursor.execute(_RELATION, (as_written, name)).fetchall()):
+            raise self.no_such_table(name)
+        return found[0][0], found[0][1]
+
+    def _describe(self, cursor: Cursor, name: str, layout: Layout) -> Table:
+        (quoted, has_xmin), declared = self._find(cursor, name), spellings(layout)
+        columns, hashed, numbers = {}, [], []
+        for column, of, may_read, changes_unwritten, number in cursor.execute(_COLUMNS, (quoted,)).fetchall():
+            if may_read:
+                columns[column] = of
+                numbers.append(number)
+                hashed += [f"t.{ident(column)}"] if changes_unwritten or not has_xmin else []
+            elif name_key(column) in declared:
+                raise SourceError(f"Cannot read {name} at {self.label}: grant SELECT on its column {column}.")
+        if not columns:
+            raise SourceError(f"Cannot read {name} at {self.label}: grant SELECT on it.")
+        # The transaction that last wrote a stored row is six times cheaper to hash than the row itself.
+        stamps = ["t.xmin::text"] * has_xmin + [f"ROW({', '.join(hashed)})::text"] * bool(hashed)
+        # A column that is dropped and added again has the same name, and a new number.
+        alterations: list[object] = [numbers] if numbers[-1] != len(numbers) else []
+        row_hash = f"hashtextextended({' || '.join(stamps)}, 0)"
+        mark = "," if layout.reading.decimal == "comma" else "."
+        return _Table(quoted, columns, row_hash, alterations, cursor=cursor, decimal_mark=mark)
+
 
 def column_types(cursor: Cursor, table: str) -> dict[str, str]:
     """List a table's columns and their types; none if there is no such table."""
-    return dict(cursor.execute(_COLUMNS, (table,)).fetchall())
+    return {name: of for name, of, *_ in cursor.execute(_COLUMNS, (table,)).fetchall()}
 
 
-@dataclass(frozen=True)
-class _Table:
-    name: str  # quoted, with its schema
-    columns: dict[str, str]
-    row_stamp: str  # SQL for text that changes whenever the row does
-    time: str | None  # the quoted time column, unless the server cannot tell its day
-    day: str  # SQL for a row's day, or null
+def decimal_type(of: str) -> str | None:
+    """Give the decimal that holds a `numeric(P,S)`, whose scale may exceed its precision, if DuckDB has one."""
+    digits = re.fullmatch(r"numeric\((\d+),(\d+)\)", of)
+    if not digits or (precision := max(map(int, digits.groups()))) > MAX_DECIMAL_DIGITS:
+        return None
+    return f"decimal({precision},{digits[2]})"
 
 
-class PostgresSource(FetchedSource):
-    """Rows without a day make one more part; so does a whole table that has no days, or no rows."""
+@dataclass
+class _Table(Table):
+    cursor: Cursor = field(kw_only=True)
+    decimal_mark: str = field(kw_only=True)  # the one that the reader expects in text
 
-    is_table = True
+    def query(self, query: str) -> list[tuple[Any, ...]]:
+        return self.cursor.execute(query).fetchall()
 
-    def __init__(self, address: str, layout: Layout) -> None:
-        self._database, self._layout = Database(address, "table", SourceError), layout
-        self._name = self._database.option
-        if not self._name:
-            raise SourceError(f"{self._database.label} names no table. Add ?table=SCHEMA.NAME to it.")
-        super().__init__(f"{self._database.label}?table={self._name}")
+    def zone(self, name: str) -> str:
+        return literal(f":{name}")  # without the colon, CET is an abbreviation that has no summer time
 
-    def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
-        with self._snapshot() as (cursor, table):
-            found = _versions(cursor, table, "true")
-        self.versions, parts = {}, []
-        for day, version in (found or {None: _NO_ROWS}).items():
-            name = f"{self._name}/{day}" if day else self._name
-            self.versions[name] = version
-            parts.append(Part(name, Path(self.label), day and month_of(day), day))
-        notes = [] if found else [f"The table {self._name} has no rows."]
-        return Listing(sorted(parts, key=lambda part: part.name), notes=notes)
+    def _plan(self, query: str) -> str:
+        with self.cursor.connection.cursor(adbc_stmt_kwargs={"adbc.postgresql.use_copy": "false"}) as cursor:
+            return str(cursor.execute(f"EXPLAIN (FORMAT json) {query}").fetchall()[0][0])
 
-    def fetch(self, con: Connection, part: Part, file: Path) -> None:
-        with self._snapshot() as (cursor, table):
-            where = _rows_of(table, part.day)
-            self.versions[part.name] = _versions(cursor, table, where).get(part.day, _NO_ROWS)
-            selected = ", ".join(_sent(name, of) for name, of in table.columns.items())
+    def least(self, column: str) -> str | None:
+        exact = f"SELECT min({ident(column)})::text FROM {self.name}"
+        self.cursor.execute("SET LOCAL enable_seqscan = off")
+        if "Limit" in (plan := self._plan(exact)) and not re.search("Seq Scan|Sort", plan):
+            return cast(str | None, self.query(exact)[0][0])  # it is the first entry of an index
+        # Otherwise take the least of the values that ANALYZE has sampled.
+        values = "histogram_bounds::text::text[] || most_common_vals::text::text[]"
+        [(least,)] = (
+            self.query(f"""SELECT min(value::{self.columns[column]})::text FROM pg_stats, unnest({values}) value
+            WHERE format('%I.%I', schemaname, tablename) = {literal(self.name)} AND attname = {literal(column)}""")
+        )
+        return cast(str | None, least)
 
-            def copy(as_decimals: bool) -> None:
-                cursor.execute(f"SELECT {selected} FROM {table.name} t WHERE {where}")
-                typed = [self._received(name, of, as_decimals) for name, of in table.columns.items()]
-                stage(con, cursor.fetch_record_batch(), ", ".join(typed), file)
+    def sample(self, rows: int) -> str:
+        estimate = json.loads(self._plan(f"SELECT FROM {self.name}"))[0]["Plan"]["Plan Rows"]
+        [(kind,)] = self.query(
+            f"SELECT relkind::text FROM pg_class WHERE oid = {literal(self.name)}::regclass"
+        )
+        if estimate > 2 * rows and kind in "rpm":  # a view or a foreign table has no pages to sample
+            return f"TABLESAMPLE SYSTEM ({100 * rows / estimate:.9f}) REPEATABLE (1) LIMIT {2 * rows}"
+        [(count,)] = self.query(f"SELECT count(*) FROM (SELECT FROM {self.name} LIMIT {2 * rows + 1}) t")
+        return f"LIMIT {2 * rows}" if count > 2 * rows else ""
 
-            try:
-                copy(as_decimals=True)
-            except duckdb.ConversionException:  # DuckDB's decimals cannot hold NaN
-                copy(as_decimals=False)
+    def copy(self, con: Connection, clauses: str, file: Path) -> int:
+        def write(as_decimals: bool) -> int:
+            sent = ", ".join(_sent(name, of) for name, of in self.columns.items())
+            self.cursor.execute(f"SELECT {sent} FROM {self.name} t {clauses}")
+            received = ", ".join(self._received(name, of, as_decimals) for name, of in self.columns.items())
+            return stage(con, self.cursor.fetch_record_batch(), received, file)
+
+        try:
+            return write(as_decimals=True)
+        except duckdb.ConversionException:  # DuckDB's decimals cannot hold NaN
+            return write(as_decimals=False)
 
     def _received(self, name: str, of: str, as_decimals: bool) -> str:
         """Give a decimal or JSON its type again, or write the number as the reader expects it."""
         value = ident(name)
-        if as_decimals and _DECIMAL.fullmatch(of):
-            value += f"::{of}"
+        if as_decimals and (decimal := decimal_type(of)):
+            value += f"::{decimal}"
         elif _NUMERIC.fullmatch(of):
-            mark = "," if self._layout.reading.decimal == "comma" else "."
             # To the reader, the text "NaN" is a null and not a bad value.
-            value = f"if({value} = 'NaN', 'not a number', replace({value}, '.', '{mark}'))"
+            value = f"if({value} = 'NaN', 'not a number', replace({value}, '.', '{self.decimal_mark}'))"
         elif of.endswith(("json", "jsonb", "[]")):
             value += "::JSON"
-        elif _TIME.fullmatch(of):
-            value = f"CASE {_endless(name)} WHEN 1 THEN 'infinity' WHEN -1 THEN '-infinity' ELSE {value} END"
+        elif _is_time(of):
+            sign = _infinity_column(name)
+            value = f"CASE {sign} WHEN 1 THEN 'infinity' WHEN -1 THEN '-infinity' ELSE {value} END"
         return f"{value} AS {ident(name)}"
 
-    @contextmanager
-    def _snapshot(self) -> Iterator[tuple[Cursor, _Table]]:
-        layout = self._layout
-        zone = layout.timezone if layout.reading.offsets == "convert" else "UTC"
-        with self._database.transaction(f"read {self._name}") as cursor:
-            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-            cursor.execute(f"SET LOCAL TIME ZONE {literal(zone)}")
-            # Either would make the rows' order, and so `source_row`, differ from one read to the next.
-            cursor.execute("SET LOCAL synchronize_seqscans = off")
-            cursor.execute("SET LOCAL max_parallel_workers_per_gather = 0")
-            yield cursor, self._describe(cursor)
 
-    def _describe(self, cursor: Cursor) -> _Table:
-        as_written = ".".join(map(ident, self._name.split(".", 1)))
-        if not (found := cursor.execute(_RELATION, (as_written, self._name)).fetchall()):
-            raise SourceError(f"There is no table {self._name} at {self._database.label}. Check its name.")
-        [(name, is_stored)] = found
-        columns, layout = column_types(cursor, name), self._layout
-        # The transaction that last wrote a stored row is six times cheaper to hash than the row itself.
-        stamp = "t.xmin::text" if is_stored else "ROW(t.*)::text"
-        for column, of in columns.items():
-            is_time = layout.time_column and spellings(layout).get(name_key(column)) == layout.time_column
-            if is_time and _TIME.fullmatch(of):
-                time = local = ident(column)
-                if (zone := layout.reading.timezone) and "without" in of:
-                    local = f"({time} AT TIME ZONE {literal(zone)})"
-                day = f"CASE WHEN {time} >= '1000-01-03' AND {time} < '9998-12-30' THEN {local}::date END"
-                return _Table(name, columns, stamp, time, day)
-        return _Table(name, columns, stamp, None, "NULL::date")
-
-
-def _rows_of(table: _Table, day: date | None) -> str:
-    if not (day and table.time):
-        return f"{table.day} IS NULL"
-    # The range lets the server use an index, and is wide enough for any pair of zones.
-    nearby = f"{table.time} >= '{day - timedelta(2)}' AND {table.time} < '{day + timedelta(3)}'"
-    return f"{nearby} AND {table.day} = '{day}'"
-
-
-def _versions(cursor: Cursor, table: _Table, where: str) -> dict[date | None, str]:
-    """Have the server count and hash each day's rows."""
-    digest = f"sum(hashtextextended({table.row_stamp}, 0))::text"
-    cursor.execute(f"SELECT {table.day}, count(*), {digest} FROM {table.name} t WHERE {where} GROUP BY 1")
-    return {row[0]: fingerprint(table.columns, row) for row in cursor.fetchall()}
+def _is_time(of: str) -> bool:
+    return bool(TIME_TYPE.fullmatch(of)) and of.endswith(("date", " zone"))
 
 
 def _sent(name: str, of: str) -> str:
-    """Select a column in a type that Arrow carries whole. It has no infinite time, so its sign goes beside it."""
+    """Select a column in a type that Arrow carries whole. It has no infinite time, so the sign goes beside it."""
     column = ident(name)
-    if _TIME.fullmatch(of):
+    if _is_time(of):
         finite = f"CASE WHEN isfinite({column}) THEN {column}::{of} END"
         sign = f"CASE {column} WHEN 'infinity' THEN 1 WHEN '-infinity' THEN -1 END"
-        return f"{finite} AS {column}, {sign} AS {_endless(name)}"
+        return f"{finite} AS {column}, {sign} AS {_infinity_column(name)}"
     if _NATIVE.fullmatch(of):
         return f"{column}::{of} AS {column}"
     if _NUMERIC.fullmatch(of):
         return f"{column}::numeric::text AS {column}"
+    if of == "inet":  # a cast would add /32 to a host's address
+        return f"abbrev({column}) AS {column}"
     return f"to_json({column})::text AS {column}" if of.endswith("[]") else f"{column}::text AS {column}"
 
 
-def _endless(name: str) -> str:
+def _infinity_column(name: str) -> str:
     return ident(f"{INTERNAL_PREFIX}{fingerprint(name)}")  # PostgreSQL cuts a long name

@@ -1,17 +1,21 @@
 """What every destination must do, then what is particular to each."""
 
 import json
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 
+from cityflow_dq.delivery.destinations import Incompatible, Owner, open_destination, partition_tables
 from cityflow_dq.errors import UsageError
-from cityflow_dq.pipeline import destinations
 from cityflow_dq.pipeline.rollback import roll_back
+from cityflow_dq.source.place import open_database
+from cityflow_dq.sql import connect
 from cityflow_dq_tests.connectors.servers import BUCKET, PASSWORD, postgres_url
 from cityflow_dq_tests.connectors.shop import (
     MARCH,
@@ -21,6 +25,7 @@ from cityflow_dq_tests.connectors.shop import (
     delta_options,
     order,
     pa,
+    pq,
     psql,
     table_of,
 )
@@ -56,6 +61,9 @@ class Postgres(Warehouse):
         table = f"CREATE TABLE {self.name}.{name} AS SELECT * FROM given"
         psql(self.relay, f"CREATE SCHEMA IF NOT EXISTS {self.name}", table, rows=rows)
 
+    def describe(self, name, text):
+        psql(self.relay, f"COMMENT ON TABLE {self.name}.{name} IS '{text}'")
+
     def drop(self, name):
         psql(self.relay, f"DROP TABLE {self.name}.{name}")
 
@@ -72,6 +80,9 @@ class Delta(Warehouse):
 
     def create(self, name, rows):
         deltalake.write_deltalake(f"{self.uri}/{name}", rows, storage_options=delta_options(self.relay))
+
+    def describe(self, name, text):
+        deltalake.DeltaTable(f"{self.uri}/{name}").alter.set_table_description(text)
 
     def drop(self, name):
         if not self.relay:
@@ -188,7 +199,7 @@ def test_a_wrong_password_fails_the_command_and_is_not_shown(shop, there, monkey
 @to(*BOTH)
 def test_a_kill_before_the_receipt_doubles_nothing_and_misleads_no_rollback(shop, there, monkeypatch):
     shop.run(1)
-    kind = type(destinations.open_destination(there.place))
+    kind = type(open_destination(there.place))
     replace = kind.replace
 
     def replace_and_die(*arguments):
@@ -308,6 +319,122 @@ def test_datasets_share_the_results_and_no_other_table(shop, there):
         other.run()
     assert (there.ids("clean_stock"), there.sales()) == ([7], {1: 2})
     assert (there.builds(), there.builds("stock")) == (builds_at_home(shop), builds_at_home(other))
+
+
+@to(*BOTH, quick=True)
+def test_a_second_home_is_refused_until_it_takes_over(shop, there):
+    shop.run(1)
+    second = Shop(shop.root / "second")
+    second.publish_to = there.place
+    second.write([order(6, 1)])
+    second.run()
+    assert there.ids() == [1, 2]
+    option = re.search(r"take_over=[\w-]+", second.undelivered[0])[0]
+    second.publish_to += f"{'&' if '?' in there.place else '?'}{option}"
+    second.run()
+    assert (there.ids(), second.undelivered) == ([6], [])
+    shop.run(1)
+    assert (there.ids(), shop.behind()) == ([6], [1])
+    assert "Another home publishes to it" in shop.undelivered[0]
+
+
+@to(*BOTH)
+def test_tables_that_name_no_home_are_adopted_only_by_the_home_that_filled_them(shop, there):
+    shop.run(1)
+    for name, column in {"clean_orders": "day", "quarantine_orders": "day", "sales": "date"}.items():
+        there.describe(name, f"CityFlow DQ publishes this table for the dataset orders, by {column}.")
+    second = Shop(shop.root / "second")
+    second.publish_to = there.place
+    second.write([order(6, 1)])
+    second.run()
+    assert "take_over=unknown" in second.undelivered[0]
+    shop.run(2)
+    second.run()
+    assert there.ids() == [1, 2, 4] and "take_over=unknown" not in second.undelivered[0]
+
+
+@to(*BOTH)
+def test_a_withdrawal_arrives_while_a_changed_type_holds_other_tables_back(shop, there):
+    shop.run(1, 2)
+    shop.declare(columns={"id": "text", "at": "timestamp", "region": "text", "amount": "decimal(20,2)"})
+    shop.run(1)
+    roll_back(shop.dataset, MARCH[1], "all wrong", "ann", withdraw=True)
+    shop.run(1)
+    assert (there.ids(), there.sales()) == ([4], {2: 1})
+
+
+def deliver_directly(shop, there, partition, query):
+    """Deliver these rows as a partition's clean table and as its results."""
+    contract = shop.dataset.contract
+    known = SimpleNamespace(columns={contract.clean: []}, unknown_columns={})
+    rows = query and f"({query})"
+    with connect() as con:
+        tables = partition_tables(
+            con, contract, contract.name, partition, {contract.clean: rows}, rows, known
+        )
+        open_destination(there.place).replace(con, tables, Owner("home"))
+
+
+@to(*BOTH)
+def test_hours_are_replaced_one_by_one_beside_a_daily_dataset(shop, there):
+    deliver_directly(shop, there, "2025-11-02", "SELECT 9 AS id")
+    shop.declare(name="clicks", partition="hour", summaries={})
+    first, repeated = "2025-11-02-01:00", "2025-11-02-01:00-0500"
+    for hour, id in [(first, None), (first, 1), (repeated, 2), (first, 3), ("2025-11-02-02:00", 4)]:
+        deliver_directly(shop, there, hour, id and f"SELECT {id} AS id")
+    deliver_directly(shop, there, "2025-11-02-02:00", None)
+    rows = sorted(tuple(row.values()) for row in there.table("clean_clicks").to_pylist())
+    assert rows == [(2, date(2025, 11, 2), repeated), (3, date(2025, 11, 2), first)]
+    assert there.ids("check_results") == [2, 3, 9]
+
+
+@to("delta")
+def test_purging_leaves_no_byte_of_a_replaced_row(shop, there):
+    def files_with_the_name():
+        files = [path for path in there.name.rglob("*") if path.is_file()]
+        texts = {
+            path: str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_text()
+            for path in files
+        }
+        return [path for path, text in texts.items() if "Zelda" in text]
+
+    for day, name in [("2025-03-01", "Zelda"), ("2025-03-02", "Ann"), ("2025-03-01", "Bob")]:
+        deliver_directly(shop, there, day, f"SELECT '{name}' AS id")
+    assert len(files_with_the_name()) == 4
+    open_destination(there.place).purge(["clean_orders", "check_results", "absent"], Owner("home"))
+    assert (files_with_the_name(), there.ids()) == ([], ["Ann", "Bob"])
+    deliver_directly(shop, there, "2025-03-02", None)
+    assert there.ids() == ["Bob"]
+
+
+@to("postgres")
+def test_replicated_tables_and_names_that_postgresql_cannot_take(shop, there):
+    long = "é" * 32
+    psql(there.relay, f"CREATE PUBLICATION {there.name} FOR ALL TABLES")
+    try:
+        for id in (1, 2):
+            deliver_directly(
+                shop, there, "2025-03-01", f"SELECT {id} AS xmin, 'a' AS {long}a, 'b' AS {long}b"
+            )
+    finally:
+        psql(there.relay, f"DROP PUBLICATION {there.name}")
+    [row] = there.table("clean_orders").to_pylist()
+    assert list(row.values()) == [2, "a", "b", MARCH[1]] and "xmin_" in row
+
+
+@to("postgres")
+def test_a_database_in_another_encoding_is_written_and_read(shop, there):
+    psql(there.relay, f"CREATE DATABASE {there.name} ENCODING 'WIN1252' TEMPLATE template0")
+    there.place = postgres_url(there.relay.port).removesuffix("postgres") + there.name
+    deliver_directly(shop, there, "2025-03-01", "SELECT 'Zürich' AS region")
+    with pytest.raises(Incompatible, match="encoding"):
+        deliver_directly(shop, there, "2025-03-02", "SELECT 'Łódź' AS region")
+    with open_database(there.place).transaction("test") as cursor:
+        assert cursor.execute("SELECT length(region) FROM clean_orders").fetchall() == [(6,)]
+    shop.source, shop.publish_to = f"{there.place}?table=clean_orders", None
+    shop.declare(columns={"region": "text"}, time_column=None, checks={}, summaries={})
+    shop.run()
+    assert shop.sql("SELECT region FROM clean_orders") == [("Zürich",)]
 
 
 @to("delta")

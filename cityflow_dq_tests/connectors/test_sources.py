@@ -217,7 +217,7 @@ def test_the_command_line_and_the_sensor(shop, source):
 @pytest.mark.parametrize(
     ("place", "library", "extra"),
     [
-        ("s3://lake/orders", "obstore.exceptions", "s3"),
+        ("s3://lake/orders", "botocore.session", "s3"),
         ("postgresql://127.0.0.1/shop?table=orders", "adbc_driver_postgresql", "database"),
         ("delta://orders", "deltalake", "delta"),
     ],
@@ -332,7 +332,9 @@ def test_the_server_sends_only_the_day_that_changed(shop, source):
     psql(source.relay, f"UPDATE {source.table} SET amount = 12 WHERE id = 4")
     source.relay.sent.clear()
     shop.run()
-    assert set(re.findall(rb"AS \"amount\" FROM .*? END = '(.*?)'", source.relay.sent)) == {b"2025-03-02"}
+    assert set(re.findall(rb"AS \"amount\" FROM .*? END BETWEEN '(.*?)'", source.relay.sent)) == {
+        b"2025-03-02"
+    }
 
 
 @slow

@@ -1,0 +1,1 @@
+"""What follows the change log: local files and views, destinations and alerts."""

@@ -1,0 +1,138 @@
+"""A folder of Delta tables, each of which changes by one commit for a partition."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cityflow_dq.delivery.destinations.base import (
+    Destination,
+    DestinationError,
+    Owner,
+    fit_columns,
+    is_shared,
+    new_description,
+)
+from cityflow_dq.delivery.destinations.tables import PartitionTable
+from cityflow_dq.secrets import mask
+from cityflow_dq.source.delta import StorageOptions, condition, delta_uri, explaining_delta_errors
+from cityflow_dq.source.s3 import S3Path
+from cityflow_dq.sql import Connection, ident
+
+if TYPE_CHECKING:
+    from deltalake import DeltaTable
+
+_BATCH_ROWS = 50_000
+_LOG_RETENTION, _USUAL_LOG_RETENTION = "delta.logRetentionDuration", "interval 30 days"
+
+
+class DeltaDestination(Destination):
+    def __init__(self, address: str) -> None:
+        place, _, self.take_over = address.partition("?take_over=")
+        self.address = delta_uri(place)
+        self._task = f"publish to {mask(self.address)}"
+        self._storage = StorageOptions(self.address)
+        self._opened: dict[str, DeltaTable] = {}  # so that a table's log is not read anew for each partition
+        self._options: dict[str, str] = {}  # those with which they were opened
+
+    def _open(self, name: str) -> DeltaTable | None:
+        from deltalake import DeltaTable
+        from deltalake.exceptions import TableNotFoundError
+
+        if (options := self._storage.current()) != self._options:  # temporary keys were renewed
+            self._opened, self._options = {}, options
+        if name in self._opened:
+            self._opened[name].update_incremental()
+        else:
+            with suppress(TableNotFoundError):
+                self._opened[name] = DeltaTable(f"{self.address}/{name}", storage_options=options)
+        return self._opened.get(name)
+
+    def _describe(self, names: Collection[str]) -> dict[str, tuple[str, str]]:
+        with explaining_delta_errors(DestinationError, self._task):
+            found = {name: table.metadata() for name in names if (table := self._open(name))}
+        return {name: (str(each.id), each.description or "") for name, each in found.items()}
+
+    def _write(self, con: Connection, tables: Sequence[PartitionTable], owner: Owner) -> None:
+        with explaining_delta_errors(DestinationError, self._task):
+            from deltalake import Field, write_deltalake
+            from deltalake.schema import PrimitiveType
+
+            # No commit spans tables, so all are checked before any is changed.
+            opened = [(table, self._open(table.name)) for table in tables]
+            checked = [(table, found, self._select(con, table, found, owner)) for table, found in opened]
+            for table, found, query in checked:
+                rows = query and con.sql(query).to_arrow_reader(_BATCH_ROWS)
+                if not (target := found or (rows and self._create(table, rows.schema, owner))):
+                    continue
+                description = target.metadata().description or ""
+                if (claimed := self._claim(table, description, owner)) != description:
+                    target.alter.set_table_description(claimed)
+                # An hourly dataset may be the first to use the key `partition` in the shared table.
+                for name in table.key.keys() - {field.name for field in target.schema().fields}:
+                    target.alter.add_columns(Field(name, PrimitiveType("string")))
+                predicate = condition(table.key) or None
+                if rows:
+                    write_deltalake(target, rows, mode="overwrite", predicate=predicate, schema_mode="merge")
+                else:
+                    target.delete(predicate)
+
+    def _select(
+        self, con: Connection, table: PartitionTable, found: DeltaTable | None, owner: Owner
+    ) -> str | None:
+        """Check that the table is ours and takes the columns, and select the rows as it has them."""
+        import pyarrow  # type: ignore[import-untyped]
+
+        existing = {}
+        if found:
+            self._claim(table, found.metadata().description or "", owner)
+            empty = con.from_arrow(pyarrow.schema(found.schema().to_arrow()).empty_table())
+            existing = dict(zip(empty.columns, map(str, empty.types), strict=True))
+        elif self._has_files(table.name):
+            self._claim(table, "", owner)
+        columns = ", ".join(
+            f"{ident(name)}::{existing.get(there) or _delta_type(table.columns[name])} AS {ident(there)}"
+            for name, there in fit_columns(table.name, table.columns, existing, _delta_type).items()
+        )
+        return table.query and f"SELECT {columns} FROM ({table.query})"
+
+    def _has_files(self, name: str) -> bool:
+        """Tell whether a folder that is no Delta table holds anything but the start of one's log."""
+        uri = f"{self.address}/{name}"
+        if uri.startswith("s3://"):
+            path = S3Path.of(uri)
+            return bool(path.first_keys(path.key))
+        return any(path.name != "_delta_log" for path in Path(uri).glob("*"))
+
+    def _create(self, table: PartitionTable, schema: object, owner: Owner) -> DeltaTable:
+        """Commit the table before any of its files, so that a kill leaves nothing that looks like another's."""
+        from deltalake import DeltaTable
+
+        return DeltaTable.create(
+            f"{self.address}/{table.name}",
+            schema,  # type: ignore[arg-type]
+            mode="ignore",  # another dataset may just have made it
+            partition_by=table.divided_by,
+            description=new_description(table, owner),
+            storage_options=self._options,
+        )
+
+    def purge(self, names: Collection[str], owner: Owner) -> None:
+        with explaining_delta_errors(DestinationError, self._task):
+            for table in filter(None, map(self._open, self.table_ids(names, owner))):
+                # A file that no log names is left from a kill, unless another dataset is writing it now.
+                unnamed_hours = 1 if is_shared(table.metadata().description or "") else 0
+                table.vacuum(0, dry_run=False, enforce_retention_duration=False)
+                table.vacuum(unnamed_hours, dry_run=False, enforce_retention_duration=False, full=True)
+                # The log has each old file's least and greatest values.
+                retention = table.metadata().configuration.get(_LOG_RETENTION, _USUAL_LOG_RETENTION)
+                table.alter.set_table_properties({_LOG_RETENTION: "interval 0 seconds"})
+                table.create_checkpoint()
+                table.cleanup_metadata()
+                table.alter.set_table_properties({_LOG_RETENTION: retention})
+
+
+def _delta_type(portable: str) -> str:
+    return "VARCHAR" if portable == "JSON" else portable

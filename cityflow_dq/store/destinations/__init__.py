@@ -1,1 +1,0 @@
-"""Copy published days to PostgreSQL or to Delta tables."""
