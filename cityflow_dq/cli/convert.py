@@ -45,6 +45,6 @@ def _write_and_show(conversion: Conversion, out: Path | None, as_json: bool) -> 
         output.say(f"Wrote {last}.")
     else:
         output.say(
-            f"Wrote {len(files) - 1} contracts and their project. Set each `source` in {PROJECT_FILE}, then:"
+            f"Wrote {len(files) - 1} contracts and their project. Check each `source` in {PROJECT_FILE}, then:"
         )
         output.say(f"  cityflow-dq run --project {shlex.quote(last)}")

@@ -21,6 +21,10 @@ from cityflow_dq.errors import ContractError
 
 SHIPPED = Path(__file__).parent / "shipped"
 MAX_PARENTS = 16
+# A path, by itself or in an address. A place that begins with a variable may be anything.
+_LOCAL_PLACE = re.compile(
+    r"(?P<scheme>duckdb://|delta://|)(?!\$\{|.*://)(?P<path>.*?)(?P<query>\?\w+=.*|)", re.DOTALL
+)
 
 LookupColumns = Callable[[str], Mapping[str, Column]]
 
@@ -141,11 +145,7 @@ def _anchored(document: Document) -> Document:
     lookups = document.data.get("lookups")
     for part in (document.data.get("source"), *(lookups.values() if isinstance(lookups, dict) else ())):
         place = part.get("place") if isinstance(part, dict) else None
-        if isinstance(part, dict) and isinstance(place, str) and not _is_remote(place):
-            part["place"] = str(document.path.parent.absolute() / os.path.expanduser(place))  # noqa: PTH111
+        if isinstance(part, dict) and isinstance(place, str) and (local := _LOCAL_PLACE.fullmatch(place)):
+            path = document.path.parent.absolute() / os.path.expanduser(local["path"])  # noqa: PTH111
+            part["place"] = f"{local['scheme']}{path}{local['query']}"
     return document
-
-
-def _is_remote(place: str) -> bool:
-    """Tell whether a place is an address, or begins with a variable that may hold one."""
-    return "://" in place or place.startswith("${")

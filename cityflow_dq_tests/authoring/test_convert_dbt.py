@@ -38,14 +38,17 @@ def converted(project, manifest=None):
 def our_results(out, files):
     """Each converted test's status and count, in dbt's words."""
     found = {}
-    for name, file in (
-        files | {"raw_orders": files["orders"], "landing_raw_customers": files["customers"]}
-    ).items():
+    files = files | {"raw_orders": files["orders"], "landing_raw_customers": files["customers"]}
+    for name, ids in (("paid_v1", "10 11 17"), ("paid_v2", "10 17")):
+        files[name] = out / f"{name}.csv"
+        files[name].write_text("\n".join(["id", *ids.split()]))
+    for name, file in files.items():
         contract = load_contract(out / f"{name}.yaml")
         report = check(file, contract, lookups={each: files[each] for each in contract.lookups})
         for result in map(report.result, contract.checks):
             # dbt reports no failures for a test that is within its limits.
-            found[result.name] = [result.status, 0 if result.status == "pass" else result.failing_rows]
+            count = 0 if result.status == "pass" else result.failing_rows
+            found[result.name.removeprefix("dq_")] = [result.status, count]
     return found
 
 
@@ -78,6 +81,28 @@ def test_what_is_left_out_is_listed(shop):
     assert "need each other" in listed
 
 
+def test_no_check_has_the_name_of_a_dbt_test_which_dagster_would_refuse(shop, recorded):
+    assert not load_contract(shop[0] / "orders.yaml").checks.keys() & recorded["results"].keys()
+
+
+@pytest.mark.parametrize(
+    ("adapter", "place"),
+    [
+        ("duckdb", "duckdb://../db/shop.duckdb?table=main.%22Paid%20Now%22"),
+        ("postgres", "postgresql:///shop?table=main.%22Paid%20Now%22"),
+        ("snowflake", None),
+    ],
+)
+def test_a_source_is_the_relation_in_the_manifest(tmp_path, recorded, adapter, place):
+    manifest = recorded["manifest"]
+    nodes = {key: node for key, node in manifest["nodes"].items() if key.startswith("model.shop.paid")}
+    metadata = manifest["metadata"] | {"adapter_type": adapter}
+    (tmp_path / "profiles.yml").write_text("shop: {outputs: {local: {type: duckdb, path: db/shop.duckdb}}}")
+    left_out = converted(tmp_path, {"metadata": metadata, "nodes": nodes})
+    assert yaml.safe_load((tmp_path / "out/paid_v2.yaml").read_text()).get("source", {}).get("place") == place
+    assert any('its relation, "shop"."main"."Paid Now"' in line for line in left_out) == (place is None)
+
+
 def test_the_project_opens_although_its_tables_refer_to_each_other(shop, tmp_path):
     project = open_project(shop[0] / "cityflow.yaml", tmp_path)
     assert list(project.datasets["customers"].upstream) == ["orders"]
@@ -97,7 +122,11 @@ def test_the_catalog_gives_types_and_undocumented_columns(tmp_path, recorded):
     )
     converted(tmp_path, recorded["manifest"])
     written = yaml.safe_load((tmp_path / "out/orders.yaml").read_text())["columns"]
-    assert (written["AMOUNT"], written["TAGS"], "amount" in written) == ("decimal(12,2)", "text_list", False)
+    assert (written["AMOUNT"], written["TAGS"]["type"], "amount" in written) == (
+        "decimal(12,2)",
+        "text_list",
+        False,
+    )
 
 
 def trimmed(manifest):
@@ -113,6 +142,7 @@ def trimmed(manifest):
         "depends_on",
     ]
     keys += ["test_metadata", "attached_node", "raw_code", "data_type", "nodes"]
+    keys += ["version", "latest_version", "database", "schema", "alias", "identifier", "relation_name"]
     keys += ["severity", "where", "warn_if", "error_if", "fail_calc"]
 
     def kept(node):
@@ -127,7 +157,7 @@ def trimmed(manifest):
         }
 
     return {
-        "metadata": {"dbt_schema_version": manifest["metadata"]["dbt_schema_version"]},
+        "metadata": {key: manifest["metadata"][key] for key in ("dbt_schema_version", "adapter_type")},
         "nodes": {key: kept(node) for key, node in manifest["nodes"].items()},
         "sources": {key: kept(node) for key, node in manifest["sources"].items()},
         "disabled": {key: [{"name": each[0]["name"]}] for key, each in manifest["disabled"].items()},

@@ -62,7 +62,7 @@ checks:
   user_known: {kind: foreign_key, column: user.id, lookup: users}
   id_known: {kind: foreign_key, column: id, lookup: users, warn_above: 0}
   enough: {kind: row_count, min: 1, max: 99, scope: dataset}
-  usual: {kind: mean, column: amount, max: 50, scope: dataset, warn_above: 0}
+  usual: {kind: mean, column: amount, min: 0, max: 50, scope: dataset, warn_above: 0}
   asked: {query: "FROM this WHERE id < 0;", scope: dataset, fail_above: 3}
   either: {kind: any, of: [amount > 0, {kind: is_null, column: tags}]}
   volume: {kind: volume}
@@ -183,6 +183,18 @@ def sql(query, operator):
         (table(on_table=rule("metric: duplicateValues, arguments: {properties: [id, at]}, mustBe: 0")), "fail", 1),
         (table(on_table=rule("metric: rowCount, mustBeGreaterThan: 4")), "fail", 1),
         (table(on_table=rule("metric: rowCount, mustBeBetween: [2, 5]")), "pass", 0),
+        (table(on_table=rule("metric: rowCount, mustBeBetween: [4, 9]")), "fail", 1),
+        (table(on_table=rule("metric: rowCount, mustNotBeBetween: [4, 9]")), "pass", 0),
+        (table(on_amount=rule("metric: nullValues, mustBeBetween: [0, 100]")), "fail", 1),
+        (table(rule("metric: nullValues, mustBeBetween: [24, 26], unit: percent")), "pass", 0),
+        (table(rule("metric: duplicateValues, mustBe: 1")), "pass", 0),
+        (table(rule("metric: missingValues, mustBe: 1")), "pass", 0),
+        (table(rule("metric: invalidValues, arguments: {validValues: [NO], pattern: N}, mustBe: 1")), "pass", 0),
+        (table(on_table=sql("SELECT count(*) FROM t WHERE id > 5", "mustBeBetween: [0, 100]")), "fail", 1),
+        (table(on_amount="physicalName: AMT",
+               on_table=sql("SELECT count(*) FROM {object} WHERE amt > 0", "mustBe: 0")), "fail", 2),
+        (table(on_amount="physicalName: AMT",
+               on_table="physicalName: t2, " + sql("SELECT max(t2.AMT) FROM t2", "mustBe: 10")), "pass", 0),
         (table(on_table=rule("metric: rowCount, mustNotBe: 4")), "fail", 1),
         (table(on_amount=sql("SELECT COUNT(*) FROM ${object} WHERE ${property} <= 0", "mustBe: 0")), "fail", 2),
         (table(on_amount=sql("SELECT max({property}) FROM {object}", "mustBeLessThan: 10")), "fail", 1),
@@ -205,7 +217,7 @@ def test_a_rule_judges_rows_as_the_standard_says(tmp_path, text, status, failing
     [
         (table(rule("type: text, description: Ask Ana.")), "a rule for people to read (Ask Ana.)"),
         (table(rule("type: custom, engine: soda, implementation: x")), "a rule for soda"),
-        (table(rule("metric: nullValues, mustBeGreaterThan: 1")), "only an upper limit"),
+        (table(on_table=rule("metric: duplicateValues, mustBeGreaterThan: 1")), "only an upper limit"),
         (table(rule("metric: nullValues, mustBe: 0, schedule: 0 20 * * *")), "t.code_nullValues: schedule"),
         (table(rule("type: sql, query: SELECT nope(1), mustBe: 0")), "does not run in DuckDB"),
         (table("relationships: [{to: 'other.yaml#/schema/a/properties/b'}]"), "other.yaml#/schema/a"),
@@ -245,8 +257,10 @@ schema:
 
 
 def test_a_query_may_read_another_table_of_the_file(tmp_path):
-    joined = sql("SELECT count(*) FROM t ANTI JOIN codes USING (code)", "mustBe: 0")
-    codes = "- {name: codes, properties: [{name: code, logicalType: string}]}"
+    joined = sql("SELECT count(*) FROM t ANTI JOIN c2 ON code = CD", "mustBe: 0")
+    codes = (
+        "- {name: codes, physicalName: c2, properties: [{name: key, physicalName: CD, logicalType: string}]}"
+    )
     assert not any("DuckDB" in line for line in imported(tmp_path, table(on_table=joined) + codes, "out"))
     contract = open_project(tmp_path / "out/cityflow.yaml", tmp_path / "home").datasets["t"].contract
     assert (list(contract.checks), contract.lookups["codes"].dataset) == (["t_rule_1"], "codes")
@@ -299,6 +313,50 @@ def test_a_file_that_cannot_be_converted_says_why(tmp_path, text, message):
 def test_each_use_of_an_anchor_gives_its_checks(tmp_path):
     imported(tmp_path, table("quality: &same [{metric: nullValues, mustBe: 0}]", "quality: *same"))
     assert list(load_contract(tmp_path / "out.yaml").checks) == ["code_nullValues", "amount_nullValues"]
+
+
+def test_text_is_judged_with_its_spaces(tmp_path):
+    imported(tmp_path, table("logicalTypeOptions: {maxLength: 2}"))
+    (tmp_path / "rows.csv").write_text(ROWS.replace("n/a", "IE "))
+    assert check(tmp_path / "rows.csv", tmp_path / "out.yaml").result("code_length").failing_rows == 1
+
+
+@pytest.mark.parametrize(
+    ("servers", "place"),
+    [
+        (["dev", "prod"], "s3://prod/"),
+        (["a, environment: pre-prod", "b, environment: Production"], "s3://b/"),
+        (["dev", "test"], None),
+        (["dev", "prod, type: kafka"], None),
+        (["dev", "prod, type: postgres, host: h, database: d, schema: s"], "postgresql://h:5432/d?table=s.t"),
+    ],
+)
+def test_the_source_is_the_production_server(tmp_path, servers, place):
+    listed = (f"{{type: s3, location: 's3://{each.partition(',')[0]}/', server: {each}}}" for each in servers)
+    imported(tmp_path, f"{table()}servers: [{', '.join(listed)}]")
+    assert load_contract(tmp_path / "out.yaml").source.place == place
+
+
+def test_a_servers_other_settings_are_listed(tmp_path):
+    server = "servers: [{server: old, type: s3, location: 's3://lake/t/', encoding: ISO-8859-1}]"
+    assert "t: its server's encoding" in imported(tmp_path, table() + server)
+
+
+def test_a_relationship_may_name_a_property_by_its_id(tmp_path):
+    towns = "- {name: towns, properties: [{name: key, id: town_code, logicalType: string}]}"
+    imported(tmp_path, table("relationships: [{to: towns.town_code}]") + towns, "out")
+    assert load_contract(tmp_path / "out/t.yaml").checks["code_in_towns"].references == ["key"]
+
+
+def test_an_export_holds_no_secret(tmp_path):
+    (tmp_path / "c.yaml").write_text("""
+columns: {id: integer}
+source: {place: "postgresql://ann:hush1@db/shop?table=t"}
+lookups: {towns: {columns: {id: integer}, place: "https://example.org/t.csv?code=hush2"}}
+alerts: [{url: "mailto://ann:hush3@example.org"}, {url: "slack://hush4/${B}"}, {url: "${HOOK}"}]
+""")
+    done = run(tmp_path / "c.yaml", "--to", "odcs")
+    assert ("hush" in str(done), len(done["left_out"]), "${HOOK}" in done["text"]) == (False, 4, True)
 
 
 def test_nothing_is_overwritten(tmp_path):

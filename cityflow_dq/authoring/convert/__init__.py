@@ -54,7 +54,7 @@ def from_foreign(file: Path, out: Path, only: str | None = None) -> Conversion:
     texts: dict[Path, str] = {}
     datasets = {}
     for table in chosen:
-        if table.place and len(chosen) == 1:
+        if table.place:
             table.keys["source"] = {"place": table.place} | table.keys.get("source", {})
         path = out if is_file else folder / f"{identifier(table.name, [Path(PROJECT_FILE).stem])}.yaml"
         texts[path] = _contract_text(table, folder)
@@ -66,11 +66,12 @@ def from_foreign(file: Path, out: Path, only: str | None = None) -> Conversion:
 
 
 def to_odcs(contract: Contract, place: str, out: Path) -> Conversion:
-    """Convert the contract that was read from `place`, and hold the outcome to the standard's schema."""
-    text = _dump(write_odcs(contract, read_documents(place)))
+    """Convert the contract that was read from `place`, and validate the result by the standard's schema."""
+    document, left_out = write_odcs(contract, read_documents(place))
+    text = _dump(document)
     if problem := _schema_problem(yaml.load(text, Loader)):
-        raise ContractError(f"{place} cannot be said in ODCS: {problem}")
-    return Conversion({out / f"{contract.name}.odcs.yaml" if out.is_dir() else out: text}, [])
+        raise ContractError(f"{place} cannot be written in ODCS: {problem}")
+    return Conversion({out / f"{contract.name}.odcs.yaml" if out.is_dir() else out: text}, left_out)
 
 
 def _read(file: Path) -> tuple[list[Table], list[str]]:
@@ -126,6 +127,8 @@ def _relative(value: Any, folder: Path) -> Any:
     """Spell each path as seen from the folder that is written to."""
     if isinstance(value, Mapping):
         return {key: _relative(each, folder) for key, each in value.items()}
+    if isinstance(value, str) and (database := re.fullmatch(r"duckdb://(.+?)(\?table=.*)", value)):
+        return f"duckdb://{_relative(Path(database[1]), folder)}{database[2]}"
     return Path(os.path.relpath(folder / value, folder)).as_posix() if isinstance(value, Path) else value
 
 

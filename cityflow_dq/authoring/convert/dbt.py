@@ -5,20 +5,22 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-from cityflow_dq.authoring.convert.tables import Keys, LeftOut, Table, column_type
-from cityflow_dq.contract.parts import identifier
-from cityflow_dq.sql import (
-    BOOKKEEPING,
-    Connection,
-    column_types,
-    connect,
-    ident,
-    literal,
-    path_literal,
-    scalar,
+from cityflow_dq import sql
+from cityflow_dq.authoring.convert.tables import (
+    Keys,
+    LeftOut,
+    Table,
+    column_type,
+    compares_whole_rows,
+    enclosed,
+    table_address,
 )
+from cityflow_dq.contract.parts import identifier
+from cityflow_dq.sql import Connection, ident, literal
 
+CHECK_PREFIX = "dq_"  # in Dagster, dbt's own test is already a check of the same asset under the bare name
 # dbt counts these tests' values or groups, where our own kinds would count rows.
 _QUERIES = {
     "unique": "SELECT {column} FROM {rows} WHERE {column} IS NOT NULL GROUP BY ALL HAVING count(*) > 1",
@@ -30,13 +32,18 @@ _QUERIES = {
     "not_null_proportion": "SELECT {groups}count({column}) / count(*) AS found FROM {rows} GROUP BY ALL"
     " HAVING count(*) > 0 AND found NOT BETWEEN {at_least} AND {at_most}",
     "recency": "SELECT {groups}max({field}) AS latest FROM {rows} GROUP BY ALL"
-    " HAVING latest < current_localtimestamp() - INTERVAL {interval} {datepart}",
+    " HAVING latest IS NULL OR latest::{time} < (current_localtimestamp() - INTERVAL {interval} {datepart})::{time}",
     "equal_rowcount": "FROM range(abs((SELECT count(*) FROM {rows}) - (SELECT count(*) FROM {other})))",
     "relationships_where": "SELECT {column} FROM {rows} WHERE {column} IS NOT NULL AND ({from_condition})"
     " AND {column} NOT IN (SELECT {field} FROM {other} WHERE {field} IS NOT NULL AND ({to_condition}))",
 }
 _DEFAULTS = {"at_most": 1, "from_condition": "true", "to_condition": "true"}
-_REFERENCE = r"(?:ref|source)\(([^)]*)\)"
+_KNOWN_ARGUMENTS = re.compile(
+    "model|arguments|column_name|values|quote|to|field|compare_model|expression|trim_whitespace|inclusive"
+    "|(min|max)_value|combination_of_columns|quote_columns|group_by_columns|at_(least|most)|datepart|interval"
+    "|ignore_time_component|(from|to)_condition"
+)
+_REFERENCE = r"\b(ref|source)\s*\(([^)]*)\)"
 # How SQL shows the type of a column, which stands at §, when dbt does not give it.
 _USES = {
     "timestamp": r"§ *([<>=]+|between) *(date |timestamp )?('\d{4}-\d\d-\d\d|current_|now\b|getdate)|§\) as latest",
@@ -50,15 +57,23 @@ def read_dbt(manifest: Keys, folder: Path) -> tuple[list[Table], list[str]]:
     """Return a table for each model, seed, snapshot and source, and what was left out besides."""
     nodes = manifest["nodes"] | manifest.get("sources", {})
     catalog = json.loads(file.read_bytes()) if (file := folder / "catalog.json").is_file() else {}
+    built = catalog.get("nodes", {}) | catalog.get("sources", {})
+    project, adapter = folder.absolute().parent, manifest["metadata"].get("adapter_type")
     tables: dict[str, Table] = {}
+    left_out = [f"{node['name']}: it is a unit test" for node in manifest.get("unit_tests", {}).values()]
     for key, node in sorted(nodes.items()):
-        if node["resource_type"] in ("model", "seed", "snapshot", "source"):
-            name = node["name"] + (f"_v{node['version']}" if node.get("version") else "")
+        if node.get("config", {}).get("materialized") == "ephemeral":
+            left_out.append(f"{node['name']}: it is ephemeral, so there is no table to check")
+        elif node["resource_type"] in ("model", "seed", "snapshot", "source"):
+            name = node["name"] + ("" if node.get("version") is None else f"_v{node['version']}")
             taken = [table.name for table in tables.values()]
             name = f"{node['source_name']}_{name}" if name in taken and "source_name" in node else name
-            built = (catalog.get("nodes", {}) | catalog.get("sources", {})).get(key, {}).get("columns", {})
-            tables[key] = _table(Table(identifier(name, taken)), node, built, folder.absolute().parent)
-    left_out = [f"{node['name']}: it is a unit test" for node in manifest.get("unit_tests", {}).values()]
+            table = tables[key] = Table(identifier(name, taken), place=_place(node, adapter, project))
+            if not table.place and node.get("relation_name"):
+                table.leave_out(
+                    "", f"its relation, {node['relation_name']}. Give a `source` that we can read"
+                )
+            _declare_columns(table, node, built.get(key, {}).get("columns", {}))
     disabled = [node for versions in (manifest.get("disabled") or {}).values() for node in versions]
     left_out += [f"{node['name']}: it is disabled" for node in disabled]
     for test in (node for _, node in sorted(nodes.items()) if node["resource_type"] == "test"):
@@ -69,28 +84,46 @@ def read_dbt(manifest: Keys, folder: Path) -> tuple[list[Table], list[str]]:
         except LeftOut as why:
             left_out.append(f"{test['name']}: {why}")
     by_name = {table.name: table for table in tables.values()}
-    with connect() as con:
+    with sql.connect() as con:
         for table in by_name.values():
             _settle_types(con, table, by_name)
     return list(tables.values()), left_out
 
 
-def _table(table: Table, node: Keys, built: Keys, project: Path) -> Table:
-    """Declare the columns, typed by the catalog, the manifest, or else a seed's own file."""
-    types = {column["name"]: column["type"] for column in built.values()}
+def _place(node: Keys, adapter: str | None, project: Path) -> Path | str | None:
+    """Find a seed's file, or the address of a relation in DuckDB or PostgreSQL."""
     if node["resource_type"] == "seed" and (file := project / node["original_file_path"]).is_file():
-        table.place = file
-        with connect() as con:
-            types = types or column_types(
-                con, f"read_csv({path_literal(file)}, header = true, sample_size = -1)"
-            )
+        return Path(file)
+    name, database = node.get("alias") or node.get("identifier") or node["name"], node.get("database")
+    if not database or not (node.get("relation_name") or name).strip('"').endswith(name):
+        return None  # such as a source that dbt reads from a file
+    if adapter == "duckdb":
+        return table_address(f"duckdb://{_duckdb_file(project, database)}", node["schema"], name)
+    # A manifest names no server, so PGHOST, PGUSER and PGPASSWORD give it.
+    server = f"postgresql:///{quote(database)}"
+    return table_address(server, node["schema"], name) if adapter == "postgres" else None
+
+
+def _duckdb_file(project: Path, database: str) -> Path:
+    """Find a database's file in the project's own profiles.yml. dbt names a database after its file."""
+    profiles = file.read_text(encoding="utf-8") if (file := project / "profiles.yml").is_file() else ""
+    paths = re.findall(rf"""[^\s'"{{,]*(?<![\w-]){re.escape(database)}\.(?:duckdb|ddb|db)\b""", profiles)
+    return project / (paths[0] if len(set(paths)) == 1 else f"{database}.duckdb")
+
+
+def _declare_columns(table: Table, node: Keys, built: Keys) -> None:
+    """Declare the columns, with the types in the catalog, the manifest, or a seed's own file."""
+    types = {column["name"]: column["type"] for column in built.values()}
+    if not types and isinstance(table.place, Path):
+        with sql.connect() as con:
+            seed = f"read_csv({sql.path_literal(table.place)}, header = true, sample_size = -1)"
+            types = sql.column_types(con, seed)
     declared = {column["name"].strip('"`').lower(): column for column in node.get("columns", {}).values()}
     stated = {name: each["data_type"] for name, each in declared.items() if each.get("data_type")}
     stated |= {name.lower(): of for name, of in (node["config"].get("column_types") or {}).items()}
     table.keys["description"] = node.get("description", "").strip()
-    spellings = {name: each["name"].strip('"`') for name, each in declared.items()} | {
-        n.lower(): n for n in types
-    }
+    spellings = {name.lower(): name for name in types}  # in the table's own order
+    spellings |= {name: each["name"].strip('"`') for name, each in declared.items() if name not in spellings}
     for lowered, name in spellings.items():
         theirs, about = stated.get(lowered) or types.get(name), declared.get(lowered, {})
         table.add_column(
@@ -106,18 +139,18 @@ def _table(table: Table, node: Keys, built: Keys, project: Path) -> Table:
         if isinstance(limit, dict)
     ):
         table.leave_out("", "its freshness; give the contract a time_column and source.expected_delay_days")
-    return table
 
 
-def _referred(sql: str, used: dict[str, tuple[Keys, Table]]) -> Table:
-    """Find the table that a call of ref() or source() means."""
-    words = (
-        re.findall(r"""(?<!=)['"]([^'",]+)['"]""", call[1]) if (call := re.search(_REFERENCE, sql)) else []
-    )
+def _referred(code: str, used: dict[str, tuple[Keys, Table]]) -> Table:
+    """Find the table that the first call of ref() or source() means. A ref without a version means the latest."""
+    function, arguments = call.groups() if (call := re.search(_REFERENCE, code)) else ("", "")
+    names, *version = re.split(r"\bv(?:ersion)?\s*=", arguments)
+    *owner, name = re.findall(r"""['"]([^'",]+)['"]""", names) or [""]
     for node, table in used.values():
-        if words[-1:] == [node["name"]] and node.get("source_name") == (
-            words[0] if "source(" in sql else None
-        ):
+        wanted = version[0].strip("'\" ,\n") if version else str(node.get("latest_version"))
+        is_owned = owner in ([], [node.get("source_name") or node.get("package_name")])
+        is_right_kind = (function == "source") == ("source_name" in node)
+        if is_owned and is_right_kind and (node["name"], str(node.get("version"))) == (name, wanted):
             return table
     raise LeftOut("it is on no table of the project")
 
@@ -135,14 +168,16 @@ def _add_test(test: Keys, used: dict[str, tuple[Keys, Table]]) -> None:
         others = [_referred(to, used)] if to else []
         if generic.get("namespace") not in (None, "dbt", "dbt_utils"):
             raise LeftOut(f"{generic['namespace']}.{generic['name']} is not a test that we know")
+        if unknown := [each for each in arguments if not _KNOWN_ARGUMENTS.fullmatch(each)]:
+            raise LeftOut(f"{unknown[0]} is not an argument that we know")
         check = _generic(generic["name"], arguments, config.get("where") or "", table, (*others, table)[0])
     else:
         code = re.sub(r"\{\{\s*config\(.*?\)\s*\}\}|\{#.*?#\}", "", test["raw_code"], flags=re.DOTALL)
         table, others = _referred(code, used), [each for _, each in used.values()]
         query = re.sub(
-            rf"\{{\{{\s*{_REFERENCE}\s*\}}\}}", lambda call: _called(_referred(call[0], used), table), code
+            rf"\{{\{{\s*{_REFERENCE}\s*\}}\}}", lambda call: _sql_name(_referred(call[0], used), table), code
         )
-        check = {"query": query.strip()}
+        check = {"query": query.strip().rstrip(";")}
     if re.search(r"\{[{%]", json.dumps(list(check.values()))):
         raise LeftOut("its SQL has Jinja")
     if config.get("limit") or config.get("fail_calc", "count(*)") not in (
@@ -150,19 +185,21 @@ def _add_test(test: Keys, used: dict[str, tuple[Keys, Table]]) -> None:
         "sum(coalesce(diff_count, 0))",
     ):
         table.leave_out(test["name"], "its limit or fail_calc; every failing row is counted")
-    limits = {"warn_above": _above(config.get("warn_if", "!= 0"))}
+    limits = {"warn_above": _threshold(config.get("warn_if", "!= 0"))}
     if config.get("severity", "error").lower() == "error":
-        limits["fail_above"] = _above(config.get("error_if", "!= 0"))
+        limits["fail_above"] = _threshold(config.get("error_if", "!= 0"))
         limits = {key: at for key, at in limits.items() if key == "fail_above" or at < limits["fail_above"]}
     description = {"description": test["description"]} if test.get("description") else {}
-    table.add_check(test["name"], check | limits | description, reads=[other.name for other in others])
+    reads = [other.name for other in others]
+    table.add_check(CHECK_PREFIX + test["name"], check | limits | description, reads)
 
 
-def _called(table: Table, judged: Table) -> str:
+def _sql_name(table: Table, judged: Table) -> str:
     return "this" if table is judged else ident(table.name)
 
 
-def _above(condition: str) -> int:
+def _threshold(condition: str) -> int:
+    """Turn a `warn_if` or `error_if` into the highest count that passes."""
     found = re.fullmatch(r"(?:!=|<>)0|>(\d+)|>=([1-9]\d*)", str(condition).replace(" ", ""))
     if not found:
         raise LeftOut(f"its condition ({condition}) is not an upper limit")
@@ -171,7 +208,11 @@ def _above(condition: str) -> int:
 
 def _column(table: Table, written: str) -> str | None:
     """Find the column that a test names, declaring it if dbt has not. An expression is no column."""
-    if not (found := re.fullmatch(r'["`]([^"`]+)["`]|([^\W\d]\w*)', written.strip())):
+    if not (
+        found := re.fullmatch(
+            r'["`]([^"`]+)["`]|(?!current_(?:date|timestamp)$)([^\W\d]\w*)', written.strip()
+        )
+    ):
         return None
     name = found[1] or found[2]
     known = (each for each in table.columns if each.lower() in (name.lower(), f"own_{name.lower()}"))
@@ -206,18 +247,21 @@ def _generic(kind: str, arguments: Keys, where: str, table: Table, other: Table)
         raise LeftOut(f"{kind} is not a test that we know")
     if field := arguments.get("field"):
         _column(other, field)
+    # dbt puts quotes around a value and escapes nothing, so people write O''Brien for O'Brien.
     quoted = arguments.get("quote", True)
     values = (
-        literal(str(each)) if quoted and not isinstance(each, bool) else str(each)
+        literal(re.sub(r"['\\]'", "'", str(each))) if quoted and not isinstance(each, bool) else str(each)
         for each in arguments.get("values", ())
     )
+    combination = arguments.get("combination_of_columns", ())
     query = _QUERIES[kind].format_map(
         _DEFAULTS | arguments | {
             "column": column,
             "rows": f"(FROM this WHERE {where})" if where else "this",
-            "other": _called(other, table),
+            "other": _sql_name(other, table),
             "values": ", ".join(values),
-            "combination": ", ".join(arguments.get("combination_of_columns", ())),
+            "combination": ", ".join(map(ident, combination) if arguments.get("quote_columns") else combination),
+            "time": "DATE" if arguments.get("ignore_time_component") else "TIMESTAMP",
             "groups": "".join(f"{each}, " for each in arguments.get("group_by_columns", ())),
         }
     )  # fmt: skip
@@ -232,22 +276,21 @@ def _settle_types(con: Connection, table: Table, tables: dict[str, Table]) -> No
             if not table.reads[name] or key != "query":
                 for column in _columns_in(con, check[key] if key == "query" else f"SELECT {check[key]}"):
                     _column(table, ident(column))
-            for reserved in (each for each in BOOKKEEPING if f"own_{each}" in table.columns):
+            for reserved in (each for each in sql.BOOKKEEPING if f"own_{each}" in table.columns):
                 check[key] = re.sub(rf"(?<!')\b{reserved}\b", f"own_{reserved}", check[key])
             texts.append(check[key].lower())
+        if compares_whole_rows(query := check.get("query", "")):
+            ours = sql.idents([sql.SOURCE_FILE, sql.SOURCE_ROW, sql.UNREADABLE])
+            check["query"] = f"WITH this AS (SELECT * EXCLUDE ({ours}) FROM this) FROM {enclosed(query)}"
     guessed = [name for name, column in table.columns.items() if "type" not in column]
     for name in guessed:
         mention = rf'"?\b{re.escape(name.lower())}\b"?'
-        used = [re.sub(mention, "§", sql) for sql in texts]
-        type_ = next((of for of, use in _USES.items() if any(re.search(use, sql) for sql in used)), "text")
+        used = [re.sub(mention, "§", text) for text in texts]
+        type_ = next((of for of, use in _USES.items() if any(re.search(use, text) for text in used)), "text")
         if type_ == "number" and re.search(r"(_at|_on|date|time|_ts)$", name.lower()):
             type_ = "timestamp"
         table.columns[name] = {"type": _type_of_match(table, name, tables) or type_, **table.columns[name]}
-    # dbt tells " a" from "a". An empty field is how a CSV file spells null.
-    table.keys["reading"] = {"nulls": [""]}
-    for declared in table.columns.values():
-        if declared["type"] == "text":
-            declared["trim"] = False
+    table.keep_text_as_it_is()
     if guessed:
         types = ", ".join(f"{name} ({table.columns[name]['type']})" for name in guessed)
         table.leave_out("", f"dbt gives no type for {types}. Check these, or run `dbt docs generate` first")
@@ -267,7 +310,7 @@ def _type_of_match(table: Table, column: str, tables: dict[str, Table]) -> Any:
 def _columns_in(con: Connection, query: str) -> Iterator[str]:
     """List the names that a query reads and does not itself define, by DuckDB's parser."""
     query = re.sub(r"(?i)(date_?(?:diff|add)\()\s*\w+", r"\g<1>0", query)  # a unit of time is no column
-    tree = scalar(con, f"SELECT json_serialize_sql({literal(query)})")
+    tree = sql.scalar(con, f"SELECT json_serialize_sql({literal(query)})")
     defined = {"current_date", "current_timestamp", *re.findall(r'"alias":"([^"]*)"', tree.lower())}
     for names in re.findall(r'"column_names":(\[.*?"\])', tree):
         if (name := json.loads(names)[-1]).lower() not in defined:

@@ -7,12 +7,13 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-from cityflow_dq.authoring.convert.odcs_rules import ENGINE, check_of, whole_match
-from cityflow_dq.authoring.convert.tables import Keys, LeftOut, Table, column_type, list_of
+from cityflow_dq.authoring.convert.odcs_rules import ENGINE, PhysicalNames, check_of, whole_match
+from cityflow_dq.authoring.convert.tables import Keys, LeftOut, Table, column_type, list_of, table_address
 from cityflow_dq.checks.base import KINDS
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.tables import TableCheck
@@ -27,11 +28,24 @@ BOUNDS = {
 _TYPES = {"string": "text", "object": "json", "map": "json", "array": "json", "vector": "number_list"}
 _TYPES |= {same: same for same in ("integer", "number", "boolean", "date", "timestamp")}
 _FORMATS = {"uuid": r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "email": r"[^@\s]+@[^@\s]+"}
+_PRODUCTION = re.compile(r"(?i)(?<!pre.)(?<!non.)(?<![a-z])(prod|production|prd|live)(?![a-z])")
+_SERVER_KEYS = (
+    "server",
+    "type",
+    "environment",
+    "path",
+    "location",
+    "format",
+    "host",
+    "port",
+    "database",
+    "schema",
+)
 _DAYS_IN = {"d": 1, "day": 1, "days": 1, "h": 1 / 24, "hr": 1 / 24, "hour": 1 / 24, "hours": 1 / 24}
 
 
 def heading(name: str) -> Keys:
-    """Give the keys that the standard asks for and a contract has no word for."""
+    """Give the keys that the standard requires and our contracts lack."""
     return {"id": name, "name": name, "version": "1.0.0", "status": "active"}
 
 
@@ -41,21 +55,57 @@ def read_odcs(document: Keys, folder: Path) -> tuple[list[Table], list[str]]:
     objects = document.pop("schema", None) or []
     targets: dict[str, tuple[str, str]] = {}  # each way to refer to a property, with its table and column
     tables: list[Table] = []
+    names: dict[str, PhysicalNames] = {}
     for element in objects:
         tables.append(Table(identifier(str(element["name"]), [table.name for table in tables])))
+        names[tables[-1].name] = _physical_names(element, tables[-1].name)
         for column, path in _paths(element, "", f"schema/{element.get('id', element['name'])}"):
             targets[path] = targets[f"{element['name']}.{column}"] = (tables[-1].name, column)
             targets.setdefault(f"{element.get('physicalName')}.{column}", targets[path])
             targets.setdefault(f"{element['name']}.{path.rpartition('/')[2]}", targets[path])  # by its id
     for table, element in zip(tables, objects, strict=True):
-        _ObjectReader(table, element, targets).read(document, folder, is_alone=len(tables) == 1)
+        _ObjectReader(table, element, targets, names).read(document, folder, is_alone=len(tables) == 1)
     return tables, [
         f"{key}: {_outline(value)}" for key, value in _remainder(document, "apiVersion", "kind").items()
     ]
 
 
+def _physical_names(element: Keys, name: str) -> PhysicalNames:
+    properties = [each for each in element.get("properties") or [] if each.get("physicalName")]
+    columns = {str(each["physicalName"]): str(each["name"]) for each in properties}
+    table = [str(element[key]) for key in ("physicalName", "name") if element.get(key)]
+    return PhysicalNames(
+        name, table, {theirs: ours for theirs, ours in columns.items() if theirs.lower() != ours.lower()}
+    )
+
+
+def _production_server(servers: list[Keys]) -> Keys | None:
+    """Choose the server that is marked as production, or the only one. Otherwise the user must choose."""
+    marked = [
+        each for each in servers if _PRODUCTION.search(str(each.get("environment") or each.get("server")))
+    ]
+    return chosen[0] if len(chosen := marked or servers) == 1 else None
+
+
+def _place(server: Keys, name: str, folder: Path, is_alone: bool) -> Path | str | None:
+    """Find where a server keeps the table of this physical name, if we can read it there."""
+    match server:
+        case {"type": "duckdb", "database": str(file)}:
+            return table_address(f"duckdb://{folder.absolute() / file}", server.get("schema"), name)
+        case {"type": "postgres" | "postgresql", "host": host, "database": database}:
+            return table_address(
+                f"postgresql://{host}:{server.get('port', 5432)}/{database}", server.get("schema"), name
+            )
+        case {"type": "local", "path": str(place)} | {"type": "s3", "location": str(place)} if (
+            is_alone or "{" in place
+        ):
+            place = re.sub(r"\{(object|table|model)\}", lambda _: name, place)
+            return place if "://" in place else folder.absolute() / place
+    return None
+
+
 def _unshared(value: Any) -> Any:
-    """Copy a document so that each use of a YAML anchor has keys of its own to give."""
+    """Copy a document so that removing a key from one use of a YAML anchor leaves the others."""
     if isinstance(value, dict):
         return {str(key): _unshared(each) for key, each in value.items()}
     return [_unshared(each) for each in value] if isinstance(value, list) else value
@@ -69,7 +119,7 @@ def _paths(element: Keys, prefix: str, path: str) -> Iterator[tuple[str, str]]:
 
 
 def _remainder(element: Keys, *ignored: str) -> Keys:
-    """Find the keys that are still there and say something."""
+    """Find the keys that were not carried over, and that have a value."""
     left = {key: _remainder(value) if isinstance(value, dict) else value for key, value in element.items()}
     unset = {
         key for key, value in left.items() if value is False or (key.endswith("Position") and value == -1)
@@ -98,7 +148,7 @@ def _outline(value: Any) -> str:
 
 
 def restored(read: Keys, saved: Keys) -> Keys:
-    """Put back the keys that we saved beside the standard's, except where those have been edited since."""
+    """Apply what our export saved in its custom property, except to keys that someone has since edited."""
     keep, instead_of = saved.get("keep", {}), saved.get("instead_of", {})
     edited = {key for key, value in instead_of.items() if read.get(key) != value}
     if edited and "kind" in instead_of:  # it was written as SQL, and that SQL is now the check
@@ -111,9 +161,18 @@ def restored(read: Keys, saved: Keys) -> Keys:
 class _ObjectReader:
     """Fills a table from one of the schema's objects."""
 
-    def __init__(self, table: Table, element: Keys, targets: dict[str, tuple[str, str]]) -> None:
+    def __init__(
+        self,
+        table: Table,
+        element: Keys,
+        targets: dict[str, tuple[str, str]],
+        names: dict[str, PhysicalNames],
+    ) -> None:
         self.table, self.element, self.targets = table, element, targets
-        self.names = [str(element.pop("name")), *filter(None, [element.get("physicalName")])]
+        self.names = names[table.name].table
+        others = [each for name, each in names.items() if name != table.name]
+        self.tables_in_sql = [replace(names[table.name], sql_name="this"), *others]
+        del element["name"]
         custom = element.pop("customProperties", None) or []
         self.saved: Keys = next((each["value"] for each in custom if each["property"] == ENGINE), {})
         element["customProperties"] = [each for each in custom if each["property"] != ENGINE]
@@ -138,6 +197,8 @@ class _ObjectReader:
         for key, value in heading(table.name).items() if self.saved else ():
             if document.get(key) == value:
                 del document[key]
+        if not self.saved:  # our own export says how its text is read
+            table.keep_text_as_it_is()
         self._restore()
 
     def _property(self, element: Keys, prefix: str, parent_is_required: bool) -> None:
@@ -219,7 +280,7 @@ class _ObjectReader:
             subject = rule.get("metric") or rule.get("rule") or f"rule_{number}"
             name = str(rule.pop("id", None) or rule.pop("name", None) or f"{column or table.name}_{subject}")
             try:
-                check = check_of(rule, column, self.names)
+                check = check_of(rule, column, self.tables_in_sql)
             except LeftOut as why:
                 table.leave_out(
                     name, f"{why}" + (f" ({rule['description'].strip()})" if rule.get("description") else "")
@@ -276,15 +337,12 @@ class _ObjectReader:
                 days = math.ceil(round(level["value"] * _DAYS_IN[level["unit"]], 6))
                 table.keys["source"] = {"expected_delay_days": days}
                 document["slaProperties"].remove(level)
-        for server in document.get("servers") or []:
-            place = {"local": server.get("path"), "s3": server.get("location")}.get(server.get("type"))
-            if place and not table.place and (is_alone or "{" in place):
-                place = re.sub(r"\{(object|table|model)\}", lambda _: self.names[-1], place)
-                table.place = place if "://" in place else folder.absolute() / place
-                if is_alone:
-                    document["servers"] = [each for each in document["servers"] if each is not server]
-                    if left := _remainder(server, "server", "type", "path", "location", "format"):
-                        table.leave_out("", f"its server's {_outline(left)}")
+        server = _production_server(document.get("servers") or [])
+        table.place = (server and _place(server, self.names[0], folder, is_alone)) or None
+        if server and table.place and is_alone:
+            document["servers"].remove(server)
+            if left := _remainder(server, *_SERVER_KEYS):
+                table.leave_out("", f"its server's {_outline(left)}")
 
     def _restore(self) -> None:
         """Complete the table with what `convert --to odcs` saved because the standard has no word for it."""

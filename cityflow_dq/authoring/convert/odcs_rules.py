@@ -2,14 +2,16 @@
 
 import math
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 import yaml
 
-from cityflow_dq.authoring.convert.tables import Keys, LeftOut
+from cityflow_dq.authoring.convert.tables import Keys, LeftOut, enclosed
 from cityflow_dq.contract.document import Loader
-from cityflow_dq.sql import ident, literal, names_in
+from cityflow_dq.sql import ident, idents, literal, names_in
 
 ENGINE = "cityflow"
 DIMENSIONS = {"conformity": "validity", "coverage": "completeness"}
@@ -19,16 +21,17 @@ ROWS_SQL = "SELECT {function}(CASE WHEN NOT ({expect}) THEN 1 ELSE 0 END) FROM {
 QUERY_SQL = "WITH this AS (SELECT * FROM {{object}}) SELECT count(*) FROM ({query}) AS failing"
 _ROWS = r"SELECT (sum|100\.0 \* avg)\(CASE WHEN NOT \((.*)\) THEN 1 ELSE 0 END\) FROM this(?: WHERE (.*))?"
 _QUERY = r"WITH this AS \(SELECT \* FROM this\) SELECT count\(\*\) FROM \((.*)\) AS failing"
-_COUNT = r"select\s+count\([*1]\)\s+from\s+this\s+where\s+((?:(?!\b(?:select|group|having|limit|order)\b).)*)"
+_CONDITION = r"(?:(?!\b(?:select|group|having|limit|order)\b).)*"
+_COUNT = rf'select\s+count\([*1]\)\s+from\s+(\w+|"[^"]+")\s+where\s+({_CONDITION})'
 _OPERATORS = {
-    "mustBe": "= {}",
-    "mustNotBe": "!= {}",
-    "mustBeGreaterThan": "> {}",
-    "mustBeGreaterOrEqualTo": ">= {}",
-    "mustBeLessThan": "< {}",
-    "mustBeLessOrEqualTo": "<= {}",
-    "mustBeBetween": "BETWEEN {} AND {}",
-    "mustNotBeBetween": "NOT BETWEEN {} AND {}",
+    "mustBe": "value = {}",
+    "mustNotBe": "value != {}",
+    "mustBeGreaterThan": "value > {}",
+    "mustBeGreaterOrEqualTo": "value >= {}",
+    "mustBeLessThan": "value < {}",
+    "mustBeLessOrEqualTo": "value <= {}",
+    "mustBeBetween": "value > {} AND value < {}",  # the standard excludes both bounds
+    "mustNotBeBetween": "(value <= {} OR value >= {})",
 }
 _RULES_OF_3_0 = {
     "nullCheck": "nullValues",
@@ -40,6 +43,15 @@ _RULES_OF_3_0 = {
 }
 
 
+@dataclass(frozen=True)
+class PhysicalNames:
+    """What the SQL in an ODCS file may call one of its tables, and that table's columns."""
+
+    sql_name: str  # ours: `this`, or a lookup's name
+    table: list[str]
+    columns: dict[str, str]  # each physical name, with the name of our column
+
+
 def whole_match(pattern: str) -> str:
     """Rewrite a pattern that may match anywhere, as the standard's do, to one for the whole text."""
     if (ours := re.fullmatch(r"\^\(\?:(.*)\)\$", pattern, re.DOTALL)) and not re.match(r"[^(]*\)", ours[1]):
@@ -47,7 +59,7 @@ def whole_match(pattern: str) -> str:
     return pattern if re.fullmatch(r"\^[^|]*[^\\|]\$", pattern) else f"(?s).*(?:{pattern}).*"
 
 
-def check_of(rule: Keys, column: str | None, table_names: list[str]) -> Keys:
+def check_of(rule: Keys, column: str | None, tables: Sequence[PhysicalNames]) -> Keys:
     """Make the check for a rule, taking from the rule each key that is carried over."""
     kind = rule.pop("type", "library")
     if kind == "custom" and rule.get("engine") == ENGINE:
@@ -60,14 +72,16 @@ def check_of(rule: Keys, column: str | None, table_names: list[str]) -> Keys:
     operators = {key: rule.pop(key) for key in _OPERATORS if key in rule}
     in_percent = str(rule.pop("unit", "")).lower() in ("percent", "%")
     if kind == "sql" and "query" in rule:
-        check, limit = _sql_check(rule.pop("query"), column, table_names, operators)
+        check, limit = _sql_check(rule.pop("query"), column, tables, operators)
     elif (metric := rule.pop("metric", None) or rule.pop("rule", None)) in ("rowCount", "countCheck"):
         check, limit = _row_count(operators), None
     else:
         check = _library_check(_RULES_OF_3_0.get(metric, metric), rule, column)
-        if not _is_a_ceiling(operators):
-            raise LeftOut("only an upper limit can be put on failing rows")
-        limit = _ceiling(operators, in_percent)
+        if _is_a_ceiling(operators):
+            limit = _ceiling(operators, in_percent)
+        else:
+            count = _failing_count_sql(check) + (" * 100 / count(*)" if in_percent else "")
+            check, limit = _compared(f"SELECT {count} FROM this", operators), None
     if str(rule.pop("severity", "")).lower() in ("warning", "warn", "info", "low", "minor"):
         check["warn_above"] = limit or 0
     elif limit is not None:
@@ -102,6 +116,27 @@ def _library_check(metric: str | None, rule: Keys, column: str | None) -> Keys:
     return parts[0] if len(parts) == 1 else {"kind": "all", "of": parts}
 
 
+def _failing_count_sql(check: Keys) -> str:
+    """Write the aggregate that counts the rows which fail a library rule's check."""
+    if check["kind"] == "unique":
+        known = " AND ".join(f"{ident(column)} IS NOT NULL" for column in check["columns"])
+        return f"(count(*) FILTER ({known}) - count(DISTINCT ({idents(check['columns'])})) FILTER ({known}))"
+    return f"count(*) FILTER (NOT ({' AND '.join(map(_holds_sql, check.get('of', [check])))}))"
+
+
+def _holds_sql(check: Keys) -> str:
+    match check:
+        case {"kind": "not_null", "columns": [column]}:
+            return f"{ident(column)} IS NOT NULL"
+        case {"values": values}:
+            return f"{ident(check['column'])} IN ({', '.join(map(literal, values))})"
+        case {"pattern": pattern}:
+            return f"regexp_full_match({ident(check['column'])}, {literal(pattern)})"
+        case {"expect": expect}:
+            return f"coalesce({expect}, {check['nulls'] == 'pass'})"
+    raise LeftOut("only an upper limit can be put on repeated rows")
+
+
 def _not_missing(column: str, missing: list[Any]) -> Keys:
     listed = [
         str(each).lower() if isinstance(each, bool) else str(each) for each in missing if each is not None
@@ -110,14 +145,15 @@ def _not_missing(column: str, missing: list[Any]) -> Keys:
     expect = f"{text} NOT IN ({', '.join(map(literal, listed or ['']))})"
     if numbers := [str(each) for each in missing if type(each) in (int, float, Decimal)]:  # -1 is also -1.0
         expect += f" AND (TRY_CAST({text} AS DOUBLE) IN ({', '.join(numbers)})) IS NOT true"
-    nulls = "fail" if None in missing or "" in missing else "pass"  # empty text is read as null
+    nulls = "fail" if None in missing or "" in missing else "pass"  # a CSV file spells null as empty text
     return {"kind": "expect", "dimension": "completeness", "expect": expect, "nulls": nulls}
 
 
 def _is_a_ceiling(operators: Keys) -> bool:
+    """Tell whether the operators only put an upper limit on a count."""
     return len(operators) < 2 and all(
         key in ("mustBeLessThan", "mustBeLessOrEqualTo") or (key, value) == ("mustBe", 0)
-        or (key == "mustBeBetween" and value[0] <= 0)
+        or (key == "mustBeBetween" and value[0] < 0)
         for key, value in operators.items()
     )  # fmt: skip
 
@@ -128,7 +164,7 @@ def _ceiling(operators: Keys, in_percent: bool) -> int | str | None:
         return None
     ((key, value),) = operators.items()
     highest = Decimal(str(value[1] if key == "mustBeBetween" else value))
-    if key == "mustBeLessThan":  # a result at our threshold passes, so it lies just below
+    if key != "mustBeLessOrEqualTo":  # a result at our threshold passes, so it lies just below
         highest -= Decimal("1e-9")
     return f"{highest.normalize():f}%" if in_percent else math.floor(highest)
 
@@ -139,38 +175,52 @@ def _row_count(operators: Keys) -> Keys:
         if key.startswith("mustNot"):
             return _compared("SELECT count(*) FROM this", operators)
         low, high = value if key == "mustBeBetween" else (value, value)
+        is_exclusive = key.endswith(("Than", "Between"))
         if "Less" not in key:
-            bounds["min"] = math.floor(low) + 1 if key.endswith("Than") else low
+            bounds["min"] = math.floor(low) + 1 if is_exclusive else low
         if "Greater" not in key:
-            bounds["max"] = math.ceil(high) - 1 if key.endswith("Than") else high
+            bounds["max"] = math.ceil(high) - 1 if is_exclusive else high
     if not bounds:
         raise LeftOut("it does not say how many rows there must be")
     return {"kind": "row_count", **bounds}
 
 
 def _sql_check(
-    query: str, column: str | None, names: list[str], operators: Keys
+    query: str, column: str | None, tables: Sequence[PhysicalNames], operators: Keys
 ) -> tuple[Keys, int | str | None]:
+    """Make the check for a SQL rule, and its threshold. A count of failing rows becomes a check of those rows."""
     query = re.sub(r"""(["`]?)\$?\{(object|table|model)\}\1""", "this", query.strip().rstrip(";"))
     if column:
         query = re.sub(r"""(["`]?)\$?\{(property|column|field)\}\1""", lambda _: ident(column), query)
+    views = _physical_views(query, tables)
     if operators and _is_a_ceiling(operators):
-        if rows := re.fullmatch(_ROWS, query, re.DOTALL):
+        limit = _ceiling(operators, in_percent=False)
+        if counted := re.fullmatch(_COUNT, query, re.DOTALL | re.IGNORECASE):
+            if views:
+                return {"kind": "query", "query": f"{views}FROM {counted[1]} WHERE {counted[2]}"}, limit
+            if counted[1] == "this":
+                return {"kind": "expect", "expect": f"NOT {enclosed(counted[2])}"}, limit
+        if not views and (rows := re.fullmatch(_ROWS, query, re.DOTALL)):
             check = {"kind": "expect", "expect": rows[2].strip()} | ({"where": rows[3]} if rows[3] else {})
             return check, _ceiling(operators, in_percent=rows[1] != "sum")
-        if own := re.fullmatch(_QUERY, query, re.DOTALL):
-            return {"kind": "query", "query": own[1].strip()}, _ceiling(operators, in_percent=False)
-        if counted := re.fullmatch(_COUNT, query, re.DOTALL | re.IGNORECASE):
-            check = {"kind": "expect", "expect": f"NOT {enclosed(counted[1])}"}
-            return check, _ceiling(operators, in_percent=False)
-    for name in names_in(query, names)[:1]:
-        query = f"WITH {ident(name)} AS (FROM this) FROM {enclosed(query)}"
-    return _compared(query, operators), None
+        if not views and (own := re.fullmatch(_QUERY, query, re.DOTALL)):
+            return {"kind": "query", "query": own[1].strip()}, limit
+    return _compared(f"{views}FROM {enclosed(query)}" if views else query, operators), None
 
 
-def enclosed(sql: str) -> str:
-    """Put SQL in brackets, the last on a line of its own where a comment might swallow it."""
-    return f"({sql}\n)" if "--" in sql else f"({sql})"
+def _physical_views(query: str, tables: Sequence[PhysicalNames]) -> str:
+    """Write a WITH clause that gives our tables and columns the names by which a query calls them."""
+    views: dict[str, str] = {}
+    for each in tables:
+        renamed = "".join(
+            f"{ident(each.columns[name])} AS {ident(name)}, " for name in names_in(query, each.columns)
+        )
+        for name in names_in(query, [*each.table, each.sql_name]):
+            if renamed or name != each.sql_name:
+                views.setdefault(
+                    name.lower(), f"{ident(name)} AS (SELECT {renamed}* FROM {ident(each.sql_name)})"
+                )
+    return f"WITH {', '.join(views.values())} " if views else ""
 
 
 def _compared(query: str, operators: Keys) -> Keys:
@@ -178,7 +228,7 @@ def _compared(query: str, operators: Keys) -> Keys:
     if not operators:
         raise LeftOut("it does not say what the query's value must be")
     holds = " AND ".join(
-        "value " + _OPERATORS[key].format(*map(literal, value if isinstance(value, list) else [value]))
+        _OPERATORS[key].format(*map(literal, value if isinstance(value, list) else [value]))
         for key, value in operators.items()
     )
     return {

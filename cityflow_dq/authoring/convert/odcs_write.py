@@ -1,19 +1,20 @@
 """Write a contract in the Open Data Contract Standard.
 
-What the standard can say is said in its words. That is then read back, and whatever differs from the
-contract is saved in one custom property, so that a round trip loses nothing and an edit still counts.
+We write what the standard can express, read that back, and save whatever differs from the contract in one custom
+property. Converting back then loses nothing, and still respects edits to the standard's own keys.
 """
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 from cityflow_dq import checks
 from cityflow_dq.authoring.convert.odcs_read import BOUNDS, heading, read_odcs
-from cityflow_dq.authoring.convert.odcs_rules import DIMENSIONS, ENGINE, QUERY_SQL, ROWS_SQL, enclosed
-from cityflow_dq.authoring.convert.tables import Keys
+from cityflow_dq.authoring.convert.odcs_rules import DIMENSIONS, ENGINE, QUERY_SQL, ROWS_SQL
+from cityflow_dq.authoring.convert.tables import Keys, enclosed
 from cityflow_dq.checks.base import Check, Model, Scope, stated_keys
 from cityflow_dq.checks.measures import Measure
 from cityflow_dq.checks.rows import EachColumn
@@ -22,14 +23,15 @@ from cityflow_dq.contract import Contract
 from cityflow_dq.contract.document import Document
 from cityflow_dq.contract.extends import combine
 from cityflow_dq.contract.parts import identifier
+from cityflow_dq.secrets import mask
 from cityflow_dq.sql import BOOKKEEPING, ident, names_in
 
 _OUR_DIMENSIONS = {ours: theirs for theirs, ours in DIMENSIONS.items()}  # the last of two wins
 _OPTION_TYPES = {"range": "integer number date timestamp", "length": "string", "list_size": "array"}
 
 
-def write_odcs(contract: Contract, documents: Sequence[Document]) -> Keys:
-    """Make the ODCS document for a contract and the files that it was read from."""
+def write_odcs(contract: Contract, documents: Sequence[Document]) -> tuple[Keys, list[str]]:
+    """Make the ODCS document for a contract and the files that it was read from, and say what is left out."""
     properties = {name: {"name": name, **_typed(each.type)} for name, each in contract.columns.items()}
     element: Keys = {"name": contract.name, "logicalType": "object", "properties": list(properties.values())}
     document: Keys = {
@@ -42,12 +44,13 @@ def write_odcs(contract: Contract, documents: Sequence[Document]) -> Keys:
     read_as: dict[str, str] = {}
     for name, check in contract.checks.items():
         taken = {*contract.checks, *read_as.values()} - {name}
-        if not (implied := _say_by_keys(contract, check, element, properties, taken)):
+        if not (implied := _write_as_property_keys(contract, check, element, properties, taken)):
             rule, column = _rule(contract, check)
             properties.get(column, element).setdefault("quality", []).append({"id": name, **rule})
         read_as[name] = implied or name
 
     written = {key: value for key, value in combine(documents).items() if key not in ("columns", "checks")}
+    left_out = list(_replace_secrets(written))
     for name, lookup in (written.get("lookups") or {}).items():  # a project may have given the columns
         written["lookups"][name] = {"columns": _keys(contract.lookups[name].columns)} | lookup
     saved: Keys = {"not_nullable": [name for name, each in contract.columns.items() if not each.nullable]}
@@ -64,7 +67,20 @@ def write_odcs(contract: Contract, documents: Sequence[Document]) -> Keys:
         | _difference(_keys(contract.checks[name]), back.checks[implied])
         for name, implied in read_as.items()
     }
-    return document
+    return document, left_out
+
+
+def _replace_secrets(written: Keys) -> Iterator[str]:
+    """Put a variable in place of each address that may hold a secret. Any part of an alert's address may."""
+    alerts = {f"ALERT_{number}": route for number, route in enumerate(written.get("alerts") or [], 1)}
+    places = {"SOURCE": written.get("source") or {}, **(written.get("lookups") or {})}
+    for key, parts in (("url", alerts), ("place", places)):
+        for name, part in parts.items():
+            address = str(part.get(key) or "")
+            is_secret = key == "url" or mask(address) != address or re.match(r"https?://.*\?", address)
+            if is_secret and not re.fullmatch(r"\$\{\w+\}", address):
+                part[key] = f"${{{name.upper()}_{key.upper()}}}"
+                yield f"an address that may hold a secret. Set the environment variable in {part[key]} to it"
 
 
 def _keys(value: Any) -> Any:
@@ -105,7 +121,7 @@ def _describe(contract: Contract, document: Keys, properties: dict[str, Keys]) -
         document["slaProperties"] = [latency | {"element": f"{contract.name}.{contract.time_column}"}]
 
 
-def _judges_the_columns(contract: Contract, check: Check) -> bool:
+def _is_portable(contract: Contract, check: Check) -> bool:
     """Whether another tool, which has only the table's columns, could run the check."""
     sql = "\n".join([check.where or "", getattr(check, "expect", ""), getattr(check, "query", "")])
     needs_ours = names_in(sql, [*contract.derived, *contract.lookups, *BOOKKEEPING])
@@ -113,12 +129,12 @@ def _judges_the_columns(contract: Contract, check: Check) -> bool:
     return in_place and not needs_ours and set(check.named_columns()) <= set(contract.columns)
 
 
-def _say_by_keys(
+def _write_as_property_keys(
     contract: Contract, check: Check, element: Keys, properties: dict[str, Keys], taken: set[str]
 ) -> str | None:
-    """Say a check with the keys of properties, if they can, and return the name that it is read back as."""
+    """Write a check as keys such as `required`, if possible, and return the name that reading them will give it."""
     columns = check.named_columns()
-    if check.where or not columns or not _judges_the_columns(contract, check):
+    if check.where or not columns or not _is_portable(contract, check):
         return None
     first, is_strict = properties[columns[0]], check.thresholds in ((None, 0), (None, None))
     if isinstance(check, checks.ForeignKey):
@@ -165,7 +181,7 @@ def _rule(contract: Contract, check: Check) -> tuple[Keys, str]:
     highest = float(limit[:-1]) if isinstance(limit, str) else limit
     bound: Keys = {"mustBe": 0} if limit is None else {"mustBeLessOrEqualTo": highest}
     rule: Keys | None = None
-    if _judges_the_columns(contract, check):
+    if _is_portable(contract, check):
         if rule := _library_rule(check, column):
             rule |= bound | ({"unit": "percent"} if in_percent else {})
         elif query := _counting_query(contract, check, in_percent):
@@ -230,6 +246,14 @@ def _measure_rule(contract: Contract, check: Measure) -> Keys | None:
         return rule | {"mustBeGreaterOrEqualTo": check.min}
     if check.min is None:
         return rule | {"mustBeLessOrEqualTo": check.max}
-    return rule | (
-        {"mustBe": check.min} if check.min == check.max else {"mustBeBetween": [check.min, check.max]}
-    )
+    if check.min == check.max:
+        return rule | {"mustBe": check.min}
+    # Our bounds are included, and those of mustBeBetween are not.
+    if check.kind == "row_count":
+        return rule | {"mustBeBetween": [math.ceil(check.min) - 1, math.floor(check.max) + 1]}
+    is_outside = f"{check.aggregate()} NOT BETWEEN {check.min} AND {check.max}"
+    return {
+        "type": "sql",
+        "query": f"SELECT CASE WHEN {is_outside} THEN 1 ELSE 0 END FROM {{object}}",
+        "mustBe": 0,
+    }

@@ -1,4 +1,4 @@
-"""The tables of a foreign file on their way to being contracts, and the project that links them."""
+"""A contract while it is being put together, and the lookups that link several of them."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from pydantic import ValidationError
 
@@ -49,12 +50,25 @@ def list_of(item_type: str | None) -> str:
     return f"{item_type}_list" if item_type in ("integer", "number", "text") else "json"
 
 
+def table_address(database: str, schema: str | None, name: str) -> str:
+    """Give the address of a table in the database at this address."""
+    parts = (
+        each if each.isidentifier() and each.islower() else ident(each) for each in (schema, name) if each
+    )
+    return f"{database}?table={quote('.'.join(parts))}"
+
+
+def enclosed(sql: str) -> str:
+    """Put SQL in brackets. The last gets its own line if a comment might swallow it."""
+    return f"({sql}\n)" if "--" in sql else f"({sql})"
+
+
 @dataclass
 class Table:
-    """A contract in the making, with a list of what it could not take."""
+    """A contract's keys, with a list of what could not be carried over."""
 
     name: str
-    keys: Keys = field(default_factory=dict)  # the contract's, but for the next two
+    keys: Keys = field(default_factory=dict)  # all but `columns` and `checks`
     columns: dict[str, Keys] = field(default_factory=dict)
     checks: dict[str, Keys] = field(default_factory=dict)
     reads: dict[str, list[str]] = field(default_factory=dict)  # the other tables that each check needs
@@ -80,6 +94,13 @@ class Table:
     def leave_out(self, what: str, why: object) -> None:
         self.left_out.append(f"{self.name}{'.' if what else ''}{what}: {why}")
 
+    def keep_text_as_it_is(self) -> None:
+        """Tell " a" from "a", as databases do. An empty field is still how a CSV file spells null."""
+        self.keys["reading"] = {"nulls": [""]}
+        for column in self.columns.values():
+            if column["type"] in ("text", "text_list"):
+                column["trim"] = False
+
     def is_key(self, columns: list[str] | None) -> bool:
         """Whether a check keeps repeats of these columns from being published."""
         keys = (each for each in self.checks.values() if each.get("kind") in ("unique", "primary_key"))
@@ -100,6 +121,7 @@ class Table:
         return {"kind": "query", "dimension": "integrity", "query": query}
 
     def drop_what_cannot_run(self) -> None:
+        """Leave out each check or key that would make the contract invalid."""
         while problems := _problems(self.contract):
             before = len(self.left_out)
             for where, problem in problems.items():
@@ -116,7 +138,7 @@ def _problems(contract: Keys) -> dict[Where, str]:
     try:
         unbound, _ = unbound_sql(Contract.model_validate(contract))
     except ValidationError as error:
-        return {each["loc"]: each["msg"].removeprefix("Value error, ") for each in error.errors()}
+        return {each["loc"]: str(each.get("ctx", {}).get("error", each["msg"])) for each in error.errors()}
     return {where: f"it does not run in DuckDB: {problem}" for where, problem in unbound.items()}
 
 
@@ -132,22 +154,39 @@ def link(tables: Mapping[str, Table]) -> list[str]:
         for check, other in [(check, other) for check, other in uses if other in tables]:
             lookups, theirs = table.keys.setdefault("lookups", {}), tables[other].columns
             if other not in lookups:
-                lookups[other] = {"dataset": other, "columns": {}}
-                if tables[other].is_key(check.get("references")):
-                    lookups[other]["key"] = list(check["references"])
-                if not _add_edge(upstream, table.name, other):
-                    lookups[other] = {"place": tables[other].place or Path("data", other), "columns": {}}
+                closes_cycle = not _add_edge(upstream, table.name, other)
+                lookups[other] = _lookup(tables[other], check.get("references"), closes_cycle)
+                if closes_cycle:
                     notes.append(
                         f"{table.name} and {other} need each other, so the first reads the other's source."
                     )
                 if other in ("days", "report", "repairs") or other.endswith(f"_{table.name}"):
                     lookups[other]["asset"] = f"{other}_lookup"  # its own name may be a view's
-            read = [name for name in theirs if name in check.get("references", ())]
-            for name in read or names_in(check.get("query", ""), theirs) or list(theirs)[:1]:
-                lookups[other]["columns"][name] = {
-                    k: v for k, v in theirs[name].items() if k != "description"
-                }
+            query = check.get("query", "")
+            read = list(theirs) if compares_whole_rows(query) else names_in(query, theirs)
+            declared = {*lookups[other]["columns"], *(check.get("references") or read or list(theirs)[:1])}
+            lookups[other]["columns"] = {
+                name: {key: value for key, value in column.items() if key != "description"}
+                for name, column in theirs.items()
+                if name in declared
+            }
     return notes
+
+
+def _lookup(table: Table, references: list[str] | None, closes_cycle: bool) -> Keys:
+    """Make a lookup of a table's clean rows, or of its source if the table itself depends on ours."""
+    lookup = {"place": table.place, "reading": table.keys.get("reading")}
+    if closes_cycle:
+        lookup["place"] = table.place or Path("data", table.name)
+    else:
+        lookup = {"dataset": table.name, "key": table.is_key(references) and references} | lookup
+    return {key: value for key, value in lookup.items() if value} | {"columns": {}}
+
+
+def compares_whole_rows(query: str) -> bool:
+    """Tell whether a query's result depends on which columns a `*` stands for."""
+    has_star = re.search(r"(?i)(select|distinct|[.,])\s*\*", query)
+    return bool(has_star and names_in(query, ["except", "intersect", "union", "distinct"]))
 
 
 def _add_edge(upstream: dict[str, set[str]], name: str, other: str) -> bool:

@@ -46,6 +46,9 @@ models:
     data_tests:
       - dbt_utils.equal_rowcount: {arguments: {compare_model: ref('customers')}}
       - dbt_utils.recency: {arguments: {datepart: day, field: ordered_at, interval: 1}}
+      - dbt_utils.recency:
+          name: today_is_recent
+          arguments: {datepart: day, field: current_date, interval: 0, ignore_time_component: true}
       - unique: {arguments: {column_name: "customer_id || '-' || status"}}
       - dbt_utils.unique_combination_of_columns: {arguments: {combination_of_columns: [customer_id, status]}}
       - dbt_utils.expression_is_true: {name: discount_fits, arguments: {expression: discount <= amount}}
@@ -64,7 +67,14 @@ models:
       - name: status
         data_tests:
           - accepted_values: {arguments: {values: [paid, shipped]}}
+          - accepted_values: {name: quote_is_doubled, arguments: {values: [paid, lost, "won''t"]}}
           - dbt_utils.not_accepted_values: {arguments: {values: [lost, test, void]}}
       - name: amount
         data_tests:
           - dbt_utils.accepted_range: {arguments: {min_value: 0, max_value: 100, inclusive: false}}
+
+  - name: paid
+    latest_version: 2
+    columns:
+      - {name: id, data_type: integer}
+    versions: [{v: 1}, {v: 2, config: {alias: Paid Now}}]

@@ -40,8 +40,9 @@ select 1 from {{ model }} where length(trim({{ column_name }})) = 0
 select 1 from {{ model }} having bool_or({{ column_name }} is not null) is not true
 {% endtest %}
 
-{% test recency(model, field, datepart, interval) %}
-select 1 from {{ model }} having max({{ field }}) + interval {{ interval }} {{ datepart }} < now()
+{% test recency(model, field, datepart, interval, ignore_time_component=false) %}
+select 1 from {{ model }} having max({{ field }}) + interval {{ interval }} {{ datepart }}
+< {{ "current_date" if ignore_time_component else "now()" }}
 {% endtest %}
 
 {% test equal_rowcount(model, compare_model) %}

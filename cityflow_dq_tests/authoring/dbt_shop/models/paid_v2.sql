@@ -1,0 +1,1 @@
+select id from {{ ref('raw_orders') }} where status = 'paid' and amount > 0

@@ -1,0 +1,1 @@
+select * from {{ ref('paid', v=1) }} except select * from {{ ref('paid') }}
