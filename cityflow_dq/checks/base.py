@@ -124,6 +124,7 @@ class Scope:
     positions: tuple[str, ...] = ()  # the columns that address a source row, where there are any
     published: str | None = None  # the other days' rows, for a check on the whole dataset
     day_column: str | None = None  # that tells which day a published row is of
+    row_count: int | None = None  # where it is already known
     all_readable: bool = False  # no row has an unreadable value, which makes the checks' SQL simpler
     decimals: Mapping[str, int] = field(default_factory=dict)  # the exact columns, and their decimal places
     offsets: Mapping[str, str] = field(default_factory=dict)  # a time column's hidden column of UTC offsets

@@ -10,7 +10,7 @@ from pydantic import model_validator
 
 from cityflow_dq.checks.base import Check, Dimension, HasColumns, Model, Names, Scope
 from cityflow_dq.results import Measurement
-from cityflow_dq.sql import BROKEN_LINE, UNREADABLE, ident, idents, literal, names_in
+from cityflow_dq.sql import BROKEN_LINE, UNREADABLE, ident, idents, names_in
 from cityflow_dq.sql_guard import bracket
 
 Value = bool | int | float | datetime | date | str | Decimal
@@ -69,11 +69,6 @@ class RowCheck(Check):
         """`holds`, but null for an unreadable value, which only `unreadable_value` judges."""
         return _unless(scope.unreadable(self.columns_used(scope)), self.holds(scope))
 
-    def cells(self, scope: Scope) -> str:
-        """SQL for a failing row's cells: a list of structs with a `key` (the column) and a `value`."""
-        cells = [_cell(column) for column in self.columns_used(scope)]
-        return f"[{', '.join(cells) or '{key: NULL::VARCHAR, value: NULL::VARCHAR}'}]"
-
     @property
     def quarantines(self) -> bool:
         return self.quarantine or self.repair is not None
@@ -86,10 +81,6 @@ class RowCheck(Check):
 
 def _unless(unreadable: str, verdict: str) -> str:
     return f"({verdict})" if unreadable == "false" else f"CASE WHEN {unreadable} THEN NULL ELSE {verdict} END"
-
-
-def _cell(column: str) -> str:
-    return f"{{key: {literal(column)}, value: {ident(column)}::VARCHAR}}"
 
 
 def _worst_columns(measured: Measurement, fault: str) -> str:
@@ -135,10 +126,6 @@ class EachColumn(HasColumns, RowCheck):
 
     def detail(self, measured: Measurement) -> str:
         return _worst_columns(measured, self.fault)
-
-    def cells(self, scope: Scope) -> str:
-        cells = (f"CASE WHEN NOT {self.judge(name, scope)} THEN {_cell(name)} END" for name in self.columns)
-        return f"list_filter([{', '.join(cells)}], lambda cell: cell IS NOT NULL)"
 
     def expectation(self) -> str:
         return f"{', '.join(self.columns)} {self.test.lower()}"
@@ -197,9 +184,6 @@ class Readable(RowCheck):
 
     def verdict(self, scope: Scope) -> str:
         return f"{UNREADABLE} IS NULL"
-
-    def cells(self, scope: Scope) -> str:
-        return f"map_entries({UNREADABLE}::JSON::MAP(VARCHAR, VARCHAR))"
 
     def columns_used(self, scope: Scope) -> list[str]:
         return [UNREADABLE]

@@ -38,13 +38,18 @@ class TableCheck(Check):
         return self.named_columns()
 
     def rows(self, scope: Scope) -> str:
-        """The rows that it judges, as a subquery."""
-        rows = f"SELECT *, false AS {_PUBLISHED} FROM {scope.rows}"
+        """Give a subquery for the rows that it judges."""
+        rows = f"(SELECT *, false AS {_PUBLISHED} FROM {scope.rows})"
         if self.scope == "dataset" and scope.published:
-            rows += f" UNION ALL BY NAME SELECT *, true AS {_PUBLISHED} FROM {scope.published}"
+            rows = f"({rows} UNION ALL BY NAME SELECT *, true AS {_PUBLISHED} FROM {scope.published})"
+        if self.judges_every_row(scope):
+            return rows
         return (
-            f"(FROM ({rows}) WHERE {self.covers(scope)} AND NOT {scope.unreadable(self.columns_used(scope))})"
+            f"(FROM {rows} WHERE {self.covers(scope)} AND NOT {scope.unreadable(self.columns_used(scope))})"
         )
+
+    def judges_every_row(self, scope: Scope) -> bool:
+        return not self.where and scope.unreadable(self.columns_used(scope)) == "false"
 
 
 def any_null(columns: list[str]) -> str:
@@ -216,7 +221,10 @@ class NoDuplicateRows(ExtraCopies):
         times = [column for column in columns if scope.columns[column] == "TIMESTAMP"]
         numbers = [column for column in columns if scope.columns[column] == "DOUBLE"]
         digest = f"hash({idents([*times[:2], *numbers[:2]] if times else columns)})"
-        judged, in_all = one_row(con, f"SELECT count(*) FILTER (NOT {_PUBLISHED}), count(*) FROM {rows}")
+        if scope.row_count and self.judges_every_row(scope) and not scope.published:
+            judged = in_all = scope.row_count
+        else:
+            judged, in_all = one_row(con, f"SELECT count(*) FILTER (NOT {_PUBLISHED}), count(*) FROM {rows}")
         if in_all <= _MAX_SORTED_HASHES:
             hashes = con.execute(f"SELECT {digest} AS digest FROM {rows}").fetchnumpy()["digest"]
             hashes.sort()

@@ -65,7 +65,7 @@ def _judge(
     checked, now = check_lookups(con, contract, lookups), contract.now()
     ledgers = [survey(con, contract, file, rows, digest=read_all) for file, rows in files]
     total = 0 if gate.problems_of(ledgers) else sum(ledger.rows for ledger in ledgers)
-    session = Session(con, contract, checked.usable, now, rows=total, one_day=False)
+    session = Session(con, contract, checked.usable, now, rows=total, one_partition=False)
     session.measurements |= gate.measure_gate(contract, ledgers, total, calendar_of(ledgers, now.date()))
     evaluation, counts = None, {contract.raw: total}
     if total:

@@ -25,7 +25,7 @@ def measure_asset(
     if row_checks := session.checks_on(asset, RowCheck):
         judged = judge_rows(session, f"{label}judged_{asset}", scope, row_checks, keep)
     failing = [name for name in judged.checks if session.measurements[name].failing_rows]
-    cells = [judged.failed_cells(*failing)] if failing else []
+    cells = judged.failed_cells(failing)
     for name in failing:
         _note_codes(session, name, judged.scope if keep else scope)
     for name, check in session.checks_on(asset, TableCheck).items():

@@ -4,7 +4,7 @@ from math import isclose
 
 from cityflow_dq.checks.base import Scope
 from cityflow_dq.contract import Contract
-from cityflow_dq.engine.summary import additive, measure_sql, summary_key, summary_query
+from cityflow_dq.engine.summary import additive, summary_key, unrounded_totals
 from cityflow_dq.quotes import HIDDEN
 from cityflow_dq.results import Day, Measurement
 from cityflow_dq.sql import (
@@ -46,15 +46,12 @@ def summary_reconciles(
     if not (measures := additive(summary)):
         return Measurement(message="the summary has no count or sum")
     is_exact = {key: each.column is None or each.column in scope.decimals for key, each in measures.items()}
-    of_rows = ", ".join(measure_sql(aggregate, scope.decimals, None) for aggregate in measures.values())
     of_groups = ", ".join(
         f"coalesce({'sum' if is_exact[key] else 'fsum'}({ident(key)}), 0)" for key in measures
     )
-    unrounded = summary_query(contract, name, clean, scope, rounded=False)
+    of_clean, of_joined = (unrounded_totals(summary, clean, scope, joined=each) for each in (False, True))
     expected, exact, stored, groups = one_row(
-        con,
-        f"""SELECT (SELECT row({of_rows}) FROM {clean}), (SELECT row({of_groups}) FROM ({unrounded})),
-                   row({of_groups}), count(*) FROM {written}""",
+        con, f"SELECT ({of_clean}), ({of_joined}), row({of_groups}), count(*) FROM {written}"
     )
     half_unit = 0.5 * 10**-summary.decimals
     lines, failing = [], 0

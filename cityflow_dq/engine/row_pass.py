@@ -1,10 +1,13 @@
-"""All of an asset's row checks, in one pass over its rows."""
+"""Judge all of an asset's row checks in one pass over its rows.
+
+On a small partition DuckDB spends its time planning, not running, so the SQL here has few functions and subqueries.
+"""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from cityflow_dq.checks import Time
 from cityflow_dq.checks.base import Scope
@@ -23,6 +26,7 @@ from cityflow_dq.sql import (
     SOURCE_ROW,
     UNREADABLE,
     ident,
+    idents,
     literal,
     one_row,
     plain,
@@ -32,6 +36,7 @@ from cityflow_dq.sql import (
 PASSED, FAILED, UNJUDGED, FAILED_FOR_NULL = range(4)
 REJECTED = "rejected"  # in `failed_checks`, of a row that fails no check but was rejected in review
 _IS_REJECTED = f"{INTERNAL_PREFIX}rejected"
+Aggregates = dict[tuple[str, str], str]  # SQL, by the name of its check (or "" for none) and its own
 
 
 def _outcome_column(number: int) -> str:
@@ -45,7 +50,7 @@ class JudgedRows:
     scope: Scope
     checks: dict[str, RowCheck]
     given: str  # the same rows without outcomes
-    flagged: str  # those that did not simply pass everything: few, so that most work can stop at them
+    flagged: str  # at least those that did not simply pass every check; later queries need read no others
     total: int = 0
     quarantined: int = 0
 
@@ -58,11 +63,14 @@ class JudgedRows:
         return {name: n for n, name in enumerate(self.checks)}
 
     def outcome(self, name: str) -> str:
-        """The column with the rows' outcomes for a check."""
+        """Name the column with the rows' outcomes for a check."""
         return _outcome_column(self._numbers[name])
 
     def failed(self, name: str) -> str:
-        return f"coalesce({self.outcome(name)} & 1 = 1, false)"
+        """Give SQL that is true where a row fails a check, and otherwise false."""
+        check, outcome = self.checks[name], self.outcome(name)
+        low_bit = f"{outcome} & 1" if check.nulls == "fail" else outcome
+        return f"({low_bit} {'IS NOT DISTINCT FROM' if check.where else '='} {FAILED})"
 
     @property
     def is_quarantined(self) -> str:
@@ -97,16 +105,44 @@ class JudgedRows:
         held = f"FROM {self.flagged} WHERE {self.is_quarantined}"
         return f"SELECT {self.stored_columns}, {reasons} AS {FAILED_CHECKS} {held}"
 
-    def failed_cells(self, *names: str) -> str:
-        """In one scan, however many checks there are."""
-        failures = ", ".join(
-            f"if({self.failed(name)}, {{name: {literal(name)}, cells: {self.checks[name].cells(self.scope)}}}, NULL)"
-            for name in names
+    def failed_cells(self, names: Sequence[str]) -> list[str]:
+        """Give queries for the cells that fail these checks."""
+        queries, cells = [], []
+        for name in names:
+            check, failed = self.checks[name], self.failed(name)
+            if isinstance(check, Readable):  # only the row knows which of its columns are unreadable
+                texts = f"unnest(map_entries({UNREADABLE}::JSON::MAP(VARCHAR, VARCHAR))) AS cell"
+                queries.append(
+                    f"""SELECT {POSITION}, cell.key AS column_name, {literal(name)} AS check_name, cell.value AS value
+                    FROM (SELECT {POSITION}, {texts} FROM {self.flagged} WHERE {failed})"""
+                )
+            elif isinstance(check, EachColumn):
+                parts = check.part_failures(self.scope).items()
+                cells += [_Cell(name, column, f"{failed} AND {failure}") for column, failure in parts]
+            else:
+                cells += [_Cell(name, column, failed) for column in check.columns_used(self.scope) or [None]]
+        return [*queries, self._cells_query(cells)] if cells else queries
+
+    def _cells_query(self, cells: Sequence["_Cell"]) -> str:
+        """Repeat each row for each of the cells, and keep those that fail. It is one scan for all checks."""
+        values = ", ".join(
+            f"CASE WHEN {cell.fails} THEN {ident(cell.column)}::VARCHAR END" if cell.column else "NULL"
+            for cell in cells
         )
-        return f"""SELECT {POSITION}, cell.key AS column_name, check_name, cell.value AS value
-            FROM (SELECT {POSITION}, failure.name AS check_name, unnest(failure.cells) AS cell
-                  FROM (SELECT {POSITION}, unnest([{failures}]) AS failure
-                        FROM {self.flagged} WHERE {" OR ".join(map(self.failed, names))}))"""
+        is_failing = " OR ".join(map(self.failed, dict.fromkeys(cell.check for cell in cells)))
+        return f"""SELECT {POSITION}, column_name, check_name, value FROM (
+            SELECT {POSITION}, unnest({literal([cell.column for cell in cells])}::VARCHAR[]) AS column_name,
+                unnest({literal([cell.check for cell in cells])}) AS check_name, unnest([{values}]::VARCHAR[]) AS value,
+                unnest([{", ".join(cell.fails for cell in cells)}]) AS fails
+            FROM {self.flagged} WHERE {is_failing}) WHERE fails"""
+
+
+class _Cell(NamedTuple):
+    """A column that a check judges, and the SQL for whether a row's value in it fails."""
+
+    check: str
+    column: str | None  # None for a check whose SQL names no column
+    fails: str
 
 
 def judge_rows(
@@ -116,7 +152,7 @@ def judge_rows(
     try:
         return _one_pass(session, name, scope, checks, keep)
     except (*BAD_SQL, *BAD_VALUES):
-        # This fails too if no check is to blame.
+        # Find the checks that are to blame. If none is, because the rows cannot be read, this fails too.
         one_row(session.con, f"SELECT max(hash(COLUMNS(*))) FROM {scope.rows}")
         working = {}
         for check_name, check in checks.items():
@@ -132,39 +168,48 @@ def _one_pass(
     outcomes = dict(_outcome_columns(scope, checks))
     added = "".join(f", {sql} AS {column}" for column, sql in outcomes.items())
     query = f"SELECT *{added} FROM {scope.rows}"
-    rows = session.define(name, query, keep=True) if keep else f"({query})"
-    # Unlike OR, this computes every outcome of every row once.
-    is_flagged = f"({' | '.join(outcomes) or PASSED}) IS DISTINCT FROM {PASSED}"
-    flagged, is_held = f"(FROM {rows} WHERE {is_flagged})", keep or session.one_day
-    if is_held and not keep:
-        flagged = session.define(f"{name}_flagged", flagged, keep=True)
+    if keep:
+        rows = flagged = session.define(name, query, keep=True)
+    else:
+        # Unlike OR, this computes every outcome of every row once.
+        is_flagged = f"({' | '.join(outcomes) or PASSED}) IS DISTINCT FROM {PASSED}"
+        rows = f"({query})"
+        flagged = f"(FROM {rows} WHERE {is_flagged})"
+        if session.one_partition:
+            flagged = session.define(f"{name}_flagged", flagged, keep=True)
     judged = JudgedRows(replace(scope, rows=rows), checks, rows if keep else scope.rows, flagged)
 
-    # Samples are slow to plan. Rows that are held can be read again, for only the checks that fail.
-    aggregates = [_counts(judged, check) for check in checks]
-    aggregates += [] if is_held else [_evidence(judged, check) for check in checks]
-    total, quarantined, *found = one_row(
-        session.con,
-        f"""SELECT (SELECT count(*) FROM {judged.given}), sum({judged.is_quarantined}::INT),
-            {", ".join(aggregates)} FROM {flagged}""",
+    counts: Aggregates = {("", "quarantined"): f"count_if({judged.is_quarantined})"}
+    counts["", "total"] = str(scope.row_count or f"(SELECT count(*) FROM {judged.given})")
+    for check_name in checks:
+        counts |= _counts(judged, check_name)
+    if keep or session.one_partition:  # a table can be read again, for only the checks that need more
+        found = _aggregate(session, flagged, counts)
+        found |= _aggregate(
+            session, flagged, _details(judged, [each for each in checks if found[each, "sum"]])
+        )
+    else:
+        found = _aggregate(session, flagged, counts | _details(judged, checks))
+    for check_name in checks:
+        session.measurements[check_name] = _measurement(judged, check_name, found)
+    return replace(judged, total=found["", "total"], quarantined=found["", "quarantined"] or 0)
+
+
+def _aggregate(session: Session, rows: str, aggregates: Aggregates) -> dict[tuple[str, str], Any]:
+    values = (
+        one_row(session.con, f"SELECT {', '.join(aggregates.values())} FROM {rows}") if aggregates else ()
     )
-    counts = dict(zip(checks, found, strict=False))
-    evidence = dict(zip(checks, found[len(checks) :], strict=False))
-    if is_held and (failing := [check for check in checks if counts[check]["failing"]]):
-        samples = ", ".join(_evidence(judged, check) for check in failing)
-        evidence = dict(zip(failing, one_row(session.con, f"SELECT {samples} FROM {flagged}"), strict=True))
-    for check_name, check in checks.items():
-        measured = counts[check_name] | evidence.get(check_name, {})
-        session.measurements[check_name] = _measurement(check, measured, total, scope)
-    return replace(judged, total=total, quarantined=quarantined or 0)
+    return dict(zip(aggregates, values, strict=True))
 
 
 def _outcome_columns(scope: Scope, checks: dict[str, RowCheck]) -> Iterator[tuple[str, str]]:
     for number, (name, check) in enumerate(checks.items()):
         column, unjudged = _outcome_column(number), str(UNJUDGED)
         if check.nulls == "fail":
-            unjudged = f"if({scope.unreadable(check.columns_used(scope))}, {UNJUDGED}, {FAILED_FOR_NULL})"
-        outcome = f"coalesce((NOT ({check.verdict(scope)}))::TINYINT, ({unjudged})::TINYINT)"
+            unjudged = (
+                f"if({scope.unreadable(check.columns_used(scope))}, {UNJUDGED}, {FAILED_FOR_NULL})::TINYINT"
+            )
+        outcome = f"coalesce((NOT ({check.verdict(scope)}))::TINYINT, {unjudged})"
         if name in scope.accepted:
             outcome = f"if({scope.accepted[name]}, {PASSED}::TINYINT, {outcome})"
         yield column, f"if({check.covers(scope)}, {outcome}, NULL)" if check.where else outcome
@@ -175,44 +220,56 @@ def _outcome_columns(scope: Scope, checks: dict[str, RowCheck]) -> Iterator[tupl
         yield _IS_REJECTED, f"{scope.rejected}::TINYINT"
 
 
-def _counts(judged: JudgedRows, name: str) -> str:
+def _counts(judged: JudgedRows, name: str) -> Aggregates:
+    """Give the aggregates that every check needs. The sum of its outcomes is 0 if all rows simply passed."""
     check, outcome = judged.checks[name], judged.outcome(name)
-    fields = [f"failing: sum({outcome} & 1)", f"nulls: sum({outcome} >> 1)"]
+    found = {(name, "sum"): f"sum({outcome})"}
     if check.where:
-        fields.append(f"outside: count(*) - count({outcome})")
+        found[name, "outside"] = f"count(*) - count({outcome})"
     if isinstance(check, Combined):
         parts = range(len(check.part_failures(judged.scope)))
-        fields.append(f"parts: [{', '.join(f'sum({outcome}_{n})' for n in parts)}]")
-    return "{" + ", ".join(fields) + "}"
+        found[name, "parts"] = f"[{', '.join(f'sum({outcome}_{n})' for n in parts)}]"
+    return found
 
 
-def _evidence(judged: JudgedRows, name: str) -> str:
-    """An aggregate for a check's first failing rows, and for how many fail in each of its columns."""
-    check, scope, fails = judged.checks[name], judged.scope, f"{judged.outcome(name)} & 1 = 1"
-    shown = [*scope.positions, *check.columns_used(scope)] if scope.positions else list(scope.columns)
-    row = "{" + ", ".join(f"{literal(column)}: {ident(column)}" for column in dict.fromkeys(shown)) + "}"
-    order = f"({SOURCE_ROW}, {SOURCE_FILE})" if scope.positions else row
-    fields = [f"sample: arg_min({row}, {order}, {SAMPLE_ROWS}) FILTER ({fails})"]
-    if isinstance(check, EachColumn):
-        parts = (f"sum(({fails} AND {failure})::INT)" for failure in check.part_failures(scope).values())
-        fields.append(f"parts: [{', '.join(parts)}]")
-    if isinstance(check, Readable):
-        fields.append(f"columns: histogram(to_json(json_keys({UNREADABLE}))::VARCHAR) FILTER ({fails})")
-    return "{" + ", ".join(fields) + "}"
+def _details(judged: JudgedRows, names: Iterable[str]) -> Aggregates:
+    """Give the aggregates for some checks' failing rows: how many, the first few, and in which columns."""
+    found = {}
+    for name in names:
+        check, failed = judged.checks[name], judged.failed(name)
+        found[name, "failing"] = f"sum({judged.outcome(name)} & 1)"
+        found[name, "sample"] = f"min(row({idents(_shown(judged, name))}), {SAMPLE_ROWS}) FILTER {failed}"
+        if isinstance(check, EachColumn):
+            parts = (f"count_if({failed} AND {each})" for each in check.part_failures(judged.scope).values())
+            found[name, "parts"] = f"[{', '.join(parts)}]"
+        if isinstance(check, Readable):
+            found[name, "columns"] = f"histogram(to_json(json_keys({UNREADABLE}))::VARCHAR) FILTER {failed}"
+    return found
 
 
-def _measurement(check: RowCheck, found: dict[str, Any], total: int, scope: Scope) -> Measurement:
-    parts = dict(zip(check.part_failures(scope), found.get("parts", ()), strict=False))
-    for columns, rows in (
-        found.get("columns") or {}
-    ).items():  # each set of columns that are unreadable together
+def _shown(judged: JudgedRows, name: str) -> list[str]:
+    """List the columns of a check's sample, in the order by which its rows are sorted."""
+    scope = judged.scope
+    if not scope.positions:
+        return list(scope.columns)
+    return list(dict.fromkeys([SOURCE_ROW, SOURCE_FILE, *judged.checks[name].columns_used(scope)]))
+
+
+def _measurement(judged: JudgedRows, name: str, found: Mapping[tuple[str, str], Any]) -> Measurement:
+    check, scope, failing = judged.checks[name], judged.scope, found.get((name, "failing")) or 0
+    parts = dict(zip(check.part_failures(scope), found.get((name, "parts"), ()), strict=False))
+    for columns, rows in (found.get((name, "columns")) or {}).items():  # those that are unreadable together
         parts |= {column: parts.get(column, 0) + rows for column in json.loads(columns)}
+    sample = [
+        dict.fromkeys(scope.positions) | dict(zip(_shown(judged, name), plain(row), strict=True))
+        for row in found.get((name, "sample")) or ()
+    ]
     return Measurement(
-        failing_rows=found["failing"] or 0,
-        evaluated_rows=total - found.get("outside", 0),
-        null_rows=found["nulls"] or 0,
+        failing_rows=failing,
+        evaluated_rows=found["", "total"] - found.get((name, "outside"), 0),
+        null_rows=((found[name, "sum"] or 0) - failing) // UNJUDGED,
         parts={part: rows or 0 for part, rows in parts.items() if rows or isinstance(check, Combined)},
-        sample=plain(found.get("sample") or []),
+        sample=sample,
         compared_with=f"the clock at {scope.now.isoformat(timespec='seconds')}" if _uses_now(check) else None,
     )
 

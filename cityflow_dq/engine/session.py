@@ -66,10 +66,10 @@ class Session:
         now: datetime,
         *,
         rows: int | None = None,
-        one_day: bool = True,
+        one_partition: bool = True,
     ) -> None:
         self.con, self.contract, self.now = con, contract, now
-        self.one_day = one_day  # so its failing rows are few enough to hold in a table
+        self.one_partition = one_partition  # if so, its failing rows are few enough to hold in a table
         self.holds_rows = rows is not None and rows * len(contract.columns) <= MAX_HELD_CELLS
         self.measurements: dict[str, Measurement] = {}
         self._codes: dict[tuple[str, str], set[str]] = {}
@@ -112,18 +112,20 @@ class Session:
 
     def source_scope(self, query: str) -> Scope:
         """Describe the conformed rows of `query`, with their derived columns."""
-        is_stored = self.holds_rows or self.one_day  # or else looking would conform every row once more
-        all_readable, steady = self._look_ahead(query) if is_stored else (False, False)
+        is_stored = self.holds_rows or self.one_partition  # or else looking would conform every row once more
+        row_count, all_readable, steady = self._look_ahead(query) if is_stored else (None, False, False)
         rows = f"({self.with_derived(query, steady=steady)})"
-        return replace(self.scope(rows), is_source=True, all_readable=all_readable)
+        return replace(self.scope(rows), is_source=True, all_readable=all_readable, row_count=row_count)
 
-    def _look_ahead(self, query: str) -> tuple[bool, bool]:
-        """Find what allows simpler SQL: whether every value is readable, and whether the clock is steady."""
+    def _look_ahead(self, query: str) -> tuple[int, bool, bool]:
+        """Count the rows, and tell if all are readable and if the clock is steady. Each allows simpler SQL."""
         times = self._elapsed_times if self._elapsed_times <= self.contract.columns.keys() else ()
         ends = "".join(f", min({ident(time)})::DATE, max({ident(time)})::DATE" for time in times)
-        unreadable, *days = one_row(self.con, f"SELECT count({UNREADABLE}){ends} FROM ({query})")
+        rows, unreadable, *days = one_row(
+            self.con, f"SELECT count(*), count({UNREADABLE}){ends} FROM ({query})"
+        )
         is_known = bool(days) and None not in days
-        return not unreadable, is_known and is_steady(min(days), max(days), self.contract.timezone)
+        return rows, not unreadable, is_known and is_steady(min(days), max(days), self.contract.timezone)
 
     def scope(self, rows: str, *, beside: str | None = None) -> Scope:
         """Describe the rows for their checks. `beside` are other days' rows, to be judged with them."""

@@ -39,8 +39,8 @@ class Split:
         """Each failure once: of round 1 if the row arrived with it, else of round 2."""
         numbered = [(n, query) for n, found in enumerate(self.rounds, 1) for query in found.failed_cells]
         numbered += [(len(self.rounds), query) for query in later]
-        queries = (f"SELECT *, {min(n, 2)} AS check_round FROM ({query})" for n, query in numbered)
-        cells = union_by_name([NO_FAILED_CELLS, *queries])
+        queries = [f"SELECT *, {min(n, 2)} AS check_round FROM ({query})" for n, query in numbered]
+        cells = union_by_name(queries or [NO_FAILED_CELLS])
         if len(self.rounds) == 1:
             return cells
         return f"SELECT * EXCLUDE check_round, min(check_round) AS check_round FROM ({cells}) GROUP BY ALL"

@@ -36,20 +36,30 @@ def measure_sql(aggregate: Aggregate, decimals: Decimals, places: int | None, ta
     return f"coalesce(round(TRY_CAST({sql} AS DECIMAL(38, 7)), {places})::DOUBLE, {sql})"
 
 
-def summary_query(contract: Contract, name: str, clean: str, scope: Scope, *, rounded: bool = True) -> str:
+def summary_query(contract: Contract, name: str, clean: str, scope: Scope) -> str:
     """A summary of the table `clean`, whose columns `scope` describes."""
     summary = contract.summaries[name]
     day = {summary.day_column: f"{_ROWS}.{ident(contract.time_column)}::DATE"} if contract.time_column else {}
     keys = [f"{bracket(sql)} AS {ident(column)}" for column, sql in (day | summary.group_by).items()]
-    places = summary.decimals if rounded else None
     measures = [
-        f"{measure_sql(aggregate, scope.decimals, places, f'{_ROWS}.')} AS {ident(column)}"
+        f"{measure_sql(aggregate, scope.decimals, summary.decimals, f'{_ROWS}.')} AS {ident(column)}"
         for column, aggregate in summary.measures.items()
     ]
-    joins = " ".join(_join(lookup, columns, scope) for lookup, columns in summary.join.items())
     positions = ", ".join(str(n + 1) for n in range(len(keys)))
     grouping = f"GROUP BY {positions} ORDER BY {positions}" if keys else ""
-    return f"SELECT {', '.join([*keys, *measures])} FROM {clean} AS {_ROWS} {joins} {grouping}"
+    return f"SELECT {', '.join([*keys, *measures])} FROM {_joined(summary, clean, scope)} {grouping}"
+
+
+def unrounded_totals(summary: Summary, clean: str, scope: Scope, *, joined: bool) -> str:
+    """Give a query for a summary's counts and sums in one value, before or after the lookups are joined."""
+    totals = (measure_sql(each, scope.decimals, None, f"{_ROWS}.") for each in additive(summary).values())
+    rows = _joined(summary, clean, scope) if joined else f"{clean} AS {_ROWS}"
+    return f"SELECT row({', '.join(totals)}) FROM {rows}"
+
+
+def _joined(summary: Summary, clean: str, scope: Scope) -> str:
+    joins = " ".join(_join(lookup, columns, scope) for lookup, columns in summary.join.items())
+    return f"{clean} AS {_ROWS} {joins}"
 
 
 def _join(lookup: str, columns: list[str], scope: Scope) -> str:
