@@ -1,7 +1,8 @@
-"""Validate a DataFrame or files from Python, storing nothing."""
+"""Validate a DataFrame, files or a source from Python, storing nothing."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,17 +19,22 @@ from cityflow_dq.engine.repair import NO_REPAIRS
 from cityflow_dq.engine.session import exact_columns
 from cityflow_dq.engine.split import NO_FAILED_CELLS
 from cityflow_dq.errors import SchemaError, SourceError, UsageError
+from cityflow_dq.partitions import Grain
 from cityflow_dq.pipeline.dataset import given_lookups
 from cityflow_dq.results import Report, Result
+from cityflow_dq.secrets import expand, mask
+from cityflow_dq.source.base import Source
+from cityflow_dq.source.database import DatabaseSource
 from cityflow_dq.source.lookups import read_lookup_parts
 from cityflow_dq.source.names import source_file
-from cityflow_dq.source.place import open_source
+from cityflow_dq.source.place import anchored, open_database, open_source
 from cityflow_dq.source.read import read_file, read_frame
 from cityflow_dq.source.rows import Part, Rows
-from cityflow_dq.store.home import Home
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_ADDRESS = re.compile(r"[\w+]+://|\$\{")
 
 Frame: TypeAlias = "pd.DataFrame | ArrowStream"
 Data: TypeAlias = "Frame | str | Path | Sequence[str | Path]"
@@ -65,7 +71,7 @@ class Validation:
 
 
 def validate(data: Data, contract: str | Path | Contract, *, lookups: Lookups | None = None) -> Validation:
-    """Judge a pandas, Polars or Arrow table, files or folders as one batch.
+    """Judge a pandas, Polars or Arrow table, files, folders or a source's address as one batch.
 
     Raises SchemaError, which carries the report, when the data is unreadable or lacks required columns.
     """
@@ -101,13 +107,13 @@ def validate(data: Data, contract: str | Path | Contract, *, lookups: Lookups | 
 
 
 def _with_index_of(given: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    """An index that is also a column loses its name, which pandas would find ambiguous."""
+    """Give the rows the caller's index. A level that is also a column loses its name, which would be ambiguous."""
     index = given.index.take(rows[sql.SOURCE_ROW].to_numpy("int64") - 1)
     return rows.set_axis(index.set_names([None if name in rows else name for name in index.names]))
 
 
 def check(data: Data, contract: str | Path | Contract, *, lookups: Lookups | None = None) -> Report:
-    """Only the report, in bounded memory. A schema problem is a failed result in it, not an error."""
+    """Return only the report, in bounded memory. A schema problem is a failed result in it, not an error."""
     with judged(data, load_contract(contract), lookups) as (_, batch):
         return batch.report
 
@@ -117,9 +123,9 @@ def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[
     with sql.scratch_connection() as (con, scratch):
         notes: list[str] = []
         if isinstance(data, str | Path | Sequence):
-            paths = _paths([data] if isinstance(data, str | Path) else data)
-            read = list(_read_paths(con, paths, contract, lookups or {}, scratch, notes))
-            beside = str(paths[0].expanduser().absolute())
+            places = _places([data] if isinstance(data, str | Path) else data)
+            read = list(_read_places(con, places, contract, lookups or {}, scratch, notes))
+            beside: str | None = anchored(places[0], Path.cwd())
         else:
             read, beside = [_frame(con, data, contract.layout, scratch)], None
         batch = judge_batch(con, contract, read, _lookups(con, contract, lookups or {}, beside, scratch))
@@ -142,49 +148,60 @@ def _not_data(given: object) -> UsageError:
     )
 
 
-def _paths(places: Sequence[str | Path]) -> list[Path]:
-    """Each file or folder once, as it was given."""
-    if wrong := [place for place in places if not isinstance(place, str | Path)]:
+def _places(given: Sequence[str | Path]) -> list[Path | str]:
+    """List each file, folder and address once. Addresses stay text."""
+    if wrong := [place for place in given if not isinstance(place, str | Path)]:
         raise _not_data(wrong[0])
-    paths = {Path(place).expanduser().resolve(): Path(place) for place in places}
-    if not paths:
+    if not given:
         raise SourceError("Give at least one file.")
-    if missing := [given for path, given in paths.items() if not (path.is_file() or path.is_dir())]:
-        raise SourceError(f"{missing[0]} is not there.")
-    return [given for path, given in paths.items() if not paths.keys() & path.parents]
+    places = [place if isinstance(place, str) and _ADDRESS.match(place) else Path(place) for place in given]
+    paths = {place.expanduser().resolve(): place for place in places if isinstance(place, Path)}
+    if missing := [place for path, place in paths.items() if not (path.is_file() or path.is_dir())]:
+        raise SourceError(f"{mask(str(missing[0]))} is not there.")
+    outermost = [place for path, place in paths.items() if not paths.keys() & path.parents]
+    return [*outermost, *dict.fromkeys(place for place in places if isinstance(place, str))]
 
 
-def _read_paths(
+def _open(place: Path | str, contract: Contract, lookups: Lookups, scratch: Path) -> Source:
+    if isinstance(place, str) and (database := open_database(expand(place))):
+        return DatabaseSource(database, replace(contract.layout, grain=Grain("table")))  # read in one query
+    exclude = [each for each in lookups.values() if isinstance(each, str | Path)]
+    cache = (Path(DEFAULT_HOME) if isinstance(place, Path) else scratch) / "cache"
+    return open_source(anchored(place, Path.cwd()), contract, cache, exclude=exclude)
+
+
+def _read_places(
     con: sql.Connection,
-    paths: list[Path],
+    places: list[Path | str],
     contract: Contract,
     lookups: Lookups,
     scratch: Path,
     notes: list[str],
 ) -> Iterator[tuple[Part, Rows]]:
-    """Read each file, and each folder as a source. A file goes by its path where its name might not be its own."""
-    are_names_distinct = len({given.name for given in paths}) == len(paths)
-    for given in paths:
-        path = given.expanduser().absolute()
-        if path.is_file():
-            file = replace(source_file(path), name=given.name if are_names_distinct else given.as_posix())
+    """Read each file, and each other place as a source. Files that share a name are known by their paths."""
+    are_names_distinct = len({Path(place).name for place in places}) == len(places)
+    for place in places:
+        label = place.as_posix() if isinstance(place, Path) else mask(place).partition("?")[0]
+        if isinstance(place, Path) and (path := place.expanduser().absolute()).is_file():
+            file = replace(source_file(path), name=place.name if are_names_distinct else label)
             yield file, read_file(con, file, contract.layout, scratch)
             continue
-        exclude = [place for place in lookups.values() if isinstance(place, str | Path)]
-        source = open_source(str(path), contract, Home(Path(DEFAULT_HOME)).cache, exclude=exclude)
-        listing = source.listing(download=False)
+        source = _open(place, contract, lookups, scratch)
+        listing = source.listing()
+        if source.is_remote and not listing.files:
+            raise SourceError(f"{label} stands for many files. Give the address of one.")
         if listing.conflicts:
             raise SourceError(next(iter(listing.conflicts.values())))
         notes += listing.notes
         for part in listing.files:
-            file = replace(part, name=f"{given.as_posix()}/{part.name}") if paths[1:] else part
+            file = replace(part, name=f"{label}/{part.name}") if places[1:] else part
             yield file, source.read(con, part if source.is_table else file, contract.layout, scratch)
 
 
 def _lookups(
     con: sql.Connection, contract: Contract, given: Lookups, beside: str | None, scratch: Path
 ) -> dict[str, LookupTable]:
-    """It downloads nothing, so a lookup that is neither given nor at hand is left out."""
+    """Read the lookups. One that was not given, and cannot be read without a download, is left out."""
     places = given_lookups(
         contract, {name: at if isinstance(at, str | Path) else name for name, at in given.items()}
     )

@@ -13,6 +13,7 @@ from typing import Any
 
 from cityflow_dq.authoring.partitioning import Partitioning
 from cityflow_dq.authoring.sample import ENOUGH_ROWS, Sample, ends_in, has_word, words
+from cityflow_dq.authoring.tables import Table
 from cityflow_dq.checks.base import NUMERIC, as_percent, bounds_sql
 from cityflow_dq.sql import ident, idents, literal, one_row, scalar
 
@@ -60,7 +61,8 @@ class Suggestion:
 class Suggester:
     """Proposes rules, and tries each on the later half of the sample."""
 
-    def __init__(self, sample: Sample, partitioning: Partitioning) -> None:
+    def __init__(self, sample: Sample, partitioning: Partitioning, draft: Table, is_whole: bool) -> None:
+        self.draft, self.is_whole = draft, is_whole
         self.sample, self.time_column = sample, partitioning.time_column
         self.types = dict(list(sample.types.items())[:MAX_COLUMNS])
         # A table without partitions is split in the order of its rows.
@@ -69,11 +71,11 @@ class Suggester:
         self.is_later = f"{position} > {literal(middle)}"
         self.partition = position if self.time_column else self.is_later
 
-    def suggestions(self, *, has_key: bool = False) -> Iterator[Suggestion]:
-        """`has_key` says that a database has already declared the table's key."""
-        parts = [] if has_key else self._key_parts()
-        key = self._single_key(parts) or self._composite_key(parts[:_MAX_COMBINED])
-        found = [None if has_key else self._uniqueness(key), self._required_values()]
+    def suggestions(self) -> Iterator[Suggestion]:
+        """List the rules that the draft does not have yet."""
+        declared = [each["columns"] for each in self.draft.checks.values() if each["kind"] == "primary_key"]
+        key = tuple(declared[0]) if declared else self._likely_key()
+        found = [None if declared else self._uniqueness(key), self._required_values()]
         filled = [name for name in self.types if self.sample.present[name] >= ENOUGH_ROWS]
         # A part of a key names things such as shops, of which there may be more tomorrow.
         found += [(None if name in key else self._codes(name)) or self._range(name) for name in filled]
@@ -101,24 +103,21 @@ class Suggester:
 
     def _uniqueness(self, key: tuple[str, ...]) -> Suggestion | None:
         if not key:
-            if self.sample.copies(self.sample.types):
+            if not self.is_whole or self.sample.copies(self.sample.types):
                 return None
             return Suggestion("no_duplicate_rows", {"kind": "no_duplicate_rows", "warn_above": 0})
-        settings: dict[str, Any] = {"kind": "primary_key"}
-        settings |= {"columns": list(key)} if key[1:] else {"column": key[0]}
-        if self.time_column and self.time_column not in key:
-            settings["scope"] = "dataset"
+        settings: dict[str, Any] = {"kind": "primary_key", "columns": list(key)}
         rule = Suggestion(f"{' '.join(key)} is the key", settings)
         if self.sample.copies(key):
             firsts = f"SELECT min(rowid) FROM {self.sample.table} GROUP BY {idents(key)}"
             return self._with_tolerance(rule, f"rowid IN ({firsts})")
-        if len(key) == 1 and ends_in(key[0], _KEY_WORDS):
+        if self.is_whole and len(key) == 1 and ends_in(key[0], _KEY_WORDS):
             return replace(rule, seen="no value repeats; a repeat blocks")
         return Suggestion(rule.name, settings | {"warn_above": 0}, "no value repeats")
 
-    def _key_parts(self) -> list[str]:
-        """List the columns that could be in a key: those without gaps that hold no prose and no amounts."""
-        return [
+    def _likely_key(self) -> tuple[str, ...]:
+        """Look for a key among the columns without gaps that hold no prose and no amounts."""
+        parts = [
             name
             for name, of in self.types.items()
             if self.sample.present[name] == self.sample.rows > 1
@@ -126,6 +125,10 @@ class Suggester:
             and not ends_in(name, _SIZE_WORDS | _PROSE_WORDS)
             and not (of == "text" and self.sample.count(f"{ident(name)} LIKE '% % % % %'"))
         ]
+        # Two rows that share several columns are seldom both in a small part of a table.
+        return self._single_key(parts) or (
+            self._composite_key(parts[:_MAX_COMBINED]) if self.is_whole else ()
+        )
 
     def _single_key(self, parts: list[str]) -> tuple[str, ...]:
         for name in sorted(parts, key=lambda name: not ends_in(name, _KEY_WORDS)):
@@ -166,7 +169,8 @@ class Suggester:
         """Require the columns without gaps, but no prose, and no measurement if another has gaps."""
         complete = [name for name in self.types if self.sample.present[name] == self.sample.rows]
         measures = {name for name in self.types if self._is_measure(name)}
-        optional = {self.time_column, *(measures if measures - set(complete) else ())}
+        already = {name for name, column in self.draft.columns.items() if column.get("nullable") is False}
+        optional = {self.time_column, *already, *(measures if measures - set(complete) else ())}
         required = [name for name in complete if name not in optional and not ends_in(name, _PROSE_WORDS)]
         settings = {"kind": "not_null", "columns": required, "warn_above": 0}
         return Suggestion("required_values", settings, "these columns have no gaps") if required else None

@@ -1,4 +1,4 @@
-"""`check`: judge files as one batch."""
+"""`check`: judge files or a table as one batch."""
 
 import shutil
 import sys
@@ -25,7 +25,7 @@ from cityflow_dq.store.index import Index
 from cityflow_dq.wording import counted
 
 
-def check_and_show(files: list[Path], options: Options, format_: str) -> int:
+def check_and_show(files: list[str], options: Options, format_: str) -> int:
     home = Home.at(options.home or DEFAULT_HOME)
     if (
         options.name
@@ -39,9 +39,7 @@ def check_and_show(files: list[Path], options: Options, format_: str) -> int:
     with TemporaryDirectory(prefix="cityflow-") as folder:
         dataset = _with_upstream_files(dataset, Path(folder)) if dataset.upstream else dataset
         contract, lookups = dataset.contract, _at_hand(dataset) | options.lookup_places
-        paths = [
-            _standard_input(Path(folder)) if file == Path("-") else file for file in dict.fromkeys(files)
-        ]
+        paths = [_standard_input(Path(folder)) if file == "-" else file for file in dict.fromkeys(files)]
         report = check(paths, contract, lookups=lookups)
     if format_ == "json":
         output.print_json(report.model_dump(mode="json"))

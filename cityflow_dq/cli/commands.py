@@ -38,15 +38,27 @@ Earlier = Annotated[
 @with_options("home", "contract", "source", "lookups", "project", "name")
 def init(
     options: Options,
-    files: Annotated[
-        list[Path], Argument(metavar="FILE", help="One or more files of one table, or a folder of them.")
+    places: Annotated[
+        list[str],
+        Argument(metavar="FILE", help="Files or a folder of one table, or any source's address."),
     ],
-    out: Out = None,
+    out: Annotated[
+        Path | None,
+        Option(
+            "--out", envvar="CITYFLOW_OUT", metavar="PLACE", help="A YAML file, or a folder for a database."
+        ),
+    ] = None,
+    sheet: Annotated[
+        str | None,
+        Option(
+            "--sheet", envvar="CITYFLOW_SHEET", metavar="NAME", help="A workbook's sheet, by name or number."
+        ),
+    ] = None,
 ) -> None:
-    """Draft a contract from data, to standard output or --out."""
+    """Draft a contract from data, or one for each table of a database."""
     from cityflow_dq.cli.init import draft_and_show
 
-    draft_and_show(files, out, options.as_json)
+    draft_and_show(places, out, sheet, options.as_json)
 
 
 @commands.command()
@@ -264,11 +276,11 @@ def undo(
 def check(
     options: Options,
     files: Annotated[
-        list[Path], Argument(metavar="FILE...", help="Files or folders, or - for standard input.")
+        list[str], Argument(metavar="FILE...", help="Files, folders, addresses, or - for standard input.")
     ],
     format_: Format = "text",
 ) -> int:
-    """Judge files as one batch, storing and downloading nothing."""
+    """Judge files or a table as one batch, storing nothing."""
     from cityflow_dq.cli.check import check_and_show
 
     return check_and_show(files, options, options.output_format(format_))

@@ -31,7 +31,13 @@ from cityflow_dq.sql import connect
 from cityflow_dq.store.home import Home
 
 PROJECT_FILE = "cityflow.yaml"
-_RESERVED = ("dagster", "main", "temp", "system", "memory")  # the instance's folder, and DuckDB's own schemas
+RESERVED_NAMES = (
+    "dagster",
+    "main",
+    "temp",
+    "system",
+    "memory",
+)  # the instance's folder, and DuckDB's schemas
 
 
 class Entry(Model):
@@ -75,7 +81,7 @@ def read_project(file: Place) -> dict[str, Entry]:
         raise ContractError("\n".join(problems)) from None
     lower = [name.lower() for name in entries]
     for name in entries:
-        if name.lower() in _RESERVED or lower.count(name.lower()) > 1:
+        if name.lower() in RESERVED_NAMES or lower.count(name.lower()) > 1:
             raise ContractError(
                 f"{locate([document], ('datasets', name))}: that name is taken. Choose another."
             )

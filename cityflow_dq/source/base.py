@@ -121,13 +121,16 @@ class FetchedSource(Source):
         return fingerprint(self.version(part))
 
     def read(self, con: Connection, part: Part, layout: Layout, scratch: Path) -> Rows:
+        layout = replace(layout, may_be_empty=layout.may_be_empty or self.is_table)
+        return read_file(con, self.local_copy(con, part, scratch), layout, scratch)
+
+    def local_copy(self, con: Connection, part: Part, scratch: Path) -> Part:
         # An object keeps its name and its Hive folders, which the reader looks at.
         kept = [*(folder for folder in part.path.parent.parts if "=" in folder), part.path.name]
         file = scratch.joinpath(uuid4().hex, *(["rows.parquet"] if self.is_table else kept))
         file.parent.mkdir(parents=True)
         self.fetch(con, part, file)
-        layout = replace(layout, may_be_empty=layout.may_be_empty or self.is_table)
-        return read_file(con, replace(part, path=file), layout, scratch)
+        return replace(part, path=file)
 
     def location(self, part: Part) -> str:
         return f"{self.label}#{part.name}"

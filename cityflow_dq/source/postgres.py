@@ -219,7 +219,9 @@ class _Table(Table):
             f"SELECT relkind::text FROM pg_class WHERE oid = {literal(self.name)}::regclass"
         )
         if estimate > 2 * rows and kind in "rpm":  # a view or a foreign table has no pages to sample
-            return f"TABLESAMPLE SYSTEM ({100 * rows / estimate:.9f}) REPEATABLE (1) LIMIT {2 * rows}"
+            # Whole pages are quicker to sample, but they leave out most of a small table's days.
+            method = "SYSTEM" if estimate > 500 * rows else "BERNOULLI"
+            return f"TABLESAMPLE {method} ({100 * rows / estimate:.9f}) REPEATABLE (1) LIMIT {2 * rows}"
         [(count,)] = self.query(f"SELECT count(*) FROM (SELECT FROM {self.name} LIMIT {2 * rows + 1}) t")
         return f"LIMIT {2 * rows}" if count > 2 * rows else ""
 

@@ -331,7 +331,7 @@ def test_a_convention_that_the_file_does_not_show_is_guessed_aloud(tmp_path, val
 def test_parquet_with_lists_structs_and_times_as_text(tmp_path):
     columns = {"t": ["2024-01-01 10:00:00"] * 30, "tags": [["a"]] * 30, "s": [{"a": 1}] * 30, "ok": True}
     pd.DataFrame(columns | {"x": [float("inf"), *range(29)]}).to_parquet(tmp_path / "t.parquet")
-    contract = drafted(tmp_path / "t.parquet", tmp_path)
+    contract = drafted(tmp_path / "t.parquet", tmp_path, ["unreadable_value"])  # the infinity
     assert [each.type for each in contract.columns.values()] == [
         "timestamp",
         "text_list",

@@ -1,28 +1,23 @@
 """Convert the contracts that teams already have into ours, and ours into the open standard."""
 
 import json
-import os
-import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from cityflow_dq.authoring.convert.dbt import read_dbt
 from cityflow_dq.authoring.convert.odcs_read import read_odcs
 from cityflow_dq.authoring.convert.odcs_write import write_odcs
-from cityflow_dq.authoring.convert.tables import Keys, Table, link
+from cityflow_dq.authoring.tables import Keys, Table, link
+from cityflow_dq.authoring.writing import contract_files, dump
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.document import Loader
 from cityflow_dq.contract.load import read_documents
-from cityflow_dq.contract.parts import identifier
 from cityflow_dq.errors import ContractError, UsageError
 from cityflow_dq.extras import needs_extra
-from cityflow_dq.pipeline.project import PROJECT_FILE
 
 
 @dataclass(frozen=True)
@@ -45,30 +40,14 @@ def from_foreign(file: Path, out: Path, only: str | None = None) -> Conversion:
         raise ContractError(f"{file} describes no table with columns, so it gives no contract.{listed}")
     left_out += link(tables)
     chosen = [tables[only]] if only else list(tables.values())
-    is_file = out.suffix in (".yaml", ".yml") and not out.is_dir()
-    if len(chosen) > 1 and is_file:
-        raise UsageError(
-            f"{file} has {len(chosen)} tables. Give --out FOLDER, or pick one with --dataset NAME."
-        )
-    folder = (out.parent if is_file else out).absolute()
-    texts: dict[Path, str] = {}
-    datasets = {}
-    for table in chosen:
-        if table.place:
-            table.keys["source"] = {"place": table.place} | table.keys.get("source", {})
-        path = out if is_file else folder / f"{identifier(table.name, [Path(PROJECT_FILE).stem])}.yaml"
-        texts[path] = _contract_text(table, folder)
-        datasets[table.name] = {"contract": path.name, "source": table.place or Path("data", table.name)}
-        left_out += table.left_out
-    if len(chosen) > 1:
-        texts[folder / PROJECT_FILE] = _dump(_relative({"datasets": datasets}, folder))
-    return Conversion(texts, left_out)
+    texts = contract_files(chosen, out, "--dataset NAME", with_project=len(chosen) > 1)
+    return Conversion(texts, left_out + [line for table in chosen for line in table.left_out])
 
 
 def to_odcs(contract: Contract, place: str, out: Path) -> Conversion:
     """Convert the contract that was read from `place`, and validate the result by the standard's schema."""
     document, left_out = write_odcs(contract, read_documents(place))
-    text = _dump(document)
+    text = dump(document)
     if problem := _schema_problem(yaml.load(text, Loader)):
         raise ContractError(f"{place} cannot be written in ODCS: {problem}")
     return Conversion({out / f"{contract.name}.odcs.yaml" if out.is_dir() else out: text}, left_out)
@@ -113,40 +92,3 @@ def _schema_problem(document: Keys) -> str | None:
 
 def _as_json(value: object) -> object:
     return float(value) if isinstance(value, Decimal) else str(value)
-
-
-def _contract_text(table: Table, folder: Path) -> str:
-    table.keys = _relative(table.keys, folder)
-    table.drop_what_cannot_run()
-    columns = {name: each["type"] if len(each) == 1 else each for name, each in table.columns.items()}
-    comments = "".join(f"# Left out: {' '.join(line.split())}\n" for line in table.left_out)
-    return _dump(table.contract | {"columns": columns}) + comments
-
-
-def _relative(value: Any, folder: Path) -> Any:
-    """Spell each path as seen from the folder that is written to."""
-    if isinstance(value, Mapping):
-        return {key: _relative(each, folder) for key, each in value.items()}
-    if isinstance(value, str) and (database := re.fullmatch(r"duckdb://(.+?)(\?table=.*)", value)):
-        return f"duckdb://{_relative(Path(database[1]), folder)}{database[2]}"
-    return Path(os.path.relpath(folder / value, folder)).as_posix() if isinstance(value, Path) else value
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        # A contract refuses bare curly quotes and no-break spaces, taking them for slips.
-        style = '"' if re.search("[\xa0\u2018-\u201e]", text) else "|" if "\n" in text else None
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
-_Dumper.add_representer(
-    Decimal, lambda to, number: to.represent_scalar("tag:yaml.org,2002:float", f"{number:f}")
-)
-
-
-def _dump(document: Keys) -> str:
-    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)

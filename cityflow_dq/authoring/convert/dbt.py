@@ -8,16 +8,16 @@ from typing import Any
 from urllib.parse import quote
 
 from cityflow_dq import sql
-from cityflow_dq.authoring.convert.tables import (
+from cityflow_dq.authoring.tables import (
     Keys,
     LeftOut,
     Table,
     column_type,
     compares_whole_rows,
+    dataset_name,
     enclosed,
     table_address,
 )
-from cityflow_dq.contract.parts import identifier
 from cityflow_dq.sql import Connection, ident, literal
 
 CHECK_PREFIX = "dq_"  # in Dagster, dbt's own test is already a check of the same asset under the bare name
@@ -68,7 +68,7 @@ def read_dbt(manifest: Keys, folder: Path) -> tuple[list[Table], list[str]]:
             name = node["name"] + ("" if node.get("version") is None else f"_v{node['version']}")
             taken = [table.name for table in tables.values()]
             name = f"{node['source_name']}_{name}" if name in taken and "source_name" in node else name
-            table = tables[key] = Table(identifier(name, taken), place=_place(node, adapter, project))
+            table = tables[key] = Table(dataset_name(name, taken), place=_place(node, adapter, project))
             if not table.place and node.get("relation_name"):
                 table.leave_out(
                     "", f"its relation, {node['relation_name']}. Give a `source` that we can read"

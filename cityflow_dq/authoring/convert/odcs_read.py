@@ -13,10 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from cityflow_dq.authoring.convert.odcs_rules import ENGINE, PhysicalNames, check_of, whole_match
-from cityflow_dq.authoring.convert.tables import Keys, LeftOut, Table, column_type, list_of, table_address
+from cityflow_dq.authoring.tables import (
+    Keys,
+    LeftOut,
+    Table,
+    column_type,
+    dataset_name,
+    list_of,
+    table_address,
+)
 from cityflow_dq.checks.base import KINDS
 from cityflow_dq.checks.rows import RowCheck
-from cityflow_dq.checks.tables import TableCheck
 from cityflow_dq.contract.parts import identifier
 from cityflow_dq.sql import ident, names_in
 
@@ -57,7 +64,7 @@ def read_odcs(document: Keys, folder: Path) -> tuple[list[Table], list[str]]:
     tables: list[Table] = []
     names: dict[str, PhysicalNames] = {}
     for element in objects:
-        tables.append(Table(identifier(str(element["name"]), [table.name for table in tables])))
+        tables.append(Table(dataset_name(str(element["name"]), [table.name for table in tables])))
         names[tables[-1].name] = _physical_names(element, tables[-1].name)
         for column, path in _paths(element, "", f"schema/{element.get('id', element['name'])}"):
             targets[path] = targets[f"{element['name']}.{column}"] = (tables[-1].name, column)
@@ -190,14 +197,11 @@ class _ObjectReader:
         self._delivery(document, folder, is_alone)
         if left := _remainder(element, "logicalType", "id"):
             table.leave_out("", _outline(left))
-        # The standard speaks of the whole table, not of one day.
-        for check in table.checks.values() if "time_column" in table.keys and not self.saved else ():
-            if issubclass(KINDS.get(check.get("kind", ""), RowCheck), TableCheck):
-                check.setdefault("scope", "dataset")
         for key, value in heading(table.name).items() if self.saved else ():
             if document.get(key) == value:
                 del document[key]
-        if not self.saved:  # our own export says how its text is read
+        if not self.saved:  # our own export settles both
+            table.judge_keys_across_partitions()
             table.keep_text_as_it_is()
         self._restore()
 

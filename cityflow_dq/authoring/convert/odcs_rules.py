@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from cityflow_dq.authoring.convert.tables import Keys, LeftOut, enclosed
+from cityflow_dq.authoring.tables import Keys, LeftOut, enclosed
 from cityflow_dq.contract.document import Loader
 from cityflow_dq.sql import ident, idents, literal, names_in
 

@@ -14,7 +14,7 @@ from typing import Any
 from cityflow_dq import checks
 from cityflow_dq.authoring.convert.odcs_read import BOUNDS, heading, read_odcs
 from cityflow_dq.authoring.convert.odcs_rules import DIMENSIONS, ENGINE, QUERY_SQL, ROWS_SQL
-from cityflow_dq.authoring.convert.tables import Keys, enclosed
+from cityflow_dq.authoring.tables import Keys, enclosed
 from cityflow_dq.checks.base import Check, Model, Scope, stated_keys
 from cityflow_dq.checks.measures import Measure
 from cityflow_dq.checks.rows import EachColumn

@@ -11,12 +11,15 @@ from urllib.parse import quote
 from pydantic import ValidationError
 
 from cityflow_dq.authoring.lint import unbound_sql
+from cityflow_dq.checks.base import KINDS, Check
 from cityflow_dq.checks.shape import MAX_DECIMAL_DIGITS
+from cityflow_dq.checks.tables import TableCheck
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.document import Where
 from cityflow_dq.contract.parts import identifier
 from cityflow_dq.errors import ContractError
-from cityflow_dq.sql import BOOKKEEPING, ident, idents, names_in
+from cityflow_dq.pipeline.project import RESERVED_NAMES
+from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX, ident, idents, names_in
 
 Keys = dict[str, Any]
 
@@ -50,6 +53,12 @@ def list_of(item_type: str | None) -> str:
     return f"{item_type}_list" if item_type in ("integer", "number", "text") else "json"
 
 
+def dataset_name(name: str, taken: Collection[str]) -> str:
+    """Make a name that a project accepts. It must differ from the others in more than letter case."""
+    unique = identifier(name.lower(), [*RESERVED_NAMES, *map(str.lower, taken)])
+    return identifier(name) if identifier(name).lower() == unique else unique
+
+
 def table_address(database: str, schema: str | None, name: str) -> str:
     """Give the address of a table in the database at this address."""
     parts = (
@@ -74,22 +83,31 @@ class Table:
     reads: dict[str, list[str]] = field(default_factory=dict)  # the other tables that each check needs
     place: Path | str | None = None  # where its rows are, if the file says so
     left_out: list[str] = field(default_factory=list)
+    heading: list[str] = field(default_factory=list)  # the lines of comment that begin the file
+    comments: dict[Where, str] = field(default_factory=dict)  # by key, such as ("columns", "id")
 
     @property
     def contract(self) -> Keys:
         keys = {"name": self.name, **self.keys, "columns": self.columns, "checks": self.checks}
         return {key: value for key, value in keys.items() if value not in (None, "", [], {})}
 
+    @staticmethod
+    def declared_name(column: str) -> str:
+        is_reserved = column.lower() in BOOKKEEPING or column.lower().startswith(INTERNAL_PREFIX)
+        return f"own_{column}" if is_reserved else column
+
     def add_column(self, name: str, **keys: Any) -> str:
         """Declare a column, under another name if its own is reserved, and return that name."""
-        if name.lower() in BOOKKEEPING:
-            name, keys["aliases"] = f"own_{name}", [name]
+        if (declared := self.declared_name(name)) != name:
+            name, keys["aliases"] = declared, [name]
         self.columns[name] = {key: value for key, value in keys.items() if value not in (None, "", [])}
         return name
 
-    def add_check(self, name: str, check: Keys, reads: Collection[str] = ()) -> None:
+    def add_check(self, name: str, check: Keys, reads: Collection[str] = ()) -> str:
+        """Add a check that `reads` these other tables, under a valid and unused name, and return that name."""
         name = identifier(name, self.checks)
         self.checks[name], self.reads[name] = check, [each for each in reads if each != self.name]
+        return name
 
     def leave_out(self, what: str, why: object) -> None:
         self.left_out.append(f"{self.name}{'.' if what else ''}{what}: {why}")
@@ -107,6 +125,13 @@ class Table:
         return any(
             each["columns"] == columns and not {"warn_above", "fail_above"} & set(each) for each in keys
         )
+
+    def judge_keys_across_partitions(self) -> None:
+        """Make the checks of a table as a whole, such as its keys, span all of its partitions."""
+        for check in self.checks.values() if "time_column" in self.keys else ():
+            is_within_partition = self.keys["time_column"] in check.get("columns", ())
+            if issubclass(KINDS.get(check.get("kind", ""), Check), TableCheck) and not is_within_partition:
+                check.setdefault("scope", "dataset")
 
     def foreign_key(self, columns: list[str], other: str, references: list[str], where: str = "") -> Keys:
         """Make the check that the columns' values are among another table's, or this one's."""
