@@ -70,16 +70,16 @@ class Measurement(Record):
     unit: str = "rows"  # what the three counts count: rows, groups, days, columns...
     message: str = ""
     value: float | None = None
-    expected: float | None = None  # with the next two: the usual range of a check against history
-    expected_min: float | None = None
-    expected_max: float | None = None
+    expected: float | None = None  # the usual value, for a check against history
+    expected_min: float | None = None  # the lowest usual value
+    expected_max: float | None = None  # the highest
     compared_with: str | None = None  # the history or the clock that the check depended on
     parts: dict[str, int] = {}  # failing rows of each part of a combined check
     before_repair: int | None = None  # failing rows in the first round
     sample: list[dict[str, Any]] = []
     findings: list[Finding] = []  # most important first
     error: str | None = None  # the check's SQL failed on these rows
-    missing_lookup: str | None = None  # the lookup for want of which it could not be evaluated
+    missing_lookup: str | None = None  # the missing lookup that kept it from being evaluated
     now_usual: bool = False  # it passes only because a lasting change has become the usual
     codes: dict[str, list[str]] = {}  # by column: the text in `sample` and `findings` that is plainly a code
     quoting: list[Sentence] = []  # the parts of each of its sentences that quotes row values
@@ -180,8 +180,8 @@ class Changes(Record):
     total_rows: int = 0
     rows_passed: int = 0
     totals: dict[str, Total] = {}
-    released: int | None = None  # with the next: known when both builds judged the same rows
-    newly_quarantined: int | None = None
+    released: int | None = None  # rows that left quarantine; known only if both builds judged the same rows
+    newly_quarantined: int | None = None  # rows that entered it; likewise
 
 
 class Decision(Record):
@@ -206,7 +206,7 @@ class Reviewed(Record):
 
 
 class Rollback(Record):
-    """A person's moving of a day's pointer."""
+    """Who put an earlier build in service, or withdrew one, and why."""
 
     reason: str
     by: str

@@ -38,7 +38,7 @@ PARQUET_OPTIONS = (
 )
 _PLAIN_BYTES = frozenset(range(32, 127)) - frozenset(b"\\'\"")
 _UNION_WIDTH = 20  # more queries are joined in groups, since DuckDB limits the depth of a query
-# What the rows or a contract's SQL can cause, as against the machine's own failures.
+# The errors that a contract's SQL or the rows can cause, unlike a full disk or too little memory.
 BAD_SQL = (duckdb.BinderException, duckdb.ParserException, duckdb.CatalogException)
 BAD_VALUES = (duckdb.DataError, duckdb.InvalidInputException, duckdb.NotImplementedException)
 
@@ -67,7 +67,7 @@ def connect(spill: Path | None = None, *, timezone: str = "UTC", spare_thread: b
 
 @contextmanager
 def scratch_connection() -> Iterator[tuple[Connection, Path]]:
-    """A connection and a temporary folder, for work that stores nothing."""
+    """Open a connection and a temporary folder, for work that stores nothing."""
     with TemporaryDirectory(prefix="cityflow-") as folder, connect(Path(folder, "spill")) as con:
         yield con, Path(folder)
 
@@ -107,7 +107,7 @@ def is_among(expression: str, texts: Iterable[str]) -> str:
 
 
 def path_literal(path: Path) -> str:
-    """A path for DuckDB's readers, which would otherwise expand its brackets and wildcards."""
+    """Quote a path for DuckDB's readers, which would otherwise expand its brackets and wildcards."""
     return literal(glob.escape(str(path)))
 
 
@@ -116,12 +116,12 @@ def glob_literal(folder: Path, pattern: str) -> str:
 
 
 def no_rows(types: Mapping[str, str]) -> str:
-    """A query with these columns and nothing in it."""
+    """Give a query with these columns and nothing in it."""
     return f"SELECT {', '.join(f'NULL::{of} AS {ident(name)}' for name, of in types.items())} WHERE false"
 
 
 def read_parquet(*paths: Path) -> str:
-    """A table expression over files, matched by column name."""
+    """Give a table expression over files, matched by column name."""
     files = ", ".join(map(path_literal, paths))
     return f"read_parquet([{files}], hive_partitioning = false, union_by_name = {len(paths) > 1})"
 
@@ -153,14 +153,14 @@ def scalar(con: Connection, query: str) -> Any:
 
 
 def records(con: Connection, query: str) -> list[dict[str, Any]]:
-    """A query's rows as objects that JSON can hold."""
+    """Fetch a query's rows as objects that JSON can hold."""
     rows = con.execute(query).fetchall()
     names = [column[0] for column in con.description]
     return [dict(zip(names, map(plain, row), strict=True)) for row in rows]
 
 
 def data_frame(con: Connection, query: str, decimals: Collection[str] = ()) -> "pd.DataFrame":
-    """A query's rows for pandas. The columns in `decimals` hold `Decimal`s, where DuckDB would give floats."""
+    """Fetch a query's rows for pandas. The columns in `decimals` hold `Decimal`s, where DuckDB would give floats."""
     import pandas as pd
 
     as_text = ", ".join(f"{ident(name)}::VARCHAR AS {ident(name)}" for name in decimals)
@@ -172,7 +172,7 @@ def data_frame(con: Connection, query: str, decimals: Collection[str] = ()) -> "
 
 
 def plain(value: Any) -> Any:
-    """A DuckDB value as JSON can hold it. A decimal that a float would change becomes text."""
+    """Convert a DuckDB value to one that JSON can hold. A decimal that a float would change becomes text."""
     match value:
         case None | bool() | int() | str():
             return value
@@ -200,11 +200,11 @@ _TOKEN = re.compile(r"""'(?:[^']|'')*'|--[^\n]*|"((?:[^"]|"")*)"|([^\W\d]\w*)"""
 
 
 def names_in(expression: str, names: Iterable[str]) -> list[str]:
-    """Those of `names` that a piece of SQL mentions, outside its strings and comments."""
+    """List those of `names` that a piece of SQL mentions, outside its strings and comments."""
     words = {(quoted.replace('""', '"') or bare).lower() for quoted, bare in _TOKEN.findall(expression)}
     return [name for name in names if name.lower() in words]
 
 
 def first_line(error: Exception) -> str:
-    """DuckDB's message without the query that it quotes."""
+    """Give DuckDB's message without the query that it quotes."""
     return " ".join(str(error).split("\nLINE ")[0].split())

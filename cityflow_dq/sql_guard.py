@@ -41,7 +41,7 @@ def bracket(piece: str) -> str:
     try:
         with _parser().cursor() as con:
             fault = next(_faults(con, f"SELECT {enclosed}"), None)
-            # What parses by itself too cannot have closed the brackets around it.
+            # If it also parses by itself, it cannot have closed the brackets around it.
             is_whole = _parses(con, f"SELECT {piece}") or _parses(con, piece)
     except duckdb.Error as error:
         raise ContractError(first_line(error)) from None
@@ -96,7 +96,7 @@ def _faults_in_select(con: Connection, query: str) -> Iterator[str]:
 
 
 def _faults_in_pivot(con: Connection, query: str) -> Iterator[str]:
-    """DuckDB gives no tree for a PIVOT that must look up its own columns, so this judges its tokens."""
+    """Judge a PIVOT by its tokens, since DuckDB gives no syntax tree for one that looks up its own columns."""
     listed = "SELECT list(function_name) FROM duckdb_functions() WHERE function_type LIKE 'table%'"
     refused = {name for name in scalar(con, listed) if not _READERS.fullmatch(name)} | _WRITING_SCALARS
     text = query.encode()

@@ -44,7 +44,7 @@ def stated_keys(model: Model) -> list[str]:
     ]
 
 
-# Our words, with those of SQL, pandas and dbt for the same thing, which no spelling would lead to.
+# What SQL, pandas and dbt call some of our words. A search for similar spellings would not find these.
 _OTHER_WORDS = {
     "integer": ("int", "bigint", "int64", "long"),
     "number": ("float", "float64", "double", "decimal", "numeric"),
@@ -87,13 +87,13 @@ def _share(value: object) -> float:
     return share
 
 
-def _exact(value: object) -> object:
+def _exact_number(value: object) -> object:
     """Take a number in quotes as a decimal, if a float would change it."""
     is_number = isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]+\.[0-9]+", value)
     return Decimal(str(value)) if is_number and isinstance(plain(Decimal(str(value))), str) else value
 
 
-Number = Annotated[int | float | Decimal, BeforeValidator(_exact)]
+Number = Annotated[int | float | Decimal, BeforeValidator(_exact_number)]
 Share = Annotated[float, BeforeValidator(_share, json_schema_input_type=float | str)]
 Threshold = Annotated[int | str, BeforeValidator(_threshold, json_schema_input_type=int | float | str)]
 Names = Annotated[
@@ -103,7 +103,7 @@ Names = Annotated[
 
 
 def exceeds(threshold: int | str | None, failing: int, evaluated: int) -> bool:
-    """Decided on exact counts; a result at the threshold does not exceed it."""
+    """Tell, on exact counts, whether the failures are above a threshold. Being at it is not above it."""
     if isinstance(threshold, str):
         return failing * 100 > Fraction(threshold[:-1]) * evaluated
     return threshold is not None and failing > threshold
@@ -113,17 +113,17 @@ def exceeds(threshold: int | str | None, failing: int, evaluated: int) -> bool:
 class Scope:
     """The rows that a check judges, and what its SQL may rely on."""
 
-    rows: str  # the name of a table or view
+    rows: str  # SQL that can follow FROM
     columns: Mapping[str, str]  # name to DuckDB type, without bookkeeping
     now: datetime  # aware, in the contract's zone
-    derived_from: Mapping[str, list[str]] = field(default_factory=dict)
+    derived_from: Mapping[str, list[str]] = field(default_factory=dict)  # a derived column's source columns
     lookup_keys: Mapping[str, list[str]] = field(default_factory=dict)
-    lookup_offsets: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # `offsets`, of their keys
+    lookup_offsets: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # each lookup's `offsets`
     absent: frozenset[str] = frozenset()  # optional columns that the source lacked
     is_source: bool = False  # the rows as they arrived, where derived columns are not yet stored
     positions: tuple[str, ...] = ()  # the columns that address a source row, where there are any
-    published: str | None = None  # the other days' rows, for a check on the whole dataset
-    day_column: str | None = None  # that tells which day a published row is of
+    published: str | None = None  # the other partitions' rows, for a check on the whole dataset
+    day_column: str | None = None  # the column that dates a published row
     row_count: int | None = None  # where it is already known
     all_readable: bool = False  # no row has an unreadable value, which makes the checks' SQL simpler
     decimals: Mapping[str, int] = field(default_factory=dict)  # the exact columns, and their decimal places
@@ -135,15 +135,15 @@ class Scope:
 
     @property
     def unreadable_text(self) -> list[str]:
-        """The column with the text of unreadable values, where the rows have one."""
+        """List the column that holds the text of unreadable values, if the rows have it."""
         return [UNREADABLE] if self.positions else []
 
     def with_offsets(self, columns: Iterable[str]) -> list[str]:
-        """The columns, with what tells apart two instants that have one wall-clock time."""
+        """Add to each time column its column of UTC offsets, which tells two repeated hours apart."""
         return [each for name in columns for each in (name, self.offsets.get(name)) if each]
 
     def as_seen_from(self, column: str, other: str) -> str:
-        """SQL for a column's value. A time is put on the clock of the `other`, if it has changed between."""
+        """Give SQL for a column. If the clocks changed between two times, it moves one to the other's offset."""
         if column not in self.offsets or other not in self.offsets:
             return ident(column)
         shift = f"coalesce({ident(self.offsets[other])} - {ident(self.offsets[column])}, 0)"
@@ -157,7 +157,7 @@ class Scope:
         return f"coalesce({instant}, epoch_us({ident(column)}::TIMESTAMPTZ))"
 
     def rewritten(self, new: Mapping[str, str], *, derived: bool = False) -> str:
-        """A select list for the columns that are stored, with new values for some."""
+        """Give a select list of the stored columns, with new values for some."""
         names = [name for name in self.columns if derived or name not in self.derived_from]
         values = {name: new.get(name, ident(name)) for name in (*names, *self.copies)}
         values |= {copy: values[name] for copy, name in self.copies.items()}
@@ -170,7 +170,7 @@ class Scope:
         )
 
     def unreadable(self, columns: Iterable[str]) -> str:
-        """SQL that is true where one of the columns held a value that could not be read."""
+        """Give SQL that is true where one of the columns held a value that could not be read."""
         inputs = [source for column in columns for source in self.derived_from.get(column, [column])]
         if self.all_readable or not (inputs and self.positions):
             return "false"
@@ -196,8 +196,10 @@ class Check(Model):
     output_of: str | None = None
     renamed_from: Names = []
 
-    declarable: ClassVar[bool] = True
-    column_types: ClassVar[tuple[str, ...]] = ()  # that its `column` and `other` may have; by default any
+    declarable: ClassVar[bool] = True  # whether a contract may name this kind
+    column_types: ClassVar[
+        tuple[str, ...]
+    ] = ()  # the types that `column` and `other` may have; empty allows any
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -213,28 +215,28 @@ class Check(Model):
 
     @property
     def thresholds(self) -> tuple[int | str | None, int | str | None]:
-        """The warn and fail thresholds in force. With neither given, any failure blocks."""
+        """Give the warn and fail thresholds in force. With neither given, any failure blocks."""
         if self.warn_above is None and self.fail_above is None:
             return None, 0
         return self.warn_above, self.fail_above
 
     @property
     def applies(self) -> str:
-        """SQL that is true for the rows that the check is about."""
+        """Give SQL that is true for the rows that the check is about."""
         return f"coalesce({bracket(self.where)}, false)" if self.where else "true"
 
     def covers(self, scope: Scope) -> str:
-        """`applies`, less the rows where `where` would take an unreadable value for a null."""
+        """Give `applies` without the rows in which `where` would mistake an unreadable value for a null."""
         if not self.where:
             return "true"
         return f"({self.applies} AND NOT {scope.unreadable(names_in(self.where, scope.columns))})"
 
     def constants(self) -> list[Any]:
-        """The values that its `column`, or the items of that list, are compared with."""
+        """List the values with which its `column` is compared."""
         return []
 
     def named_columns(self) -> list[str]:
-        """The columns that its settings name, outside free SQL."""
+        """List the columns that its settings name, outside free SQL."""
         named: list[str] = []
         for key in ("column", "other", "columns", "by", "keep_latest"):
             value = getattr(self, key, None) or []
@@ -242,11 +244,11 @@ class Check(Model):
         return named
 
     def expectation(self) -> str:
-        """What it expects, in words."""
+        """Say in words what it expects."""
         raise NotImplementedError
 
     def detail(self, measured: Measurement) -> str:
-        """What a message adds to the count of failing rows."""
+        """Give the words that follow the count of failing rows in its message."""
         return ""
 
     def describe(self) -> str:

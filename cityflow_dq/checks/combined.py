@@ -30,7 +30,7 @@ Part = Annotated[SerializeAsAny[RowCheck], BeforeValidator(_only_a_predicate)]
 
 
 def part_verdict(part: RowCheck, scope: Scope) -> str:
-    """A part's verdict under its own `where` and `nulls`."""
+    """Give SQL for a part's verdict, under its own `where` and `nulls`."""
     verdict = part.verdict(scope)
     if part.nulls == "fail":
         verdict = f"coalesce({verdict}, nullif({scope.unreadable(part.columns_used(scope))}, true))"

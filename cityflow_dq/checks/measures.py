@@ -14,7 +14,7 @@ from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, idents, literal,
 
 
 def decimal_aggregate(function: str, column: str, scale: int, places: int) -> str:
-    """SQL for an aggregate of a decimal that passes through no float. A mean or median has `places`."""
+    """Give SQL that aggregates a decimal without using floats. A mean or median is rounded to `places`."""
     if function == "median":
         lower, upper = (
             f"{sign}quantile_disc({sign}{column}::DECIMAL(38, {scale}), 0.5)" for sign in ("", "-")
@@ -42,7 +42,7 @@ class Measure(Bounded, TableCheck):
         raise NotImplementedError
 
     def exact_aggregate(self, scope: Scope) -> str | None:
-        """SQL to use in place of `aggregate`, where that would lose a decimal's digits or a time's offset."""
+        """Give SQL to use in place of `aggregate`, where that would lose a decimal's digits or a time's offset."""
         return None
 
     def subject(self) -> str:

@@ -44,30 +44,30 @@ class RowCheck(Check):
     repair: Repair | None = None
 
     def holds(self, scope: Scope) -> str:
-        """SQL that is true for a good row, and null where a null keeps it from judging."""
+        """Give SQL that is true for a good row, false for a bad one, and null if a null leaves it open."""
         raise NotImplementedError
 
     def limits(self, scope: Scope) -> tuple[str, str] | None:
-        """The lowest and highest good value as SQL, for kinds that a repair can clamp."""
+        """Give SQL for the lowest and the highest good value, if a repair can clamp to them."""
         return None
 
     def parts(self) -> dict[str, "RowCheck"]:
         return {}
 
     def part_failures(self, scope: Scope) -> dict[str, str]:
-        """For each part or column that is counted by itself, SQL that is true where it does not hold."""
+        """Give SQL that is true where a part fails, for each part or column that is counted by itself."""
         return {}
 
     def columns_used(self, scope: Scope) -> list[str]:
         return self.columns_among(scope.columns)
 
     def columns_among(self, columns: Iterable[str]) -> list[str]:
-        """The columns that it judges; `columns` are those that free SQL could mean."""
+        """List the columns that it judges. Free SQL is searched for the names in `columns`."""
         return list(dict.fromkeys(self.named_columns()))
 
     def verdict(self, scope: Scope) -> str:
-        """`holds`, but null for an unreadable value, which only `unreadable_value` judges."""
-        return _unless(scope.unreadable(self.columns_used(scope)), self.holds(scope))
+        """Give `holds`, made null where a value is unreadable, since only `unreadable_value` judges those."""
+        return _null_if(scope.unreadable(self.columns_used(scope)), self.holds(scope))
 
     @property
     def quarantines(self) -> bool:
@@ -79,7 +79,7 @@ class RowCheck(Check):
         return (self.warn_above, self.fail_above) if self.quarantines else super().thresholds
 
 
-def _unless(unreadable: str, verdict: str) -> str:
+def _null_if(unreadable: str, verdict: str) -> str:
     return f"({verdict})" if unreadable == "false" else f"CASE WHEN {unreadable} THEN NULL ELSE {verdict} END"
 
 
@@ -116,7 +116,7 @@ class EachColumn(HasColumns, RowCheck):
     fault: ClassVar[str]
 
     def judge(self, column: str, scope: Scope) -> str:
-        return _unless(scope.unreadable([column]), f"{ident(column)} {self.test}")
+        return _null_if(scope.unreadable([column]), f"{ident(column)} {self.test}")
 
     def verdict(self, scope: Scope) -> str:
         return " AND ".join(self.judge(column, scope) for column in self.columns)

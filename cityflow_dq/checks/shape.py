@@ -27,7 +27,7 @@ TYPE_SCHEMA = {"anyOf": [{"enum": list(DUCKDB_TYPES)}, {"type": "string", "patte
 
 
 def decimal_digits(type_: str) -> tuple[int, int] | None:
-    """The precision and scale of a decimal type, in a contract's spelling or DuckDB's."""
+    """Read the precision and scale of a decimal type, in a contract's spelling or DuckDB's."""
     found = re.fullmatch(_DECIMAL, type_, re.IGNORECASE)
     return (int(found[1]), int(found[2])) if found else None
 
@@ -54,7 +54,7 @@ def duckdb_type(type_: ColumnType) -> str:
 
 
 def type_name(duckdb_type: str) -> str:
-    """A DuckDB type in a contract's words, where there is one for it. A decimal counts as a number."""
+    """Name a DuckDB type as a contract would, if it can. A decimal counts as a number."""
     if duckdb_type.endswith("[]"):
         return f"{type_name(duckdb_type[:-2])}_list"
     if duckdb_type.endswith(("INT", "INTEGER")):

@@ -23,11 +23,11 @@ SAMPLE_ROWS = 5
 EARLIER_DAY = "also_on"  # in a sample of copies: the first other day that has the key
 _PUBLISHED, _FAILING = f"{INTERNAL_PREFIX}published", f"{INTERNAL_PREFIX}failing"
 _MAX_SORTED_HASHES = 32_000_000  # at 16 bytes each
-_MAX_LISTED_HASHES = 1000
+_MAX_LISTED_HASHES = 1000  # a longer list is slower to plan than a subquery
 
 
 class TableCheck(Check):
-    """Judges many rows at once: the day's, or with `scope: dataset` all that would then be published."""
+    """Judges many rows at once: the partition's, or with `scope: dataset` all that would then be published."""
 
     scope: Literal["day", "dataset"] = "day"
 
@@ -60,6 +60,7 @@ class FailingRows(TableCheck):
     """A query that selects the failing rows."""
 
     def failing(self, con: Connection, scope: Scope) -> str:
+        """Give a subquery for the failing rows."""
         raise NotImplementedError
 
     def skips_nulls_of(self) -> list[str]:
@@ -96,7 +97,7 @@ class ExtraCopies(FailingRows):
         return self
 
     def copies(self, scope: Scope) -> str:
-        """A subquery for the failing rows."""
+        """Give a subquery for the failing rows."""
         raise NotImplementedError
 
     def failing(self, con: Connection, scope: Scope) -> str:
@@ -120,7 +121,7 @@ class ExtraCopies(FailingRows):
 
 
 class FirstCopy(RowCheck):
-    """What an `ExtraCopies` check becomes when it quarantines: a row check like any other that does."""
+    """The row check that stands for an `ExtraCopies` check with `quarantine`, since only row checks can quarantine."""
 
     kind: str = "first_copy"
     of: ExtraCopies
@@ -161,7 +162,7 @@ class UniqueColumns(HasColumns, ExtraCopies):
 
     def copies(self, scope: Scope) -> str:
         key, has_null = list(dict.fromkeys([*self.by, *self.columns])), any_null(self.columns)
-        # Of the published rows, only those that share a key with the day need sorting.
+        # Of the published rows, only those that share a key with the new ones need sorting.
         shared = f"hash({idents(key)}) IN (SELECT hash({idents(key)}) FROM {scope.rows})"
         among = f"NOT {has_null} AND {shared if scope.published else 'true'}"
         query = self._extra_copies(scope, key, among, self.keep_latest)
@@ -213,9 +214,10 @@ class NoDuplicateRows(ExtraCopies):
         )
 
     def _suspects(self, con: Connection, scope: Scope) -> tuple[int, str | None]:
-        """The number of rows judged, and SQL that is true where a hash of a few telling columns repeats.
+        """Count the rows, and give SQL that is true for those that may be copies, or None if none may.
 
-        Whole rows need be compared only there. Sorting takes a tenth of the time of grouping, but cannot spill.
+        A row is a suspect if a hash of a few of its columns repeats. Sorting the hashes in NumPy takes a tenth of
+        the time of grouping them in DuckDB, but needs them all in memory.
         """
         columns, rows = self._columns(scope), self.rows(scope)
         times = [column for column in columns if scope.columns[column] == "TIMESTAMP"]

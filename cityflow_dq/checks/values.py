@@ -22,6 +22,8 @@ from cityflow_dq.sql import ident, literal
 
 TIMES = ("date", "timestamp")
 LISTS = ("integer_list", "number_list", "text_list")
+# These make the median and the mean distance from the centre comparable to a standard deviation.
+_MAD_SCALE, _MEAN_DISTANCE_SCALE = 1.4826, 1.2533
 Operator = Literal["<", "<=", "=", "!=", ">=", ">"]
 
 
@@ -35,14 +37,14 @@ class ColumnCheck(RowCheck):
         return ident(self.column)
 
     def constant(self, value: object, scope: Scope) -> object:
-        """A constant as the column holds its values: an instant as wall-clock time, a float as a decimal."""
+        """Convert a constant to the column's terms: an instant to wall-clock time, a float to a decimal."""
         if isinstance(value, datetime) and value.tzinfo:
             return value.astimezone(scope.now.tzinfo).replace(tzinfo=None)
         is_exact = self.column in scope.decimals and isinstance(value, float) and abs(value) < 1e38
         return Decimal(repr(value)) if is_exact else value
 
     def spellings(self, value: object, scope: Scope) -> list[object]:
-        """The column's values that equal a constant. In text, `true` has the spellings that YAML gives it."""
+        """List the column's values that equal a constant. In text, YAML's `true` may be in any of its cases."""
         if not scope.columns.get(self.column, "").startswith("VARCHAR"):
             return [self.constant(value, scope)]
         text = str(value)
@@ -175,7 +177,7 @@ def _checked_offset(text: str) -> str:
 
 
 def _instant(value: object) -> object:
-    """Pydantic would take a number, such as a year, for seconds since 1970."""
+    """Refuse a number, such as a year, which Pydantic would take for seconds since 1970."""
     if value != "now" and not re.match(r"\d{4}-", str(value)):
         raise ValueError(f"{value!r} is neither `now` nor an instant such as 2025-03-01 12:00")
     return value
@@ -261,8 +263,12 @@ class Outlier(ColumnCheck):
         value = f"{self.cell}::DOUBLE"
         centre, spread = f"avg({value})", f"coalesce(stddev_samp({value}), 0)"
         if self.method == "mad":
-            # The factor makes a median absolute deviation comparable to a standard deviation.
-            centre, spread = f"median({value})", f"1.4826 * mad({value})"
+            centre = f"median({value})"
+            distance = f"abs({value} - (SELECT {centre} FROM {scope.rows} WHERE {self.applies}))"
+            # Where most values are equal the median distance is 0, and any other value would be an outlier.
+            spread = (
+                f"coalesce(nullif({_MAD_SCALE} * mad({value}), 0), {_MEAN_DISTANCE_SCALE} * avg({distance}))"
+            )
         low, high = (
             f"(SELECT {centre} {sign} {self.deviations} * {spread} FROM {scope.rows} WHERE {self.applies})"
             for sign in "-+"

@@ -36,7 +36,7 @@ def judge_batch(
 ) -> Batch:
     """Judge every row, strays too. The queries in the answer hold for as long as `con` is open."""
     with con.cursor() as cursor, ThreadPoolExecutor(1) as thread:
-        binding = thread.submit(bind, cursor, contract)  # beside the scans, which leave Python idle
+        binding = thread.submit(bind, cursor, contract)  # Python is idle while DuckDB scans
         try:
             batch = _judge(con, contract, files, lookups, read_all=False)
         except duckdb.Error:
@@ -48,7 +48,7 @@ def judge_batch(
 
 
 def checks_of_writing(contract: Contract) -> set[str]:
-    """The checks that read back what a build wrote, and so have no result in a batch."""
+    """Name the checks that read back what a build wrote, and so have no result in a batch."""
     names = {builtin.FILE_RECONCILES, builtin.ROWS_RECONCILE, builtin.QUARANTINE_HAS_REASONS}
     for summary in contract.summaries:
         names |= {builtin.reconciles(summary), builtin.key_is_unique(summary)}

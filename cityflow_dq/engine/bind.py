@@ -42,7 +42,7 @@ Problems = dict[Where, str]
 
 
 def bind(con: Connection, contract: Contract) -> dict[str, dict[str, str]]:
-    """Each asset's columns and their DuckDB types. Raises ContractError with every problem found."""
+    """Give each asset's columns and their DuckDB types. Raises ContractError with every problem found."""
     with con.cursor() as cursor:
         binder = _Binder(cursor, contract, thorough=False)
         if problems := binder.run():
@@ -53,7 +53,7 @@ def bind(con: Connection, contract: Contract) -> dict[str, dict[str, str]]:
 
 
 def sql_problems(con: Connection, contract: Contract) -> Problems:
-    """What `bind` would raise, by its place in the contract, and constants that do not fit their column.
+    """Find what `bind` would raise, by its place in the contract, and constants that do not fit their column.
 
     `bind` lets those through: the column's type may be what is wrong, and the schema check says so best.
     """
@@ -66,7 +66,7 @@ def _types(columns: Mapping[str, Column]) -> dict[str, str]:
 
 
 def no_raw_rows(contract: Contract) -> str:
-    """A query with the columns that every raw table has, and no rows."""
+    """Give a query with the columns that every raw table has, and no rows."""
     types = _types(contract.columns)
     if day := contract.layout.day_copy:
         types[SOURCE_DAY] = types[day]
@@ -175,7 +175,7 @@ class _Binder:
             check.measure(self.con, scope)
 
     def _constant(self, value: object, column: str, scope: Scope, *, item: bool = False) -> None:
-        """A constant of the wrong type binds, and fails only on the first row."""
+        """Check a constant's type. DuckDB would notice a wrong one only on the first row."""
         wanted = scope.columns.get(column, "VARCHAR")
         wanted = wanted.removesuffix("[]") if item else wanted
         fits_any_number = type_name(wanted) in ("integer", "number") and isinstance(

@@ -178,7 +178,7 @@ def _reconcile_summary(session: Session, build: Build, found: Evaluation, name: 
     build.measurements |= {
         builtin.reconciles(name): reconcile.summary_reconciles(con, contract, name, clean, written, scope),
         builtin.key_is_unique(name): reconcile.summary_key_is_unique(
-            con, contract, name, written, build.inputs.day
+            con, contract, name, written, str(build.inputs.day or "")
         ),
     }
     build.totals |= totals(con, contract, name, clean, scope.decimals)

@@ -18,7 +18,7 @@ _INTEGERS = {"BOOLEAN", "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", 
 
 
 def content_digest(con: Connection, query: str) -> str:
-    """An aggregate that sums a hash of each row of `query`, so that the digests of parts add up.
+    """Give an aggregate that sums a hash of each row of `query`, so that the digests of parts add up.
 
     The order of rows and columns, the rows' positions, and columns that hold only nulls do not change it.
     """
@@ -34,14 +34,14 @@ def content_digest(con: Connection, query: str) -> str:
 
 
 def with_row_ids(con: Connection, rows: str) -> str:
-    """A query for a day's raw rows with their ids, as `ROW_ID`. Further copies of a row end in -2, -3..."""
+    """Give a query for a partition's raw rows with their ids, as `ROW_ID`. Further copies of a row end in -2, -3..."""
     copy = f"row_number() OVER (PARTITION BY {ROW_ID} ORDER BY {SOURCE_FILE}, {SOURCE_ROW})"
     return f"""SELECT * REPLACE (concat({ROW_ID}, '-' || nullif({copy}, 1)) AS {ROW_ID})
         FROM (SELECT *, {row_id_sql(con, rows)} AS {ROW_ID} FROM {rows})"""
 
 
 def row_id_sql(con: Connection, rows: str) -> str:
-    """An expression for the id of a raw row's content: `r` and 24 hex digits. `rows` is what follows FROM.
+    """Give SQL for the id of a raw row's content: `r` and 24 hex digits. `rows` is what follows FROM.
 
     Unreadable text is content. The row's position, its nulls and the order of the columns are not.
     """
@@ -65,7 +65,7 @@ def _scrambled(number: str, seed: str) -> str:
 
 
 def _as_number(name: str, duckdb_type: str) -> tuple[str, str]:
-    """The column's family of types, and SQL for 64 bits that stand for its value. Only long text needs md5."""
+    """Give a column's family of types, and SQL for 64 bits that stand for its value."""
     cell = ident(name)
     if duckdb_type in _INTEGERS:
         return "integer", cell
@@ -83,13 +83,13 @@ def _as_number(name: str, duckdb_type: str) -> tuple[str, str]:
 
 
 def as_text(name: str, duckdb_type: str) -> str:
-    """SQL for text that only this value of the column has."""
+    """Give SQL for text that only this value of the column has."""
     cell = ident(name)
     if name == UNREADABLE:  # its keys follow the order of the columns
         return f"to_json(list_sort(map_entries({cell}::JSON::MAP(VARCHAR, VARCHAR))))::VARCHAR"
     if duckdb_type.endswith("]") or duckdb_type.startswith(("STRUCT", "MAP", "UNION")):
         return f"to_json({cell})::VARCHAR"
-    if duckdb_type == "TIMESTAMP WITH TIME ZONE":  # its text would follow the machine's zone
+    if duckdb_type == "TIMESTAMP WITH TIME ZONE":  # its text would follow the connection's zone
         return f"timezone('UTC', {cell})::VARCHAR"
     if duckdb_type == "TIMESTAMPTZ_NS":
         return f"epoch_ns({cell})::VARCHAR"

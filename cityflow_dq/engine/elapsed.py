@@ -11,18 +11,18 @@ _SHIFT = 3 * 3600 * 10**6  # in microseconds; longer than any daylight-saving ch
 
 
 def is_steady(first: date, last: date, zone: str) -> bool:
-    """Whether the clock is known not to change from one day to another."""
+    """Tell whether the clock is known not to change from one day to another."""
     start, stop = ((day - _FIRST.date()).days for day in (first, last))
     return start >= 0 and stop < _DAYS and "0" not in _steady_days(zone)[start : stop + 1]
 
 
 def steady_minutes(start: str, end: str) -> str:
-    """SQL for `elapsed_minutes` where the clock does not change. It is far quicker to plan."""
+    """Give SQL for `elapsed_minutes` where the clock does not change. It is far quicker to plan."""
     return f"(({_difference(start, end)}) / 60e6)"
 
 
 def elapsed_minutes(start: str, end: str, zone: str, offsets: tuple[str, str] = ("NULL", "NULL")) -> str:
-    """SQL for the minutes from `start` to `end`.
+    """Give SQL for the minutes from `start` to `end`.
 
     A time that the clock repeats or skips has two readings. Of the pairs of readings, this takes the one
     with the shortest duration that is not negative, or else the least negative. `offsets` is SQL for
@@ -30,7 +30,7 @@ def elapsed_minutes(start: str, end: str, zone: str, offsets: tuple[str, str] = 
     """
     plain = _difference(start, end)
     start, end = f"{start}::TIMESTAMP", f"{end}::TIMESTAMP"
-    # A list of one lets the readings be named, so that their SQL is there once: it is slow to plan.
+    # Wrapping the readings in a list lets a lambda name them, so their slow-to-plan SQL appears only once.
     readings = _readings("wall", zone)
     if offsets != ("NULL", "NULL"):
         known = f"epoch_us(wall) - [{', '.join(offsets)}][nth] * 1000000::BIGINT"
@@ -49,7 +49,7 @@ def _difference(start: str, end: str) -> str:
 
 
 def _readings(time: str, zone: str) -> str:
-    """The instants, in microseconds, that a wall-clock time can mean."""
+    """Give SQL for the instants, in microseconds, that a wall-clock time can mean."""
     at = f"timezone({literal(zone)}, "
     by_offsets_around = f"""list_transform([-{_SHIFT}, {_SHIFT}],
         lambda shift: epoch_us({at}{time} + to_microseconds(shift))) - shift)"""
@@ -58,7 +58,7 @@ def _readings(time: str, zone: str) -> str:
 
 
 def _steady(time: str, zone: str) -> str:
-    """SQL that is true when the clock changes neither on the time's day nor on those beside it."""
+    """Give SQL that is true when the clock changes neither on the time's day nor on those beside it."""
     day = f"({time}::DATE - DATE '{_FIRST.date()}')"
     known = f"{day} BETWEEN 0 AND {_DAYS - 1}"
     return f"CASE WHEN {known} THEN get_bit('{_steady_days(zone)}'::BIT, {day}::INT) = 1 ELSE false END"
@@ -66,7 +66,7 @@ def _steady(time: str, zone: str) -> str:
 
 @cache
 def _steady_days(zone: str) -> str:
-    """One bit for each day from `_FIRST`."""
+    """Give one bit for each day from `_FIRST`, which is 1 if the clock does not change near that day."""
     offset, minute = ZoneInfo(zone).utcoffset, timedelta(minutes=1)
 
     def steady(first: int, days: int) -> bool:

@@ -1,4 +1,4 @@
-"""Rows and a contract in; measurements and output tables out. Every command that judges rows comes here."""
+"""Measure a contract's checks on some rows, and make the output tables. Every command that judges rows uses this."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -44,8 +44,8 @@ def evaluate(
 
     With `write`, an asset is stored first, and its checks judge what was written.
     """
-    contract, parted = session.contract, split(session, query, absent=absent, decisions=decisions)
-    found = Evaluation(parted, {contract.raw: parted.rows.given}, [])
+    contract, divided = session.contract, split(session, query, absent=absent, decisions=decisions)
+    found = Evaluation(divided, {contract.raw: divided.rows.given}, [])
     judged_here = {name for name, check in contract.checks.items() if not isinstance(check, HistoryCheck)}
 
     def add(asset: str, rows: str) -> None:
@@ -53,33 +53,33 @@ def evaluate(
         if session.checks_on(asset, Check).keys() & judged_here:
             found.later_cells.extend(measure_asset(session, asset, session.scope(table)).failed_cells)
 
-    add(contract.clean, parted.rows.clean)
-    add(contract.quarantine, parted.rows.quarantine)
+    add(contract.clean, divided.rows.clean)
+    add(contract.quarantine, divided.rows.quarantine)
     session.measurements[builtin.MIN_PASS_RATE] = gate.pass_rate(
-        contract, parted.rows.total, parted.rows.quarantined
+        contract, divided.rows.total, divided.rows.quarantined
     )
     for name, summary in contract.summaries.items():
         if missing := session.missing_lookups & set(summary.join):
             session.measurements |= dict.fromkeys(session.checks_on(name, Check), needs_lookup(min(missing)))
             continue
         with session.guard(builtin.reconciles(name) if write else builtin.MIN_PASS_RATE, f"summaries.{name}"):
-            add(name, summary_query(contract, name, found.tables[contract.clean], parted.rows.scope))
+            add(name, summary_query(contract, name, found.tables[contract.clean], divided.rows.scope))
     return found
 
 
 def dataset_checks(contract: Contract) -> dict[str, str]:
-    """Each check with `scope: dataset`, and the asset whose rows it judges."""
+    """Map each check with `scope: dataset` to the asset whose rows it judges."""
     judged = {}
     for name, check in contract.checks.items():
         if isinstance(check, TableCheck) and check.scope == "dataset":
             asset = contract.placements[name].asset
-            # On the way into the clean rows, it is the clean rows that must not collide.
+            # A check that guards the clean rows compares clean rows, since quarantined ones are not served.
             judged[name] = contract.clean if asset == contract.raw and not check.output_of else asset
     return judged
 
 
 def measure_on_dataset(session: Session, name: str, rows: str, published: Sequence[Path] = ()) -> list[str]:
-    """Measure one of `dataset_checks` on its rows and the other days' files. Gives its failed cells."""
+    """Measure one of `dataset_checks` on its rows and the other partitions' files, and give its failed cells."""
     contract = session.contract
     asset = contract.placements[name].asset
     if not (check := session.checks_on(asset, TableCheck).get(name)):

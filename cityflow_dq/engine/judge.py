@@ -43,7 +43,7 @@ def _quarantines(check: Check) -> bool:
 
 
 def can_block(check: Check) -> bool:
-    """Whether the check can fail. One that quarantines does when its SQL fails, or bad rows would be published."""
+    """Tell whether a check can block. One that quarantines blocks if its SQL fails, to keep bad rows out."""
     if isinstance(check, ColumnsAsUsual) and check.block:
         return True
     return check.thresholds[1] is not None or _quarantines(check)
@@ -82,7 +82,7 @@ def _message(check: Check, measured: Measurement, status: Status, limit: object,
 
 
 def percent(share: float) -> str:
-    """With enough digits that a few rows in millions do not show as 0%."""
+    """Write a share with enough digits that a few rows in millions do not show as 0%."""
     return f"{share:.2%}" if share >= 0.001 or not share else f"{share * 100:.{_digits(share)}f}%"
 
 
@@ -97,7 +97,7 @@ def stopped_assets(results: Iterable[Result]) -> set[str]:
 def judge_all(
     contract: Contract, measurements: Mapping[str, Measurement], waivers: Mapping[str, Waiver]
 ) -> list[Result]:
-    """A result for every check of the contract. One that was never reached says what stopped it."""
+    """Give a result for every check of the contract. One that was never reached says what stopped it."""
     judged = {name: judge(contract, name, found, waivers.get(name)) for name, found in measurements.items()}
     failed = [name for name, result in judged.items() if result.status == "fail"]
     unreached = Measurement(message=f"not reached, since {failed[0]} failed" if failed else "")
@@ -113,7 +113,7 @@ def build_report(
     rows: Mapping[str, int],
     leave_out: Collection[str],
 ) -> Report:
-    """Judge a day's or a batch's measurements, but for the checks in `leave_out`. `rows` counts each table."""
+    """Judge a partition's or a batch's measurements, except the checks in `leave_out`. `rows` counts each table."""
     judged = judge_all(contract, measurements, contract.waivers_for(day, now.date()))
     results = [result for result in judged if result.name not in leave_out]
     failed = [result for result in results if result.status == "fail"]

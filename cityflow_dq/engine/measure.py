@@ -14,13 +14,13 @@ from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, ident, literal
 @dataclass(frozen=True)
 class Measured:
     rows: JudgedRows
-    failed_cells: list[str]  # queries
+    failed_cells: list[str]  # a query for each group of them
 
 
 def measure_asset(
     session: Session, asset: str, scope: Scope, *, keep: bool = False, label: str = ""
 ) -> Measured:
-    """Measure the row, table and schema checks. Those that need other days are left for publishing."""
+    """Measure the row, table and schema checks. Those that need other partitions are measured later."""
     judged = JudgedRows.unjudged(scope)
     if row_checks := session.checks_on(asset, RowCheck):
         judged = judge_rows(session, f"{label}judged_{asset}", scope, row_checks, keep)
@@ -42,7 +42,7 @@ def _note_codes(session: Session, name: str, scope: Scope) -> None:
 
 
 def measure_table_check(session: Session, name: str, check: TableCheck, scope: Scope) -> list[str]:
-    """Measure it, and give the queries for its failed cells where it can locate them."""
+    """Measure a table check, and give queries for its failed cells if it can locate them."""
     with session.guard(name):
         session.measurements[name] = check.measure(session.con, scope)
         _note_codes(session, name, scope)

@@ -1,12 +1,13 @@
-"""Reconciliation: read back what was written and see that nothing was lost or doubled."""
+"""Read back what was written, and check that nothing was lost or doubled."""
 
 from math import isclose
 
 from cityflow_dq.checks.base import Scope
 from cityflow_dq.contract import Contract
 from cityflow_dq.engine.summary import additive, summary_key, unrounded_totals
+from cityflow_dq.partitions import Partition
 from cityflow_dq.quotes import HIDDEN
-from cityflow_dq.results import Day, Measurement
+from cityflow_dq.results import Measurement
 from cityflow_dq.sql import (
     FAILED_CHECKS,
     SOURCE_FILE,
@@ -21,7 +22,7 @@ from cityflow_dq.sql import (
 
 
 def rows_reconcile(con: Connection, raw: str, clean: str, quarantine: str) -> Measurement:
-    """Compares the rows' positions too, so a lost row cannot hide behind a doubled one."""
+    """Check that each raw row is clean or quarantined. Summing their positions shows if one replaced another."""
     tally = f"SELECT count(*), coalesce(sum(hash({SOURCE_ROW}, {SOURCE_FILE})), 0) FROM"
     raw_rows, raw_sum, clean_rows, clean_sum, held_rows, held_sum = one_row(
         con, f"FROM ({tally} {raw}), ({tally} {clean}), ({tally} {quarantine})"
@@ -33,7 +34,7 @@ def rows_reconcile(con: Connection, raw: str, clean: str, quarantine: str) -> Me
 
 def quarantine_has_reasons(con: Connection, quarantine: str) -> Measurement:
     rows, explained = one_row(con, f"SELECT count(*), count({FAILED_CHECKS}[1]) FROM {quarantine}")
-    if not rows:  # a good day, not one that went unchecked
+    if not rows:  # a good partition, not one that went unchecked
         return Measurement(evaluated_rows=1, unit="tables", message="the quarantine is empty")
     return Measurement(failing_rows=rows - explained, evaluated_rows=rows)
 
@@ -41,7 +42,11 @@ def quarantine_has_reasons(con: Connection, quarantine: str) -> Measurement:
 def summary_reconciles(
     con: Connection, contract: Contract, name: str, clean: str, written: str, scope: Scope
 ) -> Measurement:
-    """Counts and decimals match exactly. Other sums match before rounding, and are written within it."""
+    """Check a summary's counts and sums against the clean rows.
+
+    Counts and decimals must match exactly. A float's sum must match once the lookups are joined, and what was
+    written may differ from it only by the rounding of each group.
+    """
     summary = contract.summaries[name]
     if not (measures := additive(summary)):
         return Measurement(message="the summary has no count or sum")
@@ -50,17 +55,19 @@ def summary_reconciles(
         f"coalesce({'sum' if is_exact[key] else 'fsum'}({ident(key)}), 0)" for key in measures
     )
     of_clean, of_joined = (unrounded_totals(summary, clean, scope, joined=each) for each in (False, True))
-    expected, exact, stored, groups = one_row(
+    clean_totals, joined_totals, written_totals, groups = one_row(
         con, f"SELECT ({of_clean}), ({of_joined}), row({of_groups}), count(*) FROM {written}"
     )
     half_unit = 0.5 * 10**-summary.decimals
     lines, failing = [], 0
-    for measure, wanted, summed, found in zip(measures, expected, exact, stored, strict=True):
+    for measure, wanted, joined, found in zip(
+        measures, clean_totals, joined_totals, written_totals, strict=True
+    ):
         if is_exact[measure]:
-            good, digits = wanted == summed == found, ","
+            good, digits = wanted == joined == found, ","
         else:
-            good, digits = isclose(wanted, summed, rel_tol=1e-14, abs_tol=half_unit), ",.15g"
-            good &= isclose(summed, found, rel_tol=1e-14, abs_tol=half_unit * groups * 1.001)
+            good, digits = isclose(wanted, joined, rel_tol=1e-14, abs_tol=half_unit), ",.15g"
+            good &= isclose(joined, found, rel_tol=1e-14, abs_tol=half_unit * groups * 1.001)
         failing += not good
         total, due = (HIDDEN if measure in scope.sensitive else f"{n:{digits}}" for n in (found, wanted))
         lines.append(f"{measure} {total}" + ("" if good else f", but the clean rows give {due}"))
@@ -70,10 +77,13 @@ def summary_reconciles(
 
 
 def summary_key_is_unique(
-    con: Connection, contract: Contract, name: str, written: str, day: Day
+    con: Connection, contract: Contract, name: str, written: str, partition: Partition
 ) -> Measurement:
-    """A key that is unique within its day, and names that day, is unique over all days."""
-    elsewhere = f"{ident(contract.summaries[name].day_column)} != {literal(day)}" if day else "false"
+    """Check the key within its partition. If it also names that partition, it is unique over all of them."""
+    elsewhere = "false"
+    if partition:
+        start = contract.grain.start(partition).replace(tzinfo=None)
+        elsewhere = f"{ident(contract.summaries[name].day_column)} != {literal(start)}"
     return key_is_unique(con, written, summary_key(contract, name), misplaced=elsewhere)
 
 

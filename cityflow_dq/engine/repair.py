@@ -24,7 +24,7 @@ class Repaired:
 
 
 def repair(session: Session, judged: JudgedRows) -> Repaired | None:
-    """Where two checks would repair one cell, the first in the contract does."""
+    """Repair the failing cells. Where two checks would repair one cell, the first in the contract does."""
     cases: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
     for name, check in judged.checks.items():
         if check.repair and (column := repaired_column(check, session.contract.columns)):
@@ -46,8 +46,8 @@ def repair(session: Session, judged: JudgedRows) -> Repaired | None:
     return Repaired(f"SELECT {judged.scope.rewritten(new)} FROM {both}", union_by_name(log))
 
 
-def _inward(bound: str, places: int, is_outside: str, step: str) -> str:
-    """SQL for the nearest decimal with so many places that lies within a bound."""
+def _decimal_within(bound: str, places: int, is_outside: str, step: str) -> str:
+    """Give SQL for the nearest decimal with so many places that lies within a bound."""
     near, unit = f"TRY_CAST({bound} AS DECIMAL(38, {places}))", literal(Decimal(1).scaleb(-places))
     return f"if({near} {is_outside} {bound}, {near} {step} {unit}, {near})"
 
@@ -72,7 +72,7 @@ def _new_value(judged: JudgedRows, name: str, how: Repair, column: str) -> str:
             if judged.scope.columns[column] == "BIGINT":  # rounding a bound could land outside it
                 low, high = f"ceil({low})", f"floor({high})"
             elif places is not None:
-                low, high = _inward(low, places, "<", "+"), _inward(high, places, ">", "-")
+                low, high = _decimal_within(low, places, "<", "+"), _decimal_within(high, places, ">", "-")
             value = f"CASE WHEN {cell} < {low} THEN {low} WHEN {cell} > {high} THEN {high} ELSE {cell} END"
         case "sql":
             value = bracket(str(how.value))

@@ -1,4 +1,4 @@
-"""Apply people's decisions to a day's rows: accept, correct or reject."""
+"""Apply people's decisions to a partition's rows: accept, correct or reject."""
 
 import json
 from collections import Counter
@@ -23,7 +23,16 @@ from cityflow_dq.sql import (
 )
 
 _CELLS = f"{INTERNAL_PREFIX}cells"
-_SHAPE = '[{"row_id": "VARCHAR", "action": "VARCHAR", "failed_checks": ["VARCHAR"], "values": "MAP(VARCHAR, VARCHAR)"}]'
+_DECISIONS_JSON = json.dumps(
+    [
+        {
+            "row_id": "VARCHAR",
+            "action": "VARCHAR",
+            "failed_checks": ["VARCHAR"],
+            "values": "MAP(VARCHAR, VARCHAR)",
+        }
+    ]
+)
 
 
 class Review:
@@ -61,7 +70,7 @@ class Review:
                     if({self._is_usable()}, {_CELLS}, NULL) AS {_CELLS}
                 FROM ({identified})
                 JOIN (SELECT *, _dq_given."values" AS {_CELLS}
-                      FROM (SELECT unnest(from_json({literal(given)}, '{_SHAPE}')) AS _dq_given))
+                      FROM (SELECT unnest(from_json({literal(given)}, '{_DECISIONS_JSON}')) AS _dq_given))
                 ON {ROW_ID} = _dq_given.row_id""",
             keep=True,
         )
@@ -74,7 +83,7 @@ class Review:
         return decision.model_copy(update={"failed_checks": checks, "values": values})
 
     def corrected_rows(self) -> str:
-        """A query for the raw rows with their new cells, which are no longer unreadable."""
+        """Give a query for the raw rows with their new cells, which are no longer unreadable."""
         unreadable = f"""list_filter(map_entries({UNREADABLE}::JSON::MAP(VARCHAR, VARCHAR)),
             lambda entry: entry.key != {literal(BROKEN_LINE)} AND NOT map_contains({_CELLS}, entry.key))"""
         remaining = f"nullif(to_json(map_from_entries({unreadable}))::VARCHAR, '{{}}')"
@@ -83,8 +92,8 @@ class Review:
         return f"""SELECT {self.raw.rewritten(new)} FROM {self.raw.rows}
             LEFT JOIN (SELECT {POSITION}, {_CELLS} FROM {self.decided}) USING ({POSITION}) ORDER BY {POSITION}"""
 
-    def rule_on(self, scope: Scope) -> Scope:
-        """The scope, knowing which rows are let through which checks, and which are kept out."""
+    def apply_to(self, scope: Scope) -> Scope:
+        """Tell the scope which rows are let through which checks, and which are kept out."""
 
         def among(condition: str) -> str:
             return f"({POSITION_TEXT} IN (SELECT {POSITION_TEXT} FROM {self.decided} WHERE {condition}))"
@@ -97,6 +106,7 @@ class Review:
         return replace(scope, accepted=accepted, rejected=among("action = 'reject'"))
 
     def outcome(self, quarantine: str) -> Reviewed:
+        """Count what the decisions did, given a query for the rows that are quarantined in the end."""
         held = f"{POSITION_TEXT} IN (SELECT {POSITION_TEXT} FROM ({quarantine}))"
         is_held = dict(self.session.con.execute(f"SELECT {ROW_ID}, {held} FROM {self.decided}").fetchall())
         applied = {row_id: self.decisions[row_id] for row_id in is_held}
@@ -117,12 +127,12 @@ class Review:
         return f"if(map_contains({_CELLS}, {literal(name)}), {new}, {ident(name)})"
 
     def _is_usable(self) -> str:
-        """SQL that is true where the new cells fit their columns, and keep the row in its day."""
+        """Give SQL that is true where the new cells fit their columns, and keep the row in its partition."""
         contract, tests = self.session.contract, [f"cardinality({_CELLS}) > 0"]
         for name in self.columns:
             new, declared = self._new_value(name), contract.columns.get(name)
             if name == contract.time_column:
-                tests.append(f"{new}::DATE = {ident(name)}::DATE")
+                tests.append(f"{contract.grain.start_sql(new)} = {contract.grain.start_sql(ident(name))}")
             elif declared and not declared.nullable:
                 tests.append(f"({new} IS NOT NULL OR NOT map_contains({_CELLS}, {literal(name)}))")
             else:

@@ -120,7 +120,8 @@ class JudgedRows:
                 parts = check.part_failures(self.scope).items()
                 cells += [_Cell(name, column, f"{failed} AND {failure}") for column, failure in parts]
             else:
-                cells += [_Cell(name, column, failed) for column in check.columns_used(self.scope) or [None]]
+                columns: Sequence[str | None] = check.columns_used(self.scope)
+                cells += [_Cell(name, column, failed) for column in columns or [None]]
         return [*queries, self._cells_query(cells)] if cells else queries
 
     def _cells_query(self, cells: Sequence["_Cell"]) -> str:

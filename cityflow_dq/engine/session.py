@@ -1,4 +1,4 @@
-"""A connection set up for one day or batch, and the measurements taken on it so far."""
+"""A connection set up for one partition or batch, and the measurements taken on it so far."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -40,7 +40,7 @@ MAX_HELD_CELLS = 1_000_000  # above this, it is quicker to read the rows from th
 
 
 def exact_columns(contract: Contract, types: Mapping[str, str]) -> dict[str, int]:
-    """The columns that are kept exact, with their decimal places.
+    """Find the columns that are kept exact, with their decimal places.
 
     A contract that declares no decimal has none, although SQL such as `n * 1.5` gives one.
     """
@@ -56,7 +56,10 @@ def needs_lookup(name: str) -> Measurement:
 
 
 class Session:
-    """Its tables are temporary, so each cursor of a database can hold a session of its own."""
+    """Holds what is needed to judge some rows, and what has been measured on them.
+
+    Its tables are temporary, so each cursor of a database can have a session of its own.
+    """
 
     def __init__(
         self,
@@ -112,7 +115,7 @@ class Session:
 
     def source_scope(self, query: str) -> Scope:
         """Describe the conformed rows of `query`, with their derived columns."""
-        is_stored = self.holds_rows or self.one_partition  # or else looking would conform every row once more
+        is_stored = self.holds_rows or self.one_partition  # otherwise a look would convert every value twice
         row_count, all_readable, steady = self._look_ahead(query) if is_stored else (None, False, False)
         rows = f"({self.with_derived(query, steady=steady)})"
         return replace(self.scope(rows), is_source=True, all_readable=all_readable, row_count=row_count)
@@ -128,7 +131,7 @@ class Session:
         return rows, not unreadable, is_known and is_steady(min(days), max(days), self.contract.timezone)
 
     def scope(self, rows: str, *, beside: str | None = None) -> Scope:
-        """Describe the rows for their checks. `beside` are other days' rows, to be judged with them."""
+        """Describe the rows for their checks. `beside` are other partitions' rows, to be judged with them."""
         contract, types = self.contract, column_types(self.con, rows)
         hidden = {*types, *(column_types(self.con, beside) if beside else ())}
         day_copy = contract.layout.day_copy
@@ -186,7 +189,7 @@ class Session:
         return sources
 
     def checks_on(self, asset: str, kind: type[Kind]) -> dict[str, Kind]:
-        """The asset's checks of one kind, less those that need a missing lookup."""
+        """Give an asset's checks of one kind. One that needs a missing lookup is noted as such, and left out."""
         found = {}
         for name, check in self.contract.all_checks.items():
             if isinstance(check, kind) and self.contract.placements[name].asset == asset:
@@ -199,7 +202,7 @@ class Session:
 
     @contextmanager
     def guard(self, name: str, what: str = "") -> Iterator[None]:
-        """SQL that fails on these rows fails the check `name`; SQL that cannot run at all is an error."""
+        """Fail the check `name` if SQL fails on these rows. Raise ContractError if it could not run on any."""
         try:
             yield
         except BAD_SQL as error:

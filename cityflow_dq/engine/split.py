@@ -27,16 +27,16 @@ class Split:
 
     @property
     def arrived(self) -> JudgedRows:
-        """The rows before any correction or repair."""
+        """Give the rows before any correction or repair."""
         return self.rounds[0].rows
 
     @property
     def rows(self) -> JudgedRows:
-        """The rows in the end, which give the clean and the quarantined."""
+        """Give the rows after the last round, which are divided into clean and quarantined."""
         return self.rounds[-1].rows
 
     def failed_cells(self, later: Sequence[str] = ()) -> str:
-        """Each failure once: of round 1 if the row arrived with it, else of round 2."""
+        """Give a query with each failed cell once. Its round is 1 if it arrived so, and otherwise 2."""
         numbered = [(n, query) for n, found in enumerate(self.rounds, 1) for query in found.failed_cells]
         numbered += [(len(self.rounds), query) for query in later]
         queries = [f"SELECT *, {min(n, 2)} AS check_round FROM ({query})" for n, query in numbered]
@@ -58,13 +58,13 @@ def split(
     """Judge the conformed rows of `query`. `keep` holds them with their outcomes, to be read often."""
     contract = session.contract
     repairing &= any(check.repair for check in session.checks_on(contract.raw, RowCheck).values())
-    # As views, each median would judge every row again, and each check of the second round every median.
+    # Without a table, each repair's median would judge every row again.
     keep |= repairing or session.holds_rows
     review = Review(session, f"({query})", decisions, absent) if decisions else None
 
     def check_round(label: str, rows: str, *, is_last: bool) -> Measured:
         scope = replace(session.source_scope(rows), absent=absent)
-        scope = review.rule_on(scope) if review and is_last else scope
+        scope = review.apply_to(scope) if review and is_last else scope
         return measure_asset(session, contract.raw, scope, keep=keep, label=label)
 
     rounds, log = [check_round("", query, is_last=not (review or repairing))], None
@@ -82,6 +82,6 @@ def split(
 
 
 def _judges_raw(session: Session, name: str) -> bool:
-    """Whether the check is about the raw asset, which is published as it arrived."""
+    """Tell whether the check is about the raw asset, which is published as it arrived."""
     check = session.contract.all_checks[name]
     return bool(check.output_of) and not (isinstance(check, RowCheck) and check.quarantines)

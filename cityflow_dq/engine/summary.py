@@ -24,7 +24,7 @@ def aggregate_sql(aggregate: Aggregate, table: str = "") -> str:
 
 
 def measure_sql(aggregate: Aggregate, decimals: Decimals, places: int | None, table: str = "") -> str:
-    """SQL for a measure, rounded to `places` if given. That of a decimal column never has fewer than its own."""
+    """Give SQL for a measure, rounded to `places` if given. A decimal keeps at least its own places."""
     if (scale := decimals.get(aggregate.column or "")) is not None:
         column = f"{table}{ident(aggregate.column or '')}"
         exact = decimal_aggregate(aggregate.function, column, scale, max(scale, places or 0))
@@ -37,9 +37,10 @@ def measure_sql(aggregate: Aggregate, decimals: Decimals, places: int | None, ta
 
 
 def summary_query(contract: Contract, name: str, clean: str, scope: Scope) -> str:
-    """A summary of the table `clean`, whose columns `scope` describes."""
+    """Give the query for a summary of the table `clean`, whose columns `scope` describes."""
     summary = contract.summaries[name]
-    day = {summary.day_column: f"{_ROWS}.{ident(contract.time_column)}::DATE"} if contract.time_column else {}
+    start = contract.grain.start_sql(f"{_ROWS}.{ident(contract.time_column or '')}")
+    day = {summary.day_column: start} if contract.time_column else {}
     keys = [f"{bracket(sql)} AS {ident(column)}" for column, sql in (day | summary.group_by).items()]
     measures = [
         f"{measure_sql(aggregate, scope.decimals, summary.decimals, f'{_ROWS}.')} AS {ident(column)}"
@@ -63,7 +64,7 @@ def _joined(summary: Summary, clean: str, scope: Scope) -> str:
 
 
 def _join(lookup: str, columns: list[str], scope: Scope) -> str:
-    """A time that the clock repeats matches the same instant, or the first if its own is not known."""
+    """Give the SQL that joins a lookup. A time in a repeated hour matches by its offset, or else the first."""
     table, key = ident(lookup), scope.lookup_keys[lookup]
     matches, firsts = [], []
     for ours, theirs in zip(columns, key, strict=True):
@@ -101,7 +102,7 @@ def totals(con: Connection, contract: Contract, name: str, rows: str, decimals: 
 
 
 def total_name(contract: Contract, summary: str, measure: str) -> str:
-    """The measure's name, after its summary's if another summary adds up something else under it."""
+    """Name a total after its measure, and after its summary too if two summaries use the name differently."""
     namesakes = [additive(each).get(measure) for each in contract.summaries.values()]
     is_shared = len({each.column for each in namesakes if each}) > 1
     return f"{summary}.{measure}" if is_shared else measure

@@ -1,4 +1,4 @@
-"""Compare a table without days with an earlier build of itself."""
+"""Compare a table without partitions with an earlier build of itself."""
 
 from cityflow_dq.checks.history import ColumnsAsUsual, RowsAsBefore
 from cityflow_dq.engine.profile import ALL, ColumnProfile, Profile

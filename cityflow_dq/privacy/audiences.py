@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from cityflow_dq.checks.tables import EARLIER_DAY, Query
-from cityflow_dq.contract import Contract
+from cityflow_dq.contract import Column, Contract
 from cityflow_dq.privacy.columns import declared_columns, sensitive_columns
 from cityflow_dq.quotes import HIDDEN, Quote
 from cityflow_dq.results import Result
@@ -45,7 +46,10 @@ class Home(Audience):
 
     def __init__(self, contract: Contract) -> None:
         self.contract = contract
-        self.sensitive = {name.lower() for name in sensitive_columns(contract)}
+
+    @cached_property
+    def sensitive(self) -> set[str]:
+        return {name.lower() for name in sensitive_columns(self.contract)}
 
     def is_sensitive(self, column: str) -> bool:
         from_any_column = column in ("", BROKEN_LINE)
@@ -91,9 +95,9 @@ class Elsewhere(Home):
 
     hides_series = Audience.hides_series
 
-    def __init__(self, contract: Contract) -> None:
-        super().__init__(contract)
-        self.columns = dict(declared_columns(contract))
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        return dict(declared_columns(self.contract))
 
     def hides(self, quoted: Quote) -> bool:
         is_safe = quoted.shareable or self._is_public(quoted.column)

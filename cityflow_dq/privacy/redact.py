@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from cityflow_dq.contract import Contract
 from cityflow_dq.privacy.audiences import AfterErasure, Audience, Elsewhere, Home, Row
 from cityflow_dq.privacy.columns import codes_among
-from cityflow_dq.quotes import HIDDEN, Quote, Sentence, as_text, split_quotes
+from cityflow_dq.quotes import HIDDEN, Quote, Sentence, as_text, split_quotes, unmarked
 from cityflow_dq.results import Finding, Report, Result
 
 AnyResult = TypeVar("AnyResult", bound=Result)
@@ -105,6 +105,9 @@ def _redact_finding(finding: Finding, sentences: _Sentences, result: Result) -> 
 
 
 def _redact_result(result: AnyResult, audience: Audience) -> AnyResult:
+    has_values = result.sample or result.findings or result.quoting or result.codes
+    if not (has_values or result.error or result.finding) and unmarked(result.message) == result.message:
+        return result  # as most are
     sentences = _Sentences(audience, result.quoting)
     message = sentences.rewrite(result.message)
     if message == HIDDEN and not result.error:

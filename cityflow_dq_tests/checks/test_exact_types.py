@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 from cityflow_dq import ContractError, check
-from cityflow_dq.sql import plain
+from cityflow_dq.engine.evaluate import evaluate
+from cityflow_dq.engine.session import Session
+from cityflow_dq.sql import connect, plain
 from cityflow_dq_tests.checks.judging import contract, failing_rows, judge_columns
 from cityflow_dq_tests.engine.days import Built
 
@@ -155,3 +157,20 @@ def test_a_lookup_may_have_both_instants_of_a_repeated_time(at, rain):
     )
     report = check(pd.DataFrame({"at": [f"2025-10-26 {at}"]}), joined, lookups={"weather": weather})
     assert [report.result(name).status for name in ("weather_key_is_unique", "one_match")] == ["pass", "pass"]
+
+
+def test_binary_values_are_checked_by_their_bytes_and_sampled_as_text():
+    checks = {
+        "short": {"kind": "length", "column": "b", "max": 2},
+        "known": {"kind": "accepted_values", "column": "b", "values": ["a\\xFF"]},
+        "once": {"kind": "unique", "column": "b"},
+    }
+    things = contract(checks, {"b": "binary"})
+    rows = r"""SELECT b::BLOB AS b, 'f' AS source_file, n AS source_row, NULL::VARCHAR AS unreadable_values
+        FROM (VALUES ('a\xFF', 1), ('a\xFF', 2), ('\x00\x27c', 3)) AS given(b, n)"""
+    session = Session(connect(), things, {}, things.now())
+    found = evaluate(session, rows)
+    samples = {name: [row["b"] for row in session.measurements[name].sample] for name in checks}
+    assert samples == {"short": [r"\x00\x27c"], "known": [r"\x00\x27c"], "once": [r"a\xFF"]}
+    cells = session.con.execute(f"SELECT check_name, [value] FROM ({found.failed_cells})").fetchall()
+    assert dict(cells) == samples

@@ -215,3 +215,10 @@ def test_equal_values_and_a_lone_one_are_no_outliers(values):
     checks = {m: {"kind": "outlier", "column": "x", "method": m, "nulls": "fail"} for m in ("stddev", "mad")}
     report = judge_columns(checks, {"x": "number"}, {"x": values}).report
     assert [report.result(name).status for name in checks] == ["pass", "pass"]
+
+
+def test_a_small_step_from_a_value_that_most_rows_share_is_no_outlier():
+    checks = {"usual": {"kind": "outlier", "column": "x", "method": "mad"}}
+    assert failing_rows(judge_columns(checks, {"x": "number"}, {"x": [5] * 6 + [4, 6, 6, 50]}), "usual") == [
+        10
+    ]

@@ -1,11 +1,11 @@
 """Reconciliation must fail when what was written is wrong."""
 
-from datetime import date
-
 import pytest
 
-from cityflow_dq import load_contract
+from cityflow_dq import Contract, load_contract
+from cityflow_dq.checks.base import Scope
 from cityflow_dq.engine import build, reconcile
+from cityflow_dq.engine.summary import summary_query
 from cityflow_dq.sql import connect
 from cityflow_dq_tests.trips import trips
 
@@ -33,7 +33,7 @@ def test_a_summary_row_of_another_day_breaks_the_key():
     written = "(SELECT unnest([DATE '2024-01-01', DATE '2024-01-02']) AS pickup_date, 'Bronx' AS Borough)"
     contract = load_contract("yellow")
     found = reconcile.summary_key_is_unique(
-        connect(), contract, "daily_borough_summary", written, date(2024, 1, 1)
+        connect(), contract, "daily_borough_summary", written, "2024-01-01"
     )
     assert (found.failing_rows, found.sample[0]["pickup_date"]) == (1, "2024-01-02")
 
@@ -60,3 +60,19 @@ def test_a_faulty_write_is_never_published(project, monkeypatch, table, fault, c
     project.write(trips("2024-01-01"))
     report = project.run()["2024-01-01"]
     assert ([result.name for result in report.with_status("fail")], project.count(table)) == ([check], 0)
+
+
+@pytest.mark.parametrize(
+    ("length", "partition"), [("hour", "2025-03-05-09:00"), ("week", "2025-03-03"), ("month", "2025-03-01")]
+)
+def test_a_summary_is_keyed_by_the_start_of_its_partition(length, partition):
+    keys = {"name": "rows", "time_column": "at", "partition": length, "columns": {"at": "timestamp"}}
+    contract = Contract.model_validate(
+        keys | {"summaries": {"all": {"measures": {"n": {"function": "count"}}}}}
+    )
+    clean = "(SELECT TIMESTAMP '2025-03-05 09:30' AS at)"
+    written = f"({summary_query(contract, 'all', clean, Scope(clean, {}, contract.now()))})"
+    for key, failing in [(partition, 0), (contract.grain.shift(partition, 1), 1)]:
+        assert (
+            reconcile.summary_key_is_unique(connect(), contract, "all", written, key).failing_rows == failing
+        )
