@@ -125,7 +125,7 @@ def _show(contract: Contract, report: Report) -> None:
     output.table(["dimension", "check", "result", *numbers, "limit"], rows, numbers=numbers)
     output.say()
     for result in shown:
-        if result.status in ("fail", "warn", "waived") or "lookup" in result.message:
+        if result.status in ("fail", "warn", "waived") or result.missing_lookup:
             parts = ", ".join(f"{name} {count:,}" for name, count in result.parts.items())
             line = f"{result.status.replace('_', ' ')}  {result.name}: {result.message}"
             output.say(line + (f" (by part: {parts})" if parts else ""))

@@ -66,7 +66,9 @@ class Facts:
             contract=self.contract.fingerprint,
             waivers=fingerprint({name: str(waiver) for name, waiver in waivers.items()}) if waivers else "",
             code=CODE_VERSION,
-            decisions=fingerprint([each.model_dump() for each in decisions]) if decisions else "",
+            decisions=fingerprint([each.model_dump(exclude={"cells"}) for each in decisions])
+            if decisions
+            else "",
         )
 
 
