@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cityflow_dq.quotes import unmarked
@@ -23,8 +25,29 @@ class UsageError(CityFlowError):
     """The command or its options are wrong."""
 
 
+@dataclass(frozen=True)
+class Problem:
+    """One thing that is wrong with a contract or a project, and where it is written, if that is known."""
+
+    message: str
+    file: Path | None = None
+    line: int | None = None
+    key: str = ""  # such as checks.positive.expect
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else str(self.file or "")
+        return ": ".join(filter(None, [place, self.key, self.message]))
+
+
 class ContractError(CityFlowError):
-    """The contract cannot be read, or its SQL does not bind."""
+    """The contract cannot be read, or its SQL does not bind. It is raised with one or more problems."""
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [each if isinstance(each, Problem) else Problem(str(each)) for each in self.args]
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.args))
 
 
 class SourceError(CityFlowError):

@@ -93,5 +93,5 @@ def test_no_piece_of_a_contract_writes(tmp_path, monkeypatch, keys):
 def test_lint_gives_the_line(tmp_path):
     (path := tmp_path / "c.yaml").write_text(f'columns: {{n: integer}}\nderived:\n  x: "{BREAKING_OUT}"\n')
     (error,) = lint(path).errors
-    assert "c.yaml:3" in error
-    assert "one expression or query" in error
+    assert (error.file, error.line) == (path, 3)
+    assert "one expression or query" in error.message

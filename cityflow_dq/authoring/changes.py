@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from datetime import date
 from typing import Any, Literal, get_args
 
 from cityflow_dq.checks.base import Check, Model
@@ -15,7 +16,7 @@ Kind = Literal["breaking", "looser", "stricter", "harmless"]
 KINDS: tuple[Kind, ...] = get_args(Kind)  # the worst first
 _ABSENT = object()
 _SQL_WORD = r"""'[^']*'|"[^"]*"|--.*|\w+|\S"""
-# The words of `nulls`, `sensitivity`, `scope` and `severity`, each setting's lowest first.
+# The values of `nulls`, `sensitivity`, `scope` and `severity`. Those of one setting are in rising order.
 _ORDER = ("pass", "low", "day", "warn", "normal", "fail", "high", "dataset")
 
 
@@ -51,30 +52,31 @@ def changes_between(earlier: Contract, now: Contract) -> list[Change]:
 
 
 def _keys(contract: Contract, check_names: set[str], renames: dict[str, str]) -> dict[str, Any]:
-    """Spell a contract out, with the built-in checks that the other version overrides."""
+    """Give all of a contract's settings, with those built-in checks that the other version overrides."""
     checks = {
         renames.get(name, name): check for name, check in (contract.all_checks | contract.checks).items()
     }
-    keys = _spelt_out(contract) | {
-        "checks": {n: _spelt_out(c) for n, c in checks.items() if n in check_names}
+    keys = _all_settings(contract) | {
+        "checks": {n: _all_settings(c) for n, c in checks.items() if n in check_names}
     }
     keys["rows"], keys["waivers"], keys["alerts"] = contract.rows or contract.name, {}, {}
     for waiver in contract.waivers:
         name = renames.get(waiver.check, waiver.check)
         name += f" ({len(keys['waivers']) + 1})" if name in keys["waivers"] else ""
-        keys["waivers"][name] = _spelt_out(waiver) | {"check": name}
+        keys["waivers"][name] = _all_settings(waiver) | {"check": name}
     for number, route in enumerate(contract.alerts):
-        keys["alerts"][number] = _spelt_out(route)  # an address stays a secret when it is printed
+        keys["alerts"][number] = _all_settings(route)  # an address stays a secret when it is printed
     return dict(keys)
 
 
-def _spelt_out(value: Any) -> Any:
+def _all_settings(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _spelt_out(each) for key, each in value.items()}
+        return {key: _all_settings(each) for key, each in value.items()}
     if not isinstance(value, Model):
         return value
     keys = {
-        field.alias or key: _spelt_out(getattr(value, key)) for key, field in type(value).model_fields.items()
+        field.alias or key: _all_settings(getattr(value, key))
+        for key, field in type(value).model_fields.items()
     }
     if isinstance(value, Check):
         keys["warn_above"], keys["fail_above"] = value.thresholds
@@ -87,7 +89,7 @@ def _differences(where: Where, old: Any, new: Any) -> Iterator[tuple[Where, Any,
         is_another_check = where[:1] == ("checks",) and len(where) > 1 and old.get("kind") != new.get("kind")
         limits = ("warn_above", "fail_above")
         if where[:-1] == ("checks",) and [old[key] for key in limits] == [new[key] for key in limits[::-1]]:
-            old = old | {"warn_above": new["warn_above"]}  # a limit that moved over is one change
+            old = old | {"warn_above": new["warn_above"]}  # a limit that moved to the other key is one change
         for key in old | new:
             if not is_another_check or (key in old and key in new and key != "dimension"):
                 yield from _differences((*where, key), old.get(key, _ABSENT), new.get(key, _ABSENT))
@@ -127,11 +129,17 @@ def _kind(where: Where, old: Any, new: Any) -> Kind:
             "severity",
         ):
             return _less_is_looser(new, old)
+        case ("columns", _, "sensitive"):
+            return _less_is_looser(*((False, None, True).index(each) for each in (old, new)))
+        case ("columns", _, "since"):
+            return _less_is_looser(new or date.min, old or date.min)
+        case ("rows_kept", _):
+            return _by_threshold(old, new)
         case ("columns", _, "aliases"):
             return "harmless" if set(old) <= set(new) else "breaking"
         case ("first_day",):
             return "harmless" if new is None or (old and new < old) else "breaking"
-        case ("last_day",):
+        case ("last_day" | "retain_days",):
             return "harmless" if new is None or (old and new > old) else "breaking"
         case ("waivers", _):
             return "looser" if old is _ABSENT else "stricter"

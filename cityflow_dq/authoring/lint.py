@@ -1,29 +1,32 @@
 """Find what is wrong with a contract, without reading any data."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from fractions import Fraction
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import PlainSerializer
 
 from cityflow_dq.authoring.changes import Kind, changes_between
-from cityflow_dq.checks.base import did_you_mean
 from cityflow_dq.checks.measures import Measure
 from cityflow_dq.contract import Contract, builtin
-from cityflow_dq.contract.document import Document, Where, line_of, locate, read_document
+from cityflow_dq.contract.document import Document, Where, line_of, problem_at, read_document
 from cityflow_dq.contract.load import SHIPPED, contract_of, read_documents, shipped_names
 from cityflow_dq.engine.bind import sql_problems
-from cityflow_dq.errors import ContractError, StoreError
+from cityflow_dq.errors import ContractError, Problem, StoreError
 from cityflow_dq.monitor.holidays import occasion_of
 from cityflow_dq.pipeline.project import lookup_columns, open_project, read_project
 from cityflow_dq.results import Record
-from cityflow_dq.sql import connect
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.index import Index
 
 Findings = Iterator[tuple[Where, str]]
+Problems = list[Annotated[Problem, PlainSerializer(str)]]  # in JSON, each is one line of text
 
 
 class LocatedChange(Record):
-    """A change since the earlier contract, at the line of its key or of what held that key."""
+    """A change since the earlier contract. A removed key has the line of the key that held it."""
 
     kind: Kind
     key: str
@@ -35,8 +38,8 @@ class LocatedChange(Record):
 class LintReport(Record):
     """What is wrong with a contract, and how it differs from an earlier one."""
 
-    errors: list[str] = []  # the contract cannot be used until these are put right
-    warnings: list[str] = []
+    errors: Problems = []  # the contract cannot be used until these are put right
+    warnings: Problems = []
     checks: int = 0  # declared or inherited; the built-in ones are not counted
     changes: list[LocatedChange] = []
 
@@ -54,18 +57,20 @@ def lint(
         documents = read_documents(contract)
         loaded = contract_of(documents, lookup_columns(project) if project else None)
     except ContractError as error:
-        return LintReport(errors=list(dict.fromkeys(str(error).splitlines())))
-    unbound, unchecked = unbound_sql(loaded)
+        return LintReport(errors=list(dict.fromkeys(error.problems)))
+    unbound, unchecked = sql_problems(loaded)
     warnings = [(where, "it reads a file, so it was not checked; consider a lookup") for where in unchecked]
-    warnings += [*_expired_waivers(loaded), *_idle_thresholds(loaded)]
+    warnings += [*_expired_waivers(loaded), *_thresholds_without_effect(loaded)]
     report = LintReport(
-        errors=_located(documents, [*unbound.items(), *_holidays(loaded)]), checks=len(loaded.checks)
+        errors=_located(documents, [*unbound.items(), *_unknown_calendar(loaded)]), checks=len(loaded.checks)
     )
     try:
         before = load_earlier(earlier, earlier_project, contract, project) if earlier else None
-        warnings += _orphans(loaded, home, before)
+        warnings += _lost_history(loaded, home, before)
     except (ContractError, StoreError) as error:
-        report.errors.append(f"There is nothing to compare with: {' '.join(str(error).splitlines())}")
+        report.errors.append(
+            Problem(f"There is nothing to compare with: {' '.join(str(error).splitlines())}")
+        )
     else:
         for change in changes_between(before, loaded) if before else ():
             file, line = own_line(documents, change.where)
@@ -125,8 +130,8 @@ def load_earlier(
 ) -> Contract:
     """Load the earlier version of the contract `now`.
 
-    A copy that was saved under another file name is no rename, so if neither version has a `name`, both
-    take that of the present file. An earlier project names its own files.
+    A contract without a `name` is named after its file. So that a copy under another file name does not look like
+    a rename, it takes the present name, unless it belongs to an earlier project.
     """
     documents, present = read_documents(earlier), read_documents(now)
     if not (its_project or any("name" in each.data for each in (*documents, *present))):
@@ -151,26 +156,19 @@ def key_of_check(contract: Contract, name: str) -> Where:
     return next((("lookups", each) for each in lookups), (name,))
 
 
-def _located(documents: Sequence[Document], findings: Iterable[tuple[Where, str]]) -> list[str]:
-    # What concerns the contract as a whole is said of the file that was given.
-    lines = (f"{locate(documents, at) if at else documents[0].path}: {message}" for at, message in findings)
-    return list(dict.fromkeys(lines))
+def _located(documents: Sequence[Document], findings: Iterable[tuple[Where, str]]) -> list[Problem]:
+    """Give each finding its line. One about the whole contract names only the file."""
+    problems = (
+        problem_at(documents, at, text) if at else Problem(text, documents[0].path) for at, text in findings
+    )
+    return list(dict.fromkeys(problems))
 
 
-def unbound_sql(contract: Contract) -> tuple[dict[Where, str], list[Where]]:
-    """Find what is wrong with the contract's SQL, and which SQL reads a file and so is not checked."""
-    with connect() as con:
-        con.execute("SET enable_external_access = false")
-        problems = sql_problems(con, contract)
-    unchecked = [where for where, problem in problems.items() if problem.startswith("Permission Error")]
-    return {where: problem for where, problem in problems.items() if where not in unchecked}, unchecked
-
-
-def _holidays(contract: Contract) -> Findings:
+def _unknown_calendar(contract: Contract) -> Findings:
     try:
         occasion_of(contract.now().date(), contract.holidays)
     except ContractError as error:
-        yield ("holidays",), " ".join(str(error).removeprefix("holidays: ").splitlines())
+        yield ("holidays",), error.problems[0].message
 
 
 def _expired_waivers(contract: Contract) -> Findings:
@@ -180,7 +178,7 @@ def _expired_waivers(contract: Contract) -> Findings:
             yield ("waivers", n, "expires"), message
 
 
-def _idle_thresholds(contract: Contract) -> Findings:
+def _thresholds_without_effect(contract: Contract) -> Findings:
     for name, check in contract.checks.items():
         warn, fail = check.warn_above, check.fail_above
         if isinstance(check, Measure) and not check.by and any(type(n) is int and n for n in (warn, fail)):
@@ -191,7 +189,7 @@ def _idle_thresholds(contract: Contract) -> Findings:
             yield ("checks", name), f"it never warns: warn_above ({warn}) is over fail_above ({fail})"
 
 
-def _orphans(contract: Contract, home: Home | None, before: Contract | None) -> Findings:
+def _lost_history(contract: Contract, home: Home | None, before: Contract | None) -> Findings:
     if home and (catalog := Index(home).catalog()):
         yield from _moved_table(contract, catalog.raw, catalog.time_column)
         yield from _lost_checks(contract, catalog.checks, catalog.renames)
@@ -214,6 +212,6 @@ def _lost_checks(contract: Contract, names: Sequence[str], renames: Mapping[str,
     new = [name for name, check in contract.checks.items() if name not in names]
     for name in names:
         if name not in contract.all_checks and name not in carried and name not in renames:
-            heir = did_you_mean(name, new).replace("did you mean", "is it now")
-            advice = f"If it was renamed{heir}, add `renamed_from: {name}` to the new check"
+            hint = "".join(f" (is it now {similar!r}?)" for similar in get_close_matches(name, new, n=1))
+            advice = f"If it was renamed{hint}, add `renamed_from: {name}` to the new check"
             yield (), f"the check {name} is gone, which orphans its history. {advice}"

@@ -10,13 +10,13 @@ from urllib.parse import quote
 
 from pydantic import ValidationError
 
-from cityflow_dq.authoring.lint import unbound_sql
 from cityflow_dq.checks.base import KINDS, Check
 from cityflow_dq.checks.shape import MAX_DECIMAL_DIGITS
 from cityflow_dq.checks.tables import TableCheck
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.document import Where
 from cityflow_dq.contract.parts import identifier
+from cityflow_dq.engine.bind import sql_problems
 from cityflow_dq.errors import ContractError
 from cityflow_dq.pipeline.project import RESERVED_NAMES
 from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX, ident, idents, names_in
@@ -161,7 +161,7 @@ class Table:
 
 def _problems(contract: Keys) -> dict[Where, str]:
     try:
-        unbound, _ = unbound_sql(Contract.model_validate(contract))
+        unbound, _ = sql_problems(Contract.model_validate(contract))
     except ValidationError as error:
         return {each["loc"]: str(each.get("ctx", {}).get("error", each["msg"])) for each in error.errors()}
     return {where: f"it does not run in DuckDB: {problem}" for where, problem in unbound.items()}

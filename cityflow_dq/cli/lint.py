@@ -1,7 +1,5 @@
 """`lint`: validate a contract or a project, and list what has changed."""
 
-import os
-import re
 from collections import Counter
 from pathlib import Path
 
@@ -11,7 +9,7 @@ from cityflow_dq.cli import output
 from cityflow_dq.cli.formats import Level, Remark, Section, print_sections
 from cityflow_dq.cli.options import Options
 from cityflow_dq.defaults import DEFAULT_HOME
-from cityflow_dq.errors import UsageError
+from cityflow_dq.errors import Problem, UsageError
 from cityflow_dq.pipeline.dataset import remembered, remembered_contract
 from cityflow_dq.store.home import Home
 from cityflow_dq.wording import counted
@@ -52,7 +50,7 @@ def _reports(options: Options, earlier: str | None) -> dict[str, LintReport]:
         raise UsageError("--dataset picks one dataset of a project. Give --project FILE too.")
     if not options.contract and (project := remembered(home).project):
         return lint_project(Path(project), home.root.parent, earlier, home.root.name)
-    # A home that was not asked for has no say in a contract that was.
+    # A contract that was named is compared with a home only if that was named too.
     compared = home if home.exists and (options.home or not options.contract) else None
     contract = options.contract or remembered_contract(home)
     return {contract: lint(contract, home=compared, earlier=earlier)}
@@ -74,17 +72,17 @@ def _summary(name: str, report: LintReport, earlier: str | None, failing: tuple[
 
 
 def _show(report: LintReport) -> None:
-    for label, style, lines in (("Error", "red", report.errors), ("Warning", "yellow", report.warnings)):
-        for line in lines:
-            output.say(f"{label}: {line}", style)
+    for label, style, problems in (("Error", "red", report.errors), ("Warning", "yellow", report.warnings)):
+        for problem in problems:
+            output.say(f"{label}: {problem}", style)
     for change in report.changes:
         place = f"{output.short(Path(change.file))}:{change.line}"
         output.say(f"{change.kind:8}  {place}: {change.key} {change.message}", _STYLES[change.kind])
 
 
 def _remarks(report: LintReport, failing: tuple[str, ...]) -> list[Remark]:
-    remarks = [_problem("error", line) for line in report.errors]
-    remarks += [_problem("warning", line) for line in report.warnings]
+    remarks = [_remark("error", problem) for problem in report.errors]
+    remarks += [_remark("warning", problem) for problem in report.warnings]
     for change in report.changes:
         level: Level = (
             "error" if change.kind in failing else "warning" if change.kind in KINDS[:2] else "notice"
@@ -95,10 +93,11 @@ def _remarks(report: LintReport, failing: tuple[str, ...]) -> list[Remark]:
     return remarks
 
 
-def _problem(level: Level, line: str) -> Remark:
-    """Make a remark of a line that begins with `FILE:LINE:`, as those about a contract do."""
-    found = re.fullmatch(r"(.+?)(?::(\d+))?: (.*)", line)
-    if not (found and os.path.isfile(found[1])):  # noqa: PTH113 (Path's raises for a name that is too long)
-        return Remark(level, level, "contract", line)
-    file, number = Path(found[1]), int(found[2] or 1)
-    return Remark(level, level, f"{output.short(file)}:{number}", found[3], (file, number))
+def _remark(level: Level, problem: Problem) -> Remark:
+    if not problem.file:
+        return Remark(level, level, "contract", str(problem))
+    place, message = (
+        (problem.file, problem.line or 1),
+        ": ".join(filter(None, [problem.key, problem.message])),
+    )
+    return Remark(level, level, f"{output.short(problem.file)}:{place[1]}", message, place)

@@ -11,12 +11,12 @@ from typing import Any
 
 import yaml
 
-from cityflow_dq.errors import ContractError
+from cityflow_dq.errors import ContractError, Problem
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
-MAX_NODES = 200_000  # with the next: counted with aliases expanded
-MAX_CHARACTERS = 4_000_000
+MAX_NODES = 200_000  # with aliases expanded
+MAX_CHARACTERS = 4_000_000  # with aliases expanded
 MAX_KEY = 1_000
 MAX_DESCRIPTION = 20_000
 MAX_OPEN_BRACKETS = 200  # within one text, which a parser of SQL, patterns or Markdown may be given
@@ -26,7 +26,7 @@ Where = tuple[str | int, ...]
 
 # What a line that is not valid YAML looks like, and what to do about it.
 _NO_SPACE = (r"^ *\w+:[^\s]", "Put a space after each key's colon.")
-_SLIPS = (
+_COMMON_MISTAKES = (
     (r"^ *\t", "Indent with spaces, not tabs."),
     (r"^```", "Remove the code fence."),
     (r"^---", "A file holds one contract or project."),
@@ -73,20 +73,20 @@ class Document:
     text: str
 
 
-def locate(documents: Sequence[Document], where: Where) -> str:
-    """Give `file:line: key.key` for the deepest part of `where` that is written, in the nearest document."""
+def problem_at(documents: Sequence[Document], where: Where, message: str) -> Problem:
+    """Place a message at the deepest key of `where` that is written, in the first document that has it."""
     document, written = _deepest_written(documents, where)
-    keys = ".".join(map(shown_key, where[: len(written)]))
-    return f"{document.path}:{document.lines[written]}" + (f": {keys}" if keys else "")
+    key = ".".join(map(shown_key, where[: len(written)]))
+    return Problem(message, document.path, document.lines[written], key)
 
 
 def shown_key(key: str | int) -> str:
-    """Give a key for a message. A slip of typing can make one of an address, any part of which may be secret."""
+    """Give a key for a message. A typing mistake can turn an address into a key, and that may hold a secret."""
     return "<an address>" if re.search(r":/|:.*@", str(key)) else str(key)
 
 
 def line_of(documents: Sequence[Document], where: Where) -> tuple[Path, int]:
-    """Give the file and the line that `locate` names."""
+    """Find the file and line of a key, or of the nearest one that holds it."""
     document, written = _deepest_written(documents, where)
     return document.path, document.lines[written]
 
@@ -119,7 +119,7 @@ def read_document(path: Path, what: str = "contract", keys: str = "`extends` or 
         # A colon without its space shows only on the next line.
         advice = _advice(text, line) or _advice(text, line - 1, _NO_SPACE)
         problem = str(error.problem)[:_ADVISED_CHARACTERS]
-        raise ContractError(f"{path}:{line}: not valid YAML: {problem}. {advice}".strip()) from None
+        raise ContractError(Problem(f"not valid YAML: {problem}. {advice}".strip(), path, line)) from None
     except yaml.YAMLError:
         raise ContractError(f"{path} holds control characters. Save it as plain text in UTF-8.") from None
 
@@ -136,13 +136,17 @@ def _read_text(path: Path, what: str) -> str:
         raise ContractError(f"{path} is not text in UTF-8. Save it in that encoding.") from None
     for number, line in enumerate(text.splitlines(), 1):
         if re.match(r"[ -]*(\w+:)?\xa0", line):  # YAML would take it for part of a key
-            raise ContractError(f"{path}:{number}: it has a no-break space. Replace it with a plain one.")
+            raise ContractError(
+                Problem("it has a no-break space. Replace it with a plain one.", path, number)
+            )
     return text
 
 
-def _advice(text: str, line: int, *slips: tuple[str, str]) -> str:
+def _advice(text: str, line: int, *mistakes: tuple[str, str]) -> str:
     written = "".join(text.splitlines()[line - 1 : line])[:_ADVISED_CHARACTERS]
-    return next((advice for pattern, advice in slips or _SLIPS if re.search(pattern, written)), "")
+    return next(
+        (advice for pattern, advice in mistakes or _COMMON_MISTAKES if re.search(pattern, written)), ""
+    )
 
 
 def _refuse_deep_nesting(path: Path, text: str) -> None:
@@ -220,7 +224,7 @@ class _Converter:
             raise self._error(line, f"the curly quotes of {shown} would be text. Use straight ones.")
         try:
             return self.loader.construct_object(node)
-        except (ValueError, ArithmeticError, LookupError, AttributeError) as error:  # or its tag misfits
+        except (ValueError, ArithmeticError, LookupError, AttributeError) as error:  # or has a wrong tag
             raise self._error(line, f"{shown!r} cannot be read: {str(error)[:200]}.") from None
 
     def _measure(self, text: str, line: int, longest: int) -> None:
@@ -243,4 +247,4 @@ class _Converter:
         return self._error(line, f"the file, as its aliases expand, is over the limit of {limits}.")
 
     def _error(self, line: int, problem: str) -> ContractError:
-        return ContractError(f"{self.path}:{line}: {problem}")
+        return ContractError(Problem(problem, self.path, line))

@@ -1,10 +1,10 @@
-"""Lay a contract over the one that it extends."""
+"""Merge a contract with the one that it extends."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from cityflow_dq.checks.base import did_you_mean, kind_of
-from cityflow_dq.contract.document import Document, Where, locate
+from cityflow_dq.contract.document import Document, Where, problem_at
 from cityflow_dq.errors import ContractError
 
 _NAMED = ("checks", "columns", "derived", "lookups", "summaries")
@@ -30,11 +30,13 @@ def _merge(parent: dict[str, Any], child: dict[str, Any], where: Where, document
         if value is None and key in merged:
             del merged[key]
             continue
-        old, new = _spelt_out(merged.get(key), at), _spelt_out(value, at)
-        if key not in merged and (problem := _nothing_inherited(parent, value, at)):
-            raise ContractError(f"{locate([document], at)}: {problem}")
+        old, new = _without_shorthand(merged.get(key), at), _without_shorthand(value, at)
+        if key not in merged and (problem := _missing_parent_problem(parent, value, at)):
+            raise ContractError(problem_at([document], at, problem))
         if isinstance(new, dict):
-            value = _merge(old if isinstance(old, dict) and _merges(old, new, at) else {}, new, at, document)
+            value = _merge(
+                old if isinstance(old, dict) and _inherits_keys(old, new, at) else {}, new, at, document
+            )
         merged[key] = value
     return merged
 
@@ -43,7 +45,7 @@ def _is_check(where: Where) -> bool:
     return len(where) == 2 and where[0] == "checks"
 
 
-def _spelt_out(value: Any, where: Where) -> Any:
+def _without_shorthand(value: Any, where: Where) -> Any:
     """Give a shorthand as the mapping that it stands for, so that it changes only that key."""
     if isinstance(value, str) and _is_check(where):
         return {"expect": value}
@@ -51,8 +53,8 @@ def _spelt_out(value: Any, where: Where) -> Any:
     return {"type": value} if isinstance(value, str) and is_column else value
 
 
-def _merges(old: dict[str, Any], new: dict[str, Any], where: Where) -> bool:
-    """Tell whether keys are inherited: not by a check of another kind, a repair or a new derivation."""
+def _inherits_keys(old: dict[str, Any], new: dict[str, Any], where: Where) -> bool:
+    """Tell whether a mapping keeps the parent's keys. A check of another kind, a repair and new SQL start afresh."""
     if _is_check(where):
         return kind_of(new) in (None, kind_of(old))
     if where[0] == "checks":
@@ -60,8 +62,8 @@ def _merges(old: dict[str, Any], new: dict[str, Any], where: Where) -> bool:
     return not (where[:-1] == ("derived",) and {"sql", "elapsed_minutes"} & set(new))
 
 
-def _nothing_inherited(parent: dict[str, Any], value: Any, where: Where) -> str | None:
-    """Say what is wrong with a new key, where it makes sense only for one that is inherited."""
+def _missing_parent_problem(parent: dict[str, Any], value: Any, where: Where) -> str | None:
+    """Say what is wrong with a key that seems to change something inherited, when the parent has no such key."""
     hint = did_you_mean(where[-1], parent)
     if value is None and _is_check(where[:-1]) and where[-1] == "repair":
         return "write `repair: set_null` to repair with null"

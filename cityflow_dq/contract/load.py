@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ from pydantic_core import to_jsonable_python
 
 from cityflow_dq.checks.base import did_you_mean
 from cityflow_dq.contract.columns import Column
-from cityflow_dq.contract.document import Document, locate, read_document
+from cityflow_dq.contract.document import Document, problem_at, read_document
 from cityflow_dq.contract.extends import combine
 from cityflow_dq.contract.messages import explain
 from cityflow_dq.contract.model import Contract
 from cityflow_dq.contract.parts import identifier
-from cityflow_dq.errors import ContractError
+from cityflow_dq.errors import ContractError, Problem
 
 SHIPPED = Path(__file__).parent / "shipped"
 MAX_PARENTS = 16
@@ -48,9 +49,9 @@ def load_contract(
 def load_with_text(
     contract: str | Path | Contract, *, lookup_columns: LookupColumns | None = None
 ) -> tuple[Contract, str]:
-    """Load a contract, with the YAML that says it: its own file, then each that it extends.
+    """Load a contract, and return it with the text of its own file and of each file that it extends.
 
-    One that was written in Python is spelt out. The addresses of alerts are hidden.
+    A contract that was written in Python is given as YAML. The addresses of alerts are hidden.
     """
     if isinstance(contract, Contract):
         return contract, yaml.safe_dump(_as_written(contract), sort_keys=False, allow_unicode=True)
@@ -62,14 +63,16 @@ def load_with_text(
 
 def read_documents(contract: str | Path) -> list[Document]:
     """Read the contract's own document, then the one that it extends, and so on."""
-    documents = [_anchored(read_document(_find(str(contract), Path())))]
+    documents = [_anchored(read_document(_find(str(contract), Path(), Problem)))]
     while (name := documents[-1].data.get("extends")) is not None:
-        at = locate(documents[-1:], ("extends",))
-        path = _find(str(name), documents[-1].path.parent, f"{at}: ")
+        problem = partial(problem_at, documents[-1:], ("extends",))
+        path = _find(str(name), documents[-1].path.parent, problem)
         if any(path.samefile(document.path) for document in documents):
-            raise ContractError(f"{at}: {path} extends itself, directly or through another contract.")
+            raise ContractError(problem(f"{path} extends itself, directly or through another contract."))
         if len(documents) > MAX_PARENTS:
-            raise ContractError(f"{at}: contracts extend each other past the limit of {MAX_PARENTS} levels.")
+            raise ContractError(
+                problem(f"contracts extend each other past the limit of {MAX_PARENTS} levels.")
+            )
         documents.append(_anchored(read_document(path)))
     return documents
 
@@ -82,7 +85,7 @@ def contract_of(documents: Sequence[Document], lookup_columns: LookupColumns | N
     try:
         return Contract.model_validate(data)
     except ValidationError as error:
-        raise ContractError(explain(error, documents, data)) from None
+        raise ContractError(*explain(error, documents, data)) from None
 
 
 def _fill_lookups(
@@ -95,10 +98,11 @@ def _fill_lookups(
         if not isinstance(dataset, str) or "columns" in lookup:
             continue
         if lookup_columns is None:
-            raise ContractError(
-                f"{locate(documents, ('lookups', name, 'dataset'))}: the columns of {dataset!r} are known "
-                "only to its project. Give --project and --dataset, or declare the lookup's `columns`."
+            message = (
+                f"the columns of {dataset!r} are known only to its project. "
+                "Give --project and --dataset, or declare the lookup's `columns`."
             )
+            raise ContractError(problem_at(documents, ("lookups", name, "dataset"), message))
         lookup["columns"] = dict(lookup_columns(dataset))
 
 
@@ -128,14 +132,14 @@ def _without_alerts(document: Document) -> str:
     return text
 
 
-def _find(name: str, beside: Path, at: str = "") -> Path:
+def _find(name: str, beside: Path, problem: Callable[[str], Problem]) -> Path:
     if name in shipped_names():
         return SHIPPED / f"{name}.yaml"
     path = beside / os.path.expanduser(name)  # noqa: PTH111 (Path's raises for an unknown user)
     if not os.path.isfile(path):  # noqa: PTH113 (Path's raises for a name that is too long)
+        hint, shipped = did_you_mean(name, shipped_names()), ", ".join(shipped_names())
         raise ContractError(
-            f"{at}There is no contract {name!r}{did_you_mean(name, shipped_names())}. "
-            f"Give a YAML file, or one of: {', '.join(shipped_names())}."
+            problem(f"There is no contract {name!r}{hint}. Give a YAML file, or one of: {shipped}.")
         )
     return path
 

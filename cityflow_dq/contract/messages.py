@@ -10,9 +10,10 @@ from cityflow_dq.checks.base import KINDS, Model, did_you_mean, kind_of
 from cityflow_dq.checks.rows import Repair
 from cityflow_dq.contract import parts
 from cityflow_dq.contract.columns import Column, Reading
-from cityflow_dq.contract.document import Document, Where, locate, shown_key
+from cityflow_dq.contract.document import Document, Where, problem_at, shown_key
 from cityflow_dq.contract.model import Contract
 from cityflow_dq.contract.monitors import Monitors
+from cityflow_dq.errors import Problem
 
 MAX_ERRORS = 20
 # The model of a mapping, by its own key or by the key of the collection that holds it.
@@ -35,8 +36,8 @@ _OF_THE_WHOLE = ("missing", "reference", "value_error")  # errors that no member
 _NO_WHERE = "this kind does not judge rows one by one, so it cannot be limited to some of them"
 
 
-def explain(error: ValidationError, documents: Sequence[Document], data: dict[str, Any]) -> str:
-    """Give a line for each of the first errors. `data` is what was validated: the documents, combined."""
+def explain(error: ValidationError, documents: Sequence[Document], data: dict[str, Any]) -> list[Problem]:
+    """Give a problem for each of the first errors. `data` is what was validated: the documents, combined."""
     distinct: dict[tuple[Where, str], ErrorDetails] = {}
     for each in error.errors(include_url=False):
         where = _written(each["loc"], data)
@@ -44,13 +45,11 @@ def explain(error: ValidationError, documents: Sequence[Document], data: dict[st
         in_union = len(where) < len(each["loc"]) and each["type"] not in _OF_THE_WHOLE
         distinct.setdefault((where, "" if in_union else f"{each['loc'][-1:]} {each['msg']}"), each)
     errors = list(distinct.values())
-    lines = [
-        f"{locate(documents, each['loc'])}: {_shortened(_message(each, data))}"
-        for each in errors[:MAX_ERRORS]
+    problems = [
+        problem_at(documents, each["loc"], _shortened(_message(each, data))) for each in errors[:MAX_ERRORS]
     ]
-    if len(errors) > MAX_ERRORS:
-        lines.append(f"... and {len(errors) - MAX_ERRORS:,} more")
-    return "\n".join(lines)
+    more = len(errors) - MAX_ERRORS
+    return [*problems, Problem(f"... and {more:,} more")] if more > 0 else problems
 
 
 def _shortened(message: str) -> str:

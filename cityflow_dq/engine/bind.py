@@ -30,6 +30,7 @@ from cityflow_dq.sql import (
     UNREADABLE,
     Connection,
     column_types,
+    connect,
     first_line,
     ident,
     literal,
@@ -52,13 +53,19 @@ def bind(con: Connection, contract: Contract) -> dict[str, dict[str, str]]:
         return {asset: column_types(cursor, table) for asset, table in stored.items()}
 
 
-def sql_problems(con: Connection, contract: Contract) -> Problems:
+def sql_problems(contract: Contract) -> tuple[Problems, list[Where]]:
     """Find what `bind` would raise, by its place in the contract, and constants that do not fit their column.
 
     `bind` lets those through: the column's type may be what is wrong, and the schema check says so best.
+    SQL that reads a file is not checked, and its places are returned as well.
     """
-    with con.cursor() as cursor:
-        return _Binder(cursor, contract, thorough=True).run()
+    with connect() as con:
+        con.execute("SET enable_external_access = false")
+        binder = _Binder(con, contract, thorough=True)
+        problems = binder.run()
+    return {
+        at: problem for at, problem in problems.items() if at not in binder.reads_files
+    }, binder.reads_files
 
 
 def _types(columns: Mapping[str, Column]) -> dict[str, str]:
@@ -79,6 +86,7 @@ class _Binder:
         self.session = Session(con, contract, {}, contract.now())
         self.session.missing_lookups.clear()
         self.problems: Problems = {}
+        self.reads_files: list[Where] = []
         self.tables: dict[str, str] = {}
         self.known = [*contract.columns, *contract.derived]
         for name, lookup in contract.lookups.items():
@@ -105,6 +113,8 @@ class _Binder:
         except (ContractError, duckdb.Error) as error:
             if isinstance(error, duckdb.OutOfMemoryException | duckdb.InterruptException):
                 raise
+            if isinstance(error, duckdb.PermissionException):
+                self.reads_files.append(where)
             message = first_line(error)
             if unknown := re.search(r'Referenced column "?(.+?)"? (?:was )?not found', message):
                 message = f"unknown column {unknown[1]!r}{self._hint(unknown[1])}"

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from functools import cache
 from itertools import pairwise
 
-from cityflow_dq.errors import ContractError
+from cityflow_dq.errors import ContractError, Problem
 
 SATURDAY = 5
 
@@ -55,6 +55,9 @@ def _holidays(code: str, year: int) -> dict[date, str]:
         with suppress(NotImplementedError):
             return dict(holidays.country_holidays(country, subdiv=subdivision or None, years=years))
     raise ContractError(
-        f"holidays: there is no calendar for {code!r}.\n"
-        "Give an ISO country code in capitals, with a subdivision if you like: US, US-NY, GB-SCT."
+        Problem(
+            f"there is no calendar for {code!r}. "
+            "Give an ISO country code in capitals, with a subdivision if you like: US, US-NY, GB-SCT.",
+            key="holidays",
+        )
     )

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 from cityflow_dq.checks.base import Model, did_you_mean
 from cityflow_dq.checks.shape import type_name
 from cityflow_dq.contract import Column, Contract, load_contract
-from cityflow_dq.contract.document import locate, read_document
+from cityflow_dq.contract.document import problem_at, read_document
 from cityflow_dq.contract.load import LookupColumns
 from cityflow_dq.contract.parts import Identifier
 from cityflow_dq.defaults import DEFAULT_HOME
@@ -75,15 +75,15 @@ def read_project(file: Place) -> dict[str, Entry]:
         entries = _ProjectFile.model_validate(document.data).datasets
     except ValidationError as error:
         problems = (
-            f"{locate([document], each['loc'])}: {_problem(str(each['loc'][-1]), each['type'], each['msg'])}"
+            problem_at([document], each["loc"], _problem(str(each["loc"][-1]), each["type"], each["msg"]))
             for each in error.errors()
         )
-        raise ContractError("\n".join(problems)) from None
+        raise ContractError(*problems) from None
     lower = [name.lower() for name in entries]
     for name in entries:
         if name.lower() in RESERVED_NAMES or lower.count(name.lower()) > 1:
             raise ContractError(
-                f"{locate([document], ('datasets', name))}: that name is taken. Choose another."
+                problem_at([document], ("datasets", name), "that name is taken. Choose another.")
             )
     return {name: _anchored(entry, path.parent) for name, entry in entries.items()}
 

@@ -70,8 +70,8 @@ def test_the_shipped_contracts_are_clean(name):
 )
 def test_an_error_gives_its_line(linted, tmp_path, text, line, message):
     (error,) = linted(text + "\n").errors
-    assert error.startswith(f"{tmp_path / 'c.yaml'}:{line}: ")
-    assert message in error
+    assert (error.file, error.line) == (tmp_path / "c.yaml", line)
+    assert message in error.message
 
 
 def test_all_sql_problems_come_at_once(linted):
@@ -79,8 +79,8 @@ def test_all_sql_problems_come_at_once(linted):
 
 
 def test_files_that_are_not_there_are_errors(linted):
-    assert "There is no contract" in lint("nothing.yaml").errors[0]
-    assert "There is no contract" in linted("", earlier="nothing.yaml").errors[0]
+    assert "There is no contract" in lint("nothing.yaml").errors[0].message
+    assert "There is no contract" in linted("", earlier="nothing.yaml").errors[0].message
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_files_that_are_not_there_are_errors(linted):
 )
 def test_a_warning(linted, text, message):
     report = linted(text)
-    assert (report.errors, [message in warning for warning in report.warnings]) == ([], [True])
+    assert (report.errors, [message in warning.message for warning in report.warnings]) == ([], [True])
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +121,7 @@ def past(tmp_path_factory):
 )
 def test_history_that_would_be_orphaned(linted, past, option, text, expected):
     warnings = linted(text, **{option: past[option]}).warnings
-    assert all(message in warning for message, warning in zip(expected, warnings, strict=True))
+    assert all(message in warning.message for message, warning in zip(expected, warnings, strict=True))
 
 
 def test_a_home_that_is_not_there_has_no_history_and_is_not_made(linted, tmp_path):
