@@ -168,7 +168,7 @@ def test_only_few_frequent_and_impersonal_values_are_codes(column, counts, codes
     [
         ("name", None, f"where name = {NAME};", "where name = (hidden);"),
         ("name", False, f"where name = {NAME};", f"where name = {NAME};"),
-        ("name", True, "spread evenly", "spread evenly"),
+        ("name", True, "were not searched", "were not searched"),
         ("status", None, f"where status = {NAME};", f"where status = {NAME};"),
     ],
 )

@@ -224,7 +224,7 @@ class Explainer:
             where = _in_words(found.session, found.judged.scope, segments[0].conditions)
             explanation.finding = _concentration(where, segments[0], failing, total)
         elif failing:
-            explanation.finding = _no_concentration(failing, total)
+            explanation.finding = _no_concentration(failing, total, found.judged.scope)
         if segments and explanation.sample and SOURCE_ROW in explanation.sample[0]:
             explanation.sample = found.widened(explanation.sample, segments[0])
         explanation.codes = found.session.codes_in(found.judged.scope, explanation.sample)
@@ -335,11 +335,14 @@ def _explained(segment: Segment, failing: int, rows: int) -> ExplainedSegment:
     )
 
 
-def _no_concentration(failing: int, total: int) -> str:
+def _no_concentration(failing: int, total: int, scope: Scope) -> str:
     if failing == total:
         return "every row fails"
-    is_few = failing < _FAILURES_FOR_A_PATTERN
-    return _TOO_FEW if is_few else "the failures are spread evenly; no segment stands out"
+    if failing < _FAILURES_FOR_A_PATTERN:
+        return _TOO_FEW
+    if scope.sensitive:
+        return "no segment stands out, though the sensitive columns were not searched"
+    return "the failures are spread evenly; no segment stands out"
 
 
 def _concentration(where: str, best: Segment, failing: int, total: int) -> str:
