@@ -74,7 +74,7 @@ def _grain(sample: Sample, name: str, days: list[date], spans_months: bool) -> G
 
 
 def _is_hourly(sample: Sample, name: str) -> bool:
-    """Tell whether each hour has a file of its own, or many rows stamped on the hour."""
+    """Tell whether each busy hour has its own file, or most hours have many rows stamped on the hour."""
     time = sql.ident(name)
     hour = f"date_trunc('hour', {time})"
     on_the_hour, hours, span, files, hours_of_files = sample.aggregate(
@@ -85,7 +85,7 @@ def _is_hourly(sample: Sample, name: str) -> bool:
         f"count(DISTINCT ({sql.SOURCE_FILE}, {hour}))",
     )
     has_hourly_files = files >= _MOSTLY * hours_of_files
-    has_hourly_rows = on_the_hour and sample.rows >= ENOUGH_ROWS * hours
+    has_hourly_rows = on_the_hour and sample.rows >= ENOUGH_ROWS * hours and hours >= _MOSTLY * span
     return bool(hours > 1 and hours >= _MIN_BUSY_HOURS * span and (has_hourly_files or has_hourly_rows))
 
 

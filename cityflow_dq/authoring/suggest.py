@@ -35,7 +35,7 @@ def _set(text: str) -> set[str]:
 _KEY_WORDS = _set("id key index uuid guid")
 _CODE_WORDS = _set("type code status flag kind category class level method mode")
 _LABEL_WORDS = _set("no num nr number zip zipcode postcode phone sku version ts")
-_TIME_WORDS = _set("year quarter season month week date day time datetime timestamp epoch at")
+_TIME_WORDS = _set("year quarter season month week weekday date day hour time datetime timestamp epoch at")
 _PROSE_WORDS = _set("note notes comment comments description text message title")
 _GROWING_WORDS = _set("id name country city station store shop symbol ticker product brand model version")
 _SIZE_WORDS = _set("amount price cost fee total count quantity qty volume distance duration age weight")
@@ -123,6 +123,8 @@ class Suggester:
             if self.sample.present[name] == self.sample.rows > 1
             and of in ("integer", "text", "date", "timestamp")
             and not ends_in(name, _SIZE_WORDS | _PROSE_WORDS)
+            # A day of the month looks like part of a key until the next month.
+            and not (self.time_column and of == "integer" and ends_in(name, _TIME_WORDS))
             and not (of == "text" and self.sample.count(f"{ident(name)} LIKE '% % % % %'"))
         ]
         # Two rows that share several columns are seldom both in a small part of a table.

@@ -129,7 +129,10 @@ class Table:
     def judge_keys_across_partitions(self) -> None:
         """Make the checks of a table as a whole, such as its keys, span all of its partitions."""
         for check in self.checks.values() if "time_column" in self.keys else ():
-            is_within_partition = self.keys["time_column"] in check.get("columns", ())
+            is_within_partition = (
+                self.keys["time_column"] in check.get("columns", ())
+                or check.get("kind") == "no_duplicate_rows"
+            )
             if issubclass(KINDS.get(check.get("kind", ""), Check), TableCheck) and not is_within_partition:
                 check.setdefault("scope", "dataset")
 

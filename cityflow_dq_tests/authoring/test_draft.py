@@ -139,6 +139,11 @@ def test_a_rule_that_the_later_rows_break_is_not_written(tmp_path):
     assert [each.column for each in contract.checks.values() if each.kind == "accepted_values"] == ["status"]
 
 
+def test_a_day_of_the_month_is_no_part_of_a_key(tmp_path):
+    contract = daily(tmp_path, {"day": lambda day, n: day + 3, "flight": lambda day, n: n}, days=8)
+    assert key(contract) == ["on", "flight"]
+
+
 def test_rules_between_columns_need_more_than_different_sizes(tmp_path):
     contract = daily(
         tmp_path,
