@@ -3,17 +3,51 @@
 import json
 import subprocess
 import sys
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 
 from cityflow_dq.alerts import sender
-from cityflow_dq.alerts.message import Message
+from cityflow_dq.results import Record
 
 TIME_LIMIT_SECONDS = 20.0
+_MOST_RETRIES = 10  # for a recipient who refuses what the others took, and so probably does not exist
 
 
-def deliver(address: str, message: Message) -> str | None:
-    """Send the message. Give why that failed, or None."""
-    job = {"address": address, "seconds": TIME_LIMIT_SECONDS, **asdict(message)}
+@dataclass(frozen=True)
+class Topic:
+    """One check's part of a message, for a service that opens and resolves an incident for each."""
+
+    key: str
+    title: str
+    body: str
+    tone: str
+
+
+@dataclass(frozen=True)
+class Message:
+    title: str
+    bodies: list[str]  # longest first
+    tone: str  # Apprise's notification type
+    topics: list[Topic] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Failure:
+    problem: str
+    reached: list[str] = field(default_factory=list)  # digests of the recipients that have the message anyway
+
+
+class PartlySent(Record):
+    """A message that only some of a route's recipients took."""
+
+    message: Message
+    reached: list[str]
+    retries: int = 0
+
+
+def deliver(address: str, message: Message, reached: Sequence[str] = ()) -> Failure | None:
+    """Send the message to the recipients that it has not yet reached."""
+    job = {"address": address, "seconds": TIME_LIMIT_SECONDS, "reached": reached, **asdict(message)}
     try:
         done = subprocess.run(
             [sys.executable, "-P", sender.__file__],
@@ -22,16 +56,21 @@ def deliver(address: str, message: Message) -> str | None:
             timeout=TIME_LIMIT_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        return f"it did not answer in {TIME_LIMIT_SECONDS:g} seconds"
+        return Failure(f"it did not answer in {TIME_LIMIT_SECONDS:g} seconds")
     except OSError as error:
-        return f"the process that sends it could not start ({error.strerror})"
-    outcome = "".join(done.stdout.decode(errors="replace").split()[-1:])
-    if outcome == sender.SENT:
-        return None
-    if outcome == sender.BAD_ADDRESS:
-        return "Apprise does not understand its address"
-    if len(outcome) == 3 and outcome.isdigit():
-        return f"it answered HTTP {outcome}"
-    return (
-        "it could not be reached, or refused the message" if outcome == sender.FAILED else "Apprise crashed"
-    )
+        return Failure(f"the process that sends it could not start ({error.strerror})")
+    if done.returncode:
+        return Failure("Apprise crashed")
+    outcome = json.loads(done.stdout.splitlines()[-1])
+    return Failure(**outcome) if outcome["problem"] else None
+
+
+def retry_partly_sent(address: str, partly_sent: Sequence[PartlySent]) -> list[PartlySent]:
+    """Offer messages again to the recipients that lack them, until one fails. Give those that are still owed."""
+    for number, each in enumerate(partly_sent):
+        if failure := deliver(address, each.message, each.reached):
+            each.reached = failure.reached or each.reached
+            for owed in partly_sent[number:]:
+                owed.retries += 1
+            return [owed for owed in partly_sent[number:] if owed.retries < _MOST_RETRIES]
+    return []

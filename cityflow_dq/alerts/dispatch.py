@@ -157,13 +157,21 @@ def _send(dataset: Dataset, workspace: Workspace, route: Route, outbox: Outbox) 
         return (
             f"The alert to {route.label} was not sent: the environment variable {unset[0]} is not set. {kept}"
         )
-    message = compose(dataset, outbox)
-    if problem := delivery.deliver(expand(address).strip(), message):
-        outbox.failures, outbox.failed_at = outbox.failures + 1, datetime.now(UTC)
-    else:
-        outbox.waiting, outbox.rollbacks, outbox.failures, outbox.failed_at = [], [], 0, None
+    address = expand(address).strip()
+    outbox.partly_sent = delivery.retry_partly_sent(address, outbox.partly_sent)
+    note = f"Some recipients of {route.label} {'still lack' if outbox.partly_sent else 'are no longer owed'} an alert."
+    if outbox.waiting or outbox.rollbacks:
+        message = compose(dataset, outbox)
+        failure = delivery.deliver(address, message)
+        if failure and not failure.reached:
+            outbox.failures, outbox.failed_at = outbox.failures + 1, datetime.now(UTC)
+            note = f"The alert to {route.label} was not sent: {failure.problem}. {kept}"
+        else:
+            outbox.waiting, outbox.rollbacks, outbox.failures, outbox.failed_at = [], [], 0, None
+            note = f"Sent an alert to {route.label}: {message.title}"
+        if failure and failure.reached:
+            outbox.partly_sent.append(delivery.PartlySent(message=message, reached=failure.reached))
+            note = f"The alert to {route.label} reached only some of its recipients. Check their addresses."
     with workspace.commit() as commit:
         commit.write(_text(outbox), outbox_file(workspace.home, route.key))
-    if problem:
-        return f"The alert to {route.label} was not sent: {problem}. {kept}"
-    return f"Sent an alert to {route.label}: {message.title}"
+    return note

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import date
 
+from cityflow_dq.alerts.delivery import Message, Topic
 from cityflow_dq.alerts.outbox import Event, Outbox, RolledBack
 from cityflow_dq.contract import builtin
 from cityflow_dq.pipeline.commands import commands_for
@@ -21,13 +21,6 @@ _INERT = str.maketrans(
     "@<>&[]*~`|\\#", "\uff20\uff1c\uff1e\uff06\uff3b\uff3d\uff0a\uff5e\uff40\uff5c\uff3c\uff03"
 )
 _LINK = re.compile(r":(?=//)|(?<=www)\.", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Message:
-    title: str
-    bodies: list[str]  # longest first
-    tone: str  # Apprise's notification type
 
 
 def inert(text: str, length: int = 300) -> str:
@@ -57,7 +50,30 @@ def compose(dataset: Dataset, outbox: Outbox) -> Message:
     more = f", and {counted(len(stories) - 1, 'more check')}" if len(stories) > 1 else ""
     tone = "failure" if status == "fail" else "warning" if status == "warn" or outbox.rollbacks else None
     title = f"{dataset.contract.name}: {'; '.join(headlines)}{more}"
-    return Message(title, bodies, tone or ("success" if status == "pass" else "info"))
+    topics = _topics(dataset.name or dataset.contract.name, stories, outbox, command)
+    return Message(title, bodies, tone or ("success" if status == "pass" else "info"), topics)
+
+
+def _topics(
+    dataset: str, stories: Sequence[Sequence[Event]], outbox: Outbox, command: Callable[..., str]
+) -> list[Topic]:
+    """Give a topic for each rollback and check. A check's good news counts only if its newest day is well."""
+    topics = [
+        Topic(f"{dataset}/rollback/{each.day}", dataset, _rollback_story(each, command, _NARROW), "warning")
+        for each in outbox.rollbacks
+    ]
+    for events in stories:
+        name, tone = (
+            events[0].result.name,
+            {"fail": "failure", "warn": "warning"}.get(_lead(events).result.status),
+        )
+        newest = next(
+            (day.troubles.get(name) for day in reversed(outbox.days) if name not in day.unjudged), None
+        )
+        if tone or not newest or newest.status == "waived":
+            body = _story(events, outbox, command, _NARROW)
+            topics.append(Topic(f"{dataset}/{name}", dataset, body, tone or "success"))
+    return topics
 
 
 def _rollback_headline(moved: RolledBack) -> str:

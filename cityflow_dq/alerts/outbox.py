@@ -4,6 +4,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
+from cityflow_dq.alerts.delivery import PartlySent
 from cityflow_dq.results import Day, Record, Result, Rollback
 from cityflow_dq.store.home import Home
 
@@ -54,12 +55,13 @@ class Outbox(Record):
     waiting: list[Event] = []
     rollbacks: list[RolledBack] = []  # waiting too
     heard: list[datetime] = []  # the times of the rollbacks and lapsed acknowledgements that it knows
+    partly_sent: list[PartlySent] = []
     failures: int = 0  # of delivery, in a row
     failed_at: datetime | None = None
 
     @property
     def has_news(self) -> bool:
-        return bool(self.waiting or self.rollbacks)
+        return bool(self.waiting or self.rollbacks or self.partly_sent)
 
 
 class Settled(Record):

@@ -1,4 +1,4 @@
-"""Where alerts go. An address is a secret, so nothing that is stored or shown is derived from its details."""
+"""Where alerts go. An address is a secret, so a route is known by its position and its scheme."""
 
 import os
 import re
@@ -29,7 +29,7 @@ class Route:
 
 
 def routes_of(contract: Contract) -> list[Route]:
-    """The contract's routes, then one for each address in the environment variable."""
+    """List the contract's routes, then one for each address in the environment variable."""
     given = [AlertRoute.model_validate({"url": url}) for url in os.environ.get(URL_VARIABLE, "").split()]
     routes: list[Route] = []
     alike: Counter[str] = Counter()

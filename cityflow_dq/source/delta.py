@@ -196,7 +196,7 @@ def _files(table: DeltaTable, *wanted: str) -> list[dict[str, Any]]:
     """List the table's files with only some of their details, since Python cannot hold every statistic."""
     import pyarrow
 
-    files = pyarrow.table(table.get_add_actions(flatten=True))
+    files = pyarrow.table(table.get_add_actions(flatten=False)).flatten()
     return list(files.select([name for name in ("path", *wanted) if name in files.column_names]).to_pylist())
 
 
