@@ -21,7 +21,7 @@ from urllib.parse import unquote, urlsplit
 
 from cityflow_dq.errors import SourceError, StoreError
 from cityflow_dq.fingerprint import file_sha256
-from cityflow_dq.secrets import expand, mask
+from cityflow_dq.secrets import expand, mask, mask_address
 
 if TYPE_CHECKING:
     from requests import Response
@@ -72,7 +72,7 @@ def is_url(place: str) -> bool:
 
 def shown(url: str) -> str:
     """An address without its credentials, its query or a variable's value, which may be secret."""
-    return mask(bare(mask(url)))
+    return mask(bare(mask_address(url)))
 
 
 def bare(url: str) -> str:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
-from urllib.parse import unquote
+from urllib.parse import quote, unquote, urlencode
 
 import duckdb
 
@@ -22,7 +22,7 @@ from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.secrets import escape_password, mask
 from cityflow_dq.source.base import stage
 from cityflow_dq.source.database import TIME_TYPE, Database, Table, session_zone
-from cityflow_dq.source.download import shown
+from cityflow_dq.source.download import bare, shown
 from cityflow_dq.source.reader.header import name_key, spellings
 from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, literal
 
@@ -101,11 +101,12 @@ class Postgres(Database):
 
     def __init__(self, address: str, error: type[CityFlowError] = SourceError) -> None:
         server, *pairs = re.split(r"[?&](?=\w+=)", escape_password(address))
+        given = {name: unquote(value) for name, _, value in (pair.partition("=") for pair in pairs)}
         # The driver takes all text for UTF-8, whatever the database's encoding.
-        options = _DEFAULT_OPTIONS | dict(pair.split("=", 1) for pair in pairs) | {"client_encoding": "UTF8"}
-        self.options = {name: unquote(options.pop(name)) for name in _OUR_OPTIONS if name in options}
-        self.label, self._error = shown(address), error
-        self._uri = f"{server}?{'&'.join(map('='.join, options.items()))}"
+        options = _DEFAULT_OPTIONS | given | {"client_encoding": "UTF8"}
+        self.options = {name: options.pop(name) for name in _OUR_OPTIONS if name in options}
+        self.server, self.label, self._error = bare(server), shown(server), error
+        self._uri = f"{server}?{urlencode(options, quote_via=quote)}"
 
     @contextmanager
     def transaction(self, task: str) -> Iterator[Cursor]:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _RETRIES = 3
 _CONNECT_SECONDS, _READ_SECONDS = 10, 60
 _CHUNK_BYTES = 1 << 20
+_WRONG_REGION = re.compile(r"Redirect|AuthorizationHeaderMalformed|IllegalLocationConstraint|\(301\)")
 # What a server's answer, or the lack of one, means. The first that matches is taken.
 _PROBLEMS = {
     r"NoSuchBucket": "the bucket does not exist",
@@ -131,7 +132,10 @@ def open_store(address: str) -> S3Store:
 
 def s3_problem(error: BaseException) -> str:
     """Say why a request failed. The libraries' own text is long, and may quote keys."""
-    text = str(error)
+    text, answer = str(error), getattr(error, "response", None) or {}
+    if isinstance(answer, dict) and _WRONG_REGION.search(text):
+        header = answer.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get("x-amz-bucket-region")
+        text += f"<Region>{region}" if (region := header or answer.get("Error", {}).get("Region")) else ""
     for pattern, problem in _PROBLEMS.items():
         if match := re.search(pattern, text, re.IGNORECASE):
             return match.expand(problem)

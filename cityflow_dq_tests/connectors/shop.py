@@ -100,6 +100,9 @@ class Shop:
         return [path for path in files if secret.encode() in path.read_bytes()]
 
 
+COUNT_WRITES_NOW = ("SELECT pg_stat_force_next_flush()::text", "SELECT 1")
+
+
 def psql(relay, *statements, rows=None):
     """Run statements past the relay, with `rows` as the table `given`, and give the last one's rows."""
     from adbc_driver_postgresql import dbapi

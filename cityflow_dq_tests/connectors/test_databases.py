@@ -16,7 +16,7 @@ from cityflow_dq.source.catalogue import Catalogue
 from cityflow_dq.source.place import anchored, open_place
 from cityflow_dq.sql import read_parquet, scratch_connection
 from cityflow_dq_tests.connectors.servers import PASSWORD, postgres_url
-from cityflow_dq_tests.connectors.shop import psql
+from cityflow_dq_tests.connectors.shop import COUNT_WRITES_NOW, psql
 
 slow = pytest.mark.slow
 
@@ -37,8 +37,7 @@ class Postgres:
         psql(relay, f"CREATE SCHEMA {schema}")
 
     def run(self, *statements):
-        flush = ["SELECT pg_stat_force_next_flush()::text", "SELECT 1"]
-        psql(self.relay, f"SET search_path = {self.schema}", *statements, *flush)
+        psql(self.relay, f"SET search_path = {self.schema}", *statements, *COUNT_WRITES_NOW)
 
 
 @pytest.fixture(params=["duckdb", pytest.param("postgres", marks=slow)])
@@ -235,10 +234,11 @@ def test_postgresql_values_are_as_it_shows_them(database):
     database.run(
         "CREATE DOMAIN host AS inet",
         "CREATE DOMAIN server AS host",
-        "CREATE TABLE t (ip server, tiny numeric(3, 5))",
-        "INSERT INTO t VALUES ('10.0.0.1', 0.00123), ('10.0.0.1/8', NULL)",
+        "CREATE TABLE t (ip server, tiny numeric(3, 5), photo bytea)",
+        "INSERT INTO t VALUES ('10.0.0.1', 0.00123, '\\x00ff'), ('10.0.0.1/8', NULL, NULL)",
     )
-    source = opened(database, columns={"ip": "text", "tiny": "decimal(5,5)"})
+    source = opened(database, columns={"ip": "text", "tiny": "decimal(5,5)", "photo": "binary"})
+    assert read(source, "photo") == {"": [b"\0\xff", None]}
     assert read(source, "(ip, tiny::DOUBLE)") == {"": [("10.0.0.1", 0.00123), ("10.0.0.1/8", None)]}
 
 

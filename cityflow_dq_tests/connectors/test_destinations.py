@@ -16,7 +16,7 @@ from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.rollback import roll_back
 from cityflow_dq.source.place import open_database
 from cityflow_dq.sql import connect
-from cityflow_dq_tests.connectors.servers import BUCKET, PASSWORD, postgres_url
+from cityflow_dq_tests.connectors.servers import BUCKET, PASSWORD, postgres_url, s3_client
 from cityflow_dq_tests.connectors.shop import (
     MARCH,
     ORDERS,
@@ -80,6 +80,13 @@ class Delta(Warehouse):
 
     def create(self, name, rows):
         deltalake.write_deltalake(f"{self.uri}/{name}", rows, storage_options=delta_options(self.relay))
+
+    def files(self):
+        if not self.relay:
+            return {str(path): path.read_bytes() for path in self.name.rglob("*") if path.is_file()}
+        client = s3_client(self.relay.server_port)
+        keys = [each["Key"] for each in client.list_objects_v2(Bucket=BUCKET, Prefix=self.name)["Contents"]]
+        return {key: client.get_object(Bucket=BUCKET, Key=key)["Body"].read() for key in keys}
 
     def describe(self, name, text):
         deltalake.DeltaTable(f"{self.uri}/{name}").alter.set_table_description(text)
@@ -388,15 +395,15 @@ def test_hours_are_replaced_one_by_one_beside_a_daily_dataset(shop, there):
     assert there.ids("check_results") == [2, 3, 9]
 
 
-@to("delta")
+@to("delta", "delta on s3")
 def test_purging_leaves_no_byte_of_a_replaced_row(shop, there):
+    def text(path, content):
+        return str(
+            pq.read_table(pa.BufferReader(content)).to_pylist() if path.endswith(".parquet") else content
+        )
+
     def files_with_the_name():
-        files = [path for path in there.name.rglob("*") if path.is_file()]
-        texts = {
-            path: str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_text()
-            for path in files
-        }
-        return [path for path, text in texts.items() if "Zelda" in text]
+        return [path for path, content in there.files().items() if "Zelda" in text(path, content)]
 
     for day, name in [("2025-03-01", "Zelda"), ("2025-03-02", "Ann"), ("2025-03-01", "Bob")]:
         deliver_directly(shop, there, day, f"SELECT '{name}' AS id")
@@ -420,6 +427,26 @@ def test_replicated_tables_and_names_that_postgresql_cannot_take(shop, there):
         psql(there.relay, f"DROP PUBLICATION {there.name}")
     [row] = there.table("clean_orders").to_pylist()
     assert list(row.values()) == [2, "a", "b", MARCH[1]] and "xmin_" in row
+
+
+@to("postgres")
+def test_the_documented_privileges_are_enough(shop, there):
+    role = there.name
+    grant = f"GRANT USAGE, CREATE ON SCHEMA {role} TO {role}"
+    psql(there.relay, f"CREATE ROLE {role} LOGIN PASSWORD '42/a@b#c'", f"CREATE SCHEMA {role}", grant)
+    shop.publish_to = f"postgresql://{role}:42/a@b#c@127.0.0.1:{there.relay.port}/postgres?schema={role}"
+    shop.run(1, 2)
+    assert (there.ids(), shop.undelivered) == ([1, 2, 4], [])
+
+
+@to("delta")
+def test_tables_need_the_documented_reader_version(shop, there):
+    shop.run(1)
+    protocols = [deltalake.DeltaTable(there.name / name).protocol() for name in ("clean_orders", "sales")]
+    assert [(each.min_reader_version, each.reader_features) for each in protocols] == [
+        (3, ["timestampNtz"]),
+        (1, None),
+    ]
 
 
 @to("postgres")

@@ -7,12 +7,23 @@ import sys
 from datetime import date, datetime
 from decimal import Decimal
 
+import duckdb
 import pytest
 
 from cityflow_dq.errors import SourceError, UsageError
+from cityflow_dq.source.lookups import lookup_change_token
 from cityflow_dq.source.place import open_source
 from cityflow_dq_tests.connectors.servers import BUCKET, PASSWORD, USER, postgres_url
-from cityflow_dq_tests.connectors.shop import ORDERS, bucket, delta_options, order, pq, psql, table_of
+from cityflow_dq_tests.connectors.shop import (
+    COUNT_WRITES_NOW,
+    ORDERS,
+    bucket,
+    delta_options,
+    order,
+    pq,
+    psql,
+    table_of,
+)
 
 deltalake = pytest.importorskip("deltalake")
 slow = pytest.mark.slow
@@ -51,7 +62,16 @@ class Postgres:
         """Touch only the rows that differ."""
         gone = f"DELETE FROM {self.table} t WHERE t::text NOT IN (SELECT given::text FROM given)"
         new = f"INSERT INTO {self.table} SELECT * FROM given WHERE id NOT IN (SELECT id FROM {self.table})"
-        psql(self.relay, gone, new, rows=table_of(rows))
+        psql(self.relay, gone, new, *COUNT_WRITES_NOW, rows=table_of(rows))
+
+
+class DuckDB:
+    def __init__(self, file):
+        self.file, self.place = file, f"duckdb://{file}?table=orders"
+
+    def write(self, rows):
+        with duckdb.connect(self.file) as con:
+            con.register("given", table_of(rows)).execute("CREATE OR REPLACE TABLE orders AS FROM given")
 
 
 class Delta:
@@ -70,6 +90,7 @@ def source(request, shop, unique):
         "s3": lambda: Objects(server("s3"), unique),
         "postgres": lambda: Postgres(server("postgres"), unique),
         "postgres view": lambda: Postgres(server("postgres"), unique, view=True),
+        "duckdb": lambda: DuckDB(shop.root / "shop.duckdb"),
         "delta": lambda: Delta(None, shop.root / "table"),
         "delta on s3": lambda: Delta(server("s3"), f"s3://{BUCKET}/{unique}/table", partition_by="region"),
     }[request.param]()
@@ -82,7 +103,7 @@ def sources(*kinds, quick=False):
     return pytest.mark.parametrize("source", cases, indirect=True)
 
 
-every_table = sources("postgres", "delta")
+every_table = sources("duckdb", "postgres", "delta")
 every_server = sources("s3", "postgres", "delta on s3")
 
 
@@ -93,7 +114,7 @@ def listed(shop):
     ]
 
 
-@sources("s3", "postgres", "postgres view", "delta", "delta on s3", quick=True)
+@sources("s3", "duckdb", "postgres", "postgres view", "delta", "delta on s3", quick=True)
 def test_rows_arrive_whole_and_only_changed_days_are_rebuilt(shop, source):
     late_evening, timeless = order(6, 3, hour=3, region=None), order(7, None, region="it's/south")
     source.write([*ORDERS, late_evening, timeless])
@@ -119,7 +140,7 @@ def test_rows_arrive_whole_and_only_changed_days_are_rebuilt(shop, source):
     assert shop.files_with(PASSWORD) == []
 
 
-@sources("s3", "postgres", "delta", "delta on s3")
+@sources("s3", "duckdb", "postgres", "delta", "delta on s3")
 def test_a_table_without_days_and_a_lookup(shop, source):
     source.write(ORDERS)
     shop.declare(time_column=None, summaries={})
@@ -138,7 +159,10 @@ def test_a_table_without_days_and_a_lookup(shop, source):
     )
     shop.run()
     assert shop.ids() == [1, 2]
+    token = lookup_change_token("known", shop.dataset.contract, source.place)
     source.write([*ORDERS, order(9, 3)])
+    new_token = lookup_change_token("known", shop.dataset.contract, source.place)
+    assert token is None if isinstance(source, Objects) else token != new_token
     assert shop.status() == {1: "stale"}
     shop.run()
     assert shop.ids() == [1, 2, 9]

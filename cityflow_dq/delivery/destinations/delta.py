@@ -18,14 +18,14 @@ from cityflow_dq.delivery.destinations.base import (
 from cityflow_dq.delivery.destinations.tables import PartitionTable
 from cityflow_dq.secrets import mask
 from cityflow_dq.source.delta import StorageOptions, condition, delta_uri, explaining_delta_errors
-from cityflow_dq.source.s3 import S3Path
+from cityflow_dq.source.folders import DELTA_LOG
+from cityflow_dq.source.s3 import S3Path, open_store
 from cityflow_dq.sql import Connection, ident
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
 
 _BATCH_ROWS = 50_000
-_LOG_RETENTION, _USUAL_LOG_RETENTION = "delta.logRetentionDuration", "interval 30 days"
 
 
 class DeltaDestination(Destination):
@@ -121,17 +121,26 @@ class DeltaDestination(Destination):
 
     def purge(self, names: Collection[str], owner: Owner) -> None:
         with explaining_delta_errors(DestinationError, self._task):
-            for table in filter(None, map(self._open, self.table_ids(names, owner))):
+            for name in self.table_ids(names, owner):
+                table = self._opened[name]
                 # A file that no log names is left from a kill, unless another dataset is writing it now.
                 unnamed_hours = 1 if is_shared(table.metadata().description or "") else 0
                 table.vacuum(0, dry_run=False, enforce_retention_duration=False)
                 table.vacuum(unnamed_hours, dry_run=False, enforce_retention_duration=False, full=True)
-                # The log has each old file's least and greatest values.
-                retention = table.metadata().configuration.get(_LOG_RETENTION, _USUAL_LOG_RETENTION)
-                table.alter.set_table_properties({_LOG_RETENTION: "interval 0 seconds"})
+                table.update_incremental()
                 table.create_checkpoint()
-                table.cleanup_metadata()
-                table.alter.set_table_properties({_LOG_RETENTION: retention})
+                _delete_log_before(f"{self.address}/{name}/{DELTA_LOG}", f"{table.version():020}")
+
+
+def _delete_log_before(log: str, first_kept: str) -> None:
+    """Delete old log entries, which quote each file's least and greatest values. Their names start with a number."""
+    if log.startswith("s3://"):
+        store = open_store(log)
+        store.delete([each["path"] for each in store.list().collect() if each["path"] < first_kept])
+    else:
+        for path in sorted(Path(log).glob("[0-9]*")):
+            if path.name < first_kept:
+                path.unlink()
 
 
 def _delta_type(portable: str) -> str:

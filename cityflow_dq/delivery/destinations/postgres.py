@@ -16,7 +16,6 @@ from cityflow_dq.delivery.destinations.base import (
 )
 from cityflow_dq.delivery.destinations.tables import PartitionTable
 from cityflow_dq.fingerprint import fingerprint
-from cityflow_dq.source.download import bare
 from cityflow_dq.source.postgres import Postgres, column_types
 from cityflow_dq.sql import Connection, ident, idents, literal
 
@@ -45,7 +44,7 @@ class PostgresDestination(Destination):
     def __init__(self, address: str) -> None:
         self._database = Postgres(address, DestinationError)
         self._schema = self._database.options.get("schema") or "public"
-        self.address = f"{bare(address)}?schema={self._schema}"
+        self.address = f"{self._database.server}?schema={self._schema}"
         self.take_over = self._database.options.get("take_over")
         self._task = f"publish to the schema {self._schema}"
 
