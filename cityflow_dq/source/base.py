@@ -1,4 +1,4 @@
-"""The seam between the pipeline and wherever rows come from."""
+"""What every source does: list its parts, tell when they change, and read them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -58,9 +58,9 @@ class FileRules:
 class Source(ABC):
     """Lists its parts and opens them. The defaults suit parts that are files on this machine."""
 
-    is_remote = False  # it lists only what has been downloaded, so days must be asked for by name
-    is_table = False  # its listing is the whole truth: the rows of a part that has gone were deleted
-    downloads_to_read = False  # so a command that only looks goes by its parts' versions
+    is_remote = False  # it lists only what has been downloaded, so a run must name its days
+    is_table = False  # a part that is no longer listed had its rows deleted, and was not archived
+    downloads_to_read = False  # `status` then compares versions, and does not read the parts
 
     @abstractmethod
     def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
@@ -89,7 +89,7 @@ class Source(ABC):
             raise SourceError(f"Cannot read {part.path}: {error.strerror}.") from None
 
     def read(self, con: Connection, part: Part, layout: Layout, scratch: Path) -> Rows:
-        """Open the part as a query in the layout's columns. It holds for as long as `scratch` does."""
+        """Open the part as a query in the layout's columns. The query works while `scratch` exists."""
         return read_file(con, part, layout, scratch)
 
     def location(self, part: Part) -> str:
@@ -97,7 +97,7 @@ class Source(ABC):
         return mask(str(part.path))
 
     def was_deleted(self, location: str) -> bool:
-        """Whether a part that is no longer listed was deleted, and is not merely another source's."""
+        """Tell whether a part that is no longer listed was deleted, and is not merely another source's."""
         with suppress(UsageError):
             location = expand(location)
         return Path(location).parent.exists() and not Path(location).exists()

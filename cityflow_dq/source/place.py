@@ -94,12 +94,12 @@ def anchored(place: str | Path, base: Path) -> str:
 
 
 def due(last_day: date, source: Delivery) -> date:
-    """When the file that ends on `last_day` is expected."""
+    """Give the date by which the file that ends on `last_day` is expected."""
     return _later(last_day, source.expected_delay_days)
 
 
 def deadline(last_day: date, source: Delivery) -> date:
-    """The last day on which that file's absence is no error."""
+    """Give the last day on which that file's absence is no error."""
     return _later(due(last_day, source), source.grace_days)
 
 
@@ -108,13 +108,13 @@ def _later(day: date, days: int) -> date:
 
 
 def as_pattern(url: str) -> str:
-    """An address with `YYYY-MM` and `YYYY-MM-DD` spelt as fields."""
+    """Turn `YYYY-MM` and `YYYY-MM-DD` in an address into fields."""
     url = re.sub(r"YYYY([-_/]?)MM\1DD", r"{year}\1{month}\1{day}", url)
     return re.sub(r"YYYY([-_/]?)MM", r"{year}\1{month}", url)
 
 
 def lookup_file_names(name: str, contract: Contract) -> list[str]:
-    """What a lookup is called when it lies beside the source files."""
+    """List the names that a lookup may have beside the source files."""
     file = contract.lookups[name].file
     return [file] if file else [f"{name}.csv", f"{name}.parquet"]
 
