@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from pathlib import Path
+from time import time as now
 from typing import Any
 
 from cityflow_dq.contract.columns import Layout
@@ -20,6 +21,7 @@ from cityflow_dq.source.rows import Part
 from cityflow_dq.sql import Connection, ident, literal
 
 TIME_TYPE = re.compile(r"date|timestamp[^[]*", re.IGNORECASE)
+_RECHECK_SECONDS = 15 * 60  # for a table whose changes leave no sign
 _NO_ROWS = "no rows"  # the version of an empty part
 _ZONE_MARGIN = timedelta(2)  # more than the difference between any two zones
 
@@ -78,6 +80,11 @@ class Database(ABC):
 
     def no_such_table(self, name: str) -> SourceError:
         return SourceError(f"There is no table {name} at {self.label}. Check its name.")
+
+
+def clock_token() -> str:
+    """Give a change token that moves with time, for a table whose rows can change without a sign."""
+    return str(now() // _RECHECK_SECONDS)
 
 
 def session_zone(layout: Layout) -> str:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -16,12 +17,15 @@ from cityflow_dq.contract.columns import Layout
 from cityflow_dq.errors import SourceError
 from cityflow_dq.secrets import mask
 from cityflow_dq.source.base import file_stamp
-from cityflow_dq.source.database import Database, Table, session_zone
+from cityflow_dq.source.database import Database, Table, clock_token, session_zone
 from cityflow_dq.sql import Connection, ident, literal
 
 WRITER_WAIT_SECONDS = 10.0  # enough for a small load to finish, and well within a sensor's tick
 _RETRY_SECONDS = 0.2
 _IN_USE = re.compile("could not set lock|file handle conflict|used by another process", re.IGNORECASE)
+_READS_OUTSIDE = re.compile(
+    r"read_\w+\(|_scan\(|\.(csv|parquet|json)|\b(now|today)\(|current_", re.IGNORECASE
+)
 _PLAIN = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL[^[]*|DATE|TIMESTAMP[^[]*")
 _CHANGED_BY_PARQUET = re.compile(r"\b(U?HUGEINT|BIGNUM|VARINT|INTERVAL|BIT|TIME WITH TIME ZONE|UNION)\b")
 _COLUMNS = """SELECT schema_name, table_name, table_oid IN (SELECT view_oid FROM duckdb_views()),
@@ -52,15 +56,16 @@ class DuckDBFile(Database):
             raise SourceError(f"{self.label} takes ?table=NAME, and has no option {min(unknown)}.")
 
     def change_token(self, name: str) -> str:
-        return f"{file_stamp(self._path)} {file_stamp(Path(f'{self._path}.wal'))}"
+        stamp = f"{file_stamp(self._path)} {file_stamp(Path(f'{self._path}.wal'))}"
+        return f"{stamp} {clock_token()}" if _may_change_unwritten(str(self._path), name, stamp) else stamp
 
     def catalogue(self, schema: str | None) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
-        with self._open("list the tables") as con:
+        with self.open("list the tables") as con:
             return con.execute(_COLUMNS, [schema]).fetchall(), con.execute(_KEYS).fetchall()
 
     @contextmanager
     def table(self, name: str, layout: Layout) -> Iterator[Table]:
-        with self._open(f"read {name}") as con:
+        with self.open(f"read {name}") as con:
             con.execute(f"SET TimeZone = {literal(session_zone(layout))}")
             database = sql.scalar(con, "SELECT current_database()")
             wanted = name.replace('"', "").lower()
@@ -74,7 +79,7 @@ class DuckDBFile(Database):
             raise self.no_such_table(name)
 
     @contextmanager
-    def _open(self, task: str) -> Iterator[Connection]:
+    def open(self, task: str) -> Iterator[Connection]:
         if not self._path.is_file():
             raise SourceError(f"{self.label} does not exist. Check the path.")
         try:
@@ -108,6 +113,20 @@ class DuckDBFile(Database):
                 )
             time.sleep(_RETRY_SECONDS)
         return ident(sql.scalar(con, "SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL"))
+
+
+@lru_cache
+def _may_change_unwritten(path: str, name: str, stamp: str) -> bool:
+    """Tell whether this is a view, in a file whose views read other files or the clock.
+
+    The answer is cached by the file's stamp, so that an idle tick does not lock a writer out.
+    """
+    with DuckDBFile(f"duckdb://{path}").open(f"read {name}") as con:
+        views = dict(
+            con.execute("SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal").fetchall()
+        )
+    is_view = name.replace('"', "").rpartition(".")[2].lower() in views
+    return is_view and any(map(_READS_OUTSIDE.search, views.values()))
 
 
 def _row_hash(columns: dict[str, str]) -> str:

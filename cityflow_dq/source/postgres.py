@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,7 +20,7 @@ from cityflow_dq.extras import needs_extra
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.secrets import escape_password, mask
 from cityflow_dq.source.base import stage
-from cityflow_dq.source.database import TIME_TYPE, Database, Table, session_zone
+from cityflow_dq.source.database import TIME_TYPE, Database, Table, clock_token, session_zone
 from cityflow_dq.source.download import bare, shown
 from cityflow_dq.source.reader.header import name_key, spellings
 from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, literal
@@ -31,8 +30,6 @@ if TYPE_CHECKING:
 
 _OUR_OPTIONS = ("table", "schema", "take_over")  # libpq gets the others
 _DEFAULT_OPTIONS = {"connect_timeout": "10", "keepalives_idle": "30", "application_name": "cityflow-dq"}
-# How often a table whose writes the server does not count is taken to have changed.
-_UNCOUNTED_SECONDS = 15 * 60
 _NATIVE = re.compile(r"boolean|smallint|integer|bigint|real|double precision|text|bytea")
 _NUMERIC = re.compile(r"numeric[^[]*|money")
 
@@ -128,7 +125,7 @@ class Postgres(Database):
     def change_token(self, name: str) -> str:
         with self.transaction(f"read {name}") as cursor:
             [(counters, is_uncounted)] = cursor.execute(_CHANGES, self._find(cursor, name)[:1]).fetchall()
-        return fingerprint(counters, is_uncounted and time.time() // _UNCOUNTED_SECONDS)
+        return fingerprint(counters, is_uncounted and clock_token())
 
     def catalogue(self, schema: str | None) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
         with self.transaction("list the tables") as cursor:

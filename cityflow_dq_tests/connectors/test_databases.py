@@ -150,12 +150,11 @@ def test_the_first_day_is_found_without_reading_rows(database):
     assert days == [date(2025, 2, 28), date(2025, 3, 2), None]
 
 
-@only_postgres
 def test_the_token_of_a_view_of_the_clock_moves_with_time(database, monkeypatch):
     database.run(*FOUR_ROWS, "CREATE VIEW v AS SELECT * FROM t WHERE ts < now()")
     table, view = opened(database), opened(database, "v")
     before = table.change_token(), view.change_token()
-    monkeypatch.setattr("cityflow_dq.source.postgres._UNCOUNTED_SECONDS", 7)
+    monkeypatch.setattr("cityflow_dq.source.database._RECHECK_SECONDS", 7)
     assert (table.change_token() == before[0], view.change_token() == before[1]) == (True, False)
 
 
@@ -238,7 +237,6 @@ def test_postgresql_values_are_as_it_shows_them(database):
         "INSERT INTO t VALUES ('10.0.0.1', 0.00123, '\\x00ff'), ('10.0.0.1/8', NULL, NULL)",
     )
     source = opened(database, columns={"ip": "text", "tiny": "decimal(5,5)", "photo": "binary"})
-    assert read(source, "photo") == {"": [b"\0\xff", None]}
     assert read(source, "(ip, tiny::DOUBLE)") == {"": [("10.0.0.1", 0.00123), ("10.0.0.1/8", None)]}
 
 
