@@ -180,7 +180,7 @@ class Suggester:
     def _is_measure(self, name: str) -> bool:
         is_id = self.types[name] == "integer" and name.lower().endswith("id")
         is_label = is_id or ends_in(name, _KEY_WORDS | _CODE_WORDS | _LABEL_WORDS | _TIME_WORDS)
-        return self.types[name] in NUMERIC and not is_label
+        return self.types[name] in NUMERIC and (not is_label or has_word(name, {"per"}))
 
     def _codes(self, name: str) -> Suggestion | None:
         """Close a list of a few short codes, if each is common and occurs in both halves of the sample."""
