@@ -44,7 +44,7 @@ def draft_contract(*places: Path | str, sheet: str | int | None = None) -> Draft
         files = list(
             {file.path.resolve(): file for at in places for file in _files(con, str(at), scratch)}.values()
         )
-        inferred = infer_layout(con, files, scratch)
+        inferred = infer_layout(con, files, scratch, sheet)
         columns = {name: column for name, column in inferred.columns.items() if len(name) <= _MAX_NAME}
         if not columns:
             raise SourceError(
@@ -109,7 +109,7 @@ def load_sample(
                 "so they seem to hold different tables. Give the files of one."
             )
         if rows.findings.problems:
-            faults.append(f"{file.name} cannot be read. {' '.join(rows.findings.problems)}")
+            faults.append(f"{file.name} cannot be read. {' '.join(map(str, rows.findings.problems))}")
             continue
         faults += [f"{file.name}: {warning}" for warning in rows.findings.warnings]
         unknown |= dict.fromkeys(rows.findings.unknown_columns)

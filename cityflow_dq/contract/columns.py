@@ -50,6 +50,7 @@ class Column(Model):
     aliases: Names = []
     description: str = ""
     format: str | None = None  # of a date or timestamp: one of NUMERIC_TIME_FORMATS, or a strptime pattern
+    unit: str | None = None  # what a duration or a period in a Parquet file counts, such as ns
     trim: bool = True  # when false, text keeps its padding, and empty text is not null
     from_: Literal["file_date"] | None = Field(default=None, alias="from")
 
@@ -101,7 +102,9 @@ class Reading(Model):
     escape: str | None = Field(default=None, max_length=1)  # by default, a quote is doubled
     comment: str | None = Field(default=None, min_length=1)  # what a line to skip begins with
     header: bool = True  # when false, the fields are the contract's columns in order
-    skip_footer: int | None = Field(default=None, ge=0, le=1000)  # 0 says that the last row is data
+    header_rows: int = Field(default=1, ge=1, le=10)  # their names are joined with spaces
+    records: str | None = Field(default=None, min_length=1)  # the dotted path of a JSON envelope's array
+    skip_footer: int | None = Field(default=None, ge=0, le=1000)  # 0 says that every row is data
     nulls: Names = []  # tokens that mean null, in text columns too
     sheet: str | int | None = None  # a workbook's sheet, by name or counted from 1
     timezone: Zone | None = None  # of times that carry none; by default the contract's
@@ -120,6 +123,8 @@ class Reading(Model):
     def _marks_differ(self) -> Self:
         if {self.quote, self.escape} & {self.delimiter or "\n", "\n", "\r"}:
             raise ValueError("`quote` and `escape` cannot be the delimiter or a line break")
+        if self.header_rows > 1 and not self.header:
+            raise ValueError("`header_rows` needs a header")
         return self
 
 
@@ -134,6 +139,14 @@ class Layout:
     reserved: tuple[str, ...] = ()  # names that an unknown column may not keep
     may_be_empty: bool = False  # a file with no rows is then not refused
     grain: Grain = field(default_factory=Grain)  # how `time_column` divides the rows
+
+    @property
+    def sensitive(self) -> list[str]:
+        return [name for name, column in self.columns.items() if column.sensitive]
+
+    def is_dated(self, name: str) -> bool:
+        """Tell whether a column is required only of the rows from its `since` on."""
+        return bool(self.columns[name].since) and self.time_column not in (None, name)
 
     @property
     def day_copy(self) -> str | None:

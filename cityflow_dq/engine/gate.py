@@ -12,11 +12,11 @@ _NO_ROWS_EXPECTED = "there are no rows, which `empty_days` allows"
 
 
 def problems_of(ledgers: Sequence[Ledger]) -> list[str]:
-    return [f"{ledger.name}: {problem}" for ledger in ledgers for problem in ledger.findings.problems]
+    return [f"{ledger.name}: {problem.marked}" for ledger in ledgers for problem in ledger.findings.problems]
 
 
 def notes_of(ledgers: Sequence[Ledger]) -> list[str]:
-    return [f"{ledger.name}: {note}" for ledger in ledgers for note in ledger.findings.notes]
+    return [f"{ledger.name}: {note.marked}" for ledger in ledgers for note in ledger.findings.notes]
 
 
 def absent_columns(ledgers: Sequence[Ledger]) -> frozenset[str]:

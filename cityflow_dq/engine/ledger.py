@@ -75,7 +75,7 @@ def survey(con: Connection, contract: Contract, file: Part, rows: Rows, *, diges
     except (duckdb.OutOfMemoryException, duckdb.InterruptException):
         raise
     except duckdb.Error as error:
-        return ledger.model_copy(update={"findings": SchemaFindings(problems=[parquet_problem(error)])})
+        return ledger.model_copy(update={"findings": SchemaFindings.refusing(parquet_problem(error))})
     for found_day, count, total in counted:
         if found_day is None and contract.time_column:
             ledger.strays = count
@@ -106,7 +106,9 @@ def extract_days(
 
 def measure_ledgers(contract: Contract, ledgers: Sequence[Ledger]) -> dict[str, Measurement]:
     """Measure the built-in warnings about the files as a whole."""
-    doubts = [f"{ledger.name}: {warning}" for ledger in ledgers for warning in ledger.findings.warnings]
+    doubts = [
+        f"{ledger.name}: {warning.marked}" for ledger in ledgers for warning in ledger.findings.warnings
+    ]
     found = {
         builtin.READ_AS_INTENDED: Measurement(
             failing_rows=sum(bool(ledger.findings.warnings) for ledger in ledgers),

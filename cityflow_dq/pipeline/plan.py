@@ -19,6 +19,7 @@ from cityflow_dq.pipeline.holdings import (
     source_fingerprint,
 )
 from cityflow_dq.pipeline.reasons import Cause, Reason
+from cityflow_dq.quotes import unmarked
 from cityflow_dq.results import Day, DayStatus, Decision, Fingerprints
 from cityflow_dq.source.base import Unavailable
 from cityflow_dq.store.records import DayState, StoredLedger
@@ -216,7 +217,7 @@ def _changes(facts: Facts, state: DayState, now: Fingerprints, ledgers: list[Sto
     if "contract" in changed and state.reading != facts.contract.reading_fingerprint:
         changed.pop("source", None)  # the rows may only be read differently
     elif "source" in changed and (problems := problems_of(ledgers)):
-        changed["source"] = Reason(Cause.UNREADABLE, problems[0])
+        changed["source"] = Reason(Cause.UNREADABLE, unmarked(problems[0]))
     elif "source" in changed and not any(ledger.rows_on(state.day) for ledger in ledgers):
         changed["source"] = Reason(Cause.ROWS_VANISHED, ledgers[0].name if ledgers else "the source")
     return list(changed.values())

@@ -24,6 +24,7 @@ from cityflow_dq.pipeline.publish import Publisher
 from cityflow_dq.pipeline.replay import plan_from_store
 from cityflow_dq.pipeline.staging import Pieces, Stager
 from cityflow_dq.pipeline.status import DatasetStatus, source_notes, stored_report
+from cityflow_dq.quotes import unmarked
 from cityflow_dq.results import Day, Report, Result
 from cityflow_dq.source.download import OnProgress
 from cityflow_dq.sql import Connection, connect
@@ -98,7 +99,7 @@ class Run:
         if inventory.error and not builds:
             raise inventory.error
         self.source_notes += source_notes(planner.holdings, days)
-        self.problems = problems_of(planner.holdings.unreadable_undated)
+        self.problems = list(map(unmarked, problems_of(planner.holdings.unreadable_undated)))
         if self.lookups.read and any(plan.state for plan in plans) and self.lookups.unpublished(con):
             self.publish_lookups(con)
         self._remember(builds)

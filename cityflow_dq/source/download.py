@@ -1,4 +1,4 @@
-"""Fetching an address into the cache: verified first, replaced atomically, and only when it changed.
+"""Download a file into the cache. The cached copy is replaced atomically, and only when the file has changed.
 
 A cached file is `<cache>/<place>/<period>/<name>`, with its validators beside it. Each place has one lock,
 and one partial file that only the lock's holder writes.
@@ -6,13 +6,10 @@ and one partial file that only the lock's holder writes.
 
 from __future__ import annotations
 
-import gzip
 import hashlib
 import json
 import os
 import re
-import zipfile
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +19,9 @@ from urllib.parse import unquote, urlsplit
 from cityflow_dq.errors import SourceError, StoreError
 from cityflow_dq.fingerprint import file_sha256
 from cityflow_dq.secrets import expand, mask, mask_address
+from cityflow_dq.source.reader.table import Refusal
+from cityflow_dq.source.rows import Part
+from cityflow_dq.source.unpack import format_of
 
 if TYPE_CHECKING:
     from requests import Response
@@ -36,8 +36,6 @@ _CHUNK_BYTES = 1 << 18
 _LOCK, _PARTIAL, _VALIDATORS = ".lock", ".partial", ".validators.json"
 # The second form is a password with an unescaped `/`, `?` or `#`.
 _CREDENTIALS = re.compile(r"://[^/?#]*@|://[^/:?#[]*:(?!\d+(?:[/?#]|$))[^@]*@")
-_PAGE = re.compile(rb"\s*<(?:!doctype|!--|\?xml|html|head|body|title|script|meta|div|h1|p>)", re.I)
-_LONE_OBJECT = re.compile(rb'\s*\{\s*"(?!.*\}\r?\n\{)', re.DOTALL)  # as against JSON Lines
 
 
 class DownloadError(SourceError):
@@ -73,15 +71,17 @@ def is_url(place: str) -> bool:
 def shown(url: str) -> str:
     """An address without its credentials, its query or a variable's value, which may be secret."""
     return mask(bare(mask_address(url)))
+    """Give an address without its credentials, its query or a variable's value, which may be secret."""
+    return mask(bare(mask(url)))
 
 
 def bare(url: str) -> str:
-    """An address without its credentials and query."""
+    """Give an address without its credentials and query."""
     return re.split(r"[?#]", _CREDENTIALS.sub("://", url, count=1))[0]
 
 
 def place_folder(cache: Path, pattern: str) -> Path:
-    """Where the cache keeps the files of one address or pattern, whoever's credentials fetch them."""
+    """Give the folder where the cache keeps the files of one address or pattern, whoever's credentials fetch them."""
     try:
         parts = urlsplit(pattern)
         host, _ = parts.hostname, parts.port
@@ -148,7 +148,7 @@ class Downloader:
         import tenacity
 
         def is_worth_a_wait(error: BaseException) -> bool:
-            """With a copy to work from, being offline is not."""
+            """Retry passing trouble, but not being offline when there is a copy to work from."""
             is_offline = isinstance(error, _Unreachable) and not error.retry_after
             return isinstance(error, _Transient) and not (is_offline and target.exists())
 
@@ -167,8 +167,10 @@ class Downloader:
                 return
             _raise_for_status(response)
             self._receive(response, target.name, partial)
-        if problem := _defect(partial, target.name):
-            raise _Transient(problem, "Check the address, or try again later.")
+        try:
+            format_of(Part(target.name, partial))
+        except Refusal as refusal:  # such as a server's error page, which must not replace a good copy
+            raise _Transient(f"what arrived is unusable. {refusal}".rstrip(".")) from None
         _keep(partial, target, response)
 
     def _receive(self, response: Response, name: str, partial: Path) -> None:
@@ -187,6 +189,8 @@ class Downloader:
                 raise _Transient("the connection was cut or stalled before the end of the file") from None
             if total and response.raw.tell() != total:
                 raise _Transient(f"only {response.raw.tell():,} of {total:,} bytes arrived")
+            if not file.tell():
+                raise _Transient("the answer was empty")
             file.flush()
             os.fsync(file.fileno())
 
@@ -238,35 +242,8 @@ def _pause_asked_for(state: RetryCallState) -> float:
         return 0
 
 
-def _defect(path: Path, name: str) -> str | None:
-    """Why what arrived is not the file that was asked for."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        head = file.read(_CHUNK_BYTES)
-        file.seek(max(0, size - 8))
-        tail = file.read()
-    if not size:
-        return "the answer was empty"
-    text = head.removeprefix(b"\xef\xbb\xbf")
-    if _PAGE.match(text) or (_LONE_OBJECT.match(text) and "json" not in name.lower()):
-        return "the server sent a web page or an error message in place of data"
-    if head.startswith(b"PAR1") or name.lower().endswith((".parquet", ".parq", ".pq")):
-        whole = head[:4] == tail[4:] == b"PAR1" and 0 < int.from_bytes(tail[:4], "little") <= size - 12
-        return None if whole else "the file is not whole Parquet: it has no footer"
-    if head.startswith(b"PK\x03\x04") and not zipfile.is_zipfile(path):
-        return "the ZIP archive or workbook is cut short"
-    if head.startswith(b"\x1f\x8b"):
-        try:
-            with gzip.open(path) as stream:
-                while stream.read(_CHUNK_BYTES):
-                    pass
-        except (gzip.BadGzipFile, EOFError, zlib.error):
-            return "the gzip file is cut short or damaged"
-    return None
-
-
 def _conditions(target: Path) -> dict[str, str]:
-    """The headers that ask for the file only if it differs from an intact cached copy."""
+    """Give the headers that ask for the file only if it differs from an intact cached copy."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         known = json.loads(target.with_name(_VALIDATORS).read_bytes())
         if known["bytes"] == target.stat().st_size:

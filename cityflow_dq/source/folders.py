@@ -21,7 +21,11 @@ _FORMATS = "Parquet, CSV, TSV, JSON, Excel or ZIP"
 _PLACES = "Give a file, folder or glob, or an http(s), s3, postgresql or delta address."
 _NOT_DATA = "not a data file"
 _COMPANION = "not a delivery of its own"
-_UNREAD_TABLE = re.compile(r"\.(?:xls|ods|7z|bz2|xz|zst|tar|tgz|avro|orc|feather)$", re.I)
+_UNREAD_TABLE = re.compile(r"\.(?:xls|ods|7z|bz2|xz|zst|tar|tgz|avro|orc|feather|duckdb|db|sqlite3?)$", re.I)
+_ENDING = re.compile(r"\.[a-z][a-z\d]{0,9}$", re.I)
+_ABOUT_A_FOLDER = re.compile(
+    r"_|(?:readme|licen[cs]e|notice|changelog|makefile|manifest|success|done)$", re.I
+)
 
 
 @dataclass
@@ -44,8 +48,12 @@ class Selection:
         return None if is_folder or is_data(base) or self._is_asked_for(base) else _NOT_DATA
 
     def _is_asked_for(self, name: str) -> bool:
-        suffix = PurePosixPath(self.pattern).suffix
-        return bool(suffix) and name.endswith(suffix)
+        """Tell whether the glob asks for the file: by its ending, or because neither has one."""
+        pattern, base = PurePosixPath(self.pattern), name.rpartition("/")[2]
+        if _ENDING.search(pattern.name):
+            return name.endswith(pattern.suffix)
+        has_no_ending = not _ENDING.search(base.removesuffix(".gz")) and not _ABOUT_A_FOLDER.match(base)
+        return has_no_ending and pattern.name != "**" and fnmatchcase(base, pattern.name)
 
     def finish(self, place: str, root: Path, table_format: Callable[[Path], str | None]) -> None:
         """Drop the companions. Refuse a place without data, and files that belong to a table."""
@@ -93,7 +101,7 @@ def table_format(folder: Path) -> str | None:
 
 
 def split_place(place: str) -> tuple[Path, str]:
-    """The longest part of a place that exists as it is written, and the glob below it, if any."""
+    """Split a place into the longest part that exists as it is written, and the glob below it, if any."""
     if re.match(r"[\w+]{2,}://", place):
         raise SourceError(f"{shown(place)} cannot be read. {_PLACES}")
     if not place.strip():

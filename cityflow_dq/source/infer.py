@@ -1,4 +1,4 @@
-"""The columns and `reading` keys that some files need, with no contract to say."""
+"""Find the columns and the `reading` keys of files that have no contract yet."""
 
 import re
 from collections import Counter
@@ -12,22 +12,40 @@ from typing import Any
 from cityflow_dq import sql
 from cityflow_dq.contract.columns import Column, Layout, Reading
 from cityflow_dq.errors import SourceError
-from cityflow_dq.source.audit import MAX_FOOTER_LINES
 from cityflow_dq.source.infer_types import Stored, TypeFinder
 from cityflow_dq.source.path_columns import hive_values
 from cityflow_dq.source.read import no_rows_problem, open_table, read_file
 from cityflow_dq.source.reader.header import match_columns, name_key
-from cityflow_dq.source.reader.table import BROKEN, ROW, TEXT, Field, Refusal, Table, scratch_file, shown
-from cityflow_dq.source.reader.times import ORDERS
+from cityflow_dq.source.reader.table import (
+    BROKEN,
+    CELL_ERROR,
+    ROW,
+    TEXT,
+    Field,
+    Refusal,
+    Table,
+    scratch_file,
+    shown,
+)
 from cityflow_dq.source.reader.values import NULL_SPELLINGS
-from cityflow_dq.source.rows import Part, SchemaFindings
+from cityflow_dq.source.rows import Part, ReadFinding, SchemaFindings
 from cityflow_dq.source.unpack import Unpacker
 
 _DIALECTS = ({"escape": "\\"}, {"quote": ""}, {"quote": "'"}, {"comment": "#"})
 _MAX_MEMBERS = 50  # an object with more keys is a map, and stays JSON
-_MAX_DEPTH = 4
+_MAX_DEPTH = 4  # of the nested objects whose members become columns
+_MAX_FOOTER_LINES = 3
+_MAX_HEADER_ROWS = 3
 _ROWS_BELOW_HEADER = 1000  # that it is compared with
 _FIGURE = r"[-+$€£]?\d[\d.,:/TZ+ -]*"  # a number or a time
+_REASONS = {  # for the keys that the reader's findings suggest
+    "encoding": "the text is not Unicode; check its accented letters",
+    "timezone": "INT96 times have no zone, and Spark writes them in UTC",
+    "skip_footer": "the last rows are totals or footnotes",
+    "multiline": "or false, if the quotes that join lines are stray",
+    "date_order": "it fits the files' names",
+}
+_FOR_EVERY_FILE = ("encoding", "skip_footer")  # these would harm a file that does not need them
 
 
 @dataclass
@@ -50,38 +68,41 @@ class _Sample:
     broken_count: int
 
 
-def infer_layout(con: sql.Connection, files: Sequence[Part], scratch: Path) -> Inference:
-    """Raise SourceError if none of the files can be read. Those that cannot are among the remarks."""
+def infer_layout(
+    con: sql.Connection, files: Sequence[Part], scratch: Path, sheet: str | int | None = None
+) -> Inference:
+    """Infer one layout for the files. Without `sheet`, a workbook's is the one with the most data.
+
+    Files that cannot be read are named in the remarks. SourceError is raised if none can.
+    """
     with con.cursor() as own:  # its temporary tables go with it
-        return _Inferrer(own, list(files), scratch).infer()
+        return _Inferrer(own, list(files), scratch, {} if sheet is None else {"sheet": sheet}).infer()
 
 
 class _Inferrer:
-    def __init__(self, con: sql.Connection, files: list[Part], scratch: Path) -> None:
-        self.con, self.files, self.scratch = con, files, scratch
-        self.keys: dict[str, Any] = {}
+    def __init__(self, con: sql.Connection, files: list[Part], scratch: Path, keys: dict[str, Any]) -> None:
+        self.con, self.files, self.scratch, self.keys = con, files, scratch, keys
         self.guesses: dict[str, str] = {}
         self.remarks: list[str] = []
         self.nested: list[str] = []  # the dotted names to open objects for
+        self.units: dict[str, Any] = {}  # of the columns that are durations
         self.samples: list[_Sample] = []
 
     def infer(self) -> Inference:
         self._drop_unreadable()
         self._find_dialect()
+        self._follow([finding for sample in self.samples for finding in sample.findings.every])
         self._find_footer()
+        self._find_header_rows()
         self._find_header()
         self._open_objects()
-        self._answer_warnings(" ".join(text for sample in self.samples for text in sample.findings.warnings))
         inference = self._typed()
-        layout = Layout(inference.columns, inference.reading, reserved=sql.BOOKKEEPING)
-        findings = [read_file(self.con, file, layout, self.scratch).findings for file in self.files]
-        warnings = " ".join(text for each in findings for text in each.warnings)
-        if self._answer_warnings(warnings):
+        for _ in range(2):  # a key that lifts a refusal can bring another finding to light
+            layout = Layout(inference.columns, inference.reading, reserved=sql.BOOKKEEPING)
+            read = [read_file(self.con, file, layout, self.scratch) for file in self.files]
+            if not self._follow([finding for rows in read for finding in rows.findings.every]):
+                break
             inference = self._typed()
-        if "date_order" in inference.guesses and "`reading.date_order`" in warnings:  # a file's name tells
-            [other] = set(ORDERS) - {inference.reading.date_order}
-            inference.reading = inference.reading.model_copy(update={"date_order": other})
-            inference.guesses["date_order"] = "it fits the files' names"
         inference.remarks[:0] = self.remarks + [
             f"{sample.name} has {sample.broken_count:,} of {sample.table.count:,} records that cannot be read, "
             f"such as {shown(sample.broken[0][1])}."
@@ -112,7 +133,7 @@ class _Inferrer:
                         reading.header and _reads_as_data([f.name for f in table.fields])
                     ):
                         raise Refusal(no_rows_problem(table))
-                    table = table.with_points()
+                    table = _only_data(table.with_points())
                     if table.is_copy or member is not file:
                         kept = sql.write_parquet(
                             self.con, f"FROM {table.relation}", scratch_file(self.scratch, ".typed")
@@ -131,7 +152,7 @@ class _Inferrer:
         return _Sample(name, table, fields, findings, [row[:2] for row in found], found[0][2] if found else 0)
 
     def _resampled(self, keys: dict[str, Any]) -> list[_Sample]:
-        """The files under other keys, or nothing if those make one unreadable."""
+        """Read the files under other keys. Give nothing if those make one unreadable."""
         with suppress(Refusal):
             return [sample for file in self.files for sample in self._sample(file, self.keys | keys)]
         return []
@@ -159,7 +180,7 @@ class _Inferrer:
                 self._adopt(keys, skips, samples)
 
     def _find_footer(self) -> None:
-        """Broken lines of few fields that end every file are a footer."""
+        """Skip the broken lines of few fields that end every file."""
         lengths = set()
         for sample in self.samples:
             table, length = sample.table, 0
@@ -171,14 +192,32 @@ class _Inferrer:
             while table.count - length in sparse:
                 length += 1
             lengths.add(length)
-        if len(lengths) == 1 and 0 < (length := lengths.pop()) <= MAX_FOOTER_LINES:
+        if len(lengths) == 1 and 0 < (length := lengths.pop()) <= _MAX_FOOTER_LINES:
             self._adopt({"skip_footer": length}, f"it skips {shown(self.samples[0].broken[-1][1])}")
 
+    def _find_header_rows(self) -> None:
+        """Join the header with the rows beside it, if that tells its repeated or missing names apart."""
+        first = self.samples[0]
+        for height in range(2, _MAX_HEADER_ROWS + 1) if first.table.is_copy and not _is_named(first) else ():
+            samples = self._resampled({"header_rows": height})
+            if not (samples and _is_named(samples[0])):
+                continue
+            # A row that was data becomes part of the header only if it has no figure, and the next row has.
+            taken = first.table.count - samples[0].table.count
+            cells = ", ".join(each.sql for each in first.table.fields if not each.is_from_path)
+            rows = self.con.execute(
+                f"SELECT {cells} FROM {first.table.relation} ORDER BY {ROW} LIMIT {taken + 1}"
+            )
+            has_figure = [any(re.fullmatch(_FIGURE, cell or "") for cell in row) for row in rows.fetchall()]
+            if not taken or has_figure == [False] * taken + [True]:
+                self._adopt({"header_rows": height}, "its rows together name each column", samples)
+                return
+
     def _find_header(self) -> None:
-        """The first row is data if it is written like the rows below it."""
+        """Take the first row for data if it is written like the rows below it."""
         sample = self.samples[0]
         fields = [each for each in sample.table.fields if not each.is_from_path]
-        if not sample.table.is_copy or sample.name.lower().endswith((".json", ".jsonl", ".ndjson")):
+        if not (sample.table.delimiter or sample.table.has_errors) or "header_rows" in self.keys:
             return
         cells = ", ".join(f"nullif(trim({each.sql}), '')" for each in fields)
         rows = self.con.execute(
@@ -240,30 +279,20 @@ class _Inferrer:
             keys.update(key for (key,) in self.con.execute(listed).fetchall())
         return sorted(keys) if len(keys) <= _MAX_MEMBERS else []
 
-    def _answer_warnings(self, warnings: str) -> bool:
-        """Write down what the reader would warn of, as a guess for a person to confirm."""
-        footer = next(iter(re.findall(r"`reading.skip_footer` to (\d+)", warnings)), 1)
-        answers: dict[str, tuple[Any, str]] = {
-            "encoding": ("cp1252", "the text is not Unicode; check its accented letters"),
-            "timezone": ("UTC", "INT96 times have no zone, and Spark writes them in UTC"),
-            "skip_footer": (int(footer), "a row at the end adds up the others"),
-            "multiline": (True, "or false, if the quotes that join lines are stray"),
-            "sheet": (
-                next(iter(re.findall("Sheet '(.*?)' was read", warnings)), 1),
-                "the workbook has others",
-            ),
-        }
-        signs = {"encoding": "read as Windows-1252", "skip_footer": f"`reading.skip_footer` to {footer}"}
-        changed = False
-        for key, (value, guess) in answers.items():
-            warned = warnings.count(signs.get(key, f"`reading.{key}`"))
-            # One key serves every file, so it may not skip a row of one, or recode another's UTF-8.
-            if warned >= (len(self.samples) if key in signs else 1):
-                changed |= self._adopt({key: value}, guess)
-        return changed
+    def _follow(self, findings: list[ReadFinding]) -> bool:
+        """Adopt the keys that the reader's findings agree on, as guesses. Say whether there were any."""
+        before = self.keys | self.units
+        self.units |= {each.column: each.guess for each in findings if each.column}
+        suggested = [each for each in findings if each.key and each.guess is not None and not each.column]
+        for key in dict.fromkeys(str(each.key) for each in suggested):
+            first, *others = (each for each in suggested if each.key == key)
+            is_agreed = all(each.guess == first.guess for each in others)
+            if is_agreed and (key not in _FOR_EVERY_FILE or len(others) + 1 >= len(self.samples)):
+                self._adopt({key: first.guess}, _REASONS.get(key, str(first).rstrip(".")))
+        return before != self.keys | self.units
 
     def _stored(self) -> dict[str, list[Stored]]:
-        """Where each column is, under its first spelling."""
+        """Find where each column is, under its first spelling."""
         spelt: dict[str, str] = {}
         stored: dict[str, list[Stored]] = {}
         for sample in self.samples:
@@ -272,32 +301,40 @@ class _Inferrer:
         return stored
 
     def _typed(self) -> Inference:
-        stored, remarks = self._stored(), []
-        repeated = {
-            name_key(each.name)
-            for sample in self.samples
-            for name, each in sample.fields.items()
-            if name != each.name and name_key(each.name) in map(name_key, sample.fields)
-        }
-        for name in [name for name, places in stored.items() if name_key(places[0][1].name) in repeated]:
-            remarks.append(f"{shown(name)} is not declared, as more than one column has its name.")
-            del stored[name]
+        stored = self._stored()
         finder = TypeFinder(self.con, stored)
         columns = {}
         for name, column in finder.columns().items():
             written = stored[name][0][1].name
-            is_renamed = written != name and not name.startswith("column_")
+            is_repeat = name_key(written) in map(name_key, stored)
+            is_renamed = written != name and not name.startswith("column_") and not is_repeat
             changes = {
                 "required": len(stored[name]) == len(self.samples),
                 "aliases": [written] if is_renamed else [],
+                "unit": self.units.get(name),
             }
             columns[name] = column.model_copy(update=changes)
-        reading = Reading(**self.keys | finder.keys)
-        return Inference(columns, reading, self.guesses | finder.guesses, remarks + finder.remarks)
+        reading = Reading(**finder.keys | self.keys)
+        return Inference(columns, reading, finder.guesses | self.guesses, finder.remarks)
+
+
+def _only_data(table: Table) -> Table:
+    """Leave out what should not decide a column's type: footnotes, totals, and cells with errors."""
+    if table.not_data:
+        is_data = f"{ROW} NOT IN {sql.literal(list(table.not_data))}"
+        table = replace(table, relation=f"(FROM {table.relation} WHERE {is_data})")
+    cell = "CASE WHEN {0} = '{1}#N/A' THEN '#N/A' WHEN NOT {0} ^@ '{1}' THEN {0} END".format
+    return table.with_values({each: cell(each.sql, CELL_ERROR) for each in table.fields if table.has_errors})
+
+
+def _is_named(sample: _Sample) -> bool:
+    """Tell whether each column with data has a name of its own."""
+    names = [name_key(each.name) for each in sample.fields.values()]
+    return all(names) and len(set(names)) == len(names)
 
 
 def _reads_as_data(names: list[str]) -> bool:
-    """Whether a header has figures where names would be. Years, dates or 1, 2, 3 may head a wide table."""
+    """Tell whether a header has figures where names would be. Years, dates or 1, 2, 3 may head a wide table."""
     figures = [name for name in names if re.fullmatch(_FIGURE, name)]
     is_wide = names[0] not in figures and figures == sorted(set(figures))
     is_years = all(re.fullmatch(r"(19|20)\d\d", name) for name in figures)

@@ -1,4 +1,4 @@
-"""The narrowest type that every value of a column survives."""
+"""Find the narrowest type that every value of a column survives."""
 
 import re
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ _COUNTED_TIMES = (  # with the range, of about 2001 to 2065, in which each is li
     (Column(type="timestamp", format="epoch_us"), 1e15, 3e15),
     (Column(type="date", format="%Y%m%d"), 19000101, 21001231),
 )
-_MOSTLY = 0.9
+_MOSTLY = 0.9  # with this share of numbers or times, a text column is worth a remark
 
 
 @dataclass(frozen=True)
@@ -65,17 +65,15 @@ class TypeFinder:
         return {
             name: typed.get(name) or (self._text(name, texts[name]) if of == "text" else Column(type=of))
             for name, of in found.items()
-            if of
         }
 
-    def _own_type(self, name: str, places: list[Stored]) -> str | None:
-        """The type that the files store it in, or text where they differ, to be judged by its values."""
+    def _own_type(self, name: str, places: list[Stored]) -> str:
+        """Give the type that the files store a column in. Text means that its values must decide."""
         types = {each.type for _, each in places} - {values.UNTYPED}
         for table, each in places:
             is_binary = f"SELECT count(try(decode({each.sql}))) < count({each.sql}) FROM {table.relation}"
             if each.type == "BLOB" and sql.scalar(self.con, is_binary):
-                self.remarks.append(f"{shown(name)} is not declared, as it holds bytes that are not text.")
-                return None
+                return "binary"
             cut = f"count(DISTINCT epoch_ns({each.sql}) // 1000) < count(DISTINCT {each.sql})"
             if each.type.endswith("_NS") and sql.scalar(self.con, f"SELECT {cut} FROM {table.relation}"):
                 return "text"  # since times that differ only in nanoseconds would merge
@@ -90,7 +88,11 @@ class TypeFinder:
         kinds = {type_name(of) for of in types}
         if kinds == {"integer"} and types & set(values.WIDE_INTEGERS):
             return f"decimal({20 if 'UBIGINT' in types else MAX_DECIMAL_DIGITS},0)"
-        if len(kinds) == 1 and kinds <= DUCKDB_TYPES.keys() and not any("DECIMAL" in of for of in types):
+        if (
+            len(kinds) == 1
+            and kinds <= DUCKDB_TYPES.keys() - {"binary"}
+            and not any("DECIMAL" in of for of in types)
+        ):
             return kinds.pop()
         return (
             "json" if any(of.endswith(("]", ")")) and not of.startswith("ENUM") for of in types) else "text"

@@ -21,7 +21,7 @@ def hive_values(file: Part) -> dict[str, str | None]:
 
 
 def path_values(file: Part, layout: Layout) -> dict[str, str | None]:
-    """The text that the path has for each declared column."""
+    """Give the text that the path has for each declared column."""
     wanted = spellings(layout)
     values = {
         wanted[name_key(key)]: text for key, text in hive_values(file).items() if name_key(key) in wanted
@@ -35,7 +35,7 @@ def path_values(file: Part, layout: Layout) -> dict[str, str | None]:
 
 
 def with_path_columns(table: Table, values: dict[str, str | None], layout: Layout) -> Table:
-    """Add those that the file lacks. The date in the name outranks a column of the file's own."""
+    """Add the path's columns that the file lacks. The date in the name outranks a column of the file's own."""
     wanted = spellings(layout)
     own = {wanted.get(name_key(field.name)) for field in table.fields}
     for name, column in layout.columns.items():

@@ -1,4 +1,4 @@
-"""The schema gate: a file or a DataFrame becomes rows in a layout's columns, or a list of its problems."""
+"""Turn a file or a DataFrame into rows in a layout's columns, or into a list of its problems."""
 
 import re
 from collections.abc import Iterator
@@ -12,28 +12,20 @@ import duckdb
 from cityflow_dq import sql
 from cityflow_dq.checks.shape import type_name
 from cityflow_dq.contract.columns import Layout
-from cityflow_dq.source.audit import audit
 from cityflow_dq.source.path_columns import path_values, with_path_columns
 from cityflow_dq.source.reader import conform
 from cityflow_dq.source.reader.delimited import open_delimited
-from cityflow_dq.source.reader.header import match_columns
+from cityflow_dq.source.reader.footers import set_footers_aside
+from cityflow_dq.source.reader.header import match_columns, missing_problem
 from cityflow_dq.source.reader.json_records import open_json
 from cityflow_dq.source.reader.parquet import open_parquet, parquet_problem
-from cityflow_dq.source.reader.table import POINT, ROW, TEXT, Refusal, Table, scratch_file, shown
+from cityflow_dq.source.reader.table import ROW, TEXT, Refusal, Table, quoted, scratch_file
 from cityflow_dq.source.reader.text import encoding_of, lines
 from cityflow_dq.source.rows import Part, Rows, SchemaFindings
 from cityflow_dq.source.unpack import Unpacker, format_of, is_named_parquet
-from cityflow_dq.wording import counted
+from cityflow_dq.wording import counted, listed
 
-_SCREENED_ROWS = 2048
-_NOT_TABLES = {
-    r"(?:<\?xml[^>]*>\s*)?<(?:!doctype html|!--|(?:html|head|body|title|table|h1)\b)": (
-        "an HTML page, not data; a download may have failed. Fetch the file again"
-    ),
-    r"<\?xml|<Error>": "XML, not a table; a download may have failed. Fetch it again, as CSV or Parquet",
-    r"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
-    r'\[\s*\[\s*["\d]': "JSON, but of lists and not objects. Export one object for each row",
-}
+_SCREENED_ROWS = 2048  # of a Parquet file, which are tried before all of it is read
 
 
 def read_file(con: sql.Connection, file: Part, layout: Layout, scratch: Path) -> Rows:
@@ -46,9 +38,11 @@ def read_file(con: sql.Connection, file: Part, layout: Layout, scratch: Path) ->
                 rows = _read(con, member, layout, scratch, file)
                 members.append((member.name.removeprefix(file.name).lstrip("/"), rows))
     except Refusal as refusal:
-        return Rows(findings=SchemaFindings(problems=[str(refusal)]))
+        return Rows(findings=SchemaFindings(problems=[refusal.finding]))
     rows = members[0][1] if len(members) == 1 else _joined(members)
-    rows.findings.notes += unpacker.notes
+    if unpacker.skipped:
+        rows.findings.note(f"Skipped in the archive, as not data: {listed(unpacker.skipped, 10)}.")
+    rows.findings.hide(layout.sensitive)
     return rows
 
 
@@ -63,9 +57,11 @@ def read_frame(
     try:
         table = open_parquet(con, file.path, layout, findings, write_frame(frame, layout, file.path))
         table = _without_footer(con, replace(table, has_points=True), layout, findings)
-        return _gate(con, with_path_columns(table, {}, layout), file, layout, findings, scratch)
+        rows = conform_table(con, with_path_columns(table, {}, layout), file, layout, findings, scratch)
     except Refusal as refusal:
-        return Rows(findings=SchemaFindings(problems=[str(refusal)]))
+        rows = Rows(findings=SchemaFindings(problems=[refusal.finding]))
+    rows.findings.hide(layout.sensitive)
+    return rows
 
 
 def _read(con: sql.Connection, file: Part, layout: Layout, scratch: Path, delivered: Part) -> Rows:
@@ -74,9 +70,11 @@ def _read(con: sql.Connection, file: Part, layout: Layout, scratch: Path, delive
     try:
         with open_table(con, file, layout, scratch, findings, delivered) as table:
             named = replace(file, name=delivered.name)
-            return _gate(con, table, named, layout, findings, scratch, is_unpacked=file is not delivered)
+            return conform_table(
+                con, table, named, layout, findings, scratch, is_unpacked=file is not delivered
+            )
     except Refusal as refusal:
-        findings.problems.append(str(refusal))
+        findings.problems.append(refusal.finding)
         return Rows(findings=findings)
 
 
@@ -119,23 +117,20 @@ def open_table(
 
 
 def _open_text(file: Part, layout: Layout, copy: Path, findings: SchemaFindings) -> Table:
-    encoding = encoding_of(file.path, layout.reading.encoding, findings.warnings)
+    encoding = encoding_of(file.path, layout.reading.encoding, findings)
     head = "".join(line[:1000] for line in islice(lines(file.path, encoding, whole=False), 100)).lstrip()
-    for pattern, what in _NOT_TABLES.items():
-        if re.match(pattern, head, re.IGNORECASE):
-            raise Refusal(f"The file is {what}.")
     is_named_json = re.search(r"\.(?:json|jsonl|ndjson)(?:\.gz)?$", file.name, re.IGNORECASE)
-    if re.match(r'(?:\[\s*)?\{\s*"[^"\n]*"\s*:', head) or (
+    if re.match(r'(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*\[\s*["\d]', head) or (
         is_named_json and re.search(r"(?m)^\s*[\[{]|\A\Z", head)
     ):
-        return open_json(file.path, encoding, head, layout, copy)
+        return open_json(file.path, encoding, layout, copy, findings)
     table = open_delimited(file.path, encoding, layout, copy, findings)
     if is_named_parquet(file) and len(table.fields) == 1:
         raise Refusal("The file is not Parquet, despite its name. Copy or download it again.")
     return table
 
 
-def _gate(
+def conform_table(
     con: sql.Connection,
     table: Table,
     file: Part,
@@ -144,9 +139,9 @@ def _gate(
     scratch: Path,
     is_unpacked: bool = False,
 ) -> Rows:
-    """Conform a table. One that will not last, or has text to parse, is converted once and stored."""
+    """Conform a table. If it is temporary, or has text to parse, it is converted once and kept in `scratch`."""
     if not table.count and not layout.may_be_empty:
-        findings.problems.append(no_rows_problem(table))
+        findings.refuse(no_rows_problem(table))
     elif not table.count and not table.fields[0].name:  # an empty JSON array names no columns
         for name in layout.columns.keys() - {field.name for field in table.fields}:
             table = table.with_constant(name, None)
@@ -158,15 +153,38 @@ def _gate(
     as_text = [
         name for name, field in match.declared.items() if field.type == TEXT and not field.is_from_path
     ]
-    if table.is_copy or is_unpacked or any(layout.columns[name].type != "text" for name in as_text):
-        typed = scratch_file(scratch, ".typed")
-        query = f"SELECT * FROM {sql.read_parquet(sql.write_parquet(con, query, typed))}"
-        findings.problems += conform.unusable_problems(con, query, table, layout)
-    elif (doubtful := _doubtful_columns(con, conformer)).conversions:
-        findings.problems += conform.unusable_problems(con, doubtful.query(file.name), table, layout)
-    if findings.problems:
-        return Rows("", table.count, findings)
-    return Rows(audit(con, query, conformer, findings.warnings), table.count, findings)
+    is_stored = table.is_copy or is_unpacked or any(layout.columns[name].type != "text" for name in as_text)
+    if is_stored:
+        typed = sql.write_parquet(con, query, scratch_file(scratch, ".typed"))
+        query = f"SELECT * FROM {sql.read_parquet(typed)}"
+    if table.count >= conform.MIN_UNUSABLE_VALUES:
+        doubtful = conformer if is_stored else _doubtful_columns(con, conformer)
+        if doubtful.conversions:
+            conform.refuse_unusable(
+                con, query if is_stored else doubtful.query(file.name), conformer, findings
+            )
+    if not findings.problems:
+        _check_since(con, query, conformer, findings)
+        query = conform.without_working_columns(con, query, conformer, findings)
+        query = set_footers_aside(con, query, conformer, findings, is_stored)
+    return Rows("" if findings.problems else query, table.count, findings)
+
+
+def _check_since(
+    con: sql.Connection, query: str, conformer: conform.Conformer, findings: SchemaFindings
+) -> None:
+    """Refuse a file whose rows all need a column that it lacks. If only its later rows do, those are unreadable."""
+    layout = conformer.layout
+    for name in conformer.absent_since:
+        since, time = layout.columns[name].since, sql.ident(layout.time_column or "")
+        counts = f"count({time}) FILTER ({time} >= {sql.literal(since)}), count({time})"
+        due, dated = sql.one_row(con, f"SELECT {counts} FROM ({query})")
+        if due and due == dated:
+            findings.refuse(missing_problem([name], list(conformer.match.unknown.values()), layout))
+        elif due:
+            findings.warn(
+                f"Column {name} is missing, so its {counted(due, 'row')} from {since} on cannot be read."
+            )
 
 
 def no_rows_problem(table: Table) -> str:
@@ -182,13 +200,13 @@ def _without_footer(con: sql.Connection, table: Table, layout: Layout, findings:
     footer = con.execute(
         f"SELECT concat_ws(',', {cells}) FROM {table.relation} WHERE {ROW} > {count} ORDER BY {ROW} LIMIT 5"
     )
-    texts = ", ".join(shown(text.replace(POINT, ".")) for (text,) in footer.fetchall())
-    findings.notes.append(f"Skipped {counted(skipped, 'line')} at the end: {texts}.")
+    texts = ", ".join(quoted(text) for (text,) in footer.fetchall())
+    findings.note(f"Skipped {counted(skipped, 'line')} at the end: {texts}.")
     return replace(table, relation=f"(FROM {table.relation} WHERE {ROW} <= {count})", count=count)
 
 
 def _doubtful_columns(con: sql.Connection, conformer: conform.Conformer) -> conform.Conformer:
-    """The typed columns worth a full scan: those stored as another type, or with a bad value near the top."""
+    """Keep the columns that are worth a full scan: those stored as another type, or with a bad value near the top."""
     head = f"(FROM {conformer.table.relation} LIMIT {_SCREENED_ROWS})"
     screen = replace(conformer, table=replace(conformer.table, relation=head), hidden={})
     spotted = conform.unreadable_counts(con, screen.query(""))
@@ -207,8 +225,8 @@ def _joined(members: list[tuple[str, Rows]]) -> Rows:
     """Give an archive's members as one file, whose rows are counted on from each member to the next."""
     findings, queries, count = SchemaFindings(), [], 0
     for name, rows in members:
-        findings.problems += [f"In {name}: {problem}" for problem in rows.findings.problems]
-        findings.warnings += [f"In {name}: {warning}" for warning in rows.findings.warnings]
+        findings.problems += [problem.prefixed(f"In {name}: ") for problem in rows.findings.problems]
+        findings.warnings += [warning.prefixed(f"In {name}: ") for warning in rows.findings.warnings]
         findings.notes += [note for note in rows.findings.notes if note not in findings.notes]
         findings.unknown_columns += [
             n for n in rows.findings.unknown_columns if n not in findings.unknown_columns
@@ -219,7 +237,7 @@ def _joined(members: list[tuple[str, Rows]]) -> Rows:
         count += rows.count
     absent = [rows.findings.absent_columns for _, rows in members]
     findings.absent_columns = [name for name in absent[0] if all(name in each for each in absent)]
-    findings.notes.append(f"Read {len(members):,} files from the archive, in the order of their names.")
+    findings.note(f"Read {len(members):,} files from the archive, in the order of their names.")
     last = sql.idents((sql.SOURCE_FILE, sql.SOURCE_ROW, sql.UNREADABLE))
     query = f"SELECT * EXCLUDE ({last}), {last} FROM ({sql.union_by_name(queries)})"
     return Rows("" if findings.problems else query, count, findings)

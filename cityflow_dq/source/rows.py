@@ -1,9 +1,16 @@
 """What a reader is given, and what it gives back."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime, time
 from pathlib import Path
+from typing import Any, Self
 
+from pydantic import model_validator
+
+from cityflow_dq.days import month_end
+from cityflow_dq.partitions import Grain, Partition
+from cityflow_dq.quotes import HIDDEN, split_quotes, unmarked, without_columns
 from cityflow_dq.results import Record
 
 
@@ -14,17 +21,77 @@ class Part:
     name: str  # its `source_file`: the path below the source folder, with forward slashes
     path: Path
     month: date | None = None  # the first day of the month in its name; rows outside it are stray
-    day: date | None = None  # the day in its name, for a daily drop
+    day: date | None = None  # the day in its name, or the first day of the week in its name
+    hour: int | None = None  # the hour in its name, under a contract with hourly partitions
+
+    def named_partitions(self, grain: Grain) -> list[Partition]:
+        return named_partitions(grain, self.month, self.day, self.hour)
+
+
+def named_partitions(
+    grain: Grain, month: date | None, day: date | None, hour: int | None = None
+) -> list[Partition]:
+    """List the partitions that a file's name promises."""
+    if day and hour is not None:
+        return [grain.at(datetime.combine(day, time(hour)))]
+    return grain.overlapping(day or month, day or month_end(month)) if month else []
+
+
+class ReadFinding(Record):
+    """One thing that the reader found in a file."""
+
+    marked: str  # a sentence without the file's name, whose row values are marked by `quotes.quote`
+    key: str | None = None  # the contract's key that settles it: one of `reading`, or else of `column`
+    guess: bool | int | str | None = None  # the likeliest value of that key
+    column: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_sentence(cls, value: Any) -> Any:
+        return {"marked": value} if isinstance(value, str) else value
+
+    def __str__(self) -> str:
+        return unmarked(self.marked)
+
+    @property
+    def without_values(self) -> str:
+        """The sentence as logs, alerts and history may have it."""
+        return "".join(part if isinstance(part, str) else HIDDEN for part in split_quotes(self.marked))
+
+    def prefixed(self, prefix: str) -> Self:
+        return self.model_copy(update={"marked": prefix + self.marked})
 
 
 class SchemaFindings(Record):
-    """What the schema gate found in one file."""
+    """What the reader found in one file. The methods that add a finding take the fields of `ReadFinding`."""
 
-    problems: list[str] = []  # any of these blocks; each is a sentence without the file's name
+    problems: list[ReadFinding] = []  # any of these refuses the file
     unknown_columns: list[str] = []  # kept, under these names
-    absent_columns: list[str] = []  # optional ones, which are null
-    notes: list[str] = []  # what the reader decided, such as a converted UTC offset
-    warnings: list[str] = []  # where it may have misread; each is a sentence that names the key to set
+    absent_columns: list[str] = []  # declared ones that the file may lack, which are null
+    notes: list[ReadFinding] = []  # what the reader decided, such as a converted UTC offset
+    warnings: list[ReadFinding] = []  # what it read in a way that may well be right
+
+    @classmethod
+    def refusing(cls, sentence: str) -> Self:
+        return cls(problems=[ReadFinding(marked=sentence)])
+
+    @property
+    def every(self) -> list[ReadFinding]:
+        return [*self.problems, *self.warnings, *self.notes]
+
+    def refuse(self, sentence: str, **fields: Any) -> None:
+        self.problems.append(ReadFinding(marked=sentence, **fields))
+
+    def warn(self, sentence: str, **fields: Any) -> None:
+        self.warnings.append(ReadFinding(marked=sentence, **fields))
+
+    def note(self, sentence: str, **fields: Any) -> None:
+        self.notes.append(ReadFinding(marked=sentence, **fields))
+
+    def hide(self, columns: Collection[str]) -> None:
+        """Remove every quoted value that is, or may be, from these columns."""
+        for finding in self.every:
+            finding.marked = without_columns(finding.marked, columns)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
-"""Telling what a file is from its first bytes, and unpacking gzip and ZIP within a limit."""
+"""Tell what a file is from its first bytes, and unpack gzip and ZIP within a limit."""
 
+import codecs
 import gzip
 import lzma
+import os
 import re
 import zipfile
 import zlib
@@ -30,8 +32,14 @@ _OTHER_FORMATS = {
     rb"PARE\x15|PARE.{0,3}\x00": "encrypted Parquet. Decrypt it first",
     rb"ARROW1\x00": "an Arrow or Feather file. Save it as Parquet",
     rb"Obj\x01": "an Avro file. Save it as Parquet",
-    rb"SQLite format 3\x00": "an SQLite database. Export the table as CSV",
+    rb"SQLite format 3\x00": "an SQLite database. Export the table as CSV or Parquet",
+    rb".{8}DUCK": "a DuckDB database. Give its table as the source, as in duckdb://PATH?table=NAME",
     rb"%PDF-": "a PDF document. Export the table as CSV",
+    rb"(?i)\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype html|!--|(?:html|head|body|title|table|script|meta|div|h1)\b)": (
+        "an HTML page, not data; a download may have failed. Fetch the file again"
+    ),
+    rb"(?i)\s*(?:<\?xml|<Error>)": "XML, not a table; a download may have failed. Fetch it again, as CSV or Parquet",
+    rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
 }
 
 
@@ -41,10 +49,14 @@ def format_of(file: Part) -> Format:
         raise SourceError(f"There is no file at {file.path}. Check the path.")
     try:
         with file.path.open("rb") as stream:
-            head = stream.read(4096)
+            head = stream.read(4096).removeprefix(codecs.BOM_UTF8)
+            stream.seek(max(stream.seek(0, os.SEEK_END) - 4, 8))
+            tail = stream.read()
     except OSError as error:
         raise Refusal(f"The file cannot be read: {error.strerror}.") from None
     if head.startswith(b"PAR1") and (is_named_parquet(file) or head[4:5] < b" "):
+        if tail != b"PAR1":
+            raise Refusal("The file is truncated: its Parquet footer is missing. Copy or download it again.")
         return "parquet"
     for pattern, what in _OTHER_FORMATS.items():
         if re.match(pattern, head, re.DOTALL):
@@ -65,7 +77,7 @@ class Unpacker:
     def __init__(self, file: Part, max_expansion: int, scratch: Path) -> None:
         self.file, self.max_expansion, self.scratch = file, max_expansion, scratch
         self.unpacked_bytes = 0
-        self.notes: list[str] = []
+        self.skipped: list[str] = []  # the members that are not data
 
     def files(self) -> Generator[Part, None, None]:
         """Yield the file itself, or each data file inside it, which lasts until the next is asked for."""
@@ -83,8 +95,11 @@ class Unpacker:
                     for member in self._data_members(archive):
                         inner = names.source_file(file.path, f"{file.name}/{member.filename}")
                         part = inner if inner.month else replace(file, name=inner.name)
-                        with archive.open(member) as content:
-                            yield from self._extract(content, part, depth)
+                        try:
+                            with archive.open(member) as content:
+                                yield from self._extract(content, part, depth)
+                        except Refusal as refusal:
+                            raise Refusal(f"In {member.filename}: {refusal}") from None
             case "workbook":
                 with zipfile.ZipFile(file.path) as archive:  # zipfile never gives more than these sizes
                     self._count(sum(member.file_size for member in archive.infolist()))
@@ -115,7 +130,7 @@ class Unpacker:
             )
 
     def _data_members(self, archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-        """The members that hold rows, by name. The content decides only if no name looks like data."""
+        """List the members that hold rows, by name. The content decides only if no name looks like data."""
         members = [
             member
             for member in sorted(archive.infolist(), key=lambda member: member.filename)
@@ -130,8 +145,7 @@ class Unpacker:
             raise Refusal("The ZIP archive has a password. Unpack it first.")
         if twice := names.conflicts(names.source_file(Path(), member.filename) for member in data):
             raise Refusal(f"In the ZIP archive, {min(twice.values())}")
-        if skipped := [member.filename for member in members if member not in data]:
-            self.notes.append(f"Skipped in the archive, as not data: {', '.join(skipped[:10])}.")
+        self.skipped += [member.filename for member in members if member not in data]
         return data
 
 

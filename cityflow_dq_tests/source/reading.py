@@ -53,15 +53,15 @@ class Outcome:
 
     @property
     def problems(self):
-        return " ".join(self.findings.problems)
+        return " ".join(map(str, self.findings.problems))
 
     @property
     def notes(self):
-        return " ".join(self.findings.notes)
+        return " ".join(map(str, self.findings.notes))
 
     @property
     def warnings(self):
-        return " ".join(self.findings.warnings)
+        return " ".join(map(str, self.findings.warnings))
 
     @property
     def unreadable(self):

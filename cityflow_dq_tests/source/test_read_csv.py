@@ -1,7 +1,6 @@
 """Delimited files: ordinary forms, broken lines, the header, and what is refused."""
 
 import gzip
-import re
 
 import pytest
 from hypothesis import given, settings
@@ -87,7 +86,7 @@ def test_the_columns_come_in_order_and_in_their_types(tmp_path):
 def test_the_contract_can_state_the_delimiter_and_encoding(tmp_path):
     content = CLEAN.replace(",", "^").replace("Café", "Москва").encode("cp1251")
     assert read(tmp_path, content, delimiter="^", encoding="cp1251").columns["zone"][0] == "Москва"
-    assert "reading.encoding" in read(tmp_path, content, delimiter="^").warnings
+    assert "reading.encoding" in read(tmp_path, content, delimiter="^").problems
     assert "reading.encoding" in read(tmp_path, content, encoding="no-such").problems
 
 
@@ -188,7 +187,7 @@ def test_quotes_escapes_comments_and_footers(tmp_path, body, reading, items):
 
 
 @pytest.mark.parametrize(
-    ("content", "warns"),
+    ("content", "refuses"),
     [
         ('a,b,c\n1,"open,x\n2,y,x\n3,12",x\n', True),
         ('a,b\n1,"open\n2,y\n3,12"\n', True),
@@ -202,8 +201,8 @@ def test_quotes_escapes_comments_and_footers(tmp_path, body, reading, items):
         ('a,b\n1,"Mill Lane\nring twice"\n', False),
     ],
 )
-def test_quotes_warn_only_if_the_lines_that_they_join_look_like_records(tmp_path, content, warns):
-    assert ("reading.multiline" in read(tmp_path, content, layout_of(a="text")).warnings) == warns
+def test_quotes_refuse_a_file_only_if_the_lines_that_they_join_look_like_records(tmp_path, content, refuses):
+    assert ("reading.multiline" in read(tmp_path, content, layout_of(a="text")).problems) == refuses
 
 
 def test_stray_quotes_in_different_columns_cost_one_row(tmp_path):
@@ -289,6 +288,8 @@ REFUSED = {
     "HTML": ("\n<!DOCTYPE html><html>Access denied</html>", "HTML page"),
     "XML": ('<?xml version="1.0"?><Error/>', "XML"),
     "old workbook": (b"\xd0\xcf\x11\xe0" + bytes(500), ".xls workbook"),
+    "DuckDB": (bytes(8) + b"DUCK" + bytes(500), "a DuckDB database"),
+    "SQLite": (b"SQLite format 3\0" + bytes(500), "an SQLite database"),
     "zstd": (b"\x28\xb5\x2f\xfd" + bytes(20), "not with gzip or ZIP"),
     "binary": (bytes(range(256)) * 4, "not Parquet, nor text"),
     "no header": ("\n".join(LINES) + "\n", "missing: at, riders, fare, zone"),
@@ -327,26 +328,35 @@ def test_short_text_with_a_symbol_is_not_taken_for_another_encoding(tmp_path):
     assert read(tmp_path, cut_by_the_sample, layout_of(t="text")).columns["t"][0][-2:] == "xé"
 
 
-def test_text_in_no_known_encoding_warns_and_costs_only_its_rows(tmp_path):
-    outcome = read(tmp_path, "a,b\n1,šťastný\n2,x\n".encode("cp1250"), layout_of(a="integer", b="text"))
-    assert outcome.columns["b"] == [None, "x"]
-    assert "reading.encoding" in outcome.warnings
-
-
-def test_a_total_that_was_rounded_still_warns(tmp_path):
-    content = "k,v\na,10.333\nb,15.333\nc,20.333\nTotal,46.00\n"
-    assert "reading.skip_footer" in read(tmp_path, content, layout_of(k="text", v="number")).warnings
-
-
 @pytest.mark.parametrize(
-    ("lines", "skipped", "advice"),
-    [
-        ("Total,45\na,10\nb,15\nc,20", None, "Row 1's v .* Remove it"),
-        ("a,10\nb,15\nc,20\nTotal,45\nSource: ERP,\nPage 1", None, "Row 4's v .* to 3 if"),
-        ("a,10\nb,15\nc,20\nTotal,45\nPage 1", 1, "Row 4's v .* to 2 if"),
-        ("a,3\nb,1\nc,1\nd,1", None, "^$"),
-    ],
+    ("text", "encoding"), [("šťastný", "cp1250"), ("Москва", "cp1251"), ("東京都", "shift_jis")]
 )
-def test_a_totals_row_warns_at_the_top_and_above_notes(tmp_path, lines, skipped, advice):
-    outcome = read(tmp_path, f"k,v\n{lines}\n", layout_of(k="text", v="number"), skip_footer=skipped)
-    assert re.search(advice, outcome.warnings)
+def test_text_in_another_encoding_is_refused_until_that_is_declared(tmp_path, text, encoding):
+    content, layout = f"a,b\n1,{text}\n".encode(encoding), layout_of(b="text")
+    assert "reading.encoding" in read(tmp_path, content, layout).problems
+    assert read(tmp_path, content, layout, encoding=encoding).columns["b"] == [text]
+
+
+@pytest.mark.parametrize("text", ["20°", "£5 €7", "½", "Þórður Ægir", "“x”", "5 m² ± 2 µm"])
+def test_short_windows_text_with_symbols_is_read(tmp_path, text):
+    assert read(tmp_path, f"t\n{text}\n".encode("cp1252"), layout_of(t="text")).columns["t"] == [text]
+
+
+def test_a_repeated_name_is_declared_with_a_number(tmp_path):
+    assert "declare the second as n_2" in read(tmp_path, "n,n\n1,2\n", layout_of(n="integer")).problems
+    columns = read(tmp_path, "n,n\n1,2\n", layout_of(n="integer", n_2="integer")).columns
+    assert (columns["n"], columns["n_2"]) == ([1], [2])
+
+
+def test_a_header_of_two_rows_is_joined(tmp_path):
+    layout = layout_of(dict.fromkeys(["Town", "Owned n", "Owned %", "Rented n", "Rented %"], "text"))
+    outcome = read(tmp_path, "Homes\n,Owned,,Rented,\nTown,n,%,n,%\nBree,1,2,3,4\n", layout, header_rows=2)
+    assert [outcome.columns[name][0] for name in layout.columns] == ["Bree", "1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize("content", ["v,w\n" + "Ann,1\n" * 20, "v,w\n" + "Ann\n" * 20, "Ann,Lee\n1,2\n"])
+def test_a_finding_can_be_told_without_values_and_never_has_sensitive_ones(tmp_path, content):
+    [problem] = read(tmp_path, content, layout_of(v="integer", w="text")).findings.problems
+    assert ("Ann" in str(problem), "Ann" in problem.without_values) == (True, False)
+    layout = layout_of(v={"type": "integer", "sensitive": True}, w="text")
+    assert "Ann" not in read(tmp_path, content, layout).findings.model_dump_json()

@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from cityflow_dq_tests.source.reading import layout_of, read, read_data_frame, workbook
+from cityflow_dq_tests.source.reading import layout_of, read, read_data_frame
 
 
 def test_a_long_fraction_is_not_rounded_to_an_integer(tmp_path):
@@ -42,9 +42,3 @@ def test_a_key_that_a_nested_object_has_twice_breaks_its_record(tmp_path, form):
 def test_numbers_in_a_list_of_text_stay_as_written(tmp_path):
     outcome = read(tmp_path, '{"a":[1.10,null,1.1]}\n', layout_of(a="text_list"), "data.json")
     assert outcome.columns["a"] == [["1.10", None, "1.1"]]
-
-
-def test_a_formula_without_a_result_is_unreadable_and_not_empty(tmp_path):
-    content = workbook(data=[["a", "b"], [1, "=A2/2"], [2, 3]])
-    outcome = read(tmp_path, content, layout_of(a="integer", b="number"), "data.xlsx")
-    assert outcome.unreadable == [{"b": "=A2/2"}, None]

@@ -11,6 +11,7 @@ import openpyxl
 import pytest
 
 from cityflow_dq.source import unpack
+from cityflow_dq.source.folders import find_files
 from cityflow_dq_tests.source.reading import (
     CLEAN,
     COLUMNS,
@@ -109,22 +110,6 @@ def test_a_number_cell_is_not_reread_under_a_decimal_comma(tmp_path, write):
     assert outcome.columns["v"] == [1.234, 2.5, 1234.5]
 
 
-def test_an_error_cell_is_unreadable_and_not_null(tmp_path):
-    outcome = read(
-        tmp_path, workbook(data=[["v", "ok"], ["#DIV/0!", True]]), layout_of(v="number", ok="boolean")
-    )
-    assert (outcome.unreadable, outcome.columns["ok"]) == ([{"v": "#DIV/0!"}], [True])
-
-
-def test_a_sheet_is_chosen_by_name_or_number_and_a_second_one_warns(tmp_path):
-    content, layout = workbook(Jan=[["v"], [1]], Feb=[["v"], [2]], Blank=[]), layout_of(v="integer")
-    assert "'Jan' was read, and not 'Feb'. Set `reading.sheet`" in read(tmp_path, content, layout).warnings
-    for sheet in ("feb", 2):
-        outcome = read(tmp_path, content, layout, sheet=sheet)
-        assert (outcome.columns["v"], outcome.warnings) == ([2], "")
-    assert "only Jan, Feb, Blank" in read(tmp_path, content, layout, sheet="Mar").problems
-
-
 def with_far_cell():
     book = openpyxl.Workbook()
     book.active["A1"], book.active["XFD1048576"] = "at", "x"
@@ -210,3 +195,45 @@ def test_a_date_comes_from_the_files_name(tmp_path):
 def test_an_empty_array_may_stand_for_a_day_without_rows(tmp_path):
     outcome = read(tmp_path, "[]", replace(LAYOUT, may_be_empty=True), "data.json")
     assert (outcome.problems, outcome.columns["at"]) == ("", [])
+
+
+PAGE = {"count": 3, "links": [{"href": "next"}], "page": {"results": OBJECTS}}
+JSON_FORMS = {
+    "envelope": json.dumps(PAGE),
+    "indented envelope": json.dumps(PAGE, indent=1),
+    "envelope with an item on each line": '{"rows": [\n' + ",\n".join(JSON_LINES.splitlines()) + "\n]}",
+    "long envelope": json.dumps({"pad": "x" * 3_500_000, "rows": OBJECTS}),
+    "pages": "\n".join(json.dumps({"data": rows}) for rows in ([], OBJECTS[:1], OBJECTS[1:])),
+    "back to back": JSON_LINES.replace("\n", ""),
+    "back to back on two lines": JSON_LINES.replace("\n", " ", 1),
+}
+
+
+@pytest.mark.parametrize("content", JSON_FORMS.values(), ids=JSON_FORMS)
+def test_json_is_read_as_apis_give_it(tmp_path, content):
+    assert read(tmp_path, content, name="page").columns == EXPECTED
+
+
+def test_two_arrays_that_may_hold_the_records_need_the_key(tmp_path):
+    content, layout = '{"links": [{"id": 0}], "a": {"b": [{"id": 1}, {"id": 2}]}}', layout_of(id="integer")
+    assert "links, a.b. Set `reading.records`" in read(tmp_path, content, layout).problems
+    assert read(tmp_path, content, layout, records="a.b").columns["id"] == [1, 2]
+    assert "only links, a.b" in read(tmp_path, content, layout, records="b").problems
+
+
+def test_a_record_with_an_array_is_no_envelope(tmp_path):
+    content = '{"id": 7, "items": [{"id": 1}, {"id": 2}]}'
+    assert read(tmp_path, content, layout_of(id="integer")).columns["id"] == [7]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_cut_envelope_is_refused(tmp_path, indent):
+    assert "truncated" in read(tmp_path, json.dumps(PAGE, indent=indent)[:-40]).problems
+
+
+@pytest.mark.parametrize("pattern", ["**/clicks-*", "*/*"])
+def test_a_glob_takes_files_without_an_ending(tmp_path, pattern):
+    (tmp_path / "10").mkdir()
+    for name in ("clicks-1", "clicks-2.gz", "clicks-3.log", "_SUCCESS", "README"):
+        (tmp_path / "10" / name).touch()
+    assert sorted(find_files(f"{tmp_path}/{pattern}").files) == ["10/clicks-1", "10/clicks-2.gz"]

@@ -82,6 +82,37 @@ def slow(*case):
         ("v;n\n1.10;1.200,5\n1.1;3,5\n", {"v": "text", "n": "number"}, {"decimal": "comma"}),
         slow("v\n2025-03-01 10:00:00.1234567\n2025-03-01 10:00:01.1234567\n", {"v": "timestamp"}, {}),
         slow("v\nCafé\n".encode("cp1252"), {"v": "text"}, {"encoding": "cp1252"}),
+        (
+            '{"n": 2, "results": [{"id": 1}], "links": [{"to": "x"}]}',
+            {"id": "integer"},
+            {"records": "results"},
+        ),
+        slow("n,n\n1,2\n", {"n": "integer", "n_2": "integer"}, {}),
+        (
+            ",A,,B\nk,n,m,n\nx,1,2,3\n",
+            {"k": "text"} | dict.fromkeys(["A n", "A m", "B n"], "integer"),
+            {"header_rows": 2},
+        ),
+        slow(
+            "k,A,,B\n,n,m,n\nx,1,2,3\n",
+            {"k": "text"} | dict.fromkeys(["A n", "A m", "B n"], "integer"),
+            {"header_rows": 2},
+        ),
+        slow(
+            workbook(A=[["n", "v"], [1, 2], [], ["Source: a survey"]]),
+            {"n": "integer", "v": "integer"},
+            {"skip_footer": 1},
+        ),
+        (
+            workbook(Notes=[["a", "b"], ["c", "d"]], B=[["v", "w"], [1, 2], [3, 4]]),
+            {"v": "integer", "w": "integer"},
+            {"sheet": "B"},
+        ),
+        slow(
+            parquet({"b": [b"\xff"], "d": pa.array([1], pa.duration("s"))}),
+            {"b": "binary", "d": "integer"},
+            {},
+        ),
         slow(workbook(A=[["v"], [1.5]], B=[["v"], [2]]), {"v": "number"}, {"sheet": "A"}),
         (json_lines({"u": [{"geo": {"lat": 1.5}}], "e": [[{}]]}), {"u.geo.lat": "number", "e": "json"}, {}),
     ],

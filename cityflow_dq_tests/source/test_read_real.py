@@ -107,12 +107,6 @@ def test_the_public_parquet_files_read_as_in_pyarrow_or_are_told_why(shared, tmp
                 inferred(tmp_path, path)
             continue
         columns, table = inferred(tmp_path, path), pq.read_table(path)
-        # A file of nothing but bytes has no column to declare.
-        if not columns:
-            assert all(
-                pa.types.is_fixed_size_binary(of) or pa.types.is_binary(of) for of in table.schema.types
-            )
-            continue
         outcome = read_path(tmp_path, path, layout_of(columns))
         assert not outcome.problems, path.name
         while any(map(pa.types.is_struct, table.schema.types)):
@@ -131,7 +125,7 @@ def as_read(value, column):
     """What PyArrow read, in the form that the column's type gives it."""
     if isinstance(value, list):
         return [as_read(item, column) for item in value]
-    if isinstance(value, bytes):
+    if isinstance(value, bytes) and column.type != "binary":
         value = value.decode()
     if isinstance(value, str) and column.type == "date":
         return datetime.strptime(value, "%m/%d/%y").date()

@@ -193,10 +193,15 @@ def test_a_frames_wall_clock_is_its_own_zones(tmp_path):
 @pytest.mark.parametrize(
     ("frame", "cause"),
     [
-        (pd.DataFrame(), "no columns"),
+        (pd.DataFrame(index=[1]), "no columns"),
         (pd.DataFrame([[1, 2]], columns=["fare", "fare"]), "More than one column matches fare"),
         (pd.DataFrame([[1, 2]]), "columns are missing"),
     ],
 )
 def test_a_refused_frame_is_told_why(tmp_path, frame, cause):
     assert cause in read_data_frame(tmp_path, frame).problems
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame(), pd.DataFrame({"at": [], "x": []}), pa.table({})])
+def test_an_empty_frame_has_no_rows_whatever_its_columns(tmp_path, frame):
+    assert read_data_frame(tmp_path, frame).columns == {name: [] for name in EXPECTED}

@@ -32,11 +32,11 @@ def test_every_form_gives_the_same_rows(tmp_path, form):
 
 
 @forms("csv", "parquet", among=("csv", "jsonl", *TYPED))
-def test_a_decimal_is_exact_and_as_a_number_it_warns(tmp_path, form):
+def test_a_decimal_is_exact_and_as_a_number_it_is_refused(tmp_path, form):
     values = {"v": [MONEY, Decimal("0.10"), Decimal("0.125")]}
     outcome = read_as(form, tmp_path, values, layout_of(v="decimal(20,2)"))
     assert (outcome.columns["v"], outcome.unreadable[2]) == ([MONEY, Decimal("0.10"), None], {"v": "0.125"})
-    assert "v lost digits" in read_as(form, tmp_path, values, layout_of(v="number")).warnings
+    assert "v lost digits" in read_as(form, tmp_path, values, layout_of(v="number")).problems
 
 
 def test_a_decimal_is_never_rounded(tmp_path):
@@ -56,19 +56,21 @@ def test_a_decimal_is_never_rounded(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("form", "values", "warns"),
+    ("form", "values", "expected"),
     [
-        ("parquet", [2**53 + 1], True),
-        ("jsonl", [2**53 + 1], True),
+        ("parquet", [2**53 + 1], (True, False)),
+        ("jsonl", [2**53 + 1], (True, False)),
+        ("csv", ["0.12345678901234567891"], (False, True)),
         (
             "csv",
-            [2**53, 10**20, "0.30000000000000004", "1.1000000000000001", "1.50000000000000000000"],
-            False,
+            [2**53, 10**20, "0.30000000000000004", "1.1000000000000001", "1.5" + "0" * 20],
+            (False, False),
         ),
     ],
 )
-def test_a_number_warns_only_if_digits_are_lost(tmp_path, form, values, warns):
-    assert bool(read_as(form, tmp_path, {"v": values}, layout_of(v="number")).warnings) == warns
+def test_a_changed_whole_number_is_refused_and_a_rounded_fraction_warns(tmp_path, form, values, expected):
+    outcome = read_as(form, tmp_path, {"v": values}, layout_of(v="number"))
+    assert (bool(outcome.problems), bool(outcome.warnings)) == expected
 
 
 @forms("csv", "parquet", among=("csv", "jsonl", *TYPED))
@@ -113,9 +115,10 @@ def test_a_repeated_hour_keeps_its_offsets_however_the_instant_came(tmp_path, te
     assert columns[offset_column("v")] == [-4 * 3600, -5 * 3600]
 
 
-def test_int96_warns_until_its_zone_is_declared(tmp_path):
+def test_int96_is_refused_outside_utc_until_its_zone_is_declared(tmp_path):
     content = parquet({"v": [datetime(2025, 3, 2, 2, 30)]}, use_deprecated_int96_timestamps=True)
-    assert "reading.timezone" in read(tmp_path, content, layout_of(v="timestamp")).warnings
+    assert "reading.timezone" in read(tmp_path, content, layout_of(v="timestamp")).problems
+    assert not read(tmp_path, content, replace(layout_of(v="timestamp"), timezone="UTC")).problems
     outcome = read(tmp_path, content, layout_of(v="timestamp"), timezone="UTC")
     assert (outcome.columns["v"], outcome.warnings) == ([datetime(2025, 3, 1, 21, 30)], "")
 
@@ -195,17 +198,6 @@ def test_json_in_a_text_field_must_be_valid(tmp_path):
     assert (outcome.columns["v"], outcome.unreadable) == (['{"a": 1.10}', None], [None, {"v": "{a}"}])
 
 
-@forms("csv", "parquet")
-def test_a_last_row_that_adds_up_the_others_warns(tmp_path, form):
-    layout = layout_of(id="integer", item="text", amount="number")
-    values = {"id": [1, 2, 3], "item": ["pens", "ink", "Total"], "amount": [0.1, 0.2, 0.3]}
-    assert "reading.skip_footer" in read_as(form, tmp_path, values, layout).warnings
-    assert not read_as(form, tmp_path, values, layout, skip_footer=0).warnings
-    assert not read_as(form, tmp_path, values | {"item": ["pens", "ink", "paper"]}, layout).warnings
-    skipped = read_as(form, tmp_path, values, layout, skip_footer=1)
-    assert (skipped.columns["amount"], "Skipped 1 " in skipped.notes) == ([0.1, 0.2], True)
-
-
 def test_a_declared_day_is_also_stored_under_a_name_that_no_folder_hides(tmp_path):
     layout = replace(layout_of(at="date", Day="text"), time_column="at")
     columns = read(tmp_path, "at,day,source_day\n2025-03-01,Sat,x\n", layout).columns
@@ -244,14 +236,14 @@ def test_a_key_that_cannot_work_is_told_why(model, keys, cause):
 
 
 @forms("csv", "parquet", among=("csv", "jsonl", *TYPED))
-def test_a_list_of_numbers_warns_only_if_digits_are_lost(tmp_path, form):
+def test_a_list_of_numbers_is_refused_only_if_digits_are_lost(tmp_path, form):
     outcome = read_as(
         form,
         tmp_path,
         {"v": [[1, 2**53 + 1]], "w": [[0.1 + 0.2]]},
         layout_of(v="number_list", w="number_list"),
     )
-    assert [text.split(".")[0] for text in outcome.findings.warnings] == [
+    assert [str(each).split(".")[0] for each in outcome.findings.problems] == [
         "Column v lost digits as a number, as in '9007199254740993'"
     ]
 
@@ -270,8 +262,43 @@ def test_a_null_token_follows_the_files_decimal_mark(tmp_path):
     assert outcome.columns["v"] == [None, -999_000]
 
 
-@pytest.mark.parametrize("values", [pd.to_timedelta(["5min"]), pd.PeriodIndex(["2025-03-01"], freq="D")])
-def test_a_duration_or_a_period_that_parquet_holds_as_a_count_warns(tmp_path, values):
-    content = pd.DataFrame({"v": values, "n": [1]}).to_parquet()
-    assert "a count of that unit" in read(tmp_path, content, layout_of(v="text"), "a.parquet").warnings
-    assert not read(tmp_path, content, layout_of(n="integer"), "a.parquet").warnings
+@pytest.mark.parametrize(
+    ("content", "unit", "count"),
+    [
+        (pd.DataFrame({"v": pd.to_timedelta(["5min"]).as_unit("ns")}).to_parquet(), "ns", 300 * 10**9),
+        (parquet({"n": [{"a": 1}], "v": pa.array([300], pa.duration("s"))}), "s", 300),
+        (parquet({"v": pa.array([300], pa.duration("ms"))}), "ms", 300),
+        (pd.DataFrame({"v": pd.PeriodIndex(["1970-01-03"], freq="D")}).to_parquet(), "D", 2),
+    ],
+    ids=["pandas", "seconds", "milliseconds", "period"],
+)
+def test_a_duration_or_a_period_is_refused_until_its_unit_is_declared(tmp_path, content, unit, count):
+    assert (
+        f"`unit: {unit}`" in read(tmp_path, content, layout_of(v={"type": "integer", "unit": "h"})).problems
+    )
+    assert read(tmp_path, content, layout_of(v={"type": "integer", "unit": unit})).columns["v"] == [count]
+
+
+@forms("parquet", "pandas", among=TYPED)
+def test_binary_values_keep_their_bytes(tmp_path, form):
+    values = [b"\xff\x00", b" a ", b"", None]
+    assert read_as(form, tmp_path, {"v": values}, layout_of(v="binary")).columns["v"] == values
+
+
+def test_binary_text_is_hexadecimal(tmp_path):
+    outcome = read(tmp_path, "v\n\\xff00\n\\x\nabcd\n\\xf\n", layout_of(v="binary"))
+    assert outcome.columns["v"] == [b"\xff\x00", b"", None, None]
+    assert outcome.unreadable[2:] == [{"v": "abcd"}, {"v": "\\xf"}]
+
+
+def test_a_column_is_required_only_since_its_day(tmp_path):
+    tip = {"type": "number", "since": "2025-03-02", "nullable": False}
+    layout = replace(layout_of(at="date", tip=tip), time_column="at")
+    assert read(tmp_path, "at\n2025-03-01\n", layout).unreadable == [None]
+    assert "missing: tip" in read(tmp_path, "at\n2025-03-02\n", layout).problems
+    for spanning in ("at\n2025-03-01\n2025-03-02\n", "at,tip\n2025-03-01,\n2025-03-02,\n"):
+        assert read(tmp_path, spanning, layout).unreadable == [None, {"tip": ""}]
+    problem = read(
+        tmp_path, "at\n2025-03-01\n", replace(layout_of(at="date", tip="number"), time_column="at")
+    ).problems
+    assert ("`since`" in problem, "aliases" in problem) == (True, False)

@@ -108,10 +108,10 @@ UNSURE = ["01/02/2024"] * 30
         ([*UNSURE, "01/13/2024"], {}, JANUARY),
         ([*UNSURE, "13.02.2024"], {}, FEBRUARY),
         (UNSURE, {"month": date(2024, 1, 1)}, JANUARY),
-        (UNSURE, {"month": FEBRUARY, "date_order": "month_first"}, FEBRUARY),
+        (UNSURE, {"month": FEBRUARY}, FEBRUARY),
         (UNSURE, {"day": FEBRUARY}, FEBRUARY),
         (UNSURE, {"month": date(2023, 5, 1), "date_order": "day_first"}, FEBRUARY),
-        (UNSURE + ["13/02/2024"] * 5, {"month": date(2024, 1, 1), "date_order": "month_first"}, FEBRUARY),
+        (UNSURE + ["13/02/2024"] * 5, {"month": date(2024, 1, 1)}, FEBRUARY),
         ([*UNSURE, "13/01/2024"], {"month": date(2024, 1, 1)}, JANUARY),
         ([*UNSURE, "13/01/2024"], {"date_order": "month_first"}, JANUARY),
         ([*UNSURE, "01/13/2024", "01/14/2024", "13/01/2024", "31/31/2024"], {}, JANUARY),
@@ -157,3 +157,9 @@ def test_the_decimal_mark_is_settled_for_the_file(tmp_path, texts, options, valu
 @pytest.mark.parametrize(("text", "delimiter"), [("1,234", ";"), ("1.234", ";"), ("1,234", "\t")])
 def test_an_unsettled_decimal_mark_is_refused(tmp_path, text, delimiter):
     assert "Set `reading.decimal`" in read_column(tmp_path, "number", [text, "5"], delimiter).problems
+
+
+@pytest.mark.parametrize(("texts", "month"), [(UNSURE + ["13/02/2024"] * 5, None), (UNSURE, FEBRUARY)])
+def test_dates_that_contradict_the_declared_order_are_refused(tmp_path, texts, month):
+    [problem] = read_column(tmp_path, "date", texts, month=month, date_order="month_first").findings.problems
+    assert (problem.key, problem.guess) == ("date_order", "day_first")

@@ -97,7 +97,7 @@ def read_sheet(con: Connection, path: Path, columns: Collection[str], scratch: P
             f"{path} has no column {' or '.join(missing)}. Start from `cityflow-dq review export`."
         )
     if rows.findings.problems:
-        raise UsageError(f"{path} cannot be read. {' '.join(rows.findings.problems)}")
+        raise UsageError(f"{path} cannot be read. {' '.join(map(str, rows.findings.problems))}")
     query = f"SELECT {SOURCE_ROW}, {UNREADABLE}, {idents(map(keys.__getitem__, kept))} FROM ({rows.query}) ORDER BY 1"
     lines = []
     for number, unreadable, *texts in con.execute(query).fetchall():

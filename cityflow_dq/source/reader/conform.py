@@ -1,4 +1,4 @@
-"""The query that gives a table the layout's columns and types, and the verdict on those types."""
+"""Write the query that gives a table the layout's columns and types, and judge whether they fit."""
 
 import json
 import re
@@ -10,12 +10,22 @@ from cityflow_dq.checks.shape import type_name
 from cityflow_dq.contract.columns import NUMERIC_TIME_FORMATS, SOURCE_DAY, Layout, offset_column
 from cityflow_dq.source.reader import numbers, times, values
 from cityflow_dq.source.reader.header import Match
-from cityflow_dq.source.reader.table import BROKEN, POINT, ROW, TEXT, Field, Refusal, Table, shown
+from cityflow_dq.source.reader.table import (
+    BROKEN,
+    CELL_ERROR,
+    POINT,
+    ROW,
+    TEXT,
+    Field,
+    Refusal,
+    Table,
+    quoted,
+)
 from cityflow_dq.source.reader.values import Conventions, Conversion
 from cityflow_dq.source.rows import Part, SchemaFindings
 
-LOST_DIGITS = f"{sql.INTERNAL_PREFIX}lost_"  # begins the name of a column with what `_lost_digits` finds
-MIN_UNUSABLE_VALUES = 20
+_LOST_DIGITS = f"{sql.INTERNAL_PREFIX}lost_"  # begins the name of a column with what `_lost_digits` finds
+MIN_UNUSABLE_VALUES = 20  # fewer unreadable values than this never refuse a file
 _CSV_NEEDS = (
     "Each needs the header's number of fields, paired quotes and a known encoding; see `reading.delimiter`, "
     "`reading.quote`, `reading.escape` and `reading.encoding`."
@@ -31,7 +41,7 @@ class Conformer:
     hidden: dict[str, str]  # the SQL of working columns, by name
 
     def query(self, file_name: str) -> str:
-        """The rows, as `Rows.query` promises them, but with every hidden column."""
+        """Give the rows as `Rows.query` promises them, but with every hidden column."""
         declared = {
             name: self._unless_broken(_value(self.match.declared[name]), name)
             if name in self.conversions
@@ -54,18 +64,38 @@ class Conformer:
             return "NULL::VARCHAR"
         if field.type in ("DOUBLE", "FLOAT"):
             return f"{field.sql} + 0::{field.type}"  # turns -0.0 into 0.0
-        return values.trimmed(field.sql) if field.type == TEXT else field.sql
+        return values.trimmed(self._text(field)) if field.type == TEXT else field.sql
+
+    def _text(self, field: Field) -> str:
+        return f"ltrim({field.sql}, '{CELL_ERROR}')" if self.table.has_errors else f"{field.sql}::VARCHAR"
+
+    def _is_due(self, name: str) -> str:
+        """Give SQL that is true in the rows that the column's `since` applies to."""
+        time = self.layout.time_column or ""
+        if not (self.layout.is_dated(name) and time in self.conversions):
+            return "true"
+        return f"{_value(self.match.declared[time])} >= {sql.literal(self.layout.columns[name].since)}"
+
+    @property
+    def absent_since(self) -> list[str]:
+        """The columns that the file lacks, though they are required from some day on."""
+        absent = [name for name in self.layout.columns if name not in self.match.declared]
+        return [name for name in absent if self.layout.columns[name].required]
 
     def _unless_broken(self, value: str, name: str) -> str:
         return value if name == self.layout.time_column else self.table.if_whole(value)
 
     def _unreadable(self) -> str:
-        tests, entries = [], []
+        tests = [self._is_due(name) for name in self.absent_since]
+        missing = zip(self.absent_since, tests, strict=True)
+        entries = [f"CASE WHEN {test} THEN {_entry(name, sql.literal(''))} END" for name, test in missing]
         for name, conversion in self.conversions.items():
             field = self.match.declared[name]
-            is_missing, text = f"{_value(field)} IS NULL", f"{field.sql}::VARCHAR"
+            is_missing, text = f"{_value(field)} IS NULL", self._text(field)
             if name == self.layout.time_column or not self.layout.columns[name].nullable:
                 test, text = is_missing, f"CASE WHEN {conversion.is_present} THEN {text} ELSE '' END"
+                if self.layout.is_dated(name):
+                    test += f" AND ({conversion.is_present} OR {self._is_due(name)})"
             elif conversion.can_fail:
                 test = f"CASE WHEN {is_missing} THEN {conversion.is_present} ELSE false END"
                 if field.type == "DOUBLE" and self.layout.columns[name].type == "number":
@@ -94,14 +124,24 @@ def conformer(
     conversions, hidden = {}, {}
     for name, field in match.declared.items():
         column = layout.columns[name]
-        if conversion := values.convert(field.sql, field.type, column, conventions):
+        is_local = field.is_conformed and field.type == "TIMESTAMP"
+        if conversion := values.convert(
+            field.sql, field.type, column, Conventions() if is_local else conventions
+        ):
+            if table.has_errors and column.type == "text":  # no other type would accept an error's text
+                value = f"if({field.sql} ^@ '{CELL_ERROR}', NULL, {conversion.value})"
+                conversion = Conversion(value, conversion.is_present)
             conversions[name] = conversion
-            if name in zoned and (utc := values.convert(field.sql, field.type, column, in_utc)):
+            if (
+                name in zoned
+                and not is_local
+                and (utc := values.convert(field.sql, field.type, column, in_utc))
+            ):
                 hidden[offset_column(name)] = times.repeated_offset(_value(field), utc.value, layout.timezone)
             if lost := _lost_digits(field, column.type):
-                hidden[LOST_DIGITS + name] = table.if_whole(lost)
+                hidden[_LOST_DIGITS + name] = table.if_whole(lost)
         elif sql.scalar(con, f"SELECT count({field.sql}) FROM {table.relation}"):
-            findings.problems.append(
+            findings.refuse(
                 f"Column {name} has an unusable type: it is {type_name(field.type)[:60]}, and the contract "
                 f"wants {column.type}. {_advice(layout, name)}"
             )
@@ -111,7 +151,7 @@ def conformer(
 
 
 def _lost_digits(field: Field, wanted: str) -> str | None:
-    """SQL for the text of a number or list item that a DOUBLE cannot hold, or for a time's nanoseconds."""
+    """Give SQL for the text of a number or list item that a DOUBLE cannot hold, or for a time's nanoseconds."""
     text = f"{field.sql}::VARCHAR"
     if wanted == "timestamp" and (field.type == TEXT or field.type.endswith("_NS")):
         beyond = rf"regexp_extract({text}, ':\d\d[.,]\d{{6}}(\d*[1-9])', 1)"
@@ -133,7 +173,7 @@ def _lost_digits(field: Field, wanted: str) -> str | None:
 def _without_null_tokens(table: Table, tokens: list[str]) -> Table:
     changes, written = {}, f"{sql.literal([token for token in tokens if token])}::VARCHAR[]"
     for field in table.fields if tokens else ():
-        is_token = f"replace(trim({field.sql}::VARCHAR), '{POINT}', '.') IN {written}"
+        is_token = f"translate(trim({field.sql}::VARCHAR), '{POINT}{CELL_ERROR}', '.') IN {written}"
         if "" in tokens and table.delimiter:  # every other format has a null of its own
             is_token += f" OR {field.sql} = ''"
         changes[field] = f"CASE WHEN {is_token} THEN NULL ELSE {field.sql} END"
@@ -143,7 +183,7 @@ def _without_null_tokens(table: Table, tokens: list[str]) -> Table:
 def _without_null_figures(
     table: Table, figures: set[Field], tokens: list[str], mark: numbers.DecimalMark
 ) -> Table:
-    """A token that is a number stands for it however it is spelt: -999 for -999.0 too."""
+    """Make a number null if it equals a token, however it is spelt: -999 stands for -999.0 too."""
     written = [token.replace(",", ".") if mark == "comma" else token for token in tokens]
     if not any(re.search(r"(?i)\d|nan|inf", token) for token in written):
         return table
@@ -166,16 +206,16 @@ def _is_figure(layout: Layout, name: str) -> bool:
 def _settle(
     con: sql.Connection, table: Table, match: Match, layout: Layout, file: Part, findings: SchemaFindings
 ) -> tuple[Conventions, list[str]]:
-    """The file's conventions, and the columns whose instants a clock change could merge."""
+    """Find the file's conventions, and the columns whose instants a change of the clocks could merge."""
     reading, columns = layout.reading, layout.columns
     texts = {name: field for name, field in match.declared.items() if field.type == TEXT}
     mark: numbers.DecimalMark = "point"
     order: times.DateOrder = "month_first"
     try:
         figures = [field for name, field in texts.items() if _is_figure(layout, name)]
-        mark = reading.decimal or numbers.settle_decimal_mark(con, table, figures, findings.notes)
+        mark = reading.decimal or numbers.settle_decimal_mark(con, table, figures, findings)
     except Refusal as refusal:
-        findings.problems.append(str(refusal))
+        findings.problems.append(refusal.finding)
     free = [
         name for name in texts if columns[name].type in ("date", "timestamp") and not columns[name].format
     ]
@@ -183,9 +223,8 @@ def _settle(
     try:
         order = times.settle_date_order(surveys, file, layout, findings)
     except Refusal as refusal:
-        findings.problems.append(str(refusal))
-    assumed = None if reading.timezone == layout.timezone else reading.timezone
-    zones = times.Zones(layout.timezone, reading.offsets == "convert", assumed)
+        findings.problems.append(refusal.finding)
+    zones = times.Zones.of(layout)
     stamps = {name: field for name, field in match.declared.items() if columns[name].type == "timestamp"}
     zoned = [
         name
@@ -196,8 +235,8 @@ def _settle(
     ]
     if zoned:
         how = f"converted to {layout.timezone}" if zones.converts_offsets else "taken as wall-clock times"
-        findings.notes.append(f"Times with a UTC offset in {', '.join(zoned)} were {how}.")
-    instants = list(stamps) if assumed else zoned if zones.converts_offsets else []
+        findings.note(f"Times with a UTC offset in {', '.join(zoned)} were {how}.")
+    instants = list(stamps) if zones.assumed else zoned if zones.converts_offsets else []
     return Conventions(mark, order, zones), [] if layout.timezone == "UTC" else instants
 
 
@@ -215,7 +254,7 @@ def _entry(name: str, text: str) -> str:
 
 
 def unreadable_counts(con: sql.Connection, query: str) -> dict[str, tuple[int, str]]:
-    """For each column with unreadable text, and for broken lines: how many, and the first."""
+    """Count the unreadable texts of each column, and the broken lines, and give the first of each."""
     entries = f"unnest(map_entries({sql.UNREADABLE}::JSON::MAP(VARCHAR, VARCHAR)))"
     found = con.execute(f"""
         SELECT entry.key, count(*), arg_min(entry.value, {sql.SOURCE_ROW})
@@ -224,21 +263,59 @@ def unreadable_counts(con: sql.Connection, query: str) -> dict[str, tuple[int, s
     return {name: (count, example) for name, count, example in found}
 
 
-def unusable_problems(con: sql.Connection, query: str, table: Table, layout: Layout) -> list[str]:
-    """A few bad values cost their rows. When most are bad, the file is not what the contract describes."""
-    problems = []
+def refuse_unusable(con: sql.Connection, query: str, conformer: Conformer, findings: SchemaFindings) -> None:
+    """Refuse a file in which most of a column is unreadable. A few bad values cost only their rows."""
+    table, layout = conformer.table, conformer.layout
     for name, (count, example) in unreadable_counts(con, query).items():
         if count < MIN_UNUSABLE_VALUES:
             continue
         if name == sql.BROKEN_LINE:
             if count > table.count / 2:
                 needs = _CSV_NEEDS if table.delimiter else "Each must be one JSON object, with no key twice."
-                problems.append(
-                    f"{count:,} of {table.count:,} lines are broken, such as {shown(example)}. {needs}"
+                findings.refuse(
+                    f"{count:,} of {table.count:,} lines are broken, such as {quoted(example)}. {needs}"
                 )
         elif count > (readable := sql.scalar(con, f"SELECT count({sql.ident(name)}) FROM ({query})")):
-            problems.append(
+            findings.refuse(
                 f"Column {name} has an unusable type: {count:,} of its {count + readable:,} values cannot be "
-                f"read as {layout.columns[name].type}, such as {shown(example)}. {_advice(layout, name)}"
+                f"read as {layout.columns[name].type}, such as {quoted(example, name)}. {_advice(layout, name)}"
             )
-    return problems
+
+
+def without_working_columns(
+    con: sql.Connection, query: str, conformer: Conformer, findings: SchemaFindings
+) -> str:
+    """Report the digits that values lost, and drop the hidden columns that no later step needs."""
+    if not (hidden := list(conformer.hidden)):
+        return query
+    examples = sql.one_row(
+        con, f"SELECT {', '.join(f'min({sql.ident(name)})' for name in hidden)} FROM ({query})"
+    )
+    needless = []
+    for name, example in zip(hidden, examples, strict=True):
+        if name.startswith(_LOST_DIGITS) and example:
+            _report_lost_digits(con, query, conformer.layout, name.removeprefix(_LOST_DIGITS), findings)
+        if name.startswith(_LOST_DIGITS) or example is None:
+            needless.append(name)
+    return f"SELECT * EXCLUDE ({sql.idents(needless)}) FROM ({query})" if needless else query
+
+
+def _report_lost_digits(
+    con: sql.Connection, query: str, layout: Layout, name: str, findings: SchemaFindings
+) -> None:
+    """Refuse a number whose whole part changed. Warn of a rounded fraction, and of times that became equal."""
+    value, lost = sql.ident(name), sql.ident(_LOST_DIGITS + name)
+    if layout.columns[name].type == "timestamp":
+        merged = f"SELECT {value} FROM ({query}) GROUP BY 1 HAVING count(DISTINCT coalesce({lost}, '')) > 1"
+        if first := sql.scalar(con, f"SELECT min({value}) FROM ({merged})"):
+            findings.warn(
+                f"Column {name} keeps only microseconds, so different times became {quoted(str(first), name)}. "
+                "To tell them apart, give it the `type` text."
+            )
+        return
+    is_large = f"abs(TRY_CAST({lost} AS DOUBLE)) >= {values.EXACT_IN_DOUBLE} AND {lost} NOT ILIKE '%e%'"
+    large, example = sql.one_row(con, f"SELECT min({lost}) FILTER ({is_large}), min({lost}) FROM ({query})")
+    (findings.refuse if large else findings.warn)(
+        f"Column {name} lost digits as a number, as in {quoted(large or example, name)}. "
+        "Give it the `type` decimal(P,S), integer or text."
+    )

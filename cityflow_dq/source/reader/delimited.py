@@ -1,4 +1,4 @@
-"""CSV and its relatives, split by Python's CSV parser."""
+"""Read CSV and its relatives with Python's CSV parser."""
 
 import csv
 import re
@@ -9,15 +9,15 @@ from pathlib import Path
 
 from cityflow_dq.contract.columns import Layout, Reading
 from cityflow_dq.source.reader.grid import find_header, grid_table
-from cityflow_dq.source.reader.records import Record
-from cityflow_dq.source.reader.table import Table, shown
+from cityflow_dq.source.reader.records import BLANK, Record
+from cityflow_dq.source.reader.table import Table, quoted
 from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS, lines
 from cityflow_dq.source.rows import SchemaFindings
 
 DELIMITERS = ",;\t|"
 _FIGURE = re.compile(r"\W*\d")
-_MOSTLY = 0.7
-_BLANK = " \t\xa0\x1a\ufeff\r\n"
+_MOSTLY = 0.7  # of the lines within quotes: if this share look like records, the quotes may be stray
+_SPACES = " \t\xa0\x1a\ufeff\r\n"
 
 
 def open_delimited(path: Path, encoding: str, layout: Layout, copy: Path, findings: SchemaFindings) -> Table:
@@ -28,13 +28,15 @@ def open_delimited(path: Path, encoding: str, layout: Layout, copy: Path, findin
         mark for mark in reading.delimiter or DELIMITERS if mark not in (reading.quote, reading.escape)
     ]
     found = [find_header(mark, _Parser(source, mark, reading).records, layout) for mark in candidates]
-    _, header = max(found, key=lambda ranked: ranked[0])
+    header = max(found, key=lambda each: each.rank)
     parser = _Parser(source, header.grid, reading, header.width)
     table = grid_table(parser.records, header, layout, copy, findings, header.grid)
     if parser.doubtful and reading.multiline is None:
-        findings.warnings.append(
-            f"Quotes join lines that each look like a record, at {shown(parser.doubtful)}. "
-            "Set `reading.multiline` to true if that is meant, or to false if the quotes are stray."
+        findings.refuse(
+            f"Quotes join lines that each look like a record, at {quoted(parser.doubtful)}. "
+            "Set `reading.multiline` to true if that is meant, or to false if the quotes are stray.",
+            key="multiline",
+            guess=True,
         )
     return table
 
@@ -55,7 +57,7 @@ class _Parser:
         self.escaped = re.compile(f"{e}[{d}{q}{e}]?")
 
     def records(self) -> Iterator[Record]:
-        source, blank_or_quote = self.source(), _BLANK + self.delimiter + self.quote
+        source, blank_or_quote = self.source(), _SPACES + self.delimiter + self.quote
         ahead: deque[str] = deque()
         taken: list[str] = []
         while True:
@@ -70,8 +72,7 @@ class _Parser:
                 ):
                     text = taken[0] if len(taken) == 1 else self._joined(taken, cells)
                     taken.clear()
-                    if text[0] not in blank_or_quote or not self._is_blank(text):
-                        yield cells, text, True
+                    yield BLANK if text[0] in blank_or_quote and self._is_blank(text) else (cells, text, True)
                 return
             except csv.Error:
                 yield taken[0].rstrip("\r\n").replace(self.quote, "").split(self.delimiter), taken[0], False
@@ -97,13 +98,13 @@ class _Parser:
             yield line
 
     def _is_blank(self, text: str) -> bool:
-        """Whether every field is empty. A lone "" is how a file of one column writes a null."""
+        """Tell whether every field is empty. A lone "" is how a file of one column writes a null."""
         if self.delimiter in text:
             text = self.empty_field.sub(r"\1", text)
-        return not text.strip(_BLANK + self.delimiter)
+        return not text.strip(_SPACES + self.delimiter)
 
     def _joined(self, taken: list[str], cells: list[str]) -> str:
-        """The text of a record of several lines, unless it was two stray quotes that joined them."""
+        """Give the text of a record of several lines. Reject it if two stray quotes joined them."""
         rows = [line.rstrip("\r\n").split(self.delimiter) for line in taken if not self._is_blank(line)]
         if len(rows) > 1 and min(len(rows[0]), len(rows[-1])) >= self.width > 1:
             # With two columns, a line that has one delimiter says too little by itself.
@@ -120,12 +121,12 @@ class _Parser:
         return len(cells) >= self.width and not "".join(cells[self.width :]).strip()
 
     def _is_like(self, row: list[str], first: list[str]) -> bool:
-        """Whether a line has figures just where the first has them, empty and quoted cells aside."""
+        """Tell whether a line has figures just where the first has them, empty and quoted cells aside."""
         pairs = (pair for pair in zip(row, first, strict=False) if all(pair) and self.quote not in pair[1])
         return all(bool(_FIGURE.match(cell)) == bool(_FIGURE.match(above)) for cell, above in pairs)
 
     def _is_prose(self, taken: list[str], cells: list[str]) -> bool:
-        """Whether a space follows each delimiter within the quotes, though not those between the fields."""
+        """Tell whether a space follows each delimiter within the quotes, though not those between the fields."""
         bare = re.compile(rf"{re.escape(self.delimiter)}\S")
         joined = (cell for cell in cells if "\n" in cell or "\r" in cell)
         return any(map(bare.search, taken)) and not any(map(bare.search, joined))

@@ -1,4 +1,4 @@
-"""A pandas, Polars or Arrow table, by way of a Parquet file."""
+"""Write a pandas, Polars or Arrow table as Parquet, so that it can be read as a file is."""
 
 import json
 from decimal import Decimal
@@ -17,12 +17,20 @@ from cityflow_dq.source.reader.table import POINT, Refusal
 
 def write_frame(frame: Any, layout: Layout, path: Path) -> list[str] | None:
     """Write the rows in order. Give the columns' names too, since the file numbers one that is repeated."""
+    if (
+        hasattr(type(frame), "shape") and frame.shape[0] == 0
+    ):  # an empty frame's columns and types are arbitrary
+        with sql.connect() as con:
+            sql.write_parquet(
+                con, sql.no_rows({n: each.duckdb_type for n, each in layout.columns.items()}), path
+            )
+        return None
     is_polars = hasattr(type(frame), "collect_schema")
     if isinstance(frame, pd.DataFrame):
         nesting, stored = Nesting(layout), _with_declared_index(frame, layout).items()
         columns = [pair for name, column in stored for pair in _opened(str(name), column, nesting)]
         names: list[str] | None = [name for name, _ in columns]
-        storable = (_storable(column, layout, nesting.type_of(name) == "json") for name, column in columns)
+        storable = (_storable(column, layout, nesting.type_of(name)) for name, column in columns)
         frame = pd.DataFrame({f"c{i}": column for i, column in enumerate(storable)}, copy=False)
     else:
         names = (
@@ -49,22 +57,22 @@ def write_frame(frame: Any, layout: Layout, path: Path) -> list[str] | None:
 
 
 def _with_declared_index(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
-    """An index that carries a declared column's name is that column."""
+    """Turn an index that has a declared column's name into that column."""
     wanted = spellings(layout).keys() - {name_key(str(name)) for name in frame.columns}
     levels = [name for name in frame.index.names if isinstance(name, str) and name_key(name) in wanted]
     return (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
 
 
 def _opened(name: str, column: "pd.Series[Any]", nesting: Nesting) -> list[tuple[str, "pd.Series[Any]"]]:
-    """The column, or the members of its dictionaries if the layout names any of them."""
+    """Give the column, or the members of its dictionaries if the layout names any of them."""
     if not nesting.declared_below(name):
         return [(name, column)]
     rows = [dict(nesting.flatten({name: None if pd.isna(value) is True else value})) for value in column]
     return [(str(key), values) for key, values in pd.DataFrame(rows, dtype=object).items()]
 
 
-def _storable(column: "pd.Series[Any]", layout: Layout, as_json: bool) -> "pd.Series[Any]":
-    """The column in a type that DuckDB takes whole; it would guess an object column's from a sample."""
+def _storable(column: "pd.Series[Any]", layout: Layout, wanted: str | None) -> "pd.Series[Any]":
+    """Give the column a type that DuckDB keeps exactly. It would guess an object column's from a sample."""
     dtype = column.dtype
     if isinstance(dtype, pd.DatetimeTZDtype) and layout.reading.offsets == "wall_clock":
         return pd.Series(pd.DatetimeIndex(column).tz_localize(None))
@@ -77,19 +85,21 @@ def _storable(column: "pd.Series[Any]", layout: Layout, as_json: bool) -> "pd.Se
         return column
     if dtype.kind in "iubMm" and not isinstance(dtype, pd.SparseDtype | pd.ArrowDtype):
         return column
-    return pd.Series([_text(value, as_json) for value in column], dtype="string")
+    return pd.Series([_text(value, wanted) for value in column], dtype="string")
 
 
-def _text(value: Any, as_json: bool = False) -> str | None:
+def _text(value: Any, wanted: str | None = None) -> str | None:
     if pd.isna(value) is True:
         return None
-    if isinstance(value, dict) or (as_json and not isinstance(value, str)):
+    if isinstance(value, dict) or (wanted == "json" and not isinstance(value, str)):
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
     if isinstance(value, list | tuple | np.ndarray):
         return json.dumps([_text(item) for item in value], ensure_ascii=False)
     if isinstance(value, float | Decimal | np.floating):
         return str(value).replace(".", POINT)
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, bytes | bytearray):
+        return rf"\x{value.hex()}" if wanted == "binary" else value.decode(errors="backslashreplace")
+    return str(value)
 
 
 def _plain(value: Any) -> Any:

@@ -1,62 +1,104 @@
-"""Rows of cells as a table, for CSV and workbooks: finding the header, and lining the rows up with it."""
+"""Turn rows of cells, from CSV or a workbook, into a table: find its header and its footnotes."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, takewhile, zip_longest
 from pathlib import Path
 
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.header import name_key, refuse_too_wide, spellings
-from cityflow_dq.source.reader.records import Record, write_copy
-from cityflow_dq.source.reader.table import POINT, Refusal, Table, shown
+from cityflow_dq.source.reader.records import BLANK, Record, write_copy
+from cityflow_dq.source.reader.table import FOOTNOTE, POINT, TOTALS_ROW, Refusal, Table, quoted
 from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS
 from cityflow_dq.source.rows import SchemaFindings
 from cityflow_dq.wording import counted
 
 MAX_TITLE_LINES = 100
-_RARE_SHARE = 0.1
+_MAX_FOOTNOTES = 200
+_RARE_SHARE = 0.1  # a width that fewer records have than this may come from a lost or stray delimiter
+_SENTENCE_WORDS = 5
+_NOTE_START = re.compile(
+    r"(?:(?:data )?sources?|(?:foot)?notes?(?: \d+)?|n\.?b\.?|key|legend|quelle|fuente|(?:last )?updated) ?:"
+    r"|(?:foot)?notes?$|(?:generated|exported|printed) (?:on|at|by) |copyright\b|©|[*†‡¹²³]+ ?\w+ \w"
+    r"|[\[(]\w[\])] \w+ \w|page \d+(?: of \d+)?$|\(?\d+ rows?\b",
+    re.IGNORECASE,
+)
 
-Grid = Callable[[], Iterator[Record]]  # starts a reading of the records that are not blank
+Grid = Callable[[], Iterator[Record]]  # reads the records from the start, each time that it is called
+MergedCells = Collection[tuple[int, int, int, int]]  # the top, left, bottom and right of each, counted from 0
 
 
 @dataclass(frozen=True)
 class Header:
     grid: str  # the delimiter or the sheet that it was found with
     names: list[str]
-    titles: list[Record]  # above it
-    matches: int = 0  # how many of the layout's columns it names
+    rank: tuple[int, ...] = ()  # higher for a likelier header
+    matches: int = (
+        0  # how many of the layout's columns it names; without a header, 1 if their number is right
+    )
+    titles: Sequence[Record] = ()  # the records above it
+    start: int = 0  # the place of the record below it, counting blank ones
 
     @property
     def width(self) -> int:
         return max((position for position, name in enumerate(self.names, 1) if name), default=1)
 
 
-def find_header(key: str, grid: Grid, layout: Layout) -> tuple[tuple[int, ...], Header]:
-    """Find the row that names most of the layout's columns, or else looks like a header, and rank it."""
-    head, size = [], 0
-    for record in islice(grid(), MAX_TITLE_LINES + 1):
-        head.append(record)
+def find_header(key: str, grid: Grid, layout: Layout, merged: MergedCells = ()) -> Header:
+    """Find the header that names most of the layout's columns, or else the rows that look like a header."""
+    head, size = {}, 0
+    filled = ((place, record) for place, record in enumerate(grid()) if record is not BLANK)
+    for place, record in islice(filled, MAX_TITLE_LINES + layout.reading.header_rows):
+        head[place] = record
         if (size := size + len(record[1])) > MAX_RECORD_CHARACTERS:
             break
-    rows = [[cell.strip().replace(POINT, ".") for cell in cells] for cells, _, _ in head]
+    rows = [[cell.strip().replace(POINT, ".") for cell in cells] for cells, _, _ in head.values()]
     if not rows:
-        return (), Header(key, [], [])
+        return Header(key, [])
     width, regular = Counter(map(len, reversed(rows))).most_common(1)[0]
     shape = (regular, width) if width > 1 else (0, 1)
     if not layout.reading.header:
         declared = list(layout.columns) or [f"column_{position + 1}" for position in range(width)]
-        return (width == len(declared), *shape), Header(key, (declared + [""] * width)[:width], [])
-    wanted = spellings(layout).keys()
-    matches = [len(wanted & set(map(name_key, row))) for row in rows]
-    index = matches.index(max(matches)) if any(matches) else _by_shape(rows)
-    rank = (matches[index], -index) if any(matches) else (0, *shape)
-    return rank, Header(key, rows[index], head[:index], matches[index])
+        fits = width == len(layout.columns)
+        return Header(key, (declared + [""] * width)[:width], (fits, *shape), fits)
+    height, places, wanted = min(layout.reading.header_rows, len(rows)), list(head), spellings(layout).keys()
+    names = [
+        _joined(dict(zip(places[top : top + height], rows[top:], strict=False)), merged)
+        for top in range(len(rows) - height + 1)
+    ]
+    matches = [len(wanted & set(map(name_key, each))) for each in names]
+    top = matches.index(max(matches)) if any(matches) else max(_by_shape(rows) - height + 1, 0)
+    rank = (matches[top], -top) if any(matches) else (0, *shape)
+    return Header(key, names[top], rank, matches[top], [*head.values()][:top], places[top + height - 1] + 1)
+
+
+def _joined(rows: dict[int, list[str]], merged: MergedCells) -> list[str]:
+    """Join a header of several rows, given by their places, with spaces. A group's name goes to all its columns."""
+    *upper, lowest = rows.values()
+    if not upper:
+        return lowest
+    spans = {
+        place: [range(b + 1, d + 1) for a, b, c, d in merged if a <= place <= c and d > b] for place in rows
+    }
+    columns: list[list[str]] = []
+    for position, cells in enumerate(map(list, zip_longest(*upper, lowest, fillvalue=""))):
+        for level, place in enumerate(rows):
+            if any(spans.values()):
+                continues = any(position in span for span in spans[place])
+            else:  # with no merged cells to say so, a group lasts until a name above its columns changes
+                continues = bool(
+                    columns and cells[-1] and columns[-1][-1] and columns[-1][:level] == cells[:level]
+                )
+            if continues and not cells[level]:
+                cells[level] = columns[-1][level]
+        columns.append(cells)
+    return [" ".join(dict.fromkeys(filter(None, cells))) for cells in columns]
 
 
 def _by_shape(rows: list[list[str]]) -> int:
-    """The first row that is about as full as most; titles and group names are sparser."""
+    """Find the first row that is about as full as most. Titles and the names of groups are sparser."""
     filled = [sum(map(bool, row)) for row in rows]
     usual = Counter(reversed(filled)).most_common(1)[0][0]
     indexes = [index for index, row in enumerate(rows) if not row[0].startswith(("# ", "sep="))] or [0]
@@ -73,21 +115,83 @@ def _has_number(cells: list[str]) -> bool:
 
 
 def grid_table(
-    grid: Grid, header: Header, layout: Layout, copy: Path, findings: SchemaFindings, delimiter: str = ""
+    grid: Grid,
+    header: Header,
+    layout: Layout,
+    copy: Path,
+    findings: SchemaFindings,
+    delimiter: str = "",
+    totals: Collection[int] = (),
 ) -> Table:
+    """Write the records below the header to `copy`. `totals` are the places of a workbook's own totals rows."""
     _check_header(header, findings)
-    widths, start = _Widths(header), len(header.titles) + layout.reading.header
+    widths = _Widths(header)
 
     def write() -> Table:
-        return write_copy(copy, widths.lined_up(islice(grid(), start, None)), header.names, delimiter)
+        body = _Body(header, totals)
+        table = write_copy(copy, widths.lined_up(body.records(grid)), header.names, delimiter)
+        return replace(table, not_data=body.not_data(), has_errors=not delimiter)
 
     table = write()
-    if delimiter and widths.is_cut_short and not layout.reading.skip_footer:
-        findings.problems.append(
-            f"The file is truncated: it ends in the middle of a record, at {shown(widths.last[1][-50:])}. "
+    ends_in_footer = layout.reading.skip_footer or table.count in table.not_data
+    if delimiter and widths.is_cut_short and not ends_in_footer:
+        findings.refuse(
+            f"The file is truncated: it ends in the middle of a record, at {quoted(widths.last[1][-50:])}. "
             "Copy it again, or if that line is a footer, set `reading.skip_footer`."
         )
     return write() if widths.distrust_rare(table.count) else table
+
+
+class _Body:
+    """Passes on the records below the header that are not blank, and notes those that are not data."""
+
+    def __init__(self, header: Header, totals: Collection[int]) -> None:
+        self.header, self.totals = header, totals
+        self.totals_rows: list[int] = []
+        self.tail: deque[tuple[int, list[str], bool]] = deque(
+            maxlen=_MAX_FOOTNOTES
+        )  # row, cells, follows a gap
+
+    def records(self, grid: Grid) -> Iterator[Record]:
+        row, follows_gap = 0, False
+        for place, record in islice(enumerate(grid()), self.header.start, None):
+            if record is not BLANK:
+                self.tail.append((row := row + 1, record[0], follows_gap))
+                if place in self.totals:
+                    self.totals_rows.append(row)
+                yield record
+            follows_gap = record is BLANK
+
+    def not_data(self) -> dict[int, str]:
+        return dict.fromkeys(self._footnotes(), FOOTNOTE) | dict.fromkeys(self.totals_rows, TOTALS_ROW)
+
+    def _footnotes(self) -> list[int]:
+        """Find the nearly empty rows at the end, from the first that is set apart or is worded like a note."""
+        named = sum(map(bool, self.header.names))
+        rows = [(row, [cell.strip() for cell in cells if cell.strip()], gap) for row, cells, gap in self.tail]
+
+        def is_sparse(texts: list[str]) -> bool:
+            return len(texts) <= 1 or (len(texts) == 2 and (named > 3 or bool(_NOTE_START.match(texts[0]))))
+
+        sparse = len(list(takewhile(is_sparse, (texts for _, texts, _ in reversed(rows)))))
+        start = max(len(rows) - sparse, 1)
+        data = rows[:start]
+        # A gap or a long text is no sign of a note in a table whose data has them too.
+        gaps_are_rare = sum(gap for _, _, gap in data[1:]) * 4 < len(data)
+        longest = max((len(text) for _, texts, _ in data for text in texts), default=0)
+        for index, (_, texts, follows_gap) in enumerate(rows[start:], start):
+            text, is_apart = " ".join(texts), follows_gap and gaps_are_rare
+            is_sentence = len(text.split()) >= _SENTENCE_WORDS and len(text) > 2 * longest
+            is_worded = bool(_NOTE_START.match(text))
+            if sparse == len(rows):  # the data is as sparse as a note
+                is_note = is_apart and is_worded
+            else:
+                is_note = (
+                    is_worded or (is_sentence and not texts[1:]) or (is_apart and not _has_number(texts[-1:]))
+                )
+            if is_note:
+                return [row for row, _, _ in rows[index:]]
+        return []
 
 
 def _check_header(header: Header, findings: SchemaFindings) -> None:
@@ -101,9 +205,9 @@ def _check_header(header: Header, findings: SchemaFindings) -> None:
     for cells, text, _ in header.titles:
         filled = sum(bool(cell.strip()) for cell in cells)
         if len(cells) >= header.width > 2 and filled > max(2, header.width / 2) and _has_number(cells):
-            raise Refusal(f"There is data above the header: {shown(text)}. Move the header to the top.")
+            raise Refusal(f"There is data above the header: {quoted(text)}. Move the header to the top.")
     if count := len(header.titles):
-        findings.notes.append(f"Skipped {counted(count, 'line')} above the header.")
+        findings.note(f"Skipped {counted(count, 'line')} above the header.")
 
 
 class _Widths:

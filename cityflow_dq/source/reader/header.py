@@ -1,8 +1,8 @@
-"""Matching a file's column names to a layout's."""
+"""Match a file's column names to a layout's."""
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -10,7 +10,7 @@ from typing import Any
 
 from cityflow_dq import sql
 from cityflow_dq.contract.columns import MAX_COLUMNS, SOURCE_DAY, Layout
-from cityflow_dq.source.reader.table import Field, Refusal, Table, shown
+from cityflow_dq.source.reader.table import Field, Refusal, Table, quoted, shown
 from cityflow_dq.source.rows import SchemaFindings
 from cityflow_dq.wording import listed
 
@@ -24,11 +24,12 @@ class Match:
 
 
 def name_key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).replace("\ufeff", "").strip().casefold()
+    """Reduce a name to what matters in a match: not its letter case, nor the kind of its spaces."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split()).casefold()
 
 
 def spellings(layout: Layout) -> dict[str, str]:
-    """Each accepted spelling, with its column. A column's own name outranks another's alias."""
+    """Map each accepted spelling to its column. A column's own name outranks another's alias."""
     aliases = {name_key(alias): name for name, column in layout.columns.items() for alias in column.aliases}
     return aliases | {name_key(name): name for name in layout.columns}
 
@@ -65,15 +66,17 @@ def refuse_too_wide(columns: int) -> None:
 
 
 def match_columns(con: sql.Connection, table: Table, layout: Layout, findings: SchemaFindings) -> Match:
-    wanted = spellings(layout)
-    found: dict[str, list[Field]] = defaultdict(list)
-    others = []
-    dropped = _without_data(con, table)
+    """Find each declared column's field. The second field of one name matches that name with `_2`."""
+    wanted, dropped = spellings(layout), _without_data(con, table)
+    keys = {field: name_key(_own_name(field)) for field in table.fields if field not in dropped}
     from_path = {field.name for field in table.fields if field.is_from_path}
-    for field in table.fields:
-        if field in dropped:
-            continue
-        name = wanted.get(name_key(_own_name(field)))
+    found: dict[str, list[Field]] = defaultdict(list)
+    others, seen = [], Counter[str]()
+    for field, key in keys.items():
+        seen[key] += not field.is_from_path
+        numbered = f"{key}_{seen[key]}"
+        is_repeat = seen[key] > 1 and not field.is_from_path and numbered not in keys.values()
+        name = (is_repeat and wanted.get(numbered)) or wanted.get(key)
         if name and (field.is_from_path or name not in from_path):
             found[name].append(field)
         else:
@@ -81,15 +84,16 @@ def match_columns(con: sql.Connection, table: Table, layout: Layout, findings: S
     for name, fields in found.items():
         if len(fields) > 1:
             both = " and ".join(f"{shown(field.name)} (column {field.position + 1})" for field in fields[:5])
-            findings.problems.append(f"More than one column matches {name}: {both}. Keep only one.")
+            remedy = f", or declare the second as {name}_2" if keys[fields[0]] == keys[fields[1]] else ""
+            findings.refuse(f"More than one column matches {name}: {both}. Keep only one{remedy}.")
     absent = [name for name in layout.columns if name not in found]
-    if missing := [name for name in absent if layout.columns[name].required]:
-        findings.problems.append(_missing_problem(missing, others))
-    elif layout.columns and not found:
-        findings.problems.append(_missing_problem(absent, others))
+    # Whether a column with `since` is needed depends on the rows' times, which are not known yet.
+    missing = [name for name in absent if layout.columns[name].required and not layout.is_dated(name)]
+    if missing or (layout.columns and not found):
+        findings.refuse(missing_problem(missing or absent, others, layout))
     match = Match({name: fields[0] for name, fields in found.items()}, _free_names(others, layout))
     findings.absent_columns = [name for name in absent if name not in missing]
-    findings.unknown_columns = list(match.unknown)
+    findings.unknown_columns = list(match.unknown) if found else []  # or they may be a row's values
     return match
 
 
@@ -97,23 +101,33 @@ def _own_name(field: Field) -> str:
     return field.name.replace("\0", "") or f"column_{field.position + 1}"
 
 
-def _missing_problem(missing: list[str], others: list[Field]) -> str:
+def missing_problem(missing: list[str], unknown: list[Field], layout: Layout) -> str:
+    """Say which required columns a file lacks, and which keys would fit the likely causes."""
+
     def letters(name: str) -> str:
         return re.sub(r"[\W_]", "", name_key(name))
 
-    alike = {letters(field.name): field.name for field in others}
+    alike = {letters(field.name): field.name for field in unknown}
     named = [f"{n} (is it {shown(alike[letters(n)])}?)" if letters(n) in alike else n for n in missing]
-    unmatched = listed([shown(field.name) for field in others], 8)
-    return (
-        f"Required {'columns are' if len(missing) > 1 else 'column is'} missing: {', '.join(named)}. "
-        + (f"The contract does not know {unmatched}. " if others else "")
-        + "Check that this is the right contract, or give the file's names as `aliases`."
-        + (" If it has no header, set `reading.header`." if any(f.name[:1].isdigit() for f in others) else "")
-    )
+    problem = f"Required {'columns are' if len(missing) > 1 else 'column is'} missing: {', '.join(named)}."
+    may_be_data = len(unknown) >= len(missing) >= sum(each.required for each in layout.columns.values())
+    if unknown:
+        names = listed([(quoted if may_be_data else shown)(field.name) for field in unknown], 8)
+        problem += (
+            f" The contract does not know {names}. If a column was renamed, give both names as `aliases`."
+        )
+    if any(field.name[:1].isdigit() for field in unknown):
+        problem += " If the file has no header, set `reading.header` to false."
+    if may_be_data or layout.time_column in missing:
+        return f"{problem} Check that this is the right contract."
+    if dated := [name for name in missing if layout.is_dated(name)]:
+        return f"{problem} The contract has `since: {layout.columns[dated[0]].since}` for {dated[0]}."
+    remedy = "`since` and the first day that has it" if layout.time_column else "`required: false`"
+    return f"{problem} If a column is newer than these rows, give it {remedy}."
 
 
 def _without_data(con: sql.Connection, table: Table) -> set[Field]:
-    """The nameless columns that are empty, or are an index of whole numbers."""
+    """Find the nameless columns that are empty, or are an index of whole numbers."""
     nameless = [field for field in table.fields if _NAMELESS.fullmatch(field.name)]
     if not nameless:
         return set()
@@ -128,7 +142,7 @@ def _without_data(con: sql.Connection, table: Table) -> set[Field]:
 
 
 def _free_names(fields: list[Field], layout: Layout) -> dict[str, Field]:
-    """Each field under its own name, or with the first numeric suffix that collides with nothing."""
+    """Name each field by its own name, with the first numeric suffix that it needs to be unlike all others."""
     taken = set(map(name_key, (*layout.columns, *layout.reserved, *sql.BOOKKEEPING, sql.BROKEN_LINE)))
     taken |= {SOURCE_DAY} if layout.day_copy else set()
     in_file = {name_key(_own_name(field)) for field in fields}

@@ -1,9 +1,10 @@
-"""JSON Lines and JSON arrays as a table. Numbers keep the digits that they were written with."""
+"""Read JSON Lines, arrays and envelopes as a table. Numbers keep the digits that they were written with."""
 
 import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,16 @@ from pydantic_core import from_json
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.header import Nesting, refuse_too_wide
 from cityflow_dq.source.reader.records import NULL, Record, write_copy
-from cityflow_dq.source.reader.table import POINT, Refusal, Table, shown
+from cityflow_dq.source.reader.table import POINT, Refusal, Table, quoted
 from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS, lines
+from cityflow_dq.source.rows import SchemaFindings
+from cityflow_dq.wording import listed
+
+Parsed = tuple[Any, str, bool]  # a value, its text, and whether all of it was read
 
 _BETWEEN = re.compile(r"[\s,]*")
+_USUAL_ARRAYS = re.compile(r"(?i)(?:.*\.)?(?:data|results?|records|rows|features|value|hits)")
+_NO_ENVELOPE = "."  # as `reading.records`, it says that the outer objects are the records
 
 
 class _Number(str):
@@ -39,30 +46,108 @@ class _Decoder(json.JSONDecoder):
         return members
 
 
-def open_json(path: Path, encoding: str, head: str, layout: Layout, copy: Path) -> Table:
-    if re.match(r"\[|\{\s*\n|.*\n\[\s*\n", head):
+def open_json(path: Path, encoding: str, layout: Layout, copy: Path, findings: SchemaFindings) -> Table:
+    head = "".join(islice(lines(path, encoding, whole=False), 2)).lstrip()
+    if re.match(r'\[\s*\[\s*["\d]', head):
+        raise Refusal("The file is JSON, but of lists and not objects. Export one object for each row.")
+    first_line, _, second_line = head.partition("\n")
+    is_unfinished = first_line.rstrip().endswith(("[", "{", ",")) or second_line.lstrip().startswith(
+        (",", "]", "}")
+    )
+    if head.startswith("[") or is_unfinished or len(first_line) > MAX_RECORD_CHARACTERS or not first_line:
         values = _documents(lines(path, encoding, whole=False))
     else:
-        values = _one_on_each_line(lines(path, encoding), layout.reading.comment)
+        values = _line_by_line(lines(path, encoding), layout.reading.comment)
+    nesting, first = Nesting(layout), list(islice(values, 2))
+    values = chain(first, values)
+    array = layout.reading.records or (first and _find_array(first[0][0], not first[1:], nesting, findings))
+    if array and array != _NO_ENVELOPE:
+        values = _unwrapped(values, array)
     names: list[str] = []
-    return write_copy(copy, _records(values, Nesting(layout), names), names)
+    return write_copy(copy, _records(values, nesting, names), names)
 
 
-def _one_on_each_line(source: Iterator[str], comment: str | None) -> Iterator[tuple[Any, str, bool]]:
+def _arrays(value: Any, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """Yield the dotted path and the items of each array in an object that holds objects, or nothing."""
+    for key, member in value.items() if isinstance(value, dict) else ():
+        if isinstance(member, list) and (not member or any(isinstance(item, dict) for item in member)):
+            yield prefix + key, member
+        yield from _arrays(member, f"{prefix}{key}.")
+
+
+def _find_array(document: Any, is_alone: bool, nesting: Nesting, findings: SchemaFindings) -> str | None:
+    """Give the path of the array that holds the records, if the file's first object is an envelope."""
+
+    def matches(record: Any) -> int:
+        members = nesting.flatten(record) if isinstance(record, dict) else ()
+        return sum(bool(nesting.type_of(name)) for name, _ in members)
+
+    arrays = {path: items for path, items in _arrays(document) if not nesting.type_of(path)}
+    filled = {path: items for path, items in arrays.items() if any(items)}
+    if not filled:  # a page with no records, unless it has the columns itself
+        usual = [path for path in arrays if _USUAL_ARRAYS.fullmatch(path) or path == "items"]
+        return usual[0] if usual and not matches(document) and (nesting.types or is_alone) else None
+    if nesting.types:
+        scores = {path: max(map(matches, items[:10])) for path, items in filled.items()}
+        fitting = (
+            [path for path in filled if scores[path]] if max(scores.values()) > matches(document) else []
+        )
+    else:  # one of many objects with an array is more likely a record, such as an order with its items
+        likely = [path for path in filled if is_alone or _USUAL_ARRAYS.fullmatch(path)]
+        fitting = sorted(likely, key=lambda path: (not _USUAL_ARRAYS.fullmatch(path), -len(filled[path])))[:1]
+    if fitting[1:]:
+        raise Refusal(
+            f"More than one array may hold the records: {listed(fitting, 8)}. Set `reading.records`."
+        )
+    for path in fitting:
+        others = (
+            f", and not {listed([each for each in filled if each != path], 8)}" if len(filled) > 1 else ""
+        )
+        findings.note(f"The records were read from the array {path}{others}.", key="records", guess=path)
+    return next(iter(fitting), None)
+
+
+def _unwrapped(envelopes: Iterable[Parsed], path: str) -> Iterator[Parsed]:
+    """Yield the items of each envelope's array. A broken envelope refuses the file, as it may hold any number."""
+    for envelope, text, is_whole in envelopes:
+        if not is_whole:
+            raise Refusal(
+                f"The JSON at {quoted(text)} is truncated, not valid, or has a key twice. Export it again."
+            )
+        if path not in (arrays := dict(_arrays(envelope))):
+            others = f", only {listed(list(arrays), 8)}" if arrays else ""
+            raise Refusal(
+                f"There is no array of objects at {path}{others}. Check the file, and `reading.records`."
+            )
+        yield from ((item, _json_text(item), True) for item in arrays[path])
+
+
+def _line_by_line(source: Iterator[str], comment: str | None) -> Iterator[Parsed]:
+    """Yield the objects of each line. What is left of a line after a fault is one broken record."""
     decoder = _Decoder()
     for line in source:
-        if (text := line.strip(" \t\r\n\x1a\x1e\ufeff")) and not (comment and text.startswith(comment)):
+        text, at = line.strip(" \t\r\n\x1a\x1e\ufeff"), 0
+        while at < len(text) and not (comment and text.startswith(comment)):
             try:
-                value, end, is_whole = decoder.read(text, 0)
-                yield value, text, is_whole and end == len(text)
+                value, end, is_whole = decoder.read(text, at)
+                following = end if end == len(text) else _skip_separators(text, end)
+                if text[following : following + 1] not in ("", "{"):
+                    end, following, is_whole = len(text), len(text), False
+                yield value, text[at:end], is_whole
+                at = following
             except (ValueError, RecursionError):
                 salvaged = None
                 with suppress(ValueError):  # for its time; a number that the cut ends may be short of digits
-                    salvaged = from_json(text.rstrip("0123456789."), allow_partial=True)
-                yield salvaged, text, False
+                    salvaged = from_json(text[at:].rstrip("0123456789."), allow_partial=True)
+                yield salvaged, text[at:], False
+                break
 
 
-def _documents(source: Iterator[str]) -> Iterator[tuple[Any, str, bool]]:
+def _skip_separators(text: str, at: int) -> int:
+    return _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
+
+
+def _documents(source: Iterator[str]) -> Iterator[Parsed]:
     """Yield the items of an array, or objects that follow one another, holding only a few at a time."""
     decoder, text, at, is_open = _Decoder(), "", 0, False
     while True:
@@ -72,7 +157,7 @@ def _documents(source: Iterator[str]) -> Iterator[tuple[Any, str, bool]]:
                 pieces.append(piece)
                 size += len(piece)
             text, at = (text[at:] + "".join(pieces), 0) if size else (text, at)
-        start = at = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
+        start = at = _skip_separators(text, at)
         if at == len(text) and not is_open:
             return
         if text.startswith("]" if is_open else "[", at):
@@ -81,6 +166,14 @@ def _documents(source: Iterator[str]) -> Iterator[tuple[Any, str, bool]]:
         try:
             value, at, is_whole = decoder.read(text, at)
         except (ValueError, RecursionError) as error:
+            if (
+                len(text) - at > MAX_RECORD_CHARACTERS
+                and text[at] == "{"
+                and not is_open
+                and (rest := "".join(source))
+            ):
+                text += rest  # an envelope can be as long as the file
+                continue
             at = _after_broken(text, start, is_open, error)
             yield None, text[start:at], False
         else:
@@ -93,14 +186,14 @@ def _after_broken(text: str, start: int, is_open: bool, error: Exception) -> int
     starts_line = is_open and text.startswith("{", start) and not indent.strip()
     if starts_line and (end := re.compile(rf",\s*\n{indent}\{{|\n\]\s*\Z").search(text, start)):
         return end.start()
-    is_cut = is_open and not text.rstrip().endswith("]")
+    is_cut = not text.rstrip().endswith("]" if is_open else "}")
     raise Refusal(
-        f"The file is {'truncated, or ' if is_cut else ''}not valid JSON at {shown(text[start : start + 60])} "
+        f"The file is {'truncated, or ' if is_cut else ''}not valid JSON at {quoted(text[start : start + 60])} "
         f"({getattr(error, 'msg', 'too deeply nested')}). Export it again."
     )
 
 
-def _records(values: Iterable[tuple[Any, str, bool]], nesting: Nesting, names: list[str]) -> Iterator[Record]:
+def _records(values: Iterable[Parsed], nesting: Nesting, names: list[str]) -> Iterator[Record]:
     """Give each object's values in the order of `names`, to which each new key is added."""
     positions: dict[str, int] = {}
     for value, text, is_whole in values:

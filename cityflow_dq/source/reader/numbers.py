@@ -1,11 +1,13 @@
-"""Numbers written as text, and which mark a file uses for decimals."""
+"""Read numbers that are written as text, and find a file's decimal mark."""
 
 from typing import Literal
 
 from cityflow_dq import sql
-from cityflow_dq.source.reader.table import Field, Refusal, Table, shown
+from cityflow_dq.source.reader.table import Field, Refusal, Table, quoted
+from cityflow_dq.source.rows import SchemaFindings
 
 DecimalMark = Literal["point", "comma"]
+MARKS: tuple[DecimalMark, ...] = ("point", "comma")
 
 _SPACE = r"[\s\x{a0}\x{202f}\x{2009}]"
 _CURRENCY = "[$€£¥₹]"
@@ -16,7 +18,7 @@ _DIGITS = {
 
 
 def _bare(text: str) -> str:
-    """Without a currency sign, and with any minus sign, or an accountant's brackets, as a leading `-`."""
+    """Give SQL that drops a currency sign, and writes any minus sign or accountant's brackets as a leading `-`."""
     spaced = f"trim(regexp_replace(translate({text}, '\u2212\u2019', '-'''), '{_SPACE}+', ' ', 'g'))"
     signed = rf"regexp_replace({spaced}, '^(?:\((.*)\)|(.*\d)-)$', '-\1\2')"
     return rf"regexp_replace({signed}, '^([+-]?) ?{_CURRENCY} ?| ?{_CURRENCY}$', '\1')"
@@ -28,13 +30,13 @@ def _is_written_with(bare: str, mark: DecimalMark) -> str:
 
 
 def plain_number(text: str, mark: DecimalMark) -> str:
-    """SQL for the text as a programmer writes a number; null if it is no number."""
+    """Give SQL for the text as a programmer writes a number; null if it is no number."""
     digits = "translate(bare, ', ''', '')" if mark == "point" else "translate(bare, ',. ''', '.')"
     return f"[CASE WHEN {_is_written_with('bare', mark)} THEN {digits} END FOR bare IN [{_bare(text)}]][1]"
 
 
 def number(text: str, mark: DecimalMark) -> str:
-    """SQL for the text as a DOUBLE, which may be infinite or NaN. Ordinary values need no pattern."""
+    """Give SQL for the text as a DOUBLE, which may be infinite or NaN. Ordinary values need no pattern."""
     odd = f"contains({text}, '_') OR contains({text}, '+-')"  # which DuckDB's cast would accept
     ordinary = text
     if mark == "comma":
@@ -50,7 +52,7 @@ def once(name: str, value: str, expression: str) -> str:
 
 
 def exact_decimal(text: str, mark: DecimalMark, precision: int, scale: int) -> str:
-    """SQL for the text as a DECIMAL, or null if that would round it."""
+    """Give SQL for the text as a DECIMAL, or null if that would round it."""
     parts = r"regexp_extract(plain, '(\d*)\.?(\d*)(?:[eE](.+))?$', ['whole', 'fraction', 'power'])"
     digits = "rtrim(part.whole || part.fraction, '0')"
     places = f"len({digits}) - len(part.whole) - coalesce(TRY_CAST(part.power AS DOUBLE), 0)"
@@ -63,7 +65,7 @@ def exact_decimal(text: str, mark: DecimalMark, precision: int, scale: int) -> s
 
 
 def loses_digits(text: str, double: str) -> str:
-    """SQL that is true if the double, written with as many digits as the text has, differs from it."""
+    """Give SQL that is true if the double, written with as many digits as the text has, differs from it."""
     digits = "trim(regexp_replace({}, '[eE].*|\\D', '', 'g'), '0')".format
     rewritten = f"printf('%.*e', least(greatest(len(digits) - 1, 0), 60), {double})"
     differs = once("digits", digits(text), f"digits <> {digits(rewritten)}")
@@ -71,9 +73,9 @@ def loses_digits(text: str, double: str) -> str:
 
 
 def settle_decimal_mark(
-    con: sql.Connection, table: Table, fields: list[Field], notes: list[str]
+    con: sql.Connection, table: Table, fields: list[Field], findings: SchemaFindings
 ) -> DecimalMark:
-    """The mark that most of the file's telling values use. `1,234` and `1.234` tell nothing."""
+    """Find the decimal mark by the values that only one mark can read, which `1,234` and `1.234` are not."""
     if not fields:
         return "point"
     cells = f"(SELECT unnest([{', '.join(field.sql for field in fields)}]) AS value FROM {table.relation})"
@@ -95,17 +97,17 @@ def settle_decimal_mark(
     rivals = points + (0 if table.delimiter == ";" and commas > 1 else unsure_points)
     is_lone = commas == 1 and unsure_commas and table.delimiter == ","
     if commas > rivals and not is_lone:
-        notes.append(f"Numbers were read with a decimal comma, as in {shown(examples['comma'])}.")
+        findings.note(f"Numbers were read with a decimal comma, as in {quoted(examples['comma'])}.")
         return "comma"
     is_told = points > commas and (points > 1 or unsure_commas <= 1)
     is_in_doubt = unsure_commas or (table.delimiter == ";" and (commas or unsure_points))
     if is_told or table.delimiter == "," or not is_in_doubt:
         if unsure_commas:
-            notes.append(f"The comma in {shown(examples['1,234'])} was read as a thousands separator.")
+            findings.note(f"The comma in {quoted(examples['1,234'])} was read as a thousands separator.")
         return "point"
     example = examples.get("1,234") or examples.get("1.234") or examples["comma"]
     raise Refusal(
-        f"Nothing settles whether the decimal mark is a point or a comma, as in {shown(example)}. "
+        f"Nothing settles whether the decimal mark is a point or a comma, as in {quoted(example)}. "
         "Set `reading.decimal` to `point` or `comma`."
     )
 

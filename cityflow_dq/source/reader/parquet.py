@@ -1,8 +1,11 @@
-"""A Parquet file as a table, read in place."""
+"""Read a Parquet file in place."""
 
-import os
+import base64
+import json
 import re
+import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from duckdb.sqltypes import DuckDBPyType
@@ -11,23 +14,23 @@ from cityflow_dq import sql
 from cityflow_dq.checks.shape import MAX_DECIMAL_DIGITS
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.header import Nesting, name_key, refuse_too_wide, spellings
-from cityflow_dq.source.reader.table import ROW, Field, Refusal, Table
+from cityflow_dq.source.reader.table import ROW, Field, Table
 from cityflow_dq.source.rows import SchemaFindings
 
+_ARROW_DURATION = 18  # its number among Arrow's types
 _UNSUPPORTED = "support|implemented|MAP_KEY_VALUE|Int96 timestamp is out of range"
 
 
 def open_parquet(
     con: sql.Connection, path: Path, layout: Layout, findings: SchemaFindings, names: list[str] | None = None
 ) -> Table:
-    """`names` take the place of the file's own."""
-    _refuse_truncated(path)
+    """Open the file as a table. `names`, if given, take the place of the file's own."""
     file, nesting = sql.path_literal(path.absolute()), Nesting(layout)
     leaves = list(_schema(con, file))
     names = names or [path[0] for path, _, _ in leaves if len(path) == 1]
     refuse_too_wide(len(names))
-    _note_lossy_types(leaves, layout, findings)
-    _note_counted_types(con, file, layout, findings)
+    _check_lossy_types(leaves, layout, findings)
+    _check_units(con, file, names, layout, findings)
     # Parquet statistics leave NaN out, and DuckDB trusts them unless it is told otherwise.
     scan = f"read_parquet({file}, hive_partitioning = false, can_have_nan = true)"
     stored = enumerate(zip(names, con.sql(f"FROM {scan}").types, strict=True))
@@ -53,16 +56,8 @@ def parquet_problem(error: Exception) -> str:
     return f"The Parquet file is damaged ({cause}). Copy or download it again."
 
 
-def _refuse_truncated(path: Path) -> None:
-    with path.open("rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(size - 4)
-        if size < 12 or file.read() != b"PAR1":
-            raise Refusal("The file is truncated: its Parquet footer is missing. Copy or download it again.")
-
-
 def _schema(con: sql.Connection, file: str) -> Iterator[tuple[list[str], str | None, int | None]]:
-    """Each element's path, physical type and precision. `read_parquet` changes an empty or repeated name."""
+    """Yield each element's path, physical type and precision. `read_parquet` would change a repeated name."""
     _root, *elements = con.execute(
         f"SELECT name, num_children, type, precision FROM parquet_schema({file})"
     ).fetchall()
@@ -73,7 +68,7 @@ def _schema(con: sql.Connection, file: str) -> Iterator[tuple[list[str], str | N
         yield path, physical, precision
 
 
-def _note_lossy_types(
+def _check_lossy_types(
     leaves: list[tuple[list[str], str | None, int | None]], layout: Layout, findings: SchemaFindings
 ) -> None:
     wanted = spellings(layout)
@@ -81,36 +76,66 @@ def _note_lossy_types(
         if not (name := wanted.get(name_key(".".join(path)))):
             continue
         if physical == "INT96" and not layout.reading.timezone:
-            findings.warnings.append(
-                f"Column {name} is INT96, which has no zone, and was read as time in {layout.timezone}. "
-                "Set `reading.timezone`; Spark writes it in UTC."
+            (findings.note if layout.timezone == "UTC" else findings.refuse)(
+                f"Column {name} is INT96, which has no zone. Set `reading.timezone`; Spark writes it in UTC.",
+                key="timezone",
+                guess="UTC",
             )
         if (precision or 0) > MAX_DECIMAL_DIGITS:
-            is_exact = layout.columns[name].type.startswith("decimal")
-            (findings.problems if is_exact else findings.warnings).append(
+            (findings.warn if layout.columns[name].type == "number" else findings.refuse)(
                 f"Column {name} is a decimal of {precision} digits, and DuckDB keeps only about 16 of one with over "
                 f"{MAX_DECIMAL_DIGITS}. Export it narrower or as text, and give it the `type` decimal(P,S)."
             )
 
 
-def _note_counted_types(con: sql.Connection, file: str, layout: Layout, findings: SchemaFindings) -> None:
-    """Warn of pandas' durations and periods, which Parquet holds as bare counts of their unit."""
-    described = con.execute(f"""
-        SELECT field ->> 'name', field ->> 'numpy_type' AS of
-        FROM (SELECT unnest(try(decode(value)::JSON) -> '$.columns[*]') AS field
-              FROM parquet_kv_metadata({file}) WHERE key = 'pandas')
-        WHERE regexp_matches(of, '^(timedelta|period|duration)')""")
+def _check_units(
+    con: sql.Connection, file: str, names: list[str], layout: Layout, findings: SchemaFindings
+) -> None:
+    """Refuse a duration or a period, which Parquet holds as a bare count, unless the contract knows its unit."""
+    metadata = dict(con.execute(f"SELECT key, value FROM parquet_kv_metadata({file})").fetchall())
+    units: dict[str, str] = {}
+    with suppress(ValueError, LookupError, TypeError, struct.error):  # the rows are readable without metadata
+        if schema := metadata.get(b"ARROW:schema"):
+            units |= {names[position]: unit for position, unit in _duration_units(base64.b64decode(schema))}
+        for column in json.loads(metadata[b"pandas"])["columns"]:
+            if period := re.fullmatch(r"period\[(.+)\]", column["numpy_type"]):
+                units[str(column["name"])] = period[1]
     wanted = spellings(layout)
-    for stored, of in described.fetchall():
-        if name := wanted.get(name_key(stored or "")):
-            findings.warnings.append(
-                f"Column {name} is pandas' {of}, and was read as a count of that unit. "
-                "Export it as a number, a date or text."
+    for stored, unit in units.items():
+        if (name := wanted.get(name_key(stored))) and layout.columns[name].unit != unit:
+            findings.refuse(
+                f"Column {name} is a duration or a period, which the file holds as a count of the unit {unit}. "
+                f"Give it `unit: {unit}` to read that count, or export it as a number, a date or text.",
+                key="unit",
+                guess=unit,
+                column=name,
             )
 
 
+def _duration_units(message: bytes) -> Iterator[tuple[int, str]]:
+    """Yield the position and unit of each duration in an Arrow schema, which is a FlatBuffers message."""
+
+    def number(at: int, kind: str = "<i") -> int:
+        return int(struct.unpack_from(kind, message, at)[0])
+
+    def member(pointer: int, slot: int) -> int:
+        """Find a member of the table that `pointer` leads to, or give 0 if it has its default."""
+        table = pointer + number(pointer)
+        slots, entry = table - number(table), 4 + 2 * slot
+        offset = number(slots + entry, "<H") if entry < number(slots, "<H") else 0
+        return offset and table + offset
+
+    pointer = member(member(8 if number(0) == -1 else 4, 2), 1)  # Message.header, and then Schema.fields
+    fields = pointer + number(pointer)
+    for position in range(number(fields)):
+        field = fields + 4 * (position + 1)
+        if (kind := member(field, 2)) and message[kind] == _ARROW_DURATION:
+            unit = member(member(field, 3), 0)
+            yield position, ("s", "ms", "us", "ns")[number(unit, "<h")] if unit else "ms"
+
+
 def _opened(name: str, value: str, of: DuckDBPyType, nesting: Nesting) -> Iterator[tuple[str, str, str]]:
-    """A column's name, SQL and type, and its members' if the layout names any of them."""
+    """Yield a column's name, SQL and type, and its members' if the layout names any of them."""
     below = nesting.declared_below(name)
     if not below or of.id != "struct" or nesting.type_of(name):
         yield name, value, str(of)

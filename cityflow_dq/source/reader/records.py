@@ -5,10 +5,11 @@ from pathlib import Path
 
 from cityflow_dq import sql
 from cityflow_dq.source.reader.header import refuse_too_wide
-from cityflow_dq.source.reader.table import BROKEN, POINT, ROW, Field, Refusal, Table
+from cityflow_dq.source.reader.table import BROKEN, CELL_ERROR, POINT, ROW, Field, Refusal, Table
 from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS, NOT_TEXT
 
 Record = tuple[list[str], str, bool]  # its cells, its text as it came, and whether it is whole
+BLANK: Record = ([], "", True)
 
 # In the copy a record is one line and NUL parts its cells, so noncharacters stand for these three.
 NULL, _LINE_FEED, _RETURN = "\ufdd1", "\ufdd2", "\ufdd3"
@@ -24,7 +25,7 @@ def write_copy(path: Path, records: Iterable[Record], names: list[str], delimite
             if is_whole and not has_nul and (line.isascii() or not NOT_TEXT.search("".join(cells))):
                 line = f"{count}\0\0{line}"
             else:
-                parts = [str(count), text.rstrip("\r\n").replace(POINT, "."), *cells]
+                parts = [str(count), text.rstrip("\r\n").replace(POINT, ".").replace(CELL_ERROR, ""), *cells]
                 line = "\0".join(NOT_TEXT.sub("\ufffd", part) for part in parts)
             if "\n" in line or "\r" in line:
                 line, has_breaks = line.replace("\n", _LINE_FEED).replace("\r", _RETURN), True

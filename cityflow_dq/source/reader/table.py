@@ -2,19 +2,30 @@
 
 import uuid
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cityflow_dq.quotes import quote, unmarked
+from cityflow_dq.source.rows import ReadFinding
 from cityflow_dq.sql import INTERNAL_PREFIX, literal
 
 ROW = f"{INTERNAL_PREFIX}row"
 BROKEN = f"{INTERNAL_PREFIX}broken"
 TEXT = "VARCHAR"
-POINT = "\ufdd0"  # a noncharacter for the point of a number cell, which no decimal convention may reread
+# Unicode sets these characters aside for a program's own use.
+POINT = "\ufdd0"  # the point of a number cell, which no decimal convention may reread
+CELL_ERROR = "\ufdd4"  # begins a workbook's error or uncalculated formula
+# Why a row is not data. Each is a key of the row's unreadable values.
+TOTALS_ROW, FOOTNOTE = "(totals row)", "(footnote)"
+_SHOWN_CHARACTERS = 60
 
 
 class Refusal(Exception):
-    """The file cannot be read any further. The message is the problem, as a sentence."""
+    """The file cannot be read any further, for the reason that this sentence gives."""
+
+    def __init__(self, sentence: str) -> None:
+        super().__init__(unmarked(sentence))
+        self.finding = ReadFinding(marked=sentence)
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,7 @@ class Field:
     name: str
     type: str = TEXT
     is_from_path: bool = False
+    is_conformed: bool = False  # it is from a stored table, whose times are already in the contract's zone
 
     @property
     def sql(self) -> str:
@@ -42,9 +54,11 @@ class Table:
     delimiter: str = ""  # of a delimited file
     may_hold_commas: bool = True  # inside a value
     has_points: bool = False  # its text may have POINT
+    has_errors: bool = False  # its text may begin with CELL_ERROR
+    not_data: dict[int, str] = field(default_factory=dict)  # rows that are a FOOTNOTE or a TOTALS_ROW
 
     def if_whole(self, value: str) -> str:
-        """The value, or null in a broken record."""
+        """Give SQL for the value, or for null in a broken record."""
         return f"CASE WHEN {BROKEN} IS NULL THEN {value} END" if self.is_copy else value
 
     def with_values(self, values: dict[Field, str]) -> "Table":
@@ -72,5 +86,10 @@ def scratch_file(scratch: Path, suffix: str) -> Path:
 
 
 def shown(text: str) -> str:
-    """A piece of the file, short and printable enough for a message."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    """Make a name from the file short and printable enough for a message."""
+    return repr(text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "...")
+
+
+def quoted(text: str, column: str = "") -> str:
+    """Show a value in a message, marked so that it can be left out. Without a column it may be a whole line."""
+    return quote(shown(text.replace(POINT, ".").replace(CELL_ERROR, "")), column)

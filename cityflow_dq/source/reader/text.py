@@ -1,53 +1,57 @@
-"""A file's bytes as lines of text."""
+"""Read a file's bytes as lines of text."""
 
 import codecs
 import re
 from collections.abc import Iterator
-from itertools import takewhile
+from contextlib import suppress
+from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from cityflow_dq.source.reader.table import Refusal
+from cityflow_dq.source.rows import SchemaFindings
 
 MAX_RECORD_CHARACTERS = 1_000_000
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # each breaks its record
 
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32"]  # the library takes the last two only by their marks
-_WITHOUT_MARK = ["utf_16_le", "utf_16_be"]
-_SAMPLE_BYTES = 4096
+_BLOCK_BYTES = 4096
+_OTHER_SCRIPT = re.compile(
+    rb"[\x80-\xff]{5}"
+)  # no language of Windows-1252 has such a run of accented letters
 _AS_NUL = "cityflow_dq.nul"
 codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
 
 
-def encoding_of(path: Path, declared: str | None, warnings: list[str]) -> str:
-    """The declared encoding, unless the file has a byte-order mark; otherwise charset-normalizer's."""
+def encoding_of(path: Path, declared: str | None, findings: SchemaFindings) -> str:
+    """Give the declared encoding or UTF-8, unless charset-normalizer finds that the file has another."""
     with path.open("rb") as file:
-        is_wide = b"\0" in file.peek().lstrip(b"\n").partition(b"\n")[0]
-        # The library holds what it is given in memory, so it gets the first block that is not plain ASCII.
-        blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
-        block = next((each for each in blocks if is_wide or not each.isascii()), b"")
-        # The rest of a UTF-8 character that the block has cut.
-        ending = bytes(takewhile(lambda byte: byte in range(0x80, 0xC0), file.read(0 if is_wide else 3)))
-    match = from_bytes(
-        block + ending,
-        cp_isolation=_ENCODINGS + _WITHOUT_MARK if is_wide else _ENCODINGS,
-        steps=1,
-        chunk_size=64 if is_wide else 0,  # scoring the text would take UTF-8's 20° for 20Â°
-        threshold=100,
-        preemptive_behaviour=False,
-    ).best()
-    if declared and not (match and match.bom):
-        return declared
-    if match is None:
-        warnings.append("Some text is neither Unicode nor Windows-1252. Set `reading.encoding`.")
-    elif match.encoding == "cp1252":
-        warnings.append("The text is not Unicode, and was read as Windows-1252. Set `reading.encoding`.")
-    return match.encoding if match else "utf_8"
+        if not declared and (nuls := [not byte for byte in file.peek()[:2]]) in (
+            [True, False],
+            [False, True],
+        ):
+            return "utf_16_be" if nuls[0] else "utf_16_le"
+        block = next(filterfalse(bytes.isascii, iter(partial(file.read, _BLOCK_BYTES), b"")), b"")
+    with suppress(UnicodeError):
+        codecs.utf_8_decode(block)  # which allows the last character to be cut
+        return declared if declared and not block.startswith(codecs.BOM_UTF8) else "utf_8"
+    from charset_normalizer import from_bytes
+
+    # Its score is turned off, since it rejects short files that have a few symbols, such as £5.
+    match = from_bytes(block, cp_isolation=["cp1252", "utf_16", "utf_32"], threshold=100).best()
+    if match and match.bom:
+        return match.encoding
+    if not declared and (not match or _OTHER_SCRIPT.search(block)):
+        raise Refusal(
+            "The file is not Parquet, nor text in a known encoding. If it is text, set `reading.encoding`."
+        )
+    if not declared:
+        message = "The text is not Unicode, and was read as Windows-1252. Set `reading.encoding`."
+        findings.warn(message, key="encoding", guess="cp1252")
+    return declared or "cp1252"
 
 
 def lines(path: Path, encoding: str, newline: str | None = "", *, whole: bool = True) -> Iterator[str]:
-    """Yield each line with its end. A long one is refused, or without `whole` comes in pieces."""
+    """Yield each line with its line end. A long line is refused, or without `whole` comes in pieces."""
     limit = MAX_RECORD_CHARACTERS + 2
     try:
         with path.open(encoding=encoding, errors=_AS_NUL, newline=newline) as text:

@@ -1,4 +1,4 @@
-"""Dates and times written as text, and whether a file puts the day or the month first."""
+"""Read dates and times that are written as text, and find whether a file puts the day or the month first."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from typing import Literal
 from cityflow_dq import sql
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.numbers import once
-from cityflow_dq.source.reader.table import Field, Refusal, Table, shown
+from cityflow_dq.source.reader.table import Field, Refusal, Table, quoted
 from cityflow_dq.source.rows import Part, SchemaFindings
 
 DateOrder = Literal["month_first", "day_first"]
@@ -27,7 +27,7 @@ _PARTS = ["year_first", "year_last", "named", "hour", "minute", "second", "fract
 _USUAL = r"\d\d?/\d\d?/\d{4} (\d\d?:\d\d(:\d\d)?|(0?[1-9]|1[0-2]):\d\d:\d\d [AP]M)"
 _DAY_AND_MONTH = {"month_first": "%m/%d", "day_first": "%d/%m"}
 _NAMED_FORMATS = ["%d %b %y", "%d %B %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
-_TELLING_SHARE = 0.05
+_TELLING_SHARE = 0.05  # fewer of a file's dates than this may be typing mistakes
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,11 @@ class Zones:
     target: str = "UTC"
     converts_offsets: bool = False  # otherwise a time's offset is ignored
     assumed: str | None = None  # the zone of a time without one, unless that is the target
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Zones":
+        assumed = None if layout.reading.timezone == layout.timezone else layout.reading.timezone
+        return cls(layout.timezone, layout.reading.offsets == "convert", assumed)
 
     def from_instant(self, instant: str) -> str:
         return f"timezone({sql.literal(self.target)}, {instant})"
@@ -48,7 +53,7 @@ class Zones:
 
 
 def repeated_offset(wall: str, utc: str, timezone: str) -> str:
-    """SQL for a time's UTC offset in seconds, if it is within two hours of the clocks going back."""
+    """Give SQL for a time's UTC offset in seconds, if it is within two hours of the clocks going back."""
     zone = sql.literal(timezone)
     elapsed = f"epoch(timezone({zone}, {wall})) - epoch(timezone({zone}, {wall} - INTERVAL 2 HOUR))"
     is_instant = f"timezone({zone}, timezone('UTC', utc)) = {wall}"  # a time without an offset is not
@@ -61,7 +66,7 @@ def _tidy(text: str) -> str:
 
 
 def timestamp(text: str, order: DateOrder, zones: Zones) -> str:
-    """SQL for the text as a TIMESTAMP.
+    """Give SQL for the text as a TIMESTAMP.
 
     DuckDB's own cast drops PM and offsets and takes `1/2/24` for the year 1, so it sees only ISO text.
     """
@@ -179,7 +184,7 @@ def _leader(votes: Counter[DateOrder]) -> tuple[DateOrder, int, int]:
 def settle_date_order(
     surveys: dict[str, TimeSurvey], file: Part, layout: Layout, findings: SchemaFindings
 ) -> DateOrder:
-    """By the values, then the file's name, then the contract. A few odd values outvote neither of those."""
+    """Find the order by the values, then the file's name, then the contract. A few odd values do not decide."""
     evidence = _Evidence(surveys, file, layout.time_column)
     order, votes, against = _leader(evidence.by_values)
     named, inside, inside_otherwise = _leader(evidence.by_name)
@@ -187,7 +192,7 @@ def settle_date_order(
         return order  # both orders read the file alike
     if against > max(1, votes * _TELLING_SHARE * 2):
         raise Refusal(
-            f"The dates are in both orders: {' and '.join(map(shown, evidence.telling.values()))}. "
+            f"The dates are in both orders: {' and '.join(map(quoted, evidence.telling.values()))}. "
             "Export the file again with ISO dates."
         )
     is_clear = votes - against >= max(min(2, evidence.dates), evidence.dates * _TELLING_SHARE)
@@ -196,17 +201,20 @@ def settle_date_order(
     elif not is_clear and layout.reading.date_order:
         order, reason = layout.reading.date_order, "as the contract says"
     elif votes > against:
-        reason = f"as in {shown(evidence.telling[order])}"
+        reason = f"as in {quoted(evidence.telling[order])}"
     else:
         raise Refusal(
-            f"Nothing settles whether {shown(evidence.ambiguous or evidence.telling[order])} has the day or "
+            f"Nothing settles whether {quoted(evidence.ambiguous or evidence.telling[order])} has the day or "
             "the month first. Set `reading.date_order` to `month_first` or `day_first`, "
             "or put the month in the file's name."
         )
-    findings.notes.append(f"Dates were read {order.replace('_', ' ')}, {reason}.")
+    words = order.replace("_", " ")
     if layout.reading.date_order not in (None, order):
-        findings.warnings.append(
-            f"Its dates are {order.replace('_', ' ')}, but `reading.date_order` says otherwise, "
-            "and decides for any file that does not show its order."
+        findings.refuse(
+            f"The dates read {words}, {reason}, but `reading.date_order` says otherwise. "
+            "Correct or remove that key, or export the file again.",
+            key="date_order",
+            guess=order,
         )
+    findings.note(f"Dates were read {words}, {reason}.")
     return order

@@ -19,7 +19,7 @@ UNTYPED = '"NULL"'
 
 _FLOATS = ("DOUBLE", "FLOAT")
 WIDE_INTEGERS = ("UBIGINT", "HUGEINT", "UHUGEINT")
-_EXACT_IN_DOUBLE = 2**53
+EXACT_IN_DOUBLE = 2**53
 _MICROSECONDS = {"epoch_s": 1_000_000, "epoch_ms": 1000, "epoch_us": 1}
 
 
@@ -40,7 +40,7 @@ class Conversion:
 
 
 def trimmed(text: str) -> str:
-    """Without the spaces around it; empty text is null, since CSV cannot tell the two apart."""
+    """Give SQL that drops the spaces around text. Empty text is null, since CSV cannot tell the two apart."""
     return f"nullif(trim({text}), '')"
 
 
@@ -49,11 +49,13 @@ def is_written(text: str) -> str:
 
 
 def convert(value: str, found: str, column: Column, conventions: Conventions) -> Conversion | None:
-    """The conversion from DuckDB's type `found`, or None if there is no sound one."""
+    """Give the conversion from DuckDB's type `found`, or None if there is no sound one."""
     is_present, wanted, text = f"{value} IS NOT NULL", column.type, f"{value}::VARCHAR"
     is_text = type_name(found) in ("text", "json")
     if found == UNTYPED:
         return Conversion(f"NULL::{column.duckdb_type}", "false", can_fail=False)
+    if wanted == "binary" and found == "BLOB":
+        return Conversion(value, is_present, can_fail=False)
     if found == "BLOB":  # some writers do not mark text as text
         decoded = convert(f"try(decode({value}))", TEXT, column, conventions)
         return decoded and Conversion(
@@ -86,7 +88,7 @@ def convert(value: str, found: str, column: Column, conventions: Conventions) ->
 
 
 def from_text(text: str, column: Column, conventions: Conventions) -> Conversion:
-    """The conversion from text, which every type has."""
+    """Give the conversion from text, which every type has."""
     return cast(Conversion, convert(text, TEXT, column, conventions))
 
 
@@ -115,7 +117,7 @@ def _from_text(text: str, column: Column, conventions: Conventions) -> str:
         case "number":
             return once("parsed", numbers.number(text, conventions.decimal), _finite("parsed"))
         case "integer":
-            is_short = f"strlen({text}) <= 15 AND abs(parsed) < {_EXACT_IN_DOUBLE}"
+            is_short = f"strlen({text}) <= 15 AND abs(parsed) < {EXACT_IN_DOUBLE}"
             long = f"TRY_CAST({numbers.exact_decimal(text, conventions.decimal, 19, 0)} AS BIGINT)"
             exact = f"CASE WHEN {is_short} THEN {_whole('parsed')} WHEN parsed IS NOT NULL THEN {long} END"
             return once("parsed", numbers.number(text, conventions.decimal), exact)
@@ -124,6 +126,9 @@ def _from_text(text: str, column: Column, conventions: Conventions) -> str:
                 f"WHEN lower({trimmed(text)}) IN {words} THEN {truth}" for truth, words in BOOLEANS.items()
             )
             return f"CASE {' '.join(cases)} END"
+        case "binary":  # as PostgreSQL writes it
+            digits = rf"regexp_extract(trim({text}), '^\\x((?:[[:xdigit:]]{{2}})*)$', 1)"
+            return f"CASE WHEN '\\x' || {digits} = trim({text}) THEN unhex({digits}) END"
         case "date":
             parsed = times.timestamp(text, conventions.date_order, times.Zones())
             return once("parsed", parsed, _at_midnight(_in_calendar("parsed")))
@@ -194,7 +199,7 @@ def _wall_clock(value: str, found: str, zones: times.Zones) -> str:
 
 
 def _list(value: str, found: str, item_column: Column) -> Conversion | None:
-    """A list is unreadable if any of its items is."""
+    """Convert a list, which is unreadable if any of its items is."""
     if found in (TEXT, "JSON"):
         text = trimmed(f"{value}::VARCHAR")
         # JSON's parser would rewrite 1.10 as 1.1, so it is kept for lists that have quotes.

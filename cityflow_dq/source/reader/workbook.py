@@ -1,43 +1,74 @@
-"""A sheet of an .xlsx workbook as a table."""
+"""Read a sheet of an .xlsx workbook as a table."""
 
 import io
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from xml.etree import ElementTree
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from cityflow_dq.contract.columns import Layout
-from cityflow_dq.source.reader.grid import find_header, grid_table
-from cityflow_dq.source.reader.records import Record
-from cityflow_dq.source.reader.table import POINT, Refusal, Table, shown
+from cityflow_dq.source.reader.grid import Header, find_header, grid_table
+from cityflow_dq.source.reader.header import name_key, spellings
+from cityflow_dq.source.reader.records import BLANK, Record
+from cityflow_dq.source.reader.table import CELL_ERROR, POINT, Refusal, Table, shown
 from cityflow_dq.source.rows import SchemaFindings
 
 MAX_SHEET_CELLS = 50_000_000
-_ERROR = rb'(<(?:\w+:)?c [^>]*?\bt=")e"'
-_UNCALCULATED = rb'(<c r="\w+")(?: s="\d+"| t="n")*><f[^>/]*>([^<]*)</f>(?:<v ?/>|<v></v>)?</c>'
+_EXCEL_DIGITS = 15  # the digits that Excel shows; the rest are the noise of binary arithmetic
+_ERROR = re.compile(rb'(<(?:\w+:)?c [^>]*?\bt=")e("[^>/]*>.*?<(?:\w+:)?v>)', re.DOTALL)
+_FORMULA = re.compile(
+    rb"<(?P<prefix>(?:\w+:)?)c (?P<attributes>[^>/]*)>\s*<(?P=prefix)f\b[^>]*?(?:/>|>(?P<formula>[^<]*)</[\w:]+>)"
+    rb"\s*(?:<(?P=prefix)v>(?P<result>[^<]*)</[\w:]+>|<(?P=prefix)v ?/>)?\s*</(?P=prefix)c>"
+)
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    cells: CalamineSheet
+    merged: list[tuple[int, int, int, int]]  # top, left, bottom and right, as places among the records
+
+    @classmethod
+    def of(cls, cells: CalamineSheet) -> "_Sheet":
+        margin = cells.start[1] if cells.start else 0  # calamine leaves out the empty columns at the left
+        ranges = [
+            (top, left, bottom, right) for (top, left), (bottom, right) in cells.merged_cell_ranges or ()
+        ]
+        return cls(cells, [(a, b - margin, c, d - margin) for a, b, c, d in ranges if b >= margin])
+
+    def records(self) -> Iterator[Record]:
+        """Yield each row. A cell that is merged over several rows gives its value to each."""
+        starts = {(top, left): bottom for top, left, bottom, _ in self.merged if bottom > top}
+        first_rows = {top for top, _ in starts}
+        carried: dict[int, tuple[int, str]] = {}  # by column: the last row, and the value
+        for index, row in enumerate(self.cells.iter_rows() if self.cells.height else ()):
+            if not "".join(cells := list(map(_text, row))).strip():
+                yield BLANK
+                continue
+            for column, (bottom, value) in carried.items():
+                cells[column] = value if index <= bottom else cells[column]
+            for column in range(len(cells)) if index in first_rows else ():
+                if bottom := starts.get((index, column), 0):
+                    carried[column] = bottom, cells[column]
+            yield cells, ",".join(cells), True
 
 
 def open_workbook(path: Path, layout: Layout, copy: Path, findings: SchemaFindings) -> Table:
-    """Read the declared sheet, or else the visible one whose header fits best."""
+    """Read the declared sheet, or else the visible one that holds the data."""
     try:
-        book = CalamineWorkbook.from_filelike(_with_errors_as_text(path))
-        sheets = {name: partial(_records, book.get_sheet_by_name(name)) for name in _candidates(book, layout)}
-    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
+        with zipfile.ZipFile(path) as archive:
+            book = CalamineWorkbook.from_filelike(_with_errors_as_text(archive))
+            sheets = {name: _Sheet.of(book.get_sheet_by_name(name)) for name in _candidates(book, layout)}
+            header = _choose(sheets, layout, findings)
+            totals = _totals_rows(archive, header.grid)
+    except (CalamineError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError) as error:
         raise Refusal(f"The workbook is damaged ({error}). Save it again.") from None
-    found = [find_header(name, sheet, layout)[1] for name, sheet in sheets.items()]
-    header = max(found, key=lambda header: (header.matches, header.width > 1, bool(header.names)))
-    others = [other for other in found if other.names and other is not header]
-    if others:
-        is_doubtful = any(other.matches == header.matches for other in others)
-        (findings.warnings if is_doubtful else findings.notes).append(
-            f"Sheet {shown(header.grid)} was read, and not {', '.join(shown(other.grid) for other in others)}. "
-            "Set `reading.sheet` to choose."
-        )
-    return grid_table(sheets[header.grid], header, layout, copy, findings)
+    return grid_table(sheets[header.grid].records, header, layout, copy, findings, totals=totals)
 
 
 def _candidates(book: CalamineWorkbook, layout: Layout) -> list[str]:
@@ -47,27 +78,70 @@ def _candidates(book: CalamineWorkbook, layout: Layout) -> list[str]:
         visible = [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == shown_sheet]
         return visible or names
     named = [name for name in names if name.casefold() == str(wanted).casefold()]
-    if not (chosen := named or [name for number, name in enumerate(names, 1) if number == wanted]):
+    if not (chosen := named or [name for number, name in enumerate(names, 1) if str(number) == str(wanted)]):
         raise Refusal(f"There is no sheet {wanted!r}, only {', '.join(names)}. Correct `reading.sheet`.")
     return chosen
 
 
-def _with_errors_as_text(path: Path) -> io.BytesIO:
-    """Copy the workbook with #DIV/0! or a formula without a result as text, since calamine gives those as empty."""
-    with zipfile.ZipFile(path) as original, zipfile.ZipFile(copy := io.BytesIO(), "w") as changed:
-        for name in dict.fromkeys(original.namelist()):
-            content = original.read(name)
+def _choose(sheets: dict[str, _Sheet], layout: Layout, findings: SchemaFindings) -> Header:
+    """Find the header of the sheet that names most of the layout's columns, or else has the most data."""
+    headers = [find_header(name, sheet.records, layout, sheet.merged) for name, sheet in sheets.items()]
+    if len(headers) == 1:
+        return headers[0]
+    cells = {
+        each.grid: sum(
+            sum(map(bool, row)) for row, _, _ in islice(sheets[each.grid].records(), each.start, None)
+        )
+        for each in headers
+    }
+    best = max(headers, key=lambda each: (each.matches, each.width > 1, cells[each.grid], bool(each.names)))
+    others = [each for each in headers if each.names and each is not best]
+    wanted, required = spellings(layout), {name for name, each in layout.columns.items() if each.required}
+
+    def fits(header: Header) -> bool:
+        has_required = required and required <= {wanted.get(name_key(name)) for name in header.names}
+        return bool(
+            header.matches and cells[header.grid] and (has_required or header.matches == best.matches)
+        )
+
+    if rivals := [shown(each.grid) for each in others if fits(each)]:
+        names = ", ".join([shown(best.grid), *rivals])
+        raise Refusal(f"More than one sheet fits the contract: {names}. Set `reading.sheet` to choose.")
+    if others:
+        message = (
+            f"Sheet {shown(best.grid)} was read, and not {', '.join(shown(each.grid) for each in others)}."
+        )
+        findings.note(message, key="sheet", guess=best.grid)
+    return best
+
+
+def _with_errors_as_text(archive: zipfile.ZipFile) -> io.BytesIO:
+    """Copy the workbook with its errors and uncalculated formulas as marked text, which calamine would lose."""
+    # A library that cannot calculate stores 0 as each formula's result, and asks Excel to calculate on opening.
+    is_uncalculated = re.search(rb'fullCalcOnLoad="(?:1|true)"', archive.read("xl/workbook.xml"))
+
+    def formula_as_text(cell: re.Match[bytes]) -> bytes:
+        is_empty_text = b't="str"' in cell["attributes"] and not is_uncalculated
+        if (cell["result"] or is_empty_text) and not (is_uncalculated and cell["result"] == b"0"):
+            return cell[0]
+        prefix, attributes = cell["prefix"], re.sub(rb'\bt="\w+"', b"", cell["attributes"])
+        text = CELL_ERROR.encode() + b"=" + (cell["formula"] or b"")
+        return b'<%bc %b t="str"><%bv>%b</%bv></%bc>' % (prefix, attributes, prefix, text, prefix, prefix)
+
+    with zipfile.ZipFile(copy := io.BytesIO(), "w") as changed:
+        for name in dict.fromkeys(archive.namelist()):
+            content = archive.read(name)
             if name.startswith("xl/worksheets/"):
                 _refuse_too_large(content)
-                content = re.sub(_ERROR, rb'\1str"', content)
-                content = re.sub(_UNCALCULATED, rb'\1 t="str"><v>=\2</v></c>', content)
+                content = _FORMULA.sub(formula_as_text, content)
+                content = _ERROR.sub(rb"\1str\2" + CELL_ERROR.encode(), content)
             changed.writestr(name, content)
     copy.seek(0)
     return copy
 
 
 def _refuse_too_large(sheet: bytes) -> None:
-    """calamine holds the whole rectangle in memory, even if only its far corner is filled."""
+    """Refuse a huge sheet: calamine holds its whole rectangle, even if only the far corner is filled."""
     cells = re.findall(rb'c r="([A-Z]{1,3})(\d+)"[^>/]*>', sheet) or [(b"A", b"1")]
     letters = max({column for column, _ in cells}, key=lambda column: (len(column), column))
     columns = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
@@ -75,13 +149,27 @@ def _refuse_too_large(sheet: bytes) -> None:
         raise Refusal("A sheet is too large. Delete cells that lie far from the table, or save it as CSV.")
 
 
-def _records(sheet: CalamineSheet) -> Iterator[Record]:
-    for row in sheet.iter_rows() if sheet.height else ():
-        if "".join(cells := list(map(_text, row))).strip():
-            yield cells, ",".join(cells), True
+def _totals_rows(archive: zipfile.ZipFile, sheet: str) -> set[int]:
+    """Give the places, counted from 0, of the totals rows of the sheet's Excel tables."""
+
+    def elements(part: str, tag: str) -> list[dict[str, str]]:
+        root = ElementTree.fromstring(archive.read(part) if part in archive.namelist() else b"<none/>")
+        return [each.attrib for each in root.iter() if each.tag.rpartition("}")[2] == tag]
+
+    def links(part: str) -> dict[str, str]:
+        found = elements(part, "Relationship")
+        return {each.get("Id", ""): PurePosixPath(each.get("Target", "")).name for each in found}
+
+    entries = [each for each in elements("xl/workbook.xml", "sheet") if each.get("name") == sheet]
+    link = next((value for each in entries for key, value in each.items() if key.endswith("}id")), "")
+    parts = links(f"xl/worksheets/_rels/{links('xl/_rels/workbook.xml.rels').get(link)}.rels").values()
+    tables = [table for part in parts for table in elements(f"xl/tables/{part}", "table")]
+    ends = [re.search(r"\d+$", each.get("ref", "")) for each in tables if each.get("totalsRowCount") == "1"]
+    return {int(end[0]) - 1 for end in ends if end}
 
 
 def _text(value: object) -> str:
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0").replace(".", POINT)
+    if isinstance(value, float):  # a whole number may be an id of 16 digits, which must not be rounded
+        number = value if value.is_integer() else float(f"{value:.{_EXCEL_DIGITS}g}")
+        return repr(number).removesuffix(".0").replace(".", POINT)
     return str(value).lower() if isinstance(value, bool) else str(value)
