@@ -88,6 +88,8 @@ def as_text(name: str, duckdb_type: str) -> str:
     if name == UNREADABLE:  # its keys follow the order of the columns
         return f"to_json(list_sort(map_entries({cell}::JSON::MAP(VARCHAR, VARCHAR))))::VARCHAR"
     if duckdb_type.endswith("]") or duckdb_type.startswith(("STRUCT", "MAP", "UNION")):
+        if "TIME ZONE" in duckdb_type:  # a variant writes its times in UTC, whatever the connection's zone
+            return f"if({cell} IS NULL, NULL, to_json({cell}::VARIANT)::VARCHAR)"
         return f"to_json({cell})::VARCHAR"
     if duckdb_type == "TIMESTAMP WITH TIME ZONE":  # its text would follow the connection's zone
         return f"timezone('UTC', {cell})::VARCHAR"

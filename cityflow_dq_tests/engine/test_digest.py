@@ -4,8 +4,8 @@ from itertools import product
 
 import pytest
 
-from cityflow_dq.engine.digest import ROW_ID, content_digest, row_id_sql, with_row_ids
-from cityflow_dq.sql import connect, scalar
+from cityflow_dq.engine.digest import ROW_ID, as_text, content_digest, row_id_sql, with_row_ids
+from cityflow_dq.sql import column_types, connect, scalar
 
 EVERY_TYPE = """SELECT -7 AS i, 1.5::DOUBLE AS x, true AS b, DATE '2024-03-01' AS d, 'é' AS short,
     TIMESTAMP '2024-03-01 10:00:00.5' AS t, 'a longer text' AS long, 1.10::DECIMAL(20, 2) AS money,
@@ -116,3 +116,10 @@ def test_copies_of_a_row_are_numbered_by_position(con):
 def test_a_wide_table(con):
     wide = "SELECT " + ", ".join(f"{n} AS c{n}" for n in range(1100))
     assert digest(con, wide) != digest(con, wide.replace("1099 AS", "1 AS"))
+
+
+def test_a_time_inside_a_list_has_the_same_text_in_every_zone():
+    rows = "(VALUES ([{'at': TIMESTAMPTZ '2024-03-01 10:00+02', 'n': 1.5::DOUBLE}, NULL]), (NULL)) AS given(stops)"
+    text = as_text("stops", column_types(connect(), rows)["stops"])
+    in_utc = connect().execute(f"SELECT to_json(stops)::VARCHAR FROM {rows}").fetchall()
+    assert connect(timezone="Asia/Tokyo").execute(f"SELECT {text} FROM {rows}").fetchall() == in_utc
