@@ -101,7 +101,11 @@ class Declaration(Model):
         late_days = self.source.late_days
         if late_days is None:
             late_days = DEFAULT_LATE_DAYS if day else 0
-        return (day or month) - timedelta(late_days), month_end(month)
+        first, last = (day or month) - timedelta(late_days), month_end(month)
+        if self.partition == "month" or (self.partition == "week" and day):  # a partition is held whole
+            first = self.grain.days(self.grain.at(first))[0]
+            last = max(last, day + timedelta(6)) if day and self.partition == "week" else last
+        return first, last
 
     @property
     def raw(self) -> str:

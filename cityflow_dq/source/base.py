@@ -48,7 +48,9 @@ class FileRules:
 
     def part(self, name: str, path: Path) -> Part:
         time = self.layout.columns.get(self.layout.time_column or "")
-        return source_file(path, name, is_snapshot=time is not None and time.from_ == "file_date")
+        return source_file(
+            path, name, is_snapshot=time is not None and time.from_ == "file_date", grain=self.layout.grain
+        )
 
     def listing(self, found: Selection) -> Listing:
         files = [self.part(name, path) for name, path in sorted(found.files.items())]

@@ -1,4 +1,4 @@
-"""What a file's name says: whether it is data, which period it holds, and whether another holds it too.
+"""Read a file's name: whether it is data, which period it holds, and whether another file holds it too.
 
 A wrong period turns good rows into strays and a missing one costs little, so a doubtful name has none.
 """
@@ -6,10 +6,13 @@ A wrong period turns good rows into strays and a missing one costs little, so a 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 from cityflow_dq.days import month_of
+from cityflow_dq.partitions import Grain
 from cityflow_dq.source.rows import Part
 
 Period = tuple[date, date | None]  # a month, and the day in it for a daily drop
@@ -54,13 +57,47 @@ _DOUBTFUL_AFTER = re.compile(
 _TIME_OF_DAY = re.compile(r"[-_ ](?!0000)(?:[01]\d|2[0-3])(?:[-_.:]?[0-5]\d){1,2}(?!\d)")
 _NUMBERED = re.compile(r"(?<![a-z])(?:part|chunk|batch|job|run|order|invoice|customer|store)[-_ #]*$", re.I)
 _HIVE_DATE_KEYS = ("date", "day", "dt", "ds", "month", "year_month")
+_HOUR = re.compile(
+    rf"({_YEAR}[-_.]?\d\d[-_.]?\d\d)[-_. t]?([01]\d|2[0-3])(?:[-_.:]?00){{0,2}}(z?)(?![-_.:+]?\d)", re.I
+)
+_HOUR_FOLDER = re.compile(r"(?:^|/)(?:hour|hr|hh)=([01]?\d|2[0-3])/", re.I)
+_ISO_WEEK = re.compile(rf"(?<!\d)({_YEAR})[-_]?w(\d\d)(?!\d|.*w\d)", re.I)
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH_NAME = rf"(?<![a-z])({'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in _MONTHS)})(?![a-z])"
 
 
-def source_file(path: Path, name: str | None = None, *, is_snapshot: bool = False) -> Part:
-    """Give a file the month, and perhaps the day, that its name or its Hive folders state."""
+def source_file(
+    path: Path, name: str | None = None, *, is_snapshot: bool = False, grain: Grain | None = None
+) -> Part:
+    """Give a file the period that its name or its Hive folders state.
+
+    An hour, a week and the name of a month count only under a `grain` of that length.
+    """
     name = name or path.name
-    if is_snapshot and (taken := file_date(name)):
-        return Part(name, path, month_of(taken), taken)
+    plain, hour = _with_plain_date(name, grain or Grain())
+    if is_snapshot and (taken := file_date(plain)):
+        return Part(name, path, month_of(taken), taken, hour)
+    file = _dated_file(plain, path)
+    return replace(file, name=name, hour=hour if file.day else None)
+
+
+def _with_plain_date(name: str, grain: Grain) -> tuple[str, int | None]:
+    """Rewrite an hour, an ISO week or a month's name in a file's name as a date, and give the hour apart."""
+    if grain.length == "hour" and (folder := _HOUR_FOLDER.search(name)):
+        return name, int(folder[1])
+    if grain.length == "hour" and (hour := _HOUR.search(name)) and (grain.timezone == "UTC" or not hour[3]):
+        return name.replace(hour[0], hour[1]), int(hour[2])
+    if grain.length == "week" and not grain.week_start and (week := _ISO_WEEK.search(name)):
+        with suppress(ValueError):
+            return name.replace(week[0], str(date.fromisocalendar(int(week[1]), int(week[2]), 1))), None
+    if grain.length == "month" and len(months := re.findall(_MONTH_NAME, name, re.I)) == 1:
+        number = [each[:3] for each in _MONTHS].index(months[0][:3].lower()) + 1
+        with_year = rf"{months[0]}[-_. ]?({_YEAR})(?!\d)|(?<!\d)({_YEAR})[-_. ]?{months[0]}"
+        return re.sub(with_year, rf"\1\g<2>-{number:02}", name), None
+    return name, None
+
+
+def _dated_file(name: str, path: Path) -> Part:
     *folders, base = name.split("/")
     periods = [found for found in (_period_in_name(base), _period_in_folders(folders)) if found]
     months = {month for month, _ in periods}
@@ -71,7 +108,7 @@ def source_file(path: Path, name: str | None = None, *, is_snapshot: bool = Fals
 
 
 def file_date(name: str) -> date | None:
-    """The date that a name gives a snapshot. An export's stamp counts here, and a month gives its first day."""
+    """Give the date that a name gives a snapshot. An export's stamp counts here, and a month gives its first day."""
     named = source_file(Path(name), name)
     written = (_period(*date_.group("year", "month", "day")) for date_ in _DATE.finditer(_UUID.sub("", name)))
     dates = {day or month for month, day in filter(None, written)}
@@ -84,7 +121,7 @@ def is_data(name: str) -> bool:
 
 
 def companions(names: Collection[str]) -> list[str]:
-    """The JSON, Excel and ZIP files that only accompany a folder's Parquet and CSV files.
+    """List the JSON, Excel and ZIP files that only accompany a folder's Parquet and CSV files.
 
     One is a delivery of its own when it is named like those and cannot be a copy of them.
     """
@@ -101,7 +138,7 @@ def companions(names: Collection[str]) -> list[str]:
 
 
 def _series(name: str) -> str:
-    """A name without what tells one delivery from the next: its date, number or letter."""
+    """Give a name without what tells one delivery from the next: its date, number or letter."""
     stem = _DATE.sub("*", _UUID.sub("", _stem(name.rpartition("/")[2]))).casefold()
     return re.sub(r"[-_. ]+", "_", re.sub(r"\d+|(?<![a-z])[a-z](?![a-z])", "#", stem))
 
@@ -116,12 +153,12 @@ def _may_repeat(document: Part, table: Part) -> bool:
 
 
 def is_litter(name: str) -> bool:
-    """Whether a file or folder is hidden, a partial copy, or left by an editor or the system."""
+    """Tell whether a file or folder is hidden, a partial copy, or left by an editor or the system."""
     return bool(_LITTER.search(name))
 
 
 def conflicts(files: Iterable[Part]) -> dict[str, str]:
-    """A message for each file that is another form or copy of one of the others."""
+    """Give a message for each file that is another form or copy of one of the others."""
     groups = defaultdict(list)
     for file in files:
         groups[_identity(file)].append(file)
@@ -129,7 +166,7 @@ def conflicts(files: Iterable[Part]) -> dict[str, str]:
 
 
 def is_same_name(one: str, other: str) -> bool:
-    """Whether two names differ only as a file's other form or copy would."""
+    """Tell whether two names differ only as a file's other form or copy would."""
     first, second = (_identity(source_file(Path(name), name)) for name in (one, other))
     return first == second
 

@@ -30,7 +30,8 @@ def path_values(file: Part, layout: Layout) -> dict[str, str | None]:
     # An archive's member has its own date, or else the archive's.
     written = map(names.file_date, [file.name, *reversed(file.name.split("/"))])
     if dated and (day := file.day or next(filter(None, written), None)):
-        values |= dict.fromkeys(dated, str(day))
+        hour = f"{day} {file.hour or 0:02}:00"
+        values |= {name: hour if layout.columns[name].type == "timestamp" else str(day) for name in dated}
     return values
 
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from cityflow_dq.partitions import Grain
 from cityflow_dq.source.names import conflicts, source_file
 
 JANUARY = date(2024, 1, 1)
@@ -113,6 +114,33 @@ def test_a_day(name):
 )
 def test_a_doubtful_name_has_no_period(name):
     assert period(name) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("length", "name", "partitions"),
+    [
+        ("hour", "events_2025-03-01-13.csv", ["2025-03-01-13:00"]),
+        ("hour", "events_20250301T130000_part2.csv", ["2025-03-01-13:00"]),
+        ("hour", "2025030100.json.gz", ["2025-03-01-00:00"]),
+        ("hour", "dt=2025-03-01/hour=7/part-0.parquet", ["2025-03-01-07:00"]),
+        ("hour", "events_2025-03-01.csv", [f"2025-03-01-{hour:02}:00" for hour in range(24)]),
+        ("hour", "events_2025-03-01-13-05-00.csv", []),
+        ("hour", "events_2025-03-01T13Z.csv", []),
+        ("day", "events_2025-03-01-13.csv", []),
+        ("week", "sales_2025-W01.csv", ["2024-12-30"]),
+        ("week", "sales_2025-03-05.csv", ["2025-03-03"]),
+        ("week", "sales_2025-W10-W12.csv", []),
+        ("week", "sales_2025-W53.csv", []),
+        ("day", "sales_2025-W10.csv", []),
+        ("month", "Ledger March 2025.xlsx", ["2025-03-01"]),
+        ("month", "ledger_2025-dec.csv", ["2025-12-01"]),
+        ("month", "ledger_jan-mar_2025.csv", []),
+        ("month", "ledger_since_may_2025.csv", []),
+    ],
+)
+def test_a_name_promises_partitions_of_the_contracts_length(length, name, partitions):
+    grain = Grain(length, "Europe/Paris")
+    assert source_file(Path(name), name, grain=grain).named_partitions(grain) == partitions
 
 
 def test_the_name_defaults_to_the_files_own():
