@@ -19,7 +19,7 @@ from cityflow_dq.source.reader.footers import set_footers_aside
 from cityflow_dq.source.reader.header import match_columns, missing_problem
 from cityflow_dq.source.reader.json_records import open_json
 from cityflow_dq.source.reader.parquet import open_parquet, parquet_problem
-from cityflow_dq.source.reader.table import ROW, TEXT, Refusal, Table, quoted, scratch_file
+from cityflow_dq.source.reader.table import ROW, SMALL_ROWS, TEXT, Refusal, Table, quoted, scratch_file
 from cityflow_dq.source.reader.text import encoding_of, lines
 from cityflow_dq.source.rows import Part, Rows, SchemaFindings
 from cityflow_dq.source.unpack import Unpacker, format_of, is_named_parquet
@@ -87,9 +87,7 @@ def open_table(
     format_ = format_of(file)
     if format_ == "parquet":
         try:
-            table = open_parquet(con, file.path, layout, findings)
-            # Meet an encoding that DuckDB lacks now, and not in a later query.
-            con.execute(f"SELECT max(hash(COLUMNS(*))) FROM (FROM {table.relation} LIMIT {_SCREENED_ROWS})")
+            table = _screened(con, open_parquet(con, file.path, layout, findings))
             yield with_path_columns(_without_footer(con, table, layout, findings), from_path, layout)
         except (duckdb.OutOfMemoryException, duckdb.InterruptException):
             raise
@@ -114,6 +112,15 @@ def open_table(
         raise Refusal("A value is nested too deeply to be read. Export it flatter.") from None
     finally:
         copy.unlink(missing_ok=True)
+
+
+def _screened(con: sql.Connection, table: Table) -> Table:
+    """Read the first rows, to meet an encoding that DuckDB lacks now and not in a later query."""
+    if table.count > SMALL_ROWS:
+        con.execute(f"SELECT max(hash(COLUMNS(*))) FROM (FROM {table.relation} LIMIT {_SCREENED_ROWS})")
+        return table
+    rows = con.execute(f"SELECT COLUMNS(*)::VARCHAR FROM {table.relation}").fetchall()
+    return replace(table, cells=[[cell or "" for cell in row[:-1]] for row in rows])
 
 
 def _open_text(file: Part, layout: Layout, copy: Path, findings: SchemaFindings) -> Table:

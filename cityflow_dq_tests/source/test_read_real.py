@@ -107,7 +107,7 @@ def test_the_public_parquet_files_read_as_in_pyarrow_or_are_told_why(shared, tmp
                 inferred(tmp_path, path)
             continue
         columns, table = inferred(tmp_path, path), pq.read_table(path)
-        outcome = read_path(tmp_path, path, layout_of(columns))
+        outcome = read_path(tmp_path, path, layout_of(columns), timezone="America/New_York")
         assert not outcome.problems, path.name
         while any(map(pa.types.is_struct, table.schema.types)):
             table = table.flatten()

@@ -78,6 +78,16 @@ def test_a_value_is_read_exactly_or_kept_as_unreadable(tmp_path, type_):
     assert outcome.unreadable == [{"v": text} if value is BAD else None for text, value in cases.items()]
 
 
+@pytest.mark.parametrize("reading", [{}, {"timezone": "Asia/Tokyo", "offsets": "wall_clock"}])
+def test_a_small_plain_file_reads_as_a_large_one_does(tmp_path, reading):
+    layout = layout_of(i="integer", n="number", d="date", t="timestamp", z="timestamp")
+    lines = "-0,-0.0,2024-02-30,2024-01-13,2024-11-03T06:30:00Z\n,,,2024-01-13 25:00:00,\n"
+    lines += "007,1.10,2024-02-29,2024-01-13T12:05:00.25,2024-01-13 22:35:00+05:30\n"
+    small, large = (read(tmp_path, "i,n,d,t,z\n" + lines * n, layout, **reading) for n in (1, 40))
+    assert repr(small.columns) == repr({name: values[:3] for name, values in large.columns.items()})
+    assert small.findings == large.findings
+
+
 def test_a_row_names_each_bad_value_and_a_missing_time(tmp_path):
     outcome = read(tmp_path, f'{HEADER}\nNULL,1.5,"a ""b""",Queens\n')
     assert outcome.unreadable == [{"at": "", "riders": "1.5", "fare": 'a "b"'}]

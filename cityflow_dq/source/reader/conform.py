@@ -10,6 +10,7 @@ from cityflow_dq.checks.shape import type_name
 from cityflow_dq.contract.columns import NUMERIC_TIME_FORMATS, SOURCE_DAY, Layout, offset_column
 from cityflow_dq.source.reader import numbers, times, values
 from cityflow_dq.source.reader.header import Match
+from cityflow_dq.source.reader.plain import convert_plain, plain_type
 from cityflow_dq.source.reader.table import (
     BROKEN,
     CELL_ERROR,
@@ -116,7 +117,8 @@ def conformer(
 ) -> Conformer:
     """Settle the file's conventions, and find a conversion for each declared column that it has."""
     table = _without_null_tokens(table, layout.reading.nulls)
-    conventions, zoned = _settle(con, table, match, layout, file, findings)
+    plain = {name: plain_type(table, field, layout.columns[name]) for name, field in match.declared.items()}
+    conventions, zoned = _settle(con, table, match, layout, file, findings, plain)
     figures = {field for name, field in match.declared.items() if _is_figure(layout, name)}
     table = table.with_points(figures if conventions.decimal == "comma" else ())
     table = _without_null_figures(table, figures, layout.reading.nulls, conventions.decimal)
@@ -125,7 +127,8 @@ def conformer(
     for name, field in match.declared.items():
         column = layout.columns[name]
         is_local = field.is_conformed and field.type == "TIMESTAMP"
-        if conversion := values.convert(
+        short = (cast := plain[name]) and convert_plain(field.sql, cast, conventions)
+        if conversion := short or values.convert(
             field.sql, field.type, column, Conventions() if is_local else conventions
         ):
             if table.has_errors and column.type == "text":  # no other type would accept an error's text
@@ -138,7 +141,7 @@ def conformer(
                 and (utc := values.convert(field.sql, field.type, column, in_utc))
             ):
                 hidden[offset_column(name)] = times.repeated_offset(_value(field), utc.value, layout.timezone)
-            if lost := _lost_digits(field, column.type):
+            if not short and (lost := _lost_digits(field, column.type)):
                 hidden[_LOST_DIGITS + name] = table.if_whole(lost)
         elif sql.scalar(con, f"SELECT count({field.sql}) FROM {table.relation}"):
             findings.refuse(
@@ -204,7 +207,13 @@ def _is_figure(layout: Layout, name: str) -> bool:
 
 
 def _settle(
-    con: sql.Connection, table: Table, match: Match, layout: Layout, file: Part, findings: SchemaFindings
+    con: sql.Connection,
+    table: Table,
+    match: Match,
+    layout: Layout,
+    file: Part,
+    findings: SchemaFindings,
+    plain: dict[str, str | None],
 ) -> tuple[Conventions, list[str]]:
     """Find the file's conventions, and the columns whose instants a change of the clocks could merge."""
     reading, columns = layout.reading, layout.columns
@@ -219,7 +228,7 @@ def _settle(
     free = [
         name for name in texts if columns[name].type in ("date", "timestamp") and not columns[name].format
     ]
-    surveys = times.survey_times(con, table, {name: texts[name] for name in free})
+    surveys = times.survey_times(con, table, {name: texts[name] for name in free if not plain[name]})
     try:
         order = times.settle_date_order(surveys, file, layout, findings)
     except Refusal as refusal:
@@ -231,6 +240,7 @@ def _settle(
         for name, field in stamps.items()
         if field.type in values.ZONED
         or values.ZONED_FORMAT.search(columns[name].format or "")
+        or plain[name] == "TIMESTAMPTZ"
         or (name in surveys and surveys[name].has_offsets)
     ]
     if zoned:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from cityflow_dq import sql
@@ -21,6 +22,7 @@ _MAX_SEARCHED_ROWS = (
 _MAX_SUBTOTALS = 2000
 _TOTAL = r"(?:grand|sub)?[ -]?(?:tota+l[eis]?|sum|summe|suma|somme|gesamt\w*|insgesamt|zwischensumme)"
 _HAS_TOTAL = rf"(?i)\b{_TOTAL}\b"
+_MAY_BE_TOTAL = rf"{_HAS_TOTAL}|\b(?:all|overall)\b"
 _STATISTIC = re.compile(r"(?i)(?:average|avg|mean|median|min\w*|max\w*|count)\W*")
 _LOOSE_TOLERANCE = 0.05  # a row that is called Total may add up rounded or suppressed figures
 _TOLERANCE = 1e-3
@@ -114,7 +116,9 @@ def _find_totals(con: sql.Connection, stored: str | None, conformer: Conformer) 
     table = conformer.table
     last = table.count - sum(why == FOOTNOTE and row <= table.count for row, why in table.not_data.items())
     is_large = table.count > _MAX_SEARCHED_ROWS
-    if last < 2 or (is_large and not table.is_copy) or not (described := _described(stored, conformer)):
+    if last < 2 or (is_large and not table.is_copy) or _has_no_sign_of_totals(conformer):
+        return [], 0
+    if not (described := _described(stored, conformer)):
         return [], 0
     query, width = described
     query = f"FROM ({query}) WHERE number <= {last}"
@@ -135,6 +139,23 @@ def _find_totals(con: sql.Connection, stored: str | None, conformer: Conformer) 
         if _are_subtotals(every, labelled):
             return sorted(labelled | _statistics_below(rows, max(labelled))), 0
     return _totals_at_ends(rows, _Sums(*sums), last)
+
+
+def _has_no_sign_of_totals(conformer: Conformer) -> bool:
+    """Tell, without a query, that a small table has no label of a total and no figure that is a running sum."""
+    table, columns = conformer.table, conformer.layout.columns
+    if table.cells is None or re.search(_MAY_BE_TOTAL, " ".join(map(" ".join, table.cells))):
+        return False
+    for name, field in conformer.match.declared.items():
+        if type_name(columns[name].duckdb_type) in ("integer", "number"):
+            texts = [text for text in table.texts(field) or () if text]
+            has_nulls = bool(conformer.layout.reading.nulls)  # which these texts do not know of
+            if has_nulls or not all(re.fullmatch(r"-?\d+(?:\.(?!\d{3}$)\d+)?", text) for text in texts):
+                return False
+            figures = list(map(float, texts))
+            if any(map(math.isclose, figures[2:], list(accumulate(figures))[1:])):
+                return False
+    return True
 
 
 def _described(stored: str | None, conformer: Conformer) -> tuple[str, int] | None:
@@ -193,7 +214,7 @@ def _totals_at_ends(rows: list[_Row], everything: _Sums, last: int) -> tuple[lis
         above = (everything if number == 1 else above).without(row)
         is_sparser, is_called_total = row.filled < neighbour.filled, row.is_called(rf"{_HAS_TOTAL}\W*")
         is_sure = is_called_total and (is_sparser or above.found_in(row, 1, _LOOSE_TOLERANCE))
-        if re.search(rf"{_HAS_TOTAL}|\b(?:all|overall)\b", " ".join(row.labels)):
+        if re.search(_MAY_BE_TOTAL, " ".join(row.labels)):
             is_sure = is_sure or above.found_in(row, 2, _TOLERANCE)
         elif number > 1 and is_sparser and not (row.labels or row.has_time):
             is_sure = above.found_in(row, 2)

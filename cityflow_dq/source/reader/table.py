@@ -17,6 +17,7 @@ POINT = "\ufdd0"  # the point of a number cell, which no decimal convention may 
 CELL_ERROR = "\ufdd4"  # begins a workbook's error or uncalculated formula
 # Why a row is not data. Each is a key of the row's unreadable values.
 TOTALS_ROW, FOOTNOTE = "(totals row)", "(footnote)"
+SMALL_ROWS = 100  # a table of no more rows is also held in memory, where a look at it needs no query
 _SHOWN_CHARACTERS = 60
 
 
@@ -56,6 +57,13 @@ class Table:
     has_points: bool = False  # its text may have POINT
     has_errors: bool = False  # its text may begin with CELL_ERROR
     not_data: dict[int, str] = field(default_factory=dict)  # rows that are a FOOTNOTE or a TOTALS_ROW
+    cells: list[list[str]] | None = None  # of a small table, by row; a null is empty
+
+    def texts(self, of: Field) -> list[str] | None:
+        """Give a field's values as text, if the table is small."""
+        if self.cells is None:
+            return None
+        return [row[of.position].replace(POINT, ".") for row in self.cells]
 
     def if_whole(self, value: str) -> str:
         """Give SQL for the value, or for null in a broken record."""
@@ -77,7 +85,8 @@ class Table:
     def with_constant(self, name: str, text: str | None) -> "Table":
         field = Field(len(self.fields), name, is_from_path=True)
         relation = f"(SELECT *, {literal(text)}::VARCHAR AS {field.sql} FROM {self.relation})"
-        return replace(self, relation=relation, fields=[*self.fields, field])
+        cells = self.cells and [[*row, text or ""] for row in self.cells]
+        return replace(self, relation=relation, fields=[*self.fields, field], cells=cells)
 
 
 def scratch_file(scratch: Path, suffix: str) -> Path:
