@@ -72,6 +72,12 @@ def test_every_partition_is_read_and_an_empty_value_is_null(tmp_path, values):
     ]
 
 
+def test_renamed_columns_are_read_under_their_logical_names(tmp_path):
+    values = [date(2025, 3, 2), date(2025, 3, 1)]
+    source = write(tmp_path, values, configuration={"delta.columnMapping.mode": "name"})
+    assert (read(source), source.first_day()) == (values, values[1])
+
+
 def test_statistics_give_the_first_day_and_may_lie_beyond_the_calendar(tmp_path):
     times = [datetime(2025, 3, 1, 3, tzinfo=UTC), LAST_MOMENT.replace(tzinfo=UTC)]
     source = write(tmp_path, times, partition_by=None)

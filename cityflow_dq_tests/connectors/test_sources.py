@@ -336,6 +336,20 @@ def test_a_delta_table_in_a_bucket_is_never_read_as_loose_files(shop, source):
             listed(shop)
 
 
+@sources("delta on s3")
+def test_a_delta_tables_change_token_reads_only_the_end_of_its_log(shop, source):
+    source.write(ORDERS)
+    source.write(ORDERS)
+    deltalake.DeltaTable(source.place, storage_options=delta_options(source.relay)).create_checkpoint()
+    opened = open_source(shop.source, shop.dataset.contract, shop.home / "cache")
+    source.relay.sent.clear()
+    token = opened.change_token()
+    assert source.relay.sent.count(b"GET /") == 2 and b"start-after" in source.relay.sent
+    assert opened.change_token() == token
+    source.write(ORDERS[:1])
+    assert opened.change_token() != token
+
+
 @slow
 def test_only_a_changed_delta_partition_gets_a_new_version(shop):
     table = Delta(None, shop.root / "table", partition_by=["region", "at"])

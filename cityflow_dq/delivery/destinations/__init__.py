@@ -1,6 +1,6 @@
 """Copy published partitions to PostgreSQL or to Delta tables."""
 
-from cityflow_dq.delivery.destinations.base import Destination, DestinationError, Incompatible, Owner
+from cityflow_dq.delivery.destinations.base import Destination, DestinationError, Incompatible, NotOurs, Owner
 from cityflow_dq.delivery.destinations.delta import DeltaDestination
 from cityflow_dq.delivery.destinations.postgres import PostgresDestination
 from cityflow_dq.delivery.destinations.tables import RESULTS, partition_tables
@@ -13,6 +13,7 @@ __all__ = [
     "Destination",
     "DestinationError",
     "Incompatible",
+    "NotOurs",
     "Owner",
     "open_destination",
     "partition_tables",

@@ -67,7 +67,7 @@ class Destination(ABC):
         """Make one partition's rows equal these. If a table refuses, rows that must go are still removed."""
         try:
             self._write(con, tables, owner)
-        except (Incompatible, NotOurs):
+        except DestinationError:
             self.remove(con, [table for table in tables if table.query is None], owner)
             raise
 
