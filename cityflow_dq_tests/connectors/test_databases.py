@@ -237,6 +237,7 @@ def test_postgresql_values_are_as_it_shows_them(database):
         "INSERT INTO t VALUES ('10.0.0.1', 0.00123, '\\x00ff'), ('10.0.0.1/8', NULL, NULL)",
     )
     source = opened(database, columns={"ip": "text", "tiny": "decimal(5,5)", "photo": "binary"})
+    assert read(source, "photo") == {"": [b"\0\xff", None]}
     assert read(source, "(ip, tiny::DOUBLE)") == {"": [("10.0.0.1", 0.00123), ("10.0.0.1/8", None)]}
 
 
