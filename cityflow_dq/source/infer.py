@@ -105,7 +105,7 @@ class _Inferrer:
             inference = self._typed()
         inference.remarks[:0] = self.remarks + [
             f"{sample.name} has {sample.broken_count:,} of {sample.table.count:,} records that cannot be read, "
-            f"such as {shown(sample.broken[0][1])}."
+            f"such as record {sample.broken[0][0]:,}."
             for sample in self.samples
             if sample.broken
         ]
@@ -117,7 +117,7 @@ class _Inferrer:
                 self.samples += self._sample(file, self.keys)
             except Refusal as refusal:
                 self.files.remove(file)
-                self.remarks.append(f"{file.name} cannot be read. {refusal}")
+                self.remarks.append(f"{file.name} cannot be read. {refusal.finding.without_values}")
         if not self.samples:
             raise SourceError(" ".join(self.remarks) or "There is no file to read.")
 
@@ -193,7 +193,7 @@ class _Inferrer:
                 length += 1
             lengths.add(length)
         if len(lengths) == 1 and 0 < (length := lengths.pop()) <= _MAX_FOOTER_LINES:
-            self._adopt({"skip_footer": length}, f"it skips {shown(self.samples[0].broken[-1][1])}")
+            self._adopt({"skip_footer": length}, "the last lines have too few fields to be data")
 
     def _find_header_rows(self) -> None:
         """Join the header with the rows beside it, if that tells its repeated or missing names apart."""
@@ -245,7 +245,7 @@ class _Inferrer:
             self._adopt({"header": False}, "the first row looks like data, so name the columns")
         elif like:
             self.remarks.append(
-                f"The first row was taken as the header, although {shown(like[0])} is like the values below it. "
+                f"The first row was taken as the header, although its field {names.index(like[0]) + 1} is like the values below it. "
                 "If it is data, set `reading.header` to false."
             )
 

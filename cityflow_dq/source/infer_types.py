@@ -280,9 +280,11 @@ class TypeFinder:
         looks = r"regexp_full_match(trim(text), '-?[1-9][\d.,]*|0(\.\d+)?|\d{4}-\d\d-\d\d.*')"
         share, odd = sql.one_row(
             self.con,
-            f"SELECT sum(times) FILTER ({looks}) / sum(times), min(text) FILTER (NOT {looks}) {self._written(texts)}",
+            f"SELECT sum(times) FILTER ({looks}) / sum(times), sum(times) FILTER (NOT {looks}) {self._written(texts)}",
         )
         if odd and (share or 0) >= _MOSTLY and not texts.is_typed_text:
-            self.remarks.append(f"{shown(name)} is text because of a few values, such as {shown(odd)}.")
+            self.remarks.append(
+                f"{shown(name)} is text, since {odd:,} of its values are not numbers or times."
+            )
         merges = f"SELECT count(*) > count(DISTINCT trim(text)) FROM {texts.table} WHERE trim(text) <> ''"
         return Column(type="text", trim=not sql.scalar(self.con, merges))

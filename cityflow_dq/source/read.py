@@ -15,7 +15,7 @@ from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.path_columns import path_values, with_path_columns
 from cityflow_dq.source.reader import conform
 from cityflow_dq.source.reader.delimited import open_delimited
-from cityflow_dq.source.reader.footers import set_footers_aside
+from cityflow_dq.source.reader.footers import is_like_data, set_footers_aside
 from cityflow_dq.source.reader.header import match_columns, missing_problem
 from cityflow_dq.source.reader.json_records import open_json
 from cityflow_dq.source.reader.parquet import open_parquet, parquet_problem
@@ -203,12 +203,16 @@ def _without_footer(con: sql.Connection, table: Table, layout: Layout, findings:
     if not (skipped := min(layout.reading.skip_footer or 0, table.count)):
         return table
     count = table.count - skipped
-    cells = ", ".join(f"{field.sql}::VARCHAR" for field in table.fields)
-    footer = con.execute(
-        f"SELECT concat_ws(',', {cells}) FROM {table.relation} WHERE {ROW} > {count} ORDER BY {ROW} LIMIT 5"
-    )
-    texts = ", ".join(quoted(text) for (text,) in footer.fetchall())
+    cells = ", ".join(f"coalesce({field.sql}::VARCHAR, '')" for field in table.fields)
+    query = f"SELECT {cells} FROM {table.relation} WHERE {ROW} >= {count} ORDER BY {ROW} LIMIT 6"
+    rows = con.execute(query).fetchall()
+    footer = rows[1:] if count else rows
+    texts = ", ".join(quoted(",".join(row)) for row in footer)
     findings.note(f"Skipped {counted(skipped, 'line')} at the end: {texts}.")
+    if count and count + 1 not in table.not_data and is_like_data(footer[0], rows[0]):
+        findings.warn(
+            f"Row {count + 1:,} was skipped, though it looks like data. Check `reading.skip_footer`."
+        )
     return replace(table, relation=f"(FROM {table.relation} WHERE {ROW} <= {count})", count=count)
 
 

@@ -209,8 +209,13 @@ def test_stray_quotes_in_different_columns_cost_one_row(tmp_path):
     assert read(tmp_path, 'a,b\n1,"open\n2,y\n3",z\n', layout_of(b="text")).columns["b"] == [None, "y", "z"]
 
 
-def test_a_byte_order_mark_outranks_the_declared_encoding(tmp_path):
-    assert read(tmp_path, CLEAN.encode("utf-8-sig"), encoding="cp1252").columns == EXPECTED
+@pytest.mark.parametrize("actual", ["utf-8-sig", "utf-8", "utf-16", "cp1252"])
+def test_unicode_outranks_a_declared_one_byte_encoding(tmp_path, actual):
+    assert read(tmp_path, CLEAN.encode(actual), encoding="cp1252").columns == EXPECTED
+
+
+def test_text_in_two_encodings_is_refused(tmp_path):
+    assert "reading.encoding" in read(tmp_path, CLEAN.encode() + LINES[0].encode("cp1252")).problems
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
@@ -324,6 +329,7 @@ def test_a_scratch_folder_that_cannot_be_written_is_not_the_files_fault(tmp_path
 
 def test_short_text_with_a_symbol_is_not_taken_for_another_encoding(tmp_path):
     assert read(tmp_path, "t\n20°\n", layout_of(t="text")).columns["t"] == ["20°"]
+    assert read(tmp_path, "t\nCafé".encode("cp1252"), layout_of(t="text")).columns["t"] == ["Café"]
     cut_by_the_sample = "t\n" + "x" * 4093 + "é\n"
     assert read(tmp_path, cut_by_the_sample, layout_of(t="text")).columns["t"][0][-2:] == "xé"
 

@@ -55,3 +55,7 @@ def test_rows_that_are_not_data_are_found(tmp_path, lines, expected):
 def test_a_row_that_may_well_be_data_only_warns(tmp_path, last):
     outcome = read(tmp_path, f"k,v\n{DATA}{last}\n", LAYOUT)
     assert (set_aside(outcome), "Row 4 may be a totals row" in outcome.warnings) == ({}, True)
+
+
+def test_a_skipped_row_that_looks_like_data_warns(tmp_path):
+    assert "Row 3 was skipped" in read(tmp_path, f"k,v\n{DATA}", LAYOUT, skip_footer=1).warnings

@@ -150,7 +150,7 @@ def test_several_files_give_one_layout_and_say_what_was_not_read(tmp_path):
     assert found.types == {"n": "number", "late": "text", "k": "text"}
     assert [name for name, column in found.columns.items() if not column.required] == ["late"]
     assert "3.csv cannot be read" in found.remarks[0]
-    assert "1 of 2 records that cannot be read, such as '2,y,z'" in found.remarks[1]
+    assert "1 of 2 records that cannot be read, such as record 2" in found.remarks[1]
 
 
 @pytest.mark.parametrize(

@@ -94,6 +94,12 @@ def set_footers_aside(
     return _as_unreadable(con, query, conformer, reasons)
 
 
+def is_like_data(row: Sequence[str], data: Sequence[str]) -> bool:
+    """Tell whether a row has figures, words and gaps just where a row of data has them, and no label of a total."""
+    shapes = [[bool(cell.strip()) + bool(re.match(r"\W*\d", cell)) for cell in each] for each in (row, data)]
+    return shapes[0] == shapes[1] and not re.search(_MAY_BE_TOTAL, " ".join(row))
+
+
 def _as_unreadable(con: sql.Connection, query: str, conformer: Conformer, reasons: dict[int, str]) -> str:
     """Empty these rows as a broken record is emptied, and keep each one's text beside the reason."""
     table, numbers = conformer.table, sql.literal(list(reasons))

@@ -15,9 +15,9 @@ MAX_RECORD_CHARACTERS = 1_000_000
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # each breaks its record
 
 _BLOCK_BYTES = 4096
-_OTHER_SCRIPT = re.compile(
-    rb"[\x80-\xff]{5}"
-)  # no language of Windows-1252 has such a run of accented letters
+# Windows-1252 would accept these bytes too: a word in another script, and UTF-8 with a fault elsewhere.
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{5}|\xc3[\x80-\xbf]|\xe2\x80")
+_ONE_BYTE = re.compile(r"(?i)(?:cp|windows).?125\d|latin|iso.?8859")
 _AS_NUL = "cityflow_dq.nul"
 codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
 
@@ -31,16 +31,19 @@ def encoding_of(path: Path, declared: str | None, findings: SchemaFindings) -> s
         ):
             return "utf_16_be" if nuls[0] else "utf_16_le"
         block = next(filterfalse(bytes.isascii, iter(partial(file.read, _BLOCK_BYTES), b"")), b"")
+        block += file.read(_BLOCK_BYTES)
     with suppress(UnicodeError):
-        codecs.utf_8_decode(block)  # which allows the last character to be cut
-        return declared if declared and not block.startswith(codecs.BOM_UTF8) else "utf_8"
+        codecs.utf_8_decode(block, "strict", len(block) < 2 * _BLOCK_BYTES)  # the last character may be cut
+        # Accented letters in a one-byte encoding are hardly ever valid UTF-8, so the sender has changed to that.
+        is_outranked = block.startswith(codecs.BOM_UTF8) or (block and _ONE_BYTE.match(declared or ""))
+        return declared if declared and not is_outranked else "utf_8"
     from charset_normalizer import from_bytes
 
     # Its score is turned off, since it rejects short files that have a few symbols, such as £5.
     match = from_bytes(block, cp_isolation=["cp1252", "utf_16", "utf_32"], threshold=100).best()
     if match and match.bom:
         return match.encoding
-    if not declared and (not match or _OTHER_SCRIPT.search(block)):
+    if not declared and (not match or _NOT_WESTERN.search(block)):
         raise Refusal(
             "The file is not Parquet, nor text in a known encoding. If it is text, set `reading.encoding`."
         )
