@@ -25,7 +25,6 @@ from cityflow_dq.source.reader.table import (
     Refusal,
     Table,
     scratch_file,
-    shown,
 )
 from cityflow_dq.source.reader.values import NULL_SPELLINGS
 from cityflow_dq.source.rows import Part, ReadFinding, SchemaFindings
@@ -245,8 +244,8 @@ class _Inferrer:
             self._adopt({"header": False}, "the first row looks like data, so name the columns")
         elif like:
             self.remarks.append(
-                f"The first row was taken as the header, although its field {names.index(like[0]) + 1} is like the values below it. "
-                "If it is data, set `reading.header` to false."
+                f"The first row was taken as the header, although its field {names.index(like[0]) + 1} is like the values "
+                "below it. If it is data, set `reading.header` to false."
             )
 
     def _open_objects(self) -> None:

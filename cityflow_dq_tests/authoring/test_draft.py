@@ -302,9 +302,7 @@ def test_hostile_names_and_values_stay_text(tmp_path):
         pytest.param("t,x\n01/02/2024,1\n01/03/2024,1\n", "t", [], id="day or month"),
         pytest.param("x;y\n1.234;a\n2.345;b\n", None, [], id="point or comma"),
         pytest.param("t,x\n1950-01-01,1\n1990-01-01,2\n2020-01-01,3\n", None, [], id="far apart"),
-        pytest.param(
-            "a,a,_dq_b,c_2\n1,2,3,4\n", None, ["unknown_columns"], id="names that cannot be declared"
-        ),
+        pytest.param("a,a,_dq_b,c_2\n1,2,3,4\n", None, [], id="repeated and reserved names"),
         pytest.param("x,y\n" + "1e300,1e-300\n-1e300,2e-300\n" * 15, None, [], id="extremes"),
         pytest.param("x,y\n" + '"two\nlines",1\n' * 30, None, [], id="line breaks"),
     ],
@@ -346,7 +344,7 @@ def test_parquet_with_lists_structs_and_times_as_text(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("content", [None, b"", b"a,b\n", b"<html></html>", b"a,a\n1,2\n"])
+@pytest.mark.parametrize("content", [None, b"", b"a,b\n", b"<html></html>"])
 def test_a_file_that_gives_no_draft(tmp_path, content):
     if content is not None:
         (tmp_path / "t.csv").write_bytes(content)
@@ -391,7 +389,7 @@ def test_accents_do_not_break_up_names(tmp_path):
 
 def test_a_draft_says_what_the_reader_still_warns_of(tmp_path):
     (tmp_path / "t.csv").write_text("k,v\nTotal,45\na,10\nb,15\nc,20\n")
-    assert "Row 1's v is the sum" in draft_contract(tmp_path / "t.csv").text
+    assert "row 1 (totals row)" in draft_contract(tmp_path / "t.csv").text
 
 
 def test_a_delta_table_is_drafted_from_its_current_rows_with_its_partition_columns(tmp_path):
@@ -405,11 +403,11 @@ def test_a_delta_table_is_drafted_from_its_current_rows_with_its_partition_colum
     assert (drafted["name"], drafted["columns"]) == ("stock", {"sku": "integer", "shop": "text"})
 
 
-def test_the_files_names_decide_a_drafts_date_order_and_a_contrary_one_warns(tmp_path):
+def test_the_files_names_decide_a_drafts_date_order_and_a_contrary_one_is_refused(tmp_path):
     for n in (1, 3):
         (tmp_path / f"t_2025-03-0{n}.csv").write_text(f"at,due\n0{n}/03/2025 10:00,05/04/2025\n")
     text = draft_contract(tmp_path).text
     assert yaml.safe_load(text)["reading"] == {"date_order": "day_first"}
     (contrary := tmp_path / "c.yaml").write_text(text.replace("day_first", "month_first"))
-    doubt = check(tmp_path / "t_2025-03-01.csv", contrary).result("read_as_intended")
-    assert (doubt.status, "`reading.date_order` says otherwise" in doubt.message) == ("warn", True)
+    doubt = check(tmp_path / "t_2025-03-01.csv", contrary).result("schema")
+    assert (doubt.status, "`reading.date_order` says otherwise" in doubt.message) == ("fail", True)

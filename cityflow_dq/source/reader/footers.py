@@ -133,12 +133,8 @@ def _find_totals(con: sql.Connection, stored: str | None, conformer: Conformer) 
     totals = ", ".join(f"coalesce(sum({each}), 0)" for each in figures)
     terms = ", ".join(f"count(nullif({each}, 0))" for each in figures)
     is_end = f"number = 1 OR number >= {last - _ROWS_BELOW_TOTAL}"
-    candidates, *sums = sql.one_row(
-        con,
-        f"""SELECT list((number, labels, has_time, figures)) FILTER ({is_end} OR {is_labelled}),
-            [{totals}], [{terms}] FROM ({query})""",
-    )
-    rows = sorted(_Row(*each) for each in candidates)
+    sums = sql.one_row(con, f"SELECT [{totals}], [{terms}] FROM ({query})")
+    rows = sorted(_Row(*each) for each in con.execute(f"{query} AND ({is_end} OR {is_labelled})").fetchall())
     labelled = {row.number for row in rows if re.search(_HAS_TOTAL, " ".join(row.labels))}
     if labelled - {1, last} and len(labelled) <= _MAX_SUBTOTALS:
         every = [_Row(*each) for each in con.execute(f"{query} ORDER BY number").fetchall()]
