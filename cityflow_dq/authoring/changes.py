@@ -98,7 +98,7 @@ def _differences(where: Where, old: Any, new: Any) -> Iterator[tuple[Where, Any,
 
 
 def _kind(where: Where, old: Any, new: Any) -> Kind:
-    """Judge a change outside the checks. One to a key that is not known here counts as breaking."""
+    """Classify a change outside the checks. A change to any key that is not listed here counts as breaking."""
     match where:
         case ("columns", _) if old is _ABSENT:
             return "stricter" if new["required"] else "harmless"
@@ -149,7 +149,7 @@ def _kind(where: Where, old: Any, new: Any) -> Kind:
 
 
 def _kind_in_check(keys: Where, old: Any, new: Any, check: dict[str, Any]) -> Kind:
-    """Judge a change to a check. One whose effect cannot be told counts as looser."""
+    """Classify a change to a check. If its effect is unclear, it counts as looser."""
     match (check.get("kind"), *keys):
         case (_,):
             return "stricter" if old is _ABSENT else "looser"
@@ -179,7 +179,7 @@ def _kind_in_check(keys: Where, old: Any, new: Any, check: dict[str, Any]) -> Ki
 
 
 def _less_is_looser(old: Any, new: Any) -> Kind:
-    """Judge a change of a number, a switch, a list or one of `_ORDER`. Values that do not compare are looser."""
+    """Classify a change to a setting for which less is looser. Values that cannot be compared count as looser."""
     if isinstance(old, list) and isinstance(new, list):
         old, new = set(old), set(new)
     elif old in _ORDER and new in _ORDER:
@@ -197,7 +197,7 @@ def _by_threshold(old: int | str | None, new: int | str | None) -> Kind:
 
 
 def _by_bound(old: str, new: str) -> Kind:
-    """Judge a predicate whose one bound moved. Any other change to it may let more through."""
+    """Classify a change to a condition such as `amount <= 200`. Unless only its bound moved, it counts as looser."""
     was, now = (
         re.fullmatch(r'(\w+|"[^"]+") *([<>])(=?) *(-?\d+(?:\.\d+)?)', sql.strip()) for sql in (old, new)
     )

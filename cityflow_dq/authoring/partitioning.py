@@ -18,10 +18,10 @@ WEEKDAYS = get_args(Weekday)
 _EVENT_WORDS = {"start", "started", "created", "event", "order", "ordered", "timestamp", "placed"}
 _NOT_EVENT_WORDS = {"birth", "born", "dob", "birthday", "expires", "expiry", "due", "until", "valid"}
 _STRAY_SHARE = 0.01  # of the rows at each end, whose times may be far from the others
-_MOSTLY = 0.8
+_MOSTLY = 0.8  # a share that allows for a few late files and outages
 _MIN_BUSY_HOURS = 0.3  # the share of hours that have rows, as in a working day
 _MAX_DAYS_APART = 4  # on average, for days with rows to be worth daily partitions
-_SHORT_SAMPLE_DAYS = 62  # within which rows may lie further apart
+_SHORT_SAMPLE_DAYS = 62  # in a sample this short, days with rows may lie further apart
 
 
 @dataclass(frozen=True)

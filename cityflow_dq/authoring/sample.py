@@ -32,7 +32,7 @@ _PERSONAL_VALUES = "|".join(
     ]
 )
 _PERSONAL_SHARE = 0.1  # of the values; fewer may look personal by chance
-_PERSONAL_ROWS = 2000  # are enough to see that share
+_PERSONAL_ROWS = 2000  # enough rows to measure that share
 
 
 def words(name: str) -> list[str]:
@@ -74,8 +74,8 @@ class Sample:
 
     def _looks_personal(self, name: str) -> bool:
         spaced = " ".join(words(name))
-        is_about_it = ends_in(name, {"type", "status", "count"}) or self.types[name] == "boolean"
-        if _PERSONAL_NAMES.search(spaced) and not is_about_it:
+        is_only_a_label = ends_in(name, {"type", "status", "count"}) or self.types[name] == "boolean"
+        if _PERSONAL_NAMES.search(spaced) and not is_only_a_label:
             return True
         if self.types[name] != "text":
             return False

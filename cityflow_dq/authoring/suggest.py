@@ -17,15 +17,16 @@ from cityflow_dq.authoring.tables import Table
 from cityflow_dq.checks.base import NUMERIC, as_percent, bounds_sql
 from cityflow_dq.sql import ident, idents, literal, one_row, scalar
 
-MAX_COLUMNS = 100  # that get suggestions of their own
-_MAX_COMBINED = 14  # columns are tried together, as a key or in pairs
+MAX_COLUMNS = 100  # later columns get no rules, which keeps a draft readable
+_MAX_COMBINED = 14  # the columns that are tried together, as a key or in pairs; the cost grows quickly
 _HEADROOM = 3  # a tolerance is this many times the share of failing rows in the worst partition
-_MAX_TOLERANCE = 0.1  # a rule that needs more is not a rule of this table
-_CHANCE_ROWS = 3  # so few rows prove nothing
-_MAX_CODES = 12
+_MAX_TOLERANCE = 0.1  # a rule that needs a larger tolerance does not hold for this table
+_CHANCE_ROWS = 3  # this few failing rows may be chance
+_MAX_CODES = 12  # a longer list of values is likely to grow
 _MIN_CODE_SHARE = 0.005  # a rarer value suggests that there are others, not yet seen
-_MIN_CHANCE_REPEATS = 12  # that columns would have if they were no key
-_MIN_TIES = 0.005  # the share of rows in which a column reaches another that it never passes
+_MIN_CHANCE_REPEATS = 12  # columns count as a key only if, by chance, they would have repeated this often
+_MIN_TIES = 0.005  # a column must equal another in this share of rows to be taken as its limit
+_KEY_TRIAL_ROWS, _MAX_KEYS_TRIED = 5000, 40  # the first rows rule out most keys, and few are tried on all
 
 
 def _set(text: str) -> set[str]:
@@ -127,7 +128,7 @@ class Suggester:
             and not (self.time_column and of == "integer" and ends_in(name, _TIME_WORDS))
             and not (of == "text" and self.sample.count(f"{ident(name)} LIKE '% % % % %'"))
         ]
-        # Two rows that share several columns are seldom both in a small part of a table.
+        # A partial sample holds few of a table's repeats, so it would suggest false keys of several columns.
         return self._single_key(parts) or (
             self._composite_key(parts[:_MAX_COMBINED]) if self.is_whole else ()
         )
@@ -137,7 +138,7 @@ class Suggester:
             is_first, is_id, of = name == next(iter(self.types)), ends_in(name, _KEY_WORDS), self.types[name]
             is_code = of == "text" and (is_first or not self.sample.count(f"contains({ident(name)}, ' ')"))
             is_label = of == "integer" and is_first and ends_in(name, _LABEL_WORDS | _CODE_WORDS)
-            # In a few rows anything may be unique by chance, so there only the first column counts.
+            # In a small sample any column may be unique by chance, so only the first one is trusted.
             if (is_id or is_code or is_label) and (is_first or self.sample.rows >= ENOUGH_ROWS):
                 allowed = _MAX_TOLERANCE / _HEADROOM * self.sample.rows if is_first and is_id else 0
                 if self.sample.copies([name]) <= allowed:
@@ -155,12 +156,12 @@ class Suggester:
         }
         keys = [key for key in repeats if repeats[key] >= _MIN_CHANCE_REPEATS]
         keys.sort(key=lambda key: (len(key), -repeats[key]))
-        # The first rows rule out most. Lists are used since each count(DISTINCT) would take megabytes.
+        # Lists are used because each count(DISTINCT) would take megabytes.
         tests = "".join(f", list_unique(list(hash({idents(key)}))) = count(*)" for key in keys)
-        first_rows = f"(FROM {self.sample.table} LIMIT 5000)"
+        first_rows = f"(FROM {self.sample.table} LIMIT {_KEY_TRIAL_ROWS})"
         _, *hold_at_first = one_row(self.sample.con, f"SELECT count(*){tests} FROM {first_rows}")
         likely = [key for key, holds in zip(keys, hold_at_first, strict=True) if holds]
-        return next((key for key in likely[:40] if not self.sample.copies(key)), ())
+        return next((key for key in likely[:_MAX_KEYS_TRIED] if not self.sample.copies(key)), ())
 
     def _chance_of_a_match(self, name: str) -> float:
         counts = f"SELECT count(*)::DOUBLE AS n FROM {self.sample.table} GROUP BY {ident(name)}"
@@ -168,7 +169,7 @@ class Suggester:
         return float(scalar(self.sample.con, chance))
 
     def _required_values(self) -> Suggestion | None:
-        """Require the columns without gaps, but no prose, and no measurement if another has gaps."""
+        """Require the columns without gaps, except free text, and measurements if any of them has gaps."""
         complete = [name for name in self.types if self.sample.present[name] == self.sample.rows]
         measures = {name for name in self.types if self._is_measure(name)}
         already = {name for name, column in self.draft.columns.items() if column.get("nullable") is False}
@@ -183,7 +184,7 @@ class Suggester:
         return self.types[name] in NUMERIC and (not is_label or has_word(name, {"per"}))
 
     def _codes(self, name: str) -> Suggestion | None:
-        """Close a list of a few short codes, if each is common and occurs in both halves of the sample."""
+        """Suggest the accepted values of a column with a few short codes, if each is common and occurs in both halves of the sample."""
         column, is_named_as_code = ident(name), has_word(name, _CODE_WORDS)
         is_code = self.types[name] == "text" or (self.types[name] == "integer" and is_named_as_code)
         may_grow = has_word(name, _PROSE_WORDS | _TIME_WORDS | _GROWING_WORDS) and not is_named_as_code
@@ -225,7 +226,7 @@ class Suggester:
         return self._with_tolerance(rule, bounds_sql(ident(name), low, high))
 
     def _stops_at_zero(self, name: str) -> bool:
-        """Tell whether a column is a size. Positive values alone do not show it: summer has no frost."""
+        """Tell whether a column cannot be negative. Positive values do not prove it, as summer temperatures show."""
         if has_word(name, _SIGNED_WORDS):
             return False
         zeros, negative = (self.sample.count(f"{ident(name)} {op} 0") for op in "=<")
@@ -256,7 +257,7 @@ class Suggester:
                 yield self._at_least(end, start)
 
     def _ordered_numbers(self, names: list[str]) -> Iterator[Suggestion | None]:
-        """Suggest that one number never passes another, if it often reaches it or their names say so."""
+        """Suggest that one number never exceeds another, if the two are often equal or their names say so."""
         measures = [name for name in names if self._is_measure(name)][:_MAX_COMBINED]
         if not (pairs := list(permutations(measures, 2))):
             return

@@ -120,7 +120,7 @@ class Table:
                 column["trim"] = False
 
     def is_key(self, columns: list[str] | None) -> bool:
-        """Whether a check keeps repeats of these columns from being published."""
+        """Tell whether a check keeps repeats of these columns from being published."""
         keys = (each for each in self.checks.values() if each.get("kind") in ("unique", "primary_key"))
         return any(
             each["columns"] == columns and not {"warn_above", "fail_above"} & set(each) for each in keys
@@ -128,12 +128,11 @@ class Table:
 
     def judge_keys_across_partitions(self) -> None:
         """Make the checks of a table as a whole, such as its keys, span all of its partitions."""
-        for check in self.checks.values() if "time_column" in self.keys else ():
-            is_within_partition = (
-                self.keys["time_column"] in check.get("columns", ())
-                or check.get("kind") == "no_duplicate_rows"
-            )
-            if issubclass(KINDS.get(check.get("kind", ""), Check), TableCheck) and not is_within_partition:
+        time = self.keys.get("time_column")
+        for check in self.checks.values() if time else ():
+            # Rows that share a time are in one partition anyway.
+            includes_time = time in check.get("columns", ()) or check.get("kind") == "no_duplicate_rows"
+            if issubclass(KINDS.get(check.get("kind", ""), Check), TableCheck) and not includes_time:
                 check.setdefault("scope", "dataset")
 
     def foreign_key(self, columns: list[str], other: str, references: list[str], where: str = "") -> Keys:
@@ -189,7 +188,7 @@ def link(tables: Mapping[str, Table]) -> list[str]:
                         f"{table.name} and {other} need each other, so the first reads the other's source."
                     )
                 if other in ("days", "report", "repairs") or other.endswith(f"_{table.name}"):
-                    lookups[other]["asset"] = f"{other}_lookup"  # its own name may be a view's
+                    lookups[other]["asset"] = f"{other}_lookup"  # a view may already have its name
             query = check.get("query", "")
             read = list(theirs) if compares_whole_rows(query) else names_in(query, theirs)
             declared = {*lookups[other]["columns"], *(check.get("references") or read or list(theirs)[:1])}

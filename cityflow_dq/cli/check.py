@@ -38,7 +38,7 @@ def check_and_show(files: list[str], options: Options, format_: str) -> int:
         dataset = Dataset(home, load_contract(place), lookups=remembered(home).lookups, contract_place=place)
     with TemporaryDirectory(prefix="cityflow-") as folder:
         dataset = _with_upstream_files(dataset, Path(folder)) if dataset.upstream else dataset
-        contract, lookups = dataset.contract, _at_hand(dataset) | options.lookup_places
+        contract, lookups = dataset.contract, _local_lookups(dataset) | options.lookup_places
         paths = [_standard_input(Path(folder)) if file == "-" else file for file in dict.fromkeys(files)]
         report = check(paths, contract, lookups=lookups)
     if format_ == "json":
@@ -76,7 +76,7 @@ def _with_upstream_files(dataset: Dataset, folder: Path) -> Dataset:
     return replace(dataset, lookups=places, contract=dataset.contract.model_copy(update={"lookups": lookups}))
 
 
-def _at_hand(dataset: Dataset) -> dict[str, str]:
+def _local_lookups(dataset: Dataset) -> dict[str, str]:
     """Find the lookups that are on this machine: where the dataset says, or else as its home published them."""
     published = {
         name: dataset.home.table_file(asset) for name, asset in dataset.contract.lookup_assets.items()
@@ -87,7 +87,7 @@ def _at_hand(dataset: Dataset) -> dict[str, str]:
 
 
 def _shown(contract: Contract, report: Report) -> list[Result]:
-    """Leave out the results that a batch can never have."""
+    """Leave out the checks against history, and for an empty batch those that were not evaluated."""
     shown = [
         each for each in report.results if not isinstance(contract.all_checks.get(each.name), HistoryCheck)
     ]

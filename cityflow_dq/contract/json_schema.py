@@ -15,7 +15,7 @@ from cityflow_dq.contract.model import Contract
 
 SCHEMA_FILE = Path(__file__).with_name("contract.schema.json")
 Schema = dict[str, Any]
-_NEVER_MERGED = ("Waiver", "AlertRoute")  # they stand in lists, which `extends` replaces whole
+_NEVER_MERGED = ("Waiver", "AlertRoute")  # these are in lists, which `extends` replaces whole
 
 
 class _Untitled(GenerateJsonSchema):
@@ -24,7 +24,7 @@ class _Untitled(GenerateJsonSchema):
 
 
 def contract_schema() -> Schema:
-    """On either side of `extends` any key may be left out, so missing keys are left for `lint` to find."""
+    """Build the schema. No key is required, since it may be inherited; `lint` finds those that are missing."""
     kinds = {name: kind for name, kind in KINDS.items() if kind.__name__ in checks.__all__}
     models = [(model, "validation") for model in (Contract, *kinds.values())]
     defs = models_json_schema(models, schema_generator=_Untitled)[1]["$defs"]  # type: ignore[arg-type]
@@ -67,7 +67,7 @@ def _or_null(schema: Schema) -> Schema:
 
 
 def _any_of_kinds(kinds: Mapping[str, type[Check]], common: Schema, defs: Schema) -> Schema:
-    """A predicate, a check of one of the kinds, or without a kind some keys of an inherited check."""
+    """Allow a SQL condition, a check of one of these kinds, or changes to an inherited check."""
     cases = []
     for name, kind in kinds.items():
         chosen: Schema = {"required": ["kind"], "properties": {"kind": {"const": name}}}

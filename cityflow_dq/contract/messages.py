@@ -32,7 +32,7 @@ _BY_COLLECTION: dict[object, type[Model]] = {
     "waivers": parts.Waiver,
     "alerts": parts.AlertRoute,
 }
-_OF_THE_WHOLE = ("missing", "reference", "value_error")  # errors that no member of a union gives by itself
+_NOT_FROM_A_UNION = ("missing", "reference", "value_error")  # types of error that are never merged
 _NO_WHERE = "this kind does not judge rows one by one, so it cannot be limited to some of them"
 
 
@@ -42,7 +42,7 @@ def explain(error: ValidationError, documents: Sequence[Document], data: dict[st
     for each in error.errors(include_url=False):
         where = _written(each["loc"], data)
         # A value that fits no member of a union has an error for each; the first stands for all.
-        in_union = len(where) < len(each["loc"]) and each["type"] not in _OF_THE_WHOLE
+        in_union = len(where) < len(each["loc"]) and each["type"] not in _NOT_FROM_A_UNION
         distinct.setdefault((where, "" if in_union else f"{each['loc'][-1:]} {each['msg']}"), each)
     errors = list(distinct.values())
     problems = [
@@ -65,6 +65,7 @@ def _value_at(where: Where, data: Any) -> Any:
 
 
 def _written(where: Where, data: Any) -> Where:
+    """Shorten an error's location to the part that is in the data."""
     try:
         _value_at(where, data)
     except (LookupError, TypeError, ValueError):

@@ -18,7 +18,7 @@ class Contract(Declaration):
         return self
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Validated afresh, since a plain copy would keep the checks and fingerprints cached for this one."""
+        """Make a validated copy. A plain copy would keep this contract's cached checks and fingerprints."""
         return type(self)(**{key: getattr(self, key) for key in self.model_fields_set} | dict(update or {}))
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""Every name in a contract must refer to something, and no two things may share one."""
+"""Check that every name in a contract refers to something, and that no two things share a name."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX
 
 Problems = Iterator[tuple[Where, str]]
 _MAX_PROBLEMS = 50  # each may cost a search for the nearest name
-# Views that came later are not here: they yield to a contract's own table of their name.
+# The views whose names a contract cannot use. Any other view gives way to a table of the same name.
 _STORE_NAMES = ("failed_cells", "repairs", "check_results", "days", "report")
 
 
@@ -41,13 +41,13 @@ def raise_for_bad_references(contract: Declaration) -> None:
 
 
 def repaired_column(check: RowCheck, columns: Iterable[str]) -> str | None:
-    """The column that a check's repair writes to, if that is clear."""
+    """Find the column that a check's repair writes to, if that is clear."""
     used = set(check.columns_among(columns))
     return (check.repair and check.repair.column) or (used.pop() if len(used) == 1 else None)
 
 
 def with_parts(where: Where, check: Check) -> Iterator[tuple[Where, Check]]:
-    """The check, or for a combined one its innermost parts, each with its place in the contract."""
+    """Yield a check, or the innermost parts of a combined one, each with its place in the contract."""
     parts = check.parts() if isinstance(check, RowCheck) else {}
     if not parts:
         yield where, check
@@ -55,14 +55,14 @@ def with_parts(where: Where, check: Check) -> Iterator[tuple[Where, Check]]:
         yield from with_parts((*where, "of", name) if isinstance(check, Joined) else (*where, name), part)
 
 
-def _known(where: Where, what: str, names: Iterable[str | None], options: Iterable[str]) -> Problems:
+def _unknown(where: Where, what: str, names: Iterable[str | None], options: Iterable[str]) -> Problems:
     options = list(options)
     for name in names:
         if name is not None and name not in options:
             yield where, f"unknown {what} {name!r}{did_you_mean(name, options)}"
 
 
-def _distinct(where: Where, what: str, names: Iterable[str]) -> Problems:
+def _repeated(where: Where, what: str, names: Iterable[str]) -> Problems:
     for name, count in Counter(name.strip().lower() for name in names).items():
         if count > 1:
             yield where, f"{name!r} names more than one {what} (letter case aside)"
@@ -74,7 +74,7 @@ def _columns(contract: Declaration) -> Problems:
         for name, column in contract.columns.items()
         for spelling in {each.lower() for each in (name, *column.aliases)}
     ]
-    yield from _distinct(("columns",), "column", [*spellings, *contract.derived])
+    yield from _repeated(("columns",), "column", [*spellings, *contract.derived])
     for name in (*contract.columns, *contract.derived):
         if name.lower() in BOOKKEEPING or name.lower().startswith(INTERNAL_PREFIX) or not name.strip():
             yield (
@@ -82,9 +82,9 @@ def _columns(contract: Declaration) -> Problems:
                 f"{name!r} is reserved; use another name, with this one among its aliases",
             )
     times = [name for name, column in contract.columns.items() if column.type in ("timestamp", "date")]
-    yield from _known(("time_column",), "timestamp or date column", [contract.time_column], times)
+    yield from _unknown(("time_column",), "timestamp or date column", [contract.time_column], times)
     for name, derived in contract.derived.items():
-        yield from _known(("derived", name), "timestamp column", derived.elapsed_minutes or (), times)
+        yield from _unknown(("derived", name), "timestamp column", derived.elapsed_minutes or (), times)
 
 
 def _days(contract: Declaration) -> Problems:
@@ -96,30 +96,30 @@ def _days(contract: Declaration) -> Problems:
 
 def _monitors(contract: Declaration) -> Problems:
     monitors = contract.monitors
-    yield from _known(("monitors", "block"), "column", monitors.block, contract.columns)
-    yield from _known(("monitors", "segments"), "column", monitors.segments or [], contract.columns)
+    yield from _unknown(("monitors", "block"), "column", monitors.block, contract.columns)
+    yield from _unknown(("monitors", "segments"), "column", monitors.segments or [], contract.columns)
     named = [name for name in monitors.ignore if not set(name) & set("*?[")]
-    yield from _known(("monitors", "ignore"), "column", named, [*contract.columns, *contract.derived])
+    yield from _unknown(("monitors", "ignore"), "column", named, [*contract.columns, *contract.derived])
     for name in filter(monitors.ignores, monitors.block):
         yield ("monitors", "block"), f"{name!r} is ignored, so it cannot block"
 
 
 def _tables(contract: Declaration) -> Problems:
     names = [*contract.assets, contract.stray, *contract.lookup_assets.values(), *_STORE_NAMES]
-    yield from _distinct((), "asset or view", names)
-    yield from _distinct(("lookups",), "lookup", contract.lookups)
+    yield from _repeated((), "asset or view", names)
+    yield from _repeated(("lookups",), "lookup", contract.lookups)
     for name, lookup in contract.lookups.items():
-        yield from _known(("lookups", name, "key"), "column", lookup.key, lookup.columns)
+        yield from _unknown(("lookups", name, "key"), "column", lookup.key, lookup.columns)
     for name, summary in contract.summaries.items():
         where, columns = ("summaries", name), [*contract.columns, *contract.derived]
-        yield from _distinct(where, "column", _summary_columns(contract, name))
-        yield from _known((*where, "join"), "lookup", summary.join, contract.lookups)
+        yield from _repeated(where, "column", _summary_columns(contract, name))
+        yield from _unknown((*where, "join"), "lookup", summary.join, contract.lookups)
         for joined, key in summary.join.items():
-            yield from _known((*where, "join", joined), "column", key, columns)
+            yield from _unknown((*where, "join", joined), "column", key, columns)
             if joined in contract.lookups and len(key) != len(contract.lookups[joined].key):
                 yield (*where, "join", joined), f"give one column for each in the key of {joined}"
         for measure, aggregate in summary.measures.items():
-            yield from _known((*where, "measures", measure), "column", [aggregate.column], columns)
+            yield from _unknown((*where, "measures", measure), "column", [aggregate.column], columns)
 
 
 def _summary_columns(contract: Declaration, name: str) -> list[str]:
@@ -148,18 +148,18 @@ def _checks(contract: Declaration) -> Problems:
                 yield (*where, "renamed_from"), f"{former!r} is still a check"
         consumers = [key for key, asset in contract.asset_names.items() if asset in contract.assets[1:]]
         misplaced = [
-            *_known((*where, "output_of"), "asset", [check.output_of], contract.asset_names),
-            *_known((*where, "input_of"), "asset with an input", [check.input_of], consumers),
-            *_known(where, "summary", [getattr(check, "summary", None)], contract.summaries),
+            *_unknown((*where, "output_of"), "asset", [check.output_of], contract.asset_names),
+            *_unknown((*where, "input_of"), "asset with an input", [check.input_of], consumers),
+            *_unknown(where, "summary", [getattr(check, "summary", None)], contract.summaries),
             *(problem for at, part in with_parts(where, check) for problem in _lookups(contract, at, part)),
         ]
         yield from misplaced or _placed_check(contract, where, check, contract.judged_asset(check))
 
 
 def _lookups(contract: Declaration, where: Where, check: Check) -> Problems:
-    yield from _known(where, "lookup", [getattr(check, "lookup", None)], contract.lookups)
+    yield from _unknown(where, "lookup", [getattr(check, "lookup", None)], contract.lookups)
     if isinstance(check, ForeignKey) and (lookup := contract.lookups.get(check.lookup)):
-        yield from _known(where, f"column of {check.lookup}", check.references, lookup.columns)
+        yield from _unknown(where, f"column of {check.lookup}", check.references, lookup.columns)
         if len(check.references or lookup.key) != len(check.columns):
             yield (
                 where,
@@ -175,7 +175,7 @@ def _placed_check(contract: Declaration, where: Where, check: Check, asset: str)
         if asset == lookup_asset:
             columns = list(contract.lookups[name].columns)
     for at, part in with_parts(where, check):
-        yield from _known(at, "column", part.named_columns(), columns)
+        yield from _unknown(at, "column", part.named_columns(), columns)
     if isinstance(check, CalendarCheck | HistoryCheck) and not contract.time_column:
         yield where, f"a {check.kind} check needs the contract to have a time_column"
     over_days = isinstance(check, HistoryCheck) or (
@@ -185,9 +185,9 @@ def _placed_check(contract: Declaration, where: Where, check: Check, asset: str)
         yield where, "a lookup has no days to compare"
     if isinstance(check, FailingShare):
         row_checks = [name for name, other in contract.all_checks.items() if isinstance(other, RowCheck)]
-        yield from _known((*where, "check"), "row check", [check.check], row_checks)
+        yield from _unknown((*where, "check"), "row check", [check.check], row_checks)
     if isinstance(check, SummaryMeasures):
-        yield from _known(where, "measure", check.measures, contract.summaries[check.summary].measures)
+        yield from _unknown(where, "measure", check.measures, contract.summaries[check.summary].measures)
     if isinstance(check, RowCheck) and check.quarantines and asset != contract.raw:
         yield where, f"only a check on the rows of {contract.raw} can quarantine or repair them"
     if isinstance(check, RowCheck) and check.repair:
@@ -197,7 +197,7 @@ def _placed_check(contract: Declaration, where: Where, check: Check, asset: str)
         elif column == contract.time_column or column in contract.derived:
             yield (*where, "repair"), f"{column} cannot be repaired: it is derived, or is the time column"
         else:
-            yield from _known((*where, "repair"), "column", [column], contract.columns)
+            yield from _unknown((*where, "repair"), "column", [column], contract.columns)
         if check.repair.method == "clamp" and not isinstance(check, Range | Outlier):
             yield (*where, "repair"), "only range and outlier checks have bounds to clamp to"
 
@@ -205,7 +205,7 @@ def _placed_check(contract: Declaration, where: Where, check: Check, asset: str)
 def _waivers(contract: Declaration) -> Problems:
     for index, waiver in enumerate(contract.waivers):
         where = ("waivers", index)
-        yield from _known((*where, "check"), "check", [waiver.check], contract.all_checks)
+        yield from _unknown((*where, "check"), "check", [waiver.check], contract.all_checks)
         check = contract.all_checks.get(waiver.check)
         if check and check.dimension in ("schema", "reconciliation"):
             yield where, f"{waiver.check} is a {check.dimension} check, and those cannot be waived"

@@ -195,6 +195,7 @@ def sql(query, operator):
                on_table=sql("SELECT count(*) FROM {object} WHERE amt > 0", "mustBe: 0")), "fail", 2),
         (table(on_amount="physicalName: AMT",
                on_table="physicalName: t2, " + sql("SELECT max(t2.AMT) FROM t2", "mustBe: 10")), "pass", 0),
+        (table(on_table=sql("SELECT max(id) FROM t WHERE id > 5", "mustBe: 9")), "fail", 1),
         (table(on_table=rule("metric: rowCount, mustNotBe: 4")), "fail", 1),
         (table(on_amount=sql("SELECT COUNT(*) FROM ${object} WHERE ${property} <= 0", "mustBe: 0")), "fail", 2),
         (table(on_amount=sql("SELECT max({property}) FROM {object}", "mustBeLessThan: 10")), "fail", 1),

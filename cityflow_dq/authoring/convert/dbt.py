@@ -44,8 +44,8 @@ _KNOWN_ARGUMENTS = re.compile(
     "|ignore_time_component|(from|to)_condition"
 )
 _REFERENCE = r"\b(ref|source)\s*\(([^)]*)\)"
-# How SQL shows the type of a column, which stands at §, when dbt does not give it.
-_USES = {
+# When dbt gives no type, these patterns guess it from the tests' SQL. § stands for the column.
+_TYPE_HINTS = {
     "timestamp": r"§ *([<>=]+|between) *(date |timestamp )?('\d{4}-\d\d-\d\d|current_|now\b|getdate)|§\) as latest",
     "text": r"§ *(([<>=!]+|(not )?in *\() *'|(not )?i?like)",
     "boolean": r"§ *(=|is( not)?|(not )?in *\() *'?(true|false)|(^|\b(and|or|not) )§ *($|and\b|or\b)",
@@ -86,7 +86,7 @@ def read_dbt(manifest: Keys, folder: Path) -> tuple[list[Table], list[str]]:
     by_name = {table.name: table for table in tables.values()}
     with sql.connect() as con:
         for table in by_name.values():
-            _settle_types(con, table, by_name)
+            _complete_columns(con, table, by_name)
     return list(tables.values()), left_out
 
 
@@ -141,7 +141,7 @@ def _declare_columns(table: Table, node: Keys, built: Keys) -> None:
         table.leave_out("", "its freshness; give the contract a time_column and source.expected_delay_days")
 
 
-def _referred(code: str, used: dict[str, tuple[Keys, Table]]) -> Table:
+def _referenced_table(code: str, used: dict[str, tuple[Keys, Table]]) -> Table:
     """Find the table that the first call of ref() or source() means. A ref without a version means the latest."""
     function, arguments = call.groups() if (call := re.search(_REFERENCE, code)) else ("", "")
     names, *version = re.split(r"\bv(?:ersion)?\s*=", arguments)
@@ -162,10 +162,10 @@ def _add_test(test: Keys, used: dict[str, tuple[Keys, Table]]) -> None:
         table = (
             used[test["attached_node"]][1]
             if test.get("attached_node") in used
-            else _referred(arguments["model"], used)
+            else _referenced_table(arguments["model"], used)
         )
         to = arguments.get("to") or arguments.get("compare_model")
-        others = [_referred(to, used)] if to else []
+        others = [_referenced_table(to, used)] if to else []
         if generic.get("namespace") not in (None, "dbt", "dbt_utils"):
             raise LeftOut(f"{generic['namespace']}.{generic['name']} is not a test that we know")
         if unknown := [each for each in arguments if not _KNOWN_ARGUMENTS.fullmatch(each)]:
@@ -173,11 +173,8 @@ def _add_test(test: Keys, used: dict[str, tuple[Keys, Table]]) -> None:
         check = _generic(generic["name"], arguments, config.get("where") or "", table, (*others, table)[0])
     else:
         code = re.sub(r"\{\{\s*config\(.*?\)\s*\}\}|\{#.*?#\}", "", test["raw_code"], flags=re.DOTALL)
-        table, others = _referred(code, used), [each for _, each in used.values()]
-        query = re.sub(
-            rf"\{{\{{\s*{_REFERENCE}\s*\}}\}}", lambda call: _sql_name(_referred(call[0], used), table), code
-        )
-        check = {"query": query.strip().rstrip(";")}
+        table, others = _referenced_table(code, used), [each for _, each in used.values()]
+        check = {"query": _singular(code, table, used)}
     if re.search(r"\{[{%]", json.dumps(list(check.values()))):
         raise LeftOut("its SQL has Jinja")
     if config.get("limit") or config.get("fail_calc", "count(*)") not in (
@@ -192,6 +189,21 @@ def _add_test(test: Keys, used: dict[str, tuple[Keys, Table]]) -> None:
     description = {"description": test["description"]} if test.get("description") else {}
     reads = [other.name for other in others]
     table.add_check(CHECK_PREFIX + test["name"], check | limits | description, reads)
+
+
+def _singular(code: str, table: Table, used: dict[str, tuple[Keys, Table]]) -> str:
+    """Put a table's name in place of each ref() and source() of a singular test."""
+    hidden: dict[str, str] = {}  # the tables whose names the test also gives to its own subqueries
+
+    def name(call: re.Match[str]) -> str:
+        other = _referenced_table(call[0], used)
+        if other is table or not re.search(rf'(?i)\b{other.name}"?\s+as\s*\(', code[: call.start()]):
+            return _sql_name(other, table)
+        return hidden.setdefault(other.name, f"ref_{other.name}")
+
+    query = re.sub(rf"\{{\{{\s*{_REFERENCE}\s*\}}\}}", name, code).strip().rstrip(";")
+    views = ", ".join(f"{alias} AS (FROM {ident(other)})" for other, alias in hidden.items())
+    return f"WITH {views} FROM {enclosed(query)}" if views else query
 
 
 def _sql_name(table: Table, judged: Table) -> str:
@@ -268,7 +280,7 @@ def _generic(kind: str, arguments: Keys, where: str, table: Table, other: Table)
     return {"query": query} | ({"dimension": "uniqueness"} if kind.startswith("unique") else {})
 
 
-def _settle_types(con: Connection, table: Table, tables: dict[str, Table]) -> None:
+def _complete_columns(con: Connection, table: Table, tables: dict[str, Table]) -> None:
     """Declare the columns that the tests' SQL reads, and give a type to each that has none."""
     texts = []
     for name, check in table.checks.items():
@@ -286,17 +298,19 @@ def _settle_types(con: Connection, table: Table, tables: dict[str, Table]) -> No
     for name in guessed:
         mention = rf'"?\b{re.escape(name.lower())}\b"?'
         used = [re.sub(mention, "§", text) for text in texts]
-        type_ = next((of for of, use in _USES.items() if any(re.search(use, text) for text in used)), "text")
+        type_ = next(
+            (of for of, use in _TYPE_HINTS.items() if any(re.search(use, text) for text in used)), "text"
+        )
         if type_ == "number" and re.search(r"(_at|_on|date|time|_ts)$", name.lower()):
             type_ = "timestamp"
-        table.columns[name] = {"type": _type_of_match(table, name, tables) or type_, **table.columns[name]}
+        table.columns[name] = {"type": _foreign_key_type(table, name, tables) or type_, **table.columns[name]}
     table.keep_text_as_it_is()
     if guessed:
         types = ", ".join(f"{name} ({table.columns[name]['type']})" for name in guessed)
         table.leave_out("", f"dbt gives no type for {types}. Check these, or run `dbt docs generate` first")
 
 
-def _type_of_match(table: Table, column: str, tables: dict[str, Table]) -> Any:
+def _foreign_key_type(table: Table, column: str, tables: dict[str, Table]) -> Any:
     """Find the type of a column at the other end of a foreign key, since the two must compare."""
     for child in tables.values():
         for check in (check for check in child.checks.values() if "lookup" in check):

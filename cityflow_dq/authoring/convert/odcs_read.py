@@ -3,7 +3,6 @@
 Each key is taken out of the document as it is carried over, so whatever remains is what was left out.
 """
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,16 +11,15 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-from cityflow_dq.authoring.convert.odcs_rules import ENGINE, PhysicalNames, check_of, whole_match
-from cityflow_dq.authoring.tables import (
-    Keys,
-    LeftOut,
-    Table,
-    column_type,
-    dataset_name,
-    list_of,
-    table_address,
+from cityflow_dq.authoring.convert.odcs_delivery import (
+    SERVER_KEYS,
+    place_on,
+    production_server,
+    take_delay_days,
+    take_owners,
 )
+from cityflow_dq.authoring.convert.odcs_rules import ENGINE, PhysicalNames, check_of, whole_match
+from cityflow_dq.authoring.tables import Keys, LeftOut, Table, column_type, dataset_name, list_of
 from cityflow_dq.checks.base import KINDS
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract.parts import identifier
@@ -35,20 +33,6 @@ BOUNDS = {
 _TYPES = {"string": "text", "object": "json", "map": "json", "array": "json", "vector": "number_list"}
 _TYPES |= {same: same for same in ("integer", "number", "boolean", "date", "timestamp")}
 _FORMATS = {"uuid": r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "email": r"[^@\s]+@[^@\s]+"}
-_PRODUCTION = re.compile(r"(?i)(?<!pre.)(?<!non.)(?<![a-z])(prod|production|prd|live)(?![a-z])")
-_SERVER_KEYS = (
-    "server",
-    "type",
-    "environment",
-    "path",
-    "location",
-    "format",
-    "host",
-    "port",
-    "database",
-    "schema",
-)
-_DAYS_IN = {"d": 1, "day": 1, "days": 1, "h": 1 / 24, "hr": 1 / 24, "hour": 1 / 24, "hours": 1 / 24}
 
 
 def heading(name: str) -> Keys:
@@ -58,7 +42,7 @@ def heading(name: str) -> Keys:
 
 def read_odcs(document: Keys, folder: Path) -> tuple[list[Table], list[str]]:
     """Return the document's tables, and what was left out of the document as a whole."""
-    document = _unshared(document)
+    document = _copy_without_anchors(document)
     objects = document.pop("schema", None) or []
     targets: dict[str, tuple[str, str]] = {}  # each way to refer to a property, with its table and column
     tables: list[Table] = []
@@ -71,51 +55,26 @@ def read_odcs(document: Keys, folder: Path) -> tuple[list[Table], list[str]]:
             targets.setdefault(f"{element.get('physicalName')}.{column}", targets[path])
             targets.setdefault(f"{element['name']}.{path.rpartition('/')[2]}", targets[path])  # by its id
     for table, element in zip(tables, objects, strict=True):
-        _ObjectReader(table, element, targets, names).read(document, folder, is_alone=len(tables) == 1)
+        _ObjectReader(table, element, targets, names).read(document, folder, is_only_table=len(tables) == 1)
     return tables, [
-        f"{key}: {_outline(value)}" for key, value in _remainder(document, "apiVersion", "kind").items()
+        f"{key}: {_summary(value)}" for key, value in _unread_keys(document, "apiVersion", "kind").items()
     ]
 
 
 def _physical_names(element: Keys, name: str) -> PhysicalNames:
     properties = [each for each in element.get("properties") or [] if each.get("physicalName")]
     columns = {str(each["physicalName"]): str(each["name"]) for each in properties}
-    table = [str(element[key]) for key in ("physicalName", "name") if element.get(key)]
+    renamed = {theirs: ours for theirs, ours in columns.items() if theirs.lower() != ours.lower()}
     return PhysicalNames(
-        name, table, {theirs: ours for theirs, ours in columns.items() if theirs.lower() != ours.lower()}
+        name, [str(element[key]) for key in ("physicalName", "name") if element.get(key)], renamed
     )
 
 
-def _production_server(servers: list[Keys]) -> Keys | None:
-    """Choose the server that is marked as production, or the only one. Otherwise the user must choose."""
-    marked = [
-        each for each in servers if _PRODUCTION.search(str(each.get("environment") or each.get("server")))
-    ]
-    return chosen[0] if len(chosen := marked or servers) == 1 else None
-
-
-def _place(server: Keys, name: str, folder: Path, is_alone: bool) -> Path | str | None:
-    """Find where a server keeps the table of this physical name, if we can read it there."""
-    match server:
-        case {"type": "duckdb", "database": str(file)}:
-            return table_address(f"duckdb://{folder.absolute() / file}", server.get("schema"), name)
-        case {"type": "postgres" | "postgresql", "host": host, "database": database}:
-            return table_address(
-                f"postgresql://{host}:{server.get('port', 5432)}/{database}", server.get("schema"), name
-            )
-        case {"type": "local", "path": str(place)} | {"type": "s3", "location": str(place)} if (
-            is_alone or "{" in place
-        ):
-            place = re.sub(r"\{(object|table|model)\}", lambda _: name, place)
-            return place if "://" in place else folder.absolute() / place
-    return None
-
-
-def _unshared(value: Any) -> Any:
+def _copy_without_anchors(value: Any) -> Any:
     """Copy a document so that removing a key from one use of a YAML anchor leaves the others."""
     if isinstance(value, dict):
-        return {str(key): _unshared(each) for key, each in value.items()}
-    return [_unshared(each) for each in value] if isinstance(value, list) else value
+        return {str(key): _copy_without_anchors(each) for key, each in value.items()}
+    return [_copy_without_anchors(each) for each in value] if isinstance(value, list) else value
 
 
 def _paths(element: Keys, prefix: str, path: str) -> Iterator[tuple[str, str]]:
@@ -125,9 +84,9 @@ def _paths(element: Keys, prefix: str, path: str) -> Iterator[tuple[str, str]]:
         yield from _paths(each, f"{prefix}{each['name']}.", own)
 
 
-def _remainder(element: Keys, *ignored: str) -> Keys:
+def _unread_keys(element: Keys, *ignored: str) -> Keys:
     """Find the keys that were not carried over, and that have a value."""
-    left = {key: _remainder(value) if isinstance(value, dict) else value for key, value in element.items()}
+    left = {key: _unread_keys(value) if isinstance(value, dict) else value for key, value in element.items()}
     unset = {
         key for key, value in left.items() if value is False or (key.endswith("Position") and value == -1)
     }
@@ -138,16 +97,16 @@ def _remainder(element: Keys, *ignored: str) -> Keys:
     }
 
 
-def _outline(value: Any) -> str:
-    """Name a mapping's keys or a list's entries."""
+def _summary(value: Any) -> str:
+    """Summarise a mapping by its keys, or a list by its entries' names."""
     if isinstance(value, dict):
         nested = (
-            f"{key} ({_outline(each)})" if isinstance(each, dict) else str(key) for key, each in value.items()
+            f"{key} ({_summary(each)})" if isinstance(each, dict) else str(key) for key, each in value.items()
         )
         return ", ".join(nested)
     if isinstance(value, list):  # an entry's first key other than its id is what people know it by
         names = (
-            next(iter(_remainder(each, "id").values()), "") if isinstance(each, dict) else each
+            next(iter(_unread_keys(each, "id").values()), "") if isinstance(each, dict) else each
             for each in value
         )
         return ", ".join(map(str, names))
@@ -185,18 +144,18 @@ class _ObjectReader:
         element["customProperties"] = [each for each in custom if each["property"] != ENGINE]
         self.primary_key: dict[str, int] = {}
 
-    def read(self, document: Keys, folder: Path, is_alone: bool) -> None:
+    def read(self, document: Keys, folder: Path, is_only_table: bool) -> None:
         table, element = self.table, self.element
-        about = document.get("description") if is_alone and not element.get("description") else None
+        about = document.get("description") if is_only_table and not element.get("description") else None
         table.keys["description"] = about.pop("purpose", "") if about else element.pop("description", "")
         for each in element.pop("properties", None) or []:
             self._property(each, "", parent_is_required=True)
         if key_columns := sorted(self.primary_key, key=self.primary_key.__getitem__):
             table.add_check("primary_key", {"kind": "primary_key", "columns": key_columns})
         self._rules(element, None)
-        self._delivery(document, folder, is_alone)
-        if left := _remainder(element, "logicalType", "id"):
-            table.leave_out("", _outline(left))
+        self._delivery(document, folder, is_only_table)
+        if left := _unread_keys(element, "logicalType", "id"):
+            table.leave_out("", _summary(left))
         for key, value in heading(table.name).items() if self.saved else ():
             if document.get(key) == value:
                 del document[key]
@@ -232,8 +191,8 @@ class _ObjectReader:
                 child["required"] = True
                 options["required"].remove(child["name"])
             self._property(child, f"{name}.", is_required)
-        if left := _remainder(element, "id", *(["logicalType", "physicalType"] if children else [])):
-            table.leave_out(name, _outline(left))
+        if left := _unread_keys(element, "id", *(["logicalType", "physicalType"] if children else [])):
+            table.leave_out(name, _summary(left))
 
     def _constraints(self, element: Keys, options: Keys, column: str, type_: str) -> None:
         """Read what a property's own keys say of its values."""
@@ -264,7 +223,7 @@ class _ObjectReader:
         if logical == "array" and (items := element.get("items")) and not items.get("properties"):
             ours = list_of(self._type(items, name))
         elif ours == "date" and (by_physical == "timestamp" or "HH" in format_):
-            ours = "timestamp"  # 3.0 has no word for it
+            ours = "timestamp"  # ODCS 3.0 has no timestamp type
         elif logical == "object" and physical:  # it may be XML or bytes
             ours = by_physical
         elif ours in (None, "number") and str(by_physical).startswith("decimal"):
@@ -292,8 +251,8 @@ class _ObjectReader:
             else:
                 tables = dict.fromkeys(each for each, _ in self.targets.values())
                 table.add_check(name, check, reads=names_in(check.get("query", ""), tables))
-                if left := _remainder(rule):
-                    table.leave_out(name, _outline(left))
+                if left := _unread_keys(rule):
+                    table.leave_out(name, _summary(left))
         for relationship in element.pop("relationships", None) or []:
             ours = [column] if column else [name for _, name in self._resolved(relationship.pop("from"))]
             others, theirs = zip(*self._resolved(to := relationship.pop("to")), strict=True)
@@ -301,12 +260,12 @@ class _ObjectReader:
             if len(set(others)) > 1 or len(ours) != len(theirs) or not others[0]:
                 table.leave_out(
                     ".".join(ours),
-                    f"its relationship to {_outline(to)}, which is not one key of a table here",
+                    f"its relationship to {_summary(to)}, which is not one key of a table here",
                 )
                 continue
             table.add_check(name, table.foreign_key(ours, others[0], list(theirs)), reads=others[:1])
-            if left := _remainder(relationship, "type", "id"):
-                table.leave_out(name, _outline(left))
+            if left := _unread_keys(relationship, "type", "id"):
+                table.leave_out(name, _summary(left))
 
     def _resolved(self, references: str | list[str]) -> list[tuple[str, str]]:
         """Find each reference's table and column. A table that is not in the file may be a saved lookup."""
@@ -321,35 +280,24 @@ class _ObjectReader:
             )
         return found
 
-    def _delivery(self, document: Keys, folder: Path, is_alone: bool) -> None:
-        """Read who owns the table, where it is, and when it is due."""
-        table, team = self.table, document.get("team") or []
-        members = team.get("members") or [] if isinstance(team, dict) else team
-        owners = [
-            each
-            for each in members
-            if re.search("@|^team:", str(each.get("username"))) and not each.get("dateOut")
-        ]
-        table.keys["owners"] = [each["username"] for each in owners]
-        if is_alone:
-            members[:] = [each for each in members if each not in owners or len(each) > 1]
-        for level in list(document.get("slaProperties") or []):
-            subject = str(level.get("element") or document.get("slaDefaultElement") or "").partition(".")[0]
-            is_ours = "time_column" in table.keys and (subject in self.names or (is_alone and not subject))
-            is_a_time = level.get("unit") in _DAYS_IN and isinstance(level.get("value"), int | float)
-            if is_ours and is_a_time and level.get("property") in ("latency", "ly"):
-                days = math.ceil(round(level["value"] * _DAYS_IN[level["unit"]], 6))
-                table.keys["source"] = {"expected_delay_days": days}
-                document["slaProperties"].remove(level)
-        server = _production_server(document.get("servers") or [])
-        table.place = (server and _place(server, self.names[0], folder, is_alone)) or None
-        if server and table.place and is_alone:
+    def _delivery(self, document: Keys, folder: Path, is_only_table: bool) -> None:
+        """Read who owns the table, when it is due, and where it is."""
+        table = self.table
+        table.keys["owners"] = take_owners(document, is_only_table)
+        if (
+            "time_column" in table.keys
+            and (days := take_delay_days(document, self.names, is_only_table)) is not None
+        ):
+            table.keys["source"] = {"expected_delay_days": days}
+        if server := production_server(document.get("servers") or []):
+            table.place = place_on(server, self.names[0], folder, is_only_table)
+        if server and table.place and is_only_table:
             document["servers"].remove(server)
-            if left := _remainder(server, *_SERVER_KEYS):
-                table.leave_out("", f"its server's {_outline(left)}")
+            if left := _unread_keys(server, *SERVER_KEYS):
+                table.leave_out("", f"its server's {_summary(left)}")
 
     def _restore(self) -> None:
-        """Complete the table with what `convert --to odcs` saved because the standard has no word for it."""
+        """Complete the table with what `convert --to odcs` saved because the standard cannot express it."""
         table, saved = self.table, self.saved
         source = restored(table.keys.pop("source", {}), saved.get("source", {}))
         read = {key: value for key, value in table.keys.items() if value}

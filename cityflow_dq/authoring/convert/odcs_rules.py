@@ -77,11 +77,11 @@ def check_of(rule: Keys, column: str | None, tables: Sequence[PhysicalNames]) ->
         check, limit = _row_count(operators), None
     else:
         check = _library_check(_RULES_OF_3_0.get(metric, metric), rule, column)
-        if _is_a_ceiling(operators):
-            limit = _ceiling(operators, in_percent)
+        if _is_upper_limit(operators):
+            limit = _threshold(operators, in_percent)
         else:
             count = _failing_count_sql(check) + (" * 100 / count(*)" if in_percent else "")
-            check, limit = _compared(f"SELECT {count} FROM this", operators), None
+            check, limit = _value_check(f"SELECT {count} FROM this", operators), None
     if str(rule.pop("severity", "")).lower() in ("warning", "warn", "info", "low", "minor"):
         check["warn_above"] = limit or 0
     elif limit is not None:
@@ -149,7 +149,7 @@ def _not_missing(column: str, missing: list[Any]) -> Keys:
     return {"kind": "expect", "dimension": "completeness", "expect": expect, "nulls": nulls}
 
 
-def _is_a_ceiling(operators: Keys) -> bool:
+def _is_upper_limit(operators: Keys) -> bool:
     """Tell whether the operators only put an upper limit on a count."""
     return len(operators) < 2 and all(
         key in ("mustBeLessThan", "mustBeLessOrEqualTo") or (key, value) == ("mustBe", 0)
@@ -158,7 +158,7 @@ def _is_a_ceiling(operators: Keys) -> bool:
     )  # fmt: skip
 
 
-def _ceiling(operators: Keys, in_percent: bool) -> int | str | None:
+def _threshold(operators: Keys, in_percent: bool) -> int | str | None:
     """Find the highest count or share that passes. None leaves the default, by which no row may fail."""
     if "mustBe" in operators or not operators:
         return None
@@ -173,7 +173,7 @@ def _row_count(operators: Keys) -> Keys:
     bounds: dict[str, Any] = {}
     for key, value in operators.items():
         if key.startswith("mustNot"):
-            return _compared("SELECT count(*) FROM this", operators)
+            return _value_check("SELECT count(*) FROM this", operators)
         low, high = value if key == "mustBeBetween" else (value, value)
         is_exclusive = key.endswith(("Than", "Between"))
         if "Less" not in key:
@@ -193,8 +193,8 @@ def _sql_check(
     if column:
         query = re.sub(r"""(["`]?)\$?\{(property|column|field)\}\1""", lambda _: ident(column), query)
     views = _physical_views(query, tables)
-    if operators and _is_a_ceiling(operators):
-        limit = _ceiling(operators, in_percent=False)
+    if operators and _is_upper_limit(operators):
+        limit = _threshold(operators, in_percent=False)
         if counted := re.fullmatch(_COUNT, query, re.DOTALL | re.IGNORECASE):
             if views:
                 return {"kind": "query", "query": f"{views}FROM {counted[1]} WHERE {counted[2]}"}, limit
@@ -202,10 +202,10 @@ def _sql_check(
                 return {"kind": "expect", "expect": f"NOT {enclosed(counted[2])}"}, limit
         if not views and (rows := re.fullmatch(_ROWS, query, re.DOTALL)):
             check = {"kind": "expect", "expect": rows[2].strip()} | ({"where": rows[3]} if rows[3] else {})
-            return check, _ceiling(operators, in_percent=rows[1] != "sum")
+            return check, _threshold(operators, in_percent=rows[1] != "sum")
         if not views and (own := re.fullmatch(_QUERY, query, re.DOTALL)):
             return {"kind": "query", "query": own[1].strip()}, limit
-    return _compared(f"{views}FROM {enclosed(query)}" if views else query, operators), None
+    return _value_check(f"{views}FROM {enclosed(query)}" if views else query, operators), None
 
 
 def _physical_views(query: str, tables: Sequence[PhysicalNames]) -> str:
@@ -223,8 +223,8 @@ def _physical_views(query: str, tables: Sequence[PhysicalNames]) -> str:
     return f"WITH {', '.join(views.values())} " if views else ""
 
 
-def _compared(query: str, operators: Keys) -> Keys:
-    """Make a check that fails, showing the value, when a query's one value is not as the operators say."""
+def _value_check(query: str, operators: Keys) -> Keys:
+    """Make a check that fails, showing the value, when a query's value is null or breaks the operators."""
     if not operators:
         raise LeftOut("it does not say what the query's value must be")
     holds = " AND ".join(
@@ -233,5 +233,5 @@ def _compared(query: str, operators: Keys) -> Keys:
     )
     return {
         "kind": "query",
-        "query": f"SELECT value FROM {enclosed(query)} AS measured(value) WHERE NOT ({holds})",
+        "query": f"SELECT value FROM {enclosed(query)} AS measured(value) WHERE ({holds}) IS NOT true",
     }
