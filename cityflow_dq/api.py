@@ -25,6 +25,7 @@ from cityflow_dq.results import Report, Result
 from cityflow_dq.secrets import expand, mask
 from cityflow_dq.source.base import Source
 from cityflow_dq.source.database import DatabaseSource
+from cityflow_dq.source.download import is_url
 from cityflow_dq.source.lookups import read_lookup_parts
 from cityflow_dq.source.names import source_file
 from cityflow_dq.source.place import anchored, open_database, open_source
@@ -62,7 +63,7 @@ class Validation:
 
     @property
     def passed(self) -> bool:
-        """Whether no blocking check failed. Warnings pass."""
+        """Whether no blocking check failed or lacked its lookup. Warnings pass."""
         return self.report.status == "passed"
 
     @property
@@ -128,8 +129,16 @@ def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[
             beside: str | None = anchored(places[0], Path.cwd())
         else:
             read, beside = [_frame(con, data, contract.layout, scratch)], None
-        batch = judge_batch(con, contract, read, _lookups(con, contract, lookups or {}, beside, scratch))
+        batch = judge_batch(
+            con, contract, read, _lookups(con, contract, lookups or {}, beside, scratch, notes)
+        )
         batch.report.notes += notes
+        for result in batch.report.with_status("not_evaluated"):
+            if (
+                result.blocks and result.name in contract.checks
+            ):  # it might have failed, had it had its lookup
+                batch.report.status = "blocked"
+                batch.report.reasons.append(f"{result.name}: {result.message}")
         yield con, batch
 
 
@@ -199,7 +208,12 @@ def _read_places(
 
 
 def _lookups(
-    con: sql.Connection, contract: Contract, given: Lookups, beside: str | None, scratch: Path
+    con: sql.Connection,
+    contract: Contract,
+    given: Lookups,
+    beside: str | None,
+    scratch: Path,
+    notes: list[str],
 ) -> dict[str, LookupTable]:
     """Read the lookups. One that was not given, and cannot be read without a download, is left out."""
     places = given_lookups(
@@ -215,9 +229,11 @@ def _lookups(
             read = read_lookup_parts(
                 con, name, contract, places.get(name), beside, None, scratch, download=False
             )
-        except SourceError:
+        except SourceError as error:
             if name in given:
                 raise
+            if (place := contract.lookups[name].place) and not is_url(place):
+                notes.append(str(error))
         else:
             tables[name] = conform_lookup(con, name, read, scratch)
     return tables

@@ -85,6 +85,7 @@ def test_a_lookup_is_given_or_found_beside_the_file_or_missed(tmp_path):
     for name in ("known", "busy"):
         result = without.result(name)
         assert (result.status, result.message) == ("not_evaluated", "it needs the lookup codes")
+    assert (without.status, without.reasons[0]) == ("blocked", "known: it needs the lookup codes")
     (tmp_path / "codes.csv").write_text("code\n1\n")
     assert check(path, KNOWN).checks["known"] == 2
     assert check(path, KNOWN, lookups={"codes": pd.DataFrame({"code": [1, 2]})}).checks["known"] == 1

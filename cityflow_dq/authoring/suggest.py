@@ -184,7 +184,7 @@ class Suggester:
         return self.types[name] in NUMERIC and (not is_label or has_word(name, {"per"}))
 
     def _codes(self, name: str) -> Suggestion | None:
-        """Suggest the accepted values of a column with a few short codes, if each is common and occurs in both halves of the sample."""
+        """Suggest a column's accepted values, if they are a few codes that are common in both halves of the sample."""
         column, is_named_as_code = ident(name), has_word(name, _CODE_WORDS)
         is_code = self.types[name] == "text" or (self.types[name] == "integer" and is_named_as_code)
         may_grow = has_word(name, _PROSE_WORDS | _TIME_WORDS | _GROWING_WORDS) and not is_named_as_code

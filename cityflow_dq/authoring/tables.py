@@ -27,6 +27,7 @@ _SQL_TYPES = {
     "json": r"json|variant|super|object|struct|record|map|array|.*\[\d*\]$",
     "integer": r"u?(tiny|small|medium|big|huge)?(int(eger|\d*)|serial)\b|long\b|short\b",
     "number": r"float|double|real|(big)?numeric|number|decimal|(small)?money",
+    "binary": r"bytea|blob|bytes|(var)?binary",
     "boolean": r"bool|bit$",
     "timestamp": r"timestamp|(small)?datetime",
     "date": r"date",

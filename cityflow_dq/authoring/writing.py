@@ -46,7 +46,8 @@ def contract_text(table: Table) -> str:
     """Write a contract with its comments. Each column, check and other entry takes one line if it fits."""
     lines = [_comment(line) for line in table.heading]
     columns = {name: each["type"] if len(each) == 1 else each for name, each in table.columns.items()}
-    for key, value in (table.contract | {"columns": columns}).items():
+    keys = table.contract | {"columns": columns}
+    for key, value in sorted(keys.items(), key=lambda item: isinstance(item[1], dict)):  # the sections last
         if not isinstance(value, dict):
             lines.append(_entry(key, value, table.comments.get((key,))))
             continue

@@ -99,6 +99,8 @@ def _verdict(report: Report) -> str:
     counts += f"{report.rows_failed_any_check:,} quarantined"
     counts += f", {counted(report.repaired_cells, 'cell')} repaired. " if report.repaired_cells else ". "
     failed = ", ".join(each.name for each in report.with_status("fail"))
+    if report.status == "blocked" and not failed:
+        return f"{counts}Blocked, since a check lacks its lookup. Give it with --lookup NAME=PLACE."
     return (counts if report.total_rows else "") + (f"Blocked by {failed}." if failed else "Passed.")
 
 

@@ -40,6 +40,7 @@ columns:
   tags: text_list
   user.id: integer
   extra: json
+  scan: binary
 derived: {cents: amount * 100}
 lookups: {users: {key: id, columns: {id: integer}}}
 checks:

@@ -154,7 +154,7 @@ class _ObjectReader:
             table.add_check("primary_key", {"kind": "primary_key", "columns": key_columns})
         self._rules(element, None)
         self._delivery(document, folder, is_only_table)
-        if left := _unread_keys(element, "logicalType", "id"):
+        if left := _unread_keys(element, "logicalType", "id", "physicalName"):
             table.leave_out("", _summary(left))
         for key, value in heading(table.name).items() if self.saved else ():
             if document.get(key) == value:

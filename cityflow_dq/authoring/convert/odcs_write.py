@@ -100,6 +100,8 @@ def _difference(wanted: Keys, read: Keys) -> Keys:
 def _typed(type_: str) -> Keys:
     if type_.endswith("_list"):
         return {"logicalType": "array", "items": _typed(type_.removesuffix("_list"))}
+    if type_ == "binary":
+        return {"logicalType": "object", "physicalType": type_}
     if type_.startswith("decimal"):
         return {"logicalType": "number", "physicalType": type_}
     return {"logicalType": {"text": "string", "json": "object"}.get(type_, type_)}
