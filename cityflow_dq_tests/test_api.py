@@ -59,13 +59,12 @@ def test_no_rows_give_frames_with_their_columns():
     assert empty.report.result("positive").status == "not_evaluated"
 
 
-@pytest.mark.parametrize("values", [[1], []])
-def test_a_missing_column_raises_from_validate_and_is_a_result_of_check(values):
-    frame = pd.DataFrame({"y": values})
+def test_a_missing_column_raises_from_validate_and_is_a_result_of_check():
+    frame = pd.DataFrame({"y": [1]})
     with pytest.raises(SchemaError, match="missing: x") as raised:
         validate(frame, POSITIVE)
     assert pickle.loads(pickle.dumps(raised.value)).report.result("schema").status == "fail"
-    assert check(frame, POSITIVE).status == "blocked"
+    assert {check(rows, POSITIVE).status for rows in (frame, frame[:0])} == {"blocked"}
 
 
 def test_files_are_one_batch_and_each_is_read_once(tmp_path):

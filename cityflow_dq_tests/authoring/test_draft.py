@@ -396,7 +396,7 @@ def test_accents_do_not_break_up_names(tmp_path):
     assert (contract.name, "known_gerat" in contract.checks) == ("marz", True)
 
 
-def test_a_draft_says_what_the_reader_still_warns_of(tmp_path):
+def test_a_draft_says_which_rows_the_reader_sets_aside(tmp_path):
     (tmp_path / "t.csv").write_text("k,v\nTotal,45\na,10\nb,15\nc,20\n")
     assert "row 1 (totals row)" in draft_contract(tmp_path / "t.csv").text
 
