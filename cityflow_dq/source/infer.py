@@ -244,7 +244,7 @@ class _Inferrer:
             self._adopt({"header": False}, "the first row looks like data, so name the columns")
         elif like:
             self.remarks.append(
-                f"The first row was taken as the header, although its field {names.index(like[0]) + 1} is like the values "
+                f"The first row was taken as the header, but its field {names.index(like[0]) + 1} is like the values "
                 "below it. If it is data, set `reading.header` to false."
             )
 

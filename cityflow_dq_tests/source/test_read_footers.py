@@ -39,6 +39,8 @@ def test_a_totals_row_is_unreadable_unless_the_contract_settles_it(tmp_path, for
         (DATA + "Total,45\nSource: ERP,\nPage 1", {4: TOTAL, 5: NOTE, 6: NOTE}),
         (DATA + "d,\n\nProvisional,\n", {5: NOTE}),
         (DATA + "The figures for the last month may change,\n", {4: NOTE}),
+        (DATA + "\nSource:,a survey\n", {4: NOTE}),
+        (DATA + "Note: call back,3\n", {}),
         (DATA + "d,\n", {}),
         ("a,10\n\nb,15\n\nc,20\n\nd,\n", {}),
         ("a,1\nb,2\n,3\n", {}),
@@ -59,3 +61,7 @@ def test_a_row_that_may_well_be_data_only_warns(tmp_path, last):
 
 def test_a_skipped_row_that_looks_like_data_warns(tmp_path):
     assert "Row 3 was skipped" in read(tmp_path, f"k,v\n{DATA}", LAYOUT, skip_footer=1).warnings
+
+
+def test_a_total_is_found_when_no_figure_is_declared(tmp_path):
+    assert set_aside(read(tmp_path, f"k,v\n{DATA}Total,45\n", layout_of(k="text"))) == {4: TOTAL}

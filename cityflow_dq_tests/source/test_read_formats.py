@@ -91,6 +91,10 @@ def test_a_broken_item_of_an_indented_array_costs_only_its_own_row(tmp_path, bro
     assert [bool(text) for text in outcome.unreadable] == [broken == "12.5", False, broken != "12.5"]
 
 
+def test_a_first_line_that_is_cut_at_a_comma_costs_only_its_row(tmp_path):
+    assert read(tmp_path, '{"n": 1,\n{"n": 2}\n', layout_of(n="integer")).columns["n"] == [None, 2]
+
+
 def test_json_keeps_digits_and_a_key_that_comes_late(tmp_path):
     content = '[{"d": 123456789012345678.91, "t": 5329.10, "j": "a"}, 7, {"j": [1.10], "late": {"a": true}}]'
     outcome = read(tmp_path, content, layout_of(d="decimal(20,2)", t="text", j="json"))

@@ -174,6 +174,7 @@ def _described(stored: str | None, conformer: Conformer) -> tuple[str, int] | No
             times.append(f"{value} IS NOT NULL")
         elif kind == "text" and (stored or field.type == TEXT):
             labels.append(f"nullif(trim({value}), '')")
+    figures = figures or [f"TRY_CAST({label} AS DOUBLE)" for label in labels]  # they may be declared as text
     texts = f"[{', '.join(labels)}]::VARCHAR[]"
     if stored:
         texts = f"list_concat({texts}, json_extract_string({sql.UNREADABLE}, '$.*'))"

@@ -171,7 +171,9 @@ class _Body:
         rows = [(row, [cell.strip() for cell in cells if cell.strip()], gap) for row, cells, gap in self.tail]
 
         def is_sparse(texts: list[str]) -> bool:
-            return len(texts) <= 1 or (len(texts) == 2 and (named > 3 or bool(_NOTE_START.match(texts[0]))))
+            return len(texts) <= 1 or (
+                len(texts) == 2 and (named > 3 or bool(_NOTE_START.fullmatch(texts[0])))
+            )
 
         sparse = len(list(takewhile(is_sparse, (texts for _, texts, _ in reversed(rows)))))
         start = max(len(rows) - sparse, 1)

@@ -50,10 +50,10 @@ def open_json(path: Path, encoding: str, layout: Layout, copy: Path, findings: S
     head = "".join(islice(lines(path, encoding, whole=False), 2)).lstrip()
     if re.match(r'\[\s*\[\s*["\d]', head):
         raise Refusal("The file is JSON, but of lists and not objects. Export one object for each row.")
-    first_line, _, second_line = head.partition("\n")
-    is_unfinished = first_line.rstrip().endswith(("[", "{", ",")) or second_line.lstrip().startswith(
-        (",", "]", "}")
-    )
+    first_line, _, second_line = (part.strip() for part in head.partition("\n"))
+    # A first line that ends in a comma and is followed by an object is a cut record, unless it opened an array.
+    goes_on = first_line.endswith(",") and ("[" in first_line or not second_line.startswith("{"))
+    is_unfinished = goes_on or first_line.endswith(("[", "{")) or second_line.startswith((",", "]", "}"))
     if head.startswith("[") or is_unfinished or len(first_line) > MAX_RECORD_CHARACTERS or not first_line:
         values = _documents(lines(path, encoding, whole=False))
     else:
