@@ -42,6 +42,7 @@ def test_a_totals_row_is_unreadable_unless_the_contract_settles_it(tmp_path, for
         (DATA + "\nSource:,a survey\n", {4: NOTE}),
         (DATA + "Note: call back,3\n", {}),
         (DATA + "d,\n", {}),
+        ("a,1\nb,1\nc,1\nd,3\n", {}),
         ("a,10\n\nb,15\n\nc,20\n\nd,\n", {}),
         ("a,1\nb,2\n,3\n", {}),
         ("Shell,10\nTotal,12\nBP,9\n", {}),

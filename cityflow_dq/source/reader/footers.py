@@ -222,8 +222,8 @@ def _totals_at_ends(rows: list[_Row], everything: _Sums, last: int) -> tuple[lis
         elif number > 1 and is_sparser and not (row.labels or row.has_time):
             is_sure = above.found_in(row, 2)
         elif number == last and (sums := above.found_in(row, 3)):
-            doubtful = number
             digits = max(len(re.sub(r"\D", "", f"{each:.12g}").strip("0")) for each in sums)
+            doubtful = number if digits >= _UNLIKELY_DIGITS or (digits > 1 and not row.has_time) else 0
             is_all_sums = len(sums) == sum(map(bool, row.figures))
             is_sure = is_all_sums and digits >= _UNLIKELY_DIGITS and not row.has_time
         below = [each for each in rows if each.number > number > 1 and not each.is_called(_STATISTIC)]
