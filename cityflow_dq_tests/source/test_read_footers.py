@@ -60,6 +60,12 @@ def test_a_row_that_may_well_be_data_only_warns(tmp_path, last):
     assert (set_aside(outcome), "Row 4 may be a totals row" in outcome.warnings) == ({}, True)
 
 
+def test_total_as_a_usual_value_of_dated_rows_does_not_warn(tmp_path):
+    lines = "".join(f"2025-03-03,young,{rate}\n2025-03-03,total,{rate + 7}\n" for rate in (11, 29, 53))
+    outcome = read(tmp_path, f"on,k,v\n{lines}", layout_of(on="date", k="text", v="number"))
+    assert (set_aside(outcome), outcome.warnings) == ({}, "")
+
+
 def test_a_skipped_row_that_looks_like_data_warns(tmp_path):
     assert "Row 3 was skipped" in read(tmp_path, f"k,v\n{DATA}", LAYOUT, skip_footer=1).warnings
 

@@ -140,7 +140,10 @@ def _find_totals(con: sql.Connection, stored: str | None, conformer: Conformer) 
         every = [_Row(*each) for each in con.execute(f"{query} ORDER BY number").fetchall()]
         if _are_subtotals(every, labelled):
             return sorted(labelled | _statistics_below(rows, max(labelled))), 0
-    return _totals_at_ends(rows, _Sums(*sums), last)
+    certain, doubtful = _totals_at_ends(rows, _Sums(*sums), last)
+    # Where many dated rows say "total", as of an age group, that is an ordinary value in the last row too.
+    is_usual = rows[-1].has_time and len(labelled - {1, last}) > 1
+    return certain, 0 if is_usual else doubtful
 
 
 def _has_no_sign_of_totals(conformer: Conformer) -> bool:
