@@ -27,6 +27,7 @@ POSITION = f"{SOURCE_FILE}, {SOURCE_ROW}"
 POSITION_TEXT = f"({SOURCE_ROW} || ':' || {SOURCE_FILE})"
 UNREADABLE = "unreadable_values"  # null, or a JSON object of column name to original text
 BROKEN_LINE = "(line)"  # the key in that object when a whole line is broken
+TOTALS_ROW, FOOTNOTE = "(totals row)", "(footnote)"  # keys beside that one, which say why a line is not data
 FAILED_CHECKS = "failed_checks"
 BOOKKEEPING = (SOURCE_FILE, SOURCE_ROW, UNREADABLE, FAILED_CHECKS)
 INTERNAL_PREFIX = "_dq_"  # of the engine's working columns and tables

@@ -10,10 +10,15 @@ from pydantic import model_validator
 
 from cityflow_dq.checks.base import Check, Dimension, HasColumns, Model, Names, Scope
 from cityflow_dq.results import Measurement
-from cityflow_dq.sql import BROKEN_LINE, UNREADABLE, ident, idents, names_in
+from cityflow_dq.sql import BROKEN_LINE, FOOTNOTE, TOTALS_ROW, UNREADABLE, ident, idents, names_in
 from cityflow_dq.sql_guard import bracket
 
 Value = bool | int | float | datetime | date | str | Decimal
+_LINE_FAULTS = {
+    BROKEN_LINE: "the line is broken",
+    TOTALS_ROW: "the line is a total",
+    FOOTNOTE: "the line is a footnote",
+}
 _NAMED_COLUMNS = 3  # in a message
 _MOST_UNREADABLE = "1%"  # more than this is seldom a few slips: the column's type or format is probably wrong
 
@@ -85,10 +90,13 @@ def _null_if(unreadable: str, verdict: str) -> str:
 
 def _worst_columns(measured: Measurement, fault: str) -> str:
     """Name the columns in which the most rows fail."""
-    worst = [(name, rows) for name, rows in Counter(measured.parts).most_common() if rows]
+    counts = Counter(measured.parts)
+    counts[BROKEN_LINE] -= (
+        counts[TOTALS_ROW] + counts[FOOTNOTE]
+    )  # those keep their text as a broken line does
+    worst = [(name, rows) for name, rows in counts.most_common() if rows > 0]
     named = [
-        f"the line is broken in {rows:,}" if name == BROKEN_LINE else f"{name} {fault} in {rows:,}"
-        for name, rows in worst[:_NAMED_COLUMNS]
+        f"{_LINE_FAULTS.get(name, f'{name} {fault}')} in {rows:,}" for name, rows in worst[:_NAMED_COLUMNS]
     ]
     return ", ".join(named) + (", ..." if worst[_NAMED_COLUMNS:] else "")
 

@@ -72,3 +72,10 @@ def test_a_skipped_row_that_looks_like_data_warns(tmp_path):
 
 def test_a_total_is_found_when_no_figure_is_declared(tmp_path):
     assert set_aside(read(tmp_path, f"k,v\n{DATA}Total,45\n", layout_of(k="text"))) == {4: TOTAL}
+
+
+def test_a_category_that_is_called_total_is_data(tmp_path):
+    lines = ["0-4,5", "total,9", "0-4,2", "65+,12", "total,28"]
+    content = "on,k,v\n" + "".join(f"2025-03-01,{line}\n" for line in lines)
+    outcome = read(tmp_path, content, layout_of(on="date", k="text", v="number"))
+    assert (set_aside(outcome), outcome.warnings) == ({}, "")

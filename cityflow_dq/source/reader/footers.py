@@ -11,8 +11,9 @@ from typing import NamedTuple
 from cityflow_dq import sql
 from cityflow_dq.checks.shape import type_name
 from cityflow_dq.source.reader.conform import Conformer
-from cityflow_dq.source.reader.table import BROKEN, FOOTNOTE, POINT, ROW, TEXT, TOTALS_ROW
+from cityflow_dq.source.reader.table import BROKEN, POINT, ROW, TEXT
 from cityflow_dq.source.rows import SchemaFindings
+from cityflow_dq.sql import FOOTNOTE, TOTALS_ROW
 from cityflow_dq.wording import listed
 
 _ROWS_BELOW_TOTAL = 4  # a mean or a count may follow the total
@@ -140,10 +141,9 @@ def _find_totals(con: sql.Connection, stored: str | None, conformer: Conformer) 
         every = [_Row(*each) for each in con.execute(f"{query} ORDER BY number").fetchall()]
         if _are_subtotals(every, labelled):
             return sorted(labelled | _statistics_below(rows, max(labelled))), 0
-    certain, doubtful = _totals_at_ends(rows, _Sums(*sums), last)
-    # Where many dated rows say "total", as of an age group, that is an ordinary value in the last row too.
-    is_usual = rows[-1].has_time and len(labelled - {1, last}) > 1
-    return certain, 0 if is_usual else doubtful
+    if sum(row.has_time and row.is_called(_HAS_TOTAL) for row in rows) > 1:
+        return [], 0  # `total` is one of a column's categories, as among age groups
+    return _totals_at_ends(rows, _Sums(*sums), last)
 
 
 def _has_no_sign_of_totals(conformer: Conformer) -> bool:
@@ -219,7 +219,9 @@ def _totals_at_ends(rows: list[_Row], everything: _Sums, last: int) -> tuple[lis
         row, neighbour = by_number[number], by_number.get(number - 1 or 2, by_number[number])
         above = (everything if number == 1 else above).without(row)
         is_sparser, is_called_total = row.filled < neighbour.filled, row.is_called(rf"{_HAS_TOTAL}\W*")
-        is_sure = is_called_total and (is_sparser or above.found_in(row, 1, _LOOSE_TOLERANCE))
+        is_sure = is_called_total and (
+            (is_sparser and not row.has_time) or above.found_in(row, 1, _LOOSE_TOLERANCE)
+        )
         if re.search(_MAY_BE_TOTAL, " ".join(row.labels)):
             is_sure = is_sure or above.found_in(row, 2, _TOLERANCE)
         elif number > 1 and is_sparser and not (row.labels or row.has_time):
@@ -232,5 +234,5 @@ def _totals_at_ends(rows: list[_Row], everything: _Sums, last: int) -> tuple[lis
         below = [each for each in rows if each.number > number > 1 and not each.is_called(_STATISTIC)]
         if is_sure and (is_called_total or not any(any(each.figures) for each in below)):
             return [number, *_statistics_below(rows, number)], 0
-        doubtful = doubtful or (number if is_called_total and number == last else 0)
+        doubtful = doubtful or (number if is_called_total and number == last and not row.has_time else 0)
     return [], doubtful

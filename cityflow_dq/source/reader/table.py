@@ -15,8 +15,6 @@ TEXT = "VARCHAR"
 # Unicode sets these characters aside for a program's own use.
 POINT = "\ufdd0"  # the point of a number cell, which no decimal convention may reread
 CELL_ERROR = "\ufdd4"  # begins a workbook's error or uncalculated formula
-# Why a row is not data. Each is a key of the row's unreadable values.
-TOTALS_ROW, FOOTNOTE = "(totals row)", "(footnote)"
 SMALL_ROWS = 100  # a table of no more rows is also held in memory, where a look at it needs no query
 _SHOWN_CHARACTERS = 60
 
