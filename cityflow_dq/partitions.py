@@ -136,6 +136,16 @@ class Grain:
         stretches = self.stretches(filter(None, partitions))
         return label(", ".join(first if first == last else f"{first} to {last}" for first, last in stretches))
 
+    def describe_latest(self, partitions: Iterable[Partition], most: int = 3) -> str:
+        """Name the latest few stretches, and count the partitions if there are more. The whole table has no name."""
+        keys = set(filter(None, partitions))
+        named = [first if first == last else f"{first} to {last}" for first, last in self.stretches(keys)]
+        return (
+            ", ".join(named)
+            if len(named) <= most
+            else f"{len(keys):,} {self.length}s, lastly {', '.join(named[-most:])}"
+        )
+
     def is_repeated_hour(self, partition: Partition) -> bool:
         """Tell whether this is the second of two hours that have the same time on the clock."""
         return len(partition) > len("2025-03-01-13:00")

@@ -9,14 +9,22 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     SerializerFunctionWrapHandler,
     computed_field,
     model_serializer,
 )
 
+from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.quotes import Sentence
 
 Day = date | None  # None is the one table of a contract without a time column
+# In JSON the whole table is null, as its day is.
+ShownPartition = Annotated[
+    Partition,
+    BeforeValidator(lambda key: key or WHOLE_TABLE),
+    PlainSerializer(lambda key: key or None, return_type=str | None, when_used="json"),
+]
 Status = Literal["pass", "warn", "fail", "waived", "not_evaluated"]
 DayStatus = Literal["published", "blocked", "unchanged", "stale", "missing", "withdrawn", "empty"]
 ONLY_CHECKS = "only the checks ran; nothing was published"  # the note of a report that is no build's
@@ -45,6 +53,12 @@ class Distribution(Record):
     labels: list[str]
     today: list[float]
     usual: list[float]
+
+    def most_changed(self, most: int) -> list[tuple[str, float, float]]:
+        """Give the label, the present share and the usual share of the bins that moved most, in their own order."""
+        bins = list(zip(self.labels, self.today, self.usual, strict=True))
+        moved = sorted(bins, key=lambda each: abs(each[1] - each[2]), reverse=True)[:most]
+        return [each for each in bins if each in moved]
 
 
 class Finding(Record):
@@ -110,6 +124,17 @@ class Result(Measurement):
     def blocks(self) -> bool:
         """Whether it must stop what is downstream: it failed, or it could and its lookup was missing."""
         return self.status == "fail" or bool(self.missing_lookup and self.stops)
+
+    @property
+    def distance_from_expected(self) -> float | None:
+        """How far a partition's figure lies from the expected one, for a check against history."""
+        if (
+            self.unit in ("hours", "days", "weeks", "months")
+            and self.value is not None
+            and self.expected is not None
+        ):
+            return abs(self.value - self.expected)
+        return None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -215,10 +240,37 @@ class Rollback(Record):
     withdrawn: bool = False
 
 
-class Report(Record):
-    """Every result for one day, or for one batch of files."""
+class Release(Record):
+    """A person's putting of the newest build in service."""
 
-    day: Day = None
+    reason: str
+    by: str
+    at: datetime
+    build_id: str
+
+    def __str__(self) -> str:
+        return f"released by {self.by}: {self.reason}"
+
+
+class WaitingBuild(Record):
+    """A build that is newer than the one in service, and that a rollback or a withdrawal holds back."""
+
+    build_id: str
+    checked_at: datetime
+    total_rows: int
+    rows_passed: int
+    blocked_by: list[str]
+
+    def __str__(self) -> str:
+        blocked = f", and is blocked by {', '.join(self.blocked_by)}" if self.blocked_by else ""
+        return f"a newer build is waiting{blocked}"
+
+
+class Report(Record):
+    """Every result for one partition, or for one batch of files."""
+
+    day: Day = None  # on which the partition starts
+    partition: ShownPartition = WHOLE_TABLE
     status: DayStatus | Literal["passed"]
     total_rows: int = 0
     rows_failed_any_check: int = 0
@@ -235,6 +287,8 @@ class Report(Record):
     changes: Changes | None = None
     reviewed: Reviewed | None = None
     rollback: Rollback | None = None  # why this build is in service, or withdrawn
+    release: Release | None = None
+    waiting: WaitingBuild | None = None
     observations: dict[str, Observations] = {}  # by check
     assets: dict[str, int] = {}  # the rows of each asset that this build published
     sources: list[SourceVersion] = []

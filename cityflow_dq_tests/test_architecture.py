@@ -11,9 +11,10 @@ import cityflow_dq
 
 PACKAGE = Path(cityflow_dq.__file__).parent
 LAYERS = [
-    "defaults", "wording", "quotes", "days", "partitions", "fingerprint", "results", "errors", "secrets", "extras", "sql", "sql_guard",
+    "defaults", "wording", "quotes", "days", "partitions", "fingerprint", "results", "errors",
+    "secrets", "extras", "sql", "sql_guard",
     "checks", "contract", "privacy", "source", "engine", "store",
-    "monitor", "delivery", "pipeline", "report", "alerts",
+    "monitor", "pipeline", "actions", "delivery", "report",
     "authoring", "api", "demo", "orchestration", "definitions", "cli", "__main__", "__init__",
 ]  # fmt: skip
 MODULES = {

@@ -13,10 +13,11 @@ import pytest
 from typer.testing import CliRunner
 
 from cityflow_dq.cli.app import app
+from cityflow_dq.cli.options import partitions_between
 from cityflow_dq.days import days_between, parse_period
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.run import Run
-from cityflow_dq.pipeline.status import dataset_status, stored_report
+from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.sql import connect
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.query import query
@@ -100,14 +101,19 @@ class Project:
     def run(self, start=None, end=None, *, assets=None, force=False, dask=None):
         """The reports, by the day as text."""
         with Run(self.dataset) as run, connect() as con:
-            plans = run.plan(con, start and period(start, end), assets, force=force)
-            reports = {str(report.day): report for report in run.execute(con, plans, dask_address=dask)}
+            plans = run.plan(con, self.partitions(start, end), assets, force=force)
+            reports = {
+                report.partition or "None": report for report in run.execute(con, plans, dask_address=dask)
+            }
             run.finish()
             return reports
 
+    def partitions(self, start, end):
+        return start and partitions_between(self.dataset.contract.grain, str(start), end and str(end))
+
     def status(self, start=None, end=None):
-        overview = dataset_status(self.dataset, start and period(start, end))
-        return {str(plan.day): stored_report(overview.index, plan) for plan in overview.plans}
+        overview = dataset_status(self.dataset, self.partitions(start, end))
+        return {plan.partition or "None": overview.report(plan) for plan in overview.plans}
 
     def sql(self, text):
         return query(Home.at(self.home), text, lambda con: con.fetchall())

@@ -1,12 +1,16 @@
 """Give a home years of history in seconds, by copying a day that the product built."""
 
-import os
-import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 
+from cityflow_dq.partitions import day_of
 from cityflow_dq.pipeline.dataset import open_dataset
+from cityflow_dq.pipeline.judge import new_build_id
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
+from cityflow_dq.store import layout
+from cityflow_dq.store.evidence import read_report, record_report
+from cityflow_dq.store.records import Change, Pointer
 
 
 def copy_to_missing_days(root: Path) -> None:
@@ -15,24 +19,20 @@ def copy_to_missing_days(root: Path) -> None:
     That serves to time `status` and an idle `run`, which look at each day's files but never read their rows.
     """
     with Run(open_dataset(root)) as run, connect() as con:
-        index, home = run.index, run.home
-        built = next(index.newest_first())
-        copies = []
-        for plan in run.plan(con):
-            if plan.state:
-                continue
-            folders = (home.build_folder(day, built.build_id) for day in (built.day, plan.day))
-            shutil.copytree(*folders, copy_function=os.link)
-            _link(*(home.history_file(day, built.build_id) for day in (built.day, plan.day)))
+        home, change = run.home, Change(at=datetime.now(UTC))
+        built = home.state().among(None)[-1].current
+        report = read_report(home, built)
+        for plan in (each for each in run.plan(con) if not each.stored):
+            keys = {
+                "partition": plan.partition,
+                "day": day_of(plan.partition),
+                "build_id": new_build_id(change.at),
+            }
+            verdict = record_report(home, change, report.model_copy(update=keys))
+            own = {"inputs": plan.inputs, "parts": [ledger.name for ledger in plan.ledgers]}
+            change.builds.append(build := built.model_copy(update=dict(verdict) | own))
+            change.pointers[plan.partition] = Pointer.to(build)
             for name in built.files:
-                _link(index.file_of(name, built.day), index.file_of(name, plan.day))
-            sources = [ledger.name for ledger in plan.ledgers]
-            own = {"day": plan.day, "fingerprints": plan.fingerprints, "sources": sources}
-            copies.append(built.model_copy(update=own))
-        with run.workspace.commit() as commit:
-            index.put_states(commit, copies)
-
-
-def _link(file: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    os.link(file, target)
+                home.store.copy(layout.build_file(built, name), layout.build_file(build, name))
+        home.commit(lambda _: change)
+        run.finish()

@@ -19,7 +19,6 @@ from cityflow_dq.monitor.holidays import occasion_of
 from cityflow_dq.pipeline.project import lookup_columns, open_project, read_project
 from cityflow_dq.results import Record
 from cityflow_dq.store.home import Home
-from cityflow_dq.store.index import Index
 
 Findings = Iterator[tuple[Where, str]]
 Problems = list[Annotated[Problem, PlainSerializer(str)]]  # in JSON, each is one line of text
@@ -83,7 +82,7 @@ def lint(
 
 
 def lint_project(
-    file: Path, root: Path | None, earlier: str | None, only: str | None = None, contract: str | None = None
+    file: Path, root: Home | None, earlier: str | None, only: str | None = None, contract: str | None = None
 ) -> dict[str, LintReport]:
     """Lint each dataset of a project, or `only` one, perhaps with another `contract`. `root` holds their homes."""
     entries = read_project(file)
@@ -91,7 +90,7 @@ def lint_project(
     reports = {
         name: lint(
             contract or entry.contract,
-            home=Home.at(root / name) if root else None,
+            home=root.child(name) if root else None,
             earlier=before.get(name),
             project=file,
             earlier_project=earlier_project,
@@ -190,7 +189,7 @@ def _thresholds_without_effect(contract: Contract) -> Findings:
 
 
 def _lost_history(contract: Contract, home: Home | None, before: Contract | None) -> Findings:
-    if home and (catalog := Index(home).catalog()):
+    if home and (catalog := home.catalog):
         yield from _moved_table(contract, catalog.raw, catalog.time_column)
         yield from _lost_checks(contract, catalog.checks, catalog.renames)
     if before:

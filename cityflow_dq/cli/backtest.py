@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from cityflow_dq.authoring.lint import earlier_contracts, key_of_check, load_earlier, own_line
 from cityflow_dq.cli import output
 from cityflow_dq.cli.formats import Level, Remark, Section, print_sections
-from cityflow_dq.cli.options import Options, days_of
+from cityflow_dq.cli.options import Options, chosen_partitions
 from cityflow_dq.contract import Contract, load_contract
 from cityflow_dq.contract.load import read_documents
 from cityflow_dq.errors import UsageError
@@ -35,7 +35,7 @@ def replay(
         project = stored.project_file
         contract = load_contract(changed, lookup_columns=lookup_columns(project) if project else None)
         dataset = with_contract(stored, contract, lookups)
-        days = days_of(stored, start, end)
+        days = chosen_partitions(stored, start, end)
         if earlier:
             stored = with_contract(stored, _earlier_contract(stored, earlier, changed), lookups)
         # Refuse a lookup that neither contract has.
@@ -73,7 +73,7 @@ def show(changed: str, contract: Contract, outcome: Backtest, format_: str, *, f
         remarks = _remarks(changed, contract, outcome, "error" if fails_on_flip else "warning")
         if format_ == "junit":  # a test report also lists what went well
             steady = (day for day in outcome.days if day.before == day.after)
-            remarks += [Remark("passed", "same", str(day.day or "the table"), day.after) for day in steady]
+            remarks += [Remark("passed", "same", day.partition or "the table", day.after) for day in steady]
         print_sections([Section(f"backtest {contract.name}", " ".join(summary), remarks)], format_)
     return int(bool(fails_on_flip and outcome.flipped))
 
@@ -108,7 +108,9 @@ def _show_text(summary: list[str], outcome: Backtest) -> None:
     for line in summary:
         output.say(line, "bold" if line is summary[0] else None)
     for day in [day for day in outcome.days if day.before != day.after][:_LISTED_DAYS]:
-        output.say(f"  {day.day or 'the table'}: {day.before} -> {day.after} ({', '.join(_causes(day))})")
+        output.say(
+            f"  {day.partition or 'the table'}: {day.before} -> {day.after} ({', '.join(_causes(day))})"
+        )
     if flips := _flipped_checks(outcome):
         output.say()
         rows = ([name, output.status(old), output.status(new), f"{days:,}"] for name, old, new, days in flips)
@@ -127,7 +129,7 @@ def _remarks(changed: str, contract: Contract, outcome: Backtest, of_a_flip: Lev
         causes = _causes(day)
         place = own_line(documents, key_of_check(contract, causes[0]) if causes else ())
         message = f"was {day.before}, and would be {day.after} ({', '.join(causes)})"
-        remarks.append(Remark(of_a_flip, "flip", str(day.day or "the table"), message, place))
+        remarks.append(Remark(of_a_flip, "flip", day.partition or "the table", message, place))
     for name, old, new, days in _flipped_checks(outcome):
         message = f"was {old}, and would be {new}, on {counted(days, 'day')}".replace("_", " ")
         remarks.append(

@@ -15,18 +15,17 @@ from cityflow_dq.cli import output
 from cityflow_dq.cli.options import Options
 from cityflow_dq.contract import Contract, load_contract
 from cityflow_dq.contract.load import read_documents
-from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.pipeline.dataset import Dataset, remembered, remembered_contract
+from cityflow_dq.pipeline.lookups import published_lookups
+from cityflow_dq.pipeline.migration import open_home
 from cityflow_dq.results import Report, Result
 from cityflow_dq.sql import connect
-from cityflow_dq.store.home import Home
-from cityflow_dq.store.index import Index
 from cityflow_dq.wording import counted
 
 
 def check_and_show(files: list[str], options: Options, format_: str) -> int:
-    home = Home.at(options.home or DEFAULT_HOME)
+    home = options.opened_home
     if (
         options.name
         or options.project
@@ -64,7 +63,7 @@ def _with_upstream_files(dataset: Dataset, folder: Path) -> Dataset:
     places, lookups = dict(dataset.lookups), dict(dataset.contract.lookups)
     for name, other in dataset.upstream.items():
         theirs = other.contract
-        if any(theirs.clean in state.files for state in Index(other.home).states().values()):
+        if any(stored.serving(theirs.clean) for stored in open_home(other).state().among(None)):
             with connect(folder / "spill") as con:
                 places[name] = str(read_upstream(con, dataset, name, folder).path)
         elif source := other.source or theirs.source.place:
@@ -78,12 +77,9 @@ def _with_upstream_files(dataset: Dataset, folder: Path) -> Dataset:
 
 def _local_lookups(dataset: Dataset) -> dict[str, str]:
     """Find the lookups that are on this machine: where the dataset says, or else as its home published them."""
-    published = {
-        name: dataset.home.table_file(asset) for name, asset in dataset.contract.lookup_assets.items()
-    }
-    places = {name: str(path) for name, path in published.items() if path.exists()}
+    places = {name: str(path) for name, path in published_lookups(dataset).items()}
     given = {name: at for name, at in dataset.lookups.items() if Path(at).exists() or glob(at)}  # noqa: PTH207
-    return places | {name: place for name, place in given.items() if name in published}
+    return places | {name: place for name, place in given.items() if name in dataset.contract.lookups}
 
 
 def _shown(contract: Contract, report: Report) -> list[Result]:

@@ -7,7 +7,18 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from cityflow_dq.cli.options import By, End, Json, Options, Out, Reason, Start, days_of, person, with_options
+from cityflow_dq.cli.options import (
+    By,
+    End,
+    Json,
+    Options,
+    Out,
+    Reason,
+    Start,
+    chosen_partitions,
+    person,
+    with_options,
+)
 from cityflow_dq.cli.output import reporting_errors
 from cityflow_dq.defaults import DEFAULT_DEMO_HOME
 
@@ -124,10 +135,22 @@ def rollback(
     ] = False,
     by: By = None,
 ) -> int:
-    """Return a day to an earlier build, until its inputs change."""
-    from cityflow_dq.cli.rollback import roll_back_and_show
+    """Return a day to an earlier build, and hold it there until a release."""
+    from cityflow_dq.cli.holds import roll_back_and_show
 
     return roll_back_and_show(options.dataset(), day, reason, person(by), to, withdraw, options.as_json)
+
+
+@commands.command()
+@with_options()
+def release(options: Options, reason: Reason, day: Day = None, by: By = None) -> int:
+    """Put a day's newest build in service.
+
+    It ends a rollback or a withdrawal, and lets through a build that only rows_kept or a check against history blocks.
+    """
+    from cityflow_dq.cli.holds import release_and_show
+
+    return release_and_show(options.dataset(), day, reason, person(by), options.as_json)
 
 
 @commands.command()
@@ -230,8 +253,8 @@ def export(
     from cityflow_dq.cli.review import export_and_show
 
     dataset = options.dataset()
-    days = days_of(dataset, start, end)
-    export_and_show(dataset, days, check, out, with_decided=with_decided, as_json=options.as_json)
+    partitions = chosen_partitions(dataset, start, end)
+    export_and_show(dataset, partitions, check, out, with_decided=with_decided, as_json=options.as_json)
 
 
 @review.command()
@@ -247,8 +270,8 @@ def apply(
 
     A decision is accept, correct, reject or undo. One bad line applies nothing.
     """
+    from cityflow_dq.actions.review.propose import propose_file
     from cityflow_dq.cli.review import decide_and_show
-    from cityflow_dq.pipeline.review.propose import propose_file
 
     dataset = options.dataset()
     return decide_and_show(dataset, propose_file(dataset, file), reason, person(by), dry_run, options.as_json)
@@ -264,8 +287,8 @@ def undo(
     dry_run: DryRun = False,
 ) -> int:
     """Undo the decisions on some rows, and rebuild their days."""
+    from cityflow_dq.actions.review.propose import propose_undo
     from cityflow_dq.cli.review import decide_and_show
-    from cityflow_dq.pipeline.review.propose import propose_undo
 
     dataset = options.dataset()
     return decide_and_show(dataset, propose_undo(dataset, rows), reason, person(by), dry_run, options.as_json)

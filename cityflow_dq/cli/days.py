@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cityflow_dq.cli import output
-from cityflow_dq.results import Day, Rollback
+from cityflow_dq.partitions import Grain, Partition
+from cityflow_dq.pipeline.commands import commands_for
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.results import Rollback, WaitingBuild
 from cityflow_dq.wording import counted
 
 EVERY_DAY_UP_TO = 31
@@ -14,17 +17,17 @@ MAX_LINES = 40
 
 @dataclass(frozen=True)
 class Line:
-    """A day, or a stretch of days in the same state."""
+    """A partition, or a stretch of them in the same state."""
 
-    day: Day
+    partition: Partition
     status: str
     note: str = ""
     rows: int | None = None
     clean: int = 0
-    last: Day = None
+    last: Partition = ""
 
     def cells(self) -> list[object]:
-        label = f"{self.day} to {self.last}" if self.last else self.day or "the table"
+        label = f"{self.partition} to {self.last}" if self.last else self.partition or "the table"
         counts = (
             [f"{self.rows:,}", f"{self.clean:,}", f"{self.rows - self.clean:,}"]
             if self.rows
@@ -39,43 +42,57 @@ def warnings_note(names: Sequence[str], waived: Sequence[str] = ()) -> str:
     return "; ".join(parts)
 
 
-def rollback_note(rollback: Rollback) -> str:
-    return f"{'' if rollback.withdrawn else 'rolled back '}by {rollback.by}: {rollback.reason}"
+def hold_note(rollback: Rollback, waiting: WaitingBuild | None) -> str:
+    note = f"{'' if rollback.withdrawn else 'rolled back '}by {rollback.by}: {rollback.reason}"
+    return f"{note}; {waiting}" if waiting else note
 
 
-def show_days(lines: Sequence[Line], *, every_day: bool = False) -> None:
+def show_waiting(dataset: Dataset, partitions: Sequence[Partition]) -> None:
+    """Say what can be done about the builds that wait behind holds."""
+    if partitions:
+        command, latest = commands_for(dataset), partitions[-1]
+        output.say(f"{dataset.contract.grain.describe(partitions)}: a newer build is waiting.", "yellow")
+        output.say(f"To see how it differs: {command('explain', latest)}")
+        output.say(f"To put it in service: {command('release', latest, '--reason', 'WHY')}")
+
+
+def show_days(grain: Grain, lines: Sequence[Line], *, every_day: bool = False) -> None:
     """Print the days. A long range is told in stretches, and of those only the latest."""
     short = every_day or len(lines) <= EVERY_DAY_UP_TO
-    shown = _stretches(lines, only_missing=short)
+    shown = _stretches(grain, lines, only_missing=short)
     if not short and len(shown) > MAX_LINES:
-        output.say(f"Before {shown[-MAX_LINES].day}: name the days or months to see them.", "dim")
+        output.say(f"Before {shown[-MAX_LINES].partition}: name the days or months to see them.", "dim")
         shown = shown[-MAX_LINES:]
     numbers = ["rows", "clean", "quarantined", "pass rate"]
-    output.table(["day", "status", *numbers, ""], (line.cells() for line in shown), numbers=numbers)
+    output.table(
+        [grain.length if lines[0].partition else "day", "status", *numbers, ""],
+        (line.cells() for line in shown),
+        numbers=numbers,
+    )
     counts = Counter(line.status for line in lines)
-    if lines[0].day:
+    if lines[0].partition:
         output.say(
-            f"\n{counted(len(lines), 'day')}: {', '.join(f'{n:,} {word}' for word, n in counts.items())}."
+            f"\n{counted(len(lines), grain.length)}: {', '.join(f'{n:,} {word}' for word, n in counts.items())}."
         )
 
 
-def _stretches(lines: Sequence[Line], only_missing: bool) -> list[Line]:
+def _stretches(grain: Grain, lines: Sequence[Line], only_missing: bool) -> list[Line]:
     merged: list[Line] = []
     for line in lines:
         previous = merged[-1] if merged else None
         if (
             previous
-            and _continues(previous, line)
+            and _continues(grain, previous, line)
             and (line.status in ("missing", "empty") or not only_missing)
         ):
             rows = (previous.rows or 0) + (line.rows or 0)
-            merged[-1] = replace(previous, last=line.day, rows=rows, clean=previous.clean + line.clean)
+            merged[-1] = replace(previous, last=line.partition, rows=rows, clean=previous.clean + line.clean)
         else:
             merged.append(line)
     return merged
 
 
-def _continues(stretch: Line, line: Line) -> bool:
-    end = stretch.last or stretch.day
-    follows = end is not None and line.day is not None and (line.day - end).days == 1
+def _continues(grain: Grain, stretch: Line, line: Line) -> bool:
+    end = stretch.last or stretch.partition
+    follows = bool(end) and grain.shift(end, 1) == line.partition
     return follows and (stretch.status, stretch.note) == (line.status, line.note)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from cityflow_dq.cli import output
 from cityflow_dq.cli.run import show_outcome
-from cityflow_dq.days import days_between, month_end
+from cityflow_dq.days import month_end
 from cityflow_dq.demo import write_demo_source
 from cityflow_dq.errors import UsageError
-from cityflow_dq.orchestration.launch import run_days
+from cityflow_dq.orchestration.launch import run_partitions
 from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import open_dataset, remembered
 from cityflow_dq.report import write_report
@@ -20,26 +20,28 @@ SYNTHETIC = "These trips and zones are synthetic: they were made here, offline, 
 
 def run_demo(root: Path, as_json: bool) -> None:
     home = Home.at(root)
-    source = home.root / "synthetic_source"
-    if home.settings_file.exists() and remembered(home).source != str(source):
+    source = home.local / "synthetic_source"
+    if home.settings and remembered(home).source != str(source):
         raise UsageError(
-            f"{home.root} holds another dataset, which synthetic trips must not join. Give another --home."
+            f"{home} holds another dataset, which synthetic trips must not join. Give another --home."
         )
     if not as_json:
         output.say(SYNTHETIC + "\n", "bold")
     with home.explaining_errors():
         incidents = write_demo_source(source)
-    dataset = open_dataset(home.root, source / "contract.yaml", source)
+    dataset = open_dataset(home, source / "contract.yaml", source)
     months = sorted(month for path in source.glob("*.parquet") if (month := source_file(path).month))
     with output.progress() as on_progress:
-        outcome = run_days(dataset, days_between(months[0], month_end(months[-1])), on_progress=on_progress)
+        outcome = run_partitions(
+            dataset,
+            dataset.contract.grain.overlapping(months[0], month_end(months[-1])),
+            on_progress=on_progress,
+        )
     report = write_report(dataset)
     outcome = replace(outcome, notes=[note for note in outcome.notes if str(report) not in note])
     if as_json:
         planted = [{"day": str(each.day), "description": each.description} for each in incidents]
-        output.print_days(
-            outcome.reports, [SYNTHETIC], incidents=planted, home=str(home.root), report=str(report)
-        )
+        output.print_days(outcome.reports, [SYNTHETIC], incidents=planted, home=str(home), report=str(report))
         return
     show_outcome(dataset, outcome)
     output.say("\nWhat was planted", "bold")

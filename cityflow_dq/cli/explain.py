@@ -3,40 +3,36 @@
 from typing import Any
 
 from cityflow_dq.cli import output
-from cityflow_dq.cli.options import chosen_days
+from cityflow_dq.cli.options import one_partition
 from cityflow_dq.cli.restatement import show_restatement
 from cityflow_dq.engine.judge import percent
-from cityflow_dq.errors import UsageError
 from cityflow_dq.monitor.baselines import NAMED_IN_MESSAGE
+from cityflow_dq.partitions import label as partition_label
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.explain import explain_day
-from cityflow_dq.pipeline.restatement import restatement
-from cityflow_dq.results import Day, ExplainedSegment, Explanation, Finding
+from cityflow_dq.pipeline.explain import explain_partition
+from cityflow_dq.pipeline.restatement import restatement, waiting_restatement
+from cityflow_dq.results import ExplainedSegment, Explanation, Finding
 from cityflow_dq.sql import SOURCE_FILE
 
 _BAR_WIDTH = 20
 
 
 def explain_and_show(dataset: Dataset, day_text: str | None, name: str | None, as_json: bool) -> None:
-    day: Day = None
-    if dataset.contract.time_column:
-        days = chosen_days(day_text) or []
-        if len(days) != 1:
-            raise UsageError("Give one day to explain, such as: cityflow-dq explain 2024-01-15")
-        day = days[0]
-    else:
-        name = name or day_text
-    report, explanations = explain_day(dataset, day, name)
-    restated = restatement(dataset, day)
+    if not dataset.contract.time_column:
+        day_text, name = None, name or day_text
+    partition = one_partition(dataset, day_text, "explain")
+    report, explanations = explain_partition(dataset, partition, name)
+    restated, waiting = restatement(dataset, partition), waiting_restatement(dataset, partition)
     if as_json:
         checks = [each.model_dump(mode="json", by_alias=True) for each in explanations]
-        about = report.model_dump(mode="json", include={"day", "status", "notes"})
+        about = report.model_dump(mode="json", include={"day", "partition", "status", "notes"})
+        about["waiting"] = waiting and waiting.model_dump(mode="json")
         output.print_json(
             about | {"checks": checks, "restatement": restated and restated.model_dump(mode="json")}
         )
         return
     counts = f"{report.total_rows:,} rows, {report.rows_failed_any_check:,} quarantined"
-    output.say(f"{day or 'The table'} is {report.status}: {counts}.", "bold")
+    output.say(f"{partition_label(partition)} is {report.status}: {counts}.", "bold")
     for note in report.notes:
         output.say(f"Note: {note}", "dim")
     if not explanations:
@@ -46,6 +42,8 @@ def explain_and_show(dataset: Dataset, day_text: str | None, name: str | None, a
         _show(explanation, brief=not name and needs_attention and explanation.status == "pass")
     if restated:
         show_restatement(restated)
+    if waiting:
+        show_restatement(waiting, report.waiting)
 
 
 def _show(found: Explanation, brief: bool) -> None:

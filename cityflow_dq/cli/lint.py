@@ -8,10 +8,8 @@ from cityflow_dq.authoring.lint import LintReport, lint, lint_project
 from cityflow_dq.cli import output
 from cityflow_dq.cli.formats import Level, Remark, Section, print_sections
 from cityflow_dq.cli.options import Options
-from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import Problem, UsageError
 from cityflow_dq.pipeline.dataset import remembered, remembered_contract
-from cityflow_dq.store.home import Home
 from cityflow_dq.wording import counted
 
 _STYLES = {"breaking": "bold red", "looser": "yellow", "stricter": "cyan", "harmless": "dim"}
@@ -41,15 +39,17 @@ def lint_and_show(options: Options, earlier: str | None, fail_on: str | None, fo
 
 
 def _reports(options: Options, earlier: str | None) -> dict[str, LintReport]:
-    home = Home.at(options.home or DEFAULT_HOME)
+    home = options.opened_home
     if options.project_file:
         if options.contract and not options.name:
             raise UsageError("A contract stands for one dataset of the project. Pick it with --dataset.")
-        return lint_project(options.project_file, options.home, earlier, options.name, options.contract)
+        return lint_project(
+            options.project_file, home if options.home else None, earlier, options.name, options.contract
+        )
     if options.name:
         raise UsageError("--dataset picks one dataset of a project. Give --project FILE too.")
     if not options.contract and (project := remembered(home).project):
-        return lint_project(Path(project), home.root.parent, earlier, home.root.name)
+        return lint_project(Path(project), home.parent, earlier, home.name)
     # A contract that was named is compared with a home only if that was named too.
     compared = home if home.exists and (options.home or not options.contract) else None
     contract = options.contract or remembered_contract(home)

@@ -14,24 +14,25 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 from typer import Argument, Exit, Option
 
 from cityflow_dq.cli.output import reporting_errors
-from cityflow_dq.days import days_between, parse_period
 from cityflow_dq.defaults import DEFAULT_CONTRACT, DEFAULT_HOME
 from cityflow_dq.errors import UsageError
+from cityflow_dq.partitions import WHOLE_TABLE, Grain, Partition
 
 if TYPE_CHECKING:
     from cityflow_dq.pipeline.dataset import Dataset
     from cityflow_dq.pipeline.project import Project as OpenProject
+    from cityflow_dq.store.home import Home as OpenHome
 
-MAX_DAYS = 50 * 366
+MAX_YEARS = 50
 
 Home = Annotated[
-    Path | None,
+    str | None,
     Option(
         "--home",
         envvar="CITYFLOW_HOME",
         metavar="DIR",
         show_default=DEFAULT_HOME,
-        help="Where the dataset lives. It remembers --contract, --source, --lookup and --publish-to.",
+        help="A folder or s3://BUCKET/PREFIX. It remembers --contract, --source, --lookup and --publish-to.",
     ),
 ]
 Contract = Annotated[
@@ -84,7 +85,9 @@ By = Annotated[
     str | None,
     Option("--by", envvar="CITYFLOW_BY", metavar="NAME", show_default="your user name", help="Who decides."),
 ]
-Start = Annotated[str | None, Argument(metavar="[START]", help="A day (2024-01-15) or a month (2024-01).")]
+Start = Annotated[
+    str | None, Argument(metavar="[START]", help="A day (2024-01-15), a month (2024-01) or an hour.")
+]
 End = Annotated[str | None, Argument(metavar="[END]", help="The last day or month, included.")]
 Project = Annotated[
     Path | None,
@@ -119,7 +122,7 @@ def _ignored(option: Any) -> Any:
 class Options:
     """The options that commands share, as they were given."""
 
-    home: Path | None = None
+    home: str | Path | None = None
     contract: str | None = None
     source: str | None = None
     lookups: list[str] | None = None
@@ -135,13 +138,19 @@ class Options:
         return parse_lookups([os.environ.get("CITYFLOW_LOOKUP", ""), *(self.lookups or ())])
 
     @cached_property
+    def opened_home(self) -> "OpenHome":
+        from cityflow_dq.store.home import Home
+
+        return Home.at(self.home or DEFAULT_HOME)
+
+    @cached_property
     def project_file(self) -> Path | None:
         """The project that was given, or that the home or the working folder implies."""
         from cityflow_dq.pipeline.project import implied_project
 
         if self.project or (self.contract and not self.name):
             return self.project
-        return implied_project(self.home, self.name)
+        return implied_project(self.opened_home, self.name)
 
     @property
     def is_whole_project(self) -> bool:
@@ -161,14 +170,16 @@ class Options:
             raise UsageError("--dataset picks one dataset of a project. Give --project FILE too.")
         if self.name is None and (self.contract or self.source or self.lookups):
             raise UsageError("--contract, --source and --lookup are for one dataset. Pick it with --dataset.")
-        return open_project(self.project_file, self.home)
+        return open_project(self.project_file, self.opened_home)
 
     def dataset(self) -> "Dataset":
         """Open the one dataset that the options name."""
         from cityflow_dq.pipeline.project import dataset_at, overridden
 
         if self.name is None and self.project_file is None:
-            return dataset_at(self.home, self.contract, self.source, self.lookup_places, self.publish_to)
+            return dataset_at(
+                self.opened_home, self.contract, self.source, self.lookup_places, self.publish_to
+            )
         project = self.open_project()
         if self.name is None and len(project.datasets) > 1:
             raise UsageError(
@@ -211,28 +222,40 @@ def with_options(*ignored: str) -> Callable[[Command], Callable[..., None]]:
     return decorate
 
 
-def days_of(dataset: "Dataset", start: str | None, end: str | None = None) -> list[date] | None:
-    """List the chosen days of a dataset, refusing any for a table without days."""
-    if start is not None and not dataset.contract.time_column:
+def chosen_partitions(
+    dataset: "Dataset", start: str | None, end: str | None = None
+) -> list[Partition] | None:
+    """List a dataset's partitions between two bounds, or give None if there are no bounds."""
+    if start is None:
+        return None
+    if not dataset.contract.time_column:
         raise UsageError(
             "The contract has no time_column, so it has one table and no days. Leave the day out."
         )
-    return chosen_days(start, end)
+    return partitions_between(dataset.contract.grain, start, end)
 
 
-def chosen_days(start: str | None, end: str | None = None) -> list[date] | None:
-    """List the days between two bounds, or give None if there are none."""
-    if start is None:
-        return None
+def partitions_between(grain: Grain, start: str, end: str | None = None) -> list[Partition]:
     try:
-        first, last = parse_period(start)[0], parse_period(end or start)[1]
+        first, last = grain.parse(start)[0], grain.parse(end or start)[1]
     except ValueError as error:
         raise UsageError(f"{error}.") from None
     if last < first:
         raise UsageError(f"The range ends ({last}) before it starts ({first}). Swap the two.")
-    if (last - first).days > MAX_DAYS or not 1000 <= first.year <= last.year < 9999:
+    if int(last[:4]) - int(first[:4]) > MAX_YEARS or not "1000" <= first <= last < "9999":
         raise UsageError(f"{first} to {last} is not a plausible range of days. Check the years.")
-    return days_between(first, last)
+    return grain.between(first, last)
+
+
+def one_partition(dataset: "Dataset", typed: str | None, purpose: str) -> Partition:
+    """Give the one partition that a command is for. `purpose` completes "Give one day to"."""
+    chosen, grain = chosen_partitions(dataset, typed), dataset.contract.grain
+    if grain.is_whole_table:
+        return WHOLE_TABLE
+    if not chosen or chosen[1:]:
+        example = chosen[-1] if chosen else grain.at(date(2024, 1, 15))
+        raise UsageError(f"Give one {grain.length} to {purpose}, such as {example}.")
+    return chosen[0]
 
 
 def person(by: str | None) -> str:

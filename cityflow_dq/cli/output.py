@@ -119,8 +119,9 @@ def write_new(files: Mapping[Path, str]) -> None:
         path.write_text(text, encoding="utf-8")
 
 
-def short(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+def short(place: object) -> str:
+    path = Path(str(place))
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else place)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 
 from cityflow_dq.cli import output
-from cityflow_dq.cli.options import Options, chosen_days, days_of
+from cityflow_dq.cli.options import Options, chosen_partitions
 from cityflow_dq.errors import CityFlowError
 from cityflow_dq.pipeline.project import overridden
 from cityflow_dq.secrets import mask
@@ -17,18 +17,21 @@ def for_each_dataset(
     as_json = options.as_json
     if not options.is_whole_project:
         dataset = options.dataset()
-        return command(dataset, days_of(dataset, start, end), as_json=as_json)
-    project, days = options.open_project(), chosen_days(start, end)
-    statuses = []
-    for n, (name, dataset) in enumerate(project.datasets.items()):
+        return command(dataset, chosen_partitions(dataset, start, end), as_json=as_json)
+    datasets, statuses = options.open_project().datasets, []
+    chosen = {
+        name: chosen_partitions(each, start, end)
+        for name, each in datasets.items()
+        if each.contract.time_column
+    }
+    for n, (name, dataset) in enumerate(datasets.items()):
         if as_json:
             print("," if n else '{"datasets": {', f"{json.dumps(name)}: ", end="")
         else:
             output.say(f"\n{name}" if n else name, "bold underline")
         try:
-            its_days = days if dataset.contract.time_column else None
-            chosen = overridden(dataset, None, None, {}, options.publish_to)
-            statuses.append(command(chosen, its_days, as_json=as_json))
+            given = overridden(dataset, None, None, {}, options.publish_to)
+            statuses.append(command(given, chosen.get(name), as_json=as_json))
         except CityFlowError as error:
             output.error(f"{name}: {error}")
             statuses.append(error.exit_code)

@@ -6,6 +6,7 @@ from cityflow_dq.cli import output
 from cityflow_dq.cli.options import Options
 from cityflow_dq.errors import UsageError
 from cityflow_dq.report import write_project_report, write_report
+from cityflow_dq.store.home import Home
 
 
 def write_and_show(options: Options, out: Path | None) -> None:
@@ -13,18 +14,18 @@ def write_and_show(options: Options, out: Path | None) -> None:
         project = options.open_project()
         _require_data(project.root, any(each.home.exists for each in project.datasets.values()))
         path = write_project_report(project, out)
-        more = {"datasets": {name: {"path": str(path), "anchor": f"{name}-top"} for name in project.datasets}}
+        more = {"datasets": {name: {"path": path, "anchor": f"{name}-top"} for name in project.datasets}}
     else:
         dataset = options.dataset()
-        _require_data(dataset.home.root, dataset.home.exists)
+        _require_data(dataset.home, dataset.home.exists)
         path, more = write_report(dataset, out), {}
     if options.as_json:
-        output.print_json({"path": str(path), **more})
+        output.print_json({"path": path, **more})
     else:
         output.say(f"Health report: {path}")
 
 
-def _require_data(folder: Path, has_data: bool) -> None:
+def _require_data(folder: Home, has_data: bool) -> None:
     if not has_data:
         raise UsageError(
             f"{folder} holds no data yet. Fill it with `cityflow-dq run`, or give another --home."

@@ -11,8 +11,9 @@ from typing import Any
 from cityflow_dq.errors import CityFlowError
 from cityflow_dq.pipeline.dataset import Dataset, open_dataset
 from cityflow_dq.pipeline.project import Project, open_project
-from cityflow_dq.report import write_project_report, write_report
+from cityflow_dq.report.page import render_page, render_project_page
 from cityflow_dq.secrets import mask
+from cityflow_dq.store.home import Home
 
 LOOPBACK = "127.0.0.1"
 
@@ -52,8 +53,10 @@ def serve_report(served: Dataset | Project) -> Iterator[str]:
 
 def _report(served: Dataset | Project) -> bytes:
     if isinstance(served, Project):
-        return write_project_report(open_project(served.file, served.root)).read_bytes()
-    # By the contract that the stored days were last built with.
-    stored = open_dataset(served.home.root) if served.home.settings_file.exists() else served
-    with stored.home.explaining_errors():
-        return write_report(stored).read_bytes()
+        return render_project_page(
+            served.file.parent.name, open_project(served.file, str(served.root)).datasets
+        ).encode()
+    # By the contract that the stored partitions were last built with.
+    home = Home.at(str(served.home))
+    with home.explaining_errors():
+        return render_page(open_dataset(home) if home.settings else served).encode()

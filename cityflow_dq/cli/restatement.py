@@ -4,15 +4,18 @@ from collections.abc import Callable
 
 from cityflow_dq.cli import output
 from cityflow_dq.pipeline.restatement import ColumnMove, Move, Restatement
-from cityflow_dq.results import Total
+from cityflow_dq.results import Total, WaitingBuild
 
 _LINES_SHOWN = 8
 _LINE_CHARACTERS = 200
 
 
-def show_restatement(restated: Restatement) -> None:
-    output.say(f"\nRestated at {restated.at:%Y-%m-%d %H:%M} UTC: {'; '.join(restated.why)}", "bold")
-    output.say(f"  The build {restated.build_id} took the place of {restated.previous}.")
+def show_restatement(restated: Restatement, waiting: WaitingBuild | None = None) -> None:
+    """Print how a build differs from the one that it replaced, or would replace if it were not `waiting`."""
+    heading = f"{str(waiting)[0].upper()}{str(waiting)[1:]}. Built" if waiting else "Restated"
+    output.say(f"\n{heading} at {restated.at:%Y-%m-%d %H:%M} UTC: {'; '.join(restated.why)}", "bold")
+    verb = "would take" if waiting else "took"
+    output.say(f"  The build {restated.build_id} {verb} the place of {restated.previous}.")
     _show("Inputs", restated.inputs)
     _show("Contract", restated.contract)
     for label, added, removed in (

@@ -5,21 +5,22 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Sequence
-from datetime import date
 from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from cityflow_dq.actions.common import require_reason
+from cityflow_dq.actions.review import apply
+from cityflow_dq.actions.review.propose import Proposal
+from cityflow_dq.actions.review.sheet import exported_lines
 from cityflow_dq.cli import output
 from cityflow_dq.cli.run import show_outcome
 from cityflow_dq.cli.sql import spreadsheet_safe
 from cityflow_dq.errors import CityFlowError, UsageError
-from cityflow_dq.orchestration.launch import RunOutcome, run_days
+from cityflow_dq.orchestration.launch import RunOutcome, run_partitions
+from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.review import apply
-from cityflow_dq.pipeline.review.propose import Proposal
-from cityflow_dq.pipeline.review.sheet import exported_lines
 from cityflow_dq.secrets import expand, unset_variables
 from cityflow_dq.wording import counted
 
@@ -29,7 +30,7 @@ _WAITING = "The decisions are stored, and take effect at the next build."
 
 def export_and_show(
     dataset: Dataset,
-    days: list[date] | None,
+    partitions: list[Partition] | None,
     check: str | None,
     out: Path,
     *,
@@ -40,7 +41,7 @@ def export_and_show(
     rows, is_ascii, kept = -1, True, out.with_name(f"{out.name}.bak")
     with TemporaryFile("w+", encoding="utf-8", newline="") as staged:
         writer = csv.writer(staged)
-        for line in exported_lines(dataset, days, check, with_decided=with_decided):
+        for line in exported_lines(dataset, partitions, check, with_decided=with_decided):
             writer.writerow(map(spreadsheet_safe, line))
             rows, is_ascii = rows + 1, is_ascii and all(cell.isascii() for cell in line if cell)
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +64,7 @@ def export_and_show(
 
 def _require_outside_source(dataset: Dataset, out: Path) -> None:
     source, target = dataset.source or dataset.contract.source.place, out.resolve()
-    if not source or unset_variables(source) or target.parent == dataset.home.root:
+    if not source or unset_variables(source) or target.parent == dataset.home.local:
         return
     place = Path(expand(source)).resolve()
     if target.is_relative_to(place) or fnmatch(str(target), str(place).replace(f"**{os.sep}", "*")):
@@ -76,9 +77,7 @@ def decide_and_show(
     dataset: Dataset, proposal: Proposal, reason: str, by: str, dry_run: bool, as_json: bool
 ) -> int:
     """Store the decisions and rebuild their days, or only show what that would do. Gives the exit status."""
-    if not reason.strip():
-        raise UsageError("Say why, with --reason.")
-    apply.require_in_service(dataset, proposal)
+    reason = require_reason(reason)
     run, notes, stored = RunOutcome(), list(proposal.notes), 0
     outcomes: list[apply.Outcome] = []
     if not proposal.entries:
@@ -90,7 +89,7 @@ def decide_and_show(
         stored = apply.store(dataset, proposal, by, reason)
         run = _rebuild(dataset, proposal)
         outcomes = apply.stored_outcomes(
-            dataset, [each for each in proposal.entries if each.day not in run.unavailable]
+            dataset, [each for each in proposal.entries if each.partition not in run.unavailable]
         )
     if as_json:
         output.print_days(
@@ -125,7 +124,7 @@ def _rebuild(dataset: Dataset, proposal: Proposal) -> RunOutcome:
     """Run every decided day, even one with nothing new, which finishes a command that was cut short."""
     try:
         with output.progress() as on_progress:
-            return run_days(dataset, proposal.days, on_progress=on_progress, source_notes=False)
+            return run_partitions(dataset, proposal.partitions, on_progress=on_progress, source_notes=False)
     except CityFlowError as error:
         raise CityFlowError(f"{error}\n{_WAITING}") from None
 

@@ -48,7 +48,7 @@ def _homes(options: Options) -> Home | dict[str, Home]:
     """Open the home to query, or each of a project's."""
     if options.is_whole_project:
         return {name: open_home(dataset) for name, dataset in options.open_project().datasets.items()}
-    return open_home(options.dataset()) if options.name else open_stored_home(options.home)
+    return open_home(options.dataset()) if options.name else open_stored_home(options.opened_home)
 
 
 def _names(con: Connection) -> list[str]:

@@ -18,7 +18,6 @@ from cityflow_dq.orchestration.instance import prepare_instance
 from cityflow_dq.pipeline.dataset import Dataset, open_dataset
 from cityflow_dq.pipeline.project import Project, open_project
 from cityflow_dq.secrets import mask
-from cityflow_dq.store.home import Home
 
 _OPTIONS = ("PROJECT", "CONTRACT", "SOURCE", "LOOKUP", "PUBLISH_TO")
 _GRACE_SECONDS = 15
@@ -29,10 +28,10 @@ _TRACEBACK = re.compile(r"^(Traceback.*(\n  .*)*|The above exception.*|During ha
 def serve_ui(options: Options, port: int) -> int:
     """Serve until Ctrl-C or SIGTERM, and leave no process behind. Gives the exit status."""
     served = _served(options)
-    root, environment = served.root if isinstance(served, Project) else served.home.root, _environment(served)
+    root, environment = served.root if isinstance(served, Project) else served.home, _environment(served)
     _require_free(port)
-    with Home(root).explaining_errors():
-        folder = prepare_instance(root)
+    with root.explaining_errors():
+        folder = prepare_instance(root.local)
         log = folder / "logs" / "cityflow-ui.log"  # Dagster repeats there what the UI shows of each run
         log.parent.mkdir(exist_ok=True)
         output = log.open("wb")
@@ -68,7 +67,7 @@ def _served(options: Options) -> Dataset | Project:
         return options.open_project()
     dataset = options.dataset()
     if dataset.project_file:  # its days are recorded in the project's instance
-        return open_project(dataset.project_file, dataset.home.root.parent)
+        return open_project(dataset.project_file, dataset.home.parent)
     return dataset
 
 
@@ -101,7 +100,7 @@ def _unremembered(dataset: Dataset) -> dict[str, str]:
         )
     usual = {}
     with suppress(CityFlowError):
-        usual = _options(open_dataset(dataset.home.root))
+        usual = _options(open_dataset(dataset.home))
     return {name: value for name, value in _options(dataset).items() if value != usual.get(name)}
 
 

@@ -5,11 +5,12 @@ from decimal import Decimal
 from typing import Literal
 
 from cityflow_dq.checks.base import Check, Dimension, as_percent
-from cityflow_dq.contract.parts import Lookup, Summary
+from cityflow_dq.contract.parts import Lookup, RowsKept, Summary
 
 SCHEMA = "schema"
 UNKNOWN_COLUMNS = "unknown_columns"
 HAS_ROWS = "has_rows"
+ROWS_KEPT = "rows_kept"
 FILE_RECONCILES = "file_reconciles"
 READ_AS_INTENDED = "read_as_intended"
 STRAY_ROWS = "stray_rows"
@@ -54,6 +55,12 @@ def gate_checks() -> dict[str, Check]:
         HAS_ROWS: _on("raw", "completeness", "there are rows"),
         FILE_RECONCILES: _on("raw", "reconciliation", "every row of the files is raw or stray"),
     }
+
+
+def rows_kept(limits: RowsKept) -> Builtin:
+    """Make the check that compares a build's raw rows with those in service."""
+    description = "a new build keeps the rows that are in service"
+    return Builtin(output_of="raw", dimension="completeness", description=description, **dict(limits))
 
 
 def source_warnings(*, strays: bool) -> dict[str, Check]:

@@ -16,10 +16,19 @@ from cityflow_dq.checks.tables import FirstCopy
 from cityflow_dq.contract import builtin
 from cityflow_dq.contract.columns import MAX_COLUMNS, Column, Layout, Reading, Zone
 from cityflow_dq.contract.monitors import Monitors, monitor_checks
-from cityflow_dq.contract.parts import AlertRoute, Delivery, Derived, Identifier, Lookup, Summary, Waiver
-from cityflow_dq.days import is_public_holiday, month_end
+from cityflow_dq.contract.parts import (
+    AlertRoute,
+    Delivery,
+    Derived,
+    Identifier,
+    Lookup,
+    RowsKept,
+    Summary,
+    Waiver,
+)
+from cityflow_dq.days import days_between, is_public_holiday, month_end
 from cityflow_dq.fingerprint import fingerprint
-from cityflow_dq.partitions import Grain, Length
+from cityflow_dq.partitions import Grain, Length, Partition
 from cityflow_dq.results import Day
 from cityflow_dq.sql import BOOKKEEPING, names_in
 
@@ -70,6 +79,7 @@ class Declaration(Model):
     derived: dict[str, Derived] = {}
     lookups: dict[Identifier, Lookup] = {}
     min_pass_rate: Share = 0.5
+    rows_kept: RowsKept = Field(default_factory=RowsKept)
     checks: dict[Identifier, AnyCheck] = {}
     summaries: dict[Identifier, Summary] = {}
     monitors: Monitors = Field(default_factory=Monitors)
@@ -93,6 +103,13 @@ class Declaration(Model):
         if get_args(Weekday)[day.weekday()] in self.empty_days:
             return True
         return "holidays" in self.empty_days and is_public_holiday(self.holidays, day)
+
+    def allows_no_rows(self, partition: Partition) -> bool:
+        """Whether a partition may be empty. A repeated hour may, since plain times all fall in the first."""
+        if not (partition and self.empty_days):
+            return "any" in self.empty_days or self.grain.is_repeated_hour(partition)
+        days = days_between(*self.grain.days(partition))
+        return all(map(self.may_be_empty, days)) or self.grain.is_repeated_hour(partition)
 
     def days_held(self, month: date | None, day: date | None) -> tuple[date, date]:
         """Give the first and last day that a file named for this period may hold. Other rows are strays."""
@@ -165,6 +182,8 @@ class Declaration(Model):
         outputs = builtin.output_checks(self.min_pass_rate, self.summaries, self.lookups)
         has_own = any(isinstance(check, InFileMonth) for check in declared.values())
         gate = builtin.gate_checks() | builtin.source_warnings(strays=bool(self.time_column) and not has_own)
+        if builtin.ROWS_KEPT not in declared:
+            gate[builtin.ROWS_KEPT] = builtin.rows_kept(self.rows_kept)
         monitors = monitor_checks(self.monitors, has_days=bool(self.time_column))
         # A released contract may have a check of its own under a name that has since been built in.
         monitors = {name: check for name, check in monitors.items() if name not in declared}
@@ -219,15 +238,19 @@ class Declaration(Model):
         """Each former name of a check, and its present one."""
         return {former: name for name, check in self.checks.items() for former in check.renamed_from}
 
-    def waivers_for(self, day: Day, today: date) -> dict[str, Waiver]:
-        """The waivers in force, by check."""
-        covering = (w for w in self.waivers if day in w.days or not self.time_column)
+    def waivers_for(self, partition: Partition, today: date) -> dict[str, Waiver]:
+        """The waivers in force, by check. One for any day of a week or a month covers all of it."""
+        named = (
+            {partition, *days_between(*self.grain.days(partition))} if partition and self.waivers else set()
+        )
+        covering = (waiver for waiver in self.waivers if named & {*waiver.days} or not self.time_column)
         return {waiver.check: waiver for waiver in covering if today <= waiver.expires}
 
     @cached_property
     def reading_fingerprint(self) -> str:
         """A digest that changes when the same file would give other rows."""
         keys = {"columns", "reading", "time_column", "timezone"}
+        keys |= {"partition", "week_start"} if self.partition != "day" else set()
         return fingerprint(self._meaning(keys))
 
     @cached_property
@@ -235,7 +258,10 @@ class Declaration(Model):
         """A digest that changes when the same rows would give other outputs or results."""
         keys = {"holidays", "derived", "lookups", "min_pass_rate", "checks", "summaries"}
         # These came after the first release, and count only where they are set.
-        keys |= {key for key, meant in self._meaning({"empty_days", "monitors"}).items() if meant}
+        keys |= {
+            key for key, meant in self._meaning({"empty_days", "monitors", "rows_kept"}).items() if meant
+        }
+        keys |= set() if self.store_rows else {"store_rows"}
         return fingerprint(self.reading_fingerprint, self.assets, self._meaning(keys))
 
     def meanings(self) -> dict[str, str]:

@@ -18,6 +18,7 @@ from cityflow_dq.errors import Problem
 MAX_ERRORS = 20
 # The model of a mapping, by its own key or by the key of the collection that holds it.
 _BY_KEY: dict[object, type[Model]] = {
+    "rows_kept": parts.RowsKept,
     "source": parts.Delivery,
     "reading": Reading,
     "repair": Repair,

@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
-from cityflow_dq.checks.base import Model, Names
+from cityflow_dq.checks.base import Model, Names, Threshold
 from cityflow_dq.contract.columns import MAX_COLUMNS, Column, Reading
 from cityflow_dq.days import days_between, parse_period
+from cityflow_dq.partitions import Grain, Partition
 
 MAX_NAME = 100
 MAX_WAIVED_DAYS = 3660
@@ -42,6 +43,13 @@ class Delivery(Model):
     expected_delay_days: int = Field(default=1, ge=0)  # from a file's last day until it is due
     grace_days: int = Field(default=1, ge=0)  # from then until it is overdue
     late_days: int | None = Field(default=None, ge=0, le=3660)  # 31 for a daily file, 0 for a monthly one
+
+
+class RowsKept(Model):
+    """How many of the rows in service a new build may lose. Fewer than ten never count, unless they are all."""
+
+    warn_above: Threshold = "10%"
+    fail_above: Threshold = "50%"
 
 
 class Lookup(Model):
@@ -102,10 +110,14 @@ class Summary(Model):
 
 
 def _waived_days(value: Any) -> Any:
-    """Accept a day, a month, `START..END`, or a list of those."""
-    days: list[date] = []
+    """Accept an hour, a day, a month, `START..END`, or a list of those. An hour is kept as its partition's key."""
+    days: list[date | Partition] = []
     for item in value if isinstance(value, list) else [value]:
         start, _, end = str(item).partition("..")
+        if ":" in start:
+            hours = Grain("hour")
+            days += hours.between(hours.parse(start)[0], hours.parse(end or start)[1])
+            continue
         first, last = parse_period(start)[0], parse_period(end or start)[1]
         if last < first:
             raise ValueError(f"{item} ends before it starts")
@@ -119,7 +131,9 @@ class Waiver(Model):
     """Lets one check's failure through on some days, until it expires."""
 
     check: str
-    days: Annotated[list[date], BeforeValidator(_waived_days, json_schema_input_type=str | list[str])] = []
+    days: Annotated[
+        list[date | Partition], BeforeValidator(_waived_days, json_schema_input_type=str | list[str])
+    ] = []
     reason: str = Field(min_length=1)
     owner: str = Field(min_length=1)
     expires: date  # the last day on which it holds

@@ -16,6 +16,7 @@ from cityflow_dq.engine.ledger import calendar_of, survey
 from cityflow_dq.engine.lookup import LookupTable, check_lookups
 from cityflow_dq.engine.repair import REPAIRS
 from cityflow_dq.engine.session import Session
+from cityflow_dq.partitions import WHOLE_TABLE
 from cityflow_dq.results import Measurement, Report
 from cityflow_dq.source.rows import Part, Rows
 from cityflow_dq.sql import Connection, idents, scalar, union_by_name
@@ -49,7 +50,8 @@ def judge_batch(
 
 def checks_of_writing(contract: Contract) -> set[str]:
     """Name the checks that read back what a build wrote, and so have no result in a batch."""
-    names = {builtin.FILE_RECONCILES, builtin.ROWS_RECONCILE, builtin.QUARANTINE_HAS_REASONS}
+    names = {builtin.ROWS_KEPT} - contract.checks.keys()
+    names |= {builtin.FILE_RECONCILES, builtin.ROWS_RECONCILE, builtin.QUARANTINE_HAS_REASONS}
     for summary in contract.summaries:
         names |= {builtin.reconciles(summary), builtin.key_is_unique(summary)}
     return names
@@ -66,7 +68,9 @@ def _judge(
     ledgers = [survey(con, contract, file, rows, digest=read_all) for file, rows in files]
     total = 0 if gate.problems_of(ledgers) else sum(ledger.rows for ledger in ledgers)
     session = Session(con, contract, checked.usable, now, rows=total, one_partition=False)
-    session.measurements |= gate.measure_gate(contract, ledgers, total, calendar_of(ledgers, now.date()))
+    session.measurements |= gate.measure_gate(
+        contract, ledgers, total, calendar_of(ledgers, contract.grain, now.date())
+    )
     evaluation, counts = None, {contract.raw: total}
     if total:
         with session.guard(builtin.MIN_PASS_RATE, "a derived column or a repair"):
@@ -75,10 +79,17 @@ def _judge(
             counts |= _row_counts(session, evaluation)
         if not read_all and any(each.error for each in session.measurements.values()):
             return _judge(con, contract, files, lookups, read_all=True)
+    if measured := session.measurements.get(builtin.MIN_PASS_RATE):
+        strays = sum(ledger.strays for ledger in ledgers)
+        session.measurements[builtin.MIN_PASS_RATE] = gate.counting_strays(
+            contract, measured, strays, total - strays
+        )
     measurements, leave_out = session.measurements | checked.measurements, checks_of_writing(contract)
     # A batch has no history, so only a check against it that the contract declares is worth a mention.
     leave_out = {*leave_out, *(name for name in _against_history(contract) if name not in contract.checks)}
-    return Batch(build_report(contract, None, now, ledgers, measurements, counts, leave_out), evaluation)
+    return Batch(
+        build_report(contract, WHOLE_TABLE, now, ledgers, measurements, counts, leave_out), evaluation
+    )
 
 
 def _evaluate(session: Session, query: str, absent: frozenset[str]) -> Evaluation:

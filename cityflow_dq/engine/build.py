@@ -1,6 +1,6 @@
-"""Build one day: a function from input files and a contract to staged files and measurements."""
+"""Build one partition: a function from input files and a contract to staged files and measurements."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -10,7 +10,7 @@ from cityflow_dq.checks.calendar import Calendar
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import gate, reconcile
 from cityflow_dq.engine.bind import no_raw_rows
-from cityflow_dq.engine.evaluate import Evaluation, dataset_checks, evaluate, measure_on_dataset
+from cityflow_dq.engine.evaluate import Evaluation, evaluate
 from cityflow_dq.engine.judge import build_report, stopped_assets
 from cityflow_dq.engine.ledger import STAGED, Ledger
 from cityflow_dq.engine.lookup import CheckedLookups
@@ -21,8 +21,8 @@ from cityflow_dq.engine.row_pass import JudgedRows
 from cityflow_dq.engine.session import Session
 from cityflow_dq.engine.split import NO_FAILED_CELLS
 from cityflow_dq.engine.summary import summary_query, totals
-from cityflow_dq.errors import StoreError
-from cityflow_dq.results import Day, Decision, Measurement, Observations, Report, Reviewed, Total
+from cityflow_dq.partitions import Partition
+from cityflow_dq.results import Decision, Measurement, Observations, Report, Reviewed, Total
 from cityflow_dq.sql import (
     INTERNAL_PREFIX,
     POSITION,
@@ -37,13 +37,13 @@ FAILED_CELLS = "failed_cells"
 
 
 @dataclass(frozen=True)
-class DayInputs:
+class BuildInputs:
     """All that a build reads. It can be sent to any machine that shares the file system."""
 
     contract: Contract
-    day: Day
+    partition: Partition
     raw_files: list[Path]
-    ledgers: list[Ledger]  # of the files that hold the day's rows, or should
+    ledgers: list[Ledger]  # of the files that hold the partition's rows, or should
     calendar: Calendar
     lookups: CheckedLookups
     now: datetime
@@ -52,10 +52,10 @@ class DayInputs:
 
 
 @dataclass
-class Build:
-    """A day's staged files, and what was measured on them."""
+class StagedBuild:
+    """A partition's staged files, and what was measured on them."""
 
-    inputs: DayInputs
+    inputs: BuildInputs
     measurements: dict[str, Measurement]
     files: dict[str, Path] = field(default_factory=dict)  # by asset or view
     rows: dict[str, int] = field(default_factory=dict)
@@ -65,7 +65,6 @@ class Build:
     quarantined_totals: dict[str, Total] = field(default_factory=dict)
     reviewed: Reviewed | None = None
     profile: Profile | None = None
-    is_empty: bool = False  # the day has no rows, and the contract allows that
 
     def stage(self, con: Connection, name: str, query: str) -> str:
         """Write a table, and give the SQL that reads back what was written."""
@@ -73,69 +72,65 @@ class Build:
         self.rows[name], self.files[name] = copy_to_parquet(con, query, path), path
         return read_parquet(path)
 
+    @property
+    def total_rows(self) -> int:
+        return self.rows.get(self.inputs.contract.raw, 0)
+
     def report(self, against_others: Mapping[str, Measurement], assets: Collection[str]) -> Report:
-        """Judge the build as one of `assets`, given what was measured against other days."""
+        """Judge the build as one of `assets`, given what was measured against other builds."""
         inputs, contract = self.inputs, self.inputs.contract
         skipped = set(contract.assets) - set(assets)
         leave_out = {name for name, placement in contract.placements.items() if placement.asset in skipped}
-        measured = self.measurements if self.is_empty else self.measurements | dict(against_others)
+        measured = self.measurements | dict(against_others)
         report = build_report(
-            contract, inputs.day, inputs.now, inputs.ledgers, measured, self.rows, leave_out
+            contract, inputs.partition, inputs.now, inputs.ledgers, measured, self.rows, leave_out
         )
-        stopped = stopped_assets(report.results)
-        report.status = "blocked" if report.status == "blocked" else "published"
-        report.assets = {
-            name: self.rows[name] for name in assets if name in self.files and name not in stopped
-        }
+        settle_status(report, {name: self.rows[name] for name in assets if name in self.files})
         report.totals, report.quarantined_totals = self.totals, self.quarantined_totals
         report.observations, report.reviewed = self.observations, self.reviewed
         report.checked_at = datetime.now(UTC)
         return report
 
 
-def build_day(con: Connection, inputs: DayInputs) -> Build:
+def settle_status(report: Report, assets: Mapping[str, int]) -> None:
+    """Set, from a build's results, its status and which of its assets, given with their rows, may be published."""
+    failed, stopped = report.with_status("fail"), stopped_assets(report.results)
+    report.status = "blocked" if failed else "published"
+    report.reasons = [f"{result.name}: {result.message}" for result in failed]
+    report.assets = {name: rows for name, rows in assets.items() if name not in stopped}
+
+
+def build_partition(con: Connection, inputs: BuildInputs) -> StagedBuild:
     """Stage and measure everything. What may be published is decided afterwards."""
-    contract, day, ledgers = inputs.contract, inputs.day, inputs.ledgers
-    rows, is_readable = sum(ledger.rows_on(day) for ledger in ledgers), not gate.problems_of(ledgers)
+    contract, partition, ledgers = inputs.contract, inputs.partition, inputs.ledgers
+    rows, is_readable = sum(ledger.rows_in(partition) for ledger in ledgers), not gate.problems_of(ledgers)
     with con.cursor() as cursor:
         session = Session(cursor, contract, inputs.lookups.usable, inputs.now, rows=rows)
-        build = Build(inputs, session.measurements)
-        build.measurements |= gate.measure_gate(contract, ledgers, rows, inputs.calendar, day)
+        build = StagedBuild(inputs, session.measurements)
+        build.measurements |= gate.measure_gate(contract, ledgers, rows, inputs.calendar, partition)
         if is_readable and rows:
             raw = _stage_raw(cursor, build)
             with session.guard(builtin.ROWS_RECONCILE, "a derived column or a repair"):
                 _stage_outputs(session, build, raw)
-        elif is_readable and contract.may_be_empty(day):
+            _count_strays(build, rows)
+        elif is_readable:
             _stage_empty_tables(session, build)
         build.measurements |= inputs.lookups.measurements
     return build
 
 
-def against_dataset(
-    con: Connection, build: Build, published: Callable[[str], Sequence[Path]]
-) -> dict[str, Measurement]:
-    """Measure the checks on all that would be published: this build, and the other days.
-
-    `published` gives the other days' files of an asset, or raises StoreError if one is damaged.
-    """
+def _count_strays(build: StagedBuild, rows: int) -> None:
+    """Give the partition a share of each file's strays, in proportion to its rows there."""
     inputs = build.inputs
-    checks = {name: asset for name, asset in dataset_checks(inputs.contract).items() if asset in build.files}
-    if build.is_empty or not checks:
-        return {}
-    with con.cursor() as cursor:
-        session = Session(cursor, inputs.contract, inputs.lookups.usable, inputs.now)
-        for name, asset in checks.items():
-            try:
-                paths = published(asset)
-            except StoreError as damage:
-                session.measurements[name] = Measurement(error=f"it cannot see the whole dataset: {damage}")
-                continue
-            measure_on_dataset(session, name, read_parquet(build.files[asset]), paths)
-            session.measurements[name].compared_with = f"{len(paths):,} other published days"
-    return {name: session.measurements[name] for name in checks}
+    own = [(each, count) for each in inputs.ledgers if (count := each.rows_in(inputs.partition))]
+    strays = round(sum(each.strays * count / max(each.rows - each.strays, 1) for each, count in own))
+    if measured := build.measurements.get(builtin.MIN_PASS_RATE):
+        build.measurements[builtin.MIN_PASS_RATE] = gate.counting_strays(
+            inputs.contract, measured, strays, rows
+        )
 
 
-def _stage_raw(con: Connection, build: Build) -> str:
+def _stage_raw(con: Connection, build: StagedBuild) -> str:
     inputs, name = build.inputs, build.inputs.contract.raw
     raw = read_parquet(*inputs.raw_files)
     if len(inputs.raw_files) == 1:
@@ -145,12 +140,12 @@ def _stage_raw(con: Connection, build: Build) -> str:
     types = column_types(con, raw)
     build.raw_columns = {column: of for column, of in types.items() if not column.startswith(INTERNAL_PREFIX)}
     build.measurements[builtin.FILE_RECONCILES] = gate.file_reconciles(
-        inputs.ledgers, inputs.day, build.rows[name]
+        inputs.contract, inputs.ledgers, inputs.partition, build.rows[name]
     )
     return raw
 
 
-def _stage_outputs(session: Session, build: Build, raw: str) -> None:
+def _stage_outputs(session: Session, build: StagedBuild, raw: str) -> None:
     con, contract, inputs = session.con, session.contract, build.inputs
     absent, write = gate.absent_columns(inputs.ledgers), partial(build.stage, con)
     found = evaluate(session, f"FROM {raw}", absent=absent, decisions=inputs.decisions, write=write)
@@ -172,21 +167,21 @@ def _stage_outputs(session: Session, build: Build, raw: str) -> None:
     build.profile = profile_rows(con, contract, found.split.arrived.given if is_held else raw)
 
 
-def _reconcile_summary(session: Session, build: Build, found: Evaluation, name: str) -> None:
+def _reconcile_summary(session: Session, build: StagedBuild, found: Evaluation, name: str) -> None:
     con, contract, scope = session.con, session.contract, found.split.rows.scope
     clean, written = found.tables[contract.clean], found.tables[name]
     build.measurements |= {
         builtin.reconciles(name): reconcile.summary_reconciles(con, contract, name, clean, written, scope),
         builtin.key_is_unique(name): reconcile.summary_key_is_unique(
-            con, contract, name, written, str(build.inputs.day or "")
+            con, contract, name, written, build.inputs.partition
         ),
     }
     build.totals |= totals(con, contract, name, clean, scope.decimals)
     build.quarantined_totals |= totals(con, contract, name, found.tables[contract.quarantine], scope.decimals)
 
 
-def _stage_empty_tables(session: Session, build: Build) -> None:
-    """Stage every table with no rows. No check judges them, so none can warn or block."""
+def _stage_empty_tables(session: Session, build: StagedBuild) -> None:
+    """Stage every table with no rows, in case the partition may be empty. No check judges them."""
     con, contract = session.con, session.contract
     build.stage(con, contract.raw, no_raw_rows(contract))
     rows = JudgedRows.unjudged(session.source_scope(no_raw_rows(contract)))
@@ -196,6 +191,5 @@ def _stage_empty_tables(session: Session, build: Build) -> None:
     for name, summary in contract.summaries.items():
         if not session.missing_lookups & set(summary.join):
             build.stage(con, name, f"FROM ({summary_query(contract, name, clean, rows.scope)}) LIMIT 0")
-    build.is_empty = True
     if decisions := build.inputs.decisions:
         build.reviewed = Reviewed(lapsed=sorted(each.row_id for each in decisions))

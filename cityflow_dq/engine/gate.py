@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cityflow_dq.checks.base import exceeds
 from cityflow_dq.checks.calendar import Calendar, CalendarCheck
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine.ledger import Ledger, measure_ledgers
-from cityflow_dq.results import Day, Measurement
+from cityflow_dq.partitions import WHOLE_TABLE, Partition
+from cityflow_dq.results import Measurement
 
 _NO_ROWS_EXPECTED = "there are no rows, which `empty_days` allows"
 
@@ -30,14 +32,18 @@ def readable(ledgers: Sequence[Ledger]) -> Measurement:
 
 
 def measure_gate(
-    contract: Contract, ledgers: Sequence[Ledger], rows: int, calendar: Calendar, day: Day = None
+    contract: Contract,
+    ledgers: Sequence[Ledger],
+    rows: int,
+    calendar: Calendar,
+    partition: Partition = WHOLE_TABLE,
 ) -> dict[str, Measurement]:
-    """Measure the checks that need only the ledgers. Nothing else judges a day that is rightly empty."""
+    """Measure the checks that need only the ledgers. Nothing else judges a partition that is rightly empty."""
     found = {builtin.SCHEMA: readable(ledgers)}
     if problems_of(ledgers):
         return found
-    found[builtin.HAS_ROWS] = _has_rows(contract, ledgers, rows, day)
-    if not rows and contract.may_be_empty(day):
+    found[builtin.HAS_ROWS] = _has_rows(contract, ledgers, rows, partition)
+    if not rows and contract.allows_no_rows(partition):
         return dict.fromkeys(contract.all_checks, Measurement(message=_NO_ROWS_EXPECTED)) | found
     found |= measure_ledgers(contract, ledgers)
     unknown = list(dict.fromkeys(name for ledger in ledgers for name in ledger.findings.unknown_columns))
@@ -55,24 +61,42 @@ def measure_gate(
     }
 
 
-def _has_rows(contract: Contract, ledgers: Sequence[Ledger], rows: int, day: Day) -> Measurement:
-    is_missing = not (rows or contract.may_be_empty(day))
+def _has_rows(contract: Contract, ledgers: Sequence[Ledger], rows: int, partition: Partition) -> Measurement:
+    is_missing = not (rows or contract.allows_no_rows(partition))
     message = f"{rows:,} rows" if rows else _NO_ROWS_EXPECTED
     if is_missing:
         files = ", ".join(ledger.name for ledger in ledgers[:3]) or "the source"
-        message = f"there are no rows{f' for {day}' if day else ''} in {files}"
+        message = f"there are no rows{f' for {partition}' if partition else ''} in {files}"
     return Measurement(failing_rows=is_missing, evaluated_rows=1, unit="tables", value=rows, message=message)
 
 
-def file_reconciles(ledgers: Sequence[Ledger], day: Day, written: int) -> Measurement:
-    """Each file's own count equals its days' rows plus its strays, and this day's rows were all written."""
+def file_reconciles(
+    contract: Contract, ledgers: Sequence[Ledger], partition: Partition, written: int
+) -> Measurement:
+    """Check that each file's count equals its partitions' rows plus its strays, and that this one's were written."""
     in_files, strays = sum(ledger.rows for ledger in ledgers), sum(ledger.strays for ledger in ledgers)
-    expected = sum(ledger.rows_on(day) for ledger in ledgers)
-    other_days = sum(entry.rows for ledger in ledgers for entry in ledger.days) - expected
-    wrong = abs(in_files - written - other_days - strays) or abs(written - expected)
+    expected = sum(ledger.rows_in(partition) for ledger in ledgers)
+    elsewhere = sum(found.rows for ledger in ledgers for found in ledger.partitions.values()) - expected
+    wrong = abs(in_files - written - elsewhere - strays) or abs(written - expected)
     message = f"{in_files:,} source rows {'do not match' if wrong else '='} {written:,} raw"
-    message += f" + {other_days:,} on other days + {strays:,} stray" if day else ""
+    message += f" + {elsewhere:,} on other {contract.partition}s + {strays:,} stray" if partition else ""
     return Measurement(failing_rows=wrong, evaluated_rows=in_files, message=message)
+
+
+def counting_strays(contract: Contract, measured: Measurement, strays: int, others: int) -> Measurement:
+    """Count strays against the pass rate where they alone make it fail. `others` are the rows that are not stray."""
+    limit, failing = contract.all_checks[builtin.MIN_PASS_RATE].thresholds[1], measured.failing_rows
+    if measured.error or exceeds(limit, failing, measured.evaluated_rows):
+        return measured
+    with_strays = pass_rate(contract, others + strays, min(failing, others) + strays)
+    if not (strays and exceeds(limit, with_strays.failing_rows, with_strays.evaluated_rows)):
+        return measured
+    with_strays.message += (
+        f"; {strays:,} are strays, whose {contract.time_column} is missing or outside their file's period. "
+        "If they are late rows, raise source.late_days. If each file is a snapshot of the whole table, "
+        "take the time column from its name with `from: file_date`"
+    )
+    return with_strays
 
 
 def pass_rate(contract: Contract, total: int, quarantined: int) -> Measurement:

@@ -10,8 +10,9 @@ from cityflow_dq.contract import Contract, Waiver, builtin
 from cityflow_dq.engine.gate import notes_of
 from cityflow_dq.engine.ledger import Ledger
 from cityflow_dq.engine.repair import REPAIRS
+from cityflow_dq.partitions import Partition, day_of
 from cityflow_dq.privacy import without_sensitive
-from cityflow_dq.results import Day, Measurement, Report, Result, Status
+from cityflow_dq.results import Measurement, Report, Result, Status
 
 
 def judge(contract: Contract, name: str, measured: Measurement, waiver: Waiver | None = None) -> Result:
@@ -86,6 +87,15 @@ def percent(share: float) -> str:
     return f"{share:.2%}" if share >= 0.001 or not share else f"{share * 100:.{_digits(share)}f}%"
 
 
+def share(part: float, whole: float) -> str:
+    """Write a percentage, which is never 100% while something is short of it."""
+    if not whole:
+        return "n/a"
+    if part in (0, whole):
+        return f"{part / whole:.0%}"
+    return percent(part / whole) if part / whole < 0.001 else f"{min(part / whole, 0.999):.1%}"
+
+
 def _digits(share: float) -> int:
     return next(digits for digits in range(2, 16) if share * 10 ** (digits + 1) >= 1)
 
@@ -106,7 +116,7 @@ def judge_all(
 
 def build_report(
     contract: Contract,
-    day: Day,
+    partition: Partition,
     now: datetime,
     ledgers: Sequence[Ledger],
     measurements: Mapping[str, Measurement],
@@ -114,7 +124,7 @@ def build_report(
     leave_out: Collection[str],
 ) -> Report:
     """Judge a partition's or a batch's measurements, except the checks in `leave_out`. `rows` counts each table."""
-    judged = judge_all(contract, measurements, contract.waivers_for(day, now.date()))
+    judged = judge_all(contract, measurements, contract.waivers_for(partition, now.date()))
     results = [result for result in judged if result.name not in leave_out]
     failed = [result for result in results if result.status == "fail"]
     for result in failed:
@@ -122,7 +132,8 @@ def build_report(
             result.message += _main_cause(contract, judged)
     notes = without_sensitive(contract, Report(status="passed", notes=notes_of(ledgers)))
     return Report(
-        day=day,
+        day=day_of(partition),
+        partition=partition,
         status="blocked" if failed else "passed",
         total_rows=rows.get(contract.raw, 0),
         rows_failed_any_check=rows.get(contract.quarantine, 0),

@@ -15,17 +15,18 @@ from dagster import AssetExecutionContext, AssetKey, DagsterEventType, DagsterIn
 
 from cityflow_dq.errors import SourceError
 from cityflow_dq.orchestration.partitions import is_daily
+from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.pipeline.run import Run
-from cityflow_dq.results import Day
 from cityflow_dq.source.folders import find_files
 from cityflow_dq.source.reader.table import Refusal
+from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
 
 _WHOLE = ""  # stands for the partition of an asset that has none
 
 
 def landing_folder(home: Home) -> Path:
-    return home.root / "landing"
+    return home.local / "landing"
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class AssetSource:
         self,
         context: AssetExecutionContext,
         run: Run,
-        days: Collection[Day] | None,
+        days: Collection[Partition] | None,
         most: int,
     ) -> list[str]:
         """Load what `days` need, or else what has changed, a partition at a time. Say what would not load."""
@@ -56,7 +57,7 @@ class AssetSource:
         has_window = context.has_partition_key or context.has_partition_key_range
         if not upstream:
             partitions = [_WHOLE]
-        elif days is None or not (has_window or None in days):
+        elif days is None or not (has_window or WHOLE_TABLE in days):
             partitions = list(self.changed(context.instance, run.home))[:most]
         else:
             [name] = [name for name, key in context.assets_def.keys_by_input_name.items() if key == self.key]
@@ -72,12 +73,12 @@ class AssetSource:
                 failures.append(f"{what} could not be loaded: {type(error).__name__}: {error}")
                 continue
             folder = landing_folder(run.home) / _folder_name(partition, upstream)
-            _replace_files(run, folder, dict(self._files(run, value)))
+            _replace_files(folder, dict(self._files(run, value)))
             landed[partition] = events.get(partition)
         if not landed and failures:
             raise SourceError("\n".join(failures[:5]))
-        with run.workspace.commit() as commit:
-            commit.write(json.dumps(_landed(run.home) | landed), _landed_file(run.home))
+        with run.home.store.lock("landed"):
+            run.home.store.put(layout.LANDED, json.dumps(_landed(run.home) | landed).encode())
         return failures
 
     def _files(self, run: Run, value: Any) -> Iterator[tuple[str, Path]]:
@@ -111,20 +112,16 @@ def _folder_name(partition: str, partitions: Any) -> str:
     return partition and f"partition={quote(partition, safe='')}"
 
 
-def _replace_files(run: Run, folder: Path, files: dict[str, Path]) -> None:
+def _replace_files(folder: Path, files: dict[str, Path]) -> None:
     """Make the folder hold these files. One that is the same is left alone, as another run may be reading it."""
-    with run.workspace.commit() as commit:
-        for path in folder.rglob("*"):
-            if path.is_file() and path.relative_to(folder).as_posix() not in files:
-                commit.remove(path)
-        for name, staged in files.items():
-            if not ((folder / name).exists() and filecmp.cmp(staged, folder / name, shallow=False)):
-                commit.put(staged, folder / name)
-
-
-def _landed_file(home: Home) -> Path:
-    return home.state / "landed.json"
+    for name, staged in files.items():
+        if not ((target := folder / name).exists() and filecmp.cmp(staged, target, shallow=False)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            staged.replace(target)
+    for path in folder.rglob("*"):
+        if path.is_file() and path.relative_to(folder).as_posix() not in files:
+            path.unlink(missing_ok=True)
 
 
 def _landed(home: Home) -> dict[str, int | None]:
-    return dict(json.loads(_landed_file(home).read_bytes())) if _landed_file(home).exists() else {}
+    return dict(json.loads(home.store.get(layout.LANDED) or "{}"))

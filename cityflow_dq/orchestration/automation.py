@@ -19,7 +19,8 @@ from dagster import (
     SkipReason,
 )
 
-from cityflow_dq.alerts import notify
+from cityflow_dq.delivery.alerts import notify
+from cityflow_dq.delivery.destinations.follower import behind
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.orchestration.backlog import Backlog, look_for_work
 from cityflow_dq.orchestration.checks import dataset_checks, dataset_results
@@ -29,10 +30,11 @@ from cityflow_dq.orchestration.partitions import run_tags
 from cityflow_dq.orchestration.recorded import runs_under_way, unrecorded
 from cityflow_dq.orchestration.step import CATCH_UP_TAG, Setup
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.plan import DayPlan
+from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.pipeline.status import DatasetStatus
 from cityflow_dq.secrets import mask
 from cityflow_dq.sql import connect
+from cityflow_dq.store.evidence import as_served, read_report
 
 _ALERT_INTERVAL_SECONDS = 900
 _SECOND_LOOK_SECONDS = 3
@@ -97,8 +99,7 @@ def file_sensor(setup: Setup, job: Any, interval_seconds: int) -> SensorDefiniti
 
 
 def _cursor(context: SensorEvaluationContext) -> dict[str, Any]:
-    text = context.cursor or ""
-    return dict(json.loads(text)) if text.startswith("{") else {}  # version 1.0 kept a plain word
+    return dict(json.loads(context.cursor or "{}"))
 
 
 def _busy(instance: DagsterInstance, setup: Setup, dataset: Dataset) -> SkipReason | None:
@@ -114,23 +115,30 @@ def _batches(instance: DagsterInstance, setup: Setup, backlog: Backlog) -> Itera
     if upstream or backlog.unfetched:
         yield [_catch_up(setup, "source", [upstream, backlog.unfetched])]
     # Of the days that Dagster lacks, those that its own runs built. The status sensor sees to rollbacks.
-    states = [plan.state for plan in backlog.plans if plan.state and not plan.unavailable]
-    lacking = [state for state in unrecorded(instance, keys, states) if not state.rollback]
-    own_runs = set(filter(instance.has_run, {state.run_id for state in lacking}))
-    cut_short = {state.day for state in lacking if state.run_id in own_runs}
-    due = {plan.day: plan for plan in backlog.plans if plan.needs_build or plan.day in cut_short}
+    stored = [plan.stored for plan in backlog.plans if plan.stored and not plan.unavailable]
+    lacking = [each for each in unrecorded(instance, keys, stored) if not (each.hold or each.release)]
+    own_runs = set(filter(instance.has_run, {each.current.run_id for each in lacking}))
+    cut_short = {each.partition for each in lacking if each.current.run_id in own_runs}
+    due = {plan.partition: plan for plan in backlog.plans if plan.needs_build or plan.partition in cut_short}
     for start in range(0, 0 if backlog.unfetched else len(due), setup.max_days):
         yield [
             _request(setup, [_inputs(due[day]) for day in days], tags)
             for days, tags in run_tags(keys, list(due)[start : start + setup.max_days])
         ]
-    if status.behind and len(backlog.plans) == len(status.plans):
-        yield [_catch_up(setup, "destination", list(map(str, status.behind)))]
+    if len(backlog.plans) == len(status.plans) and (
+        undelivered := behind(status.dataset, status.state.among(None))
+    ):
+        yield [_catch_up(setup, "destination", list(undelivered))]
 
 
-def _inputs(plan: DayPlan) -> list[object]:
-    fingerprints = plan.fingerprints and dict(plan.fingerprints)
-    return [str(plan.day), plan.messages, plan.state and plan.state.pointer, fingerprints]
+def _inputs(plan: Plan) -> list[object]:
+    fingerprints = plan.inputs and dict(plan.inputs)
+    return [
+        plan.partition,
+        plan.messages,
+        plan.stored and [plan.stored.version, plan.stored.newest.build_id],
+        fingerprints,
+    ]
 
 
 def _request(setup: Setup, inputs: Sequence[object], tags: dict[str, str], **selection: Any) -> RunRequest:
@@ -205,10 +213,12 @@ def status_sensor(setup: Setup, interval_seconds: int) -> SensorDefinition:
 
 
 def _record_rollbacks(events: Events, status: DatasetStatus) -> None:
-    """Record the days that a person rolled back or withdrew with another instance, so that this one learns."""
-    moved = [plan.state for plan in status.plans if plan.state and plan.state.rollback]
-    for state in unrecorded(events.instance, events.keys, moved) if moved else ():
+    """Record the partitions that a person rolled back, withdrew or released with another instance."""
+    moved = [each for each in status.state.among(None) if each.hold or each.release]
+    for stored in unrecorded(events.instance, events.keys, moved) if moved else ():
         with connect() as con:
-            for event in events.of_day(con, status.index.report(state), state):
+            for event in events.of_partition(
+                con, as_served(stored, read_report(events.home, stored.current))
+            ):
                 if not isinstance(event, AssetCheckEvaluation):  # outside a run, a day can have only one
                     events.instance.report_runless_asset_event(event)

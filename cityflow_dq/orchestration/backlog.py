@@ -8,17 +8,17 @@ from datetime import date, timedelta
 from itertools import groupby
 
 from cityflow_dq.days import days_between, month_of
+from cityflow_dq.partitions import day_of
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.inventory import Inventory
 from cityflow_dq.pipeline.migration import open_home
-from cityflow_dq.pipeline.plan import DayPlan
+from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.pipeline.run import Run
+from cityflow_dq.pipeline.scanner import Scanner
 from cityflow_dq.pipeline.status import DatasetStatus, dataset_status
-from cityflow_dq.results import Day
 from cityflow_dq.source.base import Unavailable
 from cityflow_dq.source.rows import Part
 from cityflow_dq.sql import connect
-from cityflow_dq.store.commit import Workspace
+from cityflow_dq.store.workspace import Workspace
 
 Stamps = Mapping[str, list[int]]  # each young file's size and time of modification
 
@@ -29,7 +29,7 @@ _REVALIDATED_DAYS = 93  # how far back a remote source is asked whether it has r
 @dataclass(frozen=True)
 class Backlog:
     status: DatasetStatus
-    plans: list[DayPlan]  # of the days whose files have arrived
+    plans: list[Plan]  # of the days whose files have arrived
     obstacles: list[str]  # why some days cannot be built yet
     young: Stamps
     unfetched: list[str]  # the versions of new parts that only a run may download
@@ -43,30 +43,32 @@ def look_for_work(dataset: Dataset, seen: Stamps) -> Backlog:
     """
     open_home(dataset)
     with dataset.home.explaining_errors(), Workspace(dataset.home) as workspace:
-        sources = Inventory(dataset, workspace.folder)
-        sources.refresh(None)
-        source, parts = sources.source, sources.listing.files
+        scanner = Scanner(dataset, workspace.folder)
+        scanner.list_parts(None)
+        source, parts = scanner.source, scanner.listing.files
         young = {} if source.is_remote or source.downloads_to_read else _young_files(parts)
         changing = {name for name, stamp in young.items() if stamp != seen.get(name)}
-        waiting = [part for part in sources.unread if part.name in changing]
-        unfetched = [source.version(part) for part in sources.unread] if source.downloads_to_read else []
+        waiting = [part for part in scanner.unread if part.name in changing]
+        unfetched = [source.version(part) for part in scanner.unread] if source.downloads_to_read else []
         if parts and not source.downloads_to_read:
-            sources.workspace = workspace  # only now, or the listing would have downloaded
+            scanner.stores = True  # only now, or the listing would have downloaded
             with connect(workspace.new_path()) as con:
-                sources.read(con, lambda part: part not in waiting)
+                scanner.read(con, lambda part: part not in waiting)
     # A copy that has stalled looks like a truncated file.
-    broken = {name for name, ledger in sources.ledgers.items() if name in young and ledger.findings.problems}
+    broken = {name for name, ledger in scanner.ledgers.items() if name in young and ledger.findings.problems}
     waiting += [part for part in parts if part.name in broken]
     status = dataset_status(dataset, skip=lambda part: True)
     obstacles = [f"Waiting for {part.name}, which may still be being copied." for part in waiting]
     obstacles += [plan.unavailable.message for plan in status.plans if plan.unavailable and plan.reasons]
-    ready = [plan for plan in status.plans if not any(_may_hold(part, plan.day) for part in waiting)]
+    ready = [
+        plan for plan in status.plans if not any(_may_hold(part, day_of(plan.partition)) for part in waiting)
+    ]
     return Backlog(
         status, ready, list(dict.fromkeys([*obstacles, *status.notes])), young, unfetched, source.is_remote
     )
 
 
-def _may_hold(part: Part, day: Day) -> bool:
+def _may_hold(part: Part, day: date | None) -> bool:
     if day is None or part.month is None:
         return True
     return part.day == day if part.day else part.month == month_of(day)
@@ -84,7 +86,7 @@ def _young_files(parts: Iterable[Part]) -> Stamps:
 
 def download_missing(run: Run, wanted: int) -> list[Unavailable]:
     """Revalidate the newest stored days' files, then fetch `wanted` missing days. Say what is not there."""
-    source, stored = run.inventory.source, [day for day in run.index.states() if day]
+    source, stored = run.scanner.source, sorted(set(filter(None, map(day_of, run.home.state().partitions))))
     listing = source.listing(stored[-_REVALIDATED_DAYS:])
     run.source_notes += listing.notes
     if any(part.month is None for part in listing.files):
@@ -93,7 +95,7 @@ def download_missing(run: Run, wanted: int) -> list[Unavailable]:
     for _, group in groupby(_missing_days(run.dataset, stored), month_of):
         listing = source.listing(days := list(group))
         absent += listing.unavailable.values()
-        new = [part for part in listing.files if part.name not in run.inventory.stored]
+        new = [part for part in listing.files if part.name not in run.scanner.remembered]
         wanted -= sum(any(_may_hold(part, day) for part in new) for day in days)
         if wanted <= 0:
             break

@@ -10,7 +10,7 @@ from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.orchestration.keys import Keys
 from cityflow_dq.orchestration.metadata import escape
-from cityflow_dq.pipeline.plan import DayPlan
+from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.pipeline.status import DatasetStatus
 from cityflow_dq.results import Result
 
@@ -73,9 +73,9 @@ def dataset_results(status: DatasetStatus) -> list[Result]:
 
 
 def _staleness(status: DatasetStatus) -> Result:
-    stored = [plan for plan in status.plans if plan.state]
+    stored = [plan for plan in status.plans if plan.stored]
     stale = [
-        {"day": str(plan.day or "the table"), "why": why} for plan in stored if (why := _why_stale(plan))
+        {"day": plan.partition or "the table", "why": why} for plan in stored if (why := _why_stale(plan))
     ]
     message = f"{len(stale):,} of {len(stored):,} stored days are stale" if stored else "no day is stored yet"
     if stale:
@@ -94,11 +94,11 @@ def _staleness(status: DatasetStatus) -> Result:
     )
 
 
-def _why_stale(plan: DayPlan) -> str:
+def _why_stale(plan: Plan) -> str:
     """Say why what is published for a day is not what its inputs give now, if it is not."""
     if plan.status == "stale":
         return "; ".join(plan.messages)
-    if not (state := plan.state) or not state.left_behind:
+    if not (stored := plan.stored) or not stored.pointer.left_behind:
         return ""
-    cause = f"blocked by {', '.join(state.blocked_by)}" if state.blocked_by else "partly rebuilt"
-    return f"{cause}; from an earlier build: {', '.join(state.left_behind)}"
+    cause = f"blocked by {', '.join(stored.blocked_by)}" if stored.blocked_by else "partly rebuilt"
+    return f"{cause}; from an earlier build: {', '.join(stored.pointer.left_behind)}"

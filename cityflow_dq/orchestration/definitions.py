@@ -12,6 +12,7 @@ from dagster import (
     Definitions,
     PartitionsDefinition,
     SourceAsset,
+    TimeWindowPartitionsDefinition,
 )
 from dagster_duckdb import DuckDBResource
 
@@ -22,7 +23,7 @@ from cityflow_dq.orchestration.asset_source import AssetSource, landing_folder
 from cityflow_dq.orchestration.assets import define_assets, define_job
 from cityflow_dq.orchestration.automation import daily_schedule, file_sensor, status_sensor
 from cityflow_dq.orchestration.keys import PROJECT_JOB, Keys
-from cityflow_dq.orchestration.partitions import UNKNOWN_FIRST_DAY, daily_partitions, is_daily, partitions_of
+from cityflow_dq.orchestration.partitions import UNKNOWN_FIRST_DAY, is_daily, partitions_of, time_partitions
 from cityflow_dq.orchestration.resources import resources_for
 from cityflow_dq.orchestration.step import MAX_DAYS_PER_TICK, Setup
 from cityflow_dq.pipeline.dataset import Dataset, Place, open_dataset
@@ -30,7 +31,6 @@ from cityflow_dq.pipeline.project import open_project
 from cityflow_dq.sql import connect
 from cityflow_dq.store.catalog import catalog_for
 from cityflow_dq.store.home import Home
-from cityflow_dq.store.index import Index
 
 Asset = AssetsDefinition | AssetSpec | SourceAsset | AssetKey
 
@@ -74,7 +74,7 @@ def build_definitions(
     openers: list[Callable[[], Dataset]]
     if project:
         opened = open_project(project, home)
-        openers = [partial(_project_dataset, opened.file, opened.root, name) for name in opened.datasets]
+        openers = [partial(_project_dataset, opened.file, str(opened.root), name) for name in opened.datasets]
         datasets = list(opened.datasets.values())
     else:
         if isinstance(source, Asset):
@@ -82,20 +82,28 @@ def build_definitions(
             parents.setdefault(asset_source.key, AssetDep(asset_source.key))
             partitions_def = partitions_def or (own if is_daily(own) else None)
             source = landing_folder(root)
-        openers = [partial(open_dataset, root.root, contract, source, lookups, publish_to)]
+        openers = [partial(open_dataset, str(root), contract, source, lookups, publish_to)]
         datasets = [openers[0]()]
-    if asset_source and not partitions_def:  # what has been landed does not say how far back it goes
-        loaded = datasets[0].contract
-        partitions_def = daily_partitions([loaded], [loaded.first_day or UNKNOWN_FIRST_DAY])
-    partitions = partitions_def if is_daily(partitions_def) else partitions_of(datasets)
+    loaded = datasets[0].contract
+    if (
+        asset_source and loaded.time_column and not partitions_def
+    ):  # what has landed does not say how far back it goes
+        partitions_def = time_partitions([loaded], [loaded.grain.at(loaded.first_day or UNKNOWN_FIRST_DAY)])
+    elif partitions_def and any(each.contract.partition != "day" for each in datasets):
+        raise UsageError("partitions_def is daily, so it needs contracts with `partition: day`.")
+    given = partitions_def if isinstance(partitions_def, TimeWindowPartitionsDefinition) else None
+    by_length = {loaded.partition: given} if given else partitions_of(datasets)
 
-    all_keys = [Keys.of(dataset, partitions, prefix, list(parents.values())) for dataset in datasets]
+    all_keys = [
+        Keys.of(each, by_length.get(each.contract.partition), prefix, list(parents.values()))
+        for each in datasets
+    ]
     project_assets = {key for keys in all_keys for key in keys.assets}
     parts, all_assets = [], []
     for dataset, keys, opener in zip(datasets, all_keys, openers, strict=True):
         setup = Setup(keys, opener, asset_source, max_days_per_tick, project_assets)
         with connect() as con:
-            columns = catalog_for(con, dataset.contract, Index(dataset.home).catalog()).columns
+            columns = catalog_for(con, dataset.contract, dataset.home.catalog).columns
         all_assets.append(assets := define_assets(setup, columns, report_url))
         job = define_job(keys.job, assets)
         parts.append(
@@ -110,7 +118,7 @@ def build_definitions(
                 resources=resources_for(keys, dataset.home, duckdb, dask_address),
             )
         )
-    if project:
+    if project and len(by_length) < 2:  # a job's assets must share their partitions
         parts.append(Definitions(jobs=[define_job("_".join([*prefix, PROJECT_JOB]), *all_assets)]))
     return Definitions.merge(*parts)
 

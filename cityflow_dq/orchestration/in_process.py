@@ -26,17 +26,18 @@ from cityflow_dq.orchestration.dagster_private import InstanceRef
 from cityflow_dq.orchestration.failures import NotPublished, Stopped
 from cityflow_dq.orchestration.instance import clear_mark, marked_as_running, prepare_instance, root_of
 from cityflow_dq.orchestration.keys import Keys
-from cityflow_dq.orchestration.partitions import daily_partitions, run_tags
+from cityflow_dq.orchestration.partitions import run_tags, time_partitions
 from cityflow_dq.orchestration.recorded import runs_under_way, unrecorded
 from cityflow_dq.orchestration.resources import resources_for
 from cityflow_dq.orchestration.step import Command, Setup
-from cityflow_dq.pipeline.plan import DayPlan
+from cityflow_dq.partitions import Partition
+from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.pipeline.run import Run
-from cityflow_dq.results import Day, Report
+from cityflow_dq.results import Report
 from cityflow_dq.secrets import mask
 from cityflow_dq.source.download import OnProgress
 from cityflow_dq.store.home import Home, disk_full
-from cityflow_dq.store.records import DayState
+from cityflow_dq.store.state import StoredPartition
 
 _FULL_BYTES = 2**20
 _OVERRIDES: dict[str, object] = {
@@ -57,28 +58,32 @@ def _silent(_: InitLoggerContext) -> logging.Logger:
 
 
 def execute_job(
-    run: Run, plans: Sequence[DayPlan], dask_address: str | None, on_progress: OnProgress | None
-) -> tuple[dict[Day, Report], list[DayState]]:
-    """Run the days that need a build, or that Dagster lacks. A blocked day fails its run, and raises nothing.
+    run: Run, plans: Sequence[Plan], dask_address: str | None, on_progress: OnProgress | None
+) -> tuple[dict[Partition, Report], list[StoredPartition]]:
+    """Run the partitions that need a build, or that Dagster lacks. A blocked one fails its run, and raises nothing.
 
-    It gives their reports, and all the days that Dagster then has.
+    It gives their reports, and all the partitions that Dagster then has.
     """
-    folder, dataset = prepare_instance(root_of(run.dataset)), run.dataset
-    days = [plan.day for plan in plans if plan.day]
-    keys, reports = Keys.of(dataset, daily_partitions([run.contract], days)), dict[Day, Report]()
+    folder, dataset, reports = prepare_instance(root_of(run.dataset)), run.dataset, dict[Partition, Report]()
+    held = [plan.partition for plan in plans]
+    keys = Keys.of(dataset, time_partitions([run.contract], held) if run.contract.time_column else None)
 
     def take(report: Report | None) -> None:
         if report:
-            reports[report.day] = report
+            reports[report.partition] = report
         if on_progress:
-            on_progress("Checking days", len(reports), len(due))
+            on_progress(f"Checking {run.contract.partition}s", len(reports), len(due))
+
+    def lacking() -> set[Partition]:
+        return {stored.partition for stored in unrecorded(instance, keys, run.home.state().among(None))}
 
     with _our_errors(folder), _open_instance(folder) as instance:
         runs_under_way(instance, keys, run.home)
-        lacking = {state.day for state in unrecorded(instance, keys, run.index.states().values())}
-        if due := {plan.day: plan for plan in plans if plan.needs_build or plan.day in lacking}:
+        unshown = lacking()
+        if due := [plan.partition for plan in plans if plan.needs_build or plan.partition in unshown]:
             take(None)
-            assets = define_assets(Setup(keys, lambda: dataset, command=Command(run, due, take)), {})
+            command = Command(run, due[-1], any(plan.forced for plan in plans), take)
+            assets = define_assets(Setup(keys, lambda: dataset, command=command), {})
             job = Definitions(
                 [assets],
                 jobs=[define_job(keys.job, assets)],
@@ -87,8 +92,8 @@ def execute_job(
             ).resolve_job_def(keys.job)
             for _, tags in run_tags(keys, due):
                 _execute(job, instance, run.home, tags)
-            lacking = {state.day for state in unrecorded(instance, keys, run.index.states().values())}
-    return reports, [state for day, state in run.index.states().items() if day not in lacking]
+            unshown = lacking()
+    return reports, [stored for stored in run.home.last_state.among(None) if stored.partition not in unshown]
 
 
 def _execute(job: JobDefinition, instance: DagsterInstance, home: Home, tags: Mapping[str, str]) -> None:

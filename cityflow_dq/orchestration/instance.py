@@ -11,9 +11,9 @@ from filelock import FileLock, Timeout
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.results import Record
-from cityflow_dq.store.commit import Workspace
 from cityflow_dq.store.home import Home
-from cityflow_dq.store.records import DayState, load
+from cityflow_dq.store.state import StoredPartition
+from cityflow_dq.store.workspace import Workspace
 
 SETTINGS = """\
 # Dagster's settings. CityFlow DQ never overwrites this file.
@@ -33,7 +33,7 @@ instance_class:
 
 def root_of(dataset: Dataset) -> Path:
     """Give the folder that has the instance. The datasets of a project share one, above their homes."""
-    return dataset.home.root.parent if dataset.name else dataset.home.root
+    return (dataset.home.parent if dataset.name else dataset.home).local
 
 
 def instance_folder(root: Path) -> Path:
@@ -67,21 +67,21 @@ class _Answers(Record):
     pointers: dict[str, list[str]] = {}  # by the dataset's name
 
 
-class LastAnswer:
+class RecordedVersions:
     """What Dagster last said it had recorded. That holds until its event log changes, as by a wipe."""
 
     def __init__(self, dataset: Dataset) -> None:
         self._folder, self._name = instance_folder(root_of(dataset)), dataset.name or ""
         self._file = root_of(dataset) / ".recorded.json"
-        stored = load(_Answers, self._file) or _Answers()
+        stored = Home(self._file.parent).read(_Answers, self._file.name) or _Answers()
         self._pointers = stored.pointers if stored.version and stored.version == self._version() else {}
 
-    def covers(self, states: Iterable[DayState]) -> bool:
-        return {state.pointer for state in states} <= set(self._pointers.get(self._name, ()))
+    def covers(self, partitions: Iterable[StoredPartition]) -> bool:
+        return {stored.version for stored in partitions} <= set(self._pointers.get(self._name, ()))
 
-    def update(self, workspace: Workspace, recorded: Iterable[DayState]) -> None:
+    def update(self, workspace: Workspace, recorded: Iterable[StoredPartition]) -> None:
         """Keep a new answer. Call it once the instance is closed, since closing changes its files."""
-        pointers = self._pointers | {self._name: [state.pointer for state in recorded]}
+        pointers = self._pointers | {self._name: [stored.version for stored in recorded]}
         staged = workspace.new_path()
         staged.write_text(_Answers(version=self._version(), pointers=pointers).model_dump_json(), "utf-8")
         staged.replace(self._file)
@@ -97,7 +97,7 @@ class LastAnswer:
 
 
 def _mark(home: Home, run_id: str) -> Path:
-    return home.state / "runs" / run_id
+    return home.local / "state" / "runs" / run_id
 
 
 @contextmanager

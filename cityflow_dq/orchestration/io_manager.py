@@ -5,16 +5,15 @@ from typing import Any, get_origin
 
 from dagster import DagsterInvariantViolationError, InputContext, IOManager, OutputContext
 
-from cityflow_dq.days import name_days
 from cityflow_dq.engine.session import exact_columns
 from cityflow_dq.errors import StoreError
 from cityflow_dq.orchestration.failures import errors_as_failures
 from cityflow_dq.orchestration.keys import Keys
-from cityflow_dq.results import Day
+from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.sql import INTERNAL_PREFIX, Connection, column_types, connect, data_frame, ident, literal
+from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
-from cityflow_dq.store.index import Index
-from cityflow_dq.store.records import DayState
+from cityflow_dq.store.state import StoredPartition
 
 
 class CityFlowIOManager(IOManager):
@@ -52,42 +51,43 @@ class CityFlowIOManager(IOManager):
         return data_frame(con, query, exact_columns(self._keys.contract, types))
 
     def _paths(self, context: InputContext, asset: str) -> list[Path]:
-        """Find the files of the days that are asked for, or of every day in service."""
-        index = Index(self._home)
-        if asset not in self._keys.contract.assets:  # a lookup
-            days: list[Day] = [None] if self._home.table_file(asset).exists() else []
-        elif (asked := self._days_asked_for(context)) is None:
-            days = [day for day, state in index.states().items() if asset in state.files]
+        """Find the files of the partitions that are asked for, or of every one in service."""
+        home, contract, stored = self._home, self._keys.contract, self._home.state().partitions
+        if not contract.store_rows:
+            raise StoreError(f"{asset} cannot be loaded, since its contract has `store_rows: false`.")
+        if asset not in contract.assets:  # a lookup
+            partitions = [WHOLE_TABLE] if home.store.stat(layout.published_file(asset)) else []
+        elif (asked := self._asked_for(context)) is None:
+            partitions = [key for key, each in stored.items() if each.serving(asset)]
         else:
-            states = index.states(asked)
-            refused = {day: why for day in asked if (why := _why_not_served(states.get(day), asset))}
+            refused = {key: why for key in asked if (why := _why_not_served(stored.get(key), asset))}
             if refused and not context.definition_metadata.get("allow_missing_partitions"):
                 why = next(iter(refused.values()))
-                alike = [day for day in refused if refused[day] == why]
-                raise StoreError(f"{asset} cannot be loaded. {name_days(alike)}: {why}.")
-            days = [day for day in asked if day not in refused]
-        if not days:
+                alike = [key for key in refused if refused[key] == why]
+                raise StoreError(f"{asset} cannot be loaded. {contract.grain.describe(alike)}: {why}.")
+            partitions = [key for key in asked if key not in refused]
+        if not partitions:
             raise StoreError(
                 f"{asset} cannot be loaded, since nothing of it is published. Materialise it first."
             )
-        return [index.file_of(asset, day) for day in days]
+        return [home.store.file(layout.published_file(asset, partition)) for partition in partitions]
 
-    def _days_asked_for(self, context: InputContext) -> list[Day] | None:
+    def _asked_for(self, context: InputContext) -> list[Partition] | None:
         """Give None for an asset without partitions, for which Dagster asks for every day there could be."""
         if not self._keys.partitions:
-            return [None]
+            return [WHOLE_TABLE]
         try:
             downstream = context.step_context.assets_def
         except DagsterInvariantViolationError:  # loaded outside a run
             downstream = None
         if not context.has_asset_partitions or (downstream and not downstream.partitions_def):
             return None
-        return [self._keys.day(partition) for partition in context.asset_partition_keys]
+        return [self._keys.partition(key) for key in context.asset_partition_keys]
 
 
-def _why_not_served(state: DayState | None, asset: str) -> str | None:
-    if state and asset in state.files and not (state.blocked_by and asset in state.left_behind):
+def _why_not_served(stored: StoredPartition | None, asset: str) -> str | None:
+    if stored and stored.serving(asset) and not (stored.blocked_by and asset in stored.pointer.left_behind):
         return None
-    if state and state.rollback and state.rollback.withdrawn:
-        return f"withdrawn by {state.rollback.by} ({state.rollback.reason})"
-    return f"blocked by {', '.join(state.blocked_by)}" if state and state.blocked_by else "not built yet"
+    if stored and stored.hold and stored.hold.withdrawn:
+        return f"withdrawn by {stored.hold.by} ({stored.hold.reason})"
+    return f"blocked by {', '.join(stored.blocked_by)}" if stored and stored.blocked_by else "not built yet"

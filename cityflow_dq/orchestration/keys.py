@@ -1,4 +1,4 @@
-"""What a dataset's assets, days and definitions are called in Dagster."""
+"""What a dataset's assets, partitions and definitions are called in Dagster."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from datetime import date, datetime
 from dagster import AssetCheckKey, AssetDep, AssetKey, TimeWindowPartitionsDefinition
 
 from cityflow_dq.contract import Contract
+from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.results import Day
 
 PROJECT_JOB = "project_job"
 
@@ -35,8 +35,8 @@ class Keys:
             for lookup, other in dataset.upstream.items()
         }
         whole_prefix = [*prefix, dataset.name] if dataset.name else prefix
-        daily = partitions if dataset.contract.time_column else None
-        return cls(dataset.contract, whole_prefix, daily, deps, upstream)
+        own = partitions if dataset.contract.time_column else None
+        return cls(dataset.contract, whole_prefix, own, deps, upstream)
 
     def asset(self, name: str) -> AssetKey:
         return AssetKey([*self.prefix, name])
@@ -61,15 +61,20 @@ class Keys:
             return [AssetDep(key) for name, key in self.upstream.items() if lookups.get(name) == asset]
         return [AssetDep(self.asset(name)) for name in own]
 
-    def partition(self, day: Day) -> str | None:
-        return day.strftime(self._format) if day else None
+    def dagster_key(self, partition: Partition) -> str | None:
+        """Give Dagster's key for a partition. It is the same, unless the user's definition has its own format."""
+        if not (partition and self._own_format):
+            return partition or None
+        return date.fromisoformat(partition).strftime(self._own_format)
 
-    def day(self, partition: str) -> date:
-        return datetime.strptime(partition, self._format).date()
+    def partition(self, dagster_key: str) -> Partition:
+        return (
+            str(datetime.strptime(dagster_key, self._own_format).date()) if self._own_format else dagster_key
+        )
 
     @property
-    def _format(self) -> str:
-        return self.partitions.fmt if self.partitions else "%Y-%m-%d"
+    def _own_format(self) -> str | None:
+        return self.partitions.fmt if self.partitions and self.contract.partition != "hour" else None
 
     @property
     def name(self) -> str:

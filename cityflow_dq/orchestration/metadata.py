@@ -10,6 +10,7 @@ import duckdb
 from dagster import AssetCheckSeverity, MetadataValue
 
 from cityflow_dq.contract import Contract
+from cityflow_dq.privacy import shareable_rows
 from cityflow_dq.report.distribution import distribution_svg
 from cityflow_dq.results import Finding, Report, Result
 from cityflow_dq.secrets import mask
@@ -17,8 +18,6 @@ from cityflow_dq.sql import INTERNAL_PREFIX, Connection, read_parquet, records
 
 Metadata = dict[str, Any]
 
-_PREVIEW_ROWS = 5
-_SUMMARY_PREVIEW_ROWS = 20
 _CELL_CHARACTERS = 200
 _DRAWN_FINDINGS = 3
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -108,22 +107,23 @@ def _present(entries: Metadata) -> Metadata:
     return {name: mask(value) if isinstance(value, str) else value for name, value in shown.items()}
 
 
-def table_metadata(con: Connection, path: Path, rows: int, preview_rows: int = _PREVIEW_ROWS) -> Metadata:
-    entries: Metadata = {"dagster/row_count": rows, "path": MetadataValue.path(str(path))}
+def table_metadata(
+    con: Connection, contract: Contract, location: str, rows: int, file: Path | None, preview_rows: int
+) -> Metadata:
+    """Describe a published table, with the first rows of its `file` if that is given."""
+    entries: Metadata = {"dagster/row_count": rows, "path": MetadataValue.path(location)}
     try:
-        if rows and preview_rows:
-            head = records(con, f"FROM {read_parquet(path)} LIMIT {preview_rows}")
+        if file:
+            head = records(con, f"FROM {read_parquet(file)} LIMIT {preview_rows}")
             head = [{name: row[name] for name in row if not name.startswith(INTERNAL_PREFIX)} for row in head]
-            entries["preview"] = MetadataValue.md(markdown_table(head))
+            entries["preview"] = MetadataValue.md(markdown_table(shareable_rows(contract, head)))
     except duckdb.Error:
         entries["preview"] = "none: the file could not be read just now"
     return entries
 
 
-def day_metadata(
-    con: Connection, contract: Contract, report: Report, asset: str, path: Path, preview: bool
-) -> Metadata:
-    """Describe one asset's day. Without `preview`, only a summary shows its rows."""
+def day_metadata(contract: Contract, report: Report, asset: str) -> Metadata:
+    """Describe one partition of an asset."""
     entries: Metadata = {}
     for label, status in [("blocked_by", "fail"), ("warnings", "warn")]:
         found = [each for each in report.results if each.status == status]
@@ -135,13 +135,15 @@ def day_metadata(
         entries["unchanged"] = "nothing was rebuilt; this is the stored build"
     elif report.changes:
         entries["rebuilt_because"] = "; ".join(report.changes.reasons)
-    preview_rows = _PREVIEW_ROWS if preview else 0
+    entries |= {
+        "released": report.release and str(report.release),
+        "waiting": report.waiting and str(report.waiting),
+    }
     if asset in contract.summaries:
-        entries, preview_rows = entries | _floats(report.totals), _SUMMARY_PREVIEW_ROWS
+        entries |= _floats(report.totals)
     elif asset == contract.quarantine:
         entries |= _floats(report.quarantined_totals)
     elif asset == contract.raw:
         entries["notes"] = " ".join(report.notes)
-    entries |= table_metadata(con, path, report.assets[asset], preview_rows)
     sources = ", ".join(source.name for source in report.sources)
     return _present(entries | {"pass_rate": report.pass_rate, "source": sources, "build": report.build_id})

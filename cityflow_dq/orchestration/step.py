@@ -1,17 +1,19 @@
 """The op's body, which the command line, the UI, the schedule and the sensors all execute."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from queue import SimpleQueue
+from threading import Event
 from typing import Any
 
 from dagster import AssetExecutionContext, AssetKey, DagsterEvent, Output
 
-from cityflow_dq.alerts.notify import after_run
-from cityflow_dq.days import name_days
+from cityflow_dq.delivery.destinations.follower import check_destination
 from cityflow_dq.errors import SourceError, UsageError
+from cityflow_dq.orchestration.aftermath import finish_run
 from cityflow_dq.orchestration.asset_source import AssetSource
 from cityflow_dq.orchestration.backlog import download_missing
 from cityflow_dq.orchestration.checks import dataset_results
@@ -24,12 +26,14 @@ from cityflow_dq.orchestration.events import AssetEvent, Events, why_stopped
 from cityflow_dq.orchestration.failures import NotPublished
 from cityflow_dq.orchestration.instance import marked_as_running
 from cityflow_dq.orchestration.keys import Keys
-from cityflow_dq.orchestration.partitions import days_of
+from cityflow_dq.orchestration.partitions import partitions_asked_for
 from cityflow_dq.orchestration.resources import CityFlowResource
+from cityflow_dq.partitions import WHOLE_TABLE, Partition, label
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.plan import DayPlan
+from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.pipeline.run import Run
-from cityflow_dq.results import Day, Report, Result
+from cityflow_dq.privacy import shareable
+from cityflow_dq.results import Report, Result
 from cityflow_dq.secrets import mask
 from cityflow_dq.sql import Connection
 
@@ -47,10 +51,11 @@ _OWN_FILES = (
 
 @dataclass(frozen=True)
 class Command:
-    """What the command line brings: the run in which it has planned its days, and its progress bar."""
+    """What the command line brings: its options, its progress bar, and the run that has read the source."""
 
     run: Run
-    plans: Mapping[Day, DayPlan]  # in date order; each unbroken stretch is one Dagster run
+    last: Partition  # each unbroken stretch is one Dagster run, and the one with this partition ends the command
+    force: bool
     on_report: Callable[[Report], None]
 
 
@@ -70,6 +75,7 @@ def execute_step(context: AssetExecutionContext, setup: Setup, force: bool) -> I
     """Build or check what the run selects, and fail only at the end, so that one bad day stops no other."""
     with ExitStack() as stack:
         run = setup.command.run if setup.command else stack.enter_context(Run(setup.open_dataset()))
+        check_destination(run.dataset)
         if context.job_def.executor_def.name == "in_process":  # so the run cannot outlive this process
             stack.enter_context(marked_as_running(run.home, context.run.run_id))
         resource: CityFlowResource = getattr(context.resources, setup.keys.resource)
@@ -82,8 +88,7 @@ def execute_step(context: AssetExecutionContext, setup: Setup, force: bool) -> I
                 raise
             raise SourceError(f"{error}\n{_OWN_FILES}") from None
         if step.is_last:
-            run.finish()
-            run.notes += after_run(run.dataset, run.workspace, run.recorded)
+            finish_run(run)
             step.failures += [*run.problems, *run.undelivered]
             for note in dict.fromkeys([*run.source_notes, *run.notes]):
                 context.log.info(mask(note))
@@ -100,10 +105,10 @@ class _Step:
         self._is_waiting = False  # for a day that is not out yet, which is no failure
 
         tags, selected = context.run.tags, context.selected_asset_keys
-        self.days, self.catch_up = days_of(self.keys, tags), tags.get(CATCH_UP_TAG)
+        self.partitions, self.catch_up = partitions_asked_for(self.keys, tags), tags.get(CATCH_UP_TAG)
         self.selected = [asset for asset in self.contract.assets if self.keys.asset(asset) in selected]
         self.has_days_to_build = bool(self.selected or self.catch_up)
-        self.is_last = not setup.command or list(setup.command.plans)[-1] in self.days
+        self.is_last = not setup.command or setup.command.last in self.partitions
         backfill = (
             context.instance.get_backfill(tags["dagster/backfill"]) if "dagster/backfill" in tags else None
         )
@@ -122,33 +127,34 @@ class _Step:
         later = [asset for asset in self.contract.assets if self.keys.asset(asset) in self.in_other_runs]
         plans = self._plan([*self.selected, *later], force)
         is_later_run = self.contract.clean in later
-        if self.run.inventory.stored:
+        if self.run.scanner.remembered:
             yield from self._record_lookups()
-        with _ahead(
-            self.run.execute(self.con, plans, self.context.run.run_id, self.dask), len(plans)
-        ) as reports:
-            for plan, report in zip(plans, reports, strict=True):
+        planned = {plan.partition: plan for plan in plans}
+        with _ahead(self.run.execute(self.con, plans, self.context.run.run_id, self.dask)) as reports:
+            for report in reports:
                 only = self.selected if is_later_run and report.status == "unchanged" else None
-                self._plan_stopped_assets(plan, report)
-                yield from self.events.of_day(self.con, report, plan.state, only, preview=plan is plans[-1])
-                self.failures += why_stopped(report)
+                # A run may also free a partition that it was not asked for. A later one records that.
+                if plan := planned.get(report.partition):
+                    self._plan_stopped_assets(plan, report)
+                    yield from self.events.of_partition(self.con, report, only, preview=plan is plans[-1])
+                    self.failures += why_stopped(shareable(self.contract, report))
                 if self.setup.command:
                     self.setup.command.on_report(report)
         self._note_unavailable(plans)
         if self.is_last:
             yield from self.events.of_results(dataset_results(self.run.status()))
 
-    def _plan(self, assets: list[str], force: bool) -> list[DayPlan]:
+    def _plan(self, assets: list[str], force: bool) -> list[Plan]:
         setup, run = self.setup, self.run
         if setup.command:
-            return [setup.command.plans[day] for day in self.days]
-        if not (self.days or self.catch_up):
+            return run.plan(self.con, self.partitions, force=setup.command.force)
+        if not (self.partitions or self.catch_up):
             raise UsageError("Choose a day or a range of days to materialise.")
         if setup.asset_source:
-            wanted = None if self.catch_up else self.days
+            wanted = None if self.catch_up else self.partitions
             self.failures += setup.asset_source.land(self.context, run, wanted, setup.max_days)
         if not self.catch_up:
-            return run.plan(self.con, self.days, assets, force=force)
+            return run.plan(self.con, self.partitions, assets, force=force)
         absent = download_missing(run, setup.max_days) if self.catch_up == "download" else []
         due = [plan for plan in run.plan(self.con) if plan.needs_build][: setup.max_days]
         for why in absent:
@@ -158,11 +164,13 @@ class _Step:
                 self.failures.append(why.message)
         return due
 
-    def _plan_stopped_assets(self, plan: DayPlan, report: Report) -> None:
+    def _plan_stopped_assets(self, plan: Plan, report: Report) -> None:
         """Plan the stopped assets that the run did not select: only a planned partition can show as failed."""
         for asset in plan.assets if why_stopped(report) else ():
             if asset not in self.selected and asset not in report.assets:
-                data = AssetMaterializationPlannedData(self.keys.asset(asset), self.keys.partition(plan.day))
+                data = AssetMaterializationPlannedData(
+                    self.keys.asset(asset), self.keys.dagster_key(plan.partition)
+                )
                 step_key = self.context.get_step_execution_context().step.key
                 event = DagsterEvent.build_asset_materialization_planned_event(
                     self.context.job_name, step_key, data
@@ -190,40 +198,44 @@ class _Step:
         elif set(checked) - set(self.contract.assets):
             yield from self._record_results(self.run.lookup_results(self.con))
         if set(checked) & set(self.contract.assets):
-            stored = list(self.run.index.states(self.days or None))
-            days = stored if self.days else stored[-NEWEST_DAYS:]
+            stored = [each.partition for each in self.run.home.state().among(self.partitions or None)]
+            days = stored if self.partitions else stored[-NEWEST_DAYS:]
             if not days:
                 self.context.log.warning("There is nothing to check: materialise these days first.")
             for report in self.run.recheck(self.con, days, self.context.run.run_id) if days else ():
                 if report.status == "stale":
-                    self.failures.append(f"{report.day or 'The table'} was not checked: {report.reasons[0]}")
+                    self.failures.append(f"{label(report.partition)} was not checked: {report.reasons[0]}")
                 else:  # the home's history gains every result, so Dagster's does too
                     daily = [result for result in report.results if result.asset in self.contract.assets]
-                    yield from self._record_results(daily, report.day)
+                    yield from self._record_results(daily, report.partition)
         if len(checked) < len(checks):
-            self.run.inventory.refresh(None)
+            self.run.scanner.list_parts(None)
             yield from self.events.of_results(dataset_results(self.run.status()))
 
-    def _record_results(self, results: Iterable[Result], day: Day = None) -> Iterator[AssetEvent]:
+    def _record_results(
+        self, results: Iterable[Result], day: Partition = WHOLE_TABLE
+    ) -> Iterator[AssetEvent]:
         for result in results:
             if result.status == "fail":
-                self.failures.append(f"{day or result.asset} is blocked by {result.name}: {result.message}")
+                self.failures.append(
+                    f"{day or result.asset} is blocked by {result.name}: {shareable(self.contract, result).message}"
+                )
             yield from self.events.of_results([result], day)
 
-    def _note_unavailable(self, plans: Iterable[DayPlan]) -> None:
+    def _note_unavailable(self, plans: Iterable[Plan]) -> None:
         """A month that is not out yet is no failure, nor is a current day whose file has been archived."""
-        days: dict[tuple[str, bool], list[Day]] = defaultdict(list)
+        days: dict[tuple[str, bool], list[Partition]] = defaultdict(list)
         for plan in plans:
             if why := plan.unavailable:
                 is_harmless = why.waiting or not plan.reasons
-                days[why.message, is_harmless].append(plan.day)
-                self._is_waiting |= is_harmless and plan.state is None
+                days[why.message, is_harmless].append(plan.partition)
+                self._is_waiting |= is_harmless and plan.stored is None
         for (message, is_harmless), its_days in days.items():
             if is_harmless:
-                self.context.log.warning(mask(f"{name_days(its_days)}: {message}"))
+                self.context.log.warning(mask(f"{self.contract.grain.describe(its_days)}: {message}"))
             else:
-                self.failures.append(f"{name_days(its_days)} has no source: {message}")
-        if self.failures and not (self.run.dataset.source or self.run.inventory.stored):
+                self.failures.append(f"{self.contract.grain.describe(its_days)} has no source: {message}")
+        if self.failures and not (self.run.dataset.source or self.run.scanner.remembered):
             self.failures.append(_OWN_FILES)
 
     def conclude(self) -> Iterator[DagsterEvent | Output[None]]:
@@ -253,12 +265,24 @@ class _Step:
 
 
 @contextmanager
-def _ahead(reports: Any, count: int) -> Iterator[Iterator[Report]]:
-    """Draw the reports in a thread, so that days are built while Dagster stores the earlier ones' events."""
-    thread = ThreadPoolExecutor(1, thread_name_prefix="days")
-    with closing(reports):
+def _ahead(reports: Any) -> Iterator[Iterator[Report]]:
+    """Draw the reports in a thread, so that partitions are built while Dagster stores the earlier ones' events."""
+    drawn, stopped = SimpleQueue[Report | None](), Event()
+
+    def draw() -> None:
         try:
-            futures = [thread.submit(next, reports) for _ in range(count)]
-            yield (future.result() for future in futures)
+            while not stopped.is_set() and (report := next(reports, None)):
+                drawn.put(report)
         finally:
-            thread.shutdown(cancel_futures=True)
+            drawn.put(None)
+
+    def results() -> Iterator[Report]:
+        yield from iter(drawn.get, None)
+        drawing.result()  # which raises what stopped the thread
+
+    with closing(reports), ThreadPoolExecutor(1, thread_name_prefix="partitions") as thread:
+        drawing = thread.submit(draw)
+        try:
+            yield results()
+        finally:
+            stopped.set()

@@ -1,1 +1,1 @@
-"""From source files to published days: plan, build, judge and commit. It knows nothing of Dagster."""
+"""From a source to builds in service: take a snapshot, plan, build, judge and commit."""

@@ -8,25 +8,25 @@ from cityflow_dq.contract import Contract
 from cityflow_dq.engine.bind import bind
 from cityflow_dq.engine.lookup import check_lookups
 from cityflow_dq.errors import UsageError
+from cityflow_dq.partitions import Partition, label
 from cityflow_dq.pipeline.builders import open_builder
 from cityflow_dq.pipeline.dataset import Dataset, given_lookups
 from cityflow_dq.pipeline.history import History
-from cityflow_dq.pipeline.inventory import Inventory
-from cityflow_dq.pipeline.judge import judge_build
+from cityflow_dq.pipeline.judge import changes_since, judge_build
 from cityflow_dq.pipeline.lookups import read_lookups
 from cityflow_dq.pipeline.migration import open_home
-from cityflow_dq.pipeline.plan import DayPlan
+from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.pipeline.planner import Planner
 from cityflow_dq.pipeline.project import open_project
-from cityflow_dq.pipeline.publish import changes_since
-from cityflow_dq.pipeline.replay import plan_from_store
 from cityflow_dq.pipeline.run import Run
+from cityflow_dq.pipeline.scanner import Scanner
 from cityflow_dq.pipeline.staging import Pieces, Stager
-from cityflow_dq.results import Changes, Day, Record, Report, Total, add_totals
+from cityflow_dq.results import Changes, Day, Record, Report, ShownPartition, Total, add_totals
 from cityflow_dq.source.download import OnProgress
 from cityflow_dq.sql import Connection, connect, scratch_connection
+from cityflow_dq.store.decisions import decisions_in_force
+from cityflow_dq.store.evidence import as_served, read_report
 from cityflow_dq.store.home import Home
-from cityflow_dq.store.index import Index
 
 
 class Flip(Record):
@@ -38,6 +38,7 @@ class Flip(Record):
 
 class DayBacktest(Record):
     day: Day
+    partition: ShownPartition
     before: str
     after: str
     released: int  # rows that would leave quarantine
@@ -49,7 +50,7 @@ class DayBacktest(Record):
 
 class Backtest(Record):
     days: list[DayBacktest] = []
-    flipped: list[Day] = []  # the days that would go from published to blocked, or back
+    flipped: list[ShownPartition] = []  # the days that would go from published to blocked, or back
     released: int = 0
     newly_quarantined: int = 0
     totals_before: dict[str, Total] = {}
@@ -58,7 +59,7 @@ class Backtest(Record):
 
     def add(self, day: DayBacktest) -> None:
         self.days.append(day)
-        self.flipped += [day.day] if day.before != day.after else []
+        self.flipped += [day.partition] if day.before != day.after else []
         self.released += day.released
         self.newly_quarantined += day.newly_quarantined
         for ours, theirs in ((self.totals_before, day.totals_before), (self.totals_after, day.totals_after)):
@@ -68,7 +69,7 @@ class Backtest(Record):
 def with_contract(dataset: Dataset, contract: Contract, lookups: Mapping[str, str]) -> Dataset:
     """Give the dataset as it would be under another contract, with those of `lookups` that this has."""
     file = dataset.project_file
-    others = open_project(file, dataset.home.root.parent).datasets if file else {}
+    others = open_project(file, dataset.home.parent).datasets if file else {}
     given = {name: at for name, at in lookups.items() if name in contract.lookups}
     upstream = {
         name: others[lookup.dataset]
@@ -83,32 +84,38 @@ def backtest_from_source(
     earlier: Dataset,
     changed: Dataset,
     folder: Path,
-    days: Collection[Day] | None,
+    partitions: Collection[Partition] | None,
     on_progress: OnProgress | None,
 ) -> Backtest:
     """Build the source's days under the earlier contract in a spare folder, and replay those."""
     _require_same_table(earlier, changed)
 
-    def built(dataset: Dataset, days: Collection[Day] | None) -> Dataset:
+    def built(dataset: Dataset, partitions: Collection[Partition] | None) -> Dataset:
         home = Home.at(folder / (dataset.name or "home"))
         dataset = replace(with_upstream_built(dataset), home=home, publish_to=None)
         with Run(dataset, on_progress) as run, connect(folder / "spill") as con:
-            plans = run.plan(con, days)
+            plans = run.plan(con, partitions)
             list(run.execute(con, plans))
         if dataset.name == earlier.name:
-            unbuilt.update({str(plan.day): "; ".join(plan.messages) for plan in plans if plan.refused})
+            unbuilt.update(
+                {label(plan.partition): "; ".join(plan.messages) for plan in plans if plan.refused}
+            )
         return dataset
 
     def with_upstream_built(dataset: Dataset) -> Dataset:
         upstream = dataset.upstream.items()
-        found = {name: each if Index(each.home).states() else built(each, None) for name, each in upstream}
+        found = {
+            name: each if open_home(each).state().partitions else built(each, None) for name, each in upstream
+        }
         return replace(dataset, upstream=found)
 
     unbuilt: dict[str, str] = {}
-    stored = built(earlier, days)
-    if not Index(stored.home).states():
+    stored = built(earlier, partitions)
+    if not stored.home.state().partitions:
         raise UsageError(f"No day could be built from the source. {next(iter(unbuilt.values()), '')}".strip())
-    outcome = backtest(stored, replace(with_upstream_built(changed), home=stored.home), days, on_progress)
+    outcome = backtest(
+        stored, replace(with_upstream_built(changed), home=stored.home), partitions, on_progress
+    )
     outcome.skipped |= unbuilt
     return outcome
 
@@ -116,6 +123,7 @@ def backtest_from_source(
 def _require_same_table(stored: Dataset, changed: Dataset) -> None:
     was, now = (
         f"{each.raw} by {each.time_column or 'no time column'}"
+        + (f" and {each.partition}" if each.partition != "day" else "")
         for each in (stored.contract, changed.contract)
     )
     if was != now:
@@ -125,15 +133,16 @@ def _require_same_table(stored: Dataset, changed: Dataset) -> None:
 def backtest(
     stored: Dataset,
     dataset: Dataset,
-    days: Collection[Day] | None = None,
+    partitions: Collection[Partition] | None = None,
     on_progress: OnProgress | None = None,
 ) -> Backtest:
     """Replay the days of `stored` as `dataset`, which is the same one under a changed contract."""
     _require_same_table(stored, dataset)
+    stored.require_rows("backtest")
     open_home(stored)
-    if not Index(stored.home).states(days):
+    if not stored.home.state().among(partitions):
         raise UsageError(
-            f"{dataset.home.root} has no stored days to replay there. "
+            f"{dataset.home} has no stored days to replay there. "
             "See `cityflow-dq status`, or give --earlier and --source to do without a home."
         )
     contract, outcome = dataset.contract, Backtest()
@@ -143,34 +152,39 @@ def backtest(
         open_builder(con) as builder,
     ):
         bind(con, contract)
-        inventory = Inventory(dataset, scratch)
+        scanner = Scanner(dataset, scratch)
         tables = read_lookups(con, dataset, scratch, download=False)
-        plans = _plans(con, Planner(inventory, tables), days)
+        plans = _plans(con, planner := Planner(scanner, tables), partitions)
         replayable = [plan for plan in plans if plan.assets and plan.unavailable is None]
         for plan in plans:
             if not plan.assets or plan.unavailable:
-                outcome.skipped[str(plan.day)] = "; ".join(plan.messages) or "it has no raw rows"
-        index, past = inventory.index, History(inventory.index)
-        stager = Stager(con, Pieces(inventory, replayable), check_lookups(con, contract, tables), replayable)
-        for plan, build in stager.builds(builder):
-            assert plan.state is not None
-            report = judge_build(con, plan, build, past, "backtest")
-            past.replayed |= {plan.day: build.observations} if plan.day else {}
-            changes = changes_since(con, index, plan, build, report, plan.state)
-            outcome.add(_compare(contract, index.report(plan.state), report, changes))
+                outcome.skipped[label(plan.partition)] = "; ".join(plan.messages) or "it has no raw rows"
+        home, state, history = dataset.home, planner.state, History(dataset.home, contract.partition)
+        lookups, decisions = check_lookups(con, contract, tables), decisions_in_force(home, state)
+        for plan, staged in Stager(con, Pieces(scanner, replayable), lookups, replayable, decisions).builds(
+            builder
+        ):
+            assert plan.stored is not None
+            report = judge_build(con, plan, staged, history, state, "backtest")
+            history.replayed |= {plan.partition: staged.observations} if plan.partition else {}
+            changes = changes_since(con, home, plan, staged, report, plan.stored)
+            before = as_served(plan.stored, read_report(home, plan.stored.current))
+            outcome.add(_compare(contract, before, report, changes))
             if on_progress:
                 on_progress("Replaying days", len(outcome.days), len(replayable))
     return outcome
 
 
-def _plans(con: Connection, planner: Planner, days: Collection[Day] | None) -> list[DayPlan]:
+def _plans(con: Connection, planner: Planner, partitions: Collection[Partition] | None) -> list[Plan]:
     """Plan each day from its stored raw rows, or from the source where those cannot serve."""
-    plans = {day: plan_from_store(planner, state) for day, state in planner.index.states(days).items()}
-    if unserved := [day for day, plan in plans.items() if not plan.from_stored_raw]:
-        inventory = planner.inventory
-        inventory.refresh(unserved)
-        inventory.read(con, inventory.may_hold(unserved))
-        plans |= {plan.day: plan for plan in Planner(inventory, {}).plan(unserved, force=True)}
+    plans = {stored.partition: planner.plan_replay(stored) for stored in planner.state.among(partitions)}
+    if unserved := [partition for partition, plan in plans.items() if not plan.raw_from]:
+        scanner = planner.scanner
+        scanner.list_parts(unserved)
+        scanner.read(con, scanner.may_hold(unserved))
+        plans |= {
+            plan.partition: plan for plan in Planner(scanner, {}, planner.state).plan(unserved, force=True)
+        }
     return list(plans.values())
 
 
@@ -179,6 +193,7 @@ def _compare(contract: Contract, before: Report, after: Report, changes: Changes
     new = {result.name: result.status for result in after.results}
     return DayBacktest(
         day=after.day,
+        partition=after.partition,
         before=before.status,
         after=after.status,
         released=max(changes.rows_passed, 0) if changes.released is None else changes.released,

@@ -1,4 +1,4 @@
-"""Where days are built: in threads of this process, or on a Dask cluster. Both map `build_day`."""
+"""Where partitions are built: in threads of this process, or on a Dask cluster. Both map `build_partition`."""
 
 import logging
 import os
@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, cast
 from uuid import uuid4
 
-from cityflow_dq.engine.build import Build, DayInputs, build_day
+from cityflow_dq.engine.build import BuildInputs, StagedBuild, build_partition
 from cityflow_dq.errors import UsageError
 from cityflow_dq.extras import needs_extra
 from cityflow_dq.sql import Connection, connect
@@ -26,7 +26,7 @@ LOCAL_THREADS = 2  # DuckDB spreads each query over the cores; a second day fill
 class Builder:
     """Starts builds, wherever they run."""
 
-    start: Callable[[DayInputs], Callable[[], Build]]  # gives a function that waits for the build
+    start: Callable[[BuildInputs], Callable[[], StagedBuild]]  # gives a function that waits for the build
     ahead: int  # how many days to keep under way
 
 
@@ -39,7 +39,9 @@ def open_builder(con: Connection, dask_address: str | None = None) -> Iterator[B
     with con.cursor() as shared:
         pool = ThreadPoolExecutor(LOCAL_THREADS, thread_name_prefix="build")
         try:
-            yield Builder(lambda inputs: pool.submit(build_day, shared, inputs).result, 4 * LOCAL_THREADS)
+            yield Builder(
+                lambda inputs: pool.submit(build_partition, shared, inputs).result, 4 * LOCAL_THREADS
+            )
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -55,7 +57,7 @@ def _cluster(address: str) -> Iterator[Builder]:
     with client:
         threads = _wait_for_workers(client, address)
 
-        def start(inputs: DayInputs) -> Callable[[], Build]:
+        def start(inputs: BuildInputs) -> Callable[[], StagedBuild]:
             return partial(_result, client, address, client.submit(_build_on_worker, inputs, pure=False))
 
         yield Builder(start, 2 * threads + 2)
@@ -78,18 +80,18 @@ def _wait_for_workers(client: Any, address: str) -> int:
     return int(sum(client.nthreads().values()))
 
 
-def _result(client: Any, address: str, future: Any) -> Build:
+def _result(client: Any, address: str, future: Any) -> StagedBuild:
     """Wait for a build, for as long as the cluster has workers."""
     while True:
         try:
-            return cast(Build, future.result(timeout=_POLL_SECONDS))
+            return cast(StagedBuild, future.result(timeout=_POLL_SECONDS))
         except TimeoutError:
             if future.status == "error":  # the build's own
                 raise
             _wait_for_workers(client, address)
 
 
-def _build_on_worker(inputs: DayInputs) -> Build:
+def _build_on_worker(inputs: BuildInputs) -> StagedBuild:
     if not inputs.folder.exists():
         raise UsageError(
             f"A Dask worker cannot see {inputs.folder}. The workers must share the home's file system."
@@ -97,4 +99,4 @@ def _build_on_worker(inputs: DayInputs) -> Build:
     # A folder for each attempt, since a worker that was given up for dead may still be writing.
     folder = inputs.folder / uuid4().hex
     with connect(folder.with_suffix(".spill")) as con:
-        return build_day(con, replace(inputs, folder=folder))
+        return build_partition(con, replace(inputs, folder=folder))

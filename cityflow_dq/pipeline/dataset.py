@@ -1,9 +1,9 @@
 """A dataset is a home, with the contract, source and lookups that were given or that it remembers."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from cityflow_dq.checks.base import did_you_mean
@@ -11,12 +11,10 @@ from cityflow_dq.contract import Contract
 from cityflow_dq.contract.load import LookupColumns, load_with_text, shipped_names
 from cityflow_dq.defaults import DEFAULT_CONTRACT, DEFAULT_HOME
 from cityflow_dq.errors import UsageError
-from cityflow_dq.secrets import mask
+from cityflow_dq.secrets import mask, mask_address
 from cityflow_dq.source.place import anchored
-from cityflow_dq.store.commit import Commit
 from cityflow_dq.store.home import Home
-from cityflow_dq.store.index import Index
-from cityflow_dq.store.records import Settings, load
+from cityflow_dq.store.records import Settings
 
 Place = str | Path
 
@@ -45,27 +43,50 @@ class Dataset:
             f"The contract {self.contract.name} names no source. Give --source FILE, FOLDER or URL."
         )
 
-    def remember(self, commit: Commit) -> None:
+    @cached_property
+    def all_upstream(self) -> dict[str | None, "Dataset"]:
+        """The datasets that it looks up, directly or through others, by name."""
+        further = {
+            name: each for direct in self.upstream.values() for name, each in direct.all_upstream.items()
+        }
+        return further | {each.name: each for each in self.upstream.values()}
+
+    def require_rows(self, command: str) -> None:
+        if not self.contract.store_rows:
+            raise UsageError(
+                f"{command} needs stored rows, and the contract {self.contract.name} has `store_rows: false`, "
+                "so only results are kept. Change the table where it is."
+            )
+
+    def remember(self) -> None:
         """Store the options in the home, so that later commands need only --home."""
-        stored = Settings(
+        publish_to = None if self.publish_to == self.declared_publish_to else self.publish_to
+        settings = Settings(
             contract=self.contract_place and self._portable(self.contract_place),
             source=self.source and self._portable(self.source),
             lookups={name: self._portable(place) for name, place in self.lookups.items()},
-            publish_to=None if self.publish_to == self.declared_publish_to else self.publish_to,
+            publish_to=publish_to and self._without_secret(publish_to),
             project=str(self.project_file) if self.project_file else None,
         )
-        path = self.home.settings_file
-        # Only its owner may read it, since a place may hold a password.
-        if stored != load(Settings, path) or (os.name == "posix" and path.stat().st_mode & 0o077):
-            commit.write(stored.model_dump_json(indent=2) + "\n", path, mode=0o600)
+        self.home.remember(settings)
 
     def _portable(self, place: str) -> str:
-        inside = Path(place).is_relative_to(self.home.root)
-        return f"./{Path(place).relative_to(self.home.root).as_posix()}" if inside else place
+        if self.home.is_folder and Path(place).is_relative_to(self.home.local):
+            return f"./{Path(place).relative_to(self.home.local).as_posix()}"
+        return self._without_secret(place)
+
+    def _without_secret(self, place: str) -> str:
+        """Refuse a typed password for a home in a bucket, where everyone who can read the data could read it."""
+        if not self.home.is_folder and "://" in place and mask_address(place) != place:
+            raise UsageError(
+                f"{mask_address(place)} holds a secret, which {self.home} would keep where others can read it. "
+                "Write ${NAME} in its place, and set that environment variable."
+            )
+        return place
 
 
 def open_dataset(
-    home: Place | None = None,
+    home: Place | Home | None = None,
     contract: Place | Contract | None = None,
     source: Place | None = None,
     lookups: Mapping[str, Place] | None = None,
@@ -92,11 +113,11 @@ def open_dataset(
 
 def remembered(home: Home) -> Settings:
     """Read the home's settings, making their places absolute."""
-    stored = load(Settings, home.settings_file) or Settings(contract=DEFAULT_CONTRACT)
+    stored = home.settings or Settings(contract=DEFAULT_CONTRACT)
     return Settings(
-        contract=stored.contract and contract_place(stored.contract, home.root),
-        source=stored.source and anchored(stored.source, home.root),
-        lookups={name: anchored(place, home.root) for name, place in stored.lookups.items()},
+        contract=stored.contract and contract_place(stored.contract, home.local),
+        source=stored.source and anchored(stored.source, home.local),
+        lookups={name: anchored(place, home.local) for name, place in stored.lookups.items()},
         publish_to=stored.publish_to,
         project=stored.project,
     )
@@ -105,9 +126,7 @@ def remembered(home: Home) -> Settings:
 def remembered_contract(home: Home) -> str:
     if place := remembered(home).contract:
         return place
-    raise UsageError(
-        f"The contract of {home.root} was written in Python. Give it, or its YAML with --contract."
-    )
+    raise UsageError(f"The contract of {home} was written in Python. Give it, or its YAML with --contract.")
 
 
 def contract_place(contract: Place, base: Path) -> str:
@@ -137,12 +156,23 @@ def given_lookups(contract: Contract, lookups: Mapping[str, Place] | None) -> di
 
 
 def _require_same_table(home: Home, contract: Contract) -> None:
-    catalog = Index(home).catalog()
-    if not catalog or (catalog.raw, catalog.time_column) == (contract.raw, contract.time_column):
+    if not (catalog := home.catalog):
         return
-    if next(home.table_folder(catalog.raw).rglob("*.parquet"), None):
+    was, now = (f"{each.raw} by {each.time_column or 'no time column'}" for each in (catalog, contract))
+    old, new = catalog.grain, contract.grain
+    is_divided_alike = old.length == new.length and (old.length != "week" or old.week_start == new.week_start)
+    if was == now and (is_divided_alike or not contract.time_column):
+        return
+    if not home.needs_migration and not any(
+        each.pointer.serves for each in home.last_state.partitions.values()
+    ):
+        return
+    if was != now:
         raise UsageError(
-            f"{home.root} holds {catalog.raw} by {catalog.time_column or 'no time column'}, but the contract "
-            f"{contract.name} gives {contract.raw} by {contract.time_column or 'no time column'}. "
+            f"{home} holds {was}, but the contract {contract.name} gives {now}. "
             "A home holds one dataset: give another --home, or the same `rows` and `time_column`."
         )
+    raise UsageError(
+        f"{home} is partitioned by {old.length}, and the contract {contract.name} divides it otherwise. "
+        "Changing `partition` or `week_start` needs a new home: give another --home."
+    )

@@ -1,41 +1,46 @@
-"""Explain a stored day's results."""
+"""Explain a stored partition's results."""
 
 from cityflow_dq.checks import FailingShare
 from cityflow_dq.checks.base import did_you_mean
 from cityflow_dq.contract import Contract, builtin
+from cityflow_dq.engine.judge import percent
 from cityflow_dq.errors import UsageError
-from cityflow_dq.monitor.explain import Explanation, PartitionTables, explain_results
+from cityflow_dq.monitor.explain import Explanation, explain_results
+from cityflow_dq.partitions import Partition, label
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.lookups import published_lookups
 from cityflow_dq.pipeline.migration import open_home
-from cityflow_dq.results import Day, Report, Result
+from cityflow_dq.pipeline.publish import partition_tables
+from cityflow_dq.privacy import without_sensitive
+from cityflow_dq.results import Report, Result
 from cityflow_dq.sql import scratch_connection
-from cityflow_dq.store.decisions import in_force
-from cityflow_dq.store.index import Index
+from cityflow_dq.store.decisions import decisions_in_force
+from cityflow_dq.store.evidence import as_served, read_report
 
 _URGENCY = ("fail", "warn", "waived", "pass", "not_evaluated")
 
 
-def explain_day(dataset: Dataset, day: Day, name: str | None = None) -> tuple[Report, list[Explanation]]:
+def explain_partition(
+    dataset: Dataset, partition: Partition, name: str | None = None
+) -> tuple[Report, list[Explanation]]:
     """Explain the check `name`; or, most urgent first, each that needs attention or has failing rows."""
-    contract, home, index = dataset.contract, dataset.home, Index(dataset.home)
-    open_home(dataset)
-    if not (state := index.state(day)):
-        raise UsageError(f"{day or 'The table'} has not been built in {home.root}. See `cityflow-dq status`.")
-    report = index.report(state)
+    contract, home = dataset.contract, open_home(dataset)
+    if not (stored := (state := home.state()).partitions.get(partition)):
+        raise UsageError(f"{label(partition)} has not been built in {home}. See `cityflow-dq status`.")
+    build, advice = stored.current, f"run the {contract.partition} again to explain it in full"
+    report = without_sensitive(contract, as_served(stored, read_report(home, build)))
     results = _chosen(contract, report, name)
-    raw = state.files.get(contract.raw)
-    if state.fingerprints.contract != contract.fingerprint:
-        report.notes.append(
-            "the contract has changed since this build; run the day again to explain it in full"
-        )
-    elif harm := index.damage(state).get(contract.raw):
-        report.notes.append(f"{harm}; run the day again to explain it in full")
-    elif raw and raw.build_id == state.build_id:
+    if build.inputs.contract != contract.fingerprint:
+        report.notes.append(f"the contract has changed since this build; {advice}")
+    elif harm := home.build_harm(build, contract.raw):
+        report.notes.append(f"{harm}; {advice}")
+    elif contract.raw in build.files:
         with home.explaining_errors(), scratch_connection() as (con, _):
-            path, lookups = home.table_file(contract.raw, day), published_lookups(dataset)
-            decisions = in_force(home).get(day, [])
-            tables = PartitionTables(str(day or ""), path, lookups, decisions, index.served_files)
+            raw, decisions = (
+                home.build_file(build, contract.raw),
+                decisions_in_force(home, state).get(partition, []),
+            )
+            tables = partition_tables(home, state, partition, raw, published_lookups(dataset), decisions)
             explanations = explain_results(con, contract, results, tables)
         return report, [_with_usual_range(contract, report, each) for each in explanations]
     return report, [_with_usual_range(contract, report, Explanation(**dict(each))) for each in results]
@@ -68,5 +73,6 @@ def _with_usual_range(contract: Contract, report: Report, explanation: Explanati
             and result.expected is not None
         ):
             usual = result.model_dump(include={"expected", "expected_min", "expected_max", "compared_with"})
-            return explanation.model_copy(update=usual | {"usually": result.message.partition("usually ")[2]})
+            usually = f"{percent(result.expected_min or 0)} to {percent(result.expected_max or 0)}"
+            return explanation.model_copy(update=usual | {"usually": usually})
     return explanation

@@ -13,7 +13,7 @@ from cityflow_dq.pipeline.upstream import read_upstream
 from cityflow_dq.source.download import OnProgress
 from cityflow_dq.source.lookups import read_lookup_parts
 from cityflow_dq.sql import Connection
-from cityflow_dq.store.commit import Workspace
+from cityflow_dq.store import layout
 
 
 def read_lookups(
@@ -41,7 +41,7 @@ def read_lookups(
             )
             tables[name] = conform_lookup(con, name, parts, scratch)
         except SourceError:
-            published = home.table_file(contract.lookup_assets[name])
+            published = home.store.file(layout.published_file(contract.lookup_assets[name]))
             if download and (given or not published.exists()):
                 raise
             if published.exists():
@@ -52,7 +52,8 @@ def read_lookups(
 
 
 def published_lookups(dataset: Dataset) -> dict[str, Path]:
-    paths = {name: dataset.home.table_file(asset) for name, asset in dataset.contract.lookup_assets.items()}
+    assets = dataset.contract.lookup_assets.items()
+    paths = {name: dataset.home.store.file(layout.published_file(asset)) for name, asset in assets}
     return {name: path for name, path in paths.items() if path.exists()}
 
 
@@ -70,6 +71,7 @@ class Lookups:
         self._download, self._on_progress = download, on_progress
         self.read: dict[str, LookupTable] | None = None
         self._checked: CheckedLookups | None = None
+        self._is_published = False
 
     def tables(self, con: Connection) -> dict[str, LookupTable]:
         if self.read is None:
@@ -83,20 +85,13 @@ class Lookups:
             self._checked = check_lookups(con, self.dataset.contract, self.tables(con))
         return self._checked
 
-    def unpublished(self, con: Connection) -> dict[str, Path]:
-        """Find the readable lookups whose published file is missing, damaged or older, and where that belongs."""
-        found = {}
-        for name, table in self.tables(con).items():
-            target = self.dataset.home.table_file(self.dataset.contract.lookup_assets[name])
-            if table.path and not (target.exists() and file_sha256(target) == file_sha256(table.path)):
-                found[name] = target
-        return found
-
-    def publish(self, con: Connection, workspace: Workspace) -> dict[str, LookupTable]:
-        """Publish the lookups that pass their checks, and give those."""
-        usable = self.checked(con).usable
-        with workspace.commit() as commit:
-            for name, target in self.unpublished(con).items():
-                if name in usable:
-                    commit.put(shutil.copyfile(usable[name], workspace.new_path()), target)
+    def publish(self, con: Connection) -> dict[str, LookupTable]:
+        """Publish the lookups that pass their checks, unless their files are there already. Give those that pass."""
+        contract, usable = self.dataset.contract, self.checked(con).usable
+        if contract.store_rows and not self._is_published:
+            published = published_lookups(self.dataset)
+            for name, path in usable.items():
+                if name not in published or file_sha256(published[name]) != file_sha256(path):
+                    self.dataset.home.store.upload(path, layout.published_file(contract.lookup_assets[name]))
+        self._is_published = True
         return {name: self.tables(con)[name] for name in usable}

@@ -1,28 +1,35 @@
-"""Decide, for each day, whether it is current, needs a build, or cannot have one. It is a pure function."""
+"""Decide, for each partition, whether it is current, needs a build, or cannot have one.
 
-from collections.abc import Collection, Mapping, Sequence
+`plan` is a pure function, and the one definition of a partition's status.
+"""
+
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
-from functools import partial
+from functools import cached_property
 
-from cityflow_dq.checks.tables import TableCheck
 from cityflow_dq.contract import Contract
+from cityflow_dq.days import days_between, month_end
 from cityflow_dq.engine import CODE_VERSION
-from cityflow_dq.engine.gate import problems_of
+from cityflow_dq.engine.evaluate import dataset_checks
 from cityflow_dq.fingerprint import fingerprint
-from cityflow_dq.pipeline.holdings import (
-    Holdings,
-    held_twice,
-    in_date_order,
-    is_replaced,
-    parts_fingerprint,
-    source_fingerprint,
-)
+from cityflow_dq.partitions import Partition, day_of
 from cityflow_dq.pipeline.reasons import Cause, Reason
-from cityflow_dq.quotes import unmarked
-from cityflow_dq.results import Day, DayStatus, Decision, Fingerprints
+from cityflow_dq.pipeline.snapshot import (
+    Snapshot,
+    checksums_fingerprint,
+    held_twice,
+    is_replaced,
+    source_fingerprint,
+    unreadable_parts,
+)
+from cityflow_dq.results import DayStatus, Fingerprints
 from cityflow_dq.source.base import Unavailable
-from cityflow_dq.store.records import DayState, StoredLedger
+from cityflow_dq.source.place import due
+from cityflow_dq.store.builds import parsing_fingerprint
+from cityflow_dq.store.ledgers import StoredLedger
+from cityflow_dq.store.records import Build
+from cityflow_dq.store.state import State, StoredPartition
 
 _CAUSES = {
     "source": Cause.SOURCE_CHANGED,
@@ -35,57 +42,61 @@ _CAUSES = {
 
 
 class HeldBack(Unavailable):
-    """A day must wait for another dataset, which is blocked."""
+    """A partition must wait for another dataset, which is blocked."""
 
 
 @dataclass(frozen=True)
-class Facts:
+class PlanInputs:
     """Everything that a plan depends on."""
 
-    holdings: Holdings
-    states: Mapping[Day, DayState]
+    snapshot: Snapshot
+    state: State
     today: date
     lookups: str = ""  # their fingerprint
-    same_lookup_rows: Collection[
-        Day
-    ] = ()  # days for which the lookups differ only in rows that they do not use
-    decisions: Mapping[Day, Sequence[Decision]] = field(default_factory=dict)
-    damage: Mapping[Day, Mapping[str, str]] = field(default_factory=dict)
-    held_back: Mapping[Day, str] = field(default_factory=dict)  # by a blocked day of another dataset
-    last_republished: datetime | None = None  # when any day last replaced its clean rows
+    same_lookup_rows: Collection[str] = ()  # the builds for which the lookups differ only in unused rows
+    damage: Mapping[Partition, Mapping[str, str]] = field(default_factory=dict)
+    held_back: Mapping[Partition, str] = field(default_factory=dict)  # by another dataset's blocked partition
 
     @property
     def contract(self) -> Contract:
-        return self.holdings.contract
+        return self.snapshot.contract
 
-    def fingerprints(self, day: Day, source: str) -> Fingerprints:
-        """Fingerprint what a build of the day would be made from."""
-        waivers, decisions = self.contract.waivers_for(day, self.today), self.decisions.get(day)
+    @cached_property
+    def last_replaced_at(self) -> datetime | None:
+        """When any partition last took clean rows out of service."""
+        return max(filter(None, (each.replaced_at for each in self.state.partitions.values())), default=None)
+
+    @cached_property
+    def parsing(self) -> str:
+        return parsing_fingerprint(self.contract.meanings())
+
+    def fingerprints(self, partition: Partition, source: str) -> Fingerprints:
+        """Fingerprint what a build of the partition would be made from."""
+        waivers = self.contract.waivers_for(partition, self.today)
         return Fingerprints(
             source=source,
             lookups=self.lookups,
             contract=self.contract.fingerprint,
             waivers=fingerprint({name: str(waiver) for name, waiver in waivers.items()}) if waivers else "",
             code=CODE_VERSION,
-            decisions=fingerprint([each.model_dump(exclude={"cells"}) for each in decisions])
-            if decisions
-            else "",
+            decisions=self.state.decisions.get(partition, ""),
         )
 
 
-@dataclass(slots=True)  # a frozen one is far slower to make, and `status` makes two for every day
-class DayPlan:
-    """What a run would do with one day."""
+@dataclass(slots=True)  # a frozen one is far slower to make, and `status` makes one for every partition
+class Plan:
+    """What a run would do with one partition."""
 
-    day: Day
-    state: DayState | None
+    partition: Partition
+    stored: StoredPartition | None
     reasons: list[Reason] = field(default_factory=list)  # why it needs a build; none when it is current
     unavailable: Unavailable | None = None  # why it cannot have one
     assets: tuple[str, ...] = ()  # those that the build is to publish
     ledgers: list[StoredLedger] = field(default_factory=list)
-    fingerprints: Fingerprints | None = None
-    decisions: Sequence[Decision] = ()
-    from_stored_raw: bool = False  # its rows are in the home already, so the source is not read again
+    inputs: Fingerprints | None = None
+    raw_from: Build | None = (
+        None  # a stored build with the same raw rows, so that the source is not read again
+    )
     forced: bool = False
     refused: bool = False  # it has rows waiting, and is unavailable until a person acts
     empty: bool = False  # it has no rows, and needs none
@@ -97,9 +108,9 @@ class DayPlan:
 
     @property
     def status(self) -> DayStatus:
-        if self.state is None:
+        if self.stored is None:
             return "empty" if self.empty else "missing"
-        return "stale" if self.reasons else self.state.status
+        return "stale" if self.reasons and not self.stored.is_withdrawn else self.stored.status
 
     @property
     def needs_build(self) -> bool:
@@ -107,12 +118,24 @@ class DayPlan:
 
 
 def plan(
-    facts: Facts, days: Collection[Day], assets: Collection[str] | None = None, *, force: bool = False
-) -> list[DayPlan]:
-    """Plan `days`, in date order, for `assets` or for all."""
-    wanted = _with_upstream(facts.contract, assets)
-    asked = (DayPlan(day, facts.states.get(day), assets=wanted, forced=force) for day in in_date_order(days))
-    return [_unless_held(facts, _plan_day(facts, each)) for each in asked]
+    given: PlanInputs,
+    partitions: Collection[Partition],
+    assets: Collection[str] | None = None,
+    *,
+    force: bool = False,
+) -> list[Plan]:
+    """Plan some partitions, in time order, for `assets` or for all."""
+    wanted, plans = _with_upstream(given.contract, assets), []
+    for partition in sorted(set(partitions)):
+        stored = given.state.partitions.get(partition)
+        # A build that waits has every asset, so that a release can put it in service.
+        own = given.contract.assets if stored and stored.hold else wanted
+        plans.append(
+            _unless_held_back(
+                given, _plan_partition(given, Plan(partition, stored, assets=own, forced=force))
+            )
+        )
+    return plans
 
 
 def _with_upstream(contract: Contract, assets: Collection[str] | None) -> tuple[str, ...]:
@@ -125,176 +148,219 @@ def _with_upstream(contract: Contract, assets: Collection[str] | None) -> tuple[
     return tuple(asset for asset in contract.assets if asset in needed)
 
 
-def _plan_day(facts: Facts, asked: DayPlan) -> DayPlan:
-    holdings, day, state = facts.holdings, asked.day, asked.state
-    if conflict := holdings.conflicts_by_day.get(day):
+def _plan_partition(given: PlanInputs, asked: Plan) -> Plan:
+    snapshot, partition, stored = given.snapshot, asked.partition, asked.stored
+    if conflict := snapshot.conflicts_by_partition.get(partition):
         return _refuse(asked, [Reason(Cause.HELD_TWICE, conflict)], conflict)
-    if part := holdings.unread_by_day.get(day):
+    if part := snapshot.unread_by_partition.get(partition):
         return replace(
-            asked, reasons=[Reason(Cause.PART_UNREAD, part.name) if state else Reason(Cause.NEVER_BUILT)]
+            asked, reasons=[Reason(Cause.PART_UNREAD, part.name) if stored else Reason(Cause.NEVER_BUILT)]
         )
-    # A day that has vanished from its part still belongs to that part.
-    former = [holdings.ledgers[name] for name in (state.sources if state else ()) if name in holdings.ledgers]
-    ledgers = holdings.ledgers_by_day.get(day) or former
+    # A partition that has vanished from its part still belongs to that part.
+    own = snapshot.parts_of(stored.newest) if stored else {}
+    former = [snapshot.ledgers[name] for name in own if name in snapshot.ledgers]
+    ledgers = snapshot.ledgers_by_partition.get(partition) or former
     ledgers = [*ledgers, *(each for each in former if each.findings.problems and each not in ledgers)]
-    if twice := held_twice(ledgers, day):
+    if twice := held_twice(ledgers, partition):
         return _refuse(asked, [Reason(Cause.HELD_TWICE, twice)], twice)
-    if (ledgers or _has_no_rows(facts, day)) and not _lacks_a_part(holdings, asked, ledgers):
-        planned = _from_ledgers(facts, asked, ledgers)
+    if (ledgers or _has_no_rows(given, partition)) and not _lacks_a_part(given, asked, own, ledgers):
+        planned = _from_ledgers(given, asked, ledgers)
     else:
-        planned = _without_source(facts, asked, ledgers)
+        planned = _without_source(given, asked, own, ledgers)
     if planned.reasons and (
-        suspects := [each for each in holdings.unreadable_undated if each not in ledgers]
+        suspects := [each for each in snapshot.unreadable_undated if each not in ledgers]
     ):
-        # Nothing says which days an unreadable part without a date holds, so none is built past it.
-        return _from_ledgers(facts, asked, [*ledgers, *suspects])
+        # Nothing says which partitions an unreadable part without a date holds, so none is built past it.
+        return _from_ledgers(given, asked, [*ledgers, *suspects])
+    if not stored and not asked.forced and (why := _why_incomplete(given, partition, ledgers)):
+        return replace(planned, unavailable=Unavailable(why, waiting=True))
     return planned
 
 
-def _has_no_rows(facts: Facts, day: Day) -> bool:
-    """Tell whether a day that no part covers is known to have no rows, and is not just waiting for its part."""
-    holdings = facts.holdings
-    if holdings.error or holdings.is_table:
-        return not holdings.error
-    if not (day and day < facts.today and facts.contract.may_be_empty(day)):
+def _has_no_rows(given: PlanInputs, partition: Partition) -> bool:
+    """Tell whether a partition that no part covers is known to have no rows, and is not just waiting for its part."""
+    snapshot, contract = given.snapshot, given.contract
+    if snapshot.error or snapshot.is_table:
+        return not snapshot.error
+    if not (
+        partition and contract.allows_no_rows(partition) and contract.grain.days(partition)[1] < given.today
+    ):
         return False
-    if day in holdings.listing.unavailable:
-        return "any" not in facts.contract.empty_days and any(part.day for part in holdings.listing.files)
+    if day_of(partition) in snapshot.listing.unavailable:
+        return "any" not in contract.empty_days and any(part.day for part in snapshot.listing.files)
     return True
 
 
-def _from_ledgers(facts: Facts, asked: DayPlan, ledgers: list[StoredLedger]) -> DayPlan:
-    contract, day, state = facts.contract, asked.day, asked.state
+def _why_incomplete(given: PlanInputs, partition: Partition, ledgers: list[StoredLedger]) -> str | None:
+    """Say why a week or a month must wait for a file that is named for its last days, and is not due yet."""
+    contract = given.contract
+    if contract.grain.length not in ("week", "month") or given.snapshot.is_table:
+        return None
+    ends = [each.day or month_end(each.month) for each in ledgers if each.month]
+    expected = [
+        day for day in days_between(*contract.grain.days(partition)) if not contract.may_be_empty(day)
+    ]
+    if not (ends and expected) or max(ends) >= expected[-1]:
+        return None
+    last_day = expected[-1] if any(each.day for each in ledgers) else month_end(expected[-1])
+    if given.today >= (due_on := due(last_day, contract.source)):
+        return None
+    return f"The {contract.partition} is not complete yet: its last file is expected by {due_on}."
+
+
+def _from_ledgers(given: PlanInputs, asked: Plan, ledgers: list[StoredLedger]) -> Plan:
+    contract, partition, stored = given.contract, asked.partition, asked.stored
     ledgers = sorted(ledgers, key=lambda ledger: ledger.name)
-    now = facts.fingerprints(day, source_fingerprint(ledgers, day))
-    empty = contract.may_be_empty(day) and not any(
-        each.rows_on(day) or each.findings.problems for each in ledgers
-    )
-    planned = partial(
-        DayPlan,
-        day,
-        state,
-        ledgers=ledgers,
-        fingerprints=now,
-        decisions=facts.decisions.get(day, ()),
-        forced=asked.forced,
-        empty=empty,
-    )
-    if state is None:
-        return planned(reasons=[Reason(Cause.NEVER_BUILT)], assets=asked.assets)
-    assets, damage = asked.assets, facts.damage.get(day, {})
-    if not (reasons := _changes(facts, state, now, ledgers)):
-        if unbuilt := [asset for asset in assets if asset in state.pending]:
-            reasons = [Reason(Cause.ASSETS_PENDING, ", ".join(unbuilt))]
-        # What is current is rebuilt along with the rest, so that a day stays one build's.
-        assets = tuple(each for each in contract.assets if each in assets or each not in state.pending)
-    own = (harm for name, harm in damage.items() if state.files[name].build_id == state.build_id)
-    reasons += [Reason(Cause.DAMAGED, harm) for harm in own]
-    origin = state.raw_origin
-    reusable = origin is not None and (origin.source, origin.reading) == (
-        now.source,
-        contract.reading_fingerprint,
-    )
-    return planned(
-        reasons=reasons or ([Reason(Cause.FORCED)] if asked.forced else []),
-        assets=assets,
-        from_stored_raw=reusable and contract.raw not in damage and not asked.forced,
-    )
-
-
-def _changes(facts: Facts, state: DayState, now: Fingerprints, ledgers: list[StoredLedger]) -> list[Reason]:
-    before = state.inputs
-    if state.rejects_source and (
-        before.source == now.source or state.held_parts == parts_fingerprint(ledgers)
+    now = given.fingerprints(partition, source_fingerprint(ledgers, partition))
+    has_content = any(partition in each.partitions or each.findings.problems for each in ledgers)
+    planned = Plan(partition, stored, assets=asked.assets, ledgers=ledgers, inputs=now, forced=asked.forced)
+    planned.empty = not has_content and contract.allows_no_rows(partition)
+    if stored is None:
+        planned.reasons = [Reason(Cause.NEVER_BUILT)]
+        return planned
+    newest, damage = stored.newest, given.damage.get(partition, {})
+    planned.reasons = _changes(given, newest, now, ledgers)
+    if (
+        newest.pending
+        and not planned.reasons
+        and (unbuilt := [a for a in asked.assets if a in newest.pending])
     ):
-        return []  # a new column, rule, lookup or release must not bring those rows back
-    old, new = vars(before), vars(now)
-    changed = {key: Reason(cause) for key, cause in _CAUSES.items() if old[key] != new[key]}
-    if state.day in facts.same_lookup_rows:
+        planned.reasons = [Reason(Cause.ASSETS_PENDING, ", ".join(unbuilt))]
+    if not planned.reasons or planned.reasons[0].cause is Cause.ASSETS_PENDING:
+        # What is current is rebuilt along with the rest, so that a partition stays one build's.
+        planned.assets = tuple(a for a in contract.assets if a in asked.assets or a not in newest.pending)
+    current = stored.pointer.current
+    harms = (harm for name, harm in damage.items() if stored.pointer.serves.get(name, current) == current)
+    planned.reasons += [Reason(Cause.DAMAGED, harm) for harm in harms]
+    if asked.forced:
+        planned.reasons = planned.reasons or [Reason(Cause.FORCED)]
+    elif planned.reasons and contract.raw not in damage:
+        reading = contract.reading_fingerprint
+        same = (each for each in with_raw_rows(contract, stored) if each.inputs.source == now.source)
+        planned.raw_from = next((each for each in same if each.reading == reading), None)
+    return planned
+
+
+def with_raw_rows(contract: Contract, stored: StoredPartition) -> list[Build]:
+    """List a partition's builds that still have their raw rows, the newest first."""
+    return [
+        each for each in reversed(stored.builds) if contract.raw in each.files and stored.has_tables(each)
+    ]
+
+
+def _changes(given: PlanInputs, build: Build, now: Fingerprints, ledgers: list[StoredLedger]) -> list[Reason]:
+    """List how the inputs differ from those of a partition's newest build."""
+    old, new = vars(build.inputs), vars(now)
+    changed = (
+        {key: Reason(cause) for key, cause in _CAUSES.items() if old[key] != new[key]} if old != new else {}
+    )
+    if build.build_id in given.same_lookup_rows:
         changed.pop("lookups", None)
     if not changed:
-        return [Reason(Cause.OTHER_DAYS_REBUILT)] if _may_be_freed(facts, state) else []
-    if "contract" in changed and state.reading != facts.contract.reading_fingerprint:
+        return _reasons_to_retry(given, build) if build.problems else []
+    if "contract" in changed and build.reading != given.contract.reading_fingerprint:
         changed.pop("source", None)  # the rows may only be read differently
-    elif "source" in changed and (problems := problems_of(ledgers)):
-        changed["source"] = Reason(Cause.UNREADABLE, unmarked(problems[0]))
-    elif "source" in changed and not any(ledger.rows_on(state.day) for ledger in ledgers):
+    elif "source" in changed and (problems := unreadable_parts(ledgers)):
+        changed["source"] = Reason(Cause.UNREADABLE, problems[0])
+    elif "source" in changed and not any(ledger.rows_in(build.partition) for ledger in ledgers):
         changed["source"] = Reason(Cause.ROWS_VANISHED, ledgers[0].name if ledgers else "the source")
     return list(changed.values())
 
 
-def _may_be_freed(facts: Facts, state: DayState) -> bool:
-    """Tell whether a check on the whole dataset blocked the day over rows that may since have been replaced."""
-    checks = (facts.contract.checks.get(name) for name in state.blocked_by)
-    by_others = any(isinstance(check, TableCheck) and check.scope == "dataset" for check in checks)
-    return by_others and facts.last_republished is not None and facts.last_republished > state.checked_at
+def _reasons_to_retry(given: PlanInputs, build: Build) -> list[Reason]:
+    """Say why a blocked build could pass now, although its own inputs are the same."""
+    if not (blocked_by := set(build.blocked_by)):
+        return []
+    for ack in given.state.acks:
+        name = given.contract.renames.get(ack.name, ack.name)
+        if ack.expected and name in blocked_by and ack.at > build.checked_at:
+            return [Reason(Cause.CHANGE_EXPECTED, name)]
+    replaced_at = given.last_replaced_at
+    if replaced_at and replaced_at > build.checked_at and blocked_by & dataset_checks(given.contract).keys():
+        return [Reason(Cause.OTHERS_REBUILT, given.contract.partition)]
+    return []
 
 
-def _lacks_a_part(holdings: Holdings, asked: DayPlan, ledgers: list[StoredLedger]) -> bool:
-    """Tell whether a part that held some of the day's rows has gone, with no other in its place."""
-    if (state := asked.state) is None or (asked.forced and ledgers):
+def _lacks_a_part(
+    given: PlanInputs, asked: Plan, own: Mapping[str, StoredLedger], ledgers: list[StoredLedger]
+) -> bool:
+    """Tell whether a part that held some of the partition's rows has gone, with no other in its place."""
+    gone = [ledger for name, ledger in own.items() if name not in given.snapshot.present]
+    if not (gone and asked.stored) or (asked.forced and ledgers):
         return False
-    gone = [holdings.stored[n] for n in state.sources if n in holdings.stored and n not in holdings.present]
-    # Of a part that had turned unreadable, only the day's raw rows still tell that it held some.
-    readers = [each.name for each in state.raw_origin.sources] if gone and state.raw_origin else []
-    new = [ledger for ledger in ledgers if ledger.name not in state.sources] if gone else []
+    # Of a part that had turned unreadable, only the partition's raw rows still tell that it held some.
+    raw = asked.stored.serving(given.contract.raw)
+    new = [ledger for ledger in ledgers if ledger.name not in own]
     return any(
-        (each.rows_on(asked.day) or (each.findings.problems and each.name in readers))
-        and not is_replaced(each, new, asked.day)
+        (each.rows_in(asked.partition) or (each.findings.problems and raw and each.name in raw.parts))
+        and not is_replaced(each, new, asked.partition)
         for each in gone
     )
 
 
-def _without_source(facts: Facts, asked: DayPlan, present: list[StoredLedger]) -> DayPlan:
-    """Plan a day whose parts are not all there. A changed rule can still be applied to its stored raw rows."""
-    holdings, day, state = facts.holdings, asked.day, asked.state
-    known = {
-        name: holdings.stored[name] for name in (state.sources if state else ()) if name in holdings.stored
-    }
-    ledgers = list((known | {each.name: each for each in present}).values())
-    kept = replace(asked, reasons=[] if state else [Reason(Cause.NEVER_BUILT)])
+def _without_source(
+    given: PlanInputs, asked: Plan, own: Mapping[str, StoredLedger], present: list[StoredLedger]
+) -> Plan:
+    """Plan a partition whose parts are not all there. A changed contract still applies to its stored raw rows."""
+    snapshot, contract, partition, stored = given.snapshot, given.contract, asked.partition, asked.stored
+    ledgers = list({**own, **{each.name: each for each in present}}.values())
+    kept = replace(asked, reasons=[] if stored else [Reason(Cause.NEVER_BUILT)])
     if ledgers:
-        kept = _from_ledgers(facts, replace(asked, forced=False), ledgers)
-    if kept.reasons and kept.from_stored_raw:
+        kept = _from_ledgers(given, replace(asked, forced=False), ledgers)
+    if stored and kept.reasons and not kept.raw_from:
+        kept.raw_from = _raw_rows_to_conform(given, kept, stored)
+    if kept.reasons and kept.raw_from:
         return kept
-    if (
-        state is None
-        and not holdings.error
-        and facts.contract.may_be_empty(day)
-        and day
-        and day >= facts.today
-    ):
+    is_current_period = bool(partition) and contract.grain.days(partition)[1] >= given.today
+    if not (stored or snapshot.error) and is_current_period and contract.allows_no_rows(partition):
         return replace(
             kept, empty=True, unavailable=Unavailable("It has no rows yet, and may have none.", True)
         )
-    gone = [each.name for each in ledgers if each.name not in holdings.present]
-    message = holdings.error or f"No file in {holdings.place} covers the day. Check the day and --source."
-    if gone and not holdings.error:
+    gone = [each.name for each in ledgers if each.name not in snapshot.present]
+    noun = contract.partition
+    message = (
+        snapshot.error or f"No file in {snapshot.place} covers the {noun}. Check the {noun} and --source."
+    )
+    if gone and not snapshot.error:
         lost = Reason(Cause.PART_LOST, gone[0])
         if present:
             advice = f"{lost}. Put the file back, or rebuild without it with --force."
             return _refuse(kept, [*kept.reasons, lost], advice)
         message = f"{lost}. Put the file back."
-        if gone[0] in holdings.deleted and not (state and state.status == "withdrawn"):
+        if gone[0] in snapshot.deleted and not (stored and stored.is_withdrawn):
             kept = replace(kept, reasons=[*kept.reasons, lost])
-    why = holdings.listing.unavailable.get(day) if day else None
+    why = snapshot.listing.unavailable.get(day) if (day := day_of(partition)) else None
     return replace(kept, unavailable=why or Unavailable(message, waiting=False))
 
 
-def _unless_held(facts: Facts, planned: DayPlan) -> DayPlan:
-    """Keep a day from being built past a blocked upstream day, or past a rollback that still holds."""
+def _raw_rows_to_conform(given: PlanInputs, planned: Plan, stored: StoredPartition) -> Build | None:
+    """Find raw rows from the same files, parsed in the same way, to which renamed or widened columns can apply."""
+    if not planned.inputs or given.contract.raw in given.damage.get(planned.partition, {}):
+        return None
+    checksums = checksums_fingerprint(planned.ledgers)
+    for build in with_raw_rows(given.contract, stored):
+        is_same = build.inputs.source == planned.inputs.source or (
+            build.checksums == checksums and build.reading != given.contract.reading_fingerprint
+        )
+        if is_same and build.parsing == given.parsing:
+            return build
+    return None
+
+
+def _unless_held_back(given: PlanInputs, planned: Plan) -> Plan:
+    """Keep a partition from being built past a blocked upstream one, or in vain for a damaged build under a hold."""
     if not planned.needs_build:
         return planned
-    if upstream := facts.held_back.get(planned.day):
+    if upstream := given.held_back.get(planned.partition):
         reason = Reason(Cause.UPSTREAM_BLOCKED, upstream)
         why = HeldBack(str(reason), waiting=False)
         return replace(planned, reasons=[*planned.reasons, reason], unavailable=why, refused=True)
-    state, only_damaged = planned.state, all(reason.cause is Cause.DAMAGED for reason in planned.reasons)
-    if state and state.rollback and only_damaged and not planned.forced:
-        advice = f"{planned.reasons[0]}, and a rebuild would undo the day's rollback. Roll back again, or give --force."
+    only_damaged = all(reason.cause is Cause.DAMAGED for reason in planned.reasons)
+    if planned.stored and planned.stored.hold and only_damaged and not planned.forced:
+        advice = f"{planned.reasons[0]}. If a run cannot restore it, roll back to another build or release the newest."
         return _refuse(planned, planned.reasons, advice)
     return planned
 
 
-def _refuse(planned: DayPlan, reasons: list[Reason], message: str) -> DayPlan:
+def _refuse(planned: Plan, reasons: list[Reason], message: str) -> Plan:
     return replace(planned, reasons=reasons, unavailable=Unavailable(message, waiting=False), refused=True)

@@ -1,70 +1,117 @@
-"""Gather from the home and the source the facts that a plan depends on."""
+"""Gather from the home and the source what a plan depends on."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import cached_property
 
+from cityflow_dq.engine.ledger import PartitionRows
 from cityflow_dq.engine.lookup import LookupTable
-from cityflow_dq.pipeline.inventory import Inventory
+from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.lookups import lookups_fingerprint
-from cityflow_dq.pipeline.plan import DayPlan, Facts, plan
+from cityflow_dq.pipeline.plan import Plan, PlanInputs, plan
+from cityflow_dq.pipeline.reasons import Cause, Reason
+from cityflow_dq.pipeline.scanner import Scanner
+from cityflow_dq.pipeline.snapshot import source_fingerprint
 from cityflow_dq.pipeline.upstream import held_back
-from cityflow_dq.pipeline.used_lookups import used_lookups
-from cityflow_dq.results import Day, Decision
-from cityflow_dq.store.decisions import in_force
+from cityflow_dq.pipeline.used_lookups import digest_used_rows
+from cityflow_dq.store.ledgers import LookupUse, StoredLedger, changing_memory
+from cityflow_dq.store.published import files_cursor, find_damage
+from cityflow_dq.store.state import State, StoredPartition
 
 
 class Planner:
-    """Plans from the ledgers that an inventory has at the moment of its making."""
+    """Plans from one snapshot of the source and one state of the home, both taken when it is made."""
 
-    def __init__(self, inventory: Inventory, lookups: Mapping[str, LookupTable]) -> None:
-        self.inventory, self.index, self.lookups = inventory, inventory.index, lookups
-        self.contract = inventory.contract
-        self.holdings = inventory.holdings()
-
-    def known_days(self) -> list[Day]:
-        return self.holdings.known_days(self.index.states())
+    def __init__(
+        self, scanner: Scanner, lookups: Mapping[str, LookupTable], state: State | None = None
+    ) -> None:
+        self.scanner, self.home, self.contract, self.lookups = (
+            scanner,
+            scanner.home,
+            scanner.contract,
+            lookups,
+        )
+        self.snapshot, self.state = scanner.snapshot(), state or self.home.state()
+        self._same_lookup_rows: set[str] = set()
+        self._inputs = PlanInputs(
+            self.snapshot,
+            self.state,
+            self.contract.now().date(),
+            lookups_fingerprint(lookups),
+            self._same_lookup_rows,
+        )
 
     def plan(
         self,
-        days: Collection[Day] | None = None,
+        partitions: Collection[Partition] | None = None,
         assets: Collection[str] | None = None,
         *,
         force: bool = False,
         thorough: bool = False,
-    ) -> list[DayPlan]:
-        """Plan `days`, or every known day. `thorough` reads their files to find damage."""
-        days = self.known_days() if days is None else days
-        facts = self.facts(days, thorough=thorough)
-        plans = plan(facts, days, assets, force=force)
-        # Only the days that are due are worth the look at their upstream datasets.
-        if held := held_back(self.inventory, [each for each in plans if each.needs_build]):
-            return plan(replace(facts, held_back=held), days, assets, force=force)
+    ) -> list[Plan]:
+        """Plan some partitions, or every known one. `thorough` reads their files to find damage."""
+        partitions = self.snapshot.known_partitions(self.state) if partitions is None else partitions
+        stored, given = self.state.among(partitions), self._inputs
+        self._compare_lookup_rows(stored)
+        if stored and (self.home.is_folder or thorough):  # in a bucket, each look is a request
+            given = replace(
+                given, damage=find_damage(self.home, stored, files_cursor(self.home), thorough=thorough)
+            )
+        plans = plan(given, partitions, assets, force=force)
+        # Only the partitions that are due are worth the look at their upstream datasets.
+        if held := held_back(self.scanner, [each for each in plans if each.needs_build]):
+            return plan(replace(given, held_back=held), partitions, assets, force=force)
         return plans
 
-    def facts(self, days: Collection[Day], *, thorough: bool = False) -> Facts:
-        index, contract, lookups = self.index, self.holdings.contract, lookups_fingerprint(self.lookups)
-        states = index.states(days)
-        doubtful = [
-            state
-            for state in states.values()
-            if state.used_lookups
-            and state.inputs.lookups != lookups
-            and state.inputs.contract == contract.fingerprint
-        ]
-        used = used_lookups(contract, index, self.lookups, doubtful)
-        others = index.states().values() if any(state.blocked_by for state in states.values()) else ()
-        return Facts(
-            self.holdings,
-            states,
-            contract.now().date(),
-            lookups,
-            same_lookup_rows={state.day for state in doubtful if used.get(state.day) == state.used_lookups},
-            decisions=self._decisions,
-            damage={day: index.damage(state, thorough=thorough) for day, state in states.items()},
-            last_republished=max((state.changed_at for state in others if state.republished), default=None),
-        )
+    def _compare_lookup_rows(self, partitions: list[StoredPartition]) -> None:
+        """Find the builds for which the lookups have changed only in rows that they do not use."""
+        uses, now, doubtful = self.scanner.memory.lookup_uses, self._inputs.lookups, []
+        for build in (stored.newest for stored in partitions if stored.newest.build_id in uses):
+            if uses[build.build_id].lookups == now:
+                self._same_lookup_rows.add(build.build_id)
+            elif build.inputs.contract == self.contract.fingerprint:
+                doubtful.append(build)
+        digests = digest_used_rows(self.contract, self.home, self.state, self.lookups, doubtful)
+        self._same_lookup_rows.update(key for key, digest in digests.items() if digest == uses[key].digest)
 
-    @cached_property
-    def _decisions(self) -> dict[Day, list[Decision]]:
-        return in_force(self.index.home)
+    def remember_lookup_rows(self) -> None:
+        """Store which lookup rows each newest build uses. Done for all at once, this costs one query."""
+        memory, now = self.scanner.memory, self._inputs.lookups
+        newest = [stored.newest for stored in self.state.partitions.values()] if self.lookups else []
+        made_now = (
+            each
+            for each in newest
+            if (each.inputs.lookups, each.inputs.contract) == (now, self.contract.fingerprint)
+        )
+        new = [build for build in made_now if build.build_id not in memory.lookup_uses]
+        digests = digest_used_rows(self.contract, self.home, self.state, self.lookups, new)
+        digests |= {key: memory.lookup_uses[key].digest for key in self._same_lookup_rows}
+        uses = {key: LookupUse(digest=digest, lookups=now) for key, digest in digests.items()}
+        if any(memory.lookup_uses.get(key) != use for key, use in uses.items()):
+            with changing_memory(self.home) as stored:
+                known = stored.lookup_uses | uses
+                stored.lookup_uses = {
+                    each.build_id: known[each.build_id] for each in newest if each.build_id in known
+                }
+            memory.lookup_uses = stored.lookup_uses
+
+    def plan_replay(self, stored: StoredPartition) -> Plan:
+        """Plan to judge a partition again from its current build's raw rows. If those will not serve, say why."""
+        contract, partition, build = self.contract, stored.partition, stored.current
+        raw = build if contract.raw in build.files else stored.serving(contract.raw)
+        if not (raw and contract.raw in raw.files and raw.inputs.source == build.inputs.source):
+            return Plan(partition, stored)  # its last build was stopped before it had raw rows
+        if raw.reading != contract.reading_fingerprint:
+            return Plan(partition, stored, [Reason(Cause.READING_CHANGED)])
+        if harm := self.home.build_harm(raw, contract.raw):
+            return Plan(partition, stored, [Reason(Cause.DAMAGED, harm)])
+        ledgers = list(self.snapshot.parts_of(build).values())
+        if source_fingerprint(ledgers, partition) != raw.inputs.source:
+            # The files have moved on, so only the partition's own count is known.
+            counts = {partition: PartitionRows(raw.total_rows, 0)}
+            ledgers = [
+                StoredLedger(
+                    name=contract.raw, rows=raw.total_rows, partitions=counts, path="", sha256="", reading=""
+                )
+            ]
+        inputs = self._inputs.fingerprints(partition, raw.inputs.source)
+        return Plan(partition, stored, assets=contract.assets, ledgers=ledgers, inputs=inputs, raw_from=raw)

@@ -31,13 +31,8 @@ from cityflow_dq.sql import connect
 from cityflow_dq.store.home import Home
 
 PROJECT_FILE = "cityflow.yaml"
-RESERVED_NAMES = (
-    "dagster",
-    "main",
-    "temp",
-    "system",
-    "memory",
-)  # the instance's folder, and DuckDB's schemas
+# The folder of Dagster's instance, and DuckDB's own schemas.
+RESERVED_NAMES = ("dagster", "main", "temp", "system", "memory")
 
 
 class Entry(Model):
@@ -58,7 +53,7 @@ class Project:
     """A project's datasets, each after those that it looks up."""
 
     file: Path
-    root: Path  # holds a home for each dataset
+    root: Home  # holds a home for each dataset
     datasets: dict[str, Dataset]
 
     def dataset(self, name: str) -> Dataset:
@@ -103,20 +98,30 @@ def _anchored(entry: Entry, folder: Path) -> Entry:
     )
 
 
-def lookup_columns(file: Place, within: tuple[str, ...] = ()) -> LookupColumns:
+_KnownColumns = dict[str, dict[str, Column]]  # by dataset, so that each contract is loaded once
+
+
+def lookup_columns(
+    file: Place, within: tuple[str, ...] = (), known: _KnownColumns | None = None
+) -> LookupColumns:
     """Make the function that gives a contract the clean columns of one of the project's datasets."""
-    return partial(_clean_columns, Path(file), within)
+    return partial(_clean_columns, Path(file), within, {} if known is None else known)
 
 
-def _clean_columns(file: Path, within: tuple[str, ...], name: str) -> dict[str, Column]:
-    entries = read_project(file)
-    if name not in entries:
-        raise ContractError(_unknown(file, name, entries))
+def _clean_columns(file: Path, within: tuple[str, ...], known: _KnownColumns, name: str) -> dict[str, Column]:
     if name in within:
         raise _cycle(file, [*within[within.index(name) :], name])
-    contract = load_contract(entries[name].contract, lookup_columns=lookup_columns(file, (*within, name)))
-    columns = {column: Column(type=each.type, required=False) for column, each in contract.columns.items()}
-    return columns | _derived_columns(contract)
+    if name not in known:
+        if name not in (entries := read_project(file)):
+            raise ContractError(_unknown(file, name, entries))
+        contract = load_contract(
+            entries[name].contract, lookup_columns=lookup_columns(file, (*within, name), known)
+        )
+        columns = {
+            column: Column(type=each.type, required=False) for column, each in contract.columns.items()
+        }
+        known[name] = columns | _derived_columns(contract)
+    return known[name]
 
 
 def _derived_columns(contract: Contract) -> dict[str, Column]:
@@ -132,10 +137,11 @@ def _derived_columns(contract: Contract) -> dict[str, Column]:
     return columns
 
 
-def open_project(file: Place, home: Place | None = None) -> Project:
+def open_project(file: Place, home: Place | Home | None = None) -> Project:
     """Open every dataset of a project. Nothing is written."""
-    path, root = Path(file).expanduser().absolute(), Path(home or DEFAULT_HOME).expanduser().resolve()
-    opened = {name: _open(path, root, name, entry) for name, entry in read_project(path).items()}
+    path, root = Path(file).expanduser().absolute(), Home.at(home or DEFAULT_HOME)
+    known: _KnownColumns = {}
+    opened = {name: _open(path, root, name, entry, known) for name, entry in read_project(path).items()}
     needs = {name: _needs(path, dataset, opened) for name, dataset in opened.items()}
     try:
         order = list(TopologicalSorter({name: each.values() for name, each in needs.items()}).static_order())
@@ -148,18 +154,18 @@ def open_project(file: Place, home: Place | None = None) -> Project:
     return Project(path, root, datasets)
 
 
-def implied_project(home: Place | None, name: str | None) -> Path | None:
+def implied_project(home: Place | Home | None, name: str | None) -> Path | None:
     """Find the project that a folder of homes was run from; or, for a dataset's name, the working folder's."""
     root = Home.at(home or DEFAULT_HOME)
     if not root.exists:
-        for settings in sorted(root.root.glob(f"{name or '*'}/settings.json")):
-            if file := remembered(Home(settings.parent)).project:
+        for folder in [name] if name else root.store.folders():
+            if file := remembered(Home(f"{root}/{folder}")).project:
                 return Path(file)
     return Path(PROJECT_FILE) if name and Path(PROJECT_FILE).is_file() else None
 
 
 def dataset_at(
-    home: Place | None,
+    home: Place | Home | None,
     contract: str | None,
     source: str | None,
     lookups: Mapping[str, str],
@@ -168,9 +174,9 @@ def dataset_at(
     """Open the dataset in a home: as part of its project, if it was last run from one that still has it."""
     opened = Home.at(home or DEFAULT_HOME)
     file = remembered(opened).project
-    if not (file and Path(file).is_file() and opened.root.name in read_project(file)):
-        return open_dataset(home, contract, source, lookups, publish_to)
-    dataset = open_project(file, opened.root.parent).dataset(opened.root.name)
+    if not (file and Path(file).is_file() and opened.name in read_project(file)):
+        return open_dataset(opened, contract, source, lookups, publish_to)
+    dataset = open_project(file, opened.parent).dataset(opened.name)
     return overridden(dataset, contract, source, lookups, publish_to)
 
 
@@ -185,7 +191,7 @@ def overridden(
     assert dataset.project_file and dataset.name
     if contract:
         columns = lookup_columns(dataset.project_file, (dataset.name,))
-        other = open_dataset(dataset.home.root, contract, lookup_columns=columns)
+        other = open_dataset(dataset.home, contract, lookup_columns=columns)
         dataset = replace(
             dataset,
             contract=other.contract,
@@ -201,9 +207,11 @@ def overridden(
     )
 
 
-def _open(file: Path, root: Path, name: str, entry: Entry) -> Dataset:
-    columns = lookup_columns(file, (name,))
-    dataset = open_dataset(root / name, entry.contract, entry.source, entry.lookups, lookup_columns=columns)
+def _open(file: Path, root: Home, name: str, entry: Entry, known: _KnownColumns) -> Dataset:
+    columns = lookup_columns(file, (name,), known)
+    dataset = open_dataset(
+        root.child(name), entry.contract, entry.source, entry.lookups, lookup_columns=columns
+    )
     # What the home remembers of an earlier version of the file does not count.
     return replace(
         dataset,

@@ -1,187 +1,277 @@
-"""Publish a build: judge it, store it, and move its day's pointer to whatever passed."""
+"""Commit a build: judge it, store it, and move its partition's pointer to whatever passed, unless it is held."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
-from cityflow_dq.engine.build import FAILED_CELLS, REPAIRS, Build
+from cityflow_dq.contract import Contract
+from cityflow_dq.engine.build import FAILED_CELLS, REPAIRS, StagedBuild, settle_status
 from cityflow_dq.monitor.explain import PartitionTables, add_findings
+from cityflow_dq.partitions import Partition
+from cityflow_dq.pipeline.across import Candidate, Comparison, checks_across
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.history import History
-from cityflow_dq.pipeline.judge import judge_build
-from cityflow_dq.pipeline.plan import DayPlan
-from cityflow_dq.pipeline.replay import audit_published
-from cityflow_dq.results import ONLY_CHECKS, Changes, Report, add_totals
-from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, Connection, one_row, read_parquet
-from cityflow_dq.store.builds import move_pointer, prune, store_build, store_contract, stored_contract
+from cityflow_dq.pipeline.judge import (
+    audit_published,
+    changes_since,
+    checks_against_history,
+    judge_build,
+    new_build_id,
+)
+from cityflow_dq.pipeline.plan import Plan
+from cityflow_dq.pipeline.reasons import Cause, Reason
+from cityflow_dq.pipeline.snapshot import checksums_fingerprint
+from cityflow_dq.results import ONLY_CHECKS, Decision, Report
+from cityflow_dq.sql import Connection
+from cityflow_dq.store import layout
+from cityflow_dq.store.builds import (
+    add_pruning,
+    parsing_fingerprint,
+    remove_uncommitted,
+    store_contract,
+    upload_files,
+)
 from cityflow_dq.store.catalog import with_columns
-from cityflow_dq.store.commit import Commit, Workspace
-from cityflow_dq.store.index import PROFILE, Index
-from cityflow_dq.store.records import DayState, Manifest, RawOrigin, StoredContract, StoredFile
+from cityflow_dq.store.evidence import read_report, record_report
+from cityflow_dq.store.home import Home
+from cityflow_dq.store.published import publish_files
+from cityflow_dq.store.records import PROFILE, Build, Change, Pointer
+from cityflow_dq.store.state import State, StoredPartition
 
 
 class Publisher:
-    """Commits one run's builds, each under the home's lock."""
+    """Commits one run's builds. If another process commits first, a build is judged again."""
 
-    def __init__(self, dataset: Dataset, workspace: Workspace, index: Index, inputs_at: datetime) -> None:
-        self.dataset, self.contract, self.workspace, self.index = dataset, dataset.contract, workspace, index
+    def __init__(self, dataset: Dataset, inputs_at: datetime) -> None:
+        self.dataset, self.contract, self.home = dataset, dataset.contract, dataset.home
         self.inputs_at = inputs_at  # when the run read the contract and listed the source
         self.recorded: list[Report] = []  # what it has added to history
         self.notes: list[str] = []
-        self._history = History(index)
+        self._history = History(self.home, self.contract.partition)
 
-    def publish(self, con: Connection, plan: DayPlan, build: Build, run_id: str) -> Report | DayPlan:
-        """Give the build's report; or, if another process has settled the day meanwhile, the day's new plan."""
-        with self.workspace.commit() as commit:
-            earlier = self.index.state(plan.day)
-            if earlier and self._stands(earlier, plan):
-                return replace(plan, state=earlier, reasons=[])
-            report = self._judge(con, plan, build, run_id)
-            if earlier:
-                report.changes = changes_since(con, self.index, plan, build, report, earlier)
-            self._store(commit, plan, build, report, earlier)
-        if earlier and (ended := earlier.rollback):
-            self.notes.append(
-                f"{plan.day or 'The table'} was built again, which ends its "
-                f"{'withdrawal' if ended.withdrawn else 'rollback'} by {ended.by}: {ended.reason}"
-            )
-        self.recorded.append(report)
-        return report
+    def publish(self, con: Connection, plan: Plan, staged: StagedBuild, run_id: str) -> Report | Plan:
+        """Give the build's report; or the partition's new plan, if the build waits or another run's stands."""
+        attempts, earlier_keys = list[Report](), list[str]()
 
-    def record_only(self, con: Connection, plan: DayPlan, build: Build, run_id: str) -> Report:
+        def decide(state: State) -> Change | None:
+            stored = state.partitions.get(plan.partition)
+            if stored and self._is_built_by_another_run(stored, plan):
+                return None
+            earlier_keys[:] = self.home.store.keys(layout.builds_folder(plan.partition))
+            attempts.append(report := self._judge(con, plan, staged, state, run_id))
+            if stored:
+                report.changes = changes_since(con, self.home, plan, staged, report, stored)
+            return self._change(state, plan, staged, report)
+
+        stored = self.home.commit(decide).partitions[plan.partition]
+        if not (attempts and stored.build(attempts[-1].build_id)):
+            keys = self.home.store.keys(layout.builds_folder(plan.partition)) if attempts else []
+            own = [key for key in keys if any(f"/{each.build_id}/" in key for each in attempts)]
+            remove_uncommitted(self.home, plan.partition, own)
+            return replace(plan, stored=stored, reasons=[])
+        remove_uncommitted(self.home, plan.partition, earlier_keys)
+        publish_files(self.home)
+        self.recorded.append(attempts[-1])
+        return replace(plan, stored=stored, reasons=[]) if stored.hold else attempts[-1]
+
+    def record_checks(self, con: Connection, plan: Plan, staged: StagedBuild, run_id: str) -> Report:
         """Add a build's results to history, with an audit of what is published, and publish nothing."""
-        with self.workspace.commit() as commit:
-            build.measurements |= audit_published(con, self.contract, self.index, plan.day)
-            report = self._judge(con, plan, build, run_id)
-            report.assets = {}
-            report.notes.append(ONLY_CHECKS)
-            self._record(commit, report)
-        self.recorded.append(report)
-        return report
+        assert plan.stored
+        staged.measurements |= audit_published(con, self.contract, self.home, plan.stored)
+        attempts = []
 
-    def is_overtaken(self, state: DayState) -> bool:
-        """Tell whether a command that began after this run, and so knows better, has settled the day."""
-        return self.inputs_at < state.inputs_at <= datetime.now(UTC)
+        def decide(state: State) -> Change:
+            attempts.append(report := self._judge(con, plan, staged, state, run_id))
+            report.assets, report.notes = {}, [*report.notes, ONLY_CHECKS]
+            change = Change(at=datetime.now(UTC))
+            change.rechecks.append(record_report(self.home, change, report))
+            return change
 
-    def _stands(self, state: DayState, plan: DayPlan) -> bool:
-        if self.is_overtaken(state) and (state.rollback or state.fingerprints != plan.fingerprints):
-            self.notes.append("A later run has built some of these days from other inputs; its builds stand.")
-            return True
-        if plan.forced or (plan.state and plan.state.pointer == state.pointer):
-            return False
-        return state.inputs == plan.fingerprints and not set(plan.assets) & set(state.pending)
+        self.home.commit(decide)
+        self.recorded.append(attempts[-1])
+        return attempts[-1]
 
-    def _judge(self, con: Connection, plan: DayPlan, build: Build, run_id: str) -> Report:
-        report = judge_build(con, plan, build, self._history, run_id)
-        inputs, served = build.inputs, self.index.served_files
-        if raw := build.files.get(inputs.contract.raw):
-            tables = PartitionTables(
-                str(inputs.day or ""), raw, inputs.lookups.usable, inputs.decisions, served
+    def publish_together(
+        self, con: Connection, blocked: Sequence[Build], lookups: Mapping[str, Path], run_id: str
+    ) -> list[Report]:
+        """Publish those of some blocked builds that pass if all enter service at once, as when rows have moved."""
+        reports: dict[Partition, Report] = {}
+
+        def decide(state: State) -> Change | None:
+            still = (
+                each
+                for each in blocked
+                if is_blocked_by_others(self.contract, state.partitions[each.partition], each)
             )
-            add_findings(con, inputs.contract, report, tables)
+            group = {build.partition: build for build in still}
+            candidates = {key: Candidate.of(self.home, build) for key, build in group.items()}
+            reports.clear()
+            while reports.keys() != group.keys():  # each that fails may take others with it
+                comparison = Comparison(
+                    con, self.contract, self.home, state, lookups, [candidates[key] for key in group]
+                )
+                judged = {
+                    key: self._judge_again(comparison, build, candidates[key], run_id)
+                    for key, build in group.items()
+                }
+                group = {key: build for key, build in group.items() if judged[key].status == "published"}
+                reports.clear()
+                reports.update(judged if group else {})
+            change = Change(at=datetime.now(UTC))
+            for key, build in group.items():
+                why = [*build.why, str(Reason(Cause.OTHERS_REBUILT, self.contract.partition))]
+                files = {name: self.home.build_file(build, name) for name in build.files}
+                self._add_build(change, state, reports[key], files, dict(build) | {"why": why, "stopped": []})
+            return add_pruning(state, change, self.contract.keep_builds) if group else None
+
+        self.home.commit(decide)
+        if reports:
+            publish_files(self.home)
+        self.recorded += reports.values()
+        return list(reports.values())
+
+    def is_overtaken(self, stored: StoredPartition) -> bool:
+        """Tell whether a run that began after this one, and so knows better, has built the partition."""
+        return self.inputs_at < stored.newest.inputs_at <= datetime.now(UTC)
+
+    def _is_built_by_another_run(self, stored: StoredPartition, plan: Plan) -> bool:
+        newest = stored.newest
+        if self.is_overtaken(stored) and newest.inputs != plan.inputs:
+            noun = self.contract.partition
+            self.notes.append(
+                f"A later run has built some of these {noun}s from other inputs; its builds stand."
+            )
+            return True
+        if plan.forced or (plan.stored and plan.stored.newest.build_id == newest.build_id):
+            return False
+        return newest.inputs == plan.inputs and not set(plan.assets) & set(newest.pending)
+
+    def _judge(self, con: Connection, plan: Plan, staged: StagedBuild, state: State, run_id: str) -> Report:
+        report, inputs = judge_build(con, plan, staged, self._history, state, run_id), staged.inputs
+        if staged.total_rows:
+            raw = staged.files[self.contract.raw]
+            tables = partition_tables(
+                self.home, state, plan.partition, raw, inputs.lookups.usable, inputs.decisions
+            )
+            add_findings(con, self.contract, report, tables)
         return report
 
-    def _record(self, commit: Commit, report: Report) -> None:
-        path = self.index.home.history_file(report.day, report.build_id or "")
-        commit.write(report.model_dump_json(indent=1) + "\n", path)
+    def _judge_again(self, comparison: Comparison, build: Build, candidate: Candidate, run_id: str) -> Report:
+        report = read_report(self.home, build)
+        results = comparison.judge(build.partition, comparison.measure(candidate))
+        report.results = [results.get(result.name, result) for result in report.results]
+        settle_status(
+            report, {name: build.tables[name] for name in self.contract.assets if name in build.tables}
+        )
+        report.checked_at, report.run_id = datetime.now(UTC), run_id
+        report.build_id = new_build_id(report.checked_at)
+        return report
 
-    def _store(
-        self, commit: Commit, plan: DayPlan, build: Build, report: Report, earlier: DayState | None
+    def _change(self, state: State, plan: Plan, staged: StagedBuild, report: Report) -> Change:
+        contract, stored = self.contract, state.partitions.get(plan.partition)
+        built = _with_evidence(contract, staged, [name for name in plan.assets if name in staged.files])
+        passed = _with_evidence(contract, staged, report.assets)
+        # Tables that did not pass are kept only if a release, or other partitions' builds, could let them through.
+        failed = {result.name for result in report.with_status("fail")}
+        kept = (
+            built if failed <= checks_across(contract, failed) | checks_against_history(contract) else passed
+        )
+        files = {name: staged.files[name] for name in kept if contract.store_rows}
+        stopped = [name for name in kept if name not in passed]
+        if staged.profile is not None:
+            files[PROFILE] = staged.inputs.folder / f"{report.build_id}.json"
+            files[PROFILE].write_bytes(staged.profile.model_dump_json().encode())
+            stopped += [] if contract.raw in passed else [PROFILE]
+        fields = {
+            "why": plan.messages,
+            "previous": stored and stored.pointer.current,
+            "inputs": plan.inputs,
+            "inputs_at": self.inputs_at,
+            "parts": [ledger.name for ledger in plan.ledgers],
+            "checksums": plan.raw_from.checksums if plan.raw_from else checksums_fingerprint(plan.ledgers),
+            "tables": {name: staged.rows[name] for name in kept},
+            "stopped": stopped,
+            "pending": [asset for asset in contract.assets if asset not in plan.assets],
+            "lacks_rows": not (report.total_rows or contract.allows_no_rows(plan.partition)),
+            "lapsed": report.reviewed and report.reviewed.lapsed,
+        }
+        assert report.checked_at
+        change = Change(at=report.checked_at)
+        self._add_build(change, state, report, files, self._contract_fields | fields)
+        if state.catalog and contract.raw in kept:
+            widened = with_columns(state.catalog, staged.raw_columns)
+            change.catalog = None if widened == state.catalog else widened
+        return add_pruning(state, change, contract.keep_builds)
+
+    def _add_build(
+        self,
+        change: Change,
+        state: State,
+        report: Report,
+        files: Mapping[str, Path],
+        fields: Mapping[str, object],
     ) -> None:
-        index, files = self.index, self._passed_files(build, report)
-        state = self._state(plan, build, report, earlier, files)
-        report.stale = bool(state.left_behind)
-        self._record(commit, report)
-        manifest = Manifest.of(
-            report,
-            why=plan.messages,
-            previous=earlier and earlier.build_id,
-            contract=store_contract(commit, index, self._stored_contract),
-            state=state,
-        )
-        store_build(commit, index, manifest, files)
-        move_pointer(commit, index, earlier, state, files, report)
-        prune(commit, index, state, self.contract.keep_builds)
-        catalog = index.catalog() if self.contract.raw in files else None
-        if catalog and (widened := with_columns(catalog, build.raw_columns)) != catalog:
-            commit.write(widened.model_dump_json(), index.catalog_file)
-
-    def _passed_files(self, build: Build, report: Report) -> dict[str, Path]:
-        """Pick the staged files that the report lets through, with the evidence that goes with them."""
-        files = {name: build.files[name] for name in report.assets}
-        if self.contract.quarantine in files:
-            files |= {name: build.files[name] for name in (FAILED_CELLS, REPAIRS) if name in build.files}
-        if self.contract.raw in files and build.profile is not None:
-            files[PROFILE] = self.workspace.new_path()
-            files[PROFILE].write_bytes(build.profile.model_dump_json().encode())
-        return files
-
-    def _state(
-        self, plan: DayPlan, build: Build, report: Report, earlier: DayState | None, new: dict[str, Path]
-    ) -> DayState:
-        """Make the day's new pointer. What did not pass stays as an earlier build left it."""
-        contract, reading = self.contract, self.contract.reading_fingerprint
-        files = dict(earlier.files) if earlier else {}
-        if contract.quarantine in new:
-            files.pop(REPAIRS, None)
-        if contract.raw in new:
-            files.pop(PROFILE, None)
-        for name, path in new.items():
-            files[name] = StoredFile.of(path, build.rows.get(name, 0), report.build_id or "")
-        origin, totals = (earlier.raw_origin, earlier.published_totals) if earlier else (None, {})
-        if contract.raw in new and report.fingerprints:
-            origin = RawOrigin(source=report.fingerprints.source, reading=reading, sources=report.sources)
-        copied = {"day", "status", "build_id", "run_id", "checked_at", "fingerprints"}
-        return DayState(
-            **report.model_dump(include=copied | {"total_rows", "rows_passed", "rows_failed_any_check"}),
-            inputs_at=self.inputs_at,
-            reading=reading,
-            sources=[ledger.name for ledger in plan.ledgers],
-            blocked_by=[result.name for result in report.with_status("fail")],
-            warnings=[result.name for result in report.with_status("warn")],
-            waived=[result.name for result in report.with_status("waived")],
-            pending=[asset for asset in contract.assets if asset not in plan.assets],
-            left_behind=[asset for asset in contract.assets if asset in files and asset not in new],
-            republished=earlier is not None and contract.clean in earlier.files.keys() & new.keys(),
-            files=files,
-            raw_origin=origin,
-            published_totals=report.totals if new.keys() & contract.summaries.keys() else totals,
-        )
+        """Store a build's files and its evidence, and add it to a change."""
+        stored = state.partitions.get(report.partition)
+        served = stored.pointer.serves if stored and not stored.hold else {}
+        left_behind = [
+            asset for asset in self.contract.assets if asset in served and asset not in report.assets
+        ]
+        report.stale = bool(left_behind)
+        counts = report.model_dump(include={"run_id", "total_rows", "rows_passed", "rows_failed_any_check"})
+        verdict = record_report(self.home, change, report)
+        build = Build.model_validate({**fields, **counts, **dict(verdict), "files": {}})
+        upload_files(self.home, build, files)
+        change.builds.append(build)
+        if not (stored and stored.hold):
+            passed = [name for name in (*build.tables, *build.files) if name not in build.stopped]
+            # The log of repairs and the profile go out of service with the tables that they describe.
+            described = {REPAIRS: self.contract.quarantine, PROFILE: self.contract.raw}
+            kept = {name: build_id for name, build_id in served.items() if described.get(name) not in passed}
+            serves = kept | dict.fromkeys(passed, build.build_id)
+            change.pointers[build.partition] = Pointer(
+                current=build.build_id, serves=serves, left_behind=left_behind
+            )
 
     @cached_property
-    def _stored_contract(self) -> StoredContract:
-        return stored_contract(self.contract, self.dataset.contract_text)
-
-
-def changes_since(
-    con: Connection, index: Index, plan: DayPlan, build: Build, report: Report, earlier: DayState
-) -> Changes:
-    """Count how a build differs from the day's earlier state."""
-    contract = build.inputs.contract
-    changes = Changes(
-        reasons=plan.messages,
-        total_rows=report.total_rows - earlier.total_rows,
-        rows_passed=report.rows_passed - earlier.rows_passed,
-    )
-    if report.assets.keys() & contract.summaries.keys():
-        before = earlier.published_totals
-        changes.totals = {
-            name: add_totals(total, before.get(name, 0.0), -1) for name, total in report.totals.items()
+    def _contract_fields(self) -> dict[str, object]:
+        return {
+            "contract": store_contract(self.home, self.contract, self.dataset.contract_text),
+            "reading": self.contract.reading_fingerprint,
+            "parsing": parsing_fingerprint(self.contract.meanings()),
         }
-    held, raw = earlier.files.get(contract.quarantine), earlier.files.get(contract.raw)
-    same_rows = earlier.raw_origin is not None and earlier.raw_origin.sources == report.sources
-    if not (
-        held and raw and same_rows and held.build_id == raw.build_id and contract.quarantine in build.files
-    ):
-        return changes
-    if not held.damage(path := index.served_file(earlier, contract.quarantine), thorough=True):
-        old, new = (
-            f"SELECT {SOURCE_FILE}, {SOURCE_ROW} FROM {read_parquet(each)}"
-            for each in (path, build.files[contract.quarantine])
-        )
-        changes.released, changes.newly_quarantined = one_row(
-            con,
-            f"SELECT (SELECT count(*) FROM ({old} EXCEPT {new})), (SELECT count(*) FROM ({new} EXCEPT {old}))",
-        )
-    return changes
+
+
+def _with_evidence(contract: Contract, staged: StagedBuild, assets: Collection[str]) -> list[str]:
+    """Add to some assets the tables that explain the quarantine, if that is among them."""
+    explaining = (FAILED_CELLS, REPAIRS) if contract.quarantine in assets else ()
+    return [*assets, *(name for name in explaining if name in staged.files)]
+
+
+def is_blocked_by_others(contract: Contract, stored: StoredPartition, build: Build) -> bool:
+    """Tell whether only what other partitions serve keeps a partition's newest build out of service."""
+    if stored.hold or build.build_id != stored.newest.build_id or not stored.blocked_by:
+        return False
+    is_whole = stored.has_tables(build) and not build.pending and bool(build.partition)
+    return is_whole and set(build.blocked_by) <= checks_across(contract, build.blocked_by)
+
+
+def partition_tables(
+    home: Home,
+    state: State,
+    partition: Partition,
+    raw: Path,
+    lookups: Mapping[str, Path],
+    decisions: Sequence[Decision],
+) -> PartitionTables:
+    """Gather the tables from which a partition's results are explained."""
+
+    def served(asset: str, partitions: Sequence[Partition]) -> list[Path]:
+        usable = [
+            each for each in state.among(partitions) if each.current.total_rows and not each.is_withdrawn
+        ]
+        return [path for path in home.served_files(usable, asset) if path.exists()]
+
+    return PartitionTables(partition, raw, lookups, decisions, served)

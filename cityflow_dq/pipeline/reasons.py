@@ -1,11 +1,11 @@
-"""Why a day needs a build, or cannot have one. Code goes by the cause; the words are for people."""
+"""Why a partition needs a build, or cannot have one. Code goes by the cause; the words are for people."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
 
 class Cause(Enum):
-    """What makes a day stale or missing."""
+    """What makes a partition stale or missing."""
 
     NEVER_BUILT = auto()
     PART_UNREAD = auto()
@@ -19,7 +19,8 @@ class Cause(Enum):
     DECISIONS_CHANGED = auto()
     CODE_CHANGED = auto()
     ASSETS_PENDING = auto()
-    OTHER_DAYS_REBUILT = auto()
+    OTHERS_REBUILT = auto()
+    CHANGE_EXPECTED = auto()
     DAMAGED = auto()
     FORCED = auto()
     HELD_TWICE = auto()
@@ -38,9 +39,10 @@ _WORDS = {
     Cause.READING_CHANGED: "the contract now reads the source differently",
     Cause.WAIVERS_CHANGED: "a waiver was added, changed or has expired",
     Cause.DECISIONS_CHANGED: "a decision on its rows was made or undone",
-    Cause.CODE_CHANGED: "CityFlow DQ's way of building a day changed",
+    Cause.CODE_CHANGED: "CityFlow DQ's way of building a partition changed",
     Cause.ASSETS_PENDING: "not built yet: {}",
-    Cause.OTHER_DAYS_REBUILT: "other days have been rebuilt since it was blocked",
+    Cause.OTHERS_REBUILT: "other {}s have been rebuilt since it was blocked",
+    Cause.CHANGE_EXPECTED: "what {} found has been acknowledged as expected",
     Cause.FORCED: "it was forced",
     Cause.PART_LOST: "{} is no longer in the source; what was published from it is kept",
     Cause.UPSTREAM_BLOCKED: "held back, since {}",
@@ -49,7 +51,7 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Reason:
-    """A cause, and the file, day or problem that it concerns."""
+    """A cause, and the file, partition or problem that it concerns."""
 
     cause: Cause
     detail: str = ""

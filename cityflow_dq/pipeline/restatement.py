@@ -1,4 +1,4 @@
-"""How a day's current build differs from the one before it: in its inputs, its rows and its totals."""
+"""How two builds of a partition differ: in its inputs, its rows and its totals."""
 
 from datetime import datetime
 from pathlib import Path
@@ -6,8 +6,10 @@ from pathlib import Path
 import duckdb
 
 from cityflow_dq.checks.shape import type_name
+from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.results import Day, Record, Report, Rollback, Total
+from cityflow_dq.privacy import sensitive_columns
+from cityflow_dq.results import Record, Report, Rollback, Total
 from cityflow_dq.sql import (
     BOOKKEEPING,
     INTERNAL_PREFIX,
@@ -19,8 +21,10 @@ from cityflow_dq.sql import (
     read_parquet,
     scratch_connection,
 )
-from cityflow_dq.store.index import Index
-from cityflow_dq.store.records import Manifest, StoredContract, load
+from cityflow_dq.store import layout
+from cityflow_dq.store.evidence import read_report
+from cityflow_dq.store.home import Home
+from cityflow_dq.store.records import Build, StoredContract
 
 _INPUTS = {"lookups": "a lookup", "waivers": "the waivers in force", "decisions": "the decisions on its rows"}
 
@@ -49,7 +53,7 @@ class ColumnMove(Record):
 
 
 class Restatement(Record):
-    """What changed when a day's current build took the place of another."""
+    """What changed when a build took the place of another, or would change if it did."""
 
     build_id: str
     previous: str
@@ -66,31 +70,47 @@ class Restatement(Record):
     totals: dict[str, Move] = {}
 
 
-def restatement(dataset: Dataset, day: Day) -> Restatement | None:
-    """Compare a day's current build with the one that it replaced; or give None if there was none."""
-    index, contract = Index(dataset.home), dataset.contract
-    if not ((state := index.state(day)) and (after := index.manifest(day, state.build_id))):
+def restatement(dataset: Dataset, partition: Partition) -> Restatement | None:
+    """Compare a partition's current build with the one that it replaced; or give None if there was none."""
+    if not (stored := dataset.home.state().partitions.get(partition)):
         return None
-    rollback = state.rollback if state.rollback and state.rollback.from_build != state.build_id else None
-    previous = rollback.from_build if rollback else after.previous
-    if not (previous and (before := index.manifest(day, previous))):
+    after, hold = stored.current, stored.hold
+    rollback = Rollback(**dict(hold)) if hold and hold.from_build != after.build_id else None
+    if not (before := stored.build(rollback.from_build if rollback else after.previous)):
         return None
+    found = _compare_builds(dataset, before, after)
+    if rollback:
+        found.at, found.rollback, found.why = (
+            rollback.at,
+            rollback,
+            [f"rolled back by {rollback.by}: {rollback.reason}"],
+        )
+    return found
+
+
+def waiting_restatement(dataset: Dataset, partition: Partition) -> Restatement | None:
+    """Compare the build that waits behind a hold with the current one; or give None if none waits."""
+    stored = dataset.home.state().partitions.get(partition)
+    return _compare_builds(dataset, stored.current, stored.waiting) if stored and stored.waiting else None
+
+
+def _compare_builds(dataset: Dataset, before: Build, after: Build) -> Restatement:
+    home, contract = dataset.home, dataset.contract
+    old, new = (
+        read_report(home, each).model_copy(update={"fingerprints": each.inputs}) for each in (before, after)
+    )
     found = Restatement(
         build_id=after.build_id,
-        previous=previous,
-        at=rollback.at if rollback else after.built_at,
-        why=[f"rolled back by {rollback.by}: {rollback.reason}"] if rollback else after.why,
-        rollback=rollback,
-        contract=_contract_changes(index, before, after),
+        previous=before.build_id,
+        at=after.checked_at,
+        why=after.why,
+        contract=_contract_changes(home, before, after),
+        inputs=_input_changes(old, new),
+        totals=_total_changes(old, new),
     )
-    old, new = (index.build_report(day, each.build_id) for each in (before, after))
-    if old and new:
-        if before.state and after.state:  # a report of format 1 has fingerprints of another kind
-            old.fingerprints, new.fingerprints = before.state.fingerprints, after.state.fingerprints
-        found.inputs, found.totals = _input_changes(old, new), _total_changes(old, new)
-    with dataset.home.explaining_errors(), scratch_connection() as (con, _):
+    with home.explaining_errors(), scratch_connection() as (con, _):
         raw, clean = (
-            _compare(con, *(index.build_file(day, each.build_id, table) for each in (before, after)))
+            _compare(con, *(home.build_file(each, table) for each in (before, after)))
             for table in (contract.raw, contract.clean)
         )
     if clean:
@@ -98,6 +118,10 @@ def restatement(dataset: Dataset, day: Day) -> Restatement | None:
     if raw:
         found.rows_added, found.rows_removed, moved = raw
         found.columns = moved or found.columns
+    sensitive = sensitive_columns(contract)
+    found.columns = [
+        each.model_copy(update={"mean": None}) if each.column in sensitive else each for each in found.columns
+    ]
     return found
 
 
@@ -115,9 +139,10 @@ def _input_changes(old: Report, new: Report) -> list[str]:
     return lines
 
 
-def _contract_changes(index: Index, *builds: Manifest) -> list[str]:
+def _contract_changes(home: Home, *builds: Build) -> list[str]:
     old, new = (
-        load(StoredContract, index.contract_file(each.contract)) if each.contract else None for each in builds
+        home.read(StoredContract, layout.contract_file(each.contract)) if each.contract else None
+        for each in builds
     )
     if not (old and new):
         return []

@@ -1,8 +1,8 @@
-"""Turn plans into builds: gather each day's rows, and keep the builder ahead of whoever takes the results."""
+"""Turn plans into builds: gather each partition's rows, and keep the builder ahead of whoever takes the results."""
 
 import shutil
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -10,61 +10,82 @@ from threading import Lock
 from uuid import uuid4
 
 from cityflow_dq.checks.calendar import Calendar
-from cityflow_dq.days import month_of
-from cityflow_dq.engine.build import Build, DayInputs
-from cityflow_dq.engine.gate import problems_of
+from cityflow_dq.engine.build import BuildInputs, StagedBuild
 from cityflow_dq.engine.ledger import STAGED, Ledger, calendar_of
 from cityflow_dq.engine.lookup import CheckedLookups
 from cityflow_dq.errors import StoreError
+from cityflow_dq.partitions import Partition, label
 from cityflow_dq.pipeline.builders import Builder
-from cityflow_dq.pipeline.inventory import Inventory
-from cityflow_dq.pipeline.plan import DayPlan
-from cityflow_dq.results import Day
-from cityflow_dq.sql import Connection, connect
-from cityflow_dq.store.commit import link_or_copy
+from cityflow_dq.pipeline.plan import Plan
+from cityflow_dq.pipeline.scanner import Scanner
+from cityflow_dq.results import Decision
+from cityflow_dq.source.stored import read_stored_raw
+from cityflow_dq.sql import Connection, connect, write_parquet
+from cityflow_dq.store.objects import link_or_copy
+from cityflow_dq.store.records import Build
 
 
 class Pieces:
-    """The source's rows in staged files, by part and day. A part is scanned once for all its planned days."""
+    """The source's rows in staged files, by part and partition. A part is scanned once for all that are planned."""
 
-    def __init__(self, inventory: Inventory, plans: Sequence[DayPlan]) -> None:
-        self.inventory = inventory
-        self._days_by_part: dict[str, list[Day]] = defaultdict(list)
+    def __init__(self, scanner: Scanner, plans: Sequence[Plan]) -> None:
+        self.scanner = scanner
+        self._wanted: dict[str, set[Partition]] = defaultdict(set)  # by part
         for plan in plans:
             for name in _parts_with_rows(plan):
-                self._days_by_part[name].append(plan.day)
-        self._extracted: dict[str, dict[Day, list[Path]]] = {}
+                self._wanted[name].add(plan.partition)
+        self._extracted: dict[str, dict[Partition, list[Path]]] = {}
         self._extracting = Lock()
+
+    def covers(self, plans: Sequence[Plan]) -> bool:
+        return all(
+            plan.partition in self._wanted.get(name, ()) for plan in plans for name in _parts_with_rows(plan)
+        )
 
     def read_ahead(self) -> None:
         """Scan the first part, from any thread. If that fails, `take` tries again and raises the error."""
-        for name in list(self._days_by_part)[:1]:
-            # Each thread would hold rows of every day.
-            with connect(self.inventory.scratch / uuid4().hex, spare_thread=False) as con:
+        for name in list(self._wanted)[:1]:
+            # Each thread would hold rows of every partition.
+            with connect(self.scanner.scratch / uuid4().hex, spare_thread=False) as con:
                 self._of_part(con, name)
 
-    def take(self, con: Connection, plan: DayPlan) -> list[Path]:
-        return [file for name in _parts_with_rows(plan) for file in self._of_part(con, name).pop(plan.day)]
+    def take(self, con: Connection, plan: Plan) -> list[Path]:
+        return [
+            file for name in _parts_with_rows(plan) for file in self._of_part(con, name).pop(plan.partition)
+        ]
 
-    def _of_part(self, con: Connection, name: str) -> dict[Day, list[Path]]:
+    def _of_part(self, con: Connection, name: str) -> dict[Partition, list[Path]]:
         with self._extracting:
             if name not in self._extracted:
-                self._extracted[name] = self.inventory.extract(con, name, self._days_by_part[name])
+                self._extracted[name] = self.scanner.extract(con, name, self._wanted[name])
             return self._extracted[name]
 
 
 class Stager:
-    """Gathers the inputs of the planned days, and has them built."""
+    """Gathers the inputs of the planned partitions, and has them built."""
 
-    def __init__(self, con: Connection, pieces: Pieces, lookups: CheckedLookups, plans: Sequence[DayPlan]):
-        self.con, self.pieces, self.lookups, self.plans = con, pieces, lookups, plans
-        self.inventory, self.contract = pieces.inventory, pieces.inventory.contract
-        self._calendars: dict[date, Calendar] = {}
+    def __init__(
+        self,
+        con: Connection,
+        pieces: Pieces,
+        lookups: CheckedLookups,
+        plans: Sequence[Plan],
+        decisions: Mapping[Partition, Sequence[Decision]],
+    ) -> None:
+        self.con, self.pieces, self.lookups, self.plans, self.decisions = (
+            con,
+            pieces,
+            lookups,
+            plans,
+            decisions,
+        )
+        self.scanner, self.contract = pieces.scanner, pieces.scanner.contract
+        self._calendars: dict[str, Calendar] = {"": Calendar()}  # by month
 
-    def builds(self, builder: Builder) -> Iterator[tuple[DayPlan, Build]]:
+    def builds(self, builder: Builder) -> Iterator[tuple[Plan, StagedBuild]]:
         """Yield the builds in the plans' order. A build's staged files last until the next is asked for."""
         waiting = deque(self.plans)
-        started: deque[tuple[DayPlan, DayInputs, Callable[[], Build]]] = deque()
+        started: deque[tuple[Plan, BuildInputs, Callable[[], StagedBuild]]] = deque()
         while waiting or started:
             while waiting and len(started) < builder.ahead:
                 inputs = self._inputs(plan := waiting.popleft())
@@ -73,59 +94,70 @@ class Stager:
             yield plan, wait()
             shutil.rmtree(inputs.folder, ignore_errors=True)
 
-    def _inputs(self, plan: DayPlan) -> DayInputs:
-        folder = self.inventory.scratch / uuid4().hex
-        folder.mkdir()
-        return DayInputs(
+    def _inputs(self, plan: Plan) -> BuildInputs:
+        (folder := self.scanner.scratch / uuid4().hex).mkdir()
+        ledgers = list[Ledger](plan.ledgers)
+        if plan.raw_from:
+            files, ledgers = self._stored_raw(plan.raw_from, ledgers, folder)
+        else:
+            pieces = self.pieces.take(self.con, plan)
+            files = [piece.rename(folder / f"piece-{n}.{STAGED}") for n, piece in enumerate(pieces)]
+        return BuildInputs(
             contract=self.contract,
-            day=plan.day,
-            raw_files=[self._stored_raw(plan, folder)]
-            if plan.from_stored_raw
-            else self._from_source(plan, folder),
-            ledgers=list[Ledger](plan.ledgers),
-            calendar=self._calendar(plan.day),
+            partition=plan.partition,
+            raw_files=files,
+            ledgers=ledgers,
+            calendar=self._calendar(plan.partition[:7]),
             lookups=self.lookups,
             now=self.contract.now(),
             folder=folder,
-            decisions=plan.decisions,
+            decisions=self.decisions.get(plan.partition, ()),
         )
 
-    def _stored_raw(self, plan: DayPlan, folder: Path) -> Path:
-        """Link to the day's stored raw rows, which another run could otherwise prune."""
-        assert plan.state is not None
-        path = self.inventory.index.served_file(plan.state, self.contract.raw)
-        if plan.state.files[self.contract.raw].damage(path, thorough=True):
+    def _stored_raw(
+        self, build: Build, ledgers: list[Ledger], folder: Path
+    ) -> tuple[list[Path], list[Ledger]]:
+        """Take a build's raw rows, which another run could otherwise prune, under today's columns."""
+        contract, home = self.contract, self.scanner.home
+        if harm := home.build_harm(build, contract.raw):
             raise StoreError(
-                f"{path} is damaged, or another run has just removed it. "
-                f"Run again with --force{f' and the day, {plan.day}' if plan.day else ''}."
+                f"{harm}, or another run has just pruned it. "
+                f"Run {label(build.partition).lower()} again with --force."
             )
-        return link_or_copy(path, folder / f"stored.{STAGED}")
+        path = link_or_copy(home.build_file(build, contract.raw), folder / f"stored.{STAGED}")
+        if build.reading == contract.reading_fingerprint:
+            return [path], ledgers
+        rows, declared = read_stored_raw(self.con, path, contract.layout, folder), []
+        for ledger in ledgers:
+            absent = sorted(
+                {*rows.findings.absent_columns, *ledger.findings.absent_columns} & contract.columns.keys()
+            )
+            found = {key: getattr(rows.findings, key) for key in ("problems", "unknown_columns")}
+            findings = ledger.findings.model_copy(update=found | {"absent_columns": absent})
+            declared.append(ledger.model_copy(update={"findings": findings}))
+        if rows.findings.problems:
+            return [], declared
+        return [write_parquet(self.con, rows.query, folder / f"conformed.{STAGED}")], declared
 
-    def _from_source(self, plan: DayPlan, folder: Path) -> list[Path]:
-        pieces = self.pieces.take(self.con, plan)
-        return [piece.rename(folder / f"piece-{n}.{STAGED}") for n, piece in enumerate(pieces)]
-
-    def _calendar(self, day: Day) -> Calendar:
-        if day is None:
-            return Calendar()
-        if (month := month_of(day)) not in self._calendars:
+    def _calendar(self, month: str) -> Calendar:
+        if month not in self._calendars:
             # Files that have been archived away still count: their days are not missing.
-            ledgers = self._ledgers_by_month.get(month, [])
-            self._calendars[month] = calendar_of(ledgers, self.contract.now().date(), month)
+            ledgers, today = self._ledgers_by_month.get(month, []), self.contract.now().date()
+            self._calendars[month] = calendar_of(
+                ledgers, self.contract.grain, today, date.fromisoformat(f"{month}-01")
+            )
         return self._calendars[month]
 
     @cached_property
-    def _ledgers_by_month(self) -> dict[date, list[Ledger]]:
-        found = defaultdict[date, list[Ledger]](list)
-        for ledger in self.inventory.stored.values():
-            for month in {
-                month_of(day) for day in (ledger.month, *(each.day for each in ledger.days)) if day
-            }:
+    def _ledgers_by_month(self) -> dict[str, list[Ledger]]:
+        found = defaultdict[str, list[Ledger]](list)
+        for ledger in self.scanner.remembered.values():
+            for month in {key[:7] for key in (str(ledger.month), *ledger.partitions)}:
                 found[month].append(ledger)
         return found
 
 
-def _parts_with_rows(plan: DayPlan) -> list[str]:
-    if plan.from_stored_raw or problems_of(plan.ledgers):
+def _parts_with_rows(plan: Plan) -> list[str]:
+    if plan.raw_from or any(ledger.findings.problems for ledger in plan.ledgers):
         return []
-    return [ledger.name for ledger in plan.ledgers if ledger.rows_on(plan.day)]
+    return [ledger.name for ledger in plan.ledgers if ledger.rows_in(plan.partition)]

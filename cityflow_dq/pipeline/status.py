@@ -1,116 +1,160 @@
-"""A dataset's status: the one account of its days that every screen shows."""
+"""A dataset's status: the one account of its partitions that every screen shows."""
 
-from collections.abc import Callable, Collection
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
-from cityflow_dq.days import month_of
+from cityflow_dq.contract import Contract
 from cityflow_dq.engine.ledger import describe_strays
 from cityflow_dq.monitor.freshness import Freshness, freshness
+from cityflow_dq.partitions import Partition, day_of
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.destinations import behind
-from cityflow_dq.pipeline.holdings import Holdings
-from cityflow_dq.pipeline.inventory import Inventory
 from cityflow_dq.pipeline.lookups import read_lookups
 from cityflow_dq.pipeline.migration import open_home
-from cityflow_dq.pipeline.plan import DayPlan
+from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.pipeline.planner import Planner
-from cityflow_dq.results import Day, Report
+from cityflow_dq.pipeline.scanner import Scanner
+from cityflow_dq.pipeline.snapshot import LONGEST_LISTED_GAP, Snapshot
+from cityflow_dq.privacy import sensitive_columns, without_sensitive
+from cityflow_dq.results import Report
+from cityflow_dq.source.base import Unavailable
 from cityflow_dq.source.rows import Part
 from cityflow_dq.sql import scratch_connection
-from cityflow_dq.store.commit import put_off
-from cityflow_dq.store.index import Index
+from cityflow_dq.store.evidence import Reports, as_served
+from cityflow_dq.store.published import files_cursor
+from cityflow_dq.store.records import Build
+from cityflow_dq.store.state import State
+from cityflow_dq.wording import listed
+
+_GAPS_NAMED = 5
 
 
 @dataclass(frozen=True)
 class DatasetStatus:
     """What `status`, the report, the sensors and Dagster all show."""
 
-    dataset: Dataset
-    plans: list[DayPlan]
-    notes: list[str]
-    index: Index
-    strays: dict[str, int] = field(default_factory=dict)  # by file, for those that have any
+    planner: Planner
+    plans: list[Plan]
+    asked: Collection[Partition] | None = None  # None for every known partition
 
-    @classmethod
-    def of(cls, planner: Planner, days: Collection[Day] | None = None) -> "DatasetStatus":
-        dataset, holdings = planner.inventory.dataset, planner.holdings
-        notes = [*source_notes(holdings, days), *([holdings.error] if holdings.error else [])]
+    @property
+    def dataset(self) -> Dataset:
+        return self.planner.scanner.dataset
+
+    @property
+    def state(self) -> State:
+        return self.planner.state
+
+    @cached_property
+    def gaps(self) -> list[Plan]:
+        """The partitions between known ones that should have rows and have none. Only a note names a long gap."""
+        snapshot, grain = self.planner.snapshot, self.dataset.contract.grain
+        stretches = (
+            snapshot.missing_between([plan.partition for plan in self.plans]) if self.asked is None else []
+        )
+        why = Unavailable("not in the source", waiting=False)
+        short = [(first, last) for first, last in stretches if last < grain.shift(first, LONGEST_LISTED_GAP)]
+        return [Plan(each, None, unavailable=why) for stretch in short for each in grain.between(*stretch)]
+
+    @property
+    def with_gaps(self) -> list[Plan]:
+        return sorted([*self.plans, *self.gaps], key=lambda plan: plan.partition)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        snapshot, home = self.planner.snapshot, self.dataset.home
+        notes = [*source_notes(snapshot, self.asked), *([snapshot.error] if snapshot.error else [])]
+        notes += gap_notes(snapshot, self.plans) if self.asked is None else []
         notes += [
-            f"{path} is held open by another program, and will be brought up to date once that closes it."
-            for path in put_off(dataset.home)
+            f"{key} is held open by another program, and will be brought up to date once that closes it."
+            for keys in (files_cursor(home).held_open.values() if home.is_folder else ())
+            for key in keys
         ]
-        notes += [f"{part.name} is new, and has not been read yet." for part in holdings.unplaced]
-        strays = {name: ledger.strays for name, ledger in sorted(holdings.stored.items()) if ledger.strays}
-        return cls(dataset, planner.plan(days), notes, planner.index, strays)
+        return notes + [f"{part.name} is new, and has not been read yet." for part in snapshot.unplaced]
+
+    @property
+    def strays(self) -> dict[str, int]:
+        """The strays of each file that has any."""
+        return {
+            name: each.strays
+            for name, each in sorted(self.planner.snapshot.remembered.items())
+            if each.strays
+        }
 
     @cached_property
     def freshness(self) -> Freshness:
-        return freshness(self.dataset.contract, self.index)
+        return freshness(self.dataset.contract, self.state, self.planner.snapshot.remembered)
 
     @cached_property
-    def behind(self) -> dict[Day, str]:
-        """The days whose copy at the destination is not what the home serves, and why."""
-        return behind(self.dataset, {plan.day: plan.state for plan in self.plans if plan.state})
+    def _reports(self) -> Reports:
+        return Reports(self.dataset.home)
 
-    def report(self, plan: DayPlan) -> Report:
-        return stored_report(self.index, plan)
+    def report(self, plan: Plan) -> Report:
+        return stored_report(self.dataset.contract, plan, self._reports.report)
+
+    def report_json(self, plan: Plan) -> str:
+        """Give a partition's report as JSON. It is not even parsed if nothing in it has changed."""
+        stored = plan.stored
+        if stored and not (
+            plan.reasons or stored.hold or stored.release or sensitive_columns(self.dataset.contract)
+        ):
+            return self._reports.text(stored.current)
+        return self.report(plan).model_dump_json()
 
 
-def source_notes(holdings: Holdings, days: Collection[Day] | None) -> list[str]:
-    """Give the listing's notes, and one on the strays of the parts that `days` may lie in."""
-    months = None if days is None else {day and month_of(day) for day in days}
-    ledgers = (
-        each for each in holdings.stored.values() if not (months and each.month) or each.month in months
-    )
-    strays = describe_strays(holdings.contract, ledgers)
-    return [*holdings.listing.notes, *([f"{strays}."] if strays else [])]
+def source_notes(snapshot: Snapshot, partitions: Collection[Partition] | None) -> list[str]:
+    """Give the listing's notes, and one on the strays of the parts that `partitions` may lie in."""
+    months = {partition[:7] for partition in partitions or () if partition}
+    ledgers = snapshot.remembered.values()
+    near = (each for each in ledgers if not (months and each.month) or f"{each.month:%Y-%m}" in months)
+    strays = describe_strays(snapshot.contract, near)
+    return [*snapshot.listing.notes, *([f"{strays}."] if strays else [])]
+
+
+def gap_notes(snapshot: Snapshot, plans: Sequence[Plan]) -> list[str]:
+    """Name the missing partitions between the first and the last of all that are known."""
+    stretches = snapshot.missing_between([plan.partition for plan in plans])
+    names = [first if first == last else f"{first} to {last}" for first, last in reversed(stretches)]
+    return [f"Missing, since the source has no rows for it: {listed(names, _GAPS_NAMED)}."] if names else []
 
 
 def dataset_status(
     dataset: Dataset,
-    days: Collection[Day] | None = None,
+    partitions: Collection[Partition] | None = None,
     *,
     read_new_files: bool = False,
     skip: Callable[[Part], bool] | None = None,
 ) -> DatasetStatus:
-    """Plan `days`, or every known day, downloading and building nothing.
+    """Plan some partitions, or every known one, downloading and building nothing.
 
-    A part that has changed is read, to tell which of its days did, unless `skip` says to leave it. Without
+    A part that has changed is read, to tell which of its partitions did, unless `skip` says to leave it. Without
     `read_new_files`, one for a month that the home knows nothing of is taken at its name.
     """
-    open_home(dataset)
-    with dataset.home.explaining_errors(), scratch_connection() as (con, scratch):
-        inventory = Inventory(dataset, scratch)
-        inventory.refresh(days)
-        asked = inventory.may_hold(days)
-        known = inventory.may_hold({each.month for each in inventory.stored.values() if each.month})
+    home = open_home(dataset)
+    with home.explaining_errors(), scratch_connection() as (con, scratch):
+        scanner = Scanner(dataset, scratch)
+        scanner.list_parts(partitions)
+        asked = scanner.may_hold(partitions)
+        known = scanner.may_hold({str(each.month) for each in scanner.remembered.values() if each.month})
 
         def wanted(part: Part) -> bool:
-            is_cheap = known(part) and not inventory.source.downloads_to_read
+            is_cheap = known(part) and not scanner.source.downloads_to_read
             return asked(part) and (read_new_files or is_cheap) and not (skip and skip(part))
 
-        inventory.read(con, wanted)
-        return DatasetStatus.of(Planner(inventory, read_lookups(con, dataset, scratch, download=False)), days)
+        scanner.read(con, wanted)
+        planner = Planner(scanner, read_lookups(con, dataset, scratch, download=False))
+        return DatasetStatus(planner, planner.plan(partitions), partitions)
 
 
-def stored_report(index: Index, plan: DayPlan) -> Report:
-    """Give the day's last report, under the state that the day is in now."""
-    if plan.state is None:
-        reasons = [plan.unavailable.message] if plan.unavailable else plan.messages
-        return Report(day=plan.day, status=plan.status, reasons=[] if plan.empty else reasons)
-    report = index.report(plan.state)
-    report.status = plan.status
-    report.stale = bool(plan.reasons or plan.state.left_behind)
+def stored_report(contract: Contract, plan: Plan, read: Callable[[Build], Report]) -> Report:
+    """Give the report of a partition's current build, under the status that the partition has now."""
+    if (stored := plan.stored) is None:
+        reasons = [] if plan.empty else [plan.unavailable.message] if plan.unavailable else plan.messages
+        return Report(
+            day=day_of(plan.partition), partition=plan.partition, status=plan.status, reasons=reasons
+        )
+    report = without_sensitive(contract, as_served(stored, read(stored.current)))
+    report.status, report.stale = plan.status, bool(plan.reasons or stored.pointer.left_behind)
     advice = [plan.unavailable.message] if plan.unavailable and plan.refused else []
     report.reasons = list(dict.fromkeys([*advice, *plan.messages, *report.reasons]))
     return report
-
-
-def current_text(index: Index, plan: DayPlan) -> str | None:
-    """Give the stored report of a current day unparsed, since nothing in it has changed."""
-    if plan.state and not plan.reasons:
-        with suppress(OSError, UnicodeDecodeError):
-            return index.home.report_file(plan.day).read_text(encoding="ascii").rstrip()
-    return None

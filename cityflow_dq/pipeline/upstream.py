@@ -1,7 +1,8 @@
-"""Lookups that are another dataset's clean rows, and the days that its blocked days hold back."""
+"""Lookups that are another dataset's clean rows, and the partitions that its blocked ones hold back."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import duckdb
@@ -10,11 +11,12 @@ from cityflow_dq.contract.columns import offset_column
 from cityflow_dq.engine.ledger import STAGED
 from cityflow_dq.engine.lookup import LookupTable, lookup_table
 from cityflow_dq.engine.session import Session
+from cityflow_dq.errors import UsageError
+from cityflow_dq.partitions import WHOLE_TABLE, Grain, Partition
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.inventory import Inventory
-from cityflow_dq.pipeline.plan import DayPlan
-from cityflow_dq.pipeline.used_lookups import day_sql, joins_with
-from cityflow_dq.results import Day
+from cityflow_dq.pipeline.plan import Plan
+from cityflow_dq.pipeline.scanner import Scanner
+from cityflow_dq.pipeline.used_lookups import joins_with, partition_sql
 from cityflow_dq.sql import (
     Connection,
     column_types,
@@ -25,19 +27,22 @@ from cityflow_dq.sql import (
     union_by_name,
     write_parquet,
 )
-from cityflow_dq.store.index import Index
-from cityflow_dq.store.records import DayState
+from cityflow_dq.store.state import StoredPartition
+from cityflow_dq.store.view_rows import stale_reasons
+
+Period = tuple[datetime, datetime] | None  # a first and a last time on the clock; None is all time
 
 
 def read_upstream(con: Connection, dataset: Dataset, name: str, scratch: Path) -> LookupTable:
     """Read the clean rows that the upstream dataset of the lookup `name` serves now."""
     upstream = dataset.upstream[name]
-    index, clean = Index(upstream.home), upstream.contract.clean
+    if not upstream.contract.store_rows:
+        raise UsageError(
+            f"The lookup {name} needs the rows of {upstream.name}, which has `store_rows: false`."
+        )
     types = {column: each.duckdb_type for column, each in dataset.contract.lookups[name].columns.items()}
     queries = [no_rows(types)]
-    if paths := [
-        index.served_file(state, clean) for state in index.states().values() if clean in state.files
-    ]:
+    if paths := upstream.home.served_files(upstream.home.state().among(None), upstream.contract.clean):
         queries.append(f"FROM {read_parquet(*paths)}")
         # Two times in the hour that the clock repeats differ only by these.
         stored = column_types(con, read_parquet(*paths))
@@ -47,65 +52,87 @@ def read_upstream(con: Connection, dataset: Dataset, name: str, scratch: Path) -
     return lookup_table(con, write_parquet(con, query, scratch / f"lookup-{name}.{STAGED}"))
 
 
-def held_back(inventory: Inventory, due: Sequence[DayPlan]) -> dict[Day, str]:
-    """Say which of the days that are due must wait for an upstream dataset, and why."""
-    held: dict[Day, str] = {}
-    for name, upstream in inventory.dataset.upstream.items() if due else ():
-        days = [plan.day for plan in due]
-        if not any(Index(upstream.home).newest_first()):
-            held |= dict.fromkeys(days, f"{upstream.name} has not been built yet")
-        held |= _held_further_up(upstream, days)
-        for state, why in _blocked(upstream):
-            held |= dict.fromkeys(_days_needing(inventory, name, state, due), why)
+def held_back(scanner: Scanner, due: Sequence[Plan]) -> dict[Partition, str]:
+    """Say which of the partitions that are due must wait for an upstream dataset, and why."""
+    held: dict[Partition, str] = {}
+    grain, obstacles = scanner.contract.grain, _Obstacles()
+    for name, upstream in scanner.dataset.upstream.items() if due else ():
+        if not upstream.home.last_state.partitions:
+            held |= {plan.partition: f"{upstream.name} has not been built yet" for plan in due}
+        for plan in due:
+            if why := obstacles.within(upstream, _period(grain, plan.partition)):
+                held[plan.partition] = why
+        for stored, why in obstacles.blocked(upstream).values():
+            held |= dict.fromkeys(_referring_to(scanner, name, stored, due), why)
     return held
 
 
-def _blocked(dataset: Dataset) -> Iterator[tuple[DayState, str]]:
-    """Yield each blocked or withdrawn day, with words that say so."""
-    for state in Index(dataset.home).states().values():
-        if state.status != "published":
-            by = f" by {', '.join(state.blocked_by)}" if state.blocked_by else ""
-            yield state, f"{state.day or 'the table'} of {dataset.name} is {state.status}{by}"
+def _period(grain: Grain, partition: Partition) -> Period:
+    if not partition:
+        return None
+    start = grain.start(partition).replace(tzinfo=None)
+    end = start + timedelta(hours=1) if grain.length == "hour" else grain.end(partition).replace(tzinfo=None)
+    return start, end - timedelta(seconds=1)
 
 
-def _held_further_up(dataset: Dataset, days: Sequence[Day]) -> dict[Day, str]:
-    """Say which of `days` the dataset has no current build for, while an upstream day of its own is blocked."""
-    if not dataset.upstream:
-        return {}
-    own = {day: day if dataset.contract.time_column else None for day in days}
-    states = Index(dataset.home).states()
-    lacking = [day for day in set(own.values()) if day not in states or states[day].outdated]
-    held: dict[Day, str] = {}
-    for upstream in dataset.upstream.values():
-        held |= _held_further_up(upstream, lacking)
-        for state, why in _blocked(upstream):
-            held |= {day: why for day in lacking if _overlap(day, state.day)}
-    return {day: held[own[day]] for day in days if own[day] in held}
+class _Obstacles:
+    """Finds why a dataset's rows for a period cannot be relied on. It keeps its answers, since paths meet."""
+
+    def __init__(self) -> None:
+        self._blocked: dict[str | None, dict[Partition, tuple[StoredPartition, str]]] = {}
+        self._stale: dict[str | None, set[Partition]] = {}
+        self._answers: dict[tuple[str | None, Period], str | None] = {}
+
+    def blocked(self, dataset: Dataset) -> dict[Partition, tuple[StoredPartition, str]]:
+        """Give each blocked or withdrawn partition, with words that say so."""
+        if dataset.name not in self._blocked:
+            state, found = dataset.home.last_state, self._blocked.setdefault(dataset.name, {})
+            self._stale[dataset.name] = set(stale_reasons(dataset.home, state))
+            for key, stored in state.partitions.items():
+                if stored.status != "published":
+                    by = f" by {', '.join(stored.blocked_by)}" if stored.blocked_by else ""
+                    found[key] = stored, f"{key or 'the table'} of {dataset.name} is {stored.status}{by}"
+        return self._blocked[dataset.name]
+
+    def within(self, dataset: Dataset, period: Period) -> str | None:
+        if (dataset.name, period) not in self._answers:
+            self._answers[dataset.name, period] = self._find(dataset, period)
+        return self._answers[dataset.name, period]
+
+    def _find(self, dataset: Dataset, period: Period) -> str | None:
+        """Find a blocked partition of the dataset's own, or one further up for which it lacks a current build."""
+        grain, blocked, stored = (
+            dataset.contract.grain,
+            self.blocked(dataset),
+            dataset.home.last_state.partitions,
+        )
+        own = grain.between(*map(grain.at, period)) if period else list(stored) or [WHOLE_TABLE]
+        reasons: list[str | None] = [blocked[key][1] for key in own if key in blocked]
+        lacking = (key for key in own if key not in stored or key in self._stale[dataset.name])
+        reasons += [
+            self.within(each, _period(grain, key)) for key in lacking for each in dataset.upstream.values()
+        ]
+        return next(filter(None, reasons), None)
 
 
-def _overlap(day: Day, other: Day) -> bool:
-    return day == other or None in (day, other)
-
-
-def _days_needing(
-    inventory: Inventory, name: str, blocked: DayState, due: Sequence[DayPlan]
-) -> Iterator[Day]:
-    """Yield the same day, and any other whose rows refer to one of the blocked day's raw rows."""
-    contract, upstream = inventory.dataset.contract, inventory.dataset.upstream[name]
-    yield from (plan.day for plan in due if _overlap(plan.day, blocked.day))
-    if not (blocked.day and contract.time_column and upstream.contract.raw in blocked.files):
+def _referring_to(
+    scanner: Scanner, name: str, blocked: StoredPartition, due: Sequence[Plan]
+) -> Iterator[Partition]:
+    """Yield the partitions whose rows refer to one of a blocked upstream partition's raw rows."""
+    contract, upstream = scanner.contract, scanner.dataset.upstream[name]
+    raw = upstream.home.served_file(blocked, upstream.contract.raw)
+    if not (blocked.partition and contract.time_column and raw):
         return
-    theirs = read_parquet(Index(upstream.home).served_file(blocked, upstream.contract.raw))
-    # A key that the raw rows cannot give, such as a derived one of theirs, leaves only the rule of the same day.
+    # A key that the raw rows cannot give, such as a derived one of theirs, leaves only the rule of the same period.
     with (
         scratch_connection() as (con, _),
         suppress(duckdb.BinderException, duckdb.CatalogException, duckdb.DataError),
     ):
-        parts = {each.name for plan in due for each in plan.ledgers if each.rows_on(plan.day)}
-        queries = [inventory.rows(con, part).query for part in sorted(parts & inventory.ledgers.keys())]
+        parts = {each.name for plan in due for each in plan.ledgers if each.rows_in(plan.partition)}
+        queries = [scanner.rows(con, part).query for part in sorted(parts & scanner.ledgers.keys())]
         for join in (joins_with(contract, name) or ()) if queries else ():
             rows = union_by_name(queries)
             if contract.derived.keys() & join.ours:
                 rows = Session(con, contract, {}, contract.now()).with_derived(rows)
-            matches = join.matches(rows, theirs, day_sql(contract))
-            yield from (day for (day,) in con.execute(f"SELECT DISTINCT #1 FROM ({matches})").fetchall())
+            matches = join.matches(rows, read_parquet(raw), partition_sql(contract))
+            yield from (key for (key,) in con.execute(f"SELECT DISTINCT #1 FROM ({matches})").fetchall())

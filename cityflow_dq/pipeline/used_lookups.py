@@ -1,4 +1,4 @@
-"""Which of the lookups' rows a day can use, so that a change to other rows leaves the day current."""
+"""Which of the lookups' rows a partition can use, so that a change to other rows leaves the partition current."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from cityflow_dq.engine.digest import content_digest
 from cityflow_dq.engine.lookup import LookupTable, check_lookups
 from cityflow_dq.engine.session import Session
 from cityflow_dq.fingerprint import fingerprint
-from cityflow_dq.results import Day
+from cityflow_dq.partitions import Partition
 from cityflow_dq.sql import (
     INTERNAL_PREFIX,
     Connection,
@@ -22,37 +22,40 @@ from cityflow_dq.sql import (
     read_parquet,
     scratch_connection,
 )
-from cityflow_dq.store.decisions import in_force
-from cityflow_dq.store.index import Index
-from cityflow_dq.store.records import DayState
+from cityflow_dq.store.decisions import decisions_in_force
+from cityflow_dq.store.home import Home
+from cityflow_dq.store.records import Build
+from cityflow_dq.store.state import State
 
-_DAY = f"{INTERNAL_PREFIX}day"
+_PARTITION = f"{INTERNAL_PREFIX}partition"
 
 
 @dataclass(frozen=True)
 class Join:
-    """Columns of a day's rows that are matched with columns of a lookup."""
+    """Columns of a partition's rows that are matched with columns of a lookup."""
 
     ours: tuple[str, ...]
     theirs: tuple[str, ...]
 
-    def matches(self, rows: str, lookup: str, day: str) -> str:
-        """Make a query for the lookup's rows that each day of `rows` refers to, with that day first."""
+    def matches(self, rows: str, lookup: str, partition: str) -> str:
+        """Make a query for each partition of `rows`, with the lookup's rows that it refers to."""
         keys = [f"{INTERNAL_PREFIX}key_{n}" for n in range(len(self.ours))]
         ours = ", ".join(f"{ident(column)} AS {key}" for column, key in zip(self.ours, keys, strict=True))
         equal = " AND ".join(
             f"{key} = theirs.{ident(column)}" for column, key in zip(self.theirs, keys, strict=True)
         )
-        return f"""SELECT {_DAY}, theirs.* FROM (SELECT DISTINCT {day} AS {_DAY}, {ours} FROM ({rows}))
+        return f"""SELECT {_PARTITION}, theirs.* FROM (SELECT DISTINCT {partition} AS {_PARTITION},
+                {ours} FROM ({rows}))
             JOIN {lookup} AS theirs ON {equal}"""
 
 
-def day_sql(contract: Contract) -> str:
-    return f"{ident(contract.time_column)}::DATE" if contract.time_column else "NULL::DATE"
+def partition_sql(contract: Contract) -> str:
+    time = contract.time_column
+    return f"({contract.grain.key_sql(ident(time))})::VARCHAR" if time else "''"
 
 
 def joins_with(contract: Contract, name: str) -> list[Join] | None:
-    """List the joins by which a day's rows reach a lookup; or give None if they could reach any of its rows."""
+    """List the joins by which a partition's rows reach a lookup; or give None if they could reach any of its rows."""
     key, joins = contract.lookups[name].key, []
     free_sql = [each.sql or "" for each in contract.derived.values()]
     for summary in contract.summaries.values():
@@ -85,48 +88,51 @@ def _all_parts(check: Check) -> list[Check]:
     return [check, *(each for part in parts for each in _all_parts(part))]
 
 
-def used_lookups(
-    contract: Contract, index: Index, tables: Mapping[str, LookupTable], states: Collection[DayState]
-) -> dict[Day, str]:
-    """Digest, for each day whose raw rows tell, the lookup rows that it can use."""
-    states = [each for each in states if _has_own_raw(contract, each)]
-    if any(each.fingerprints.decisions for each in states):
-        rekeyed = _days_with_corrected_keys(contract, index)
-        states = [each for each in states if each.day not in rekeyed]
-    if not (states and tables):
+def digest_used_rows(
+    contract: Contract, home: Home, state: State, tables: Mapping[str, LookupTable], builds: Collection[Build]
+) -> dict[str, str]:
+    """Digest, by build, the lookup rows that it can use, where its raw rows tell."""
+    # The rows of a repeated hour would be taken for the first one's.
+    builds = [
+        each
+        for each in builds
+        if contract.raw in each.files and not contract.grain.is_repeated_hour(each.partition)
+    ]
+    if any(each.inputs.decisions for each in builds):
+        rekeyed = _with_corrected_keys(contract, home, state)
+        builds = [each for each in builds if each.partition not in rekeyed]
+    if not (builds and tables):
         return {}
-    raw = read_parquet(*(index.served_file(state, contract.raw) for state in states))
+    raw = read_parquet(*(home.build_file(build, contract.raw) for build in builds))
     with scratch_connection() as (con, _):
         try:
             digests = _digests(con, contract, tables, raw)
         except (duckdb.BinderException, duckdb.DataError, duckdb.InvalidInputException, duckdb.IOException):
-            return {}  # the days then depend on the whole of each lookup, and a build names the fault
+            return {}  # the partitions then depend on the whole of each lookup, and a build names the fault
     return {
-        state.day: fingerprint([each if isinstance(each, str) else each.get(state.day) for each in digests])
-        for state in states
+        build.build_id: fingerprint(
+            [each if isinstance(each, str) else each.get(build.partition) for each in digests]
+        )
+        for build in builds
     }
 
 
-def _days_with_corrected_keys(contract: Contract, index: Index) -> set[Day]:
-    """Find the days on which a correction may have given a row another key than its raw one."""
+def _with_corrected_keys(contract: Contract, home: Home, state: State) -> set[Partition]:
+    """Find the partitions on which a correction may have given a row another key than its raw one."""
     joins = [join for name in contract.lookups for join in joins_with(contract, name) or ()]
     keys = {column for join in joins for column in join.ours}
     if keys & contract.derived.keys():
         keys |= contract.columns.keys()
-    decisions = in_force(index.home).items()
-    return {day for day, own in decisions if any(keys & each.values.keys() for each in own)}
-
-
-def _has_own_raw(contract: Contract, state: DayState) -> bool:
-    return contract.raw in state.files and state.files[contract.raw].build_id == state.build_id
+    decisions = decisions_in_force(home, state).items()
+    return {partition for partition, own in decisions if any(keys & each.values.keys() for each in own)}
 
 
 def _digests(
     con: Connection, contract: Contract, tables: Mapping[str, LookupTable], raw: str
-) -> list[str | dict[Day, int]]:
-    """Digest each use of a lookup: by day for a join, and otherwise as a whole."""
+) -> list[str | dict[Partition, int]]:
+    """Digest each use of a lookup: by partition for a join, and otherwise as a whole."""
     usable = check_lookups(con, contract, tables).usable
-    session, found = Session(con, contract, usable, contract.now()), list[str | dict[Day, int]]()
+    session, found = Session(con, contract, usable, contract.now()), list[str | dict[Partition, int]]()
     for name, table in tables.items():
         if name not in usable or (joins := joins_with(contract, name)) is None:
             found.append(table.digest)
@@ -136,6 +142,8 @@ def _digests(
             rows = (
                 session.with_derived(f"FROM {raw}") if contract.derived.keys() & join.ours else f"FROM {raw}"
             )
-            matches = join.matches(rows, ident(name), day_sql(contract))
-            found.append(dict(con.execute(f"SELECT {_DAY}, {digest} FROM ({matches}) GROUP BY 1").fetchall()))
+            matches = join.matches(rows, ident(name), partition_sql(contract))
+            found.append(
+                dict(con.execute(f"SELECT {_PARTITION}, {digest} FROM ({matches}) GROUP BY 1").fetchall())
+            )
     return found

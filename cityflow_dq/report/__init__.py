@@ -6,49 +6,51 @@ from uuid import uuid4
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.project import Project, open_project
-from cityflow_dq.store.acks import acks_folder
-from cityflow_dq.store.commit import Workspace
+from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
 
 
-def write_report(dataset: Dataset, out: Path | None = None) -> Path:
-    """Write the report on a dataset's status, by default into its home. It is never seen half-written."""
+def write_report(dataset: Dataset, out: Path | None = None) -> str:
+    """Write the report on a dataset's status, by default into its home, and say where it is."""
     from cityflow_dq.report.page import render_page
 
-    home = dataset.home
-    with home.explaining_errors():
-        page = render_page(dataset)
-        if out is None:
-            with Workspace(home) as workspace, workspace.commit() as commit:
-                commit.write(page, home.health_report)
-            return home.health_report
-    return _write(page, out)
+    with dataset.home.explaining_errors():
+        return _write(render_page(dataset), dataset.home, out)
 
 
-def write_project_report(project: Project, out: Path | None = None) -> Path:
+def write_project_report(project: Project, out: Path | None = None) -> str:
     """Write one report with an overview and every dataset, by default beside the datasets' homes."""
     from cityflow_dq.report.page import render_project_page
 
-    page = render_project_page(project.file.parent.name, project.datasets)
-    return _write(page, out or Home(project.root).health_report)
+    with project.root.explaining_errors():
+        return _write(render_project_page(project.file.parent.name, project.datasets), project.root, out)
 
 
 def refresh_saved_reports(dataset: Dataset) -> None:
     """Write again the saved reports that show the dataset, if its home has changed since."""
     home = dataset.home
-    records = [acks_folder(home), home.history, *home.state.glob("*")]
-    changed_at = max((path.stat().st_mtime_ns for path in records if path.exists()), default=0)
 
-    def is_behind(report: Path) -> bool:
-        return report.exists() and report.stat().st_mtime_ns <= changed_at
+    def written_at(place: Home, key: str) -> int | None:
+        """A bucket gives no times, so there a saved report is always written again."""
+        return (stat[1] or 0) if (stat := place.store.stat(key)) else None
 
-    if is_behind(home.health_report):
+    records = (layout.log_entry(home.state().entry), layout.LEDGERS, layout.STALE_MARKS, layout.RECEIPTS)
+    changed_at = max(written_at(home, key) or 0 for key in records)
+
+    def is_behind(place: Home) -> bool:
+        return (saved_at := written_at(place, layout.HEALTH_REPORT)) is not None and saved_at <= changed_at
+
+    if is_behind(home):
         write_report(dataset)
-    if dataset.project_file and is_behind(Home(home.root.parent).health_report):
-        write_project_report(open_project(dataset.project_file, home.root.parent))
+    if dataset.project_file and is_behind(home.parent):
+        write_project_report(open_project(dataset.project_file, home.parent))
 
 
-def _write(page: str, out: Path) -> Path:
+def _write(page: str, home: Home, out: Path | None) -> str:
+    """Write a page so that it is never seen half-written."""
+    if out is None:
+        home.store.put(layout.HEALTH_REPORT, page.encode())
+        return home.location(layout.HEALTH_REPORT)
     out = out.expanduser().absolute()
     target = out.resolve()
     partial = target.parent / f".{uuid4().hex}.part"
@@ -63,4 +65,4 @@ def _write(page: str, out: Path) -> Path:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"Could not write {out}: {error.strerror}. Give --out another file.") from None
-    return out
+    return str(out)

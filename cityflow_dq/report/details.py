@@ -1,10 +1,9 @@
 """The days that need attention, each in as much detail as the report's size allows."""
 
 from collections.abc import Callable
-from datetime import date
 
+from cityflow_dq.partitions import Partition
 from cityflow_dq.report.facts import DayFacts, Facts
-from cityflow_dq.results import Day
 
 BUDGET_BYTES = 2_200_000
 _FAVOURED_DAYS = 30  # the blocked and then the newest days, which may take more than their share
@@ -14,11 +13,11 @@ _SAMPLE_ROWS = (5, 1, 0, None)  # from the most detail to the least; None leaves
 
 def render_details(
     facts: Facts, render: Callable[[DayFacts, int | None], str], budget: int
-) -> dict[Day, str]:
+) -> dict[Partition, str]:
     """Render the days within `budget` bytes: blocked days first, then the newest."""
     days = sorted(
-        (each for each in facts.days.values() if each.look != "pass" or each.state.left_behind),
-        key=lambda each: (each.look == "fail", bool(each.problems), each.day or date.min),
+        (each for each in facts.days.values() if each.look != "pass" or each.stored.pointer.left_behind),
+        key=lambda each: (each.look == "fail", bool(each.problems), each.day),
         reverse=True,
     )
     left, rendered, level = budget, {}, 0

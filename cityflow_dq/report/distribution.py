@@ -2,23 +2,17 @@
 
 from html import escape
 
-from cityflow_dq.report.wording import clip, share
+from cityflow_dq.engine.judge import share
+from cityflow_dq.report.wording import clip
 from cityflow_dq.results import Distribution
 
 _ROW, _LABELS, _BARS = 22, 140, 170  # pixels
 _TODAY, _USUAL, _INK = "#d97706", "#8fa8cc", "#737e91"  # legible on a light page and on a dark one
 
 
-def most_changed(distribution: Distribution, most: int) -> list[tuple[str, float, float]]:
-    """Give the label, the day's share and the usual share of the bins that moved most, in their own order."""
-    bins = list(zip(distribution.labels, distribution.today, distribution.usual, strict=True))
-    moved = sorted(bins, key=lambda each: abs(each[1] - each[2]), reverse=True)[:most]
-    return [each for each in bins if each in moved]
-
-
 def distribution_svg(distribution: Distribution) -> str:
     """Draw two columns of bars, as an image that needs no style sheet."""
-    bins = most_changed(distribution, 24)
+    bins = distribution.most_changed(24)
     largest = max([*distribution.today, *distribution.usual], default=0) or 1
     shapes = [
         f'<text x="{_LABELS}" y="14" font-weight="bold">this day</text>',

@@ -10,9 +10,10 @@ from cityflow_dq.checks import FailingShare, Volume
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.monitors import COLUMNS_AS_USUAL
+from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.pipeline.status import DatasetStatus
-from cityflow_dq.results import Changes, Day, DayStatus, Report, Result, Reviewed, Status, Total
-from cityflow_dq.store.records import DayState
+from cityflow_dq.results import Changes, DayStatus, Report, Result, Reviewed, Status, Total
+from cityflow_dq.store.state import StoredPartition
 
 ATTENTION: tuple[Status, ...] = ("fail", "warn", "waived")  # worst first
 
@@ -45,8 +46,8 @@ class CheckFacts:
     description: str
     quarantines: bool
     latest: Result
-    latest_day: Day = None
-    points: dict[Day, Point] = field(default_factory=dict)
+    latest_day: Partition = WHOLE_TABLE
+    points: dict[Partition, Point] = field(default_factory=dict)
 
     @cached_property
     def statuses(self) -> Counter[Status]:
@@ -61,7 +62,7 @@ class CheckFacts:
         return sum(point.before_repair for point in self.points.values())
 
     @property
-    def cells(self) -> dict[Day, Cell]:
+    def cells(self) -> dict[Partition, Cell]:
         return {
             day: Cell(
                 "quarantined"
@@ -74,9 +75,9 @@ class CheckFacts:
 
 @dataclass(frozen=True)
 class DayFacts:
-    day: Day
+    day: Partition
     status: DayStatus  # as `status` prints it
-    state: DayState
+    stored: StoredPartition
     reasons: list[str]  # why it is stale
     problems: list[Result]  # worst first
     quarantined_by: dict[str, int]
@@ -91,20 +92,20 @@ class DayFacts:
         """The day's icon and colour: its status, or for a published day that of its worst result."""
         if self.status != "published":
             return "fail" if self.status == "blocked" else self.status
-        return "warn" if self.state.warnings else "waived" if self.state.waived else "pass"
+        return "warn" if self.stored.warnings else "waived" if self.stored.waived else "pass"
 
     @property
     def awaiting_review(self) -> int:
-        return 0 if self.state.rollback else self.state.rows_failed_any_check - self.reviewed.rejected
+        return 0 if self.stored.hold else self.stored.current.rows_failed_any_check - self.reviewed.rejected
 
 
 @dataclass(frozen=True)
 class Facts:
-    days: dict[Day, DayFacts]  # those that have been built, in date order
-    missing: dict[Day, str]  # the others, and why
-    empty: list[Day]  # but for those that have no rows and need none
+    days: dict[Partition, DayFacts]  # those that have been built, in date order
+    missing: dict[Partition, str]  # the others, and why
+    empty: list[Partition]  # but for those that have no rows and need none
     checks: list[CheckFacts]  # in the contract's order, then those that it no longer has
-    columns: dict[str, dict[Day, Cell]]  # what the column monitors found; none if they never judged
+    columns: dict[str, dict[Partition, Cell]]  # what the column monitors found; none if they never judged
 
     def with_status(self, status: str) -> list[DayFacts]:
         return [each for each in self.days.values() if each.status == status]
@@ -116,13 +117,13 @@ def read_facts(status: DatasetStatus) -> Facts:
     quarantining = {
         name for name, check in declared.items() if isinstance(check, RowCheck) and check.quarantines
     }
-    days: dict[Day, DayFacts] = {}
+    days: dict[Partition, DayFacts] = {}
     checks: dict[str, CheckFacts] = {}
-    missing: dict[Day, str] = {}
-    monitored: dict[Day, Result] = {}
+    missing: dict[Partition, str] = {}
+    monitored: dict[Partition, Result] = {}
     for plan in status.plans:
-        day, report = plan.day, status.report(plan)
-        if plan.state is None:
+        day, report = plan.partition, status.report(plan)
+        if plan.stored is None:
             if plan.status == "missing":
                 missing[day] = plan.unavailable.message if plan.unavailable else ""
             continue
@@ -141,7 +142,7 @@ def read_facts(status: DatasetStatus) -> Facts:
         days[day] = DayFacts(
             day,
             plan.status,
-            plan.state,
+            plan.stored,
             plan.messages,
             sorted(report.with_status(*ATTENTION), key=lambda result: ATTENTION.index(result.status)),
             {name: rows for name, rows in report.checks.items() if rows and name in quarantining},
@@ -152,13 +153,13 @@ def read_facts(status: DatasetStatus) -> Facts:
             report.reviewed or Reviewed(),
         )
     ordered = [checks[name] for name in dict.fromkeys([*declared, *checks]) if name in checks]
-    empty = [plan.day for plan in status.plans if plan.status == "empty"]
+    empty = [plan.partition for plan in status.plans if plan.status == "empty"]
     return Facts(days, missing, empty, ordered, _columns(contract, monitored, days) if monitored else {})
 
 
 def _columns(
-    contract: Contract, monitored: dict[Day, Result], days: Iterable[Day]
-) -> dict[str, dict[Day, Cell]]:
+    contract: Contract, monitored: dict[Partition, Result], days: Iterable[Partition]
+) -> dict[str, dict[Partition, Cell]]:
     usual = {day: Cell("pass" if day in monitored else "not_evaluated") for day in days}
     columns = {name: dict(usual) for name in contract.columns if not contract.monitors.ignores(name)}
     for day, result in monitored.items():

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date
 from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,10 +10,9 @@ from markupsafe import Markup
 
 from cityflow_dq.checks import SummaryMeasures, Volume
 from cityflow_dq.contract import Contract
-from cityflow_dq.errors import StoreError
+from cityflow_dq.engine.judge import share
 from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.incidents import Incident, read_incidents
 from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.report import wording
 from cityflow_dq.report.charts import HEIGHT, WIDTH, Chart, chart_of
@@ -24,12 +22,13 @@ from cityflow_dq.report.facts import ATTENTION, CheckFacts, Facts, read_facts
 from cityflow_dq.report.restatements import restatements_of
 from cityflow_dq.report.scores import RECENT_DAYS, scores_of
 from cityflow_dq.report.summaries import Group, read_summaries
-from cityflow_dq.report.timeline import Timeline, calendar
+from cityflow_dq.report.timeline import Timeline, calendar, partitions_by_day
 from cityflow_dq.report.trends import Trend, plottable, trend_of
 from cityflow_dq.report.verdict import Notice, notices_of
 from cityflow_dq.results import Total, add_totals
 from cityflow_dq.secrets import mask
 from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW
+from cityflow_dq.store.incidents import Incident, find_incidents
 from cityflow_dq.wording import counted
 
 _MOST_GRID_LINKS = 3000
@@ -55,8 +54,9 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (wording.number, wording.share, counted, wording.clip, wording.spans, mask)
+    filters = (wording.number, share, counted, wording.clip, mask)
     templates.filters |= {each.__name__: each for each in filters}
+    templates.filters["spans"] = lambda partitions, grain: grain.describe_latest(partitions)
     templates.globals |= {
         "view_box": f"0 0 {WIDTH} {HEIGHT}",
         "distribution_svg": distribution_svg,
@@ -85,14 +85,14 @@ def _chapter(dataset: Dataset, name: str, prefix: str, budget: int) -> Chapter:
     """Render a dataset's status. `prefix` keeps its anchors apart from those of other datasets."""
     contract, status, command = dataset.contract, dataset_status(dataset), commands_for(dataset)
     facts = read_facts(status)
-    timeline, notices = Timeline.of(facts.days), notices_of(status, facts, command)
+    timeline, notices = Timeline.of(contract.grain, facts.days), notices_of(status, facts, command)
     verdict = next(each for each in notices if each.headline)
-    try:
-        incidents = read_incidents(dataset)
-    except StoreError as error:
-        incidents, notices = [], [*notices, Notice("warn", str(error))]
+    incidents, on_date = (
+        find_incidents(status.state, contract.renames),
+        partitions_by_day(contract.grain, facts),
+    )
     incidents.sort(
-        key=lambda each: (_URGENCY[each.status], each.failing_days > 0, each.last_day or date.min),
+        key=lambda each: (_URGENCY[each.status], each.failing_days > 0, each.last_partition),
         reverse=True,
     )
 
@@ -124,7 +124,8 @@ def _chapter(dataset: Dataset, name: str, prefix: str, budget: int) -> Chapter:
             },
             timeline=timeline,
             ticks=timeline.ticks(),
-            calendar=calendar([*facts.days, *facts.missing, *facts.empty]),
+            calendar=calendar(on_date),
+            on_date=on_date,
             linked=sum(len(each.problems) for each in facts.days.values()) <= _MOST_GRID_LINKS,
             charts={
                 each.name: chart_of(trend_of(each, facts, contract, timeline), timeline)

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from cityflow_dq.engine.judge import share
+from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.restatement import Restatement, restatement
 from cityflow_dq.report.facts import Facts
-from cityflow_dq.report.wording import number, share
-from cityflow_dq.results import Changes, Day
+from cityflow_dq.report.wording import number
+from cityflow_dq.results import Changes
 from cityflow_dq.wording import counted
 
 _MOST_COMPARED = 5  # comparing two builds reads all their rows
@@ -15,7 +17,7 @@ _MOST_COMPARED = 5  # comparing two builds reads all their rows
 
 @dataclass(frozen=True)
 class Restated:
-    day: Day
+    day: Partition
     at: datetime
     why: str
     moved: list[str]
@@ -25,16 +27,18 @@ def restatements_of(dataset: Dataset, facts: Facts) -> list[Restated]:
     """List the rollbacks and the rebuilds whose counts moved, then the other rebuilds, each latest first."""
     found = []
     for day, each in facts.days.items():
-        state, changes = each.state, each.changes
-        if rollback := state.rollback:
+        stored, changes = each.stored, each.changes
+        if rollback := stored.hold:
             why = (
                 f"{'Withdrawn' if rollback.withdrawn else 'Rolled back'} by {rollback.by}: {rollback.reason}"
             )
-            served = "out of service" if rollback.withdrawn else f"serves the build {state.build_id} again"
+            served = (
+                "out of service" if rollback.withdrawn else f"serves the build {stored.pointer.current} again"
+            )
             found.append(Restated(day, rollback.at, why, [served]))
-        elif changes and state.status == "published":
+        elif changes and stored.status == "published":
             found.append(
-                Restated(day, state.checked_at, f"Rebuilt: {'; '.join(changes.reasons)}", _counts(changes))
+                Restated(day, stored.changed_at, f"Rebuilt: {'; '.join(changes.reasons)}", _counts(changes))
             )
     found.sort(key=lambda each: (bool(each.moved), each.at), reverse=True)
     for restated in found[:_MOST_COMPARED]:

@@ -7,9 +7,10 @@ from typing import Any
 import duckdb
 
 from cityflow_dq.contract import Aggregate, Contract, Summary
+from cityflow_dq.partitions import Partition
 from cityflow_dq.report.facts import Facts
-from cityflow_dq.results import Day
 from cityflow_dq.sql import Connection, connect, ident, read_parquet
+from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
 
 MOST_GROUPS = 12
@@ -19,15 +20,15 @@ MOST_GROUPS = 12
 class Group:
     key: list[Any]
     measures: list[float | None]
-    by_day: dict[Day, float | None]  # of the first measure
+    by_day: dict[Partition, float | None]  # of the first measure
 
 
 @dataclass(frozen=True)
 class SummaryFacts:
     name: str
     declared: Summary
-    days: list[Day]
-    outdated: list[Day]  # left out, since readers still get an earlier build of them
+    days: list[Partition]
+    outdated: list[Partition]  # left out, since readers still get an earlier build of them
     whole: list[Group] = field(default_factory=list)  # the largest groups
     latest: list[Group] = field(default_factory=list)
     groups: int = 0
@@ -40,16 +41,17 @@ def read_summaries(home: Home, contract: Contract, facts: Facts) -> list[Summary
 
 def _read(home: Home, contract: Contract, facts: Facts, name: str) -> SummaryFacts:
     summary = contract.summaries[name]
-    served = {day: each.state for day, each in facts.days.items() if name in each.state.files}
-    outdated = [day for day, state in served.items() if name in state.left_behind]
+    served = {day: each.stored for day, each in facts.days.items() if each.stored.serving(name)}
+    outdated = [day for day, stored in served.items() if name in stored.pointer.left_behind]
+    builds = {day: stored.serving(name) for day, stored in served.items() if day not in outdated}
     files = {
-        day: path
-        for day, state in served.items()
-        if day not in outdated and not state.files[name].damage(path := home.table_file(name, day))
+        day: home.build_file(build, name)
+        for day, build in builds.items()
+        if build and name in build.files and not home.harm(layout.build_file(build, name), build.files[name])
     }
     if not files:
         return SummaryFacts(name, summary, [], outdated, problem="No present build has published it.")
-    day = ident(summary.day_column) if contract.time_column else "NULL"
+    day = f"({contract.grain.key_sql(ident(summary.day_column))})::VARCHAR" if contract.time_column else "''"
     for _ in range(2):  # a query can fail when a run replaces a file under it
         try:
             with connect() as con:

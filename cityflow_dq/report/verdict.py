@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from cityflow_dq.days import days_between
+from cityflow_dq.delivery.destinations.follower import behind
+from cityflow_dq.partitions import WHOLE_TABLE, Grain, Partition
 from cityflow_dq.pipeline.status import DatasetStatus
 from cityflow_dq.report.facts import DayFacts, Facts
-from cityflow_dq.report.wording import spans
-from cityflow_dq.results import Day
 from cityflow_dq.wording import counted
 
 _DAYS_SHOWN = 3
@@ -25,48 +24,58 @@ class Notice:
 def notices_of(status: DatasetStatus, facts: Facts, command: Callable[..., str]) -> list[Notice]:
     """List the notices, most urgent first. At least one has a headline."""
     stale = {each.day: "; ".join(each.reasons) for each in facts.with_status("stale")}
-    rollbacks = {day: each.state.rollback for day, each in facts.days.items() if each.state.rollback}
+    rollbacks = {day: each.stored.hold for day, each in facts.days.items() if each.stored.hold}
     withdrawn = {day: rollback.reason for day, rollback in rollbacks.items() if rollback.withdrawn}
+    grain = status.dataset.contract.grain
     notices = [
-        *_blocked(facts, command),
-        *_about("warn", "behind at the destination", status.behind, command("run")),
-        *_about("withdrawn", "withdrawn", withdrawn),
-        *_about("stale", "stale", stale, command("run")),
-        *_about("missing", "missing", facts.missing, command("run")),
+        *_blocked(grain, facts, command),
+        *_about(
+            grain,
+            "warn",
+            "behind at the destination",
+            behind(status.dataset, status.state.among(None)),
+            command("run"),
+        ),
+        *_about(grain, "withdrawn", "withdrawn", withdrawn),
+        *_waiting(facts, command),
+        *_about(grain, "stale", "stale", stale, command("run")),
+        *_about(grain, "missing", "missing", facts.missing, command("run")),
         *_latest(facts, command),
         *_freshness(status),
-        *_about("not_evaluated", "not in the source", dict.fromkeys(_gaps(status), "")),
-        *_about_rows(facts, command),
+        *_about(grain, "not_evaluated", "not in the source", {plan.partition: "" for plan in status.gaps}),
+        *_about_rows(grain, facts, command),
         *(Notice("info", note) for note in status.notes[-10:]),
     ]
     return sorted(notices, key=lambda each: {"pass": 1, "info": 2}.get(each.look, 0))
 
 
-def _subject(days: list[Day]) -> str:
+def _subject(grain: Grain, days: list[Partition]) -> str:
     return (
         "The table is"
-        if days == [None]
-        else f"{counted(len(days), 'day')} {'is' if len(days) == 1 else 'are'}"
+        if days == [WHOLE_TABLE]
+        else f"{counted(len(days), grain.length)} {'is' if len(days) == 1 else 'are'}"
     )
 
 
-def _about(look: str, word: str, reasons: dict[Day, str], command: str | None = None) -> Iterator[Notice]:
+def _about(
+    grain: Grain, look: str, word: str, reasons: dict[Partition, str], command: str | None = None
+) -> Iterator[Notice]:
     """Make one notice for some days in the same state, if there are any."""
     if days := list(reasons):
-        headline = f"{_subject(days)} {word}"
+        headline = f"{_subject(grain, days)} {word}"
         why = "; ".join(list(dict.fromkeys(filter(None, reversed(reasons.values()))))[:2]).rstrip(".")
-        which = f": {spans(days)}" if days != [None] else ""
+        which = f": {grain.describe_latest(days)}" if days != [WHOLE_TABLE] else ""
         yield Notice(look, f"{headline}{which}{f' ({why})' if why else ''}.", headline, command=command)
 
 
-def _blocked(facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
+def _blocked(grain: Grain, facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
     blocked = facts.with_status("blocked")
-    headline = f"{_subject([each.day for each in blocked])} blocked"
+    headline = f"{_subject(grain, [each.day for each in blocked])} blocked"
     for each in blocked[::-1][:_DAYS_SHOWN]:
-        kept = ", and readers still get its earlier build" if each.state.left_behind else ""
+        kept = ", and readers still get its earlier build" if each.stored.pointer.left_behind else ""
         yield Notice("fail", f"is blocked{kept}.", headline, each, command("explain", each.day))
     if earlier := [each.day for each in blocked[:-_DAYS_SHOWN]]:
-        yield Notice("fail", f"Blocked too: {spans(earlier)}.")
+        yield Notice("fail", f"Blocked too: {grain.describe_latest(earlier)}.")
 
 
 def _latest(facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
@@ -77,7 +86,7 @@ def _latest(facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
     latest = list(facts.days.values())[-1]
     subject, explain = "The latest day" if latest.day else "The table", command("explain", latest.day)
     if latest.look == "warn":
-        headline = f"{subject} has {counted(len(latest.state.warnings), 'warning')}"
+        headline = f"{subject} has {counted(len(latest.stored.warnings), 'warning')}"
         yield Notice("warn", "was published with warnings.", headline, latest, explain)
     elif latest.look == "waived":
         yield Notice("waived", "was published under a waiver.", f"{subject} needed a waiver", latest, explain)
@@ -93,14 +102,19 @@ def _freshness(status: DatasetStatus) -> Iterator[Notice]:
         yield Notice(look, f"Freshness: {fresh.message}.", "New data is overdue" if look == "warn" else None)
 
 
-def _gaps(status: DatasetStatus) -> list[Day]:
-    """List the days between the first and the last that should have rows, but that no file covers."""
-    known = {plan.day for plan in status.plans if plan.day}
-    between = days_between(min(known), max(known)) if known else []
-    return [day for day in between if day not in known and not status.dataset.contract.may_be_empty(day)]
+def _waiting(facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
+    for each in facts.days.values():
+        if build := each.stored.waiting:
+            text = f"{each.day or 'The table'} is held, and {build.as_waiting()}."
+            yield Notice(
+                "warn",
+                text,
+                "A newer build is waiting",
+                command=command("release", each.day, "--reason", "WHY"),
+            )
 
 
-def _about_rows(facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
+def _about_rows(grain: Grain, facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
     if waiting := sum(each.awaiting_review for each in facts.days.values()):
         text = f"{counted(waiting, 'quarantined row')} {'is' if waiting == 1 else 'are'} awaiting review."
         yield Notice("info", text, command=command("review", "export", "--out", "review.csv"))
@@ -110,5 +124,7 @@ def _about_rows(facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
     if lapsed := {day: len(each.reviewed.lapsed) for day, each in facts.days.items() if each.reviewed.lapsed}:
         text = f"{counted(sum(lapsed.values()), 'decision')} lapsed, since the source changed the row"
         yield Notice(
-            "info", f"{text}: {spans(lapsed) or 'the table'}.", command=command("sql", "FROM decisions")
+            "info",
+            f"{text}: {grain.describe_latest(lapsed) or 'the table'}.",
+            command=command("sql", "FROM decisions"),
         )

@@ -1,11 +1,9 @@
-"""Figures and users' text, as the report and alerts write them."""
+"""Figures and users' text, as the report writes them."""
 
-from collections.abc import Iterable
 from math import floor, isfinite, isnan, log10
 
-from cityflow_dq.days import stretches
 from cityflow_dq.engine.judge import percent
-from cityflow_dq.results import Day, Total
+from cityflow_dq.results import Total
 
 
 def number(value: Total | None, decimals: int | None = None) -> str:
@@ -16,15 +14,6 @@ def number(value: Total | None, decimals: int | None = None) -> str:
     if decimals is None:
         decimals = 0 if value == int(value) else 2
     return f"{value:,.{decimals}f}"
-
-
-def share(part: float, whole: float) -> str:
-    """Write a percentage, which is never 100% while something is short of it."""
-    if not whole:
-        return "n/a"
-    if part in (0, whole):
-        return f"{part / whole:.0%}"
-    return percent(part / whole) if part / whole < 0.001 else f"{min(part / whole, 0.999):.1%}"
 
 
 def tick(value: float, *, is_share: bool) -> str:
@@ -38,13 +27,6 @@ def reading(value: float, *, is_share: bool) -> str:
     if isnan(value):
         return "no value"
     return percent(value) if is_share else number(value) if abs(value) >= 1 else f"{value:.3g}"
-
-
-def spans(days: Iterable[Day]) -> str:
-    """Name the latest few stretches of days, and count the days if there are more."""
-    dated = {day for day in days if day}
-    named = [str(first) if first == last else f"{first} to {last}" for first, last in stretches(dated)]
-    return ", ".join(named) if len(named) <= 3 else f"{len(dated):,} days, lastly {', '.join(named[-3:])}"
 
 
 def clip(value: object, length: int = 80) -> str:

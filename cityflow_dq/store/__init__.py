@@ -1,1 +1,1 @@
-"""The home on disk: its files, atomic commits, history and views."""
+"""The home, in a folder or a bucket: its builds, evidence, change log, published files and views."""

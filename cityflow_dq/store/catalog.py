@@ -1,6 +1,7 @@
 """Keep the catalog in step with the contract and with the columns that files bring."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 
 from cityflow_dq.contract import Contract
 from cityflow_dq.engine.bind import bind
@@ -9,9 +10,9 @@ from cityflow_dq.engine.repair import NO_REPAIRS
 from cityflow_dq.engine.split import NO_FAILED_CELLS
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.sql import INTERNAL_PREFIX, Connection, column_types
-from cityflow_dq.store.commit import Workspace
-from cityflow_dq.store.index import Index
-from cityflow_dq.store.records import Catalog
+from cityflow_dq.store.home import Home
+from cityflow_dq.store.records import Catalog, Change
+from cityflow_dq.store.state import State
 
 
 def catalog_for(con: Connection, contract: Contract, earlier: Catalog | None) -> Catalog:
@@ -27,6 +28,7 @@ def catalog_for(con: Connection, contract: Contract, earlier: Catalog | None) ->
     catalog = Catalog(
         contract=version,
         time_column=contract.time_column,
+        grain=contract.grain,
         raw=contract.raw,
         row_tables=[contract.raw, contract.clean, contract.quarantine, contract.stray],
         columns=columns,
@@ -57,10 +59,11 @@ def with_columns(catalog: Catalog, raw_columns: Mapping[str, str]) -> Catalog:
     return catalog.model_copy(update={"unknown_columns": unknown})
 
 
-def adopt_contract(con: Connection, workspace: Workspace, contract: Contract) -> None:
+def adopt_contract(con: Connection, home: Home, contract: Contract) -> None:
     """Store the contract's catalog in the home, if it is new there."""
-    index = Index(workspace.home)
-    with workspace.commit() as commit:
-        earlier = index.catalog()
-        if (catalog := catalog_for(con, contract, earlier)) is not earlier:
-            commit.write(catalog.model_dump_json(), index.catalog_file)
+
+    def adopt(state: State) -> Change | None:
+        catalog = catalog_for(con, contract, state.catalog)
+        return None if catalog is state.catalog else Change(at=datetime.now(UTC), catalog=catalog)
+
+    home.commit(adopt)

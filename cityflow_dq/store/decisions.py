@@ -1,27 +1,30 @@
-"""The log of decisions on quarantined rows, which only grows, and the decisions that it leaves in force."""
+"""Decisions on quarantined rows. They quote rows, so each review has a file, which the log only refers to."""
 
-from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Any, Literal
+from uuid import uuid4
 
-from cityflow_dq.results import Day, Decision, Record
-from cityflow_dq.store.commit import Commit
+from cityflow_dq.errors import StoreError
+from cityflow_dq.fingerprint import fingerprint
+from cityflow_dq.partitions import Partition, day_of
+from cityflow_dq.results import Decision, Record
+from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
-from cityflow_dq.store.records import Catalog, load
-from cityflow_dq.store.view_sql import json_files, struct_type
+from cityflow_dq.store.records import ReviewRecord
+from cityflow_dq.store.state import State
 
 Action = Literal["accept", "correct", "reject", "undo"]
-LAPSE_REASON = "the source no longer has this row, or it is now read differently"
+_LAPSE_REASON = "the source no longer has this row, or it is now read differently"
 _RESUME_REASON = "the source has this row again"
 
 
-def full_id(day: Day, row_id: str) -> str:
-    """Put a row's day before its id, as a review's file and the view have it."""
-    return f"{day}_{row_id}" if day else row_id
+def full_id(partition: Partition, row_id: str) -> str:
+    """Put a row's partition before its id, as a review's sheet and the view have it."""
+    return f"{partition}_{row_id}" if partition else row_id
 
 
-class Change(Record):
+class Correction(Record):
     """One corrected cell, as text."""
 
     column_name: str
@@ -32,17 +35,18 @@ class Change(Record):
 class Entry(Record):
     """One decision on a row, or the undoing of one."""
 
-    day: Day
+    partition: Partition
     row_id: str
     decision: Action
     failed_checks: list[str] = []
-    changes: list[Change] = []
-    source_file: str | None = None  # with the next: where the row was at the time
+    changes: list[Correction] = []
+    source_file: str | None = None  # where the row was at the time
     source_row: int | None = None
+    cells: dict[str, str] = {}  # digests by which the row is found under another contract
 
     @property
     def full_id(self) -> str:
-        return full_id(self.day, self.row_id)
+        return full_id(self.partition, self.row_id)
 
     @property
     def values(self) -> dict[str, str | None]:
@@ -59,86 +63,96 @@ class Review(Record):
     entries: list[Entry]
 
 
-def _folder(home: Home) -> Path:
-    return home.root / "decisions"
+def read_reviews(home: Home, state: State) -> Iterator[Review]:
+    """Read every review, oldest first."""
+    for record in state.reviews:
+        if not (review := home.read(Review, record.key)):
+            raise StoreError(f"{home.location(record.key)} is missing. Restore it from a backup.")
+        yield review
 
 
-def entries_in_force(home: Home) -> dict[str, Entry]:
-    """Give each row's last decision by the row's full id, unless it was undone."""
-    log = filter(None, (load(Review, path) for path in _folder(home).glob("*.json")))
-    oldest_first = sorted(log, key=lambda review: review.review_id)
-    last = {entry.full_id: entry for review in oldest_first for entry in review.entries}
-    return {key: entry for key, entry in last.items() if entry.decision != "undo"}
+def entries_in_force(home: Home, state: State) -> dict[str, Entry]:
+    return with_entries({}, (entry for review in read_reviews(home, state) for entry in review.entries))
+
+
+def with_entries(in_force: dict[str, Entry], entries: Iterable[Entry]) -> dict[str, Entry]:
+    """Give the decisions that are in force after some more, by their rows' full ids and oldest first."""
+    in_force = dict(in_force)
+    for entry in entries:
+        in_force.pop(entry.full_id, None)
+        if entry.decision != "undo":
+            in_force[entry.full_id] = entry
+    return in_force
+
+
+def by_partition(entries: Iterable[Entry]) -> dict[Partition, list[Entry]]:
+    grouped: dict[Partition, list[Entry]] = {}
+    for entry in entries:
+        grouped.setdefault(entry.partition, []).append(entry)
+    return grouped
 
 
 def as_decisions(entries: Iterable[Entry]) -> list[Decision]:
-    """Turn one day's entries into what its build applies, in the order of their rows' ids."""
+    """Turn one partition's entries into what its build applies."""
     return [
-        Decision(
-            row_id=each.row_id, action=each.decision, failed_checks=each.failed_checks, values=each.values
-        )
-        for each in sorted(entries, key=lambda each: each.row_id)
+        Decision(**dict(each), action=each.decision, values=each.values)
+        for each in entries
         if each.decision != "undo"
     ]
 
 
-def by_day(entries: Iterable[Entry]) -> dict[Day, list[Entry]]:
-    grouped: dict[Day, list[Entry]] = {}
-    for entry in entries:
-        grouped.setdefault(entry.day, []).append(entry)
-    return grouped
+def decisions_in_force(home: Home, state: State) -> dict[Partition, list[Decision]]:
+    grouped = by_partition(entries_in_force(home, state).values())
+    return {partition: as_decisions(entries) for partition, entries in grouped.items()}
 
 
-def in_force(home: Home) -> dict[Day, list[Decision]]:
-    """Give the decisions that each day's build applies."""
-    return {day: as_decisions(entries) for day, entries in by_day(entries_in_force(home).values()).items()}
+def store_review(home: Home, review: Review, in_force: dict[str, Entry]) -> ReviewRecord:
+    """Write a review's file, and give the record that puts it in force. `in_force` is from before it."""
+    home.write(key := layout.review_file(review.review_id, uuid4().hex[:6]), review)
+    return ReviewRecord(key=key, fingerprints=decision_fingerprints(in_force, review.entries))
 
 
-def append(commit: Commit, entries: Sequence[Entry], by: str, reason: str) -> Review:
-    """Add a review to the log. It is numbered under the commit's lock, so its order needs no clock."""
-    folder = _folder(commit.workspace.home)
-    number = 1 + max((int(path.stem) for path in folder.glob("*.json") if path.stem.isdigit()), default=0)
-    review = Review(
-        review_id=number, decided_at=datetime.now(UTC), decided_by=by, reason=reason, entries=list(entries)
-    )
-    commit.write(review.model_dump_json() + "\n", folder / f"{number:06}.json")
-    return review
+def decision_fingerprints(in_force: dict[str, Entry], entries: Sequence[Entry]) -> dict[Partition, str]:
+    """Fingerprint, for each partition of some new entries, the decisions that are then in force."""
+    after, found = by_partition(with_entries(in_force, entries).values()), {}
+    for partition in by_partition(entries):
+        decisions = sorted(as_decisions(after.get(partition, ())), key=lambda each: each.row_id)
+        meant = [each.model_dump(exclude={"cells"}) for each in decisions]
+        found[partition] = fingerprint(meant) if meant else ""
+    return found
 
 
-def decisions_view(home: Home, catalog: Catalog) -> str:
-    """Make the SQL of the view `decisions`: a row for each entry of the log, and one when it lapses or resumes."""
-    change = struct_type(dict.fromkeys(Change.model_fields, "VARCHAR"))
-    entry = {
-        "day": "DATE",
-        "row_id": "VARCHAR",
-        "decision": "VARCHAR",
-        "failed_checks": "VARCHAR[]",
-        "changes": f"{change}[]",
-        "source_file": "VARCHAR",
-        "source_row": "BIGINT",
-    }
-    review = {"review_id": "BIGINT", "decided_at": "TIMESTAMP", "decided_by": "VARCHAR", "reason": "VARCHAR"}
-    log = json_files(_folder(home), "*.json", review | {"entries": f"{struct_type(entry)}[]"})
-    reports = json_files(
-        home.history,
-        "day=*/*.json" if catalog.time_column else "*.json",
-        {"day": "DATE", "checked_at": "TIMESTAMP", "reviewed": struct_type({"lapsed": "VARCHAR[]"})},
-    )
-    return f"""WITH decided AS (
-            SELECT entry.day, concat_ws('_', entry.day, entry.row_id) AS row_id, entry.decision, decided_by,
-                decided_at, reason, entry.changes, entry.failed_checks, entry.source_file, entry.source_row, review_id
-            FROM (SELECT *, unnest(entries) AS entry FROM {log})),
-        builds AS (SELECT day, checked_at, reviewed.lapsed FROM {reports} WHERE reviewed IS NOT NULL),
-        lapses AS (SELECT DISTINCT day, unnest(lapsed) AS id FROM builds),
-        seen AS (
-            SELECT day, concat_ws('_', day, id) AS row_id, checked_at, list_contains(lapsed, id) AS is_lapsed
-            FROM (SELECT lapses.id, builds.* FROM lapses JOIN builds ON lapses.day IS NOT DISTINCT FROM builds.day))
-        SELECT * FROM decided
-        UNION ALL BY NAME
-        SELECT seen.day, seen.row_id, CASE WHEN is_lapsed THEN 'lapsed' ELSE 'resumed' END AS decision,
-            CASE WHEN is_lapsed THEN '{LAPSE_REASON}' ELSE '{_RESUME_REASON}' END AS reason,
-            checked_at AS decided_at, review_id
-        FROM seen ASOF JOIN decided ON seen.row_id = decided.row_id AND checked_at >= decided.decided_at
-        WHERE decided.decision <> 'undo'
-        QUALIFY is_lapsed <> lag(is_lapsed, 1, false) OVER (PARTITION BY seen.row_id, review_id ORDER BY checked_at)
-        ORDER BY decided_at, day, row_id"""
+def decision_rows(home: Home, state: State) -> list[dict[str, Any]]:
+    """Make the rows of the view `decisions`: one for each entry, and one when it lapses or resumes."""
+    events: list[tuple[datetime, Partition, Review | set[str], list[Entry]]] = [
+        (review.decided_at, partition, review, entries)
+        for review in read_reviews(home, state)
+        for partition, entries in by_partition(review.entries).items()
+    ]
+    events += [
+        (build.checked_at, stored.partition, set(build.lapsed), [])
+        for stored in state.among(state.decisions)
+        for build in stored.builds
+        if build.lapsed is not None
+    ]
+    rows: list[dict[str, Any]] = []
+    reviews: dict[Partition, dict[str, int]] = {}  # by row, the review that is in force on it
+    lapsed: dict[Partition, set[str]] = {}
+    for at, partition, event, entries in sorted(events, key=lambda event: event[0]):
+        common = {"day": day_of(partition), "decided_at": at}
+        in_force, was_lapsed = reviews.setdefault(partition, {}), lapsed.setdefault(partition, set())
+        if isinstance(event, Review):
+            about = event.model_dump(include={"review_id", "decided_by", "reason"})
+            for entry in entries:
+                rows.append(entry.model_dump(exclude={"cells"}) | common | about | {"row_id": entry.full_id})
+                was_lapsed.discard(entry.row_id)
+                in_force[entry.row_id] = event.review_id
+                if entry.decision == "undo":
+                    del in_force[entry.row_id]
+            continue
+        for row_id in (event ^ was_lapsed) & in_force.keys():
+            decision, reason = ("lapsed", _LAPSE_REASON) if row_id in event else ("resumed", _RESUME_REASON)
+            about = {"decision": decision, "reason": reason, "review_id": in_force[row_id]}
+            rows.append(common | about | {"row_id": full_id(partition, row_id)})
+        lapsed[partition] = event
+    return sorted(rows, key=lambda row: (row["decided_at"], row["row_id"]))

@@ -1,88 +1,168 @@
-"""The view `incidents`. Its SQL is the one definition of an incident, which the report and alerts read too."""
+"""The one definition of an incident, which the view, the report, alerts and `ack` all use."""
 
-from cityflow_dq.store.acks import acks_folder
-from cityflow_dq.store.home import Home
-from cityflow_dq.store.records import Catalog
-from cityflow_dq.store.view_sql import json_files, present_name, struct_type
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Literal
+
+from pydantic import computed_field
+
+from cityflow_dq.partitions import Partition, day_of
+from cityflow_dq.results import Day
+from cityflow_dq.store.records import Ack, Extent, Problem, Verdict
+from cityflow_dq.store.state import State, StoredPartition
 
 WORSE_FACTOR = 2
 WORSE_ROWS = 10  # so that one failing row becoming two wakes nobody
 
-_BUILD = {"day": "DATE", "build_id": "VARCHAR", "checked_at": "TIMESTAMP"}
-_STATE = _BUILD | {"rollback": struct_type({"at": "TIMESTAMP", "withdrawn": "BOOLEAN"})}
-_RESULT = {
-    **dict.fromkeys(("name", "status", "unit", "message"), "VARCHAR"),
-    **dict.fromkeys(("share", "value", "expected"), "DOUBLE"),
-    "failing_rows": "BIGINT",
-    "findings": struct_type({"column": "VARCHAR"}) + "[]",
-}
-_ACK = {
-    **dict.fromkeys(("name", "severity", "reason", "by"), "VARCHAR"),
-    **dict.fromkeys(("first_day", "last_day", "until"), "DATE"),
-    "size": "DOUBLE",
-    "failing_rows": "BIGINT",
-    "columns": "VARCHAR[]",
-    "at": "TIMESTAMP",
-    "expected": "BOOLEAN",
-}
+
+class Incident(Extent):
+    """A run of partitions on which a check warned or failed."""
+
+    days: int  # how many partitions
+    status: Literal["open", "acknowledged", "resolved"]
+    failing_days: int  # those on which the check still fails
+    unhandled_days: int  # those on which it still warns or fails, since nobody has mended or withdrawn them
+    message: str  # of its last partition
+    reason: str | None = None  # this and the rest are from its latest acknowledgement
+    acknowledged_by: str | None = None
+    acknowledged_at: datetime | None = None
+    until: date | None = None
+    expected: bool | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def first_day(self) -> Day:
+        return day_of(self.first_partition)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def last_day(self) -> Day:
+        return day_of(self.last_partition)
+
+    @property
+    def period(self) -> str:
+        return " to ".join(dict.fromkeys([self.first_partition, self.last_partition])) or "the table"
+
+    def covers(self, partition: Partition) -> bool:
+        return not partition or self.first_partition <= partition <= self.last_partition
 
 
-def incidents_view(home: Home, catalog: Catalog) -> str:
-    """Make a row for each run of days on which a check warned or failed.
+@dataclass(frozen=True, slots=True)
+class _Course:
+    """How one check has fared on one partition, over all its builds."""
 
-    Days on which the check was not evaluated do not break a run. A day that was put right afterwards stays
-    in its incident, and ends it.
+    partition: Partition
+    problem: Problem | None  # the one in service, or else the latest; None if it always passed
+    is_wrong: bool  # as the partition is now
+    checked_at: datetime
+    passed_at: datetime | None
+
+
+def find_incidents(state: State, renames: Mapping[str, str] | None = None) -> list[Incident]:
+    """List every incident, oldest first, under its check's present name.
+
+    Partitions on which the check was not evaluated do not break a run. One that was put right afterwards
+    stays in its incident, and ends it.
     """
-    pattern = "day=*/*.json" if catalog.time_column else "*.json"
-    reports = json_files(home.history, pattern, _BUILD | {"results": f"{struct_type(_RESULT)}[]"})
-    months = json_files(home.state / "days", "*.json", {"days": f"{struct_type(_STATE)}[]"})
-    acks = json_files(acks_folder(home), "*.json", _ACK)
-    return f"""
-    WITH results AS (
-        SELECT report.day, report.checked_at, result, {present_name("result.name", catalog)} AS name,
-            result.status IN ('warn', 'fail') AS wrong, result.status <> 'not_evaluated' AS judged,
-            NOT coalesce(state.rollback.withdrawn, false) AND (report.build_id = state.build_id
-                OR report.checked_at > coalesce(state.rollback."at", state.checked_at)) AS in_service,
-            state.rollback IS NOT NULL AND NOT in_service AS rolled_back
-        FROM (SELECT day, build_id, checked_at, unnest(results) AS result FROM {reports}) AS report
-        JOIN (SELECT unnest(days) AS state FROM {months}) ON report.day IS NOT DISTINCT FROM state.day
-    ), by_day AS (
-        SELECT name, day, bool_or(wrong) AS went_wrong,
-            bool_or(in_service)
-                AND first(wrong ORDER BY rolled_back, judged DESC, in_service DESC, checked_at DESC) AS is_wrong,
-            first(result ORDER BY wrong DESC, in_service DESC, checked_at DESC) AS result,
-            max(checked_at) AS checked_at, max(checked_at) FILTER (judged AND NOT wrong) AS passed_at
-        FROM results GROUP BY name, day HAVING bool_or(judged)
-    ), marked AS (
-        SELECT *, is_wrong AND lead(name) OVER days IS NULL AS goes_on,
-            NOT coalesce(lag(is_wrong) OVER days OR (lag(went_wrong) OVER days AND NOT is_wrong), false) AS starts,
-            result.unit = 'days' AND result.value - result.expected IS NOT NULL AS against_history
-        FROM by_day WINDOW days AS (PARTITION BY name ORDER BY day)
-    ), runs AS (
-        SELECT name, min(day) AS first_day, max(day) AS last_day, count(*) AS days, bool_or(goes_on) AS goes_on,
-            CASE WHEN bool_or(result.status = 'fail') THEN 'fail' ELSE 'warn' END AS severity,
-            count(*) FILTER (is_wrong AND result.status = 'fail') AS failing_days,
-            first(result.message ORDER BY day DESC) AS message,
-            max(CASE WHEN against_history THEN abs(result.value - result.expected)
-                ELSE coalesce(result.share, 0) END) AS size,
-            max(result.failing_rows) AS failing_rows, bool_or(against_history) AS against_history,
-            list_sort(list_distinct(flatten(list(
-                [finding."column" FOR finding IN coalesce(result.findings, [])])))) AS "columns",
-            max(passed_at) AS passed_at, coalesce(max(day), max(checked_at)::DATE) AS last_seen
-        FROM (SELECT *, sum(starts::INT) OVER (PARTITION BY name ORDER BY day) AS run FROM marked WHERE went_wrong)
-        GROUP BY name, run
+    renames = {**(state.catalog.renames if state.catalog else {}), **(renames or {})}
+    verdicts = [(stored, _verdicts(stored)) for stored in state.partitions.values()]
+    wrong = (problem for _, own in verdicts for verdict, _ in own for problem in verdict.problems)
+    incidents = []
+    for name in {renames.get(problem.name, problem.name) for problem in wrong if problem.status != "waived"}:
+        names = {name, *(former for former, present in renames.items() if present == name)}
+        courses = [course for stored, own in verdicts if (course := _course(state, stored, own, names))]
+        acks = [ack for ack in state.acks if ack.name in names]
+        incidents += [_incident(name, run, run[-1] is courses[-1], acks) for run in _runs(courses)]
+    return sorted(incidents, key=lambda incident: (incident.first_partition, incident.name))
+
+
+def _verdicts(stored: StoredPartition) -> list[tuple[Verdict, bool]]:
+    """Give a partition's verdicts, each with whether it is in service: those first, and then the latest."""
+    found: list[tuple[Verdict, bool]] = [
+        (build, build.build_id == stored.pointer.current and not stored.is_withdrawn)
+        for build in stored.builds
+        if not (stored.hold and build.checked_at > stored.hold.at)  # it waits, and has reached nobody
+    ]
+    found += [
+        (each, each.checked_at > stored.changed_at and not stored.is_withdrawn) for each in stored.rechecks
+    ]
+    return sorted(found, key=lambda each: (each[1], each[0].checked_at), reverse=True)
+
+
+def _course(
+    state: State, stored: StoredPartition, verdicts: Sequence[tuple[Verdict, bool]], names: set[str]
+) -> _Course | None:
+    """Follow a check over a partition's verdicts, or give None if it was never evaluated there."""
+    problem, is_wrong, passed_at, is_served, evaluated = None, None, None, False, []
+    for verdict, in_service in verdicts:
+        checks = state.check_lists[verdict.check_list]
+        if names.isdisjoint(checks.evaluated):
+            is_served |= in_service and not names.isdisjoint(checks.not_evaluated)
+            continue
+        found = next(
+            (each for each in verdict.problems if each.name in names and each.status != "waived"), None
+        )
+        is_served, problem = is_served or in_service, problem or found
+        if is_wrong is None and (in_service or not stored.hold):
+            is_released = found and found.name in stored.waived and verdict is stored.current
+            is_wrong = found is not None and not is_released
+        if found is None:
+            passed_at = max(passed_at or verdict.checked_at, verdict.checked_at)
+        evaluated.append(verdict.checked_at)
+    if not evaluated:
+        return None
+    return _Course(stored.partition, problem, bool(is_served and is_wrong), max(evaluated), passed_at)
+
+
+def _runs(courses: Sequence[_Course]) -> Iterator[list[_Course]]:
+    run: list[_Course] = []
+    for course in courses:
+        if run and (course.problem is None or (course.is_wrong and not run[-1].is_wrong)):
+            yield run
+            run = []
+        if course.problem:
+            run.append(course)
+    if run:
+        yield run
+
+
+def _incident(name: str, run: Sequence[_Course], is_latest: bool, acks: Sequence[Ack]) -> Incident:
+    problems = [course.problem for course in run if course.problem]
+    unhandled = [course.problem for course in run if course.problem and course.is_wrong]
+    first, last = run[0].partition, run[-1].partition
+    incident = Incident(
+        name=name,
+        first_partition=first,
+        last_partition=last,
+        days=len(run),
+        status="open" if is_latest and run[-1].is_wrong else "resolved",
+        severity="fail" if any(problem.status == "fail" for problem in problems) else "warn",
+        failing_days=sum(problem.status == "fail" for problem in unhandled),
+        unhandled_days=len(unhandled),
+        message=problems[-1].message,
+        size=max(problem.size for problem in problems),
+        failing_rows=max(problem.failing_rows for problem in problems),
+        columns=sorted({column for problem in problems for column in problem.columns}),
     )
-    SELECT runs.name, runs.first_day, runs.last_day, days,
-        CASE WHEN NOT goes_on THEN 'resolved'
-            WHEN ack."at" IS NULL OR last_seen > ack.until OR passed_at > ack."at" THEN 'open'
-            WHEN runs.severity = 'fail' AND ack.severity = 'warn' THEN 'open'
-            WHEN len(list_distinct(runs."columns" || ack."columns")) > len(ack."columns") THEN 'open'
-            WHEN ack.size > 0 AND runs.size >= {WORSE_FACTOR} * ack.size
-                AND (against_history OR runs.failing_rows >= ack.failing_rows + {WORSE_ROWS}) THEN 'open'
-            ELSE 'acknowledged' END AS status,
-        runs.severity, failing_days, message, runs.size, runs.failing_rows, runs."columns",
-        ack.reason, ack."by" AS acknowledged_by, ack."at" AS acknowledged_at, ack.until, ack.expected
-    FROM runs LEFT JOIN {acks} AS ack ON {present_name("ack.name", catalog)} = runs.name
-        AND coalesce(ack.first_day <= runs.last_day AND ack.last_day >= runs.first_day, true)
-    QUALIFY row_number() OVER (PARTITION BY runs.name, runs.first_day ORDER BY ack."at" DESC) = 1
-    ORDER BY runs.first_day, runs.name"""
+    overlapping = (ack for ack in acks if ack.first_partition <= last and ack.last_partition >= first)
+    if ack := max(overlapping, key=lambda ack: ack.at, default=None):
+        incident.reason, incident.acknowledged_by, incident.acknowledged_at = ack.reason, ack.by, ack.at
+        incident.until, incident.expected = ack.until, ack.expected
+        if incident.status == "open" and not _has_lapsed(ack, incident, run):
+            incident.status = "acknowledged"
+    return incident
+
+
+def _has_lapsed(ack: Ack, incident: Incident, run: Sequence[_Course]) -> bool:
+    """Tell whether the incident has outlasted its acknowledgement, come back since, or got worse."""
+    last_seen = incident.last_day or run[-1].checked_at.date()
+    against_history = any(course.problem and course.problem.against_history for course in run)
+    has_more_rows = incident.failing_rows >= ack.failing_rows + WORSE_ROWS
+    return (
+        last_seen > (ack.until or date.max)
+        or any(course.passed_at and course.passed_at > ack.at for course in run)
+        or (incident.severity, ack.severity) == ("fail", "warn")
+        or not set(incident.columns) <= set(ack.columns)
+        or (incident.size >= WORSE_FACTOR * ack.size > 0 and (against_history or has_more_rows))
+    )

@@ -1,10 +1,5 @@
 """The view `column_profiles`: each column's figures, by day."""
 
-from cityflow_dq.store.home import Home
-from cityflow_dq.store.records import Catalog
-from cityflow_dq.store.view_sql import json_files, struct_type
-
-_PATTERN = "*/profile.json"
 _COLUMN = {
     "name": "VARCHAR",
     "type": "VARCHAR",
@@ -15,10 +10,16 @@ _COLUMN = {
 }
 
 
-def column_profiles(home: Home, catalog: Catalog) -> str:
-    """Make the view's SQL. Of a large day, the figures after `null_share` are those of a sample."""
-    fields = {"day": "DATE", "rows": "BIGINT", "sampled": "BIGINT", "columns": f"{struct_type(_COLUMN)}[]"}
-    files = json_files(home.root / "profiles", _PATTERN, fields)
+PROFILE_FIELDS = {
+    "day": "DATE",
+    "rows": "BIGINT",
+    "sampled": "BIGINT",
+    "columns": "STRUCT({})[]".format(", ".join(f'"{name}" {of}' for name, of in _COLUMN.items())),
+}
+
+
+def column_profiles(files: str) -> str:
+    """Make the view's SQL from that of the profiles. Of a large day, the figures after `null_share` are a sample's."""
 
     def share(measure: str) -> str:
         return f"""coalesce((c.tallies->'{measure}'->1->>'all')::BIGINT, 0) / (c.tallies->'{measure}'->>0)::BIGINT"""

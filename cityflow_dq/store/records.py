@@ -1,164 +1,202 @@
-"""The small JSON records that say what a home holds."""
+"""The records that the change log is made of. None of them holds a row's values."""
 
-import os
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
-
-from cityflow_dq.engine.ledger import Ledger
-from cityflow_dq.errors import StoreError
 from cityflow_dq.fingerprint import file_sha256
-from cityflow_dq.results import Day, Fingerprints, Record, Report, Rollback, SourceVersion, Total
+from cityflow_dq.partitions import Grain, Partition
+from cityflow_dq.results import Fingerprints, Record, Release, Result, Rollback, WaitingBuild
 
-Loaded = TypeVar("Loaded", bound=BaseModel)
-
-
-def load(kind: type[Loaded], path: Path) -> Loaded | None:
-    """Read a record, or give None if there is no such file."""
-    try:
-        return kind.model_validate_json(path.read_bytes())
-    except FileNotFoundError:
-        return None
-    except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"]))
-        raise StoreError(
-            f"{path} is damaged ({where}{': ' if where else ''}{problem['msg']}). "
-            "Restore it from a backup, or delete it and run again to rebuild what it recorded."
-        ) from None
+PROFILE = "profile.json"  # its name among a build's files, beside those of the tables
 
 
-@dataclass(frozen=True, slots=True)  # far quicker to load than a model, and each day has six
+@dataclass(frozen=True, slots=True)  # far quicker to load than a model, and each build has six
 class StoredFile:
-    """A published file as it was written, so that damage shows."""
+    """A file as it was written, so that damage shows."""
 
     size: int
     mtime_ns: int
     sha256: str
-    rows: int = 0
-    build_id: str = ""
 
     @classmethod
-    def of(cls, path: Path, rows: int = 0, build_id: str = "") -> "StoredFile":
+    def of(cls, path: Path) -> "StoredFile":
         stat = path.stat()
+        return cls(stat.st_size, stat.st_mtime_ns, file_sha256(path))
+
+
+class Problem(Record):
+    """A result that warned, failed or was waived, with what incidents need to know of it."""
+
+    name: str
+    status: Literal["warn", "fail", "waived"]
+    message: str
+    size: float = 0  # the failing share; for a check against history, the distance from the expected value
+    failing_rows: int = 0
+    against_history: bool = False
+    columns: list[str] = []  # those that its findings name
+
+    @classmethod
+    def of(cls, result: Result) -> "Problem":
+        distance = result.distance_from_expected
         return cls(
-            size=stat.st_size,
-            mtime_ns=stat.st_mtime_ns,
-            sha256=file_sha256(path),
-            rows=rows,
-            build_id=build_id,
+            **result.model_dump(include={"name", "status", "message", "failing_rows"}),
+            size=(result.share or 0) if distance is None else distance,
+            against_history=distance is not None,
+            columns=sorted({finding.column for finding in result.findings}),
         )
 
-    def damage(self, path: str | Path, *, thorough: bool = False) -> str | None:
-        """Say whether the file is "deleted" or "damaged". Unless `thorough`, its size and time are trusted."""
-        try:
-            stat = os.stat(path)  # noqa: PTH116 (called for every file of every day)
-            untouched = stat.st_mtime_ns == self.mtime_ns and not thorough
-            whole = stat.st_size == self.size and (untouched or file_sha256(Path(path)) == self.sha256)
-        except FileNotFoundError:
-            return "deleted"
-        return None if whole else "damaged"
+
+class CheckList(Record):
+    """The checks of a report. Most reports share one list, so it is stored once under its fingerprint."""
+
+    evaluated: frozenset[str]
+    not_evaluated: frozenset[str]
 
 
-class StoredLedger(Ledger):
-    """A ledger, with the version of the part and of the contract's reading that it holds for."""
+class Verdict(Record):
+    """What the checks found at one time: in a build, or when they alone were run on a stored partition."""
 
-    path: str  # where the source says that the part is
-    version: str = ""
-    sha256: str  # the source's checksum of its content
-    reading: str
-    strays_file: StoredFile | None = None
-
-    @property
-    def source_version(self) -> SourceVersion:
-        return SourceVersion(name=self.name, sha256=self.sha256, rows=self.rows)
-
-
-class RawOrigin(Record):
-    """Where a day's stored raw rows came from."""
-
-    source: str  # fingerprints of the rows, and of the way they were read
-    reading: str
-    sources: list[SourceVersion]
-
-
-class DayState(Record):
-    """A day's pointer: its current build, and the files that it serves, some perhaps from earlier builds."""
-
-    day: Day
-    status: Literal["published", "blocked", "withdrawn"]
-    build_id: str
-    run_id: str
+    partition: Partition
+    build_id: str  # it starts with the time, so ids sort in time order
     checked_at: datetime
-    inputs_at: datetime  # when its run read the contract and listed the source
-    fingerprints: Fingerprints
-    reading: str
-    sources: list[str]
-    total_rows: int
-    rows_passed: int
-    rows_failed_any_check: int
-    blocked_by: list[str] = []
-    warnings: list[str] = []
-    waived: list[str] = []
-    pending: list[str] = []  # assets that the build was not asked for
-    left_behind: list[str] = []  # assets whose published files are from an earlier build
-    republished: bool = False  # it replaced clean rows, which another day may have collided with
-    outdated: list[str] = []  # why its inputs had moved on, when a run last looked
-    files: dict[str, StoredFile] = {}  # by table, with the report and the profile
-    raw_origin: RawOrigin | None = None
-    published_totals: dict[str, Total] = {}
-    rollback: Rollback | None = None
-    held_parts: str = ""  # under a rollback, a digest of the day's parts, however the contract reads them
-    # Later inputs that call for no new build: those at a rollback, or lookups that differ only in unused rows.
-    accepted: Fingerprints | None = None
-    used_lookups: str = ""  # a digest of the lookup rows that the day's rows can use
+    check_list: str
+    problems: list[Problem] = []
+    entry: int = 0  # the number of the log entry that has its report
 
-    @property
-    def changed_at(self) -> datetime:
-        return self.rollback.at if self.rollback else self.checked_at
-
-    @property
-    def inputs(self) -> Fingerprints:
-        """The inputs for which the day is current."""
-        return self.accepted or self.fingerprints
-
-    @property
-    def rejects_source(self) -> bool:
-        """Whether a person has taken the source's rows out of service, and not only one way of building them."""
-        if not self.rollback:
-            return False
-        return self.rollback.withdrawn or self.inputs.source != self.fingerprints.source
-
-    @property
-    def pointer(self) -> str:
-        """A token that changes whenever what the day serves does: by a build, a rollback or a withdrawal."""
-        return f"{self.build_id}@{self.rollback.at:%Y%m%dT%H%M%S%f}" if self.rollback else self.build_id
+    def names_with(self, status: str) -> list[str]:
+        return [problem.name for problem in self.problems if problem.status == status]
 
 
-class Manifest(Record):
-    """What a build is, and why it was made. It never changes, and outlives the build's tables."""
+class Build(Verdict):
+    """One attempt at a partition. It never changes, and its record outlives its tables."""
 
-    day: Day
-    build_id: str
     run_id: str
-    built_at: datetime
     why: list[str]
-    status: str
+    previous: str | None = None  # the build that was current when this one was made
     total_rows: int
     rows_passed: int
     rows_failed_any_check: int
-    previous: str | None = None  # the build that was current until this one
+    inputs: Fingerprints
+    inputs_at: datetime  # when its run read the contract and listed the source
     contract: str | None = None  # the name of its `StoredContract`
-    state: DayState | None = None  # the day's pointer as this build left it; format 1 kept only the last
+    reading: str = ""  # a fingerprint of the contract's columns and of how it reads files
+    parsing: str = ""  # the same without the columns, which can be changed without the files
+    parts: list[str] = []  # the source's files, or pieces of a table, that answered for the partition
+    checksums: str = ""  # a fingerprint of those parts as they were delivered
+    tables: dict[str, int] = {}  # the rows of each
+    files: dict[str, StoredFile] = {}  # by table, with the profile; only that under `store_rows: false`
+    stopped: list[str] = []  # tables that did not pass, and are kept in case they are let through later
+    pending: list[str] = []  # assets that it was not asked for
+    lacks_rows: bool = False  # it has none, and `empty_days` does not allow that
+    lapsed: list[str] | None = None  # the ids of decided rows that it lacks; None without decisions
+
+    @property
+    def blocked_by(self) -> list[str]:
+        return self.names_with("fail")
+
+    @property
+    def status(self) -> Literal["published", "blocked"]:
+        return "blocked" if self.blocked_by else "published"
+
+    def as_waiting(self) -> WaitingBuild:
+        return WaitingBuild(**dict(self), blocked_by=self.blocked_by)
+
+
+class Pointer(Record):
+    """What a partition serves. A table that its current build did not pass is still an earlier build's."""
+
+    current: str
+    serves: dict[str, str]  # the build of each table, and of the profile
+    left_behind: list[str] = []  # the contract's assets that are an earlier build's
 
     @classmethod
-    def of(cls, build: Report | DayState, **rest: Any) -> "Manifest":
-        """Make the manifest of a build from its report or its state."""
-        shared = {"day", "build_id", "run_id", "status", "total_rows", "rows_passed", "rows_failed_any_check"}
-        return cls.model_validate(build.model_dump(include=shared) | {"built_at": build.checked_at} | rest)
+    def to(cls, build: Build) -> "Pointer":
+        """Point to all of one build, and to nothing else."""
+        return cls(
+            current=build.build_id, serves=dict.fromkeys([*build.tables, *build.files], build.build_id)
+        )
+
+
+class Hold(Rollback):
+    """A rollback or a withdrawal. It lasts until a release, or until another hold takes its place."""
+
+    partition: Partition
+    to_build: str
+    ended: bool = False  # before format 3, a run could end one
+
+
+class StoredRelease(Release):
+    partition: Partition
+
+
+class Extent(Record):
+    """A check's incident: its partitions, and how bad the worst of them is."""
+
+    name: str
+    first_partition: Partition
+    last_partition: Partition
+    severity: Literal["warn", "fail"]
+    size: float
+    failing_rows: int
+    columns: list[str]
+
+
+class Ack(Extent):
+    """A person's word that an incident is known, as bad as it was then."""
+
+    reason: str
+    by: str
+    at: datetime
+    until: date | None = None
+    expected: bool = False  # the change is the new normal
+
+
+class ReviewRecord(Record):
+    """Says where a review's decisions are, since they quote rows and so stay out of the log."""
+
+    key: str
+    fingerprints: dict[Partition, str]  # of the decisions that it leaves in force on each of its partitions
+
+
+class Catalog(Record):
+    """What the views need to know, so that they can be made without the contract."""
+
+    contract: str  # its fingerprint
+    time_column: str | None
+    grain: Grain = Grain()
+    raw: str
+    row_tables: list[str]  # raw, clean, quarantine and stray: those that keep unknown columns
+    columns: dict[str, dict[str, str]]  # each table's columns and their types
+    daily: list[str]  # the tables that have a file for each partition
+    unknown_columns: dict[str, str] = {}
+    checks: list[str] = []  # every name that the history may hold
+    renames: dict[str, str] = {}  # former name to present name
+
+    @property
+    def clean(self) -> str:
+        return self.row_tables[1]
+
+
+class Change(Record):
+    """One entry of the change log. All of it happens, or none."""
+
+    at: datetime
+    home_id: str = ""  # in the first entry
+    catalog: Catalog | None = None
+    builds: list[Build] = []
+    rechecks: list[Verdict] = []
+    check_lists: dict[str, CheckList] = {}
+    reports: dict[str, dict[str, Any]] = {}  # by build, without row values
+    pointers: dict[
+        Partition, Pointer | None
+    ] = {}  # None says that the partition is not the dataset's after all
+    holds: list[Hold] = []
+    releases: list[StoredRelease] = []
+    pruned: dict[Partition, list[str]] = {}  # the builds that lose their tables
+    acks: list[Ack] = []
+    reviews: list[ReviewRecord] = []
 
 
 class StoredContract(Record):
@@ -167,33 +205,6 @@ class StoredContract(Record):
     name: str  # a fingerprint of the rest
     text: str
     parts: dict[str, str]  # what each check, column and other key meant, `extends` applied
-
-
-class StoredRollback(Rollback):
-    """An entry in the log of rollbacks."""
-
-    day: Day
-    to_build: str
-
-
-class Month(Record):
-    """One month's states. They are kept by the month so that a commit does not slow down as history grows."""
-
-    days: list[DayState] = []
-
-
-class Catalog(Record):
-    """What the views need to know, so that they can be made without the contract."""
-
-    contract: str  # its fingerprint
-    time_column: str | None
-    raw: str
-    row_tables: list[str]  # raw, clean, quarantine and stray: those that keep unknown columns
-    columns: dict[str, dict[str, str]]  # each table's columns and their types
-    daily: list[str]  # the tables that have a file for each day
-    unknown_columns: dict[str, str] = {}
-    checks: list[str] = []  # every name that the history may hold
-    renames: dict[str, str] = {}  # former name to present name
 
 
 class Settings(Record):

@@ -3,31 +3,27 @@
 Their SQL keeps to what DuckDB 1.0 knows, so that any client can open the file.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import duckdb
 
 from cityflow_dq.errors import StoreError
-from cityflow_dq.sql import (
-    SOURCE_ROW,
-    connect,
-    glob_literal,
-    ident,
-    idents,
-    literal,
-    no_rows,
-    path_literal,
-)
-from cityflow_dq.store.commit import Workspace, tidy
-from cityflow_dq.store.decisions import decisions_view
+from cityflow_dq.fingerprint import fingerprint
+from cityflow_dq.results import Record
+from cityflow_dq.sql import SOURCE_ROW, connect, glob_literal, ident, idents, literal, no_rows, path_literal
+from cityflow_dq.store import layout
+from cityflow_dq.store.evidence import Reports, verdicts_of
 from cityflow_dq.store.home import Home
-from cityflow_dq.store.incidents import incidents_view
-from cityflow_dq.store.index import MANIFEST, Index
-from cityflow_dq.store.profiles import column_profiles
-from cityflow_dq.store.records import Catalog
-from cityflow_dq.store.view_sql import has_files, json_files, present_name, struct_type
+from cityflow_dq.store.profiles import PROFILE_FIELDS, column_profiles
+from cityflow_dq.store.published import files_cursor, publish_files
+from cityflow_dq.store.records import PROFILE, Catalog
+from cityflow_dq.store.state import State
+from cityflow_dq.store.view_rows import COLUMNS, CONTRACTS, rows_as_json
 
 PARTITION_DAY = "partition_day"  # in place of `day`, where the source has a column of that name
 _RESULT = {
@@ -53,149 +49,183 @@ _RESULT = {
 }
 _BUILD = {"run_id": "VARCHAR", "build_id": "VARCHAR", "checked_at": "TIMESTAMP"}
 _FINGERPRINTS = dict.fromkeys(("source", "lookups", "contract", "waivers", "code"), "VARCHAR")
-_COUNTS = dict.fromkeys(("total_rows", "rows_passed", "rows_failed_any_check"), "BIGINT")
-_LISTS = dict.fromkeys(
-    ("blocked_by", "warnings", "waived", "pending", "left_behind", "outdated", "sources"), "VARCHAR[]"
-)
+_OWN_VIEWS = ("check_results", *(name for name in COLUMNS if name != CONTRACTS), "column_profiles")
 
 
-def view_makers(home: Home, catalog: Catalog, pointers: Home | None = None) -> dict[str, Callable[[], str]]:
-    """Give, for each view, a function that makes its SQL.
+class Views(ABC):
+    """Makes the SQL of a home's views. Each subclass says which files they read."""
 
-    `pointers` holds a copy of the days' states. With it, the views read the builds that those point to,
-    and so do not change under a query.
-    """
-    tables = {name: partial(_table, home, catalog, name, pointers) for name in catalog.columns}
-    records: dict[str, Callable[[], str]] = {
-        "check_results": partial(_check_results, home, catalog),
-        "days": partial(_days, pointers or home),
-        "builds": partial(_builds, home, catalog, pointers or home),
-        "rollbacks": partial(_rollbacks, home, catalog),
-        "decisions": partial(decisions_view, home, catalog),
-        "incidents": partial(incidents_view, home, catalog),
-        "column_profiles": partial(column_profiles, home, catalog),
-    }
-    # A contract's own table keeps its name.
-    taken = {name.lower() for name in tables}
-    return {**tables, **{name: maker for name, maker in records.items() if name not in taken}}
+    def __init__(self, home: Home, state: State, catalog: Catalog) -> None:
+        self.home, self.state, self.catalog = home, state, catalog
+
+    @abstractmethod
+    def served(self, name: str) -> str | None:
+        """Give the SQL for the files of a table or of the profiles, or None if there are none."""
+
+    @abstractmethod
+    def reports(self) -> str | None:
+        """Give the SQL for the bundles of all reports."""
+
+    @abstractmethod
+    def rows(self, view: str) -> Path:
+        """Give the JSON file with the rows of a view that comes from the log."""
+
+    @property
+    def names(self) -> list[str]:
+        taken = {name.lower() for name in self.catalog.columns}  # a contract's own table keeps its name
+        return [*self.catalog.columns, *(name for name in _OWN_VIEWS if name not in taken)]
+
+    def sql(self, name: str) -> str:
+        if name in self.catalog.columns:
+            return self._table(name)
+        if name == "check_results":
+            return check_results(self.reports(), self.catalog)
+        if name == "column_profiles":
+            return column_profiles(_read_json(self.served(PROFILE), PROFILE_FIELDS, "unstructured"))
+        if name == "builds":
+            return f"""SELECT builds.* REPLACE (contracts.text AS contract) FROM {self._rows(name)} AS builds
+                LEFT JOIN {self._rows(CONTRACTS)} AS contracts ON contracts.name = builds.contract"""
+        return f"SELECT * FROM {self._rows(name)}"
+
+    def _rows(self, view: str) -> str:
+        return _read_json(path_literal(self.rows(view)), COLUMNS[view], "array")
+
+    def _table(self, name: str) -> str:
+        catalog, columns = self.catalog, dict(self.catalog.columns[name])
+        if name in catalog.row_tables:
+            declared = {column.lower() for column in columns}
+            columns |= {key: of for key, of in catalog.unknown_columns.items() if key.lower() not in declared}
+        taken = {column.lower() for column in columns}
+        # Summaries have a day column of their own.
+        with_day = bool(catalog.time_column) and name in catalog.daily and SOURCE_ROW in taken
+        day_column = PARTITION_DAY if "day" in taken else "day"
+        if with_day:
+            columns.setdefault(day_column, "DATE")
+        if not (files := self.served(name)):
+            return no_rows(columns)
+        by_folder = with_day and day_column == "day"
+        rows = f"read_parquet({files}, union_by_name = true, hive_partitioning = {by_folder})"
+        if with_day and not by_folder and PARTITION_DAY not in taken:
+            start = catalog.grain.start_sql(ident(catalog.time_column or ""))
+            rows = f"(SELECT *, ({start})::DATE AS {PARTITION_DAY} FROM {rows})"
+        # Named and typed here, so the view's shape does not depend on which files there are.
+        return f"SELECT {idents(columns)} FROM ({no_rows(columns)} UNION ALL BY NAME SELECT * FROM {rows})"
 
 
-def _table(home: Home, catalog: Catalog, name: str, pointers: Home | None) -> str:
-    columns = dict(catalog.columns[name])
-    if name in catalog.row_tables:
-        declared = {column.lower() for column in columns}
-        columns |= {key: of for key, of in catalog.unknown_columns.items() if key.lower() not in declared}
-    taken = {column.lower() for column in columns}
-    by_day = bool(catalog.time_column) and name in catalog.daily
-    with_day = by_day and SOURCE_ROW in taken  # summaries have a day column of their own
-    day_column = PARTITION_DAY if "day" in taken else "day"
-    if with_day:
-        columns.setdefault(day_column, "DATE")
-    if not (files := _files(home, name, by_day, pointers if name in catalog.daily else None)):
-        return no_rows(columns)
-    by_folder = with_day and day_column == "day"
-    rows = f"read_parquet({files}, union_by_name = true, hive_partitioning = {by_folder})"
-    if with_day and not by_folder and PARTITION_DAY not in taken:
-        rows = f"(SELECT *, {ident(catalog.time_column or '')}::DATE AS {PARTITION_DAY} FROM {rows})"
-    # Named and typed here, so the view's shape does not depend on which files there are.
-    return f"SELECT {idents(columns)} FROM ({no_rows(columns)} UNION ALL BY NAME SELECT * FROM {rows})"
-
-
-def _files(home: Home, name: str, by_day: bool, pointers: Home | None) -> str | None:
-    """Give the SQL for a table's files, or None if it has none."""
-    if pointers:
-        index, states = Index(home), Index(pointers).states().values()
-        paths = [path_literal(index.served_file(state, name)) for state in states if name in state.files]
-        return f"[{', '.join(paths)}]" if paths else None
-    folder, pattern = home.table_folder(name), "day=*/data.parquet" if by_day else "*.parquet"
-    return glob_literal(folder, pattern) if has_files(folder, pattern) else None
-
-
-def _check_results(home: Home, catalog: Catalog) -> str:
-    results = struct_type({"name": "VARCHAR"} | _RESULT) + "[]"
-    columns = {"day": "DATE", **_BUILD, "fingerprints": struct_type(_FINGERPRINTS), "results": results}
-    reports = json_files(home.history, "day=*/*.json" if catalog.time_column else "*.json", columns)
-    name = present_name("result.name", catalog)
+def check_results(bundles: str | None, catalog: Catalog) -> str:
+    """Make the SQL for a row for each result in some bundles of reports."""
+    results = _struct({"name": "VARCHAR"} | _RESULT) + "[]"
+    report = {"day": "DATE", "partition": "VARCHAR", **_BUILD, "fingerprints": _struct(_FINGERPRINTS)}
+    reports = _read_json(bundles, {"report": _struct(report | {"results": results})}, "newline_delimited")
+    renames = " ".join(f"WHEN {literal(old)} THEN {literal(new)}" for old, new in catalog.renames.items())
+    name = f"CASE result.name {renames} ELSE result.name END" if renames else "result.name"
     fields = ", ".join(f"result.{ident(field)} AS {ident(field)}" for field in _RESULT)
     fingerprints = ", ".join(f"fingerprints.{key} AS {key}_fingerprint" for key in _FINGERPRINTS)
-    return f"""SELECT day, {name} AS name, {fields}, {idents(_BUILD)}, {fingerprints}
-        FROM (SELECT *, unnest(results) AS result FROM {reports})"""
+    return f"""SELECT day, {name} AS name, {fields}, {idents(_BUILD)}, {fingerprints}, "partition"
+        FROM (SELECT *, unnest(results) AS result FROM (SELECT report.* FROM {reports}))"""
 
 
-def _days(home: Home) -> str:
-    state = struct_type({"day": "DATE", "status": "VARCHAR"} | _COUNTS | _LISTS | _BUILD)
-    months = json_files(home.state / "days", "*.json", {"days": f"{state}[]"})
-    return f"""SELECT day, CASE WHEN status = 'published' AND stale THEN 'stale' ELSE status END AS status,
-            stale, stale_reason, {idents(_COUNTS)}, round(rows_passed / nullif(total_rows, 0), 4) AS pass_rate,
-            blocked_by, warnings, waived, sources AS source_files, {idents(_BUILD)}
-        FROM (SELECT *, stale_reason IS NOT NULL AS stale FROM (
-            SELECT *, CASE
-                WHEN len(left_behind) > 0
-                    THEN 'stale, from an earlier build: ' || array_to_string(left_behind, ', ')
-                WHEN status = 'blocked' THEN NULL
-                WHEN len(pending) > 0 THEN 'not built yet: ' || array_to_string(pending, ', ')
-                WHEN len(outdated) > 0 THEN array_to_string(outdated, '; ') END AS stale_reason
-            FROM (SELECT state.* FROM (SELECT unnest(days) AS state FROM {months}))))"""
+def _struct(types: Mapping[str, str]) -> str:
+    return f"STRUCT({', '.join(f'{ident(name)} {of}' for name, of in types.items())})"
 
 
-def _builds(home: Home, catalog: Catalog, pointers: Home) -> str:
-    each_build = "day=*/*" if catalog.time_column else "2*"
-    fields = {"day": "DATE", "build_id": "VARCHAR", "built_at": "TIMESTAMP", "why": "VARCHAR[]"}
-    fields |= {**dict.fromkeys(("status", "run_id", "previous", "contract"), "VARCHAR"), **_COUNTS}
-    manifests = json_files(home.builds, f"{each_build}/{MANIFEST}", fields)
-    contracts = json_files(home.builds, "contracts/*.json", {"name": "VARCHAR", "text": "VARCHAR"})
-    raw_files = glob_literal(home.builds, f"{each_build}/{catalog.raw}.parquet")
-    kept = f"SELECT string_split(replace(file, chr(92), '/'), '/')[-2] FROM glob({raw_files})"
-    return f"""SELECT day, build_id, built_at, array_to_string(why, '; ') AS why, status, {idents(_COUNTS)},
-            build_id IN (SELECT build_id FROM ({_days(pointers)}) WHERE status != 'withdrawn') AS "current",
-            build_id IN ({kept}) AS kept, previous, run_id, contracts.text AS contract
-        FROM {manifests} AS manifests LEFT JOIN {contracts} AS contracts ON contracts.name = manifests.contract"""
+def _read_json(files: str | None, columns: Mapping[str, str], form: str) -> str:
+    if not files:
+        return f"({no_rows(columns)})"
+    types = ", ".join(f"{literal(name)}: {literal(of)}" for name, of in columns.items())
+    return f"read_json({files}, columns = {{{types}}}, format = '{form}', hive_partitioning = false)"
 
 
-def _rollbacks(home: Home, catalog: Catalog) -> str:
-    fields = {"day": "DATE", "at": "TIMESTAMP", "withdrawn": "BOOLEAN"}
-    fields |= dict.fromkeys(("by", "reason", "from_build", "to_build"), "VARCHAR")
-    entries = json_files(home.rollbacks, "day=*/*.json" if catalog.time_column else "*.json", fields)
-    return f"""SELECT day, "at" AS rolled_back_at, "by" AS rolled_back_by, reason, from_build, to_build, withdrawn
-        FROM {entries}"""
+class _WarehouseViews(Views):
+    """Views of the published files by their patterns, which therefore show new partitions at once."""
+
+    def served(self, name: str) -> str | None:
+        folder, pattern = self.home.local / layout.table_folder(name), "*.parquet"
+        if name == PROFILE:
+            folder, pattern = self.home.local / "profiles", "profile*.json"
+        if self.catalog.time_column and name in (PROFILE, *self.catalog.daily):
+            pattern = f"day=*/{pattern}"
+        return self._matching(folder, pattern)
+
+    def reports(self) -> str | None:
+        return self._matching(self.home.local / layout.BUNDLES, "*.jsonl.gz")
+
+    def rows(self, view: str) -> Path:
+        return self.home.local / layout.view_rows(view)
+
+    def _matching(self, folder: Path, pattern: str) -> str | None:
+        return glob_literal(folder, pattern) if any(folder.glob(pattern)) else None
+
+    def script(self) -> str:
+        return "".join(f"CREATE VIEW {ident(name)} AS {self.sql(name)};\n" for name in self.names)
 
 
-def _script(home: Home) -> str | None:
-    """Give the statements that make the views, unless the warehouse holds exactly those."""
-    if not (catalog := Index(home).catalog()):
-        return None
-    makers = view_makers(home, catalog)
-    script = "".join(f"CREATE VIEW {ident(name)} AS {make()};\n" for name, make in makers.items())
-    with suppress(FileNotFoundError):
-        if home.warehouse.stat().st_size and (home.state / "views.sql").read_bytes() == script.encode():
-            return None
-    return script
+class _ViewsCursor(Record):
+    entry: int = 0  # the last log entry that the bundles and the views' rows reflect
+    script: str = ""  # a fingerprint of the SQL in the warehouse
 
 
-def refresh_warehouse(workspace: Workspace) -> None:
-    """Make the views again if they have changed, in a new file, so that no reader is in the way."""
-    home = workspace.home
-    if _script(home) is None:
+def refresh_views(home: Home, *, marks_changed: bool = False, timeout: float = -1) -> None:
+    """Bring the checkpoint, the bundles of reports and, in a folder, the warehouse up to date with the log."""
+    with home.store.lock("views", timeout):
+        state, cursor = home.state(), home.read(_ViewsCursor, layout.VIEWS_CURSOR) or _ViewsCursor()
+        if not state.catalog:
+            return
+        home.save_checkpoint()
+        _refresh_bundles(home, state, cursor.entry)
+        caught_up = _ViewsCursor(entry=state.entry)
+        if home.is_folder:
+            for view in COLUMNS if marks_changed or cursor.entry != state.entry else ():
+                if (rows := rows_as_json(home, state, view)) != home.store.get(layout.view_rows(view)):
+                    home.store.put(layout.view_rows(view), rows)
+            script = _WarehouseViews(home, state, state.catalog).script()
+            if _is_in_warehouse(home, script, cursor) or _write_warehouse(home, script):
+                caught_up.script = fingerprint(script)
+        if caught_up != cursor:
+            home.write(layout.VIEWS_CURSOR, caught_up)
+
+
+def _refresh_bundles(home: Home, state: State, since: int) -> None:
+    existing = home.store.keys(layout.BUNDLES)
+    partitions = sorted(state.with_history, key=lambda stored: stored.partition)
+    for key, group in groupby(partitions, lambda stored: layout.bundle(stored.partition)):
+        verdicts = verdicts_of(group)
+        if key not in existing or any(verdict.entry > since for verdict in verdicts):
+            home.store.put(key, Reports(home).bundled(verdicts))
+
+
+def _is_in_warehouse(home: Home, script: str, cursor: _ViewsCursor) -> bool:
+    size, _ = home.store.stat(layout.WAREHOUSE) or (0, None)
+    return bool(size) and cursor.script == fingerprint(script)
+
+
+def _write_warehouse(home: Home, script: str) -> bool:
+    """Make the warehouse anew, so that no reader of the old one is in the way. Say whether that worked."""
+    with TemporaryDirectory(prefix="cityflow-") as folder:
+        staged = Path(folder, layout.WAREHOUSE)
+        attach = f"ATTACH {literal(staged)} AS warehouse (STORAGE_VERSION 'v1.0.0'); USE warehouse"
+        try:
+            with connect() as con:
+                con.execute(f"{attach}; {script} USE memory; DETACH warehouse")
+            home.store.upload(staged, layout.WAREHOUSE)
+        except (duckdb.InvalidInputException, PermissionError):
+            return (
+                False  # a published file is damaged, or Windows has the warehouse open; a later run retries
+            )
+    return True
+
+
+def catch_up_files(home: Home) -> None:
+    """For a command that only reads: finish what a killed process left, and mend the views of a moved home.
+
+    It does nothing if the home is read-only, or if a live process is doing the same.
+    """
+    if not (home.exists and home.is_folder and (catalog := (state := home.state()).catalog)):
         return
-    with workspace.commit() as commit:
-        if script := _script(home):
-            staged = workspace.new_path()
-            attach = f"ATTACH {literal(staged)} AS warehouse (STORAGE_VERSION 'v1.0.0'); USE warehouse"
-            try:
-                with connect() as con:
-                    con.execute(f"{attach}; {script} USE memory; DETACH warehouse")
-            except duckdb.InvalidInputException:
-                return  # a published file is damaged; the run that rebuilds it comes here again
-            commit.put(staged, home.warehouse)
-            commit.write(script, home.state / "views.sql")
-
-
-def open_for_reading(home: Home) -> None:
-    """Finish what a crash left and remake the views of a moved home, where the home can be written."""
-    if not home.exists:
-        return
-    tidy(home)
     with suppress(OSError, duckdb.IOException, StoreError):
-        if _script(home):
-            with Workspace(home) as workspace:
-                refresh_warehouse(workspace)
+        if (files := files_cursor(home)).entry < state.entry or files.held_open:
+            publish_files(home, timeout=0)
+        cursor = home.read(_ViewsCursor, layout.VIEWS_CURSOR) or _ViewsCursor()
+        script = _WarehouseViews(home, state, catalog).script()
+        if cursor.entry < state.entry or not _is_in_warehouse(home, script, cursor):
+            refresh_views(home, timeout=0)

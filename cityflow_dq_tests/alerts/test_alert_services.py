@@ -11,7 +11,7 @@ import pytest
 import requests
 from aiosmtpd.controller import Controller
 
-from cityflow_dq.alerts import delivery, sender
+from cityflow_dq.delivery.alerts import delivery, sender
 from cityflow_dq_tests.monitor.shop import Shop
 
 pytestmark = pytest.mark.slow

@@ -15,11 +15,10 @@ from types import SimpleNamespace
 import pytest
 from aiosmtpd.controller import Controller
 
-from cityflow_dq.alerts import delivery
-from cityflow_dq.alerts.notify import after_run, alert_now
+from cityflow_dq.delivery.alerts import delivery
+from cityflow_dq.delivery.alerts.notify import alert_after_run, alert_now
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
-from cityflow_dq.store.commit import Workspace
 from cityflow_dq_tests.monitor.shop import Shop, day
 from cityflow_dq_tests.trips import cli
 
@@ -90,7 +89,7 @@ def test_a_warning_is_told_once_and_then_its_recovery(shop, hook):
         "12 of 40 rows fail; it warns above 0, blocks above 50%",
         "Usual: 0.00% of rows failed on the last day that it passed",
         "Why: all 12 failures lie where shop = ",
-        f"Next: cityflow-dq explain 2024-01-01 price_is_positive --home {shop.dataset.home.root}",
+        f"Next: cityflow-dq explain 2024-01-01 price_is_positive --home {shop.dataset.home}",
     ):
         assert words in hook.received[0]["message"]
 
@@ -102,7 +101,7 @@ def test_a_backfill_sends_one_digest_though_the_daemon_ticks_meanwhile(shop, hoo
     with Run(shop.dataset) as run, connect() as con:
         for _ in run.execute(con, run.plan(con)):
             assert alert_now(shop.dataset) == []
-        after_run(run.dataset, run.workspace, run.recorded)
+        alert_after_run(run.dataset, run.workspace, run.recorded)
     (digest,) = hook.received
     assert digest["message"].startswith("Blocked: 2024-01-01 to 2024-01-02")
     assert "Also on: 2024-01-02, 2024-01-04\nPassed again on: 2024-01-03" in digest["message"]
@@ -157,7 +156,7 @@ def test_a_service_that_hangs_holds_neither_the_run_nor_the_home(shop, hook, mon
     monkeypatch.setattr(delivery, "TIME_LIMIT_SECONDS", 20)
 
     def commit_meanwhile():
-        with Workspace(shop.dataset.home) as workspace, workspace.commit():
+        with shop.dataset.home.store.lock("create"):
             pass
 
     hook.meanwhile = commit_meanwhile
@@ -252,7 +251,7 @@ def test_running_only_the_checks_alerts_but_claims_no_block(shop, hook):
     shop.changes = {}
     with Run(shop.dataset) as run, connect() as con:
         list(run.recheck(con, [day(1)], "checks-only"))
-        after_run(run.dataset, run.workspace, run.recorded)
+        alert_after_run(run.dataset, run.workspace, run.recorded)
     (alert,) = hook.received
     assert alert["message"].startswith("FAIL: price_is_positive") and "Not published" not in alert["message"]
 
@@ -260,7 +259,7 @@ def test_running_only_the_checks_alerts_but_claims_no_block(shop, hook):
 def test_a_damaged_outbox_is_a_note_and_not_a_failure(shop, hook):
     shop.write(1)
     shop.run()
-    next((shop.dataset.home.state / "alerts").glob("*-1.json")).write_text("{")
+    next((shop.dataset.home.local / "state/alerts").glob("*-1.json")).write_text("{")
     (note,) = shop.run()
     assert note.startswith("Alerts were not sent") and "damaged" in note
 
@@ -270,7 +269,7 @@ def test_with_no_route_and_no_block_nothing_heavy_is_imported(shop):
     script = f"""
 import sys
 from pathlib import Path
-from cityflow_dq.alerts.notify import after_run, alert_now
+from cityflow_dq.delivery.alerts.notify import alert_after_run, alert_now
 from cityflow_dq_tests.monitor.shop import Shop
 shop = Shop(Path({str(shop.root)!r}))
 shop.write(1, 5)

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from cityflow_dq.alerts.events import Listener
-from cityflow_dq.alerts.message import LENGTHS, compose, inert
-from cityflow_dq.alerts.outbox import Outbox
-from cityflow_dq.alerts.routes import routes_of
 from cityflow_dq.contract import Contract
+from cityflow_dq.delivery.alerts.events import AlertQueue
+from cityflow_dq.delivery.alerts.message import LENGTHS, compose, inert
+from cityflow_dq.delivery.alerts.outbox import Outbox
+from cityflow_dq.delivery.alerts.routes import routes_of
 from cityflow_dq.engine.judge import judge
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.results import Distribution, Finding, Measurement, Report
@@ -21,7 +21,7 @@ FAILING = {"pass": 0, "warn": 20, "more": 30, "double": 40, "one": 1, "three": 3
 
 def listener_for(outbox=None, declared=CONTRACT["checks"], **route):
     contract = Contract.model_validate(CONTRACT | {"checks": declared, "alerts": [{"url": "${URL}"} | route]})
-    return Listener(contract, routes_of(contract)[0], outbox or Outbox())
+    return AlertQueue(contract, routes_of(contract)[0], outbox or Outbox())
 
 
 def hear(listener, script):
@@ -34,8 +34,10 @@ def hear(listener, script):
             judge(listener.contract, name, found or Measurement(), waiver)
             for name in listener.contract.checks
         ]
-        listener.hear(Report(day=day(int(number)), status="published", results=results), word, is_build=True)
-    return " ".join(f"{event.day.day}:{event.kind}" for event in listener.outbox.waiting)
+        listener.add_report(
+            Report(partition=str(day(int(number))), status="published", results=results), word, is_build=True
+        )
+    return " ".join(f"{int(event.partition[-2:])}:{event.kind}" for event in listener.outbox.waiting)
 
 
 def message_of(listener):
@@ -97,7 +99,7 @@ def test_a_row_check_is_given_the_usual_range_of_its_failing_share():
         "usual": Measurement(evaluated_rows=1, unit="days", expected_min=0.01, expected_max=0.1),
     }
     results = [judge(listener.contract, *each) for each in found.items()]
-    listener.hear(Report(day=day(1), status="published", results=results), "", is_build=True)
+    listener.add_report(Report(partition=str(day(1)), status="published", results=results), "", is_build=True)
     assert "Usual: 1.00% to 10.00% of rows fail" in message_of(listener).bodies[0]
 
 
@@ -112,8 +114,13 @@ def test_findings_are_drawn_and_another_column_is_news():
         result = judge(
             listener.contract, NAME, Measurement(failing_rows=1, evaluated_rows=9, findings=findings)
         )
-        listener.hear(Report(day=day(number), status="published", results=[result]), "", is_build=True)
-    assert [(event.day.day, event.kind) for event in listener.outbox.waiting] == [(1, "new"), (3, "worse")]
+        listener.add_report(
+            Report(partition=str(day(number)), status="published", results=[result]), "", is_build=True
+        )
+    assert [(int(event.partition[-2:]), event.kind) for event in listener.outbox.waiting] == [
+        (1, "new"),
+        (3, "worse"),
+    ]
     body = message_of(listener).bodies[0]
     assert "Finding: fee is all zero\n  ▓▓▓▓▓▓▓▓▓▓ 100%, usually ▓▓▓▓░░░░░░ 40.0%: 0\n" in body
     assert "@" not in body

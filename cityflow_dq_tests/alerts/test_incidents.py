@@ -1,10 +1,11 @@
 """Incidents, and what acknowledging one does to the view, the report and the alerts."""
 
+from pathlib import Path
+
 import pytest
 
-from cityflow_dq.pipeline.incidents import read_incidents
 from cityflow_dq.report import write_report
-from cityflow_dq.store.acks import expected_since
+from cityflow_dq.store.incidents import find_incidents
 from cityflow_dq_tests.monitor.shop import CONTRACT, Shop, day, listen
 
 NAME = "price_is_positive"
@@ -27,7 +28,10 @@ def deliver(shop, bad_by_day):
 
 
 def incidents(shop):
-    return [(each.first_day.day, each.last_day.day, each.status) for each in read_incidents(shop.dataset)]
+    return [
+        (each.first_day.day, each.last_day.day, each.status)
+        for each in find_incidents(shop.dataset.home.state())
+    ]
 
 
 def titles(sent):
@@ -49,7 +53,7 @@ def test_consecutive_days_are_one_incident_which_outlives_its_fix(shop):
 def test_an_acknowledgement_holds_until_it_gets_worse_than_it_was_then(shop, sent):
     deliver(shop, {1: 4})
     deliver(shop, {2: 8})
-    saved = write_report(shop.dataset)
+    saved = Path(write_report(shop.dataset))
     acknowledged = shop.json("ack", NAME, "--reason", "the <b>till", "--by", "kim")
     assert (acknowledged["status"], acknowledged["acknowledged_by"]) == ("acknowledged", "kim")
     assert "the &lt;b&gt;till" in saved.read_text(encoding="utf-8")
@@ -88,9 +92,9 @@ def test_a_table_without_days_alerts_again_when_a_mended_fault_returns(shop, sen
     deliver(shop, {1: 5})
     assert shop.json("ack", NAME, "--reason", "known")["status"] == "acknowledged"
     deliver(shop, {1: 0})
-    assert read_incidents(shop.dataset)[0].status == "resolved"
+    assert find_incidents(shop.dataset.home.state())[0].status == "resolved"
     deliver(shop, {1: 5})
-    assert read_incidents(shop.dataset)[0].status == "open"
+    assert find_incidents(shop.dataset.home.state())[0].status == "open"
     assert titles(sent) == ["warns", "recovered", "warns"]
 
 
@@ -112,9 +116,10 @@ def test_the_baseline_adopts_an_expected_change_at_once(shop):
         shop.write(number, rows=2000 if number > 35 else 400 + number % 5)
     shop.run([day(number) for number in range(1, 37)])
     assert shop.cli("ack", "volume", "--reason", "a new shop", "--expected").exit_code == 0
-    assert expected_since(shop.dataset.home) == {"volume": [day(36)]}
     shop.run()
-    assert [each.status for each in read_incidents(shop.dataset) if each.name == "volume"] == ["resolved"]
+    assert [each.status for each in find_incidents(shop.dataset.home.state()) if each.name == "volume"] == [
+        "resolved"
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -140,4 +145,4 @@ def resolved(tmp_path_factory):
 def test_a_wrong_acknowledgement_is_refused(resolved, arguments, words):
     done = resolved.cli("ack", "--reason", "known", *arguments)
     assert done.exit_code == 2 and words in done.stderr
-    assert read_incidents(resolved.dataset)[0].acknowledged_at is None
+    assert find_incidents(resolved.dataset.home.state())[0].acknowledged_at is None

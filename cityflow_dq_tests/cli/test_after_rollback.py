@@ -3,12 +3,12 @@
 import duckdb
 import pytest
 
-from cityflow_dq.pipeline.review.sheet import exported_lines
-from cityflow_dq.pipeline.rollback import roll_back
+from cityflow_dq.actions.review.sheet import exported_lines
+from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.report.facts import read_facts
 from cityflow_dq_tests.sales import CONTRACT, ONE, Sales, sales
-from cityflow_dq_tests.trips import day, shared_project
+from cityflow_dq_tests.trips import shared_project
 
 MONEY = "123456789012345678.91"
 
@@ -25,9 +25,9 @@ resent = shared_project(build, Sales)
 
 
 def test_its_rows_do_not_await_review(resent):
-    roll_back(resent.dataset, day(ONE), "wrong", "ann")
-    assert read_facts(dataset_status(resent.dataset)).days[day(ONE)].awaiting_review == 0
-    for days, rows in ((None, 0), ([day(ONE)], 1)):
+    roll_back(resent.dataset, ONE, "wrong", "ann")
+    assert read_facts(dataset_status(resent.dataset)).days[ONE].awaiting_review == 0
+    for days, rows in ((None, 0), ([ONE], 1)):
         _header, *lines = exported_lines(resent.dataset, days, None, with_decided=False)
         assert len(lines) == rows
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 import yaml
 
+from cityflow_dq.delivery.destinations.follower import behind, check_destination, deliver
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.pipeline.status import dataset_status
@@ -70,19 +71,26 @@ class Shop:
 
     def run(self, *days, assets=None):
         """Give each day's status, by its day of the month."""
+        check_destination(self.dataset)
         with Run(self.dataset) as run, connect() as con:
-            plans = run.plan(con, [MARCH[day] for day in days] or None, assets)
+            plans = run.plan(con, [str(MARCH[day]) for day in days] or None, assets)
             reports = list(run.execute(con, plans))
             run.finish()
-            self.undelivered = run.undelivered
-            print(*run.undelivered)  # shown when a test fails
+            self.undelivered = deliver(run.dataset, run.workspace)
+            print(*self.undelivered)  # shown when a test fails
         return {report.day and report.day.day: report.status for report in reports}
 
     def status(self):
-        return {plan.day and plan.day.day: plan.status for plan in dataset_status(self.dataset).plans}
+        return {
+            int(plan.partition[-2:]) if plan.partition else None: plan.status
+            for plan in dataset_status(self.dataset).plans
+        }
 
     def behind(self):
-        return sorted(day and day.day for day in dataset_status(self.dataset).behind)
+        return [
+            int(key[-2:]) if key else None
+            for key in behind(self.dataset, self.dataset.home.state().among(None))
+        ]
 
     def sql(self, text):
         return query(Home.at(self.home), text, lambda con: con.fetchall())

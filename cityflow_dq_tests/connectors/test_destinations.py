@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.delivery.destinations import Incompatible, Owner, open_destination, partition_tables
 from cityflow_dq.errors import UsageError
-from cityflow_dq.pipeline.rollback import roll_back
 from cityflow_dq.source.place import open_database
 from cityflow_dq.sql import connect
 from cityflow_dq_tests.connectors.servers import BUCKET, PASSWORD, postgres_url, s3_client
@@ -154,11 +154,11 @@ def test_a_rollback_and_a_withdrawal_arrive(shop, there):
     first = there.builds()
     shop.write([order(6, 1)])
     shop.run(1)
-    roll_back(shop.dataset, MARCH[1], "wrong file", "ann")
+    roll_back(shop.dataset, str(MARCH[1]), "wrong file", "ann")
     assert shop.behind() == [1]
     shop.run(1)
     assert (there.ids(), there.ids("quarantine_orders"), there.builds()) == ([1, 2], [3], first)
-    roll_back(shop.dataset, MARCH[1], "all wrong", "ann", withdraw=True)
+    roll_back(shop.dataset, str(MARCH[1]), "all wrong", "ann", withdraw=True)
     shop.run(1)
     assert (there.ids(), there.sales(), there.ids("quarantine_orders"), shop.behind()) == ([], {}, [3], [])
 
@@ -179,7 +179,7 @@ def test_after_an_outage_the_last_published_builds_arrive(shop, there):
     there.relay.cut_when = lambda data: True
     assert shop.run(1, 3) == {1: "published", 3: "published"}
     assert "2 days are published at home but behind" in shop.undelivered[0]
-    roll_back(shop.dataset, MARCH[2], "all wrong", "ann", withdraw=True)
+    roll_back(shop.dataset, str(MARCH[2]), "all wrong", "ann", withdraw=True)
     shop.write([*BLOCKED_DAY_1, order(14, 2, "-5"), ORDERS[-1]])
     shop.run()
     assert shop.behind() == [1, 2, 3]
@@ -220,7 +220,7 @@ def test_a_kill_before_the_receipt_doubles_nothing_and_misleads_no_rollback(shop
             with pytest.raises(KeyboardInterrupt):
                 shop.run(1)
     assert (there.ids(), shop.behind()) == ([6], [1])
-    roll_back(shop.dataset, MARCH[1], "wrong file", "ann")
+    roll_back(shop.dataset, str(MARCH[1]), "wrong file", "ann")
     shop.run(1)
     assert there.ids() == [1, 2]
 
@@ -365,7 +365,7 @@ def test_a_withdrawal_arrives_while_a_changed_type_holds_other_tables_back(shop,
     shop.run(1, 2)
     shop.declare(columns={"id": "text", "at": "timestamp", "region": "text", "amount": "decimal(20,2)"})
     shop.run(1)
-    roll_back(shop.dataset, MARCH[1], "all wrong", "ann", withdraw=True)
+    roll_back(shop.dataset, str(MARCH[1]), "all wrong", "ann", withdraw=True)
     shop.run(1)
     assert (there.ids(), there.sales()) == ([4], {2: 1})
 

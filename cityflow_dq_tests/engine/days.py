@@ -4,9 +4,9 @@ from datetime import date
 from uuid import uuid4
 
 from cityflow_dq import Contract
-from cityflow_dq.engine.build import DayInputs, build_day
+from cityflow_dq.engine.build import BuildInputs, build_partition
 from cityflow_dq.engine.digest import ROW_ID, with_row_ids
-from cityflow_dq.engine.ledger import calendar_of, extract_days, survey
+from cityflow_dq.engine.ledger import calendar_of, extract_partitions, survey
 from cityflow_dq.engine.lookup import check_lookups
 from cityflow_dq.source.read import read_file
 from cityflow_dq.source.rows import Part
@@ -23,16 +23,20 @@ class Built:
             {"name": "rows", "time_column": "at", "monitors": False} | keys
         )
         folder.mkdir()
+        key = str(day or "")
         file = Part("rows.csv", folder / "rows.csv")
         file.path.write_text(text, encoding="utf-8")
         rows = read_file(self.con, file, contract.layout, folder)
         ledgers = [survey(self.con, contract, file, rows, digest=False)]
-        pieces = extract_days(self.con, contract, file, rows, [day], folder / "days")[day]
-        calendar, lookups = calendar_of(ledgers, date.max), check_lookups(self.con, contract, {})
-        inputs = DayInputs(
-            contract, day, pieces, ledgers, calendar, lookups, contract.now(), folder, decisions
+        pieces = extract_partitions(self.con, contract, file, rows, [key], folder / "days")[key]
+        calendar, lookups = (
+            calendar_of(ledgers, contract.grain, date.max),
+            check_lookups(self.con, contract, {}),
         )
-        self.build = build_day(self.con, inputs)
+        inputs = BuildInputs(
+            contract, key, pieces, ledgers, calendar, lookups, contract.now(), folder, decisions
+        )
+        self.build = build_partition(self.con, inputs)
         self.report = self.build.report({}, contract.assets)
 
     def select(self, columns, table):

@@ -7,7 +7,9 @@ import pytest
 
 from cityflow_dq import check
 from cityflow_dq.engine import session
-from cityflow_dq.engine.build import against_dataset
+from cityflow_dq.pipeline.across import Candidate, Comparison
+from cityflow_dq.store.home import Home
+from cityflow_dq.store.state import State
 from cityflow_dq_tests.engine.days import Built
 
 COLUMNS = {"at": "timestamp", "id": "integer", "amount": "number"}
@@ -68,7 +70,12 @@ def test_a_key_that_another_day_has_names_that_day(tmp_path):
     }
     friday = Built(tmp_path, keys, FRIDAY_AND_MONDAY, day=date(2025, 2, 28))
     monday = Built(tmp_path, keys, FRIDAY_AND_MONDAY)
-    measured = against_dataset(monday.con, monday.build, lambda asset: [friday.build.files[asset]])
+    peers = [
+        Candidate(each.report.partition, each.build.total_rows, each.build.files) for each in (friday, monday)
+    ]
+    measured = Comparison(monday.con, monday.contract, Home(tmp_path), State(), {}, peers).on_dataset(
+        peers[1]
+    )
     result = monday.build.report(measured, monday.contract.assets).result("key")
     assert (result.status, result.sample[0]["also_on"]) == ("fail", "2025-02-28")
     assert "already published on 2025-02-28" in result.message

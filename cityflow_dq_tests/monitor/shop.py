@@ -9,8 +9,8 @@ from datetime import date, timedelta
 from html import unescape
 from pathlib import Path
 
-from cityflow_dq.alerts import delivery
-from cityflow_dq.alerts.notify import after_run
+from cityflow_dq.delivery.alerts import delivery
+from cityflow_dq.orchestration.aftermath import finish_run
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
@@ -61,7 +61,7 @@ class Shop:
         return cli(
             *arguments,
             "--home",
-            dataset.home.root,
+            dataset.home,
             "--contract",
             dataset.contract_place,
             "--source",
@@ -89,16 +89,16 @@ class Shop:
 def run(dataset, days=None):
     """Run without Dagster, and give the notes."""
     with Run(dataset) as running, connect() as con:
-        list(running.execute(con, running.plan(con, days)))
-        running.finish()
-        return running.notes + after_run(dataset, running.workspace, running.recorded)
+        list(running.execute(con, running.plan(con, days and list(map(str, days)))))
+        finish_run(running)
+        return running.notes
 
 
 def agreed(shop):
     """The days' statuses and the report's text, once the calendar and the tiles are seen to equal `status`."""
     statuses = {each["day"]: each["status"] for each in shop.json("status")["days"]}
     assert shop.cli("report").exit_code == 0
-    page = shop.dataset.home.health_report.read_text(encoding="utf-8")
+    page = shop.dataset.home.store.file("health_report.html").read_text(encoding="utf-8")
     calendar = page.split('<section id="calendar">')[1].split("</section>")[0]
     assert dict(re.findall(r'title="([\d-]+): (\w+)', calendar)) == statuses
     tiles = re.findall(r"(Published|Blocked|Stale|Missing|Withdrawn)<dd>(\d+)", page)

@@ -8,10 +8,10 @@ from cityflow_dq import Contract
 from cityflow_dq.engine.judge import judge
 from cityflow_dq.monitor.explain import PartitionTables, explain_results
 from cityflow_dq.monitor.segments import Segmenter, candidates, fetch
-from cityflow_dq.pipeline.explain import explain_day
+from cityflow_dq.pipeline.explain import explain_partition
 from cityflow_dq.results import Measurement
 from cityflow_dq.sql import connect, write_parquet
-from cityflow_dq_tests.trips import PICKUP, day, period, trip
+from cityflow_dq_tests.trips import PICKUP, period, trip
 
 DAY = "2024-01-29"
 COLUMNS = {
@@ -64,7 +64,7 @@ def varied(when, count, seed=0):
 
 
 def explained(project, name):
-    return explain_day(project.dataset, day(DAY), name)[1][0]
+    return explain_partition(project.dataset, DAY, name)[1][0]
 
 
 def test_a_segment_that_restates_the_rule_is_left_out(project):

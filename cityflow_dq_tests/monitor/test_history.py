@@ -70,7 +70,7 @@ def test_a_withdrawn_day_is_left_out(shop):
 
 @pytest.fixture
 def table(tmp_path):
-    return Shop(tmp_path, PLAIN | {"time_column": None, "checks": {}})
+    return Shop(tmp_path, PLAIN | {"time_column": None, "checks": {}, "rows_kept": {"fail_above": "100%"}})
 
 
 def rebuilt(table, **changes):
@@ -96,6 +96,8 @@ def test_a_table_s_baseline_follows_a_rollback(table):
     rebuilt(table)
     rebuilt(table, rows=400)
     assert table.cli("rollback", "--reason", "loaded ten times").exit_code == 0
+    rebuilt(table, rows=41)
+    assert table.cli("release", "--reason", "loaded once").exit_code == 0
     assert rebuilt(table, rows=41) == ["pass", "pass"]
 
 

@@ -8,14 +8,14 @@ from dagster import AssetKey, Definitions, MonthlyPartitionsDefinition
 
 from cityflow_dq import UsageError, build_definitions
 from cityflow_dq.monitor.freshness import freshness
-from cityflow_dq.orchestration.launch import run_days
+from cityflow_dq.orchestration.launch import run_partitions
 from cityflow_dq.orchestration.metadata import escape, markdown_table
-from cityflow_dq.store.index import Index
+from cityflow_dq.store.ledgers import read_memory
 from cityflow_dq_tests.orchestration.shop import GOOD, march
 
 # A check's history follows its name, so a change here orphans what users have recorded.
 CHECKS = {
-    "raw_trips": """schema unknown_columns has_rows file_reconciles unreadable_value null_required_fields
+    "raw_trips": """schema unknown_columns has_rows rows_kept file_reconciles unreadable_value null_required_fields
         trip_distance_out_of_range fare_amount_out_of_range passenger_count_out_of_range pickup_after_dropoff
         known_payment_type known_rate_code known_vendor negative_fares total_covers_fare no_duplicate_rows
         pickup_zone_in_lookup dropoff_zone_in_lookup pickups_in_file_month no_missing_days volume volume_by_vendor
@@ -94,8 +94,13 @@ def test_a_dataset_that_has_ended_has_no_later_partitions_and_is_never_overdue(s
     shop.drop(8), shop.drop(9), shop.drop(10)
     partitions = shop.definitions().resolve_asset_graph().get(AssetKey("raw_orders")).partitions_def
     assert partitions.get_partition_keys() == ["2024-03-08", "2024-03-09"]
-    assert [report.day for report in run_days(shop.dataset, None).reports] == march(8, 9)
-    assert freshness(shop.dataset.contract, Index(shop.dataset.home)).status == "pass"
+    assert [report.day for report in run_partitions(shop.dataset, None).reports] == march(8, 9)
+    assert (
+        freshness(
+            shop.dataset.contract, shop.dataset.home.state(), read_memory(shop.dataset.home).ledgers
+        ).status
+        == "pass"
+    )
 
 
 @pytest.mark.parametrize(

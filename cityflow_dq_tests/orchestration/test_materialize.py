@@ -72,13 +72,13 @@ def test_a_range_with_one_bad_day_publishes_the_others(shop, instance):
         0.75,
         "orders_2024-03-01.csv",
     )
-    assert clean["path"] == str(shop.dataset.home.table_file("clean_orders", date(2024, 3, 1)))
+    assert clean["path"] == shop.dataset.home.location("data/clean_orders/day=2024-03-01/data.parquet")
     assert "amount_is_small" in values(materializations(instance, "raw_orders")[2])["warnings"]
     assert "warnings" not in clean
     [reason] = observations(instance, "clean_orders")
     assert reason.partition == "2024-03-02"
     assert "blocked by min_pass_rate: 1 of 3 rows pass" in values(reason)["not_published"]
-    assert "| Cork | 12.0 |" in values(materializations(instance, "sales")[0])["preview"]
+    assert "| (text like Aa) | 12.0 |" in values(materializations(instance, "sales")[0])["preview"]
 
 
 @pytest.mark.slow

@@ -160,7 +160,9 @@ def test_a_daily_asset_is_the_source_for_a_range_and_the_sensor_follows_it(shop,
     ticks.launch(ticks.sensor())
     assert shop.day_states(instance, "sales") == ([1, 2, 3], [])
     status = dataset_status(open_dataset(shop.home))
-    assert {plan.day: plan.status for plan in status.plans} == dict.fromkeys(march(1, 2, 3), "published")
+    assert {plan.partition: plan.status for plan in status.plans} == dict.fromkeys(
+        map(str, march(1, 2, 3)), "published"
+    )
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from cityflow_dq import build_definitions
-from cityflow_dq.orchestration.launch import run_days
+from cityflow_dq.orchestration.launch import run_partitions
 from cityflow_dq.pipeline.project import open_project
 from cityflow_dq_tests.orchestration.shop import BLOCKED, GOOD, Shop, day_range, failure_of, materializations
 
@@ -54,7 +54,7 @@ def test_one_run_builds_in_order_and_a_blocked_day_holds_back_only_what_needs_it
 def test_the_command_line_records_in_one_instance_under_the_graphs_keys(project, shop):
     for _ in ("built", "nothing to do"):
         for dataset in open_project(project, shop.home).datasets.values():
-            run_days(dataset, None)
+            run_partitions(dataset, None)
     keys = build_definitions(project=project, home=shop.home).resolve_asset_graph().get_all_asset_keys()
     with shop.instance() as instance:
         assert set(instance.get_asset_keys()) == keys

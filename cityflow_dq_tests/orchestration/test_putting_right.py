@@ -4,8 +4,8 @@ import dagster as dg
 import pandas as pd
 import pytest
 
-from cityflow_dq.orchestration.launch import run_days
-from cityflow_dq.pipeline.rollback import roll_back
+from cityflow_dq.actions.rollback import roll_back
+from cityflow_dq.orchestration.launch import run_partitions
 from cityflow_dq_tests.orchestration.shop import (
     GOOD,
     day_range,
@@ -28,9 +28,9 @@ def amounts(shop):
 def test_the_command_line_records_a_rollback_and_a_withdrawal(shop):
     for sent in (GOOD, (1, 2)):
         shop.drop(1, sent)
-        run_days(shop.dataset, None)
-    roll_back(shop.dataset, DAY, "sent in error", "ann")
-    run_days(shop.dataset, [DAY])
+        run_partitions(shop.dataset, None)
+    roll_back(shop.dataset, str(DAY), "sent in error", "ann")
+    run_partitions(shop.dataset, [str(DAY)])
     with shop.instance() as instance:
         *earlier, restored = materializations(instance, "clean_orders")
         assert restored.tags["dagster/data_version"] not in {
@@ -39,9 +39,9 @@ def test_the_command_line_records_a_rollback_and_a_withdrawal(shop):
         assert values(restored)["rolled_back"] == "by ann: sent in error"
         assert amounts(shop) == [5, 6, 7]
 
-        roll_back(shop.dataset, DAY, "all wrong", "ann", withdraw=True)
-        assert [report.status for report in run_days(shop.dataset, [DAY]).reports] == ["withdrawn"]
-        run_days(shop.dataset, None)
+        roll_back(shop.dataset, str(DAY), "all wrong", "ann", withdraw=True)
+        assert [report.status for report in run_partitions(shop.dataset, [str(DAY)]).reports] == ["withdrawn"]
+        run_partitions(shop.dataset, None)
         assert len(instance.get_runs()) == 4
         assert len(materializations(instance, "clean_orders")) == 3
         assert shop.day_states(instance, "sales") == shop.day_states(instance, "clean_orders") == ([], [1])
@@ -57,7 +57,7 @@ def test_the_status_sensor_records_a_rollback_that_was_made_elsewhere(shop, inst
     for sent in (GOOD, (1, 2)):
         shop.drop(1, sent)
         shop.materialize(instance, day_range(1, 1))
-    roll_back(shop.dataset, DAY, "sent in error", "ann")
+    roll_back(shop.dataset, str(DAY), "sent in error", "ann")
     ticks = Ticks(shop, instance)
     assert ticks.sensor().run_requests == []
     ticks.status(), ticks.status()

@@ -6,14 +6,15 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from cityflow_dq.actions.release import release
+from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.restatement import restatement
-from cityflow_dq.pipeline.rollback import UNBUILT_SOURCE, roll_back
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
 from cityflow_dq.store import query as querying
 from cityflow_dq_tests.sales import CONTRACT, ONE, TWO, Sales, sales
-from cityflow_dq_tests.trips import day, shared_project, statuses
+from cityflow_dq_tests.trips import shared_project, statuses
 
 SMALL = "checks:\n  small: {expect: amount < 100}"
 
@@ -29,7 +30,7 @@ resent = shared_project(build, Sales)
 
 
 def back(shop, when=ONE, **options):
-    return roll_back(shop.dataset, when and day(when), "sent in cents", "ann", **options)
+    return roll_back(shop.dataset, when or "", "sent in cents", "ann", **options)
 
 
 def builds(shop):
@@ -63,7 +64,7 @@ def test_without_links_the_files_are_copied(shop, monkeypatch):
     assert (statuses(shop.status()), shop.amounts()) == ({"03": "published"}, [1])
 
 
-def test_a_rollback_restores_every_asset_and_holds_until_the_inputs_change(resent):
+def test_a_rollback_restores_every_asset_and_holds_until_a_release(resent):
     assert resent.cli("rollback", ONE, "--reason", "sent in cents", "--by", "ann").exit_code == 0
     assert resent.amounts() == resent.amounts("raw_sales") == [1, 2, 5]
     with duckdb.connect(resent.home / "warehouse.duckdb", read_only=True) as con:
@@ -76,16 +77,11 @@ def test_a_rollback_restores_every_asset_and_holds_until_the_inputs_change(resen
     assert (report["status"], report["total_rows"], report["rollback"]["by"]) == ("published", 2, "ann")
 
     resent.write([*sales(ONE, 1, 2, 3), *sales(TWO, 5)])
-    assert resent.run()[ONE].status == "published"
+    assert (resent.run()[ONE].waiting.total_rows, resent.amounts()) == (3, [1, 2, 5])
+    release(resent.dataset, ONE, "mended", "ann")
     assert resent.amounts() == [1, 2, 3, 5]
     back(resent)  # to what was in service before, and not to the build that was rolled back from
     assert resent.amounts() == [1, 2, 5]
-
-
-def test_force_ends_a_rollback(resent):
-    back(resent)
-    assert resent.run(ONE, force=True)[ONE].rollback is None
-    assert resent.amounts() == [5, 100, 200, 300]
 
 
 def test_a_rollback_passes_over_the_rows_that_a_new_rule_blocked(resent):
@@ -130,7 +126,7 @@ def test_a_rollback_that_cannot_be_done_changes_nothing(resent, when, options, m
 
 def test_a_run_that_began_earlier_does_not_undo_a_rollback(resent):
     with Run(resent.dataset) as slow, connect() as con:
-        plans = slow.plan(con, [day(ONE)], force=True)
+        plans = slow.plan(con, [ONE], force=True)
         back(resent)
         assert [report.status for report in slow.execute(con, plans)] == ["unchanged"]
     assert resent.amounts() == [1, 2, 5]
@@ -139,8 +135,8 @@ def test_a_run_that_began_earlier_does_not_undo_a_rollback(resent):
 def test_damage_does_not_undo_a_rollback(resent):
     back(resent)
     (resent.home / f"data/clean_sales/day={ONE}/data.parquet").unlink()
-    assert "would undo the day's rollback" in resent.run()[ONE].reasons[0]
-    back(resent, to=builds(resent)[0])
+    assert "was deleted" in resent.status()[ONE].reasons[0]
+    assert resent.run()[ONE].rollback
     assert (statuses(resent.status())["03"], resent.amounts()) == ("published", [1, 2, 5])
 
 
@@ -169,15 +165,15 @@ def test_a_table_without_days_rolls_back(tmp_path):
 
 
 def test_a_restatement_says_what_moved(resent):
-    found = restatement(resent.dataset, day(ONE))
+    found = restatement(resent.dataset, ONE)
     assert found.inputs == ["sales_2025-03.csv was replaced: it had 3 rows, and has 4"]
     assert (found.rows_added, found.rows_removed, found.columns[0].column) == (3, 2, "amount")
     assert (found.totals["total"].before, found.totals["total"].after) == (3, 600)
-    assert restatement(resent.dataset, day(TWO)) is None
+    assert restatement(resent.dataset, TWO) is None
 
     resent.extend("checks:\n  small: {expect: amount < 300, quarantine: true}")
     resent.run(ONE)
-    found = restatement(resent.dataset, day(ONE))
+    found = restatement(resent.dataset, ONE)
     assert [line.split(":")[0] for line in found.contract] == ["checks.small was added"]
     assert (found.rows_removed, found.clean_removed) == (0, 1)
     assert "Clean rows: 0 added, 1 removed" in resent.cli("explain", ONE).stdout
@@ -221,13 +217,8 @@ def test_a_build_that_was_put_back_is_trusted_again(resent):
     back(resent, to=second)
     resent.write([*sales(ONE, 9), *sales(TWO, 5)])
     resent.run()
+    release(resent.dataset, ONE, "mended", "ann")
     assert back(resent).build_id == second
-
-
-def test_a_rollback_says_that_it_holds_back_rows_that_were_never_built(resent):
-    assert UNBUILT_SOURCE not in back(resent, withdraw=True).notes
-    resent.write([*sales(ONE, 9), *sales(TWO, 5)])
-    assert UNBUILT_SOURCE in back(resent).notes
 
 
 def test_a_day_rolls_back_after_its_summary_was_renamed(resent):

@@ -35,7 +35,7 @@ def test_a_late_row_crosses_the_end_of_a_year(shop):
     ],
 )
 def test_late_days_says_how_late(shop, name, late_days, kept):
-    shop.extend("" if late_days is None else f"source: {{late_days: {late_days}}}")
+    shop.extend("min_pass_rate: 0\n" + ("" if late_days is None else f"source: {{late_days: {late_days}}}"))
     days = (ONE, "2025-02-28", "2025-01-31", "2025-01-30")
     shop.write([row for when in days for row in sales(when, 1)], name)
     shop.run()

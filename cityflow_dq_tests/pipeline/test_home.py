@@ -59,11 +59,11 @@ def test_a_home_restored_elsewhere_works(built, tmp_path):
 
 
 def test_a_home_in_a_newer_format_is_refused_untouched(built):
-    (built.home / "format.json").write_text('{"format": 3}')
+    (built.home / "format.json").write_text('{"format": 4}')
     before = {path: path.stat().st_mtime_ns for path in built.home.rglob("*")}
     for command in (["run"], ["status"], ["sql", "SELECT 1"], ["report"]):
         result = built.cli(*command)
-        assert (result.exit_code, "format 3" in result.stderr) == (2, True)
+        assert (result.exit_code, "format 4" in result.stderr) == (2, True)
     assert {path: path.stat().st_mtime_ns for path in built.home.rglob("*")} == before
 
 

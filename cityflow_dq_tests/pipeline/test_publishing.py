@@ -236,7 +236,7 @@ def test_the_checks_alone_add_history_and_publish_nothing(built):
     before = built.contents()
     built.extend("min_pass_rate: 0.9")
     with Run(built.dataset) as run, connect() as con:
-        (report,) = run.recheck(con, [day(ONE)], "checks-only")
+        (report,) = run.recheck(con, [ONE], "checks-only")
     assert (report.result("min_pass_rate").status, report.result("rows_reconcile").status) == ("fail", "pass")
     assert built.count("check_results WHERE run_id = 'checks-only'") == len(report.results)
     assert built.contents() == before

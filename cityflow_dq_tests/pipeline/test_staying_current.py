@@ -11,7 +11,7 @@ from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.source import base
 from cityflow_dq.sql import connect
-from cityflow_dq.store.index import Index
+from cityflow_dq.store.ledgers import read_memory
 from cityflow_dq_tests.sales import ONE, THREE, TWO, Sales, sale, sales
 from cityflow_dq_tests.trips import day, shared_project, statuses
 
@@ -213,23 +213,27 @@ def test_a_key_published_on_another_day_is_stopped(shop):
 def test_freshness_goes_by_the_age_of_the_data(built, today, status):
     built.extend("source: {expected_delay_days: 60, grace_days: 45}")
     dataset = built.dataset
-    result = freshness(dataset.contract, Index(dataset.home), day(today))
+    result = freshness(dataset.contract, dataset.home.state(), read_memory(dataset.home).ledgers, day(today))
     assert (result.status, result.value) == (status, (day(today) - day(THREE)).days)
 
 
 def test_a_day_in_the_far_future_does_not_make_the_data_fresh(shop):
     shop.write([*sales(ONE, 1, 2, 3, 4), *sales("2088-01-01", 1, 2, 3, 4)], "export.csv")
     shop.run()
-    assert freshness(shop.dataset.contract, Index(shop.dataset.home)).status == "warn"
+    assert (
+        freshness(
+            shop.dataset.contract, shop.dataset.home.state(), read_memory(shop.dataset.home).ledgers
+        ).status
+        == "warn"
+    )
 
 
-def test_a_key_that_moves_to_an_earlier_day_is_published_by_the_next_run(shop):
+def test_a_key_that_moves_to_an_earlier_day_is_published_by_the_same_run(shop):
     shop.extend("checks:\n  once: {kind: unique, column: id, scope: dataset}")
     shop.write([sale(ONE, id=1), sale(TWO, id=2), sale(TWO, 1, id=3)])
     shop.run()
     shop.write([sale(ONE, id=1), sale(ONE, 1, id=3), sale(TWO, id=2)])
-    assert statuses(shop.run()) == {"03": "blocked", "04": "published"}
-    assert statuses(shop.run()) == {"03": "published", "04": "unchanged"}
+    assert statuses(shop.run()) == {"03": "published", "04": "published"}
     assert statuses(shop.status()) == {"03": "published", "04": "published"}
     assert shop.sql("SELECT id FROM clean_sales ORDER BY id") == [(1,), (2,), (3,)]
 

@@ -19,7 +19,7 @@ checks:
 waivers:
   - {check: min_pass_rate, days: 2024-01-03, reason: A test., owner: tests, expires: 2999-12-31}
 """
-REMADE = ("dagster", ".work", "warehouse.duckdb", "views.sql", "health_report.html")
+REMADE = ("dagster", ".work", "warehouse.duckdb", "views", "health_report.html")
 
 
 def rows_of(home, view):
@@ -54,7 +54,7 @@ def main():
         fill(made := Path(folder, "made").resolve())
         views = [row["name"] for row in rows_of(made, "(SHOW TABLES)")]
         home = shutil.copytree(made, Path(folder, "home"), ignore=shutil.ignore_patterns(*REMADE))
-        for ledger in home.glob("state/ledgers/*.json"):
+        for ledger in home.glob("state/snapshot.json"):
             ledger.write_text(ledger.read_text().replace(str(made), "/home"))
         with ZipFile(Path(__file__).with_name(f"format_{FORMAT}.zip"), "x", ZIP_DEFLATED) as archive:
             archive.writestr("views.json", json.dumps({view: rows_of(made, view) for view in views}))

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import pytest
 
+from cityflow_dq.actions.release import release
+from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.pipeline.dataset import open_dataset
-from cityflow_dq.pipeline.rollback import roll_back
 from cityflow_dq.store.home import FORMAT
 from cityflow_dq_tests.authoring.running import run_days
 from cityflow_dq_tests.release.make_home import rows_of
-from cityflow_dq_tests.trips import cli, day
+from cityflow_dq_tests.trips import cli
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=sorted(path.stem[-1] for path in Path(__file__).parent.glob("format_?.zip")))
 def home(request, tmp_path):
     shutil.unpack_archive(Path(__file__).with_name(f"format_{request.param}.zip"), tmp_path)
     return tmp_path / "home"
@@ -35,7 +36,14 @@ def test_every_view_and_report_opens(home):
     assert cli("report", "--home", home).exit_code == 0
 
 
+def end_any_hold(home):
+    if rows_of(home, "rollbacks"):
+        assert run_days(home, days=["2024-01-01"], force=True)[0].waiting  # the upgrade kept it
+        release(open_dataset(home), "2024-01-01", "A test.", "tests")
+
+
 def test_a_run_goes_on_from_it_and_keeps_its_history(home):
+    end_any_hold(home)
     history = rows_of(home, "check_results")
     assert [report.status for report in run_days(home, force=True)] == ["published", "blocked", "published"]
     now = rows_of(home, "check_results")
@@ -64,12 +72,13 @@ def test_dagster_catches_up_with_it(home):
 
 
 def test_after_an_upgrade_only_the_days_that_differ_are_rebuilt_and_can_be_rolled_back(home):
+    end_any_hold(home)
     source = home / "source/yellow_tripdata_2024-01.csv"
     source.write_text(source.read_text().replace("12.5", "99.5", 1))
     days = json.loads(cli("status", "--home", home, "--json").stdout)["days"]
     assert [each["status"] for each in days] == ["stale", "blocked", "published"]
     before = rows_of(home, "daily_borough_summary")
-    run_days(home, days=[day("2024-01-01")])
+    run_days(home, days=["2024-01-01"])
     assert rows_of(home, "daily_borough_summary") != before
-    roll_back(open_dataset(home), day("2024-01-01"), "A test.", "tests")
+    roll_back(open_dataset(home), "2024-01-01", "A test.", "tests")
     assert rows_of(home, "daily_borough_summary") == before

@@ -8,7 +8,6 @@ from cityflow_dq.pipeline.restatement import restatement
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.sql import connect
-from cityflow_dq_tests.trips import day
 
 
 def test_it_stays_current_and_a_later_restatement_names_only_what_changed(tmp_path):
@@ -19,4 +18,4 @@ def test_it_stays_current_and_a_later_restatement_names_only_what_changed(tmp_pa
     source.write_text(source.read_text().replace("2.5", "3.5"))
     with Run(dataset) as run, connect() as con:
         assert [report.status for report in run.execute(con, run.plan(con))] == ["published", "unchanged"]
-    assert restatement(dataset, day("2025-02-28")).inputs == ["sales.csv was replaced"]
+    assert restatement(dataset, "2025-02-28").inputs == ["sales.csv was replaced"]

@@ -10,7 +10,7 @@ from html import unescape
 import pytest
 
 from cityflow_dq.monitor.freshness import freshness
-from cityflow_dq.store.index import Index
+from cityflow_dq.store.ledgers import read_memory
 from cityflow_dq_tests.monitor.shop import Shop, agreed, day, run, text_of
 from cityflow_dq_tests.trips import cli, shared_project
 
@@ -56,7 +56,7 @@ def test_a_day_that_is_blocked_later_is_not_the_latest_published_and_the_saved_r
     assert "2024-01-01, the latest published day" in text and "20.00" not in text
     shop.write(2, price=20)
     shop.run()
-    text = text_of(shop.dataset.home.health_report.read_text(encoding="utf-8"))
+    text = text_of(shop.dataset.home.store.file("health_report.html").read_text(encoding="utf-8"))
     assert "The data is healthy" in text and "is blocked" not in text
     assert (
         "2024-01-02 Rebuilt: its source rows changed" in text and "resolved price_is_positive failed" in text
@@ -78,7 +78,7 @@ def test_every_command_can_be_pasted(shop, monkeypatch, tmp_path):
     shop.run()
     shop.write(3)
     assert "5 quarantined rows are awaiting review" in agreed(shop)[1]
-    page = shop.dataset.home.health_report.read_text(encoding="utf-8")
+    page = shop.dataset.home.store.file("health_report.html").read_text(encoding="utf-8")
     commands = {unescape(each) for each in re.findall(r"<code[^>]*>(cityflow-dq.*?)</code>", page)}
     assert {each.split()[1] for each in commands} == {"run", "explain", "ack", "review", "status"}
     monkeypatch.chdir(tmp_path)
@@ -106,7 +106,12 @@ def test_a_backfill_is_not_overdue_but_a_late_delivery_is(shop, tmp_path):
 )
 def test_a_day_that_may_be_empty_is_not_overdue(shop, empty_days, today, status):
     contract = shop.dataset.contract.model_copy(update={"empty_days": empty_days})
-    assert freshness(contract, Index(shop.dataset.home), day(today)).status == status
+    assert (
+        freshness(
+            contract, shop.dataset.home.state(), read_memory(shop.dataset.home).ledgers, day(today)
+        ).status
+        == status
+    )
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from cityflow_dq.alerts.notify import alert_now
+from cityflow_dq.delivery.alerts.notify import alert_now
 from cityflow_dq_tests.monitor.shop import Shop, agreed, day, listen, text_of
 
 pytestmark = pytest.mark.slow
@@ -19,7 +19,7 @@ def test_a_restatement_a_rollback_and_a_withdrawal_are_each_shown_and_told_once(
     shop.run()
     assert "40 rows added and 40 removed; mean price 10 → 12.60" in agreed(shop)[1]
     assert shop.cli("rollback", day(2), "--reason", "sent in @pence").exit_code == 0
-    text = text_of(shop.dataset.home.health_report.read_text(encoding="utf-8"))
+    text = text_of(shop.dataset.home.store.file("health_report.html").read_text(encoding="utf-8"))
     assert (
         ": sent in @pence" in text
         and "mean price 12.60 → 10" in text

@@ -1,26 +1,33 @@
 import re
 import shutil
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from math import nan
+from pathlib import Path
 
 import pytest
 
+from cityflow_dq.engine.judge import share
 from cityflow_dq.errors import UsageError
+from cityflow_dq.partitions import Grain
+from cityflow_dq.pipeline.judge import new_build_id
 from cityflow_dq.report import details, write_report
 from cityflow_dq.report.charts import HEIGHT, WIDTH, chart_of
 from cityflow_dq.report.timeline import Timeline
 from cityflow_dq.report.trends import Trend
-from cityflow_dq.report.wording import share
-from cityflow_dq.store.commit import Workspace
-from cityflow_dq.store.index import Index
+from cityflow_dq.store.evidence import read_report, record_report
+from cityflow_dq.store.records import Change, Pointer
 from cityflow_dq_tests.monitor.shop import CONTRACT, Shop, day, listen, text_of
 
 HOSTILE = "</td></svg><script>alert(1)</script><img src=x onerror=alert(2)>{{ 7*7 }}\u202e\"'"
 HOSTILE_FILE = "a'&amp;{{7}}"
 
 
+def timeline_of(days):
+    return Timeline.of(Grain(), map(str, days))
+
+
 def page_of(shop):
-    return write_report(shop.dataset).read_text(encoding="utf-8")
+    return Path(write_report(shop.dataset)).read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +51,10 @@ def shop(built, tmp_path):
 
 
 def test_a_blocked_run_writes_the_report_and_says_where(built):
-    assert f"The health report is at {built.dataset.home.health_report}" in built.notes
-    assert "1 day is blocked" in built.dataset.home.health_report.read_text(encoding="utf-8")
+    assert f"The health report is at {built.dataset.home.store.file('health_report.html')}" in built.notes
+    assert "1 day is blocked" in built.dataset.home.store.file("health_report.html").read_text(
+        encoding="utf-8"
+    )
 
 
 @pytest.mark.parametrize(
@@ -63,7 +72,9 @@ def test_a_blocked_run_writes_the_report_and_says_where(built):
     ],
 )
 def test_it_says(built, words):
-    assert words in text_of(built.dataset.home.health_report.read_text(encoding="utf-8")).replace("'", "")
+    assert words in text_of(
+        built.dataset.home.store.file("health_report.html").read_text(encoding="utf-8")
+    ).replace("'", "")
 
 
 def test_it_is_self_contained_and_knows_no_particular_dataset(shop):
@@ -97,7 +108,7 @@ def test_other_shapes_of_contract_on_one_day(tmp_path, changes, present, absent)
     shop = Shop(tmp_path, changes)
     shop.write(1)
     shop.run()
-    assert not shop.dataset.home.health_report.exists()
+    assert not shop.dataset.home.store.file("health_report.html").exists()
     text = text_of(page_of(shop))
     assert present in text and absent not in text
 
@@ -112,16 +123,18 @@ def test_a_renamed_check_keeps_its_past_and_a_changed_contract_makes_days_stale(
 
 def test_damaged_files_are_named_and_do_not_stop_it(shop):
     home = shop.dataset.home
-    home.table_file("by_shop", day(6)).write_bytes(b"junk")
-    shutil.rmtree(home.history_file(day(1), "").parent)
-    home.report_file(day(1)).unlink()
+    (home.local / f"data/by_shop/day={day(6)}/data.parquet").write_bytes(b"junk")
+    next(home.local.glob(f"builds/day={day(6)}/*/by_shop.parquet")).write_bytes(b"junk")
+    shutil.rmtree(home.local / "state/reports")
+    for report in (f"builds/day={day(1)}/*/report.json", f"reports/day={day(1)}/*.json"):
+        next(home.local.glob(report)).unlink()
     text = text_of(page_of(shop))
     assert "data/by_shop/day=2024-01-06/data.parquet was damaged" in text
-    assert "its stored report is lost" in text and "2024-01-05, the latest published day" in text
+    assert "validation_report.json was deleted" in text and "2024-01-05, the latest published day" in text
 
 
 def test_writing_elsewhere_leaves_only_the_report(shop, tmp_path):
-    out = write_report(shop.dataset, tmp_path / "new" / "r.html")
+    out = Path(write_report(shop.dataset, tmp_path / "new" / "r.html"))
     with pytest.raises(UsageError, match="--out"):
         write_report(shop.dataset, out.parent)
     assert list(out.parent.iterdir()) == [out]
@@ -129,17 +142,18 @@ def test_writing_elsewhere_leaves_only_the_report(shop, tmp_path):
 
 @pytest.mark.slow
 def test_two_years_of_warnings_fit_and_the_newest_keep_their_rows(shop):
-    home, index = shop.dataset.home, Index(shop.dataset.home)
-    state = index.state(day(2))
-    report = index.report(state)
+    home, change = shop.dataset.home, Change(at=datetime.now(UTC))
+    build = home.state().partitions[str(day(2))].current
+    report = read_report(home, build)
     for n, result in enumerate(report.results):
         result.status, result.sample = "warn", [{f"c{c}": f"{n} <&> {c}" * 5 for c in range(12)}] * 5
     days = [day(n) for n in range(10, 741)]
     for each in days:
-        home.history_file(each, "").parent.mkdir()
-        home.history_file(each, state.build_id).write_text(report.model_dump_json(), encoding="utf-8")
-    with Workspace(home) as workspace, workspace.commit() as commit:
-        index.put_states(commit, [state.model_copy(update={"day": each, "files": {}}) for each in days])
+        keys = {"day": each, "partition": str(each), "build_id": new_build_id(change.at)}
+        verdict = record_report(home, change, report.model_copy(update=keys))
+        change.builds.append(build.model_copy(update=dict(verdict) | {"files": {}}))
+        change.pointers[str(each)] = Pointer(current=verdict.build_id, serves={})
+    home.commit(lambda _: change)
     page = page_of(shop)
     assert details.BUDGET_BYTES / 2 < len(page.encode()) < 5_000_000
     assert all(f'id="d{each}"' in page for each in days)
@@ -162,7 +176,7 @@ def test_a_column_that_drifts_is_drawn_and_marked_in_the_grid_and_the_alert(tmp_
 
 
 def test_a_chart_puts_values_limits_and_marks_where_its_scale_says():
-    timeline = Timeline.of(day(n) for n in range(1, 5))
+    timeline = timeline_of(day(n) for n in range(1, 5))
     trend = Trend(
         "", [0, 40, nan, 20], band=([10] * 4, [30] * 4), limits=[("fail", [20] * 4)], marks={1: "fail"}
     )
@@ -176,12 +190,12 @@ def test_a_chart_puts_values_limits_and_marks_where_its_scale_says():
 
 @pytest.mark.parametrize("length", [1, 2, 9, 31, 61, 200, 731, 3653])
 def test_the_axis_has_a_few_labels_at_any_length(length):
-    assert 1 <= len(Timeline.of(date(2015, 1, 20) + timedelta(n) for n in range(length)).ticks()) <= 6
+    assert 1 <= len(timeline_of(date(2015, 1, 20) + timedelta(n) for n in range(length)).ticks()) <= 6
 
 
 def test_a_long_gap_is_cut_out():
-    timeline = Timeline.of([date(2009, 1, 1), day(1), day(3)])
-    assert len(timeline.slots) < 10 and timeline.slots[-3:] == [day(1), day(2), day(3)]
+    timeline = timeline_of([date(2009, 1, 1), day(1), day(3)])
+    assert len(timeline.slots) < 10 and timeline.days[-3:] == [day(1), day(2), day(3)]
 
 
 def test_a_share_just_short_of_all_is_not_100_percent():
@@ -193,7 +207,7 @@ def test_a_share_just_short_of_all_is_not_100_percent():
 def test_in_a_browser_it_is_inert_fits_a_phone_gives_values_and_prints_whole(built):
     from playwright.sync_api import sync_playwright
 
-    address, happened = built.dataset.home.health_report.as_uri(), []
+    address, happened = built.dataset.home.store.file("health_report.html").as_uri(), []
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,

@@ -3,8 +3,8 @@
 import csv
 from dataclasses import dataclass
 
-from cityflow_dq.pipeline.review import apply
-from cityflow_dq.pipeline.review.propose import propose_file
+from cityflow_dq.actions.review import apply
+from cityflow_dq.actions.review.propose import propose_file
 from cityflow_dq_tests.trips import Project, write_csv
 
 CONTRACT = """

@@ -6,11 +6,12 @@ import re
 import pytest
 
 from cityflow_dq import UsageError
-from cityflow_dq.pipeline.review import apply
-from cityflow_dq.pipeline.review.propose import propose_file
-from cityflow_dq.pipeline.rollback import roll_back
+from cityflow_dq.actions.release import release
+from cityflow_dq.actions.review import apply
+from cityflow_dq.actions.review.propose import propose_file
+from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq_tests.review.shop import CONTRACT, FIRST, ORDERS, SECOND, Shop, order
-from cityflow_dq_tests.trips import cli, day
+from cityflow_dq_tests.trips import cli
 
 
 def test_the_export(shop):
@@ -186,20 +187,20 @@ def test_a_day_that_is_rolled_back_is_not_rebuilt_by_a_decision(shop):
     shop.deliver([order(1, 11), *ORDERS[1:]])
     assert shop.cli("rollback", FIRST, "--reason", "resent wrongly").exit_code == 0
     result = shop.cli("review", "apply", shop.fill(n2="accept"), "--reason", "r")
-    assert (result.exit_code, "is rolled back" in result.output, shop.clean()[1]) == (2, True, 10)
+    assert (result.exit_code, "is waiting" in result.output, shop.clean()[1]) == (0, True, 10)
 
 
 def test_a_review_that_was_rolled_back_can_be_undone(shop):
     shop.decide(n2="accept")
-    roll_back(shop.dataset, day(FIRST), "accepted by mistake", "ann")
+    roll_back(shop.dataset, FIRST, "accepted by mistake", "ann")
     undo = propose_file(shop.dataset, shop.fill(n2="undo"))
-    apply.require_in_service(shop.dataset, undo)
     apply.store(shop.dataset, undo, "ann", "a mistake")
-    assert (shop.run()[FIRST].rollback, 2 in shop.clean()) == (None, False)
+    assert shop.run()[FIRST].waiting
+    assert (release(shop.dataset, FIRST, "undone", "ann").rollback, 2 in shop.clean()) == (None, False)
 
 
 def test_a_withdrawn_day_has_no_rows_to_review(shop):
-    roll_back(shop.dataset, day(FIRST), "wrong", "ann", withdraw=True)
+    roll_back(shop.dataset, FIRST, "wrong", "ann", withdraw=True)
     assert [line["n"] for line in shop.export()] == ["6"]
 
 

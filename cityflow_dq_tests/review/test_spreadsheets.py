@@ -4,9 +4,9 @@ import csv
 
 import pytest
 
+from cityflow_dq.actions.review.cells import Cell, CellReader, Unclear
+from cityflow_dq.actions.review.propose import propose_file
 from cityflow_dq.contract import Column
-from cityflow_dq.pipeline.review.cells import Cell, CellReader, Unclear
-from cityflow_dq.pipeline.review.propose import propose_file
 from cityflow_dq.sql import connect
 
 SAME = object()

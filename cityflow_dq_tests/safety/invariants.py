@@ -36,7 +36,9 @@ def assert_recovers(project, scenario):
     assert rerun.exit_code == 0, rerun.output
     assert project.contents() == scenario.new
     assert project.sql("SELECT DISTINCT count(*) FROM check_results GROUP BY day, name") == [(2,)]
-    assert {path.name for path in (project.home / ".work").iterdir()} <= {"lock"}
+    assert not [path for path in (project.home / ".work").iterdir() if path.is_dir()]
+    builds = {path.parent.name for path in project.home.glob("builds/day=*/*/*")}
+    assert builds == {build_id for (build_id,) in project.sql("SELECT build_id FROM builds")}
     assert not [path for path in project.home.rglob("*") if path.suffix in (".staged", ".tmp", ".part")]
     assert_dagster_agrees(project)
 

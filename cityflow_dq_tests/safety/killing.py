@@ -18,7 +18,7 @@ def _act_until(home, boundary, action, arguments):
     def watch(event, details):
         if event in ("os.rename", "os.remove"):
             target = str(details[event == "os.rename"])
-            visible = str(home) in target and ("/.work/" not in target or target.endswith("intent.json"))
+            visible = str(home) in target and "/.work/" not in target
             if visible and next(seen) == boundary:
                 os.kill(os.getpid(), signal.SIGKILL)
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from cityflow_dq.pipeline import inventory
+from cityflow_dq.pipeline import scanner
 from cityflow_dq_tests.safety.invariants import assert_recovers, assert_whole
 from cityflow_dq_tests.safety.small_disk import on_small_disk, read_only
 from cityflow_dq_tests.sales import ONE, sales
@@ -42,7 +42,7 @@ def test_a_read_only_home_can_still_be_read(replaced, scenario):
     assert_recovers(replaced, scenario)
 
 
-@pytest.mark.parametrize("moment", ["ledgers", "data/clean_sales", "history"])
+@pytest.mark.parametrize("moment", ["snapshot.json", "data/clean_sales", "/log/"])
 def test_ctrl_c(replaced, scenario, moment):
     script = f"""
 import os, signal, sys
@@ -58,14 +58,16 @@ main()"""
         [sys.executable, "-c", script, "run", *replaced.options], capture_output=True, text=True
     )
     assert_clear(done, 128 + signal.SIGINT, "Interrupted")
-    assert {path.name for path in (replaced.home / ".work").iterdir()} <= {"lock"}
+    assert not [
+        path for path in (replaced.home / ".work").iterdir() if path.suffix != ".lock" and path.name != "lock"
+    ]
     assert_whole(replaced)
     assert_recovers(replaced, scenario)
 
 
-@pytest.mark.parametrize("step", ["survey", "extract_days"])
+@pytest.mark.parametrize("step", ["survey", "extract_partitions"])
 def test_a_source_replaced_in_mid_run(replaced, scenario, monkeypatch, step):
-    file, real = next(replaced.source.glob("sales*")), getattr(inventory, step)
+    file, real = next(replaced.source.glob("sales*")), getattr(scanner, step)
     wanted = file.read_bytes()
 
     def replace_first(*arguments):
@@ -73,7 +75,7 @@ def test_a_source_replaced_in_mid_run(replaced, scenario, monkeypatch, step):
         return real(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(inventory, step, replace_first)
+        patch.setattr(scanner, step, replace_first)
         result = replaced.cli("run")
     assert (result.exit_code, "was replaced" in result.stderr) == (2, True), result.output
     assert replaced.contents()["clean_sales"] == scenario.old["clean_sales"]

@@ -1,4 +1,4 @@
-"""After any sequence of deliveries, edits, reviews, rollbacks and kills, a run publishes what a simple model does."""
+"""After any sequence of deliveries, reviews, rollbacks, releases and kills, a run agrees with a simple model."""
 
 import shutil
 import tempfile
@@ -11,14 +11,15 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
+from cityflow_dq.actions.release import release
+from cityflow_dq.actions.review import apply
+from cityflow_dq.actions.review.propose import propose_file
+from cityflow_dq.actions.review.sheet import exported_lines
+from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.errors import UsageError
-from cityflow_dq.pipeline.review import apply
-from cityflow_dq.pipeline.review.propose import propose_file
-from cityflow_dq.pipeline.review.sheet import exported_lines
-from cityflow_dq.pipeline.rollback import roll_back
 from cityflow_dq_tests.safety.killing import was_killed
 from cityflow_dq_tests.sales import ONE, TWO, Sales
-from cityflow_dq_tests.trips import day, write_csv
+from cityflow_dq_tests.trips import write_csv
 
 DAYS = st.sampled_from([ONE, TWO])
 AMOUNTS = st.lists(st.sampled_from([1, 2, 15, 25]), min_size=1, max_size=3)
@@ -42,24 +43,20 @@ class ModelDay:
     accepted: frozenset = frozenset()
     inputs: tuple | None = None  # for which it is current
     current: Build | None = None
+    newest: Build | None = None
     served: Build | None = None
     rolled_back: bool = False
     distrusted: list = field(default_factory=list)
 
     def run(self, limit):
         inputs = self.rows, limit, self.accepted
-        if (
-            self.rolled_back
-            and self.inputs[0] == self.rows
-            and (not self.served or self.current.rows != self.rows)
-        ):
-            return
-        if inputs == self.inputs or not (self.has_file or (self.current and self.current.rows == self.rows)):
+        if inputs == self.inputs or not (self.has_file or self.newest.rows == self.rows):
             return
         clean = tuple(row for row in self.rows if row[1] <= limit or row in self.accepted)
-        self.inputs, self.current, self.rolled_back = inputs, Build(self.rows, clean, self.current), False
-        if self.current.passed:
-            self.served = self.current
+        self.inputs, self.newest = inputs, Build(self.rows, clean, self.current)
+        if not self.rolled_back:
+            self.current = self.newest
+            self.served = self.newest if self.newest.passed else self.served
 
     def previous(self):
         shunned = list(self.distrusted)
@@ -112,7 +109,7 @@ class Shop(RuleBasedStateMachine):
         self.run()
         if model.rolled_back:
             return
-        header, *lines = exported_lines(dataset, [day(when)], None, with_decided=False)
+        header, *lines = exported_lines(dataset, [when], None, with_decided=False)
         for line in lines[:1]:
             row = dict(zip(header, line, strict=True)) | {"decision": "accept"}
             apply.store(
@@ -126,12 +123,25 @@ class Shop(RuleBasedStateMachine):
         target = model.served if withdraw else model.previous()
         if target is None:
             with pytest.raises(UsageError):
-                roll_back(self.shop.dataset, day(when), "A test.", "tests", withdraw=withdraw)
+                roll_back(self.shop.dataset, when, "A test.", "tests", withdraw=withdraw)
             return
-        roll_back(self.shop.dataset, day(when), "A test.", "tests", withdraw=withdraw)
+        roll_back(self.shop.dataset, when, "A test.", "tests", withdraw=withdraw)
         model.distrusted.append(model.current)
-        model.inputs, model.rolled_back = (model.rows, self.limit, model.accepted), True
+        model.rolled_back = True
         model.current, model.served = (model.current, None) if withdraw else (target, target)
+
+    @rule(when=DAYS)
+    def release(self, when):
+        model = self.days[when]
+        if model.rolled_back:
+            model.run(self.limit)
+        if not (model.rolled_back and model.newest.passed):
+            with pytest.raises(UsageError):
+                release(self.shop.dataset, when, "A test.", "tests")
+            return
+        release(self.shop.dataset, when, "A test.", "tests")
+        model.distrusted = [build for build in model.distrusted if build is not model.newest]
+        model.current, model.served, model.rolled_back = model.newest, model.newest, False
 
     @rule(boundary=st.integers(1, 30))
     def kill_a_run(self, boundary):
@@ -142,7 +152,7 @@ class Shop(RuleBasedStateMachine):
 
     def pointers(self):
         self.shop.status()  # which finishes what a kill left
-        return set(self.shop.sql("SELECT day, build_id FROM days"))
+        return set(self.shop.sql("SELECT day, build_id FROM builds"))
 
     @rule()
     def run(self):

@@ -1,4 +1,4 @@
-"""Kills and races in a rollback and in the migration from format 1."""
+"""Kills and races in a rollback and in the migration from earlier formats."""
 
 import json
 import shutil
@@ -8,20 +8,20 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.migration import open_stored_home
-from cityflow_dq.pipeline.rollback import roll_back
 from cityflow_dq.pipeline.status import dataset_status
+from cityflow_dq.store.home import FORMAT, Home
 from cityflow_dq_tests.release.test_formats import assert_holds_what_it_held
 from cityflow_dq_tests.safety.killing import start, was_killed
 from cityflow_dq_tests.sales import ONE, Sales, sales
-from cityflow_dq_tests.trips import day
 
 pytestmark = pytest.mark.slow
 
 
 def back(shop, withdraw=False):
-    roll_back(shop.dataset, day(ONE), "A test.", "tests", withdraw=withdraw)
+    roll_back(shop.dataset, ONE, "A test.", "tests", withdraw=withdraw)
 
 
 @pytest.fixture(scope="module")
@@ -73,18 +73,20 @@ def test_a_rollback_that_races_with_runs_holds(resent, tmp_path):
     assert served(shop) == ("published", 3, 3, 3, 1)
 
 
-def test_a_migration_survives_a_kill_at_any_point(tmp_path):
-    # The first few boundaries and the last ones are each of a kind; those between are alike.
-    for boundary in (1, 2, 3, 9, 17, 25, *range(30, 99)):
-        shutil.unpack_archive(Path(__file__).parents[1] / "release/format_1.zip", tmp_path / str(boundary))
+@pytest.mark.parametrize("old", [1, 2])
+def test_a_migration_survives_a_kill_at_any_point(tmp_path, old):
+    for boundary in (1, 2, 3, *range(4, 200, 3)):
+        shutil.unpack_archive(
+            Path(__file__).parents[1] / f"release/format_{old}.zip", tmp_path / str(boundary)
+        )
         home = tmp_path / str(boundary) / "home"
-        killed = was_killed(home, boundary, open_stored_home, home)
+        killed = was_killed(home, boundary, open_stored_home, Home(home))
         status = dataset_status(open_dataset(home))
         assert [plan.status for plan in status.plans] == ["published", "blocked", "published"]
-        assert [len(status.index.builds(plan.day)) for plan in status.plans] == [1, 2, 1]
-        assert json.loads((home / "format.json").read_text()) == {"format": 2}
-        if boundary in (1, 17) or not killed:
+        assert [len(plan.stored.builds) for plan in status.plans] == [old, 2, old]
+        assert json.loads((home / "format.json").read_text()) == {"format": FORMAT}
+        if boundary in (1, 16) or not killed:
             assert_holds_what_it_held(home)
         if not killed:
             break
-    assert 30 < boundary < 98
+    assert 20 < boundary < 190

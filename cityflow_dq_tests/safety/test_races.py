@@ -30,7 +30,7 @@ def test_four_overlapping_runs_and_a_reader_end_as_one_run_does(shop, tmp_path, 
     runs = [start(shop, f"2025-03-{first}", f"2025-03-{last}", *force) for first, last in bounds]
     answers = []
     while any(run.is_alive() for run in runs):
-        if (shop.home / "state/catalog.json").exists():
+        if (shop.home / "log/00000001.json").exists():
             answers.append(shop.sql("SELECT count(*) - day(day) FROM clean_sales GROUP BY day"))
             shop.status()
         time.sleep(0.1)

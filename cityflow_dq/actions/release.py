@@ -1,0 +1,59 @@
+"""Put a partition's newest build in service: end its hold, or let it through a check that only doubts it."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from cityflow_dq.actions.common import commit_action, require_reason, require_sound_dataset, stored_partition
+from cityflow_dq.errors import SourceError, UsageError
+from cityflow_dq.partitions import Partition, label
+from cityflow_dq.pipeline.across import checks_across
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.judge import checks_against_history
+from cityflow_dq.pipeline.migration import open_home
+from cityflow_dq.pipeline.run import Run
+from cityflow_dq.results import Report
+from cityflow_dq.sql import connect
+from cityflow_dq.store.records import Change, Pointer, StoredRelease
+from cityflow_dq.store.state import State
+
+
+def release(dataset: Dataset, partition: Partition, reason: str, by: str) -> Report:
+    """Release a partition, and give its report. A failure of the contract's own rules still needs a waiver."""
+    reason, contract, name = require_reason(reason), dataset.contract, label(partition)
+    seen = stored_partition(dataset, open_home(dataset).state(), partition)
+    if seen.hold:
+        _build_new_inputs(dataset, partition)
+
+    def decide(state: State) -> Change:
+        stored = stored_partition(dataset, state, partition)
+        build, blocked_by = stored.newest, stored.newest.blocked_by
+        if not (stored.hold or stored.blocked_by):
+            raise UsageError(f"{name} is neither held nor blocked, so there is nothing to release.")
+        releasable = checks_across(contract, blocked_by) | checks_against_history(contract)
+        if rules := [check for check in blocked_by if check not in releasable]:
+            raise UsageError(
+                f"The newest build of {name.lower()} is blocked by {', '.join(rules)}, which a release does not "
+                "let through. Put the source right, or add a waiver to the contract, and run it again."
+            )
+        if blocked_by and build.build_id != seen.newest.build_id:
+            raise UsageError(
+                f"{name} has just been built from new inputs, and that build is blocked by {', '.join(blocked_by)}. "
+                "Look at it with `cityflow-dq explain`, and release it again if it is right."
+            )
+        is_whole = set(contract.assets) <= build.tables.keys() and build.build_id not in stored.pruned
+        if not is_whole or dataset.home.build_harm(build):
+            raise UsageError(
+                f"The newest build of {name.lower()} lacks some of its tables. Run it with --force first."
+            )
+        require_sound_dataset(dataset, state, build, "Put the source right, or add a waiver to the contract.")
+        at = datetime.now(UTC)
+        record = StoredRelease(partition=partition, build_id=build.build_id, reason=reason, by=by, at=at)
+        return Change(at=at, releases=[record], pointers={partition: Pointer.to(build)})
+
+    return commit_action(dataset, partition, decide)
+
+
+def _build_new_inputs(dataset: Dataset, partition: Partition) -> None:
+    """Build what the source has now, so that ending a hold does not bring back rows that have since been mended."""
+    with suppress(SourceError), Run(dataset) as run, connect(run.workspace.new_path()) as con:
+        list(run.execute(con, run.plan(con, [partition])))

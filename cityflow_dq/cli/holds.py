@@ -1,0 +1,64 @@
+"""`rollback` and `release`: change what a partition serves, and tell Dagster, the destination and the alerts."""
+
+from contextlib import suppress
+
+from cityflow_dq.actions.release import release
+from cityflow_dq.actions.rollback import roll_back
+from cityflow_dq.cli import output
+from cityflow_dq.cli.options import one_partition
+from cityflow_dq.errors import CityFlowError
+from cityflow_dq.orchestration.aftermath import finish_run
+from cityflow_dq.orchestration.launch import run_partitions
+from cityflow_dq.partitions import label
+from cityflow_dq.pipeline.commands import commands_for
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.run import Run
+from cityflow_dq.results import Report
+from cityflow_dq.wording import counted
+
+
+def roll_back_and_show(
+    dataset: Dataset, typed: str | None, reason: str, by: str, to: str | None, withdraw: bool, as_json: bool
+) -> int:
+    report = roll_back(
+        dataset, one_partition(dataset, typed, "roll back"), reason, by, to=to, withdraw=withdraw
+    )
+    outcome = f"is back at the build {report.build_id}, with {counted(report.rows_passed, 'clean row')}"
+    if withdraw:
+        outcome = "is withdrawn: its clean rows and summaries are out of service"
+    command = commands_for(dataset)("release", report.partition, "--reason", "WHY")
+    lines = [
+        f"{label(report.partition)} {outcome}.",
+        f"New inputs are built, and wait until you end this with: {command}",
+    ]
+    return _follow_and_show(dataset, report, "rollback", lines, as_json)
+
+
+def release_and_show(dataset: Dataset, typed: str | None, reason: str, by: str, as_json: bool) -> int:
+    report = release(dataset, one_partition(dataset, typed, "release"), reason, by)
+    rows = counted(report.rows_passed, "clean row")
+    line = f"{label(report.partition)} is released: the build {report.build_id} is in service, with {rows}."
+    return _follow_and_show(dataset, report, "release", [line], as_json)
+
+
+def _follow_and_show(dataset: Dataset, report: Report, action: str, lines: list[str], as_json: bool) -> int:
+    """Run the partition, which brings every follower up to date, and give the exit status."""
+    try:
+        outcome = run_partitions(dataset, [report.partition], source_notes=False)
+        notes, errors = outcome.notes, outcome.undelivered
+        notes += [f"{label(each.partition)}: {each.waiting}." for each in outcome.reports if each.waiting]
+    except CityFlowError as error:
+        notes, errors = [], [f"The {action} holds, but Dagster learns of it only at the next run. {error}"]
+        # A source that is down must not leave the bad rows at the destination.
+        with suppress(CityFlowError), Run(dataset) as run:
+            finish_run(run)
+            notes, errors = run.notes, [*errors, *run.undelivered]
+    if as_json:
+        output.print_days([report], [*notes, *errors])
+    else:
+        for line in lines:
+            output.say(line)
+        output.notes(notes)
+    for message in errors:
+        output.error(message)
+    return 2 if errors else 0

@@ -1,0 +1,187 @@
+"""Keep a dataset's destination equal to what is in service, and tell which partitions it lacks."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cityflow_dq.contract import Contract
+from cityflow_dq.delivery.destinations import (
+    RESULTS,
+    Destination,
+    Incompatible,
+    NotOurs,
+    Owner,
+    open_destination,
+    partition_tables,
+)
+from cityflow_dq.errors import CityFlowError, UsageError
+from cityflow_dq.fingerprint import fingerprint
+from cityflow_dq.partitions import Partition
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.results import Record
+from cityflow_dq.source.download import shown
+from cityflow_dq.sql import Connection, connect, literal, path_literal, read_parquet
+from cityflow_dq.store import layout
+from cityflow_dq.store.evidence import Reports
+from cityflow_dq.store.records import Build, Catalog
+from cityflow_dq.store.state import StoredPartition
+from cityflow_dq.store.views import check_results
+from cityflow_dq.store.workspace import Workspace
+from cityflow_dq.wording import counted
+
+
+class Receipts(Record):
+    """What a destination is known to hold."""
+
+    destination: str = ""  # a fingerprint of its address
+    table_ids: dict[str, str] = {}
+    days: dict[Partition, str] = {}  # the token of each partition's delivery
+    problem: str = ""  # why the last attempt fell short
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What a destination is to hold for one partition."""
+
+    stored: StoredPartition
+    build: Build | None  # None when that is nothing
+    is_withdrawn: bool = False
+
+    @property
+    def token(self) -> str:
+        return f"{self.build.build_id if self.build else ''}{' withdrawn' if self.is_withdrawn else ''}"
+
+
+def check_destination(dataset: Dataset) -> None:
+    """Refuse a --publish-to that cannot be one, without connecting to it."""
+    if dataset.publish_to:
+        dataset.require_rows("--publish-to")
+        open_destination(dataset.publish_to)
+
+
+def behind(dataset: Dataset, partitions: Iterable[StoredPartition]) -> dict[Partition, str]:
+    """Say why, for each of these partitions that the destination lacks. It reads only the home."""
+    if not dataset.publish_to:
+        return {}
+    destination = None
+    with suppress(UsageError):  # looking needs no secrets
+        destination = open_destination(dataset.publish_to)
+    receipts = _receipts(dataset, destination)
+    why = f"it is behind at {shown(dataset.publish_to)}. {receipts.problem or 'The next run delivers it.'}"
+    return {delivery.stored.partition: why for delivery in _due(dataset.contract, partitions, receipts)}
+
+
+def deliver(dataset: Dataset, workspace: Workspace) -> list[str]:
+    """Catch up every partition that is behind, and give a message if some still are."""
+    if not dataset.publish_to:
+        return []
+    home, destination, advice = dataset.home, open_destination(dataset.publish_to), ""
+    # One run at a time, so that a slow one cannot put an older build over a newer.
+    with home.store.lock("destination"):
+        receipts, state = _receipts(dataset, destination), home.state()
+        receipts.problem = ""
+        try:
+            _catch_up(dataset, workspace, destination, receipts)
+        except CityFlowError as error:
+            receipts.problem, advice = (
+                str(error),
+                "" if isinstance(error, NotOurs) else "; a later run catches up",
+            )
+        left = len(_due(dataset.contract, state.among(None), receipts))
+        receipts.problem = receipts.problem if left else ""
+        home.write(layout.RECEIPTS, receipts)
+    subject = f"{counted(left, dataset.contract.partition)} {'is' if left == 1 else 'are'}"
+    return (
+        [f"{receipts.problem} {subject} published at home but behind at the destination{advice}."]
+        if left
+        else []
+    )
+
+
+def _catch_up(dataset: Dataset, workspace: Workspace, destination: Destination, receipts: Receipts) -> None:
+    home, state = dataset.home, dataset.home.last_state
+    owner = Owner(state.home_id, has_delivered=bool(receipts.table_ids))
+    if receipts.table_ids and destination.table_ids(receipts.table_ids, owner) != receipts.table_ids:
+        receipts.days, receipts.table_ids = {}, {}
+    if not ((due := _due(dataset.contract, state.among(None), receipts)) and (catalog := state.catalog)):
+        return
+    for delivery in due:
+        receipts.days.pop(delivery.stored.partition, None)  # after a kill, it may hold either build
+    home.write(layout.RECEIPTS, receipts)
+    with connect(workspace.new_path(), timezone="UTC") as con:  # the only zone that Delta has
+        bundle = workspace.new_path().with_suffix(".jsonl.gz")
+        bundle.write_bytes(Reports(home).bundled(each.build for each in due if each.build))
+        files = path_literal(bundle) if any(each.build for each in due) else None
+        con.execute(f"CREATE TABLE results AS {check_results(files, catalog)}")
+        for delivery in due:
+            try:
+                names = _send(con, dataset, catalog, destination, owner, delivery)
+            except Incompatible as error:
+                receipts.problem = receipts.problem or str(error)
+                continue
+            if unknown := names - receipts.table_ids.keys():
+                receipts.table_ids |= destination.table_ids(unknown, owner)
+            receipts.days[delivery.stored.partition] = delivery.token
+            home.write(layout.RECEIPTS, receipts)
+
+
+def _send(
+    con: Connection,
+    dataset: Dataset,
+    catalog: Catalog,
+    destination: Destination,
+    owner: Owner,
+    delivery: Delivery,
+) -> set[str]:
+    """Deliver one partition, and name its tables. If a rollback cannot be delivered, its bad rows at least go."""
+    contract, name, stored = dataset.contract, dataset.name or dataset.contract.name, delivery.stored
+    results = f"(FROM results WHERE build_id = {literal(delivery.build and delivery.build.build_id)})"
+    try:
+        rows = {asset: read_parquet(path) for asset, path in _files(dataset, delivery).items()}
+        tables = partition_tables(con, contract, name, stored.partition, rows, results, catalog)
+        destination.replace(con, tables, owner)
+    except Incompatible:
+        if stored.hold:
+            tables = partition_tables(con, contract, name, stored.partition, {}, None, catalog)
+            destination.remove(con, [table for table in tables if table.name != RESULTS], owner)
+        raise
+    return {table.name for table in tables}
+
+
+def _files(dataset: Dataset, delivery: Delivery) -> dict[str, Path]:
+    contract, home = dataset.contract, dataset.home
+    if not (build := delivery.build):
+        return {}
+    assets = (
+        (contract.quarantine,)
+        if delivery.is_withdrawn
+        else (contract.clean, contract.quarantine, *contract.summaries)
+    )
+    names = [asset for asset in assets if asset in build.files]
+    if names and (harm := home.build_harm(build, *names)):
+        raise Incompatible(f"{harm}, so it cannot be delivered. Rebuild its {contract.partition}.")
+    return {asset: home.build_file(build, asset) for asset in names}
+
+
+def _due(contract: Contract, partitions: Iterable[StoredPartition], receipts: Receipts) -> list[Delivery]:
+    """List the deliveries to make. The newest build comes first, since it gives a new table its types."""
+    deliveries = filter(None, (_delivery(contract, stored) for stored in partitions))
+    due = [each for each in deliveries if receipts.days.get(each.stored.partition) != each.token]
+    return sorted(due, key=lambda delivery: delivery.token, reverse=True)
+
+
+def _delivery(contract: Contract, stored: StoredPartition) -> Delivery | None:
+    """Choose the newest whole build that the partition serves any of. None leaves the destination as it is."""
+    whole, served = list(filter(stored.is_servable, stored.builds)), set(stored.pointer.serves.values())
+    build = next((each for each in reversed(whole) if each.build_id in served), None)
+    if stored.is_withdrawn:
+        return Delivery(stored, build, is_withdrawn=True) if whole else None
+    return Delivery(stored, build) if build else None
+
+
+def _receipts(dataset: Dataset, destination: Destination | None) -> Receipts:
+    """Load the receipts, unless they are known to be another destination's."""
+    stored = dataset.home.read(Receipts, layout.RECEIPTS) or Receipts()
+    address = fingerprint(destination.address) if destination else stored.destination
+    return stored if stored.destination == address else Receipts(destination=address)

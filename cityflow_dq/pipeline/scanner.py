@@ -1,0 +1,246 @@
+"""Take snapshots of a source. A part's rows are read only when its content has changed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from datetime import UTC, date, datetime
+from functools import cached_property
+from pathlib import Path
+from uuid import uuid4
+
+from cityflow_dq.days import days_between, month_of
+from cityflow_dq.engine.ledger import STAGED, extract_partitions, strays_query, survey
+from cityflow_dq.errors import SourceError
+from cityflow_dq.partitions import WHOLE_TABLE, Partition
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.snapshot import Snapshot, is_replaced
+from cityflow_dq.secrets import mask
+from cityflow_dq.source.base import Listing, Source
+from cityflow_dq.source.download import OnProgress, shown
+from cityflow_dq.source.place import open_source
+from cityflow_dq.source.rows import Part, Rows
+from cityflow_dq.sql import Connection, write_parquet
+from cityflow_dq.store import layout
+from cityflow_dq.store.ledgers import StoredLedger, changing_memory, read_memory
+from cityflow_dq.store.records import StoredFile
+
+
+class Scanner:
+    """Lists a source's parts and gives them ledgers. If it `stores`, it also downloads, and keeps the ledgers."""
+
+    def __init__(
+        self, dataset: Dataset, scratch: Path, *, stores: bool = False, on_progress: OnProgress | None = None
+    ) -> None:
+        self.dataset, self.contract, self.home, self.scratch = (
+            dataset,
+            dataset.contract,
+            dataset.home,
+            scratch,
+        )
+        self.stores, self.on_progress = stores, on_progress
+        self.opened_at = datetime.now(UTC)
+        self.memory = read_memory(self.home)
+        self.remembered = self.memory.ledgers  # parts that have since left the source too
+        self.ledgers: dict[str, StoredLedger] = {}  # those that hold for the parts as they are now
+        self.listing = Listing()
+        self.error: SourceError | None = None  # the whole source is out of reach
+        self.has_listed = False
+        self._parts: dict[str, Part] = {}
+        self._fetched: set[Partition] = set()
+        self._opened: dict[tuple[str, str], Rows] = {}  # by name and version
+
+    @cached_property
+    def source(self) -> Source:
+        place, lookups = self.dataset.source_place, self.dataset.lookups.values()
+        return open_source(place, self.contract, self.home.cache, self.on_progress, exclude=lookups)
+
+    def list_parts(self, partitions: Collection[Partition] | None) -> None:
+        """List the source once, and again only to download what further partitions need."""
+        source, wanted = self.source, set(partitions or ())
+        if self.has_listed and not (source.is_remote and wanted - self._fetched):
+            return
+        days = None if partitions is None or source.is_table else self._days(partitions)
+        try:
+            self.listing, self.error = source.listing(days, download=self.stores), None
+        except SourceError as error:
+            self.listing, self.error = Listing(), error
+        self.has_listed, self._fetched = True, wanted
+        self._parts = {part.name: part for part in self.listing.files}
+        self.ledgers = {
+            name: self.remembered[name] for name, part in self._parts.items() if self._holds(part)
+        }
+
+    def _days(self, partitions: Collection[Partition]) -> list[date]:
+        grain = self.contract.grain
+        return sorted({day for each in partitions if each for day in days_between(*grain.days(each))})
+
+    @property
+    def unread(self) -> list[Part]:
+        """The listed parts that are new or have changed, conflicting ones aside."""
+        skipped = self.ledgers.keys() | self.listing.conflicts.keys()
+        return [part for part in self.listing.files if part.name not in skipped]
+
+    def may_hold(self, partitions: Collection[Partition] | None) -> Callable[[Part], bool]:
+        """Make a test of whether a part can have rows in the month of any of `partitions`, late ones included."""
+        if partitions is None or WHOLE_TABLE in partitions:
+            return lambda part: True
+        months = set(map(month_of, self._days(partitions)))
+        prefixes = {f"{month:%Y-%m}" for month in months}
+
+        def test(part: Part) -> bool:
+            first, last = self.contract.days_held(part.month, part.day)
+            if part.month is None or any(month_of(first) <= month <= last for month in months):
+                return True
+            held = self.remembered[part.name].partitions if part.name in self.remembered else ()
+            return any(partition[:7] in prefixes for partition in held)
+
+        return test
+
+    def read(self, con: Connection, wanted: Callable[[Part], bool]) -> None:
+        """Give each wanted part a ledger that holds, and forget the parts that others have taken the place of."""
+        parts, before = list(filter(wanted, self.unread)), dict(self.remembered)
+        try:
+            for done, part in enumerate(parts):
+                self._tell(done, len(parts))
+                self.ledgers[part.name] = self.remembered[part.name] = self._survey(con, part)
+                self._tell(done + 1, len(parts))
+            self._forget_replaced()
+        finally:
+            self._store_changes(before)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(
+            self.contract,
+            mask(shown(self.dataset.source_place)),
+            self.listing,
+            dict(self.ledgers),
+            dict(self.remembered),
+            self.unread,
+            deleted={ledger.name for ledger in self._gone() if self.source.was_deleted(ledger.path)},
+            error=str(self.error) if self.error else None,
+            is_table=self.source.is_table,
+        )
+
+    def rows(self, con: Connection, name: str) -> Rows:
+        """Open a listed part that has a ledger."""
+        if (key := (name, self.ledgers[name].version)) not in self._opened:
+            self._opened[key] = self.source.read(con, self._parts[name], self.contract.layout, self.scratch)
+        return self._opened[key]
+
+    def extract(
+        self, con: Connection, name: str, partitions: Collection[Partition]
+    ) -> dict[Partition, list[Path]]:
+        """Write one part's rows for all of `partitions` to staged files."""
+        part, folder = self._parts[name], self.scratch / uuid4().hex
+        try:
+            rows = self.rows(con, name)
+            return extract_partitions(con, self.contract, self._bounding(part), rows, partitions, folder)
+        finally:
+            self._require_unchanged(part, self.ledgers[name].version)
+
+    def _tell(self, done: int, total: int) -> None:
+        if self.on_progress:
+            self.on_progress("Reading files", done, total)
+
+    def _bounding(self, part: Part) -> Part:
+        """Give the part with the period outside which its rows are strays. A table's rows are never late."""
+        return replace(part, month=None, day=None) if self.source.is_table else part
+
+    def _usable(self, ledger: StoredLedger, part: Part) -> bool:
+        """Tell whether the ledger would hold, if the part's content were still the same."""
+        if ledger.reading != self.contract.reading_fingerprint or (ledger.read_again and self.stores):
+            return False
+        if not self.source.is_table and ledger.first_day != self.contract.days_held(part.month, part.day)[0]:
+            return False
+        strays = ledger.strays_file if self.home.is_folder else None  # in a bucket, each look is a request
+        return not (strays and self.home.harm(self._strays_key(ledger.name), strays))
+
+    def _holds(self, part: Part) -> bool:
+        ledger = self.remembered.get(part.name)
+        if ledger is None or part.name in self.listing.conflicts:
+            return False
+        return ledger.version == self.source.version(part) and self._usable(ledger, part)
+
+    def _strays_key(self, name: str) -> str:
+        return layout.strays_file(self.contract.stray, name)
+
+    def _survey(self, con: Connection, part: Part) -> StoredLedger:
+        contract, source, version = self.contract, self.source, self.source.version(part)
+        earlier, strays, checksum = self.remembered.get(part.name), None, source.checksum(part)
+        try:
+            if earlier and self._usable(earlier, part) and earlier.sha256 == checksum:
+                return earlier.model_copy(update={"path": source.location(part), "version": version})
+            rows, bounding = source.read(con, part, contract.layout, self.scratch), self._bounding(part)
+            if source.is_table:  # a live table always moves on, but each read is of one snapshot
+                version, checksum = source.version(part), source.checksum(part)
+            self._opened[part.name, version] = rows
+            ledger = StoredLedger(
+                **dict(survey(con, contract, bounding, rows)),
+                path=source.location(part),
+                version=version,
+                sha256=checksum,
+                reading=contract.reading_fingerprint,
+                replaces=earlier.replaces if earlier else [],
+            )
+            if contract.time_column:
+                ledger.month, ledger.day = part.month, part.day
+            if ledger.strays and self.stores and contract.store_rows:
+                path = self.scratch / f"{uuid4().hex}.{STAGED}"
+                strays = write_parquet(con, strays_query(con, contract, bounding, rows), path)
+        finally:
+            self._require_unchanged(part, version)
+        if strays:
+            ledger.strays_file = StoredFile.of(strays)
+            self.home.store.upload(strays, self._strays_key(part.name))
+        elif (
+            self.stores and earlier and not ledger.findings.problems
+        ):  # an unreadable version keeps its strays
+            self.home.store.delete(self._strays_key(part.name))
+        return ledger
+
+    def _require_unchanged(self, part: Part, version: str) -> None:
+        if self.source.version(part) != version:
+            raise SourceError(
+                f"{self.source.location(part)} was replaced or removed while it was being read. "
+                "Nothing was published from it and nothing was lost. Run again once it is in place."
+            )
+
+    def _store_changes(self, before: dict[str, StoredLedger]) -> None:
+        changed = {name: ledger for name, ledger in self.remembered.items() if ledger is not before.get(name)}
+        forgotten = before.keys() - self.remembered.keys()
+        if self.stores and (changed or forgotten):
+            with changing_memory(self.home) as memory:
+                memory.ledgers |= changed
+                for name in forgotten:
+                    memory.ledgers.pop(name, None)
+                    self.home.store.delete(self._strays_key(name))
+
+    def _gone(self) -> list[StoredLedger]:
+        return [self.remembered[name] for name in self.remembered.keys() - self._parts.keys()]
+
+    def _forget_replaced(self) -> None:
+        """Forget the parts that have gone and live on in listed ones: renamed, converted, split or revised.
+
+        A table's part that has gone was deleted, and needs nothing in its place.
+        """
+        if self.error or not (gone := self._gone()):
+            return
+        grain = self.contract.grain
+        by_partition, by_checksum = defaultdict(list), defaultdict(list)
+        for ledger in (each for each in self.ledgers.values() if not each.findings.problems):
+            by_checksum[ledger.sha256].append(ledger)
+            for partition in {*ledger.partitions, *ledger.named_partitions(grain)}:
+                by_partition[partition].append(ledger)
+        for ledger in gone:
+            partitions = list(ledger.partitions) or ledger.named_partitions(grain)
+            # The same bytes under another day's name can be other rows, which take their date from it.
+            successors = [] if ledger.day and ledger.partitions else by_checksum[ledger.sha256]
+            if not successors and all(is_replaced(ledger, by_partition[each], each) for each in partitions):
+                successors = [successor for each in partitions for successor in by_partition[each]]
+            if successors or (self.source.is_table and self.source.was_deleted(ledger.path)):
+                del self.remembered[ledger.name]
+            for name in {successor.name for successor in successors}:
+                replaces = sorted({*self.ledgers[name].replaces, ledger.name, *ledger.replaces})
+                self.ledgers[name] = self.remembered[name] = self.ledgers[name].model_copy(
+                    update={"replaces": replaces}
+                )

@@ -1,0 +1,106 @@
+"""Keep `data/`, `reports/` and `profiles/` equal to what the log says is in service, and notice damage to them."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+
+from cityflow_dq.partitions import Partition
+from cityflow_dq.results import Record
+from cityflow_dq.store import layout
+from cityflow_dq.store.evidence import as_served, read_report, report_text
+from cityflow_dq.store.home import Home
+from cityflow_dq.store.records import PROFILE, Build
+from cityflow_dq.store.state import StoredPartition
+
+
+class FilesCursor(Record):
+    entry: int = 0  # the last log entry that the files reflect
+    # Windows cannot replace a file that a reader holds open, so these are tried again by each later command.
+    held_open: dict[Partition, list[str]] = {}
+
+
+def files_cursor(home: Home) -> FilesCursor:
+    return home.read(FilesCursor, layout.FILES_CURSOR) or FilesCursor()
+
+
+def publish_files(home: Home, also: Collection[Partition] = (), timeout: float = -1) -> None:
+    """Bring up to date the files of the partitions that have changed, and of those in `also`."""
+    with home.store.lock("files", timeout):
+        cursor, state = files_cursor(home), home.state()
+        caught_up = FilesCursor(entry=state.entry)
+        for stored in state.with_history:
+            partition, is_retried = stored.partition, stored.partition in cursor.held_open
+            if stored.entry > cursor.entry or is_retried or partition in also:
+                since, is_cleared = 0 if is_retried else cursor.entry, partition in state.cleared
+                if held_open := list(_publish(home, stored, since, is_cleared=is_cleared)):
+                    caught_up.held_open[partition] = held_open
+        if caught_up != cursor:
+            home.write(layout.FILES_CURSOR, caught_up)
+
+
+def _publish(home: Home, stored: StoredPartition, since: int, *, is_cleared: bool) -> Iterator[str]:
+    """Make one partition's files right, and yield the keys of those that could not be changed."""
+    names = dict.fromkeys(name for build in stored.builds for name in build.files)
+    for name in (*names, layout.REPORT):
+        key = layout.published_file(name, stored.partition)
+        try:
+            if name == layout.REPORT and not is_cleared:
+                _publish_report(home, stored, key)
+            else:
+                _publish_file(home, stored.serving(name), name, key)
+        except PermissionError:
+            yield key
+    pruned = (build for build in stored.builds if stored.pruned.get(build.build_id, 0) > since)
+    for key in (
+        layout.build_file(build, name) for build in pruned for name in build.files if name != PROFILE
+    ):
+        try:
+            home.store.delete(key)
+        except PermissionError:
+            yield key
+
+
+def _publish_file(home: Home, build: Build | None, name: str, key: str) -> None:
+    if not (build and name in build.files):
+        home.store.delete(key)
+        return
+    source, file = layout.build_file(build, name), build.files[name]
+    if home.is_folder and home.harm(source, file) and not home.harm(key, file):
+        return  # in a copied home the two are separate files, and only the published one is whole
+    try:
+        home.store.copy(source, key)
+    except FileNotFoundError:  # an earlier build's file must not stay in its place
+        home.store.delete(key)
+
+
+def _publish_report(home: Home, stored: StoredPartition, key: str) -> None:
+    if not (stored.hold or stored.release):
+        with suppress(FileNotFoundError):
+            home.store.copy(layout.build_file(stored.current, layout.REPORT), key)
+            return
+    home.store.put(key, report_text(as_served(stored, read_report(home, stored.current))))
+
+
+def find_damage(
+    home: Home, partitions: Iterable[StoredPartition], cursor: FilesCursor, *, thorough: bool = False
+) -> dict[Partition, dict[str, str]]:
+    """Say, in a sentence for each table, which published files are not as they were written."""
+    found: dict[Partition, dict[str, str]] = {}
+    for stored in partitions:
+        partition = stored.partition
+        if stored.entry > cursor.entry or partition in cursor.held_open:
+            continue
+        for name in stored.pointer.serves:
+            build, key = stored.serving(name), layout.published_file(name, partition)
+            if (
+                build
+                and name in build.files
+                and (harm := home.harm(key, build.files[name], thorough=thorough))
+            ):
+                found.setdefault(partition, {})[name] = f"{key} was {harm}"
+        if not home.store.stat(key := layout.published_file(layout.REPORT, partition)):
+            found.setdefault(partition, {})[layout.REPORT] = f"{key} was deleted"
+    # Another process may have published a new build meanwhile.
+    changed = (
+        {each.partition for each in home.state().among(found) if each.entry > cursor.entry} if found else ()
+    )
+    return {partition: harms for partition, harms in found.items() if partition not in changed}

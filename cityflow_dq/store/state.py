@@ -1,0 +1,217 @@
+"""What a home holds after some entry of its change log. A state never changes; an entry gives a new one."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal
+
+from cityflow_dq.partitions import Partition
+from cityflow_dq.results import Record
+from cityflow_dq.store.records import (
+    Ack,
+    Build,
+    Catalog,
+    Change,
+    CheckList,
+    Hold,
+    Pointer,
+    ReviewRecord,
+    StoredRelease,
+    Verdict,
+)
+
+
+class StoredPartition(Record):
+    """A partition's builds, the pointer to those that it serves, and what people have done to it."""
+
+    partition: Partition
+    builds: list[Build] = []  # oldest first, as are the other lists
+    pointer: Pointer
+    hold: Hold | None = None
+    rollbacks: list[Hold] = []
+    releases: list[StoredRelease] = []
+    rechecks: list[Verdict] = []
+    pruned: dict[str, int] = {}  # the builds that have lost their tables, each with the entry that said so
+    entry: int = 0  # the last one that changed it
+    replaced_at: datetime | None = None  # when clean rows that it served last went out of service
+
+    def build(self, build_id: str | None) -> Build | None:
+        return next((build for build in reversed(self.builds) if build.build_id == build_id), None)
+
+    @property
+    def current(self) -> Build:
+        """The build whose report is the partition's."""
+        return self.build(self.pointer.current) or self.newest
+
+    @property
+    def newest(self) -> Build:
+        return self.builds[-1]
+
+    def serving(self, table: str) -> Build | None:
+        """Give the build whose version of a table is in service."""
+        return self.build(self.pointer.serves.get(table))
+
+    @property
+    def waiting(self) -> Build | None:
+        """The newest build, if only a hold keeps it from being the current one."""
+        if self.hold and self.newest.build_id not in {self.pointer.current, *self.rolled_back_from}:
+            return self.newest
+        return None
+
+    @property
+    def release(self) -> StoredRelease | None:
+        """The release that put the current build in service, unless it has been withdrawn since."""
+        found = (each for each in reversed(self.releases) if each.build_id == self.pointer.current)
+        return next(found, None) if self.releases and not self.is_withdrawn else None
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return self.hold is not None and self.hold.withdrawn
+
+    @property
+    def blocked_by(self) -> list[str]:
+        return [] if self.is_withdrawn or self.release else self.current.blocked_by
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.current.names_with("warn")
+
+    @property
+    def waived(self) -> list[str]:
+        return [*self.current.names_with("waived"), *(self.current.blocked_by if self.release else ())]
+
+    @property
+    def status(self) -> Literal["published", "blocked", "withdrawn"]:
+        return "withdrawn" if self.is_withdrawn else "blocked" if self.blocked_by else "published"
+
+    @property
+    def changed_at(self) -> datetime:
+        moved = self.hold or self.release
+        return moved.at if moved else self.current.checked_at
+
+    @property
+    def version(self) -> str:
+        """A token that changes whenever what the partition serves does."""
+        moved = self.hold or self.release
+        return version_token(self.pointer.current, moved.at if moved else None)
+
+    def is_servable(self, build: Build) -> bool:
+        """Tell whether a build has every asset, and either passed or was released."""
+        released = any(each.build_id == build.build_id for each in self.releases)
+        return not build.pending and (released or not build.blocked_by)
+
+    @property
+    def rolled_back_from(self) -> set[str]:
+        """The builds that a person has left for an earlier one, or withdrawn, and has not put back since."""
+        builds = set()
+        moves: list[Hold | StoredRelease] = [*self.rollbacks, *self.releases]
+        for move in sorted(moves, key=lambda move: move.at):
+            if isinstance(move, StoredRelease):
+                builds.discard(move.build_id)
+                continue
+            if move.to_build <= move.from_build:
+                builds.add(move.from_build)
+            if not move.withdrawn:
+                builds.discard(move.to_build)
+        return builds
+
+    def has_tables(self, build: Build) -> bool:
+        return bool(build.files.keys() & build.tables.keys()) and build.build_id not in self.pruned
+
+    def builds_to_prune(self, keep: int) -> list[str]:
+        """Name the builds, beyond `keep`, that are to lose their tables.
+
+        Those in service, the newest, and the last good one before the current always keep theirs. Of the
+        rest, blocked builds and those that a person rolled back from go first, and then the oldest.
+        """
+        kept = [build for build in self.builds if self.has_tables(build)]
+        if len(kept) <= keep:
+            return []
+        bad = self.rolled_back_from
+        good = [build.build_id for build in kept if self.is_servable(build) and build.build_id not in bad]
+        newest = self.newest.build_id
+        needed = {newest, self.pointer.current, *self.pointer.serves.values(), *good[-1:]}
+        if keep > 1:
+            needed.update([build_id for build_id in good if build_id < self.pointer.current][-1:])
+        others = [build.build_id for build in kept if build.build_id not in needed]
+        others.sort(key=lambda build_id: (build_id in good, build_id))
+        return others[: len(kept) - keep]
+
+
+def version_token(build_id: str, moved_at: datetime | None) -> str:
+    return f"{build_id}@{moved_at:%Y%m%dT%H%M%S%f}" if moved_at else build_id
+
+
+class State(Record):
+    entry: int = 0  # the number of the last log entry that it includes
+    home_id: str = ""
+    catalog: Catalog | None = None
+    partitions: dict[Partition, StoredPartition] = {}  # in time order
+    cleared: dict[Partition, StoredPartition] = {}  # those that have a history, but no longer a pointer
+    check_lists: dict[str, CheckList] = {}
+    acks: list[Ack] = []
+    reviews: list[ReviewRecord] = []
+    decisions: dict[Partition, str] = {}  # the fingerprint of those in force
+
+    def among(self, partitions: Iterable[Partition] | None) -> list[StoredPartition]:
+        """Give those of some partitions that are stored, or all, in time order."""
+        if partitions is None:
+            return list(self.partitions.values())
+        return [self.partitions[each] for each in sorted(set(partitions)) if each in self.partitions]
+
+    @property
+    def with_history(self) -> list[StoredPartition]:
+        return [*self.partitions.values(), *self.cleared.values()]
+
+    def after(self, change: Change) -> "State":
+        """Give the state that the next log entry leads to."""
+        entry, partitions, cleared = self.entry + 1, dict(self.partitions), dict(self.cleared)
+        records: list[Verdict | Hold | StoredRelease] = [
+            *change.builds,
+            *change.rechecks,
+            *change.holds,
+            *change.releases,
+        ]
+        last, is_ordered = next(reversed(partitions), ""), True
+        for partition in sorted({*change.pointers, *change.pruned, *(each.partition for each in records)}):
+            is_ordered &= partition in partitions or partition >= last
+            stored = self._changed(partition, change, entry)
+            if change.pointers.get(partition, partition not in cleared):
+                partitions[partition] = stored
+                cleared.pop(partition, None)
+            else:
+                cleared[partition] = stored
+                partitions.pop(partition, None)
+        decided = {key: value for review in change.reviews for key, value in review.fingerprints.items()}
+        return State.model_construct(
+            entry=entry,
+            home_id=self.home_id or change.home_id,
+            catalog=change.catalog or self.catalog,
+            partitions=partitions if is_ordered else dict(sorted(partitions.items())),
+            cleared=cleared,
+            check_lists=self.check_lists | change.check_lists,
+            acks=[*self.acks, *change.acks],
+            reviews=[*self.reviews, *change.reviews],
+            decisions=self.decisions | decided,
+        )
+
+    def _changed(self, partition: Partition, change: Change, entry: int) -> StoredPartition:
+        earlier = self.partitions.get(partition) or self.cleared.get(partition)
+        stored = StoredPartition(partition=partition, pointer=Pointer(current="", serves={}))
+        stored = earlier.model_copy() if earlier else stored
+        stored.entry = entry
+        for build in (each for each in change.builds if each.partition == partition):
+            stored.builds = [*stored.builds, build.model_copy(update={"entry": entry})]
+        for recheck in (each for each in change.rechecks if each.partition == partition):
+            stored.rechecks = [*stored.rechecks, recheck.model_copy(update={"entry": entry})]
+        for hold in (each for each in change.holds if each.partition == partition):
+            stored.rollbacks, stored.hold = [*stored.rollbacks, hold], None if hold.ended else hold
+        for release in (each for each in change.releases if each.partition == partition):
+            stored.releases, stored.hold = [*stored.releases, release], None
+        stored.pruned = stored.pruned | dict.fromkeys(change.pruned.get(partition, ()), entry)
+        if partition in change.pointers:
+            pointer = change.pointers[partition] or Pointer(current=stored.pointer.current, serves={})
+            clean = self.catalog.clean if self.catalog else ""
+            if stored.pointer.serves.get(clean) not in (None, pointer.serves.get(clean)):
+                stored.replaced_at = change.at
+            stored.pointer = pointer
+        return stored
