@@ -108,10 +108,11 @@ def load_sample(
                 f"{file.name} lacks {len(absent)} of the {len(types)} columns that the files have between them, "
                 "so they seem to hold different tables. Give the files of one."
             )
-        if rows.findings.problems:
-            faults.append(f"{file.name} cannot be read. {' '.join(map(str, rows.findings.problems))}")
+        # A draft is shared and committed, so its remarks quote no row.
+        if problems := [each.without_values for each in rows.findings.problems]:
+            faults.append(f"{file.name} cannot be read. {' '.join(problems)}")
             continue
-        faults += [f"{file.name}: {warning}" for warning in rows.findings.warnings]
+        faults += [f"{file.name}: {warning.without_values}" for warning in rows.findings.warnings]
         unknown |= dict.fromkeys(rows.findings.unknown_columns)
         con.execute(
             f"INSERT INTO {_ROWS} SELECT {sql.idents(stored)} FROM ({rows.query}) WHERE {sql.UNREADABLE} IS NULL"

@@ -86,9 +86,10 @@ class Suggester:
 
     def _with_tolerance(self, rule: Suggestion, holds: str) -> Suggestion | None:
         """Give a rule the tolerance that the sample needs, or drop it if the later half breaks it more often."""
+        broken = f"count(*) FILTER (NOT ({holds}))"
         partitions = self.sample.con.execute(
-            f"""SELECT {self.is_later}, count(*) FILTER (NOT ({holds})) AS failing, failing / count({holds})
-                FROM {self.sample.table} GROUP BY 1, {self.partition} HAVING failing > 0"""
+            f"""SELECT {self.is_later}, {broken}, {broken} / count({holds})
+                FROM {self.sample.table} GROUP BY 1, {self.partition} HAVING {broken} > 0"""
         ).fetchall()
         if not partitions:
             return replace(rule, settings=rule.settings | {"warn_above": 0})

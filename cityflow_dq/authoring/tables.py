@@ -23,15 +23,16 @@ from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX, ident, idents, names_i
 
 Keys = dict[str, Any]
 
+# The first word of each database's names for a type, without any digits at its end.
 _SQL_TYPES = {
-    "json": r"json|variant|super|object|struct|record|map|array|.*\[\d*\]$",
-    "integer": r"u?(tiny|small|medium|big|huge)?(int(eger|\d*)|serial)\b|long\b|short\b",
+    "json": r"jsonb?|variant|super|object|struct|record|map|array",
+    "integer": r"u?(tiny|small|medium|big|huge)?(int(eger)?|serial)|long|short",
     "number": r"float|double|real|(big)?numeric|number|decimal|(small)?money",
     "binary": r"bytea|blob|bytes|(var)?binary",
-    "boolean": r"bool|bit$",
-    "timestamp": r"timestamp|(small)?datetime",
+    "boolean": r"bool(ean)?|bit$",
+    "timestamp": r"(timestamp|(small)?datetime)\w*",
     "date": r"date",
-    "text": r"n?(var)?char|string|n?text|uuid|uniqueidentifier|enum|clob",
+    "text": r"n?(var)?char(acter)?|string|n?text|uuid|uniqueidentifier|enum|clob",
 }
 
 
@@ -47,7 +48,11 @@ def column_type(sql_type: str) -> str | None:
         return f"decimal({digits[1]},{digits[2] or 0})"
     if items := re.fullmatch(r"(.+)\[\]|array<(.+)>", sql_type):
         return list_of(column_type(items[1] or items[2]))
-    return next((ours for ours, theirs in _SQL_TYPES.items() if re.match(theirs, sql_type)), None)
+    if sql_type.endswith("]"):  # an array of a fixed size
+        return "json"
+    return next(
+        (ours for ours, theirs in _SQL_TYPES.items() if re.match(rf"({theirs})\d*\b", sql_type)), None
+    )
 
 
 def list_of(item_type: str | None) -> str:

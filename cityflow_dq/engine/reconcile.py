@@ -3,6 +3,7 @@
 from math import isclose
 
 from cityflow_dq.checks.base import Scope
+from cityflow_dq.checks.tables import SAMPLE_ROWS
 from cityflow_dq.contract import Contract
 from cityflow_dq.engine.summary import additive, summary_key, unrounded_totals
 from cityflow_dq.partitions import Partition
@@ -10,6 +11,7 @@ from cityflow_dq.quotes import HIDDEN
 from cityflow_dq.results import Measurement
 from cityflow_dq.sql import (
     FAILED_CHECKS,
+    INTERNAL_PREFIX,
     SOURCE_FILE,
     SOURCE_ROW,
     Connection,
@@ -88,11 +90,12 @@ def summary_key_is_unique(
 
 
 def key_is_unique(con: Connection, rows: str, key: list[str], misplaced: str = "false") -> Measurement:
-    columns = idents(key) or "true"
-    groups = (
-        f"SELECT {columns}, count(*) AS copies, bool_or({misplaced}) AS misplaced FROM {rows} GROUP BY ALL"
-    )
-    extra, total = one_row(con, f"SELECT sum(copies - (NOT misplaced)::INT), sum(copies) FROM ({groups})")
-    repeated = f"SELECT {columns}, copies FROM ({groups}) WHERE copies > 1 OR misplaced ORDER BY ALL LIMIT 5"
+    """Count the rows that repeat a key, or for which the SQL `misplaced` is true."""
+    columns, copies, extras = idents(key) or "true", f"{INTERNAL_PREFIX}copies", f"{INTERNAL_PREFIX}extras"
+    groups = f"""(SELECT {columns}, count(*) AS {copies}, count(*) - (bool_or({misplaced}) IS NOT true)::INT AS {extras}
+        FROM {rows} GROUP BY ALL)"""
+    extra, total = one_row(con, f"SELECT sum({extras}), sum({copies}) FROM {groups}")
+    shown = columns if "copies" in key else f"{columns}, {copies} AS copies"
+    repeated = f"SELECT {shown} FROM {groups} WHERE {extras} > 0 ORDER BY ALL LIMIT {SAMPLE_ROWS}"
     sample = records(con, repeated) if extra else []
     return Measurement(failing_rows=extra or 0, evaluated_rows=total or 0, sample=sample)

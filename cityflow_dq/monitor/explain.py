@@ -202,9 +202,10 @@ class Explainer:
     def _extra_copies(self, explanation: Explanation, check: FailingRows) -> None:
         if found := self._outcomes(explanation.asset):
             copies = f"SELECT {POSITION} FROM {check.failing(found.session.con, found.judged.scope)}"
-            marks = f"SELECT rowid FROM {found.table} WHERE ({POSITION}) IN ({copies})"
+            numbered = f"SELECT row_number() OVER () - 1 AS number, {POSITION} FROM {found.table}"
+            marks = f"SELECT number FROM ({numbered}) WHERE ({POSITION}) IN ({copies})"
             failed = np.zeros(found.segmenter.codes.shape[1], dtype=bool)
-            failed[found.session.con.execute(marks).fetchnumpy()["rowid"]] = True
+            failed[found.session.con.execute(marks).fetchnumpy()["number"]] = True
             self._locate(explanation, found, failed, np.ones_like(failed), set(check.named_columns()))
 
     def _locate(

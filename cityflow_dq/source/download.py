@@ -69,10 +69,8 @@ def is_url(place: str) -> bool:
 
 
 def shown(url: str) -> str:
-    """An address without its credentials, its query or a variable's value, which may be secret."""
-    return mask(bare(mask_address(url)))
     """Give an address without its credentials, its query or a variable's value, which may be secret."""
-    return mask(bare(mask(url)))
+    return mask(bare(mask_address(url)))
 
 
 def bare(url: str) -> str:

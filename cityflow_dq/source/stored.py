@@ -22,7 +22,7 @@ def read_stored_raw(con: sql.Connection, path: Path, layout: Layout, scratch: Pa
 
     Each row keeps its `source_file`, its `source_row` and the text of its unreadable values.
     """
-    stored = f"read_parquet({sql.path_literal(path)}, hive_partitioning = false)"
+    stored = sql.read_parquet(path)
     types = sql.column_types(con, stored)
     former_names = _former_names(con, stored, types, layout)
     fields = [
@@ -30,7 +30,7 @@ def read_stored_raw(con: sql.Connection, path: Path, layout: Layout, scratch: Pa
         for position, name in enumerate(_data_columns(types, layout, former_names))
     ]
     cells = ", ".join(f"{sql.ident(field.name)} AS {field.sql}" for field in fields)
-    relation = f"(SELECT {cells}, file_row_number + 1 AS {ROW} FROM {stored})"
+    relation = f"(SELECT {cells}, row_number() OVER () AS {ROW} FROM {stored})"
     table = Table(relation, fields, sql.scalar(con, f"SELECT count(*) FROM {stored}"))
     # The stored rows already have their dates from the files' names, and have lost their footers.
     columns = {name: column.model_copy(update={"from_": None}) for name, column in layout.columns.items()}
@@ -43,7 +43,7 @@ def read_stored_raw(con: sql.Connection, path: Path, layout: Layout, scratch: Pa
         return rows
     conformed = sql.column_types(con, f"({rows.query})")
     query = f"""SELECT {_restored(conformed, types, former_names, layout)} FROM ({rows.query}) AS conformed
-        JOIN (SELECT struct_pack(*COLUMNS(*)) AS {_STORED}, file_row_number + 1 AS {ROW} FROM {stored})
+        JOIN (SELECT struct_pack(*COLUMNS(*)) AS {_STORED}, row_number() OVER () AS {ROW} FROM {stored})
         ON conformed.{sql.SOURCE_ROW} = {ROW} ORDER BY {ROW}"""
     written = sql.write_parquet(con, query, scratch_file(scratch, ".typed"))
     return replace(rows, query=f"SELECT * FROM {sql.read_parquet(written)}")

@@ -10,6 +10,7 @@ import yaml
 from cityflow_dq import load_contract
 from cityflow_dq.api import check
 from cityflow_dq.authoring.lint import lint
+from cityflow_dq.authoring.tables import column_type
 from cityflow_dq.contract.load import shipped_names
 from cityflow_dq.pipeline.project import open_project
 from cityflow_dq_tests.conftest import ROOT
@@ -376,3 +377,9 @@ def test_the_standards_own_examples(shared, tmp_path):
                 [[]],
                 [[]] * 3,
             )
+
+
+def test_a_database_type_is_known_by_its_whole_name():
+    known = {"date": "date", "timestamptz(3)": "timestamp", "float8": "number", "varchar2(9)": "text"}
+    others = dict.fromkeys(["daterange", "real_estate_kind", "object_state", "interval"])
+    assert {name: column_type(name) for name in known | others} == known | others

@@ -11,8 +11,11 @@ import pytest
 import yaml
 
 from cityflow_dq import SourceError, check, load_contract, validate
-from cityflow_dq.authoring.draft import draft_contract
+from cityflow_dq.authoring.draft import draft_contract, load_sample
 from cityflow_dq.authoring.lint import lint
+from cityflow_dq.contract.columns import Column, Layout
+from cityflow_dq.source.rows import Part
+from cityflow_dq.sql import scratch_connection
 from cityflow_dq_tests.authoring.running import run_days
 from cityflow_dq_tests.trips import cli
 
@@ -420,3 +423,16 @@ def test_the_files_names_decide_a_drafts_date_order_and_a_contrary_one_is_refuse
     (contrary := tmp_path / "c.yaml").write_text(text.replace("day_first", "month_first"))
     doubt = check(tmp_path / "t_2025-03-01.csv", contrary).result("schema")
     assert (doubt.status, "`reading.date_order` says otherwise" in doubt.message) == ("fail", True)
+
+
+def test_a_column_may_be_called_failing(tmp_path):
+    path = write_csv(tmp_path / "runs.csv", ["failing", "count"], [("no", n % 7) for n in range(40)])
+    assert bounds(drafted(path, tmp_path)) == {"count": (0, None)}
+
+
+def test_a_draft_quotes_no_value_of_a_file_that_it_cannot_read(tmp_path):
+    file = Part("cards.csv", write_csv(tmp_path / "cards.csv", ["card"], [["4111111111111111111"]]))
+    layout = Layout({"card": Column(type="number")})
+    with scratch_connection() as (con, scratch):
+        _, faults = load_sample(con, [file], layout, scratch)
+    assert "lost digits" in faults[0] and "4111" not in faults[0]

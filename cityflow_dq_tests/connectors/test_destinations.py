@@ -414,6 +414,26 @@ def test_purging_leaves_no_byte_of_a_replaced_row(shop, there):
     assert there.ids() == ["Bob"]
 
 
+@to("delta", quick=True)
+def test_purging_leaves_the_history_of_a_table_that_we_did_not_create(there):
+    for id in (1, 2):
+        deltalake.write_deltalake(f"{there.uri}/clean_orders", pa.table({"id": [id]}), mode="overwrite")
+    before = there.files()
+    open_destination(there.place).purge(["clean_orders"], Owner("home", has_delivered=True))
+    assert there.files() == before
+
+
+def test_a_summary_of_hours_keeps_its_own_column_called_partition(shop):
+    summary = {"group_by": {"partition": "region"}, "measures": {"orders": {"function": "count"}}}
+    shop.declare(partition="hour", summaries={"sales": summary})
+    contract, hour = shop.dataset.contract, "2025-11-02-02:00"
+    known = SimpleNamespace(columns={contract.clean: []}, unknown_columns={})
+    with connect() as con:
+        rows = {"sales": "(SELECT 'north' AS partition)"}
+        sales = partition_tables(con, contract, "orders", hour, rows, None, known)[2]
+        assert con.execute(sales.query).fetchall() == [("north", hour)]
+
+
 @to("postgres")
 def test_replicated_tables_and_names_that_postgresql_cannot_take(shop, there):
     long = "é" * 32

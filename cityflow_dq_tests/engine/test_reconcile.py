@@ -76,3 +76,9 @@ def test_a_summary_is_keyed_by_the_start_of_its_partition(length, partition):
         assert (
             reconcile.summary_key_is_unique(connect(), contract, "all", written, key).failing_rows == failing
         )
+
+
+@pytest.mark.parametrize("key", ["copies", "misplaced"])
+def test_a_key_may_have_any_name(key):
+    found = reconcile.key_is_unique(connect(), f"(SELECT unnest([7, 8, 9, 9]) AS {key})", [key])
+    assert (found.failing_rows, found.evaluated_rows, found.sample[0][key]) == (1, 4, 9)

@@ -141,3 +141,15 @@ def test_a_shortfall_is_explained_from_like_partitions(tmp_path, length, partiti
     short = judge(contract, "volume", Measurement(failing_rows=1, evaluated_rows=1, value=100, expected=200))
     finding = explain_results(con, contract, [short], tables)[0].finding
     assert f"the shortfall lies where shop = 1: 0 rows against about 100 in {words}" in finding
+
+
+def test_copies_are_located_in_a_table_that_has_its_own_rowid(tmp_path):
+    columns, checks = {"rowid": "integer", "shop": "integer"}, {"once": {"kind": "unique", "column": "rowid"}}
+    contract, con = Contract.model_validate({"name": "rows", "columns": columns, "checks": checks}), connect()
+    rows = """SELECT 1000 + least(range, 150) AS rowid, (range > 150)::BIGINT AS shop, 'f' AS source_file,
+        range + 1 AS source_row, NULL::VARCHAR AS unreadable_values FROM range(200)"""
+    tables = PartitionTables("", write_parquet(con, rows, tmp_path / "raw.parquet"), {}, [], lambda *_: [])
+    repeated = judge(contract, "once", Measurement(failing_rows=49, evaluated_rows=200))
+    assert (
+        "all 49 failures lie where shop = 1" in explain_results(con, contract, [repeated], tables)[0].finding
+    )

@@ -67,3 +67,13 @@ def test_columns_are_renamed_widened_declared_and_added(stored, tmp_path):
 def test_a_new_required_column_is_a_problem_that_suggests_since(stored, tmp_path):
     [problem] = read_stored_raw(connection(), stored, layout(**OLD, tip="number"), tmp_path).findings.problems
     assert "missing: tip" in str(problem) and "`since`" in str(problem)
+
+
+def test_a_column_may_be_called_file_row_number(stored, tmp_path):
+    con = connection()
+    own = f"SELECT 7::BIGINT AS file_row_number, * FROM {sql.read_parquet(stored)}"
+    rows = read_stored_raw(
+        con, sql.write_parquet(con, own, tmp_path / "own.parquet"), layout(**OLD), tmp_path
+    )
+    found = con.execute(f"SELECT source_row, file_row_number FROM ({rows.query})").fetchall()
+    assert found == [(row, 7) for row in range(11, 15)]

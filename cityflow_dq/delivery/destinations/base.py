@@ -10,6 +10,7 @@ from cityflow_dq.errors import CityFlowError
 from cityflow_dq.sql import Connection
 
 _DECIMAL = re.compile(r"(?:DECIMAL|numeric)\((\d+),(\d+)\)")
+_PUBLISHED_FOR = "CityFlow DQ publishes this table for"
 _HOME = re.compile(r" Its home is (\S+)\.")
 _UNKNOWN_HOME = "unknown"  # of a table from before homes had ids
 
@@ -56,11 +57,11 @@ class Destination(ABC):
         """Delete the old versions of these tables, which still hold rows that were replaced or removed."""
 
     def table_ids(self, names: Collection[str], owner: Owner) -> dict[str, str]:
-        """Identify the tables that exist and are not another home's, so that a lost one is noticed."""
+        """Identify the tables that exist and that this home has published to, so that a lost one is noticed."""
         return {
             name: table_id
             for name, (table_id, description) in self._describe(names).items()
-            if _home_of(description) in (owner.home_id, _UNKNOWN_HOME)
+            if _is_own(description, owner)
         }
 
     def replace(self, con: Connection, tables: Sequence[PartitionTable], owner: Owner) -> None:
@@ -95,9 +96,7 @@ class Destination(ABC):
         if _mark(table) not in description:
             whose = description if "CityFlow DQ" in description else "CityFlow DQ did not create it."
             return f"{whose} Publish to another schema or path, or rename or drop that table."
-        home = _home_of(description)
-        is_own = home == owner.home_id or (home == _UNKNOWN_HOME and owner.has_delivered)
-        if is_own or home == self.take_over or is_shared(description):
+        if _is_own(description, owner) or (home := _home_of(description)) == self.take_over:
             return None
         return (
             "Another home publishes to it. Publish to another schema or path. Or, to take over from that home, "
@@ -110,13 +109,20 @@ def new_description(table: PartitionTable, owner: Owner) -> str:
 
 
 def is_shared(description: str) -> bool:
-    return f"CityFlow DQ publishes this table for {ALL_DATASETS}," in description
+    return f"{_PUBLISHED_FOR} {ALL_DATASETS}," in description
+
+
+def _is_own(description: str, owner: Owner) -> bool:
+    """Tell whether this home made a table, or shares it. Another program's table also names no home."""
+    home = _home_of(description)
+    is_adopted = home == _UNKNOWN_HOME and owner.has_delivered and _PUBLISHED_FOR in description
+    return home == owner.home_id or is_adopted or is_shared(description)
 
 
 def _mark(table: PartitionTable) -> str:
     """Give the sentence by which a table is known to be ours, and to be divided in the same way."""
     divided_by = " and ".join(table.divided_by) or "replacing it"
-    return f"CityFlow DQ publishes this table for {table.belongs_to}, by {divided_by}."
+    return f"{_PUBLISHED_FOR} {table.belongs_to}, by {divided_by}."
 
 
 def _home_of(description: str) -> str:

@@ -1,7 +1,7 @@
 """What each table of a destination is to hold for one partition."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Protocol
@@ -64,11 +64,16 @@ def partition_tables(
     day, is_hour = day_of(partition), contract.grain.length == "hour"
     taken = {name.lower() for name in (*known.columns[contract.clean], *known.unknown_columns)}
     day_column = "partition_day" if "day" in taken else "day"
-    hour_key: Key = {"partition_key" if "partition" in taken else "partition": partition} if is_hour else {}
-    row_key: Key = {day_column: day, **hour_key} if day else {}
+
+    def hour_key(columns: Iterable[str]) -> Key:
+        name = "partition_key" if "partition" in map(str.lower, columns) else "partition"
+        return {name: partition} if is_hour else {}
+
+    row_key: Key = {day_column: day, **hour_key(taken)} if day else {}
     keys = dict.fromkeys((contract.clean, contract.quarantine), row_key)
     for asset, summary in contract.summaries.items():
-        keys[asset] = hour_key or ({summary.day_column: day} if day else {})
+        own = [*taken, summary.day_column, *summary.group_by, *summary.measures]
+        keys[asset] = hour_key(own) or ({summary.day_column: day} if day else {})
     tables = []
     for asset, key in keys.items():
         table = PartitionTable(asset, f"the dataset {dataset}", key, list(key)[:1])
@@ -76,7 +81,7 @@ def partition_tables(
         types = {} if asset in contract.summaries else known.unknown_columns
         tables.append(_with_rows(con, table, rows.get(asset), types))
     if RESULTS not in known.columns:  # a contract's own table keeps that name
-        key = {"dataset": dataset, "day": day, **({"partition": partition} if is_hour else {})}
+        key = {"dataset": dataset, "day": day, **hour_key(())}
         tables.append(_with_rows(con, PartitionTable(RESULTS, ALL_DATASETS, key, list(key)[:2]), results, {}))
     return tables
 
