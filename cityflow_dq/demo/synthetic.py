@@ -3,17 +3,17 @@
 Each value is a function of the seed and the row's number, so the rows stream through DuckDB into the file.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
-from itertools import accumulate
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import accumulate, pairwise
 from pathlib import Path
 from random import Random
 from typing import Literal
+from zoneinfo import ZoneInfo
 
-from cityflow_dq.days import month_end, month_of
+from cityflow_dq.days import days_between, month_end, month_of
 from cityflow_dq.demo import zones
-from cityflow_dq.demo.rhythm import apportion, hourly_weights
 from cityflow_dq.sql import connect, literal
 
 Kind = Literal["vendor_outage", "negative_fares", "missing_passengers", "lost_tips"]
@@ -22,6 +22,12 @@ _FLEX_SHARE = 0.047
 _REFUND_SHARE = 0.012
 _FLAW_SHARE = 0.00002  # of each: a distance, a fare and a passenger count out of range, a negative duration
 _DEMO_TRIPS_PER_DAY = 3000
+_GROUP_ROWS = 1_048_576  # as in the real files
+_WEEK = (0.86, 0.97, 1.04, 1.11, 1.06, 1.07, 0.89)  # from Monday
+_HOLIDAY = 0.74
+_DAILY_NOISE = 0.025
+_WORKDAY_HOURS = (16, 8, 4, 3, 3, 7, 16, 33, 46, 48, 49, 51, 55, 56, 62, 65, 65, 72, 76, 63, 57, 56, 50, 35)
+_WEEKEND_HOURS = (48, 41, 29, 18, 8, 5, 9, 12, 18, 33, 43, 51, 58, 59, 62, 63, 65, 63, 64, 59, 49, 48, 46, 44)
 
 
 @dataclass(frozen=True)
@@ -54,19 +60,13 @@ def write_demo_source(folder: Path) -> list[Incident]:
 
 
 def write_month(
-    path: Path,
-    month: date,
-    rows: int,
-    *,
-    seed: int = 0,
-    incidents: Collection[Incident] = (),
-    row_group_size: int = 1_048_576,
+    path: Path, month: date, rows: int, *, seed: int = 0, incidents: Collection[Incident] = ()
 ) -> None:
     """Write `rows` trips as Parquet, less any that an outage removes; a seed always gives the same."""
     if rows < 0:
         raise ValueError(f"rows must not be negative, and is {rows}")
     query = _trips(month_of(month), rows, seed, incidents)
-    options = f"FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE {row_group_size:d}"
+    options = f"FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE {_GROUP_ROWS}"
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.part")
     with connect() as con:
@@ -76,20 +76,20 @@ def write_month(
 
 
 def _runs(month: date, rows: int, seed: int) -> str:
-    """A query for the runs of rows: their hour, whether they are Flex Fare, their size and first number."""
-    weights = hourly_weights(month, seed)
+    """Give a query for each run of consecutive rows: its hour, whether it is Flex Fare, its size and first row."""
+    weights = _hourly_weights(month, seed)
     strays = min(rows // 10_000, max(6, round(rows / 165_000)))
     flex = round(rows * _FLEX_SHARE)
     first, hour = min(weights), timedelta(hours=1)
     long_ago = datetime(2009 if month.year > 2009 else 2002, 1, 1)  # a meter whose clock was reset
-    before, ancient, after = apportion(strays, (3, 1, 1))
-    ordinary = zip(weights, apportion(rows - strays - flex, weights.values()), strict=True)
+    before, ancient, after = _apportion(strays, (3, 1, 1))
+    ordinary = zip(weights, _apportion(rows - strays - flex, weights.values()), strict=True)
     runs = [(first - hour, False, before), *((start, False, size) for start, size in ordinary)]
     runs.insert(len(runs) // 3, (long_ago, False, ancient))
     runs.append((max(weights) + hour, False, after))
     # As in the real files, the Flex Fare trips come last and go through the month again.
     runs += [
-        (start, True, size) for start, size in zip(weights, apportion(flex, weights.values()), strict=True)
+        (start, True, size) for start, size in zip(weights, _apportion(flex, weights.values()), strict=True)
     ]
     starts = accumulate((size for _, _, size in runs), initial=0)
     # One text to cast, since a VALUES list this long takes longer to plan than a small month to write.
@@ -98,9 +98,37 @@ def _runs(month: date, rows: int, seed: int) -> str:
     return f"SELECT unnest({literal(f'[{text}]')}::STRUCT({fields})[], recursive := true)"
 
 
+def _hourly_weights(month: date, seed: int) -> dict[datetime, float]:
+    """Say how busy each wall-clock hour of the month is."""
+    from holidays import country_holidays
+
+    holidays = country_holidays("US", years=month.year)
+    weights = {}
+    for day in days_between(month, month_end(month)):
+        noise = 1 + _DAILY_NOISE * (2 * Random(f"{seed} {day}").random() - 1)
+        level = _WEEK[day.weekday()] * (_HOLIDAY if day in holidays else 1) * noise
+        shape = _WEEKEND_HOURS if day.weekday() >= 5 or day in holidays else _WORKDAY_HOURS
+        for hour, weight in enumerate(shape):
+            if _exists(start := datetime.combine(day, time(hour))):
+                weights[start] = level * weight / sum(shape)
+    return weights
+
+
+def _apportion(total: int, weights: Iterable[float]) -> list[int]:
+    """Divide `total` exactly into whole numbers, in proportion to the weights."""
+    running = list(accumulate(weights, initial=0.0))
+    return [end - start for start, end in pairwise(round(total * part / running[-1]) for part in running)]
+
+
+def _exists(wall_clock: datetime) -> bool:
+    """Tell whether a time is outside the hour that daylight saving skips."""
+    zone = ZoneInfo("America/New_York")
+    return wall_clock.replace(tzinfo=zone).astimezone(UTC).astimezone(zone).hour == wall_clock.hour
+
+
 def _pick(shares: Mapping[int, float], draw: str, slots: int = 1000) -> str:
-    """SQL that turns a uniform draw into one of the values, each with its share."""
-    sizes = apportion(slots, shares.values())
+    """Give SQL that turns a uniform draw into one of the values, each with its share."""
+    sizes = _apportion(slots, shares.values())
     table = ",".join(str(value) for value, size in zip(shares, sizes, strict=True) for _ in range(size))
     return f"('[{table}]'::INTEGER[])[1 + floor({draw} * {slots})::INTEGER]"
 
@@ -109,7 +137,7 @@ def _trips(month: date, rows: int, seed: int, incidents: Collection[Incident]) -
     salt = int(Random(f"{seed} {month}").random() * 2**53)
 
     def draw(stream: int, row: str = "trip") -> str:
-        """Uniform between 0 and 1, and independent from one stream to the next."""
+        """Give SQL for a uniform number between 0 and 1. Each stream is independent of the others."""
         return f"(((hash({salt} + {row} * 32 + {stream}) >> 24)::DOUBLE + 0.5) / {2**40})"
 
     def during(kind: Kind) -> str:

@@ -24,7 +24,7 @@ _QUOTED_CHARACTERS = 20  # a message may cut a long value short, so only its sta
 
 
 class Audience:
-    """Decides which values someone may see. This one is permanent history, which may see none."""
+    """Decides which values someone may see. This base class is the permanent history, which sees none."""
 
     def hides(self, quoted: Quote) -> bool:
         return True
@@ -100,10 +100,8 @@ class Elsewhere(Home):
         return dict(declared_columns(self.contract))
 
     def hides(self, quoted: Quote) -> bool:
-        is_safe = quoted.shareable or self._is_public(quoted.column)
-        return super().hides(quoted) or not (
-            is_safe or self._is_listed(quoted.column, quoted.text.strip("'"))
-        )
+        is_listed = self._is_listed(quoted.column, quoted.text.strip("'"))
+        return super().hides(quoted) or not (quoted.shareable or is_listed or self._is_public(quoted.column))
 
     def cell(self, column: str, value: Any, codes: Codes) -> Any:
         value = super().cell(column, value, codes)
