@@ -44,6 +44,16 @@ def stated_keys(model: Model) -> list[str]:
     ]
 
 
+def stated_settings(value: Any) -> Any:
+    """Give a part of a contract as the plain mappings and lists that would declare it, without defaults."""
+    if isinstance(value, Model):
+        fields = type(value).model_fields
+        return {fields[key].alias or key: stated_settings(getattr(value, key)) for key in stated_keys(value)}
+    if isinstance(value, dict):
+        return {key: stated_settings(each) for key, each in value.items()}
+    return list(map(stated_settings, value)) if isinstance(value, list) else value
+
+
 # What SQL, pandas and dbt call some of our words. A search for similar spellings would not find these.
 _OTHER_WORDS = {
     "integer": ("int", "bigint", "int64", "long"),
@@ -197,9 +207,7 @@ class Check(Model):
     renamed_from: Names = []
 
     declarable: ClassVar[bool] = True  # whether a contract may name this kind
-    column_types: ClassVar[
-        tuple[str, ...]
-    ] = ()  # the types that `column` and `other` may have; empty allows any
+    column_types: ClassVar[tuple[str, ...]] = ()  # those that `column` and `other` may have; empty for any
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:

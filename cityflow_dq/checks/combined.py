@@ -14,11 +14,9 @@ _WHOLE_CHECK_KEYS = ("quarantine", "repair", "warn_above", "fail_above", "input_
 def _only_a_predicate(value: Any) -> RowCheck:
     if not isinstance(part := by_kind(value), RowCheck):
         raise ValueError(f"a part must be a row check, and {part.kind} is not one")
-    settings = {key: getattr(part, key) for key in _WHOLE_CHECK_KEYS}
-    if misplaced := [
-        key for key, setting in settings.items() if setting is not None and setting is not False
-    ]:
-        raise ValueError(f"{misplaced[0]} belongs on the combined check, not on one of its parts")
+    for key in _WHOLE_CHECK_KEYS:
+        if getattr(part, key) is not None and getattr(part, key) is not False:  # a threshold of 0 is set
+            raise ValueError(f"{key} belongs on the combined check, not on one of its parts")
     return part
 
 
@@ -106,9 +104,8 @@ class When(Combined):
     otherwise: Part | None = None
 
     def parts(self) -> dict[str, RowCheck]:
-        return {"when": self.when, "then": self.then} | (
-            {"otherwise": self.otherwise} if self.otherwise else {}
-        )
+        branches = {"when": self.when, "then": self.then, "otherwise": self.otherwise}
+        return {name: part for name, part in branches.items() if part}
 
     def holds(self, scope: Scope) -> str:
         otherwise = part_verdict(self.otherwise, scope) if self.otherwise else "true"

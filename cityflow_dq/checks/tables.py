@@ -1,4 +1,4 @@
-"""Checks on many rows at once, and those of them that select the failing rows."""
+"""Checks on many rows at once: uniqueness, and queries that select the failing rows."""
 
 from typing import Literal, Self
 
@@ -42,11 +42,8 @@ class TableCheck(Check):
         rows = f"(SELECT *, false AS {_PUBLISHED} FROM {scope.rows})"
         if self.scope == "dataset" and scope.published:
             rows = f"({rows} UNION ALL BY NAME SELECT *, true AS {_PUBLISHED} FROM {scope.published})"
-        if self.judges_every_row(scope):
-            return rows
-        return (
-            f"(FROM {rows} WHERE {self.covers(scope)} AND NOT {scope.unreadable(self.columns_used(scope))})"
-        )
+        judged = f"{self.covers(scope)} AND NOT {scope.unreadable(self.columns_used(scope))}"
+        return rows if self.judges_every_row(scope) else f"(FROM {rows} WHERE {judged})"
 
     def judges_every_row(self, scope: Scope) -> bool:
         return not self.where and scope.unreadable(self.columns_used(scope)) == "false"
@@ -207,11 +204,9 @@ class NoDuplicateRows(ExtraCopies):
 
     def measure(self, con: Connection, scope: Scope) -> Measurement:
         rows, suspects = self._suspects(con, scope)
-        return (
-            _sampled(con, self.copies(scope, suspects), rows)
-            if suspects
-            else Measurement(evaluated_rows=rows)
-        )
+        if suspects is None:
+            return Measurement(evaluated_rows=rows)
+        return _sampled(con, self.copies(scope, suspects), rows)
 
     def _suspects(self, con: Connection, scope: Scope) -> tuple[int, str | None]:
         """Count the rows, and give SQL that is true for those that may be copies, or None if none may.

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
+from fractions import Fraction
 
 import duckdb
 
 from cityflow_dq.checks import Pattern, SummaryMeasures
-from cityflow_dq.checks.base import Check, Scope, did_you_mean
+from cityflow_dq.checks.base import NUMERIC, Check, Scope, did_you_mean
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.shape import type_name
 from cityflow_dq.checks.tables import TableCheck
@@ -63,9 +64,8 @@ def sql_problems(contract: Contract) -> tuple[Problems, list[Where]]:
         con.execute("SET enable_external_access = false")
         binder = _Binder(con, contract, thorough=True)
         problems = binder.run()
-    return {
-        at: problem for at, problem in problems.items() if at not in binder.reads_files
-    }, binder.reads_files
+    checked = {at: problem for at, problem in problems.items() if at not in binder.reads_files}
+    return checked, binder.reads_files
 
 
 def _types(columns: Mapping[str, Column]) -> dict[str, str]:
@@ -144,9 +144,8 @@ class _Binder:
         self.tables |= {contract.raw: rows, contract.clean: clean, contract.quarantine: held}
         for name in contract.summaries:
             with self._blame("summaries", name):
-                self.tables[name] = self._define(
-                    f"summary_{name}", summary_query(contract, name, clean, scope)
-                )
+                query = summary_query(contract, name, clean, scope)
+                self.tables[name] = self._define(f"summary_{name}", query)
 
     def _check(self, name: str, check: Check, scope: Scope) -> None:
         where, before = ("checks", name), len(self.problems)
@@ -172,9 +171,8 @@ class _Binder:
         for column in (getattr(check, key, "") for key in ("column", "other")):
             found = type_name(scope.columns[column]) if column in scope.columns else None
             if found and check.column_types and found not in check.column_types:
-                raise ContractError(
-                    f"{column} is {found}, and {check.kind} takes {' or '.join(check.column_types)}"
-                )
+                wanted = " or ".join(check.column_types)
+                raise ContractError(f"{column} is {found}, and {check.kind} takes {wanted}")
         for value in check.constants():
             self._constant(value, getattr(check, "column", ""), scope, item=True)
         if isinstance(check, Pattern):  # DuckDB compiles it only when there is a row to match
@@ -188,25 +186,21 @@ class _Binder:
         """Check a constant's type. DuckDB would notice a wrong one only on the first row."""
         wanted = scope.columns.get(column, "VARCHAR")
         wanted = wanted.removesuffix("[]") if item else wanted
-        fits_any_number = type_name(wanted) in ("integer", "number") and isinstance(
-            value, int | float | Decimal
-        )
-        if self.thorough and wanted == "VARCHAR" and isinstance(value, float):  # 1.10 has become 1.1
+        if not self.thorough:
+            return
+        if wanted == "VARCHAR" and isinstance(value, float):  # 1.10 has become 1.1
             raise ContractError(f"{column} is text, so put the number {value} in quotes")
-        if not self.thorough or wanted == "VARCHAR" or fits_any_number:
+        if wanted == "VARCHAR" or (type_name(wanted) in NUMERIC and isinstance(value, int | float | Decimal)):
             return
         if scalar(self.con, f"SELECT TRY_CAST({literal(str(value))} AS {wanted}) IS NULL"):
             raise ContractError(f"{str(value)!r} is not a value of {column}, which is {type_name(wanted)}")
 
     def _repair(self, name: str, check: RowCheck, scope: Scope) -> None:
+        column = repaired_column(check, self.contract.columns) or ""
         if check.repair and check.repair.method == "constant":
-            self._constant(check.repair.value, repaired_column(check, self.contract.columns) or "", scope)
-        column, value = repaired_column(check, self.contract.columns), check.repair and check.repair.value
-        if column and column in scope.decimals and isinstance(value, float | Decimal):
-            exact = Decimal(str(value))
-            if (exact.scaleb(scope.decimals[column])).as_integer_ratio()[1] != 1:
+            self._constant(value := check.repair.value, column, scope)
+            is_fraction = column in scope.decimals and isinstance(value, float | Decimal)
+            if is_fraction and Fraction(str(value)) * 10 ** scope.decimals[column] % 1:
                 raise ContractError(f"{value} has more decimal places than {column}")
-        judged = judge_rows(
-            self.session, "repairable", replace(scope, is_source=True), {name: check}, keep=False
-        )
-        repair(self.session, judged)
+        source = replace(scope, is_source=True)
+        repair(self.session, judge_rows(self.session, "repairable", source, {name: check}, keep=False))

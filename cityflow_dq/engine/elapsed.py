@@ -6,7 +6,8 @@ from zoneinfo import ZoneInfo
 
 from cityflow_dq.sql import literal
 
-_FIRST, _DAYS = datetime(2000, 1, 3), 7 * 2400  # until 2045; other times take the slow path
+# The days for which it is known in advance whether the clock changes: 2000 to 2045. Others take the slow path.
+_FIRST, _DAYS = datetime(2000, 1, 3), 7 * 2400
 _SHIFT = 3 * 3600 * 10**6  # in microseconds; longer than any daylight-saving change
 
 
@@ -40,8 +41,8 @@ def elapsed_minutes(start: str, end: str, zone: str, offsets: tuple[str, str] = 
     best = f"list_reduce({pairs}, lambda a, b: if(least(a, b) >= 0, least(a, b), greatest(a, b)))"
     exact = f"list_transform({both}, lambda r: {best})[1]"
     # Zone arithmetic is far slower than a subtraction, so it is kept for the days that need it.
-    quiet = f"abs({plain}) < 86400000000 AND {_steady(start, zone)}"
-    return f"(CASE WHEN {quiet} THEN {plain} WHEN {plain} IS NOT NULL THEN {exact} END / 60e6)"
+    is_simple = f"abs({plain}) < 86400000000 AND {_steady(start, zone)}"
+    return f"(CASE WHEN {is_simple} THEN {plain} WHEN {plain} IS NOT NULL THEN {exact} END / 60e6)"
 
 
 def _difference(start: str, end: str) -> str:

@@ -151,11 +151,12 @@ def build_report(
 def _main_cause(contract: Contract, results: Sequence[Result]) -> str:
     """Name the check that quarantined the most rows."""
     quarantining = (each for each in results if _quarantines(contract.all_checks[each.name]))
-    worst = max(quarantining, key=lambda each: each.failing_rows)
+    worst = max(quarantining, key=lambda each: each.failing_rows, default=None)
+    if not (worst and worst.failing_rows):
+        return ""
     detail = contract.all_checks[worst.name].detail(worst)
     verb = "quarantined" if worst.quarantines else "failed"
-    cause = f"; {worst.name} {verb} {worst.failing_rows:,}" + (f" ({detail})" if detail else "")
-    return cause if worst.failing_rows else ""
+    return f"; {worst.name} {verb} {worst.failing_rows:,}" + (f" ({detail})" if detail else "")
 
 
 def row_check_counts(contract: Contract, results: Iterable[Result]) -> dict[str, int]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cityflow_dq.checks import Check
+from cityflow_dq.checks.tables import SAMPLE_ROWS
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import gate, reconcile
 from cityflow_dq.engine.digest import content_digest
@@ -45,7 +46,7 @@ def conform_lookup(
         return LookupTable(None, 0, fingerprint(readable.message), readable)
     query = union_by_name(rows.query for _, rows in files)
     bad = f"SELECT {SOURCE_FILE}, {SOURCE_ROW}, {UNREADABLE} FROM ({query}) WHERE {UNREADABLE} IS NOT NULL"
-    if sample := records(con, f"{bad} ORDER BY ALL LIMIT 5"):
+    if sample := records(con, f"{bad} ORDER BY ALL LIMIT {SAMPLE_ROWS}"):
         file, row, values = sample[0].values()
         message = f"{file}: row {row} has unreadable values: {quote(values)}"
         readable = Measurement(
@@ -72,9 +73,8 @@ def check_lookups(con: Connection, contract: Contract, tables: Mapping[str, Look
     readable = {name: table.path for name, table in tables.items() if table.path}
     with con.cursor() as cursor:
         session = Session(cursor, contract, readable, contract.now())
-        session.measurements.update(
-            {builtin.is_readable(name): table.readable for name, table in tables.items()}
-        )
+        for name, table in tables.items():
+            session.measurements[builtin.is_readable(name)] = table.readable
         for name, path in readable.items():
             scope = session.scope(read_parquet(path))
             if key := contract.lookups[name].key:

@@ -24,7 +24,7 @@ from cityflow_dq.sql import (
     literal,
 )
 
-# Keys of `Decision.cells` that are no column's: where the row was, and the fingerprint of how it was read.
+# `Decision.cells` has two keys besides the columns: the row's position, and the contract's reading fingerprint.
 _PLACE, _READING = f"{INTERNAL_PREFIX}place", f"{INTERNAL_PREFIX}reading"
 
 
@@ -124,11 +124,7 @@ def _is_read_differently(contract: Contract, decision: Decision) -> bool:
 
 
 def _match_by_content(
-    con: Connection,
-    raw: str,
-    now: Mapping[str, _Cell],
-    names: Mapping[str, str],
-    decisions: Sequence[Decision],
+    con: Connection, raw: str, now: Mapping[str, _Cell], names: Mapping[str, str], decisions: list[Decision]
 ) -> dict[str, list[str]]:
     """Find the rows that agree in every shared column. The decisions were all made on the same columns."""
     shared = _cells_of(decisions[0].cells, names)
@@ -141,9 +137,8 @@ def _match_by_content(
     ]
     rows = f"SELECT {key}, {POSITION_TEXT}, {ROW_ID} FROM ({with_row_ids(con, raw)})"
     ids: dict[str, dict[str, str]] = defaultdict(dict)  # by key, and then by place
-    for found, place, row_id in con.execute(
-        f"{rows} WHERE {is_among(key, keys)} ORDER BY {POSITION}"
-    ).fetchall():
+    rows += f" WHERE {is_among(key, keys)} ORDER BY {POSITION}"
+    for found, place, row_id in con.execute(rows).fetchall():
         ids[found][place] = row_id
     chosen = {each.row_id: _choose(each, ids[found]) for each, found in zip(decisions, keys, strict=True)}
     return {row_id: rows for row_id, rows in chosen.items() if rows}

@@ -26,11 +26,12 @@ def measure_asset(
         judged = judge_rows(session, f"{label}judged_{asset}", scope, row_checks, keep)
     failing = [name for name in judged.checks if session.measurements[name].failing_rows]
     cells = judged.failed_cells(failing)
+    rows = judged.scope if keep else scope  # a table that is held is quicker to read again
     for name in failing:
-        _note_codes(session, name, judged.scope if keep else scope)
+        _note_codes(session, name, rows)
     for name, check in session.checks_on(asset, TableCheck).items():
         if check.scope == "day":
-            cells += measure_table_check(session, name, check, judged.scope if keep else scope)
+            cells += measure_table_check(session, name, check, rows)
     for name, shape_check in session.checks_on(asset, ShapeCheck).items():
         session.measurements[name] = shape_check.measure(scope)
     return Measured(judged, cells if scope.positions else [])

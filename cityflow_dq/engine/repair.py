@@ -63,9 +63,9 @@ def _new_value(judged: JudgedRows, name: str, how: Repair, column: str) -> str:
     match how.method:
         case "median":
             passing = f"FROM {judged.scope.rows} WHERE {judged.outcome(name)} = {PASSED}"
-            median = (
-                f"median({cell})" if places is None else decimal_aggregate("median", cell, places, places)
-            )
+            median = f"median({cell})"
+            if places is not None:
+                median = decimal_aggregate("median", cell, places, places)
             value = f"coalesce((SELECT {median} {passing}), {cell})"
         case "clamp":
             low, high = judged.checks[name].limits(judged.scope) or ("NULL", "NULL")

@@ -23,16 +23,12 @@ from cityflow_dq.sql import (
 )
 
 _CELLS = f"{INTERNAL_PREFIX}cells"
-_DECISIONS_JSON = json.dumps(
-    [
-        {
-            "row_id": "VARCHAR",
-            "action": "VARCHAR",
-            "failed_checks": ["VARCHAR"],
-            "values": "MAP(VARCHAR, VARCHAR)",
-        }
-    ]
-)
+_DECISION_FIELDS = {
+    "row_id": "TEXT",
+    "action": "TEXT",
+    "failed_checks": ["TEXT"],
+    "values": "MAP(TEXT, TEXT)",
+}
 
 
 class Review:
@@ -58,19 +54,15 @@ class Review:
         }
         corrected = {name for each in self.decisions.values() for name in each.values}
         self.columns = [name for name in self.raw.columns if name in corrected]
-        given = json.dumps(
-            [
-                each.model_dump(exclude={"cells"}) | {"row_id": row_id}
-                for row_id, each in self.decisions.items()
-            ]
-        )
+        given = [each.model_dump(exclude={"cells"}) | {"row_id": key} for key, each in self.decisions.items()]
+        as_structs = f"from_json({literal(json.dumps(given))}, '{json.dumps([_DECISION_FIELDS])}')"
         self.decided = session.define(
             "decided",
             f"""SELECT {POSITION}, {ROW_ID}, _dq_given.action, _dq_given.failed_checks AS checks,
                     if({self._is_usable()}, {_CELLS}, NULL) AS {_CELLS}
                 FROM ({identified})
                 JOIN (SELECT *, _dq_given."values" AS {_CELLS}
-                      FROM (SELECT unnest(from_json({literal(given)}, '{_DECISIONS_JSON}')) AS _dq_given))
+                      FROM (SELECT unnest({as_structs}) AS _dq_given))
                 ON {ROW_ID} = _dq_given.row_id""",
             keep=True,
         )

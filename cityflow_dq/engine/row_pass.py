@@ -36,7 +36,7 @@ from cityflow_dq.sql import (
 PASSED, FAILED, UNJUDGED, FAILED_FOR_NULL = range(4)
 REJECTED = "rejected"  # in `failed_checks`, of a row that fails no check but was rejected in review
 _IS_REJECTED = f"{INTERNAL_PREFIX}rejected"
-Aggregates = dict[tuple[str, str], str]  # SQL, by the name of its check (or "" for none) and its own
+Aggregates = dict[tuple[str, str], str]  # SQL by (check, figure); the check is "" for the whole table
 
 
 def _outcome_column(number: int) -> str:
@@ -50,7 +50,7 @@ class JudgedRows:
     scope: Scope
     checks: dict[str, RowCheck]
     given: str  # the same rows without outcomes
-    flagged: str  # at least those that did not simply pass every check; later queries need read no others
+    flagged: str  # includes every row that did not plainly pass all checks, so later queries read only these
     total: int = 0
     quarantined: int = 0
 
@@ -186,9 +186,8 @@ def _one_pass(
         counts |= _counts(judged, check_name)
     if keep or session.one_partition:  # a table can be read again, for only the checks that need more
         found = _aggregate(session, flagged, counts)
-        found |= _aggregate(
-            session, flagged, _details(judged, [each for each in checks if found[each, "sum"]])
-        )
+        not_all_passed = [each for each in checks if found[each, "sum"]]
+        found |= _aggregate(session, flagged, _details(judged, not_all_passed))
     else:
         found = _aggregate(session, flagged, counts | _details(judged, checks))
     for check_name in checks:
@@ -197,19 +196,16 @@ def _one_pass(
 
 
 def _aggregate(session: Session, rows: str, aggregates: Aggregates) -> dict[tuple[str, str], Any]:
-    values = (
-        one_row(session.con, f"SELECT {', '.join(aggregates.values())} FROM {rows}") if aggregates else ()
-    )
-    return dict(zip(aggregates, values, strict=True))
+    query = f"SELECT {', '.join(aggregates.values())} FROM {rows}"
+    return dict(zip(aggregates, one_row(session.con, query), strict=True)) if aggregates else {}
 
 
 def _outcome_columns(scope: Scope, checks: dict[str, RowCheck]) -> Iterator[tuple[str, str]]:
     for number, (name, check) in enumerate(checks.items()):
         column, unjudged = _outcome_column(number), str(UNJUDGED)
         if check.nulls == "fail":
-            unjudged = (
-                f"if({scope.unreadable(check.columns_used(scope))}, {UNJUDGED}, {FAILED_FOR_NULL})::TINYINT"
-            )
+            is_unreadable = scope.unreadable(check.columns_used(scope))
+            unjudged = f"if({is_unreadable}, {UNJUDGED}, {FAILED_FOR_NULL})::TINYINT"
         outcome = f"coalesce((NOT ({check.verdict(scope)}))::TINYINT, {unjudged})"
         if name in scope.accepted:
             outcome = f"if({scope.accepted[name]}, {PASSED}::TINYINT, {outcome})"

@@ -105,9 +105,8 @@ class Session:
                 sql = steady_minutes(*map(ident, derived.elapsed_minutes))
             else:
                 start, end = derived.elapsed_minutes
-                sql = elapsed_minutes(
-                    ident(start), ident(end), self.contract.timezone, (offset_of(start), offset_of(end))
-                )
+                offsets = offset_of(start), offset_of(end)
+                sql = elapsed_minutes(ident(start), ident(end), self.contract.timezone, offsets)
             # It takes the place of an undeclared source column of the same name.
             others = f"COLUMNS(lambda name: lower(name) != {literal(name.lower())})"
             query = f"SELECT {others}, {sql} AS {ident(name)} FROM ({query})"
@@ -133,7 +132,7 @@ class Session:
     def scope(self, rows: str, *, beside: str | None = None) -> Scope:
         """Describe the rows for their checks. `beside` are other partitions' rows, to be judged with them."""
         contract, types = self.contract, column_types(self.con, rows)
-        hidden = {*types, *(column_types(self.con, beside) if beside else ())}
+        stored = {*types, *(column_types(self.con, beside) if beside else ())}
         day_copy = contract.layout.day_copy
         copies = {SOURCE_DAY: day_copy} if day_copy and {day_copy, SOURCE_DAY} <= types.keys() else {}
         columns = {
@@ -141,17 +140,17 @@ class Session:
             for name, duckdb_type in types.items()
             if name not in BOOKKEEPING and name not in copies and not name.startswith(INTERNAL_PREFIX)
         }
-        traced = SOURCE_ROW in types
+        has_positions = SOURCE_ROW in types
         return Scope(
             rows,
             columns,
             self.now,
-            derived_from=self._derived_from() if traced else {},
+            derived_from=self._derived_from() if has_positions else {},
             lookup_keys={name: lookup.key for name, lookup in self.contract.lookups.items()},
             lookup_offsets={name: self._key_offsets(name) for name in contract.lookups},
-            positions=(SOURCE_FILE, SOURCE_ROW) if traced else (),
+            positions=(SOURCE_FILE, SOURCE_ROW) if has_positions else (),
             decimals=exact_columns(contract, columns),
-            offsets={name: offset_column(name) for name in columns if offset_column(name) in hidden},
+            offsets={name: offset_column(name) for name in columns if offset_column(name) in stored},
             copies=copies,
             sensitive=frozenset(sensitive_columns(contract)),
         )
@@ -168,11 +167,9 @@ class Session:
 
     def _codes_of(self, rows: str, column: str) -> set[str]:
         if (rows, column) not in self._codes:
-            counts = (
-                f"SELECT {ident(column)}, count(*) FROM {rows} WHERE {ident(column)} IS NOT NULL GROUP BY 1"
-            )
-            found = self.con.execute(f"{counts} LIMIT {MAX_CODES + 1}").fetchall()
-            self._codes[rows, column] = codes_among(column, dict(found))
+            name, limit = ident(column), MAX_CODES + 1
+            counts = f"SELECT {name}, count(*) FROM {rows} WHERE {name} IS NOT NULL GROUP BY 1 LIMIT {limit}"
+            self._codes[rows, column] = codes_among(column, dict(self.con.execute(counts).fetchall()))
         return self._codes[rows, column]
 
     def _key_offsets(self, name: str) -> dict[str, str]:

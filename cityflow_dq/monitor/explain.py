@@ -72,9 +72,7 @@ class PartitionTables:
     raw: Path
     lookups: Mapping[str, Path]
     decisions: Sequence[Decision]
-    served: Callable[
-        [str, Sequence[Partition]], list[Path]
-    ]  # an asset's files in service, for some partitions
+    served: Callable[[str, Sequence[Partition]], list[Path]]  # gives an asset's published files
 
 
 class _Outcomes:
@@ -98,7 +96,7 @@ class _Outcomes:
     def where(self, condition: str) -> Array:
         return next(fetch(self.session.con, self.table, [condition]))
 
-    def widened(self, sample: list[dict[str, Any]], segment: Segment) -> list[dict[str, Any]]:
+    def with_segment_columns(self, sample: list[dict[str, Any]], segment: Segment) -> list[dict[str, Any]]:
         """Add a segment's columns to sample rows."""
         names = [each.column for each in segment.conditions]
         if HOUR in names and HOUR not in self.judged.scope.columns:
@@ -136,10 +134,8 @@ class Explainer:
         """Judge an asset's rows again: the raw ones before any repair, since that hides what failed."""
         if asset == self.contract.raw:
             rows = f"FROM {self.raw}"
-            judged = split(
-                self.session, rows, decisions=self.tables.decisions, keep=True, repairing=False
-            ).rows
-            return _Outcomes(self.session, judged)
+            rounds = split(self.session, rows, decisions=self.tables.decisions, keep=True, repairing=False)
+            return _Outcomes(self.session, rounds.rows)
         if asset not in (self.contract.clean, self.contract.quarantine):
             return None
         session, tables = self._evaluated
@@ -215,6 +211,7 @@ class Explainer:
         total, failing = int(among.sum()), int(failed.sum())
 
         def matters(marked: int, rows: int) -> bool:
+            """Tell whether a segment fails twice as often as the rest, and holds a fifth of the failures."""
             twice_the_rest = marked * (total - rows) >= 2 * (failing - marked) * rows
             return twice_the_rest and marked >= failing / 5
 
@@ -224,14 +221,14 @@ class Explainer:
         if segments:
             where = _in_words(found.session, found.judged.scope, segments[0].conditions)
             explanation.finding = _concentration(where, segments[0], failing, total)
+            if explanation.sample and SOURCE_ROW in explanation.sample[0]:
+                explanation.sample = found.with_segment_columns(explanation.sample, segments[0])
         elif failing:
             explanation.finding = _no_concentration(failing, total, found.judged.scope)
-        if segments and explanation.sample and SOURCE_ROW in explanation.sample[0]:
-            explanation.sample = found.widened(explanation.sample, segments[0])
         explanation.codes = found.session.codes_in(found.judged.scope, explanation.sample)
 
     def _earlier_files(self, asset: str) -> list[Path]:
-        return self.tables.served(asset, _like_partitions(self.contract.grain, self.tables.partition))
+        return self.tables.served(asset, _comparable_partitions(self.contract.grain, self.tables.partition))
 
     def _measure(self, explanation: Explanation, check: SummaryMeasures) -> None:
         """Compare the clean rows with earlier partitions', and find what moved the most unusual measure."""
@@ -265,9 +262,8 @@ class Explainer:
         # The side that has more rows is marked: the earlier ones for a shortfall, this one for a surplus.
         sides = f"""SELECT *, {not short} AS {_MARKED} FROM {self.raw}
             UNION ALL BY NAME SELECT *, {short} AS {_MARKED} FROM {read_parquet(*earlier)}"""
-        rows = self.session.define(
-            "sides", f"FROM ({self.session.with_derived(sides)}) WHERE {check.applies}", keep=True
-        )
+        compared = f"FROM ({self.session.with_derived(sides)}) WHERE {check.applies}"
+        rows = self.session.define("sides", compared, keep=True)
 
         def counts(marked: int, both: int) -> tuple[float, float]:
             today, usual = (both - marked, marked) if short else (marked, both - marked)
@@ -277,6 +273,7 @@ class Explainer:
         today, usual = counts(int(marks.sum()), len(marks))
 
         def matters(marked: int, both: int) -> bool:
+            """Tell whether a segment changed twice as much as the rest, and explains half of the gap."""
             inside, usually = counts(marked, both)
             ours, rest = inside * (usual - usually), (today - inside) * usually
             stands_out = 2 * ours <= rest if short else ours >= 2 * rest
@@ -288,10 +285,10 @@ class Explainer:
         segments = Segmenter(self.con, rows, columns).find(marks, everywhere, (), matters) if columns else []
         word = "shortfall" if short else "surplus"
         explanation.finding = None if check.by else f"the {word} is {_EVEN}"
-        for n, segment in enumerate(segments):
+        for segment in segments:
             inside, usually = counts(segment.marked, segment.rows)
             explanation.segments.append(_explained(segment, round(abs(inside - usually)), round(inside)))
-            if n == 0:
+            if segment is segments[0]:
                 where = _in_words(self.session, scope, segment.conditions)
                 explanation.finding = (
                     f"the {word} lies where {where}: {inside:,.0f} rows against about {usually:,.0f} in "
@@ -299,7 +296,7 @@ class Explainer:
                 )
 
 
-def _like_partitions(grain: Grain, partition: Partition) -> list[Partition]:
+def _comparable_partitions(grain: Grain, partition: Partition) -> list[Partition]:
     """List the months before a month, or else the same time in the weeks before."""
     steps = () if grain.is_whole_table else range(1, _COMPARED_PARTITIONS + 1)
     if grain.length == "month":
@@ -353,9 +350,8 @@ def _concentration(where: str, best: Segment, failing: int, total: int) -> str:
     if best.marked == failing:
         return f"all {failing:,} failures lie where {where}; {inside}, and no other row is affected"
     elsewhere = percent((failing - best.marked) / (total - best.rows))
-    return (
-        f"{best.marked:,} of {failing:,} failures lie where {where}; {inside}, against {elsewhere} elsewhere"
-    )
+    located = f"{best.marked:,} of {failing:,} failures lie where {where}"
+    return f"{located}; {inside}, against {elsewhere} elsewhere"
 
 
 def explain_results(
