@@ -1,11 +1,11 @@
-"""What a DuckDB file or a PostgreSQL schema says of its tables, and samples of their rows, for drafting."""
+"""Read the tables, types and keys that a database declares, and sample their rows, to draft contracts from."""
 
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
-from cityflow_dq.checks.shape import DUCKDB_TYPES, type_name
+from cityflow_dq.checks.shape import DUCKDB_TYPES
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.errors import SourceError
 from cityflow_dq.secrets import expand, with_password_variable
@@ -21,7 +21,7 @@ _TYPES = {
     r"boolean": "boolean",
     r"date": "date",
     r"timestamp(tz)?(_[mn]?s|\(\d\))?( with(out)? time zone)?": "timestamp",
-    r"bytea|blob": type_name("BLOB"),
+    r"bytea|blob": "binary",
     r"jsonb?|(struct|map)\(.*\)": "json",
 }
 
@@ -29,7 +29,6 @@ _TYPES = {
 @dataclass(frozen=True)
 class CatalogueColumn:
     type: str  # in a contract's words
-    database_type: str
     nullable: bool
 
 
@@ -46,7 +45,6 @@ class CatalogueTable:
     schema: str
     name: str
     address: str  # for a contract's `source.place`; a password is a `${NAME}` in it
-    is_view: bool
     columns: dict[str, CatalogueColumn] = field(default_factory=dict)
     primary_key: list[str] = field(default_factory=list)
     unique_keys: list[list[str]] = field(default_factory=list)  # other than the primary key
@@ -67,19 +65,18 @@ class Catalogue:
         self._place, self._database = place, database
         columns, keys = database.catalogue(database.options.get("schema"))
         tables: dict[tuple[str, str], CatalogueTable] = {}
-        for schema, name, is_view, column, of, nullable in columns:
+        for schema, name, column, of, nullable in columns:
             if (schema, name) not in tables:
-                tables[schema, name] = CatalogueTable(schema, name, self._address(schema, name), is_view)
-            tables[schema, name].columns[column] = CatalogueColumn(_contract_type(of), of, nullable)
+                tables[schema, name] = CatalogueTable(schema, name, self._address(schema, name))
+            tables[schema, name].columns[column] = CatalogueColumn(_contract_type(of), nullable)
         for schema, name, kind, names, *other, references in keys:
             if not ((table := tables.get((schema, name))) and table.columns.keys() >= set(names)):
                 continue
             if kind == "p":
                 table.primary_key = names
             elif kind == "f":
-                table.foreign_keys.append(
-                    ForeignKey(names, ".".join(other), self._address(*other), references)
-                )
+                key = ForeignKey(names, ".".join(other), self._address(*other), references)
+                table.foreign_keys.append(key)
             elif names not in (table.primary_key, *table.unique_keys):
                 table.unique_keys.append(names)
         self.tables = list(tables.values())
@@ -104,7 +101,8 @@ class Catalogue:
         server, *options = re.split(r"[?&](?=\w+=)", with_password_variable(self._place, "PGPASSWORD"))
         kept = [option for option in options if not option.startswith(("schema=", "table="))]
         query = "&".join([*kept, f"table={quote(_table_option(schema, name))}"])
-        return f"{server}{'&' if '?' in expand(self._place) and '?' not in self._place else '?'}{query}"
+        variable_has_query = "?" in expand(self._place) and "?" not in self._place
+        return f"{server}{'&' if variable_has_query else '?'}{query}"
 
 
 def _table_option(schema: str, name: str) -> str:

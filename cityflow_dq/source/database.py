@@ -1,4 +1,4 @@
-"""What PostgreSQL and DuckDB sources share: a table with a part for each partition, hashed where it lives."""
+"""A PostgreSQL or DuckDB table as a source. The database hashes each partition's rows to show what changed."""
 
 import re
 from abc import ABC, abstractmethod
@@ -74,7 +74,7 @@ class Database(ABC):
     def catalogue(self, schema: str | None) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
         """List the columns and the keys of a schema, or of all of them.
 
-        A column is (schema, table, is_view, name, type, nullable), in the table's order. A key is
+        A column is (schema, table, name, type, nullable), in the table's order. A key is
         (schema, table, kind, columns, referenced schema, table, columns), whose kind is p, u or f.
         """
 
@@ -166,7 +166,7 @@ class DatabaseSource(FetchedSource):
         return {first: fingerprint(table.columns, *rows, *table.alterations) for first, rows in days.items()}
 
     def _time(self, table: Table) -> tuple[str, str] | None:
-        """Give SQL for the time column as stored and on the contract's clock, if its type is one of time."""
+        """Give SQL for the time column as stored, and on the contract's clock. None if there is none."""
         if not (column := time_column(table.columns, self._layout)):
             return None
         if (of := table.columns[column].lower()) == "date":

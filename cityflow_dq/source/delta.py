@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import date, datetime
 from decimal import Decimal
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -42,18 +42,10 @@ def delta_uri(address: str) -> str:
     return uri if "://" in uri else str(Path(uri).expanduser().absolute())
 
 
-class StorageOptions:
-    """What deltalake needs to reach a table. It cannot renew keys, so open the table again when these change."""
-
-    def __init__(self, uri: str) -> None:
-        self._is_in_bucket = uri.startswith("s3://")
-
-    @cached_property
-    def _aws(self) -> AwsSettings:
-        return AwsSettings()
-
-    def current(self) -> dict[str, str]:
-        return self._aws.options() if self._is_in_bucket else {}
+def storage_options(uri: str) -> Callable[[], dict[str, str]]:
+    """Make a function that gives deltalake's options now. It cannot renew keys, so reopen a table if they change."""
+    settings = cache(AwsSettings)
+    return lambda: settings().options() if uri.startswith("s3://") else {}
 
 
 @contextmanager
@@ -97,14 +89,14 @@ class DeltaSource(FetchedSource):
         self._uri, self._layout = delta_uri(address), layout
         super().__init__(mask(self._uri))
         self._task = f"read the Delta table {self.label}"
-        self._storage = StorageOptions(self._uri)
+        self._storage_options = storage_options(self._uri)
         self._partitions: dict[str, dict[str, object]] = {}  # by the part's name
         self._row_counts: dict[str, int] = {}  # by the part's name, where the log has them
 
     def _open(self, version: int | None = None) -> DeltaTable:
         from deltalake import DeltaTable
 
-        return DeltaTable(self._uri, version, self._storage.current())
+        return DeltaTable(self._uri, version, self._storage_options())
 
     def change_token(self) -> str:
         """Look only at the end of the log, since opening the table would list all its files."""
@@ -130,7 +122,7 @@ class DeltaSource(FetchedSource):
 
     def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
         with explaining_delta_errors(SourceError, self._task):
-            self._opened_with, self._table = self._storage.current(), self._open()
+            self._opened_with, self._table = self._storage_options(), self._open()
             types = _column_types(self._table)
             columns = [
                 name for name in self._table.metadata().partition_columns if types[name] not in _UNMATCHABLE
@@ -164,7 +156,7 @@ class DeltaSource(FetchedSource):
         with explaining_delta_errors(SourceError, self._task):
             from deltalake import QueryBuilder
 
-            if (options := self._storage.current()) != self._opened_with:
+            if (options := self._storage_options()) != self._opened_with:
                 self._opened_with, self._table = options, self._open(version=self._table.version())
             types, partitioned_by = _column_types(self._table), self._table.metadata().partition_columns
             # The protocol says that an empty partition value is a null, but the engine keeps the two apart.

@@ -28,8 +28,7 @@ _READS_OUTSIDE = re.compile(
 )
 _PLAIN = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL[^[]*|DATE|TIMESTAMP[^[]*")
 _CHANGED_BY_PARQUET = re.compile(r"\b(U?HUGEINT|BIGNUM|VARINT|INTERVAL|BIT|TIME WITH TIME ZONE|UNION)\b")
-_COLUMNS = """SELECT schema_name, table_name, table_oid IN (SELECT view_oid FROM duckdb_views()),
-        column_name, data_type, is_nullable
+_COLUMNS = """SELECT schema_name, table_name, column_name, data_type, is_nullable
     FROM duckdb_columns() WHERE database_name = current_database() AND NOT internal
         AND lower(schema_name) = lower(coalesce($1, schema_name))
     ORDER BY schema_name, table_name, column_index"""
@@ -122,9 +121,8 @@ def _may_change_unwritten(path: str, name: str, stamp: str) -> bool:
     The answer is cached by the file's stamp, so that an idle tick does not lock a writer out.
     """
     with DuckDBFile(f"duckdb://{path}").open(f"read {name}") as con:
-        views = dict(
-            con.execute("SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal").fetchall()
-        )
+        listed = "SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal"
+        views = dict(con.execute(listed).fetchall())
     is_view = name.replace('"', "").rpartition(".")[2].lower() in views
     return is_view and any(map(_READS_OUTSIDE.search, views.values()))
 
@@ -148,9 +146,8 @@ class _Table(Table):
     def copy(self, con: Connection, clauses: str, file: Path) -> int:
         def write(huge_as: str) -> int:
             values = [f"{_written(name, of, huge_as)} AS {ident(name)}" for name, of in self.columns.items()]
-            return sql.copy_to_parquet(
-                self.con, f"SELECT {', '.join(values)} FROM {self.name} t {clauses}", file
-            )
+            query = f"SELECT {', '.join(values)} FROM {self.name} t {clauses}"
+            return sql.copy_to_parquet(self.con, query, file)
 
         try:
             return write("DECIMAL(38,0)")
@@ -159,9 +156,8 @@ class _Table(Table):
 
     def least(self, column: str) -> str | None:
         own_name = "concat_ws('.', database_name, schema_name, table_name)"
-        is_stored = self.query(
-            f"FROM duckdb_tables() WHERE {own_name} = {literal(self.name.replace(chr(34), ''))}"
-        )
+        unquoted = self.name.replace('"', "")
+        is_stored = self.query(f"FROM duckdb_tables() WHERE {own_name} = {literal(unquoted)}")
         # A table's statistics answer this, where a view would be computed.
         return self.query(f"SELECT min({ident(column)})::text FROM {self.name}")[0][0] if is_stored else None
 

@@ -13,8 +13,7 @@ from cityflow_dq import sql
 from cityflow_dq.contract.columns import Column, Layout, Reading
 from cityflow_dq.errors import SourceError
 from cityflow_dq.source.infer_types import Stored, TypeFinder
-from cityflow_dq.source.path_columns import hive_values
-from cityflow_dq.source.read import no_rows_problem, open_table, read_file
+from cityflow_dq.source.read import hive_values, no_rows_problem, open_table, read_file
 from cityflow_dq.source.reader.header import match_columns, name_key
 from cityflow_dq.source.reader.table import (
     BROKEN,
@@ -128,15 +127,13 @@ class _Inferrer:
             for member in members:
                 findings = SchemaFindings()
                 with open_table(self.con, member, opening, self.scratch, findings, file) as table:
-                    if not table.count and not (
-                        reading.header and _reads_as_data([f.name for f in table.fields])
-                    ):
+                    names = [each.name for each in table.fields]
+                    if not table.count and not (reading.header and _reads_as_data(names)):
                         raise Refusal(no_rows_problem(table))
                     table = _only_data(table.with_points())
                     if table.is_copy or member is not file:
-                        kept = sql.write_parquet(
-                            self.con, f"FROM {table.relation}", scratch_file(self.scratch, ".typed")
-                        )
+                        kept = scratch_file(self.scratch, ".typed")
+                        sql.write_parquet(self.con, f"FROM {table.relation}", kept)
                         table = replace(table, relation=sql.read_parquet(kept))
                 own = {name_key(each.name) for each in table.fields}
                 for name, text in hive_values(replace(member, path=file.path)).items():
@@ -167,9 +164,8 @@ class _Inferrer:
         """Adopt each way of quoting or commenting that mends more records than it skips."""
         for keys in _DIALECTS:
             [mark] = keys.values()
-            if not any(
-                (mark or '"') in text for s in self.samples if s.table.delimiter for _, text in s.broken
-            ):
+            broken_lines = (text for each in self.samples if each.table.delimiter for _, text in each.broken)
+            if not any((mark or '"') in text for text in broken_lines):
                 continue
             (broken, rows), samples = _tally(self.samples), self._resampled(keys)
             still_broken, rows_left = _tally(samples)
@@ -204,10 +200,9 @@ class _Inferrer:
             # A row that was data becomes part of the header only if it has no figure, and the next row has.
             taken = first.table.count - samples[0].table.count
             cells = ", ".join(each.sql for each in first.table.fields if not each.is_from_path)
-            rows = self.con.execute(
-                f"SELECT {cells} FROM {first.table.relation} ORDER BY {ROW} LIMIT {taken + 1}"
-            )
-            has_figure = [any(re.fullmatch(_FIGURE, cell or "") for cell in row) for row in rows.fetchall()]
+            first_rows = f"SELECT {cells} FROM {first.table.relation} ORDER BY {ROW} LIMIT {taken + 1}"
+            rows = self.con.execute(first_rows).fetchall()
+            has_figure = [any(re.fullmatch(_FIGURE, cell or "") for cell in row) for row in rows]
             if not taken or has_figure == [False] * taken + [True]:
                 self._adopt({"header_rows": height}, "its rows together name each column", samples)
                 return
@@ -228,11 +223,8 @@ class _Inferrer:
             if name.lower() in NULL_SPELLINGS and name not in below:
                 continue
             figures = sum(bool(re.fullmatch(_FIGURE, text)) for text in below)
-            if (
-                figures * 2 > len(below)
-                and name.lower() not in NULL_SPELLINGS
-                and not re.fullmatch(_FIGURE, name)
-            ):
+            is_word = name.lower() not in NULL_SPELLINGS and not re.fullmatch(_FIGURE, name)
+            if is_word and figures * 2 > len(below):
                 return  # a word above figures
             shapes = Counter(map(_shape, below))
             is_code = re.search(r"9|@|:/", _shape(name)) and not re.fullmatch(_FIGURE, name)
@@ -251,17 +243,16 @@ class _Inferrer:
     def _open_objects(self) -> None:
         """Name the members of nested objects, a level at a time."""
         for _ in range(_MAX_DEPTH):
-            members = [
-                f"{name}.{key}" for name, places in self._stored().items() for key in self._keys(places)
-            ]
+            columns = self._stored().items()
+            members = [f"{name}.{key}" for name, places in columns for key in self._member_names(places)]
             if not set(members) - set(self.nested):
                 return
-            self.nested = [
-                name for name in self.nested if not any(m.startswith(f"{name}.") for m in members)
-            ] + members
+            unopened = [name for name in self.nested if not any(m.startswith(f"{name}.") for m in members)]
+            self.nested = unopened + members
             self._adopt({})
 
-    def _keys(self, places: list[Stored]) -> list[str]:
+    def _member_names(self, places: list[Stored]) -> list[str]:
+        """List the keys of a column's objects, if every value is an object and they have few keys in all."""
         keys: set[str] = set()
         for table, each in places:
             is_json = table.is_copy and not table.delimiter and each.type == TEXT
@@ -269,10 +260,8 @@ class _Inferrer:
                 return []
             text = table.if_whole(each.sql if is_json else f"to_json({each.sql})::VARCHAR")
             texts = f"(SELECT {text} AS text FROM {table.relation}) WHERE text IS NOT NULL"
-            if sql.scalar(
-                self.con,
-                f"SELECT count(*) FROM (FROM {texts} AND NOT (text ^@ '{{' AND json_valid(text)) LIMIT 1)",
-            ):
+            not_objects = f"FROM {texts} AND NOT (text ^@ '{{' AND json_valid(text)) LIMIT 1"
+            if self.con.execute(not_objects).fetchall():
                 return []
             listed = f"SELECT DISTINCT unnest(json_keys(text)) FROM {texts} LIMIT {_MAX_MEMBERS + 1}"
             keys.update(key for (key,) in self.con.execute(listed).fetchall())

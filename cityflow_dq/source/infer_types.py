@@ -1,7 +1,7 @@
 """Find the narrowest type that every value of a column survives."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from cityflow_dq import sql
@@ -26,6 +26,9 @@ _COUNTED_TIMES = (  # with the range, of about 2001 to 2065, in which each is li
     (Column(type="timestamp", format="epoch_us"), 1e15, 3e15),
     (Column(type="date", format="%Y%m%d"), 19000101, 21001231),
 )
+_FIGURE = r"[^\pL]*\d[^\pL]*([eE][-+]?\d+)?"  # may be a number: digits, and no letter but an exponent's
+_TIME = r".*\d.*[^\d].*\d.*"  # may be a time: digits in two groups or more
+_MONTH_NAME = "(?i).*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*"
 _MOSTLY = 0.9  # with this share of numbers or times, a text column is worth a remark
 
 
@@ -77,26 +80,19 @@ class TypeFinder:
             cut = f"count(DISTINCT epoch_ns({each.sql}) // 1000) < count(DISTINCT {each.sql})"
             if each.type.endswith("_NS") and sql.scalar(self.con, f"SELECT {cut} FROM {table.relation}"):
                 return "text"  # since times that differ only in nanoseconds would merge
-        if digits := [decimal_digits(of) for of in types if decimal_digits(of)]:
-            scale = max(each[1] for each in digits if each)
-            precision = scale + max(each[0] - each[1] for each in digits if each)
-            return (
-                f"decimal({precision},{scale})"
-                if len(digits) == len(types) and precision <= MAX_DECIMAL_DIGITS
-                else "text"
-            )
+        if digits := list(filter(None, map(decimal_digits, types))):
+            scale = max(places for _, places in digits)
+            precision = scale + max(in_all - places for in_all, places in digits)
+            fits = len(digits) == len(types) and precision <= MAX_DECIMAL_DIGITS
+            return f"decimal({precision},{scale})" if fits else "text"
         kinds = {type_name(of) for of in types}
         if kinds == {"integer"} and types & set(values.WIDE_INTEGERS):
             return f"decimal({20 if 'UBIGINT' in types else MAX_DECIMAL_DIGITS},0)"
-        if (
-            len(kinds) == 1
-            and kinds <= DUCKDB_TYPES.keys() - {"binary"}
-            and not any("DECIMAL" in of for of in types)
-        ):
+        has_decimals = any("DECIMAL" in of for of in types)  # in a list
+        if len(kinds) == 1 and kinds <= DUCKDB_TYPES.keys() - {"binary"} and not has_decimals:
             return kinds.pop()
-        return (
-            "json" if any(of.endswith(("]", ")")) and not of.startswith("ENUM") for of in types) else "text"
-        )
+        is_nested = any(of.endswith(("]", ")")) and not of.startswith("ENUM") for of in types)
+        return "json" if is_nested else "text"
 
     def _distinct(self, number: int, places: list[Stored]) -> _Texts:
         def text(each: Field) -> str:
@@ -131,40 +127,31 @@ class TypeFinder:
 
     def _reads(self, texts: _Texts, column: Column, conventions: Conventions | None = None) -> bool:
         value = values.from_text("text", column, conventions or Conventions())
-        return not self.con.execute(
-            f"SELECT 1 {self._written(texts)} AND ({value.value}) IS NULL LIMIT 1"
-        ).fetchall()
+        unreadable = f"SELECT 1 {self._written(texts)} AND ({value.value}) IS NULL LIMIT 1"
+        return not self.con.execute(unreadable).fetchall()
 
     def _types_of_text(self, texts: dict[str, _Texts]) -> dict[str, Column]:
         self.keys, self.guesses = {}, {}
         written = {name: each for name, each in texts.items() if not each.is_typed_text}
-        typed = self._figures(
-            {n: each for n, each in written.items() if self._every(each, r"[^\pL]*\d[^\pL]*([eE][-+]?\d+)?")}
-        )
-        typed |= self._times(
-            {
-                n: each
-                for n, each in texts.items()
-                if n not in typed and self._every(each, r".*\d.*[^\d].*\d.*")
-            }
-        )
+        typed = self._figures({name: each for name, each in written.items() if self._every(each, _FIGURE)})
+        untyped = {name: each for name, each in texts.items() if name not in typed}
+        typed |= self._times({name: each for name, each in untyped.items() if self._every(each, _TIME)})
         for name, each in written.items():
-            if name in typed:
-                continue
-            if self._every(each, "(?i)true|false"):  # Y and N, or T and F, may as well be codes
-                typed[name] = Column(type="boolean")
-            elif self._every(each, r"(?s)\[.*\]|\{.*\}"):
-                is_flat = not self._some(each, r"(?s)\{.*|\[\s*[\[{].*")
-                lists = (
-                    ["text_list"]
-                    if self._some(each, r"(?s).*[\"'].*|.*\b0\d.*")
-                    else ["integer_list", "number_list", "text_list"]
-                )
-                for of in [*(lists if is_flat else []), "json"]:
-                    if self._reads(each, Column(type=of)):
-                        typed[name] = Column(type=of)
-                        break
+            if name not in typed and (column := self._boolean_or_nested(each)):
+                typed[name] = column
         return typed
+
+    def _boolean_or_nested(self, texts: _Texts) -> Column | None:
+        if self._every(texts, "(?i)true|false"):  # Y and N, or T and F, may as well be codes
+            return Column(type="boolean")
+        if not self._every(texts, r"(?s)\[.*\]|\{.*\}"):
+            return None
+        types = ["integer_list", "number_list", "text_list", "json"]
+        if self._some(texts, r"(?s)\{.*|\[\s*[\[{].*"):  # an object, or a list of objects or lists
+            types = ["json"]
+        elif self._some(texts, r"(?s).*[\"'].*|.*\b0\d.*"):  # quotes, or a leading zero
+            types = ["text_list", "json"]
+        return next((Column(type=of) for of in types if self._reads(texts, Column(type=of))), None)
 
     def _figures(self, texts: dict[str, _Texts]) -> dict[str, Column]:
         """Type the columns that are numbers, under the decimal mark that reads the most of them."""
@@ -221,38 +208,28 @@ class TypeFinder:
 
     def _times(self, texts: dict[str, _Texts]) -> dict[str, Column]:
         """Type the columns that are times, under the order of day and month that reads the most of them."""
-        stamp, usual = Column(type="timestamp"), Conventions()
-        yearless = [each for each in texts.values() if self._some(each, r"\d\d?[-/.]\d\d?[-/.]\d\d.*")]
-        orders = ORDERS if any(self._some(each, ".*/.*") for each in yearless) else ORDERS[::-1]
-        read = {
-            order: [
-                name
-                for name, each in texts.items()
-                if self._reads(each, stamp, replace(usual, date_order=order))
-            ]
-            for order in (orders if yearless else orders[:1])
-        }
+        stamp = Column(type="timestamp")
+        year_last = [each for each in texts.values() if self._some(each, r"\d\d?[-/.]\d\d?[-/.]\d\d.*")]
+        orders = ORDERS if any(self._some(each, ".*/.*") for each in year_last) else ORDERS[::-1]
+        read = {}
+        for order in orders if year_last else orders[:1]:
+            conventions = Conventions(date_order=order)
+            read[order] = [name for name, each in texts.items() if self._reads(each, stamp, conventions)]
         order = max(read, key=lambda order: len(read[order]))
         names = [
             name
             for name in read[order]
             if not self._every(texts[name], r"\d\d?\.\d\d?\.\d\d") or _TIME_NAME.search(name.lower())
         ]
-        if any(texts[name] in yearless for name in names):
+        if any(texts[name] in year_last for name in names):
             self.keys["date_order"] = order
             if read[orders[0]] == read[orders[1]]:
                 self.guesses["date_order"] = f"or {orders[1]}"
         names = [name for name in names if not self._differs_in_nanoseconds(name, texts[name])]
         typed = {name: stamp if self._some(texts[name], ".*:.*") else Column(type="date") for name in names}
         for name, each in texts.items():
-            if (
-                name not in typed
-                and self._every(each, r"(?i).*\d{4}.*")
-                and self._every(each, "(?i).*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*")
-            ):
-                options = (
-                    Column(type="timestamp" if "%H" in each else "date", format=each) for each in _PATTERNS
-                )
+            if name not in typed and self._every(each, r".*\d{4}.*") and self._every(each, _MONTH_NAME):
+                options = (Column(type="timestamp" if "%H" in f else "date", format=f) for f in _PATTERNS)
                 if column := next((column for column in options if self._reads(each, column)), None):
                     typed[name] = column
         return typed

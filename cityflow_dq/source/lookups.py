@@ -78,11 +78,8 @@ def open_lookup(
 def lookup_change_token(name: str, contract: Contract, given: str | None) -> str | None:
     """Give the change token of a lookup that is a table, without reading it. None if it is made of files."""
     place = given or contract.lookups[name].place
-    return (
-        open_place(place, FileRules(contract.lookup_layout(name)), None, None).change_token()
-        if place
-        else None
-    )
+    rules = FileRules(contract.lookup_layout(name))
+    return open_place(place, rules, None, None).change_token() if place else None
 
 
 def _beside(source_place: str, file_names: list[str]) -> list[str]:

@@ -69,7 +69,7 @@ _CHANGES = """WITH RECURSIVE uses(parent, child) AS NOT MATERIALIZED (
                 WHERE ev_class = c.oid AND classid = 'pg_rewrite'::regclass AND refclassid = 'pg_proc'::regclass)))
     FROM used JOIN pg_class c USING (oid)"""
 _SCHEMA_COLUMNS = f"""{_BASE_TYPES}
-    SELECT nspname::text, relname::text, relkind = 'v', attname::text,
+    SELECT nspname::text, relname::text, attname::text,
         format_type(base, greatest(atttypmod, modifier)), NOT attnotnull
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
         JOIN pg_attribute ON attrelid = c.oid JOIN base ON type = atttypid
@@ -205,17 +205,14 @@ class _Table(Table):
             return cast(str | None, self.query(exact)[0][0])  # it is the first entry of an index
         # Otherwise take the least of the values that ANALYZE has sampled.
         values = "histogram_bounds::text::text[] || most_common_vals::text::text[]"
-        [(least,)] = (
-            self.query(f"""SELECT min(value::{self.columns[column]})::text FROM pg_stats, unnest({values}) value
-            WHERE format('%I.%I', schemaname, tablename) = {literal(self.name)} AND attname = {literal(column)}""")
-        )
-        return cast(str | None, least)
+        sampled = f"""SELECT min(value::{self.columns[column]})::text FROM pg_stats, unnest({values}) value
+            WHERE format('%I.%I', schemaname, tablename) = {literal(self.name)} AND attname = {literal(column)}"""
+        return cast(str | None, self.query(sampled)[0][0])
 
     def sample(self, rows: int) -> str:
         estimate = json.loads(self._plan(f"SELECT FROM {self.name}"))[0]["Plan"]["Plan Rows"]
-        [(kind,)] = self.query(
-            f"SELECT relkind::text FROM pg_class WHERE oid = {literal(self.name)}::regclass"
-        )
+        relation = f"{literal(self.name)}::regclass"
+        [(kind,)] = self.query(f"SELECT relkind::text FROM pg_class WHERE oid = {relation}")
         if estimate > 2 * rows and kind in "rpm":  # a view or a foreign table has no pages to sample
             # Whole pages are quicker to sample, but they leave out most of a small table's days.
             method = "SYSTEM" if estimate > 500 * rows else "BERNOULLI"

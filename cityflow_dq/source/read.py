@@ -4,19 +4,20 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 import duckdb
 
 from cityflow_dq import sql
 from cityflow_dq.checks.shape import type_name
 from cityflow_dq.contract.columns import Layout
-from cityflow_dq.source.path_columns import path_values, with_path_columns
+from cityflow_dq.source import names
 from cityflow_dq.source.reader import conform
 from cityflow_dq.source.reader.delimited import open_delimited
 from cityflow_dq.source.reader.footers import is_like_data, set_footers_aside
-from cityflow_dq.source.reader.header import match_columns, missing_problem
+from cityflow_dq.source.reader.header import match_columns, missing_problem, name_key, spellings
 from cityflow_dq.source.reader.json_records import open_json
 from cityflow_dq.source.reader.parquet import open_parquet, parquet_problem
 from cityflow_dq.source.reader.table import ROW, SMALL_ROWS, TEXT, Refusal, Table, quoted, scratch_file
@@ -26,6 +27,7 @@ from cityflow_dq.source.unpack import Unpacker, format_of, is_named_parquet
 from cityflow_dq.wording import counted, listed
 
 _SCREENED_ROWS = 2048  # of a Parquet file, which are tried before all of it is read
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read_file(con: sql.Connection, file: Part, layout: Layout, scratch: Path) -> Rows:
@@ -46,18 +48,16 @@ def read_file(con: sql.Connection, file: Part, layout: Layout, scratch: Path) ->
     return rows
 
 
-def read_frame(
-    con: sql.Connection, frame: object, layout: Layout, scratch: Path, name: str = "DataFrame"
-) -> Rows:
+def read_frame(con: sql.Connection, frame: object, layout: Layout, scratch: Path) -> Rows:
     """Conform a pandas, Polars or Arrow table. Rows are numbered by position, and pandas' NaN is null."""
     from cityflow_dq.source.reader.frames import write_frame
 
-    file, findings = Part(name, scratch_file(scratch, ".typed")), SchemaFindings()
+    file, findings = Part("DataFrame", scratch_file(scratch, ".typed")), SchemaFindings()
     layout = replace(layout, may_be_empty=True)
     try:
         table = open_parquet(con, file.path, layout, findings, write_frame(frame, layout, file.path))
         table = _without_footer(con, replace(table, has_points=True), layout, findings)
-        rows = conform_table(con, with_path_columns(table, {}, layout), file, layout, findings, scratch)
+        rows = conform_table(con, _with_path_columns(table, {}, layout), file, layout, findings, scratch)
     except Refusal as refusal:
         rows = Rows(findings=SchemaFindings(problems=[refusal.finding]))
     rows.findings.hide(layout.sensitive)
@@ -70,9 +70,8 @@ def _read(con: sql.Connection, file: Part, layout: Layout, scratch: Path, delive
     try:
         with open_table(con, file, layout, scratch, findings, delivered) as table:
             named = replace(file, name=delivered.name)
-            return conform_table(
-                con, table, named, layout, findings, scratch, is_unpacked=file is not delivered
-            )
+            is_unpacked = file is not delivered
+            return conform_table(con, table, named, layout, findings, scratch, is_unpacked)
     except Refusal as refusal:
         findings.problems.append(refusal.finding)
         return Rows(findings=findings)
@@ -83,12 +82,12 @@ def open_table(
     con: sql.Connection, file: Part, layout: Layout, scratch: Path, findings: SchemaFindings, delivered: Part
 ) -> Iterator[Table]:
     """Open a file that is not packed. The table lasts as long as the `with` block."""
-    from_path = path_values(replace(file, path=delivered.path), layout)
+    from_path = _path_values(replace(file, path=delivered.path), layout)
     format_ = format_of(file)
     if format_ == "parquet":
         try:
             table = _screened(con, open_parquet(con, file.path, layout, findings))
-            yield with_path_columns(_without_footer(con, table, layout, findings), from_path, layout)
+            yield _with_path_columns(_without_footer(con, table, layout, findings), from_path, layout)
         except (duckdb.OutOfMemoryException, duckdb.InterruptException):
             raise
         except duckdb.Error as error:
@@ -107,11 +106,49 @@ def open_table(
             table = open_workbook(file.path, stored, copy, findings)
         else:
             table = _open_text(file, stored, copy, findings)
-        yield with_path_columns(_without_footer(con, table, layout, findings), from_path, layout)
+        yield _with_path_columns(_without_footer(con, table, layout, findings), from_path, layout)
     except RecursionError:
         raise Refusal("A value is nested too deeply to be read. Export it flatter.") from None
     finally:
         copy.unlink(missing_ok=True)
+
+
+def hive_values(file: Part) -> dict[str, str | None]:
+    """Read the folders in the part's name, and those just above a file that was named by itself."""
+    above = takewhile(lambda folder: "=" in folder, reversed(file.path.absolute().parent.parts))
+    folders = [*reversed(list(above)), *file.name.split("/")[:-1]]
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
+
+
+def _path_values(file: Part, layout: Layout) -> dict[str, str | None]:
+    """Give the text that the path has for each declared column."""
+    wanted = spellings(layout)
+    values = {
+        wanted[name_key(key)]: text for key, text in hive_values(file).items() if name_key(key) in wanted
+    }
+    dated = [name for name, column in layout.columns.items() if column.from_]
+    # An archive's member has its own date, or else the archive's.
+    written = map(names.file_date, [file.name, *reversed(file.name.split("/"))])
+    if dated and (day := file.day or next(filter(None, written), None)):
+        hour = f"{day} {file.hour or 0:02}:00"
+        values |= {name: hour if layout.columns[name].type == "timestamp" else str(day) for name in dated}
+    return values
+
+
+def _with_path_columns(table: Table, values: dict[str, str | None], layout: Layout) -> Table:
+    """Add the path's columns that the file lacks. The date in the name outranks a column of the file's own."""
+    wanted = spellings(layout)
+    own = {wanted.get(name_key(field.name)) for field in table.fields}
+    for name, column in layout.columns.items():
+        if name in values and (column.from_ or name not in own):
+            table = table.with_constant(name, values[name])
+        elif column.from_ and column.required and name not in own:
+            raise Refusal(
+                f"Column {name} has `from: file_date`, but the file's name has no date. "
+                "Put one in it, such as 2025-03-01."
+            )
+    return table
 
 
 def _screened(con: sql.Connection, table: Table) -> Table:
@@ -167,9 +204,8 @@ def conform_table(
     if table.count >= conform.MIN_UNUSABLE_VALUES:
         doubtful = conformer if is_stored else _doubtful_columns(con, conformer)
         if doubtful.conversions:
-            conform.refuse_unusable(
-                con, query if is_stored else doubtful.query(file.name), conformer, findings
-            )
+            judged = query if is_stored else doubtful.query(file.name)
+            conform.refuse_unusable(con, judged, conformer, findings)
     if not findings.problems:
         _check_since(con, query, conformer, findings)
         query = conform.without_working_columns(con, query, conformer, findings)
@@ -239,13 +275,12 @@ def _joined(members: list[tuple[str, Rows]]) -> Rows:
         findings.problems += [problem.prefixed(f"In {name}: ") for problem in rows.findings.problems]
         findings.warnings += [warning.prefixed(f"In {name}: ") for warning in rows.findings.warnings]
         findings.notes += [note for note in rows.findings.notes if note not in findings.notes]
-        findings.unknown_columns += [
-            n for n in rows.findings.unknown_columns if n not in findings.unknown_columns
-        ]
         queries.append(
             f"SELECT * REPLACE ({sql.SOURCE_ROW} + {count} AS {sql.SOURCE_ROW}) FROM ({rows.query})"
         )
         count += rows.count
+    unknown = (name for _, rows in members for name in rows.findings.unknown_columns)
+    findings.unknown_columns = list(dict.fromkeys(unknown))
     absent = [rows.findings.absent_columns for _, rows in members]
     findings.absent_columns = [name for name in absent[0] if all(name in each for each in absent)]
     findings.note(f"Read {len(members):,} files from the archive, in the order of their names.")

@@ -55,9 +55,8 @@ class AwsSettings:
         with _explaining_errors("use the AWS settings"):
             self._session = session = Session()
             self._credentials = session.get_credentials()  # none for a public bucket
-            self._region = (
-                os.environ.get("AWS_REGION") or session.get_config_variable("region") or "us-east-1"
-            )
+            region = os.environ.get("AWS_REGION") or session.get_config_variable("region")
+            self._region = region or "us-east-1"
             configured = ConfiguredEndpointProvider(session.full_config, session.get_scoped_config(), "s3")
             is_ignored = session.get_config_variable("ignore_configured_endpoint_urls")
             self._endpoint = (None if is_ignored else configured.provide()) or os.environ.get("AWS_ENDPOINT")
@@ -93,10 +92,8 @@ class AwsSettings:
         with needs_extra("s3", "Using S3"):
             from obstore.store import S3Store
         options = self.options()
-        config: Any = {
-            name: options[name]
-            for name in options.keys() & {"aws_region", "aws_endpoint", "aws_skip_signature"}
-        }
+        without_keys = options.keys() & {"aws_region", "aws_endpoint", "aws_skip_signature"}
+        config: Any = {name: options[name] for name in without_keys}
         return S3Store(
             bucket,
             prefix=prefix or None,
@@ -204,10 +201,9 @@ class S3Path:
         with _explaining_errors(f"read s3://{self.bucket}/{self.key}"):
             # Keys that are limited to `orders/*` are denied `orders` itself, and may still list below it.
             with suppress(self._client.exceptions.ClientError):
-                if size := (found := self._client.head_object(Bucket=self.bucket, Key=self.key))[
-                    "ContentLength"
-                ]:
-                    return {self.key: _version(size, found)}
+                found = self._client.head_object(Bucket=self.bucket, Key=self.key)
+                if found["ContentLength"]:
+                    return {self.key: _version(found["ContentLength"], found)}
             return {}
 
     def read_if_there(self, key: str) -> bytes | None:

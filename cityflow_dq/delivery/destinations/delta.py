@@ -17,7 +17,7 @@ from cityflow_dq.delivery.destinations.base import (
 )
 from cityflow_dq.delivery.destinations.tables import PartitionTable
 from cityflow_dq.secrets import mask
-from cityflow_dq.source.delta import StorageOptions, condition, delta_uri, explaining_delta_errors
+from cityflow_dq.source.delta import condition, delta_uri, explaining_delta_errors, storage_options
 from cityflow_dq.source.folders import DELTA_LOG
 from cityflow_dq.source.s3 import S3Path, open_store
 from cityflow_dq.sql import Connection, ident
@@ -33,7 +33,7 @@ class DeltaDestination(Destination):
         place, _, self.take_over = address.partition("?take_over=")
         self.address = delta_uri(place)
         self._task = f"publish to {mask(self.address)}"
-        self._storage = StorageOptions(self.address)
+        self._storage_options = storage_options(self.address)
         self._opened: dict[str, DeltaTable] = {}  # so that a table's log is not read anew for each partition
         self._options: dict[str, str] = {}  # those with which they were opened
 
@@ -41,7 +41,7 @@ class DeltaDestination(Destination):
         from deltalake import DeltaTable
         from deltalake.exceptions import TableNotFoundError
 
-        if (options := self._storage.current()) != self._options:  # temporary keys were renewed
+        if (options := self._storage_options()) != self._options:  # temporary keys were renewed
             self._opened, self._options = {}, options
         if name in self._opened:
             self._opened[name].update_incremental()
@@ -104,7 +104,7 @@ class DeltaDestination(Destination):
         if uri.startswith("s3://"):
             path = S3Path.of(uri)
             return bool(path.first_keys(path.key))
-        return any(path.name != "_delta_log" for path in Path(uri).glob("*"))
+        return any(path.name != DELTA_LOG for path in Path(uri).glob("*"))
 
     def _create(self, table: PartitionTable, schema: object, owner: Owner) -> DeltaTable:
         """Commit the table before any of its files, so that a kill leaves nothing that looks like another's."""

@@ -10,7 +10,6 @@ from cityflow_dq.checks.shape import type_name
 from cityflow_dq.contract.columns import NUMERIC_TIME_FORMATS, SOURCE_DAY, Layout, offset_column
 from cityflow_dq.source.reader import numbers, times, values
 from cityflow_dq.source.reader.header import Match
-from cityflow_dq.source.reader.plain import convert_plain, plain_type
 from cityflow_dq.source.reader.table import (
     BROKEN,
     CELL_ERROR,
@@ -22,7 +21,7 @@ from cityflow_dq.source.reader.table import (
     Table,
     quoted,
 )
-from cityflow_dq.source.reader.values import Conventions, Conversion
+from cityflow_dq.source.reader.values import Conventions, Conversion, convert_plain, plain_type
 from cityflow_dq.source.rows import Part, SchemaFindings
 
 _LOST_DIGITS = f"{sql.INTERNAL_PREFIX}lost_"  # begins the name of a column with what `_lost_digits` finds
@@ -61,6 +60,7 @@ class Conformer:
         return replace(self, conversions={name: self.conversions[name] for name in names}, hidden={})
 
     def _as_it_came(self, field: Field) -> str:
+        """Select an undeclared column, which keeps the type that the file gave it."""
         if field.type == values.UNTYPED:
             return "NULL::VARCHAR"
         if field.type in ("DOUBLE", "FLOAT"):
@@ -128,18 +128,14 @@ def conformer(
         column = layout.columns[name]
         is_local = field.is_conformed and field.type == "TIMESTAMP"
         short = (cast := plain[name]) and convert_plain(field.sql, cast, conventions)
-        if conversion := short or values.convert(
-            field.sql, field.type, column, Conventions() if is_local else conventions
-        ):
+        own_conventions = Conventions() if is_local else conventions
+        if conversion := short or values.convert(field.sql, field.type, column, own_conventions):
             if table.has_errors and column.type == "text":  # no other type would accept an error's text
                 value = f"if({field.sql} ^@ '{CELL_ERROR}', NULL, {conversion.value})"
                 conversion = Conversion(value, conversion.is_present)
             conversions[name] = conversion
-            if (
-                name in zoned
-                and not is_local
-                and (utc := values.convert(field.sql, field.type, column, in_utc))
-            ):
+            needs_offset = name in zoned and not is_local
+            if needs_offset and (utc := values.convert(field.sql, field.type, column, in_utc)):
                 hidden[offset_column(name)] = times.repeated_offset(_value(field), utc.value, layout.timezone)
             if not short and (lost := _lost_digits(field, column.type)):
                 hidden[_LOST_DIGITS + name] = table.if_whole(lost)
@@ -166,11 +162,8 @@ def _lost_digits(field: Field, wanted: str) -> str | None:
         items = f"regexp_extract_all({text}, '[\\d.]+(?:[eE][-+]?\\d+)?')"
         is_lost = numbers.loses_digits("item", "TRY_CAST(item AS DOUBLE)")
         return f"if({_value(field)} IS NULL, NULL, [item FOR item IN {items} IF {is_lost}][1])"
-    return (
-        f"CASE WHEN {numbers.loses_digits(text, _value(field))} THEN {text} END"
-        if wanted == "number"
-        else None
-    )
+    is_lost = numbers.loses_digits(text, _value(field))
+    return f"CASE WHEN {is_lost} THEN {text} END" if wanted == "number" else None
 
 
 def _without_null_tokens(table: Table, tokens: list[str]) -> Table:

@@ -17,9 +17,7 @@ from cityflow_dq.sql import FOOTNOTE, TOTALS_ROW
 from cityflow_dq.wording import listed
 
 _ROWS_BELOW_TOTAL = 4  # a mean or a count may follow the total
-_MAX_SEARCHED_ROWS = (
-    100_000  # a larger table is no spreadsheet's export, so only a text file's ends are tried
-)
+_MAX_SEARCHED_ROWS = 100_000  # a larger table is not from a spreadsheet, so only a text file's ends are tried
 _MAX_SUBTOTALS = 2000
 _TOTAL = r"(?:grand|sub)?[ -]?(?:tota+l[eis]?|sum|summe|suma|somme|gesamt\w*|insgesamt|zwischensumme)"
 _HAS_TOTAL = rf"(?i)\b{_TOTAL}\b"

@@ -17,13 +17,11 @@ from cityflow_dq.source.reader.table import POINT, Refusal
 
 def write_frame(frame: Any, layout: Layout, path: Path) -> list[str] | None:
     """Write the rows in order. Give the columns' names too, since the file numbers one that is repeated."""
-    if (
-        hasattr(type(frame), "shape") and frame.shape[0] == 0
-    ):  # an empty frame's columns and types are arbitrary
+    if hasattr(type(frame), "shape") and frame.shape[0] == 0:
+        # An empty frame's columns and types are arbitrary, so the layout's are written.
+        types = {name: column.duckdb_type for name, column in layout.columns.items()}
         with sql.connect() as con:
-            sql.write_parquet(
-                con, sql.no_rows({n: each.duckdb_type for n, each in layout.columns.items()}), path
-            )
+            sql.write_parquet(con, sql.no_rows(types), path)
         return None
     is_polars = hasattr(type(frame), "collect_schema")
     if isinstance(frame, pd.DataFrame):
@@ -32,12 +30,10 @@ def write_frame(frame: Any, layout: Layout, path: Path) -> list[str] | None:
         names: list[str] | None = [name for name, _ in columns]
         storable = (_storable(column, layout, nesting.type_of(name)) for name, column in columns)
         frame = pd.DataFrame({f"c{i}": column for i, column in enumerate(storable)}, copy=False)
+    elif is_polars:
+        names = list(frame.collect_schema())
     else:
-        names = (
-            list(frame.collect_schema())
-            if is_polars
-            else getattr(getattr(frame, "schema", None), "names", None)
-        )
+        names = getattr(getattr(frame, "schema", None), "names", None)
     if names == []:
         raise Refusal("The table is empty: it has no columns.")
     refuse_too_wide(len(names or ()))

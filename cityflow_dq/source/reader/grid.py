@@ -36,9 +36,7 @@ class Header:
     grid: str  # the delimiter or the sheet that it was found with
     names: list[str]
     rank: tuple[int, ...] = ()  # higher for a likelier header
-    matches: int = (
-        0  # how many of the layout's columns it names; without a header, 1 if their number is right
-    )
+    matches: int = 0  # the layout's columns that it names; without a header, 1 if their number is right
     titles: Sequence[Record] = ()  # the records above it
     start: int = 0  # the place of the record below it, counting blank ones
 
@@ -89,9 +87,8 @@ def _joined(rows: dict[int, list[str]], merged: MergedCells) -> list[str]:
             if any(spans.values()):
                 continues = any(position in span for span in spans[place])
             else:  # with no merged cells to say so, a group lasts until a name above its columns changes
-                continues = bool(
-                    columns and cells[-1] and columns[-1][-1] and columns[-1][:level] == cells[:level]
-                )
+                both_are_named = bool(columns and cells[-1] and columns[-1][-1])
+                continues = both_are_named and columns[-1][:level] == cells[:level]
             if continues and not cells[level]:
                 cells[level] = columns[-1][level]
         columns.append(cells)
@@ -149,9 +146,8 @@ class _Body:
     def __init__(self, header: Header, totals: Collection[int]) -> None:
         self.header, self.totals = header, totals
         self.totals_rows: list[int] = []
-        self.tail: deque[tuple[int, list[str], bool]] = deque(
-            maxlen=_MAX_FOOTNOTES
-        )  # row, cells, follows a gap
+        # The last records: each one's row number, its cells, and whether it follows a blank one.
+        self.tail: deque[tuple[int, list[str], bool]] = deque(maxlen=_MAX_FOOTNOTES)
 
     def records(self, grid: Grid) -> Iterator[Record]:
         row, follows_gap = 0, False

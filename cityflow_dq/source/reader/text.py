@@ -25,10 +25,8 @@ codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
 def encoding_of(path: Path, declared: str | None, findings: SchemaFindings) -> str:
     """Give the declared encoding or UTF-8, unless charset-normalizer finds that the file has another."""
     with path.open("rb") as file:
-        if not declared and (nuls := [not byte for byte in file.peek()[:2]]) in (
-            [True, False],
-            [False, True],
-        ):
+        nuls = [byte == 0 for byte in file.peek()[:2]]
+        if not declared and nuls in ([True, False], [False, True]):  # UTF-16 without a byte order mark
             return "utf_16_be" if nuls[0] else "utf_16_le"
         block = next(filterfalse(bytes.isascii, iter(partial(file.read, _BLOCK_BYTES), b"")), b"")
         block += file.read(_BLOCK_BYTES)

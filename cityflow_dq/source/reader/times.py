@@ -130,12 +130,11 @@ def survey_times(con: sql.Connection, table: Table, fields: dict[str, Field]) ->
             f"bool_or({unless_iso} ELSE regexp_matches({text}, '{offset}') END)",
         ]
     found = sql.one_row(con, f"SELECT {', '.join(measures)} FROM {table.relation}")
-    return {
-        name: TimeSurvey(
-            {t: n for t, n in (dates or {}).items() if re.fullmatch(_YEAR_LAST, t)}, bool(offsets)
-        )
-        for name, dates, offsets in zip(fields, found[0::2], found[1::2], strict=True)
-    }
+    surveys = {}
+    for name, dates, offsets in zip(fields, found[0::2], found[1::2], strict=True):
+        year_last = {text: count for text, count in (dates or {}).items() if re.fullmatch(_YEAR_LAST, text)}
+        surveys[name] = TimeSurvey(year_last, bool(offsets))
+    return surveys
 
 
 def _readings(text: str) -> dict[DateOrder, date]:

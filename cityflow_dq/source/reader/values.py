@@ -9,7 +9,7 @@ from cityflow_dq.checks.shape import decimal_digits, type_name
 from cityflow_dq.contract.columns import NUMERIC_TIME_FORMATS, Column
 from cityflow_dq.source.reader import numbers, times
 from cityflow_dq.source.reader.numbers import once
-from cityflow_dq.source.reader.table import TEXT
+from cityflow_dq.source.reader.table import TEXT, Field, Table
 
 NULL_SPELLINGS = ("", "null", "na", "n/a", "nan", "none", "\\n")  # in any case, and never in a text column
 BOOLEANS = {True: ("true", "t", "yes", "y", "1", "1.0"), False: ("false", "f", "no", "n", "0", "0.0")}
@@ -21,6 +21,15 @@ _FLOATS = ("DOUBLE", "FLOAT")
 WIDE_INTEGERS = ("UBIGINT", "HUGEINT", "UHUGEINT")
 EXACT_IN_DOUBLE = 2**53
 _MICROSECONDS = {"epoch_s": 1_000_000, "epoch_ms": 1000, "epoch_us": 1}
+_DATE = r"[12]\d{3}-\d\d-\d\d"
+_TIME = rf"{_DATE}[ T]\d\d:\d\d:\d\d(?:\.\d{{1,6}})?"
+_PLAIN_FORMS = (
+    ("integer", "BIGINT", r"-?\d{1,15}"),
+    ("number", "DOUBLE", r"-?\d{1,9}(?:\.\d{1,4})?"),
+    ("date", "DATE", _DATE),
+    ("timestamp", "TIMESTAMP", f"{_DATE}|{_TIME}"),
+    ("timestamp", "TIMESTAMPTZ", rf"{_TIME}(?:Z|[+-](?:0\d|1[0-4]):[0-5]\d)"),
+)
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,36 @@ def convert(value: str, found: str, column: Column, conventions: Conventions) ->
 def from_text(text: str, column: Column, conventions: Conventions) -> Conversion:
     """Give the conversion from text, which every type has."""
     return cast(Conversion, convert(text, TEXT, column, conventions))
+
+
+def plain_type(table: Table, field: Field, column: Column) -> str | None:
+    """Give the DuckDB type to which a cast reads each value of a small file's field exactly, if there is one.
+
+    DuckDB takes far longer to plan the general conversions than to convert a few rows with them.
+    """
+    if field.type != TEXT or column.format or (texts := table.texts(field)) is None:
+        return None
+    for wanted, as_type, pattern in _PLAIN_FORMS:
+        if wanted == column.type and all(re.fullmatch(pattern, text, re.ASCII) for text in texts if text):
+            return as_type
+    return None
+
+
+def convert_plain(value: str, as_type: str, conventions: Conventions) -> Conversion | None:
+    """Give the conversion of a field that has a `plain_type`, unless the file's conventions rule it out."""
+    zones, converted = conventions.zones, f"TRY_CAST({value} AS {as_type})"
+    match as_type:
+        case "DOUBLE" if conventions.decimal == "comma":
+            return None
+        case "DOUBLE":
+            converted += " + 0.0::DOUBLE"  # turns -0.0 into 0.0
+        case "TIMESTAMPTZ" if not zones.converts_offsets:
+            return None
+        case "TIMESTAMPTZ":
+            converted = zones.from_instant(converted)
+        case "TIMESTAMP":
+            converted = zones.from_local(converted)
+    return Conversion(converted, f"coalesce({value}, '') <> ''")
 
 
 def _finite(double: str) -> str:

@@ -36,10 +36,15 @@ class _Sheet:
     @classmethod
     def of(cls, cells: CalamineSheet) -> "_Sheet":
         margin = cells.start[1] if cells.start else 0  # calamine leaves out the empty columns at the left
-        ranges = [
-            (top, left, bottom, right) for (top, left), (bottom, right) in cells.merged_cell_ranges or ()
+        merged = [
+            (top, left - margin, bottom, right - margin)
+            for (top, left), (bottom, right) in cells.merged_cell_ranges or ()
+            if left >= margin
         ]
-        return cls(cells, [(a, b - margin, c, d - margin) for a, b, c, d in ranges if b >= margin])
+        return cls(cells, merged)
+
+    def filled_cells(self, first_row: int) -> int:
+        return sum(bool(cell) for row, _, _ in islice(self.records(), first_row, None) for cell in row)
 
     def records(self) -> Iterator[Record]:
         """Yield each row. A cell that is merged over several rows gives its value to each."""
@@ -88,30 +93,22 @@ def _choose(sheets: dict[str, _Sheet], layout: Layout, findings: SchemaFindings)
     headers = [find_header(name, sheet.records, layout, sheet.merged) for name, sheet in sheets.items()]
     if len(headers) == 1:
         return headers[0]
-    cells = {
-        each.grid: sum(
-            sum(map(bool, row)) for row, _, _ in islice(sheets[each.grid].records(), each.start, None)
-        )
-        for each in headers
-    }
+    cells = {each.grid: sheets[each.grid].filled_cells(each.start) for each in headers}
     best = max(headers, key=lambda each: (each.matches, each.width > 1, cells[each.grid], bool(each.names)))
     others = [each for each in headers if each.names and each is not best]
     wanted, required = spellings(layout), {name for name, each in layout.columns.items() if each.required}
 
     def fits(header: Header) -> bool:
         has_required = required and required <= {wanted.get(name_key(name)) for name in header.names}
-        return bool(
-            header.matches and cells[header.grid] and (has_required or header.matches == best.matches)
-        )
+        names_enough = has_required or header.matches == best.matches
+        return bool(header.matches and cells[header.grid] and names_enough)
 
     if rivals := [shown(each.grid) for each in others if fits(each)]:
         names = ", ".join([shown(best.grid), *rivals])
         raise Refusal(f"More than one sheet fits the contract: {names}. Set `reading.sheet` to choose.")
     if others:
-        message = (
-            f"Sheet {shown(best.grid)} was read, and not {', '.join(shown(each.grid) for each in others)}."
-        )
-        findings.note(message, key="sheet", guess=best.grid)
+        unread = ", ".join(shown(each.grid) for each in others)
+        findings.note(f"Sheet {shown(best.grid)} was read, and not {unread}.", key="sheet", guess=best.grid)
     return best
 
 
