@@ -108,26 +108,19 @@ def _kind(where: Where, old: Any, new: Any) -> Kind:
             return _kind(("columns", *column), old, new)
         case ("summaries", _, "group_by" | "join", _):
             return "breaking"
-        case (*_, "description") | (
-            "name" | "owners" | "group" | "tags" | "keep_builds" | "holidays",
-            *_,
-        ):
+        case (*_, "description") | ("name" | "owners" | "group" | "tags" | "keep_builds" | "holidays", *_):
             return "harmless"  # the tables are named by `rows`
         case ("source", "place") | ("lookups", _, "place" | "file") | ("waivers", _, "reason" | "owner"):
             return "harmless"
-        case (
-            ("min_pass_rate",)
-            | ("columns", _, "required")
-            | ("monitors", "enabled" | "block" | "sensitivity")
-        ):
+        case ("min_pass_rate",) | ("columns", _, "required"):
+            return _less_is_looser(old, new)
+        case ("monitors", "enabled" | "block" | "sensitivity"):
             return _less_is_looser(old, new)
         case ("empty_days",) | ("columns", _, "nullable") | ("monitors", "ignore") | ("waivers", _, _):
             return _less_is_looser(new, old)
-        case ("source", "ignore" | "expected_delay_days" | "grace_days" | "late_days") | (
-            "alerts",
-            _,
-            "severity",
-        ):
+        case ("source", "ignore" | "expected_delay_days" | "grace_days" | "late_days"):
+            return _less_is_looser(new, old)
+        case ("alerts", _, "severity"):
             return _less_is_looser(new, old)
         case ("columns", _, "sensitive"):
             return _less_is_looser(*((False, None, True).index(each) for each in (old, new)))
@@ -214,10 +207,8 @@ def _message(where: Where, old: Any, new: Any) -> str:
         return "was changed"
     if isinstance(old, list) and isinstance(new, list):
         sides = {"gained": [x for x in new if x not in old], "lost": [x for x in old if x not in new]}
-        return (
-            " and ".join(f"{verb} {_shown(items)}" for verb, items in sides.items() if items)
-            or "was reordered"
-        )
+        changes = [f"{verb} {_shown(items)}" for verb, items in sides.items() if items]
+        return " and ".join(changes) or "was reordered"
     return f"was {_shown(old)}, and is now {_shown(new)}"
 
 

@@ -41,9 +41,8 @@ class Draft:
 def draft_contract(*places: Path | str, sheet: str | int | None = None) -> Draft:
     """Draft one contract for these files, folders and addresses. Raises SourceError when no row can be read."""
     with sql.scratch_connection() as (con, scratch):
-        files = list(
-            {file.path.resolve(): file for at in places for file in _files(con, str(at), scratch)}.values()
-        )
+        found = (file for place in places for file in _files(con, str(place), scratch))
+        files = list({file.path.resolve(): file for file in found}.values())
         inferred = infer_layout(con, files, scratch, sheet)
         columns = {name: column for name, column in inferred.columns.items() if len(name) <= _MAX_NAME}
         if not columns:
@@ -53,11 +52,8 @@ def draft_contract(*places: Path | str, sheet: str | int | None = None) -> Draft
         layout = Layout(columns, inferred.reading, reserved=sql.BOOKKEEPING)
         sample, faults = load_sample(con, files, layout, scratch)
         partitioning = propose_partitioning(sample, files)
-        if (
-            not partitioning.time_column
-            and _are_snapshots(files)
-            and _FILE_DATE not in map(str.lower, columns)
-        ):
+        may_date_by_file = _are_snapshots(files) and _FILE_DATE not in map(str.lower, columns)
+        if may_date_by_file and not partitioning.time_column:
             columns[_FILE_DATE] = Column.model_validate({"type": "date", "from": "file_date"})
             sample, faults = load_sample(con, files, replace(layout, columns=columns), scratch)
             partitioning = propose_partitioning(sample, files)
@@ -87,10 +83,8 @@ def _files(con: sql.Connection, place: str, scratch: Path) -> list[Part]:
         raise SourceError(f"{mask(place)} has no files to draft from.")
     if not isinstance(source, FetchedSource):
         return files
-    return [
-        source.local_copy(con, file, scratch)
-        for file in (files if source.is_table else files[-_MAX_DOWNLOADS:])
-    ]
+    chosen = files if source.is_table else files[-_MAX_DOWNLOADS:]
+    return [source.local_copy(con, file, scratch) for file in chosen]
 
 
 def load_sample(

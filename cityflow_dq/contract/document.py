@@ -144,9 +144,8 @@ def _read_text(path: Path, what: str) -> str:
 
 def _advice(text: str, line: int, *mistakes: tuple[str, str]) -> str:
     written = "".join(text.splitlines()[line - 1 : line])[:_ADVISED_CHARACTERS]
-    return next(
-        (advice for pattern, advice in mistakes or _COMMON_MISTAKES if re.search(pattern, written)), ""
-    )
+    fitting = (advice for pattern, advice in mistakes or _COMMON_MISTAKES if re.search(pattern, written))
+    return next(fitting, "")
 
 
 def _refuse_deep_nesting(path: Path, text: str) -> None:
@@ -236,10 +235,8 @@ class _Converter:
             raise self._error(line, f"{text[:20]!r}... is over the limit of {longest:,} characters.")
         if len(text) > MAX_OPEN_BRACKETS:
             steps = (1 if bracket in "([{" else -1 for bracket in re.findall(r"[][(){}]", text))
-            if (
-                max(accumulate(steps, lambda depth, step: max(depth + step, 0), initial=0))
-                > MAX_OPEN_BRACKETS
-            ):
+            depths = accumulate(steps, lambda depth, step: max(depth + step, 0), initial=0)
+            if max(depths) > MAX_OPEN_BRACKETS:
                 raise self._error(line, f"its brackets nest deeper than the limit of {MAX_OPEN_BRACKETS}.")
 
     def _too_large(self, line: int) -> ContractError:

@@ -34,9 +34,8 @@ def _merge(parent: dict[str, Any], child: dict[str, Any], where: Where, document
         if key not in merged and (problem := _missing_parent_problem(parent, value, at)):
             raise ContractError(problem_at([document], at, problem))
         if isinstance(new, dict):
-            value = _merge(
-                old if isinstance(old, dict) and _inherits_keys(old, new, at) else {}, new, at, document
-            )
+            inherited = old if isinstance(old, dict) and _inherits_keys(old, new, at) else {}
+            value = _merge(inherited, new, at, document)
         merged[key] = value
     return merged
 

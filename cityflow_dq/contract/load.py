@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from cityflow_dq.checks.base import did_you_mean
+from cityflow_dq.checks.base import did_you_mean, stated_settings
 from cityflow_dq.contract.columns import Column
 from cityflow_dq.contract.document import Document, problem_at, read_document
 from cityflow_dq.contract.extends import combine
@@ -54,7 +54,7 @@ def load_with_text(
     A contract that was written in Python is given as YAML. The addresses of alerts are hidden.
     """
     if isinstance(contract, Contract):
-        return contract, yaml.safe_dump(_as_written(contract), sort_keys=False, allow_unicode=True)
+        return contract, _as_yaml(contract)
     documents = read_documents(contract)
     loaded = contract_of(documents, lookup_columns)
     texts = (f"# {document.path.name}\n{_without_alerts(document).rstrip()}\n" for document in documents)
@@ -106,17 +106,8 @@ def _fill_lookups(
         lookup["columns"] = dict(lookup_columns(dataset))
 
 
-def _as_written(value: Any) -> Any:
-    """Give the keys that were set on a part of a contract, as YAML can hold them."""
-    if isinstance(value, BaseModel):
-        fields = type(value).model_fields
-        keys = [key for key in fields if key in value.model_fields_set or key == "kind"]
-        return {fields[key].alias or key: _as_written(getattr(value, key)) for key in keys}
-    if isinstance(value, dict):
-        return {key: _as_written(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_written(item) for item in value]
-    return to_jsonable_python(value)
+def _as_yaml(value: Any) -> str:
+    return yaml.safe_dump(to_jsonable_python(stated_settings(value)), sort_keys=False, allow_unicode=True)
 
 
 def _without_alerts(document: Document) -> str:
@@ -125,9 +116,7 @@ def _without_alerts(document: Document) -> str:
     for route in routes if isinstance(routes, list) else ():
         url = str(route.get("url")) if isinstance(route, dict) else str(route)
         if url not in document.text:  # written with escapes, or over several lines
-            return yaml.safe_dump(
-                _as_written(document.data | {"alerts": "***"}), sort_keys=False, allow_unicode=True
-            )
+            return _as_yaml(document.data | {"alerts": "***"})
         text = text if re.fullmatch(r"\$\{\w+\}", url) else text.replace(url, "***")
     return text
 

@@ -77,10 +77,8 @@ def _columns(contract: Declaration) -> Problems:
     yield from _repeated(("columns",), "column", [*spellings, *contract.derived])
     for name in (*contract.columns, *contract.derived):
         if name.lower() in BOOKKEEPING or name.lower().startswith(INTERNAL_PREFIX) or not name.strip():
-            yield (
-                ("derived" if name in contract.derived else "columns", name),
-                f"{name!r} is reserved; use another name, with this one among its aliases",
-            )
+            where = ("derived" if name in contract.derived else "columns", name)
+            yield where, f"{name!r} is reserved; use another name, with this one among its aliases"
     times = [name for name, column in contract.columns.items() if column.type in ("timestamp", "date")]
     yield from _unknown(("time_column",), "timestamp or date column", [contract.time_column], times)
     for name, derived in contract.derived.items():
@@ -161,10 +159,8 @@ def _lookups(contract: Declaration, where: Where, check: Check) -> Problems:
     if isinstance(check, ForeignKey) and (lookup := contract.lookups.get(check.lookup)):
         yield from _unknown(where, f"column of {check.lookup}", check.references, lookup.columns)
         if len(check.references or lookup.key) != len(check.columns):
-            yield (
-                where,
-                f"give as many columns in `references`, or in the key of {check.lookup}, as in `columns`",
-            )
+            theirs = f"in `references`, or in the key of {check.lookup},"
+            yield where, f"give as many columns {theirs} as in `columns`"
 
 
 def _placed_check(contract: Declaration, where: Where, check: Check, asset: str) -> Problems:
@@ -178,10 +174,8 @@ def _placed_check(contract: Declaration, where: Where, check: Check, asset: str)
         yield from _unknown(at, "column", part.named_columns(), columns)
     if isinstance(check, CalendarCheck | HistoryCheck) and not contract.time_column:
         yield where, f"a {check.kind} check needs the contract to have a time_column"
-    over_days = isinstance(check, HistoryCheck) or (
-        isinstance(check, TableCheck) and check.scope == "dataset"
-    )
-    if (over_days or isinstance(check, CalendarCheck)) and asset not in contract.assets:
+    is_on_dataset = isinstance(check, TableCheck) and check.scope == "dataset"
+    if (is_on_dataset or isinstance(check, CalendarCheck | HistoryCheck)) and asset not in contract.assets:
         yield where, "a lookup has no days to compare"
     if isinstance(check, FailingShare):
         row_checks = [name for name, other in contract.all_checks.items() if isinstance(other, RowCheck)]

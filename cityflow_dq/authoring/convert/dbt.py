@@ -43,6 +43,7 @@ _KNOWN_ARGUMENTS = re.compile(
     "|(min|max)_value|combination_of_columns|quote_columns|group_by_columns|at_(least|most)|datepart|interval"
     "|ignore_time_component|(from|to)_condition"
 )
+_COLUMN_NAME = r'["`]([^"`]+)["`]|(?!current_(?:date|timestamp)$)([^\W\d]\w*)'  # quoted, or bare
 _REFERENCE = r"\b(ref|source)\s*\(([^)]*)\)"
 # When dbt gives no type, these patterns guess it from the tests' SQL. § stands for the column.
 _TYPE_HINTS = {
@@ -78,9 +79,8 @@ def read_dbt(manifest: Keys, folder: Path) -> tuple[list[Table], list[str]]:
     left_out += [f"{node['name']}: it is disabled" for node in disabled]
     for test in (node for _, node in sorted(nodes.items()) if node["resource_type"] == "test"):
         try:
-            _add_test(
-                test, {key: (nodes[key], tables[key]) for key in test["depends_on"]["nodes"] if key in tables}
-            )
+            used = [key for key in test["depends_on"]["nodes"] if key in tables]
+            _add_test(test, {key: (nodes[key], tables[key]) for key in used})
         except LeftOut as why:
             left_out.append(f"{test['name']}: {why}")
     by_name = {table.name: table for table in tables.values()}
@@ -133,11 +133,8 @@ def _declare_columns(table: Table, node: Keys, built: Keys) -> None:
             table.leave_out(name, f"its type ({theirs}), so it is read as text")
     if node.get("constraints") or any(column.get("constraints") for column in declared.values()):
         table.leave_out("", "its constraints, which the warehouse enforces")
-    if any(
-        (limit or {}).get("count")
-        for limit in (node.get("freshness") or {}).values()
-        if isinstance(limit, dict)
-    ):
+    limits = (node.get("freshness") or {}).values()
+    if any(isinstance(limit, dict) and limit.get("count") for limit in limits):
         table.leave_out("", "its freshness; give the contract a time_column and source.expected_delay_days")
 
 
@@ -159,11 +156,8 @@ def _add_test(test: Keys, used: dict[str, tuple[Keys, Table]]) -> None:
     config, generic = test["config"], test.get("test_metadata")
     if generic:
         arguments = generic["kwargs"] | generic["kwargs"].get("arguments", {})
-        table = (
-            used[test["attached_node"]][1]
-            if test.get("attached_node") in used
-            else _referenced_table(arguments["model"], used)
-        )
+        attached = used.get(test.get("attached_node") or "")
+        table = attached[1] if attached else _referenced_table(arguments["model"], used)
         to = arguments.get("to") or arguments.get("compare_model")
         others = [_referenced_table(to, used)] if to else []
         if generic.get("namespace") not in (None, "dbt", "dbt_utils"):
@@ -177,10 +171,8 @@ def _add_test(test: Keys, used: dict[str, tuple[Keys, Table]]) -> None:
         check = {"query": _singular(code, table, used)}
     if re.search(r"\{[{%]", json.dumps(list(check.values()))):
         raise LeftOut("its SQL has Jinja")
-    if config.get("limit") or config.get("fail_calc", "count(*)") not in (
-        "count(*)",
-        "sum(coalesce(diff_count, 0))",
-    ):
+    counts_rows = config.get("fail_calc", "count(*)") in ("count(*)", "sum(coalesce(diff_count, 0))")
+    if config.get("limit") or not counts_rows:
         table.leave_out(test["name"], "its limit or fail_calc; every failing row is counted")
     limits = {"warn_above": _threshold(config.get("warn_if", "!= 0"))}
     if config.get("severity", "error").lower() == "error":
@@ -220,11 +212,7 @@ def _threshold(condition: str) -> int:
 
 def _column(table: Table, written: str) -> str | None:
     """Find the column that a test names, declaring it if dbt has not. An expression is no column."""
-    if not (
-        found := re.fullmatch(
-            r'["`]([^"`]+)["`]|(?!current_(?:date|timestamp)$)([^\W\d]\w*)', written.strip()
-        )
-    ):
+    if not (found := re.fullmatch(_COLUMN_NAME, written.strip())):
         return None
     name = found[1] or found[2]
     known = (each for each in table.columns if each.lower() in (name.lower(), f"own_{name.lower()}"))
@@ -242,19 +230,13 @@ def _generic(kind: str, arguments: Keys, where: str, table: Table, other: Table)
     if kind == "expression_is_true":
         return {"expect": f"{column} {arguments['expression']}".strip(), **only}
     if kind == "not_empty_string":
-        return {
-            "expect": f"{'trim' if arguments.get('trim_whitespace', True) else ''}({column}) != ''",
-            **only,
-        }
+        text = f"trim({column})" if arguments.get("trim_whitespace", True) else f"({column})"
+        return {"expect": f"{text} != ''", **only}
     if kind == "accepted_range":
         equal = "=" if arguments.get("inclusive", True) else ""
         sides = {">": arguments.get("min_value"), "<": arguments.get("max_value")}
-        return {
-            "expect": " AND ".join(
-                f"{column} {op}{equal} {at}" for op, at in sides.items() if at is not None
-            ),
-            **only,
-        }
+        bounds = (f"{column} {op}{equal} {at}" for op, at in sides.items() if at is not None)
+        return {"expect": " AND ".join(bounds), **only}
     if kind not in _QUERIES or (kind == "equal_rowcount" and arguments.get("group_by_columns")):
         raise LeftOut(f"{kind} is not a test that we know")
     if field := arguments.get("field"):
@@ -298,9 +280,8 @@ def _complete_columns(con: Connection, table: Table, tables: dict[str, Table]) -
     for name in guessed:
         mention = rf'"?\b{re.escape(name.lower())}\b"?'
         used = [re.sub(mention, "§", text) for text in texts]
-        type_ = next(
-            (of for of, use in _TYPE_HINTS.items() if any(re.search(use, text) for text in used)), "text"
-        )
+        hinted = (of for of, use in _TYPE_HINTS.items() if any(re.search(use, text) for text in used))
+        type_ = next(hinted, "text")
         if type_ == "number" and re.search(r"(_at|_on|date|time|_ts)$", name.lower()):
             type_ = "timestamp"
         table.columns[name] = {"type": _foreign_key_type(table, name, tables) or type_, **table.columns[name]}

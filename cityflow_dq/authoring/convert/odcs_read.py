@@ -33,6 +33,7 @@ BOUNDS = {
 _TYPES = {"string": "text", "object": "json", "map": "json", "array": "json", "vector": "number_list"}
 _TYPES |= {same: same for same in ("integer", "number", "boolean", "date", "timestamp")}
 _FORMATS = {"uuid": r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "email": r"[^@\s]+@[^@\s]+"}
+Targets = dict[str, tuple[str, str]]  # each way to refer to a property, with its table and column
 
 
 def heading(name: str) -> Keys:
@@ -44,7 +45,7 @@ def read_odcs(document: Keys, folder: Path) -> tuple[list[Table], list[str]]:
     """Return the document's tables, and what was left out of the document as a whole."""
     document = _copy_without_anchors(document)
     objects = document.pop("schema", None) or []
-    targets: dict[str, tuple[str, str]] = {}  # each way to refer to a property, with its table and column
+    targets: Targets = {}
     tables: list[Table] = []
     names: dict[str, PhysicalNames] = {}
     for element in objects:
@@ -56,18 +57,16 @@ def read_odcs(document: Keys, folder: Path) -> tuple[list[Table], list[str]]:
             targets.setdefault(f"{element['name']}.{path.rpartition('/')[2]}", targets[path])  # by its id
     for table, element in zip(tables, objects, strict=True):
         _ObjectReader(table, element, targets, names).read(document, folder, is_only_table=len(tables) == 1)
-    return tables, [
-        f"{key}: {_summary(value)}" for key, value in _unread_keys(document, "apiVersion", "kind").items()
-    ]
+    unread = _unread_keys(document, "apiVersion", "kind")
+    return tables, [f"{key}: {_summary(value)}" for key, value in unread.items()]
 
 
 def _physical_names(element: Keys, name: str) -> PhysicalNames:
     properties = [each for each in element.get("properties") or [] if each.get("physicalName")]
     columns = {str(each["physicalName"]): str(each["name"]) for each in properties}
     renamed = {theirs: ours for theirs, ours in columns.items() if theirs.lower() != ours.lower()}
-    return PhysicalNames(
-        name, [str(element[key]) for key in ("physicalName", "name") if element.get(key)], renamed
-    )
+    names = [str(element[key]) for key in ("physicalName", "name") if element.get(key)]
+    return PhysicalNames(name, names, renamed)
 
 
 def _copy_without_anchors(value: Any) -> Any:
@@ -87,14 +86,12 @@ def _paths(element: Keys, prefix: str, path: str) -> Iterator[tuple[str, str]]:
 def _unread_keys(element: Keys, *ignored: str) -> Keys:
     """Find the keys that were not carried over, and that have a value."""
     left = {key: _unread_keys(value) if isinstance(value, dict) else value for key, value in element.items()}
-    unset = {
-        key for key, value in left.items() if value is False or (key.endswith("Position") and value == -1)
-    }
-    return {
-        key: value
-        for key, value in left.items()
-        if key not in (*ignored, *unset) and value not in (None, "", [], {})
-    }
+
+    def is_set(key: str, value: Any) -> bool:
+        is_default = value is False or (key.endswith("Position") and value == -1)
+        return not is_default and value not in (None, "", [], {})
+
+    return {key: value for key, value in left.items() if key not in ignored and is_set(key, value)}
 
 
 def _summary(value: Any) -> str:
@@ -128,11 +125,7 @@ class _ObjectReader:
     """Fills a table from one of the schema's objects."""
 
     def __init__(
-        self,
-        table: Table,
-        element: Keys,
-        targets: dict[str, tuple[str, str]],
-        names: dict[str, PhysicalNames],
+        self, table: Table, element: Keys, targets: Targets, names: dict[str, PhysicalNames]
     ) -> None:
         self.table, self.element, self.targets = table, element, targets
         self.names = names[table.name].table
@@ -245,9 +238,8 @@ class _ObjectReader:
             try:
                 check = check_of(rule, column, self.tables_in_sql)
             except LeftOut as why:
-                table.leave_out(
-                    name, f"{why}" + (f" ({rule['description'].strip()})" if rule.get("description") else "")
-                )
+                about = f" ({rule['description'].strip()})" if rule.get("description") else ""
+                table.leave_out(name, f"{why}{about}")
             else:
                 tables = dict.fromkeys(each for each, _ in self.targets.values())
                 table.add_check(name, check, reads=names_in(check.get("query", ""), tables))
@@ -258,10 +250,8 @@ class _ObjectReader:
             others, theirs = zip(*self._resolved(to := relationship.pop("to")), strict=True)
             name = f"{'_'.join(ours)}_in_{others[0]}"
             if len(set(others)) > 1 or len(ours) != len(theirs) or not others[0]:
-                table.leave_out(
-                    ".".join(ours),
-                    f"its relationship to {_summary(to)}, which is not one key of a table here",
-                )
+                reason = f"its relationship to {_summary(to)}, which is not one key of a table here"
+                table.leave_out(".".join(ours), reason)
                 continue
             table.add_check(name, table.foreign_key(ours, others[0], list(theirs)), reads=others[:1])
             if left := _unread_keys(relationship, "type", "id"):
@@ -273,21 +263,16 @@ class _ObjectReader:
         for reference in [references] if isinstance(references, str) else references:
             table, _, column = reference.partition(".")
             is_lookup = table in self.saved.get("contract", {}).get("keep", {}).get("lookups", ())
-            found.append(
-                (table, column)
-                if is_lookup
-                else self.targets.get(reference.lstrip("#/"), ("", column or table))
-            )
+            target = self.targets.get(reference.lstrip("#/"), ("", column or table))
+            found.append((table, column) if is_lookup else target)
         return found
 
     def _delivery(self, document: Keys, folder: Path, is_only_table: bool) -> None:
         """Read who owns the table, when it is due, and where it is."""
         table = self.table
         table.keys["owners"] = take_owners(document, is_only_table)
-        if (
-            "time_column" in table.keys
-            and (days := take_delay_days(document, self.names, is_only_table)) is not None
-        ):
+        days = take_delay_days(document, self.names, is_only_table) if "time_column" in table.keys else None
+        if days is not None:
             table.keys["source"] = {"expected_delay_days": days}
         if server := production_server(document.get("servers") or []):
             table.place = place_on(server, self.names[0], folder, is_only_table)
@@ -333,9 +318,8 @@ def _option_checks(options: Keys, column: str, type_: str) -> Iterator[tuple[str
         if options.get(key) is not None and options[key] is not False:
             yield f"exclusive_{side}", {"kind": "compare", "column": column, "op": op, "value": bound(key)}
     for kind, keys in BOUNDS.items():
-        if bounds := {
-            ours: bound(key) for ours, key in zip(("min", "max"), keys, strict=True) if key in options
-        }:
+        sides = zip(("min", "max"), keys, strict=True)
+        if bounds := {ours: bound(key) for ours, key in sides if key in options}:
             yield kind, {"kind": kind, "column": column, **bounds}
     if pattern := options.pop("pattern", None):
         yield "pattern", {"kind": "pattern", "column": column, "pattern": whole_match(pattern)}

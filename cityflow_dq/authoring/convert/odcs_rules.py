@@ -217,9 +217,8 @@ def _physical_views(query: str, tables: Sequence[PhysicalNames]) -> str:
         )
         for name in names_in(query, [*each.table, each.sql_name]):
             if renamed or name != each.sql_name:
-                views.setdefault(
-                    name.lower(), f"{ident(name)} AS (SELECT {renamed}* FROM {ident(each.sql_name)})"
-                )
+                view = f"{ident(name)} AS (SELECT {renamed}* FROM {ident(each.sql_name)})"
+                views.setdefault(name.lower(), view)
     return f"WITH {', '.join(views.values())} " if views else ""
 
 
@@ -231,7 +230,5 @@ def _value_check(query: str, operators: Keys) -> Keys:
         _OPERATORS[key].format(*map(literal, value if isinstance(value, list) else [value]))
         for key, value in operators.items()
     )
-    return {
-        "kind": "query",
-        "query": f"SELECT value FROM {enclosed(query)} AS measured(value) WHERE ({holds}) IS NOT true",
-    }
+    failing = f"SELECT value FROM {enclosed(query)} AS measured(value) WHERE ({holds}) IS NOT true"
+    return {"kind": "query", "query": failing}

@@ -9,13 +9,12 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 from cityflow_dq import checks
 from cityflow_dq.authoring.convert.odcs_read import BOUNDS, heading, read_odcs
 from cityflow_dq.authoring.convert.odcs_rules import DIMENSIONS, ENGINE, QUERY_SQL, ROWS_SQL
 from cityflow_dq.authoring.tables import Keys, enclosed
-from cityflow_dq.checks.base import Check, Model, Scope, stated_keys
+from cityflow_dq.checks.base import Check, Scope, stated_settings
 from cityflow_dq.checks.measures import Measure
 from cityflow_dq.checks.rows import EachColumn
 from cityflow_dq.checks.values import ColumnCheck
@@ -52,7 +51,7 @@ def write_odcs(contract: Contract, documents: Sequence[Document]) -> tuple[Keys,
     written = {key: value for key, value in combine(documents).items() if key not in ("columns", "checks")}
     left_out = list(_replace_secrets(written))
     for name, lookup in (written.get("lookups") or {}).items():  # a project may have given the columns
-        written["lookups"][name] = {"columns": _keys(contract.lookups[name].columns)} | lookup
+        written["lookups"][name] = {"columns": stated_settings(contract.lookups[name].columns)} | lookup
     saved: Keys = {"not_nullable": [name for name, each in contract.columns.items() if not each.nullable]}
     saved["contract"] = {"keep": {"lookups": written.get("lookups") or {}}}
     element["customProperties"] = [{"property": ENGINE, "value": saved}]
@@ -60,11 +59,12 @@ def write_odcs(contract: Contract, documents: Sequence[Document]) -> tuple[Keys,
     del back.keys["lookups"]
     saved["source"] = _difference(written.pop("source", None) or {}, back.keys.pop("source"))
     saved["contract"] = _difference(written | {"name": contract.name}, back.keys | {"name": back.name})
-    columns = {name: _difference(_keys(each), back.columns[name]) for name, each in contract.columns.items()}
+    declared = stated_settings(contract.columns)
+    columns = {name: _difference(each, back.columns[name]) for name, each in declared.items()}
     saved["columns"] = {name: difference for name, difference in columns.items() if difference}
     saved["checks"] = {
         name: ({} if implied == name else {"read_as": implied})
-        | _difference(_keys(contract.checks[name]), back.checks[implied])
+        | _difference(stated_settings(contract.checks[name]), back.checks[implied])
         for name, implied in read_as.items()
     }
     return document, left_out
@@ -81,14 +81,6 @@ def _replace_secrets(written: Keys) -> Iterator[str]:
             if is_secret and not re.fullmatch(r"\$\{\w+\}", address):
                 part[key] = f"${{{name.upper()}_{key.upper()}}}"
                 yield f"an address that may hold a secret. Set the environment variable in {part[key]} to it"
-
-
-def _keys(value: Any) -> Any:
-    """Spell out a part of a contract, without its defaults."""
-    if isinstance(value, Model):
-        fields = type(value).model_fields
-        return {fields[key].alias or key: _keys(getattr(value, key)) for key in stated_keys(value)}
-    return {key: _keys(each) for key, each in value.items()} if isinstance(value, dict) else value
 
 
 def _difference(wanted: Keys, read: Keys) -> Keys:
@@ -143,18 +135,13 @@ def _write_as_property_keys(
         ours = [f"{contract.name}.{column}" for column in columns]
         theirs = [f"{check.lookup}.{each}" for each in check.references or contract.lookups[check.lookup].key]
         name = identifier(f"{'_'.join(columns)}_in_{check.lookup}")
-        if name in taken or not all(
-            re.fullmatch(r"\w+\.[A-Za-z_]\w*", each, re.ASCII) for each in ours + theirs
-        ):
+        are_plain = all(re.fullmatch(r"\w+\.[A-Za-z_]\w*", each, re.ASCII) for each in ours + theirs)
+        if name in taken or not are_plain:
             return None
         element.setdefault("relationships", []).append({"from": ours, "to": theirs})
         return name
-    if (
-        check.kind == "primary_key"
-        and is_strict
-        and "primary_key" not in taken
-        and not getattr(check, "by", None)
-    ):
+    is_whole_key = isinstance(check, checks.PrimaryKey) and not check.by
+    if is_whole_key and is_strict and "primary_key" not in taken:
         for position, column in enumerate(columns, 1):
             properties[column] |= {"primaryKey": True, "primaryKeyPosition": position}
         return "primary_key"
@@ -191,9 +178,9 @@ def _rule(contract: Contract, check: Check) -> tuple[Keys, str]:
         elif isinstance(check, Measure) and not limit:
             rule = _measure_rule(contract, check)
     if not rule:
-        return {"type": "custom", "engine": ENGINE, "implementation": _keys(check)}, ""
+        return {"type": "custom", "engine": ENGINE, "implementation": stated_settings(check)}, ""
     rule["severity"] = "warning" if only_warns else "error"
-    dimension = _OUR_DIMENSIONS.get(check.dimension) if "dimension" in _keys(check) else None
+    dimension = _OUR_DIMENSIONS.get(check.dimension) if "dimension" in stated_settings(check) else None
     stated = {"dimension": dimension, "description": check.description}
     return rule | {key: value for key, value in stated.items() if value}, column
 
@@ -254,8 +241,5 @@ def _measure_rule(contract: Contract, check: Measure) -> Keys | None:
     if check.kind == "row_count":
         return rule | {"mustBeBetween": [math.ceil(check.min) - 1, math.floor(check.max) + 1]}
     is_outside = f"{check.aggregate()} NOT BETWEEN {check.min} AND {check.max}"
-    return {
-        "type": "sql",
-        "query": f"SELECT CASE WHEN {is_outside} THEN 1 ELSE 0 END FROM {{object}}",
-        "mustBe": 0,
-    }
+    query = f"SELECT CASE WHEN {is_outside} THEN 1 ELSE 0 END FROM {{object}}"
+    return {"type": "sql", "query": query, "mustBe": 0}
