@@ -1,4 +1,4 @@
-"""Checks against earlier days. The engine observes each day; `monitor` judges it."""
+"""Checks against earlier partitions. The engine observes each partition, and `monitor` judges it."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ from cityflow_dq.results import Measurement
 
 
 class HistoryCheck(Check):
-    """Warns, unless it is given a threshold, when a day lies outside its usual range."""
+    """Warns, unless it is given a threshold, when a partition lies outside its usual range."""
 
     tolerance: float = Field(default=1, gt=0)  # multiplies the width of the usual range
 
@@ -20,7 +20,7 @@ class HistoryCheck(Check):
 
 
 class Volume(HistoryCheck):
-    """The day has its usual number of rows, in all or for each value of the column `by`."""
+    """The partition has its usual number of rows, in all or for each value of the column `by`."""
 
     kind: Literal["volume"] = "volume"
     dimension: Dimension = "timeliness"
@@ -41,8 +41,18 @@ class FailingShare(HistoryCheck):
         return f"the share of rows that fail {self.check} is as usual"
 
 
+class QuarantinedShare(HistoryCheck):
+    """The share of rows that go to quarantine is as usual. Every partitioned dataset has this check."""
+
+    kind: Literal["quarantined_share"] = "quarantined_share"
+    declarable = False
+
+    def expectation(self) -> str:
+        return "the share of rows in quarantine is as usual"
+
+
 class SummaryMeasures(HistoryCheck):
-    """A summary's measures over the whole day are as usual. A sum is judged for each row."""
+    """A summary's measures over the whole partition are as usual. A sum is judged for each row."""
 
     kind: Literal["summary_measures"] = "summary_measures"
     dimension: Dimension = "consistency"

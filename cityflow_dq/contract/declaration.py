@@ -184,9 +184,7 @@ class Declaration(Model):
         gate = builtin.gate_checks() | builtin.source_warnings(strays=bool(self.time_column) and not has_own)
         if builtin.ROWS_KEPT not in declared:
             gate[builtin.ROWS_KEPT] = builtin.rows_kept(self.rows_kept)
-        monitors = monitor_checks(self.monitors, has_days=bool(self.time_column))
-        # A released contract may have a check of its own under a name that has since been built in.
-        monitors = {name: check for name, check in monitors.items() if name not in declared}
+        monitors = monitor_checks(self.monitors, readable | declared, is_partitioned=bool(self.time_column))
         return gate | readable | declared | monitors | outputs
 
     @cached_property

@@ -15,7 +15,8 @@ from cityflow_dq.engine.judge import build_report, stopped_assets
 from cityflow_dq.engine.ledger import STAGED, Ledger
 from cityflow_dq.engine.lookup import CheckedLookups
 from cityflow_dq.engine.observe import observe
-from cityflow_dq.engine.profile import Profile, profile_rows
+from cityflow_dq.engine.profile import Profile
+from cityflow_dq.engine.profiler import profile_rows
 from cityflow_dq.engine.repair import REPAIRS as REPAIRS
 from cityflow_dq.engine.row_pass import JudgedRows
 from cityflow_dq.engine.session import Session

@@ -1,10 +1,11 @@
-"""The day's figures that checks against history compare."""
+"""Observe a partition for the checks against history: its volumes, failing shares and measures."""
 
 from cityflow_dq.checks import FailingShare, SummaryMeasures, Volume
-from cityflow_dq.checks.history import HistoryCheck
-from cityflow_dq.contract import Aggregate, Contract
+from cityflow_dq.checks.history import HistoryCheck, QuarantinedShare
+from cityflow_dq.contract import Aggregate, Contract, builtin
 from cityflow_dq.engine.session import Session
 from cityflow_dq.engine.summary import aggregate_sql
+from cityflow_dq.privacy import sensitive_columns
 from cityflow_dq.results import Observation, Observations
 from cityflow_dq.sql import ident, one_row
 
@@ -12,7 +13,7 @@ MAX_SEGMENTS = 500  # the largest are kept, so that a column of ids cannot bloat
 
 
 def observe(session: Session, tables: dict[str, str]) -> dict[str, Observations]:
-    """Observe the day for each check against history. `tables` names the rows of each asset that was built."""
+    """Observe the partition for each check against history. `tables` names the rows of each asset that was built."""
     observed = {}
     for asset, rows in tables.items():
         for name, check in session.checks_on(asset, HistoryCheck).items():
@@ -20,19 +21,24 @@ def observe(session: Session, tables: dict[str, str]) -> dict[str, Observations]
                 if isinstance(check, Volume):
                     observed[name] = _volume(session, check, rows)
                 elif isinstance(check, FailingShare):
-                    observed[name] = _failing_share(session, check)
+                    observed[name] = _failing_share(session, check.check)
+                elif isinstance(check, QuarantinedShare):
+                    observed[name] = _failing_share(session, builtin.MIN_PASS_RATE)
                 elif isinstance(check, SummaryMeasures):
                     observed[name] = _measures(session, check, tables[session.contract.clean])
-    # No rows is a volume; it is no share or measure.
+    # A partition without rows has a volume, but no share or measure.
     return {
         name: seen
         for name, seen in observed.items()
-        if seen or session.contract.checks[name].kind == "volume"
+        if seen or session.contract.all_checks[name].kind == "volume"
     }
 
 
 def _volume(session: Session, check: Volume, rows: str) -> Observations:
-    segment = f"coalesce({ident(check.by)}::VARCHAR, 'null')" if check.by else "''"
+    value = f"{ident(check.by)}::VARCHAR" if check.by else "''"
+    if check.by in sensitive_columns(session.contract):
+        value = f"'#' || left(md5({value}), 8)"  # tells the segments apart without keeping their values
+    segment = f"coalesce({value}, 'null')"
     counts = f"SELECT {ident(check.by) if check.by else ''}{', ' if check.by else ''}count(*) AS _dq_rows"
     found = session.con.execute(
         f"""SELECT {segment}, _dq_rows, sum(_dq_rows) OVER ()
@@ -41,8 +47,8 @@ def _volume(session: Session, check: Volume, rows: str) -> Observations:
     return {segment: Observation(value=count, rows=total) for segment, count, total in found}
 
 
-def _failing_share(session: Session, check: FailingShare) -> Observations:
-    found = session.measurements.get(check.check)
+def _failing_share(session: Session, name: str) -> Observations:
+    found = session.measurements.get(name)
     if not (found and found.evaluated_rows):
         return {}
     failing = found.failing_rows if found.before_repair is None else found.before_repair
@@ -50,10 +56,11 @@ def _failing_share(session: Session, check: FailingShare) -> Observations:
 
 
 def watched_measures(contract: Contract, check: SummaryMeasures) -> dict[str, Aggregate]:
-    """By the name that each is observed under. A sum follows the volume, so its mean is what is watched."""
-    watched = {}
+    """Give the measures to watch, by the name under which each is observed. A sum is watched for each row."""
+    watched, sensitive = {}, sensitive_columns(contract)
     for name, measure in contract.summaries[check.summary].measures.items():
-        if name in check.measures or not (check.measures or measure.function == "count"):
+        is_wanted = name in check.measures or not (check.measures or measure.function == "count")
+        if is_wanted and name not in sensitive:
             per_row = measure.function == "sum"
             watched[f"{name}_per_row" if per_row else name] = measure
     return watched

@@ -5,19 +5,27 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice
-from math import ceil
+from math import ceil, isfinite
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cityflow_dq.engine.profile import ALL, FEW, ColumnProfile, SegmentColumn, Size, Tally
+from cityflow_dq.engine.profile import ALL, FEW, LABEL_LENGTH, ColumnProfile, Size, Tally
 
 Array = NDArray[Any]
 
-LABEL_LENGTH = 60
+NUMBER_TYPES = ("integer", "number")
+TIME_TYPES = ("timestamp", "date")
+CODE_TYPES = ("integer", "text", "boolean")  # the types whose values may be labels
+
 QUANTILES = np.linspace(0, 1, 21)
-TEXTS_READ = 1000  # for their form, which costs more than counting them
+TEXTS_READ = 1000  # of a column, for their form, which costs more than counting them
+# What systems write where they have no value.
+PLACEHOLDER_NUMBERS = (-1, -99, -999, -9999, 999, 9999, 99999, 999999)
+PLACEHOLDER_TEXTS = frozenset(
+    ("-", "?", "0", "default", "missing", "n/a", "na", "nan", "none", "null", "tbd", "undefined", "unknown")
+)
 _MINUTE = 60_000_000
 _TIME_STEPS = {"days": 1440 * _MINUTE, "hours": 60 * _MINUTE, "minutes": _MINUTE, "seconds": _MINUTE // 60}
 _NUMBER_STEPS = {"100": 100, "10": 10, "1": 1, "0.1": 0.1, "0.01": 0.01, "0.001": 0.001, "0.00001": 0.00001}
@@ -35,12 +43,17 @@ def tally(counted: Iterable[tuple[Any, int]], of: int, limit: int) -> Tally:
     return Tally(of, counts, unlisted)
 
 
+def stored_mean(mean: float | None) -> float | None:
+    """Round a mean to twelve digits, since the last ones depend on the order of the rows."""
+    return float(f"{mean:.12g}") if mean is not None and isfinite(mean) else None
+
+
 def _nonzero(of: int, counts: dict[str, Any]) -> Tally:
     return Tally(of, {label: int(count) for label, count in counts.items() if count})
 
 
 class Values:
-    """A column's distinct values with their counts, and each row's place among them (-1 for a null)."""
+    """A column's distinct values with their counts. `codes` has each row's place among them, or -1 for null."""
 
     def __init__(self, sampled: Array) -> None:
         present, data = ~np.ma.getmaskarray(sampled), np.ma.getdata(sampled)
@@ -61,7 +74,9 @@ class Values:
         return self.distinct
 
     def profile(self, name: str, kind: str, listed: int) -> ColumnProfile:
-        found = ColumnProfile(name=name, type=kind, nulls=len(self.codes) - self.present)
+        found = ColumnProfile(
+            name=name, type=kind, nulls=len(self.codes) - self.present, present=self.present
+        )
         if self.present:
             self.describe(found, listed)
         return found
@@ -89,22 +104,9 @@ class Values:
             low, high = _quantiles(logs, np.array([0.25, 0.75]))
             reach = max(3 * (high - low), np.log(5))
             beyond = {"large": logs - high, "small": low - logs}
-            # A value counts by degrees, or a common one near the edge would make the share jump.
+            # A value near the edge counts in part, or a common one there would make the share jump.
             far = {side: np.clip(2 * gaps / reach - 1.5, 0, 1).sum().round() for side, gaps in beyond.items()}
             found.tallies["tail"] = _nonzero(len(logs), far)
-
-    def by_segment(self, rows: Array, segment_of: Array) -> list[SegmentColumn]:
-        """Measure each segment. `rows` lists the rows of them all, and `segment_of` says whose each is."""
-        segments, width = segment_of[-1] + 1, len(self.counts) + 1
-        cells = np.bincount(segment_of * width + self.codes[rows] + 1, minlength=segments * width)
-        counts = cells.reshape(segments, width)[:, 1:]
-        traits = np.array([np.ones(width - 1), self.amounts == 0, self.amounts < 0, self.logs, self.logs**2])
-        present, zeros, negatives, logs, squares = traits @ counts.T
-        mean = logs / np.maximum(present - zeros, 1)
-        variance = squares / np.maximum(present - zeros, 1) - mean**2
-        figures = np.array([present, zeros, negatives, counts.max(1)], dtype=int)
-        sizes = mean.round(5), np.sqrt(np.abs(variance)).round(5)
-        return list(map(SegmentColumn, *(each.tolist() for each in (*figures, *sizes))))
 
 
 def _quantiles(amounts: Array, shares: Array) -> Array:
@@ -125,10 +127,13 @@ class Numbers(Values):
         is_round = np.abs(multiples - np.rint(multiples)) <= 1e-12 * np.abs(multiples)
         by_step = dict(zip(_NUMBER_STEPS, is_round @ self.counts[sized], strict=False))
         found.tallies["precision"] = _nonzero(int(self.counts[sized].sum()), by_step)
+        found.placeholders = int(self.counts[np.isin(self.amounts, PLACEHOLDER_NUMBERS)].sum())
+        if found.type in NUMBER_TYPES:
+            found.mean = stored_mean(float((self.amounts * (self.counts / self.present)).sum()))
 
 
 class Times(Values):
-    """Microseconds. Beside the time column (`since`), what matters of another time is how long after it is."""
+    """Times in microseconds. A time other than the time column is measured from that column, `since`."""
 
     def __init__(self, sampled: Array, since: Array | None) -> None:
         self.times = np.ma.compressed(sampled)
@@ -164,6 +169,8 @@ class Texts(Values):
         super().describe(found, listed)
         if found.type == "boolean":
             return
+        is_placeholder = [text.strip().lower() in PLACEHOLDER_TEXTS for text in self.distinct]
+        found.placeholders = int(self.counts[is_placeholder].sum())
         read = np.bincount(self.codes[self.codes >= 0][:TEXTS_READ]).tolist()
         traits = [_traits(text[:300]) for text in self.distinct[: len(read)]]
         for measure in traits[0]:

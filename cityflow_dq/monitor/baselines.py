@@ -1,241 +1,218 @@
-"""Judges a day's observations against earlier days. docs/baselines.md gives the method."""
+"""Measure the checks that watch observations: volumes, failing shares and a summary's measures."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import date
-from math import ceil, floor, inf, isfinite, log10
+from functools import partial
+from math import ceil, floor, inf, isfinite, log
+from statistics import median
 
-from cityflow_dq.checks.history import FailingShare, HistoryCheck, Volume
-from cityflow_dq.monitor.forecast import Target
-from cityflow_dq.monitor.holidays import Occasion
-from cityflow_dq.monitor.ranges import CountModel, Leeway, Range, measure_range, share_range
-from cityflow_dq.monitor.seasons import precedent
-from cityflow_dq.monitor.window import FEWEST_POINTS, Window
+from cityflow_dq.checks.history import HistoryCheck, SummaryMeasures, Volume
+from cityflow_dq.monitor.judge import FEWEST_POINTS, WEEK, medians
+from cityflow_dq.monitor.series import Figures, Judged, Reading, as_size, judge_all, share_scale
+from cityflow_dq.monitor.window import Window
+from cityflow_dq.monitor.wording import percent, rounded
+from cityflow_dq.privacy import codes_among
+from cityflow_dq.quotes import quote
 from cityflow_dq.results import Measurement, Observation, Observations
 
-FEWEST_PACE_ROWS = 10
-RARE_SEGMENT_SHARE = 0.02
+# However steady a series has been, a smaller change than these is not news.
+LEAST_VOLUME_CHANGE = log(1.3)
+LEAST_SHARE_FACTOR = 1.4
+LEAST_MEASURE_CHANGE = 0.12
+NEGLIGIBLE_SHARE, NEGLIGIBLE_ROWS = 0.0001, 3
+
+LONE_SERIES = (
+    0.85  # a check has few series, so each may have a narrower range than one of a profile's hundreds
+)
+COUNT_OFFSET = 10  # log(count + this) is linear for small counts and relative for large ones
+HOLIDAY_FALL = 1.5  # how much wider a holiday's range of volumes is below
+SHARE_FALL_MARGIN = 3  # fewer failures are news only when they all but vanish
+FEWEST_PACE_ROWS = 10  # in the other segments, for them to show how busy a partition is
 NAMED_IN_MESSAGE = 3
 
 
-def compare_with_history(
-    check: HistoryCheck,
-    day: date,
-    today: Observations,
-    past: Mapping[date, Observations],
-    holidays: str | None,
-    adopted: Collection[date] = (),
-) -> Measurement:
-    """Count the series that lie outside their usual range. With too little history none is evaluated."""
-    window = Window(day, past, holidays, adopted)
-    occasion = window.occasion
-    unit, judge = _method(check)
-    if window.shortfall:
-        return Measurement(unit=unit, message=window.shortfall)
-    history = _History(
-        today=window.target,
-        days={each.toordinal(): past[each] for each in window.days},
-        occasion=occasion,
-        idle_weekdays=set(range(7)) - {each.toordinal() % 7 for each in window.recent},
-    )
-    verdicts = [_with_memory(check, each, past, window) for each in judge(check, today, history)]
-    if not verdicts:
-        message = f"nothing to compare: it needs a value on this day and on {FEWEST_POINTS} earlier days"
-        return Measurement(unit=unit, message=message)
-    return _measurement(verdicts, unit, window.when, str(window))
-
-
 @dataclass(frozen=True)
-class _History:
-    today: Target
-    days: dict[int, Observations]  # by ordinal
-    occasion: Occasion | None
-    idle_weekdays: set[int]  # those that never have rows
-
-    @property
-    def leeway(self) -> Leeway:
-        return Leeway.on(self.occasion)
-
-    def counts(self, segment: str) -> CountModel:
-        counts = {day: seen[segment].value if segment in seen else 0 for day, seen in self.days.items()}
-        return CountModel.of(counts, self.today)
-
-    def series(self, name: str) -> dict[int, Observation]:
-        """The days on which it has a value, or none if they are too few."""
-        found = {day: seen[name] for day, seen in self.days.items() if name in seen and _is_known(seen[name])}
-        return found if len(found) >= FEWEST_POINTS else {}
-
-
-def _is_known(seen: Observation) -> bool:
-    return seen.rows > 0 and isfinite(seen.value)
-
-
-@dataclass(frozen=True)
-class _Verdict:
-    """One series, judged."""
+class _Range:
+    """One series' value and usual range, as a person reads them."""
 
     name: str
     value: float
-    usual: Range
-    says: str  # today's value, in words
+    expected: float
+    low: float
+    high: float
+    says: str  # the value in words
     write: Callable[[float], str]
-    allowing: str = ""
+    allowing: str
+
+    @classmethod
+    def of(cls, judged: Judged, says: str, write: Callable[[float], str]) -> "_Range":
+        verdict = judged.verdict
+        numbers = map(judged.kind.unscale, (verdict.value, verdict.expected, verdict.low, verdict.high))
+        value, expected, low, high = (float(f"{each:.12g}") for each in numbers)
+        return cls(judged.label, value, expected, low, high, says, write, judged.allowing)
 
     @property
     def is_unusual(self) -> bool:
-        return not self.usual.low <= self.value <= self.usual.high
+        return not self.low <= self.value <= self.high
 
     @property
     def distance(self) -> float:
-        """From the expected value, in widths of that side of the range."""
-        width = (self.usual.low if self.value < self.usual.low else self.usual.high) - self.usual.expected
-        return (self.value - self.usual.expected) / width if width else inf
+        """Measure how far the value is from the expected one, in widths of that side of the range."""
+        width = (self.low if self.value < self.low else self.high) - self.expected
+        return (self.value - self.expected) / width if width else inf
 
     @property
-    def figures(self) -> dict[str, float]:
-        usual = self.usual
-        figures = {"value": self.value, "expected": usual.expected}
-        figures |= {"expected_min": usual.low, "expected_max": usual.high}
-        return {name: float(f"{figure:.6g}") if figure % 1 else figure for name, figure in figures.items()}
+    def numbers(self) -> dict[str, float]:
+        numbers = {
+            "value": self.value,
+            "expected": self.expected,
+            "expected_min": self.low,
+            "expected_max": self.high,
+        }
+        return {name: float(f"{each:.6g}") if each % 1 else each for name, each in numbers.items()}
 
     def __str__(self) -> str:
-        low, high = self.write(self.usual.low), self.write(self.usual.high)
+        low, high = self.write(self.low), self.write(self.high)
         return f"{self.says}; usually {low}" + (f" to {high}" if high != low else "")
 
 
-def _with_memory(
-    check: HistoryCheck, verdict: _Verdict, past: Mapping[date, Observations], window: Window
-) -> _Verdict:
-    """Stretch an unusual series' range as far as it went on like days, unless it has vanished."""
-
-    def value_on(day: date) -> float | None:
-        seen = past[day].get(verdict.name) if day in past else None
-        if not (seen and _is_known(seen)):
-            return None
-        return seen.value / seen.rows if isinstance(check, FailingShare) else seen.value
-
-    usual, side = verdict.usual, verdict.value - verdict.usual.expected
-    if not (verdict.is_unusual and verdict.value):
-        return verdict
-    if not (like := precedent(window.day, window.holidays, value_on, side)):
-        return verdict
-    limit = usual.high if side > 0 else usual.low
-    factor = like.value / like.level if min(like.value, like.level, usual.expected, limit) > 0 else None
-    shift = usual.expected * (factor - 1) if factor else like.value - like.level
-    if shift * side <= 0 or abs(shift) < abs(limit - usual.expected) / 2:
-        return verdict
-    limit = limit * factor if factor else limit + shift
-    stretched = replace(usual, low=min(usual.low, limit), high=max(usual.high, limit))
-    return replace(verdict, usual=stretched, allowing=f", allowing for what it was {like.when}")
-
-
-_Judge = Callable[[HistoryCheck, Observations, _History], list[_Verdict]]
-
-
-def _method(check: HistoryCheck) -> tuple[str, _Judge]:
-    if isinstance(check, Volume):
-        return ("segments", _judge_segments) if check.by else ("days", _judge_volume)
-    return ("days", _judge_share) if isinstance(check, FailingShare) else ("measures", _judge_measures)
-
-
-def _judge_volume(check: HistoryCheck, today: Observations, history: _History) -> list[_Verdict]:
-    if history.today.day % 7 in history.idle_weekdays:
-        model = CountModel.of(dict.fromkeys(history.days, 0), history.today)
-    else:
-        model = history.counts("")
-    usual = model.range(history.leeway)
-    if history.idle_weekdays and history.occasion and history.occasion.is_holiday:
-        usual = replace(usual, low=0)
-    return [_count_verdict("", today[""].value if today else 0, usual.times(check.tolerance))]
-
-
-def _judge_segments(check: HistoryCheck, today: Observations, history: _History) -> list[_Verdict]:
-    """A segment is unusual if neither its own past nor today's other segments account for it."""
-    known = {segment for seen in history.days.values() for segment in seen}
-    models = {segment: history.counts(segment) for segment in sorted(known | set(today))}
-    rows = sum(seen.value for seen in today.values())
-    expected_rows = sum(model.expected for model in models.values())
-    verdicts = []
-    for segment, model in sorted(models.items(), key=lambda item: -item[1].expected):
-        count = today[segment].value if segment in today else 0
-        usual = model.range(history.leeway, _pace(count, model.expected, rows, expected_rows))
-        rare = RARE_SEGMENT_SHARE * expected_rows
-        usual = replace(usual, high=max(usual.high, model.burst_ceiling(rare)))
-        if model.expected <= rare and model.comes_and_goes:
-            usual = replace(usual, low=0)
-        verdict = _count_verdict(segment, count, usual.times(check.tolerance))
-        label = f"{check.named_columns()[0]} {'is null' if segment == 'null' else f'= {_one_line(segment)}'}"
-        verb = "has" if segment in known else "is new, with"
-        verdicts.append(replace(verdict, says=f"{label} {verb} {verdict.says}"))
-    return verdicts
-
-
-def _pace(count: float, expected: float, rows: float, expected_rows: float) -> float:
-    """How busy the day is against a usual one, told by the other segments if they are large enough."""
-    if (others := expected_rows - expected) >= FEWEST_PACE_ROWS:
-        return (rows - count) / others
-    vanished = count == 0 and rows > 0
-    return 1 if vanished or not expected_rows else rows / expected_rows
-
-
-def _one_line(text: str) -> str:
-    return text if text.isprintable() and text.strip() else repr(text)
-
-
-def _count_verdict(name: str, count: float, usual: Range) -> _Verdict:
-    whole = Range(round(usual.expected, 1), ceil(usual.low), floor(usual.high)).clipped()
-    whole = replace(
-        whole, low=min(whole.low, floor(whole.expected)), high=max(whole.high, ceil(whole.expected))
+def compare_observations(
+    check: HistoryCheck, today: Observations, window: Window[Observations]
+) -> Measurement:
+    """Count the series that lie outside their usual range. With too little history none is evaluated."""
+    by = check.by if isinstance(check, Volume) else None
+    unit = (
+        "measures" if isinstance(check, SummaryMeasures) else "segments" if by else f"{window.grain.length}s"
     )
-    says = {0: "no rows", 1: "1 row"}.get(int(count), f"{count:,.0f} rows")
-    return _Verdict(name, count, whole, says, "{:,.0f}".format)
-
-
-def _judge_share(check: HistoryCheck, today: Observations, history: _History) -> list[_Verdict]:
-    seen, past = today.get(""), history.series("")
-    if not (seen and _is_known(seen) and past):
-        return []
-    usual = share_range(past, history.today, seen.rows, history.leeway).times(check.tolerance).clipped(1)
-    share = seen.value / seen.rows
-    says = f"{percent(share)} of rows fail ({seen.value:,.0f} of {seen.rows:,})"
-    return [_Verdict("", share, usual, says, percent)]
-
-
-def _judge_measures(check: HistoryCheck, today: Observations, history: _History) -> list[_Verdict]:
-    verdicts = []
-    for name, seen in today.items():
-        if _is_known(seen) and (past := history.series(name)):
-            usual = measure_range(past, history.today, seen.rows, history.leeway).times(check.tolerance)
-            verdicts.append(_Verdict(name, seen.value, usual, f"{name} is {rounded(seen.value)}", rounded))
-    return verdicts
-
-
-def rounded(value: float, digits: int = 4) -> str:
-    decimals = max(digits - 1 - floor(log10(abs(value))), 0) if value else 0
-    text = f"{value:,.{decimals}f}"
-    return text.rstrip("0").rstrip(".") if decimals else text
-
-
-def percent(share: float, digits: int = 3) -> str:
-    return rounded(100 * share, digits) + "%"
-
-
-def _measurement(verdicts: list[_Verdict], unit: str, when: str, compared_with: str) -> Measurement:
-    unusual = sorted((each for each in verdicts if each.is_unusual), key=lambda each: -each.distance)
-    first, *others = unusual or verdicts[:1]
-    sentences = [f"{first} {when}{first.allowing}", *map(str, others[: NAMED_IN_MESSAGE - 1])]
+    if window.shortfall:
+        return Measurement(unit=unit, message=window.shortfall)
+    judge = partial(judge_all, window, today, tolerance=LONE_SERIES * check.tolerance)
+    codes = codes_among(by, {name: int(seen.value) for name, seen in today.items()}) if by else set()
+    if isinstance(check, Volume):
+        counts = [_whole_numbers(each) for each in judge(partial(_counts, window=window, is_total=not by))]
+        ranges = _segment_ranges(by, counts, window, codes) if by else _volume_ranges(counts, window)
+    elif isinstance(check, SummaryMeasures):
+        ranges = [
+            _Range.of(each, f"{each.label} is {rounded(each.verdict.value)}", rounded)
+            for each in judge(_measures)
+        ]
+    else:
+        ranges = [_share_range(each, today[""].value) for each in judge(_shares)]
+    if not ranges:
+        earlier = f"{FEWEST_POINTS} earlier {window.grain.length}s"
+        return Measurement(unit=unit, message=f"nothing to compare: it needs a value now and in {earlier}")
+    unusual = sorted((each for each in ranges if each.is_unusual), key=lambda each: -each.distance)
+    first, *others = unusual or ranges[:1]
+    sentences = [f"{first} {window.when}{first.allowing}", *map(str, others[: NAMED_IN_MESSAGE - 1])]
     if len(unusual) > NAMED_IN_MESSAGE:
         sentences.append(f"Unusual too: {len(unusual) - NAMED_IN_MESSAGE:,} more")
-    lead = f"all {len(verdicts):,} {unit} are as usual: " if len(verdicts) > 1 and not unusual else ""
+    lead = f"all {len(ranges):,} {unit} are as usual: " if len(ranges) > 1 and not unusual else ""
     return Measurement(
         failing_rows=len(unusual),
-        evaluated_rows=len(verdicts),
+        evaluated_rows=len(ranges),
         unit=unit,
         message=lead + ". ".join(sentences),
-        value=first.value,
-        expected=first.usual.expected,
-        expected_min=first.usual.low,
-        expected_max=first.usual.high,
-        compared_with=compared_with,
-        sample=[] if unit == "days" else [{"segment": each.name, **each.figures} for each in unusual],
+        compared_with=str(window),
+        sample=[
+            {"segment": each.name, **each.numbers} for each in unusual if unit in ("segments", "measures")
+        ],
+        codes={by: sorted(codes)} if by and codes and unusual else {},
+    ).model_copy(update=first.numbers)
+
+
+def _counts(
+    partitions: Sequence[Observations], window: Window[Observations], is_total: bool
+) -> Iterator[Figures]:
+    weekdays = (
+        [day % WEEK for day, _ in window.dates]
+        if len(partitions) == len(window.dates)
+        else [0] * len(partitions)
     )
+    readings: list[dict[str, tuple[float, float]]] = [{} for _ in partitions]
+    for name in [""] if is_total else sorted({name for each in partitions for name in each}):
+        counts = [COUNT_OFFSET + (each[name].value if name in each else 0) for each in partitions]
+        # Chance depends on the count that is usual for the weekday, and not on the count that came.
+        usual = medians(zip(weekdays, counts[:-1], strict=False))
+        for reading, weekday, count in zip(readings, weekdays, counts, strict=True):
+            reading[name] = log(count), usual.get(weekday, count)
+    yield Figures(
+        "", "rows", readings.__getitem__, LEAST_VOLUME_CHANGE, unscale=_as_count, holiday_fall=HOLIDAY_FALL
+    )
+
+
+def _as_count(value: float) -> float:
+    return max(round(as_size(value) - COUNT_OFFSET, 4), 0)
+
+
+def _whole_numbers(judged: Judged) -> _Range:
+    found = _Range.of(judged, "", "{:,.0f}".format)
+    count, expected = round(found.value), round(found.expected, 1)
+    low, high = min(ceil(found.low), floor(expected)), max(floor(found.high), ceil(expected))
+    says = {0: "no rows", 1: "1 row"}.get(count, f"{count:,} rows")
+    return replace(found, value=count, expected=expected, low=low, high=high, says=says)
+
+
+def _volume_ranges(counts: list[_Range], window: Window[Observations]) -> list[_Range]:
+    """Allow for a business that is closed on some weekdays. It may be closed on a holiday too."""
+    is_holiday = window.occasion and window.occasion.is_holiday
+    if window.day.weekday() in window.idle_weekdays:
+        return [
+            replace(each, expected=0, low=0, high=each.high if each.allowing else COUNT_OFFSET)
+            for each in counts
+        ]
+    return [replace(each, low=0) for each in counts] if is_holiday and window.idle_weekdays else counts
+
+
+def _segment_ranges(
+    by: str, counts: list[_Range], window: Window[Observations], codes: set[str]
+) -> list[_Range]:
+    """Allow each segment to be as much busier or quieter as the other segments are, which `volume` reports."""
+    rows, expected_rows = sum(each.value for each in counts), sum(each.expected for each in counts)
+    ranges = []
+    for each in sorted(counts, key=lambda each: -each.expected):
+        if (others := expected_rows - each.expected) >= FEWEST_PACE_ROWS:
+            pace = (rows - each.value) / others
+        else:
+            pace = rows / expected_rows if expected_rows and (each.value or not rows) else 1
+        low = min(each.low, max(floor((each.low + COUNT_OFFSET / 2) * pace - COUNT_OFFSET / 2), 0))
+        text = each.name if each.name.isprintable() and each.name.strip() else repr(each.name)
+        is_shareable = each.name in codes or each.name.lstrip("-").isdigit()
+        label = (
+            f"{by} is null" if each.name == "null" else f"{by} = {quote(text, by, shareable=is_shareable)}"
+        )
+        is_new = not any(each.name in seen for seen in window.past.values())
+        says = f"{label} {'is new, with' if is_new else 'has'} {each.says}"
+        ranges.append(replace(each, low=low, high=max(each.high, ceil(each.high * pace)), says=says))
+    return ranges
+
+
+def _known(partitions: Sequence[Observations], name: str) -> list[Observation | None]:
+    found = [each.get(name) for each in partitions]
+    return [each if each and each.rows > 0 and isfinite(each.value) else None for each in found]
+
+
+def _shares(partitions: Sequence[Observations]) -> Iterator[Figures]:
+    known = _known(partitions, "")
+    usual = median([each.value / each.rows for each in known if each] or [0])
+    usual = max(min(usual, 1 - usual), 0)
+    negligible = NEGLIGIBLE_SHARE + (NEGLIGIBLE_ROWS / known[-1].rows if known[-1] else 0)
+    least = share_scale(usual * LEAST_SHARE_FACTOR + negligible) - share_scale(usual)
+    readings: list[Reading] = [
+        {"": (share_scale(each.value / each.rows), each.rows)} if each else {} for each in known
+    ]
+    yield Figures("", "share", readings.__getitem__, least)
+
+
+def _share_range(judged: Judged, failing: float) -> _Range:
+    found = _Range.of(judged, "", percent)
+    low = found.expected * (found.low / found.expected) ** SHARE_FALL_MARGIN if found.expected else 0
+    says = f"{percent(found.value)} of rows fail ({failing:,.0f} of {judged.rows:,})"
+    return replace(found, low=low if low * judged.rows >= 1 else 0, says=says)
+
+
+def _measures(partitions: Sequence[Observations]) -> Iterator[Figures]:
+    for name in partitions[-1]:
+        known = _known(partitions, name)
+        least = LEAST_MEASURE_CHANGE * abs(median([each.value for each in known if each] or [0]))
+        readings: list[Reading] = [{name: (each.value, each.rows)} if each else {} for each in known]
+        yield Figures(name, "measure", readings.__getitem__, least, unscale=float, chance=0)

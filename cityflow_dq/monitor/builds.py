@@ -2,8 +2,9 @@
 
 from cityflow_dq.checks.history import ColumnsAsUsual, RowsAsBefore
 from cityflow_dq.engine.profile import ALL, ColumnProfile, Profile
-from cityflow_dq.monitor.baselines import percent
-from cityflow_dq.monitor.columns import MOST_FINDINGS, measured
+from cityflow_dq.monitor.columns import measured
+from cityflow_dq.monitor.findings import MOST_FINDINGS
+from cityflow_dq.monitor.wording import percent
 from cityflow_dq.results import Distribution, Finding, Measurement
 
 KEPT_SHARE = 0.5  # of the rows, or of a column's values; fewer is a collapse

@@ -24,7 +24,6 @@ from cityflow_dq.engine.observe import watched_measures
 from cityflow_dq.engine.row_pass import JudgedRows
 from cityflow_dq.engine.session import Session
 from cityflow_dq.engine.split import split
-from cityflow_dq.monitor.baselines import rounded
 from cityflow_dq.monitor.segments import (
     HOUR,
     MIN_MARKED,
@@ -36,6 +35,7 @@ from cityflow_dq.monitor.segments import (
     fetch,
 )
 from cityflow_dq.monitor.shifts import find_shift
+from cityflow_dq.monitor.wording import rounded
 from cityflow_dq.partitions import Grain, Partition
 from cityflow_dq.privacy import without_sensitive
 from cityflow_dq.quotes import quote

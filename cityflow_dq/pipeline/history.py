@@ -65,7 +65,7 @@ class History:
         builds = self._before(state, partition) if partition else self._of_table(state)
         earlier = [self._known.get(each.build_id) or self._add(each) for each in builds if each.total_rows]
         expected = [
-            Expected(ack.name, ack.first_partition, ack.last_partition, ack.at)
+            Expected(ack.name, ack.first_partition, ack.last_partition, ack.at, ack.columns)
             for ack in state.acks
             if ack.expected
         ]

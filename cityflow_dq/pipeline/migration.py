@@ -15,7 +15,7 @@ from cityflow_dq.contract import Contract, Reading
 from cityflow_dq.contract.columns import SOURCE_DAY
 from cityflow_dq.engine.digest import content_digest
 from cityflow_dq.engine.lookup import lookup_table
-from cityflow_dq.engine.profile import profile_rows
+from cityflow_dq.engine.profiler import profile_rows
 from cityflow_dq.errors import CityFlowError
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.partitions import Partition
@@ -166,7 +166,7 @@ class _Renewal:
     def _profile(self, partition: Partition, day: Old, raw: str) -> None:
         with suppress(duckdb.BinderException, duckdb.DataError):  # its columns are no longer the contract's
             key = layout.published_file(PROFILE, partition)
-            self.home.store.put(key, profile_rows(self.con, self.contract, raw).model_dump_json().encode())
+            self.home.store.put(key, profile_rows(self.con, self.contract, raw).to_json())
             owner = day["files"][self.contract.raw]["build_id"]
             day["files"][PROFILE] = asdict(StoredFile.of(self.home.store.file(key))) | {"build_id": owner}
 

@@ -182,7 +182,7 @@ class Publisher:
         stopped = [name for name in kept if name not in passed]
         if staged.profile is not None:
             files[PROFILE] = staged.inputs.folder / f"{report.build_id}.json"
-            files[PROFILE].write_bytes(staged.profile.model_dump_json().encode())
+            files[PROFILE].write_bytes(staged.profile.to_json())
             stopped += [] if contract.raw in passed else [PROFILE]
         fields = {
             "why": plan.messages,

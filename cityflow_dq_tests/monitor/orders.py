@@ -4,11 +4,11 @@ from datetime import date, timedelta
 from functools import cache
 
 from cityflow_dq.contract import Contract
-from cityflow_dq.engine.profile import profile_rows
-from cityflow_dq.monitor.columns import compare_columns
-from cityflow_dq.monitor.figures import Figures
-from cityflow_dq.monitor.window import Window
+from cityflow_dq.engine.profiler import profile_rows
+from cityflow_dq.monitor.history import against_history
+from cityflow_dq.quotes import unmarked
 from cityflow_dq.sql import connect
+from cityflow_dq_tests.monitor.builds import Earlier, expected
 
 TODAY = date(2024, 3, 13)
 CONTRACT = Contract(name="orders", time_column="placed", columns={"placed": "timestamp"})
@@ -42,7 +42,7 @@ def profile(query, contract=CONTRACT):
 @cache
 def profiled(day, changes="", rows=400, where="true"):
     replaced = f"REPLACE ({changes})" if changes else ""
-    return Figures(profile(f"SELECT * EXCLUDE (luck) {replaced} FROM ({orders(day, rows)}) WHERE {where}"))
+    return profile(f"SELECT * EXCLUDE (luck) {replaced} FROM ({orders(day, rows)}) WHERE {where}")
 
 
 def history(rows=400, days=29):
@@ -50,5 +50,8 @@ def history(rows=400, days=29):
 
 
 def findings(today, past, day=TODAY, adopted=(), **monitors):
-    check = CONTRACT.model_copy(update={"monitors": monitors}).all_checks["columns_as_usual"]
-    return compare_columns(check, today, past, Window(day, past, None, adopted), "UTC").findings
+    contract = CONTRACT.model_copy(update={"monitors": monitors}) if monitors else CONTRACT
+    earlier = [Earlier(str(each), past[each]) for each in sorted(past) if each < day]
+    acks = [expected("columns_as_usual", each) for each in adopted]
+    found = against_history(contract, str(day), today, {}, earlier, acks)["columns_as_usual"].findings
+    return [each.model_copy(update={"message": unmarked(each.message)}) for each in found]

@@ -6,8 +6,12 @@ from datetime import date, timedelta
 import numpy as np
 
 from cityflow_dq.checks.history import FailingShare, SummaryMeasures, Volume
-from cityflow_dq.monitor.baselines import compare_with_history
+from cityflow_dq.monitor.baselines import compare_observations
+from cityflow_dq.monitor.window import Window
+from cityflow_dq.partitions import Grain
+from cityflow_dq.quotes import unmarked
 from cityflow_dq.results import Observation
+from cityflow_dq_tests.monitor.builds import Earlier
 
 VOLUME = Volume()
 BY_VENDOR = Volume(by="VendorID")
@@ -73,7 +77,10 @@ def means(shift=lambda index: 0, wild=0, **options):
 
 
 def judge(check, history, day, today=None, holidays=None):
-    return compare_with_history(check, day, history[day] if today is None else today, history, holidays)
+    earlier = [Earlier(str(each), observed=history[each]) for each in sorted(history) if each < day]
+    window = Window(Grain(), str(day), holidays, earlier, Earlier.observations)
+    found = compare_observations(check, history[day] if today is None else today, window)
+    return found.model_copy(update={"message": unmarked(found.message)})
 
 
 def warned(check, history, holidays=None):

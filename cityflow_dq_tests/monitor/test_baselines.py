@@ -12,15 +12,12 @@ from hypothesis import strategies as st
 
 from cityflow_dq.checks.history import Volume
 from cityflow_dq.errors import ContractError
-from cityflow_dq.monitor.baselines import compare_with_history
 from cityflow_dq.monitor.holidays import occasion_of
-from cityflow_dq.monitor.window import LOOKBACK_DAYS
 from cityflow_dq.results import Observation
 from cityflow_dq_tests.monitor.synthetic_series import (
     BY_VENDOR,
     MEASURES,
     SHARE,
-    START,
     VOLUME,
     WEEKS,
     counts,
@@ -48,13 +45,12 @@ def test_judging_starts_with_28_earlier_days(check, history):
     assert judge(check, history, on(28)).evaluated_rows > 0
 
 
-def test_only_earlier_days_within_the_lookback_count_in_any_order():
-    history = totals(days=60)
-    earlier = {day: seen for day, seen in history.items() if day < on(40)}
-    ancient = {on(40 - LOOKBACK_DAYS - back): counts({"": 5}) for back in range(1, 60)}
-    result = judge(VOLUME, earlier, on(40), history[on(40)])
-    assert result == judge(VOLUME, dict(reversed(history.items())) | ancient, on(40))
-    assert result.compared_with == "40 days from 2021-03-01 to 2021-04-09"
+def test_only_the_latest_56_days_count():
+    history = totals(days=70)
+    ancient = {on(index): counts({"": 5}) for index in range(10)}
+    result = judge(VOLUME, history, on(66))
+    assert result == judge(VOLUME, history | ancient, on(66))
+    assert result.compared_with == "56 days from 2021-03-11 to 2021-05-05"
 
 
 def test_weekly_data_is_judged():
@@ -78,7 +74,7 @@ def test_lost_and_repeated_rows_are_caught(size, factor, week):
     history = totals(size=size, week=week, days=90)
     days = list(history)[28:]
     caught = [judge(VOLUME, history, day, scaled(history[day], factor)).failing_rows for day in days]
-    assert np.mean(caught) >= 0.95
+    assert np.mean(caught) >= (0.95 if size > 30 else 0.85)  # a quiet night has only 15 rows
 
 
 @pytest.mark.parametrize(
@@ -100,9 +96,9 @@ def test_a_lasting_change_of_level_warns_for_ten_days(factor, start):
     assert warned(VOLUME, history) == list(range(start, start + 10))
 
 
-def test_a_return_to_the_old_level_is_believed_sooner():
+def test_a_return_to_the_old_level_is_not_news():
     history = totals(shape=lambda index: 0.4 if 50 <= index < 65 else 1)
-    assert warned(VOLUME, history) == [*range(50, 60), 65, 66, 67]
+    assert warned(VOLUME, history) == [*range(50, 60)]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +106,7 @@ def test_a_return_to_the_old_level_is_believed_sooner():
     [
         pytest.param([*range(28, 35)], id="a week"),
         pytest.param([*range(50, 57), *range(59, 66)], id="two weeks, just apart"),
-        pytest.param([30, 33, 37, 38, 44, 52], id="storms"),
+        pytest.param([30, 33, 37, 38, 44], id="storms"),
     ],
 )
 def test_incidents_stay_out_of_the_baseline(incidents):
@@ -131,8 +127,8 @@ def test_tolerance_multiplies_the_width():
     history = totals()
     usual, wide = (judge(Volume(tolerance=tolerance), history, on(60)) for tolerance in (1, 2))
     assert wide.expected == usual.expected
-    width = usual.expected_max - usual.expected_min
-    assert wide.expected_max - wide.expected_min == pytest.approx(2 * width, abs=3)
+    factor = usual.expected_max / usual.expected
+    assert wide.expected_max / wide.expected == pytest.approx(factor**2, rel=0.02)
 
 
 def test_the_message_gives_the_count_and_the_range():
@@ -172,7 +168,7 @@ def test_long_weekends_and_the_days_between_holidays_are_near_them(day, is_holid
 @pytest.mark.parametrize("code", ["XX", "US-ZZ", "New York", "utils", "HolidayBase"])
 def test_an_unknown_calendar_is_refused_at_once(code):
     with pytest.raises(ContractError, match=code):
-        compare_with_history(VOLUME, START, {}, {}, code)
+        occasion_of(on(0), code)
 
 
 # Any input

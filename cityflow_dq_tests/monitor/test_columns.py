@@ -5,9 +5,9 @@ from datetime import date, timedelta
 import pytest
 
 from cityflow_dq.checks import Volume
-from cityflow_dq.monitor.baselines import compare_with_history
 from cityflow_dq.results import Observation
 from cityflow_dq_tests.monitor.orders import CONTRACT, TODAY, findings, history, orders, profile, profiled
+from cityflow_dq_tests.monitor.synthetic_series import judge
 
 CENTS = "price * 100 AS price"
 DEARER = "round(price * 1.7, 2) AS price"
@@ -25,7 +25,8 @@ DEARER = "round(price * 1.7, 2) AS price"
         ("latitude", "latitude + 0.1", "size"),
         ("latitude", "round(latitude, 3)", "precision"),
         ("region", "if(luck < 0.01, 'nrth', region)", "new_values"),
-        ("region", "replace(region, 'east', 'west')", "value"),
+        ("region", "replace(region, 'east', 'west')", "gone"),
+        ("region", "if(luck < 0.6, 'west', region)", "value"),
         ("email", "if(luck < 0.1, upper(email), email)", "form"),
         ("email", "if(luck < 0.1, email || ' ', email)", "form"),
         ("email", "if(luck < 0.1, replace(email, 'e', 'Ã©'), email)", "form"),
@@ -34,7 +35,7 @@ DEARER = "round(price * 1.7, 2) AS price"
         ("email", "if(luck < 0.2, 'n/a', email)", None),
         ("email", "email[:15]", None),
         ("id", "if(luck < 0.1, id - 1, id)", "distinct"),
-        ("is_gift", "true", "value"),
+        ("is_gift", "true", "gone"),
         ("tags", "if(luck < 0.3, [], tags)", "empty_lists"),
         ("tags", "list_transform(tags, lambda tag: upper(tag))", "new_values"),
         ("shipped", "shipped + INTERVAL 1 DAY", "size"),
@@ -70,7 +71,7 @@ def test_missing_hours_name_the_time_column():
 
 def test_a_fault_that_has_come_before_is_still_a_fault():
     earlier = [TODAY - timedelta(back) for back in (4, 12, 20)]
-    for fault in ({"where": "hour(placed) < 21"}, {"changes": DEARER}):
+    for fault in ({"where": "hour(placed) < 20"}, {"changes": CENTS}):
         assert findings(
             profiled(TODAY, **fault), history() | {day: profiled(day, **fault) for day in earlier}
         )
@@ -137,7 +138,7 @@ def test_a_change_that_history_shows_is_remembered(day, special):
     def warns(when, special):
         past = repeated(when, 430, special)
         counts = {each: {"": Observation(value=900 if special(each) else 400, rows=400)} for each in past}
-        volume = compare_with_history(Volume(), when, {"": Observation(value=900, rows=900)}, counts, None)
+        volume = judge(Volume(), counts, when, {"": Observation(value=900, rows=900)})
         found = findings(profiled(TODAY, DEARER), past, when)
         return "price" in [each.column for each in found], bool(volume.failing_rows)
 

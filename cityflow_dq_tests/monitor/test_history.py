@@ -29,7 +29,7 @@ shop = shared_project(build, Shop)
 def test_a_finding_is_stored_explained_and_in_the_view(shop):
     assert results(shop, 28)[NAME]["status"] == "not_evaluated"
     result = results(shop, 29)[NAME]
-    assert (result["status"], [each["column"] for each in result["findings"]]) == ("warn", ["price"])
+    assert (result["status"], [each["column"] for each in result["findings"]]) == ("warn", ["at", "price"])
     shown = shop.cli("explain", day(29), NAME).stdout
     assert all(text in shown for text in ("price has a typical size of 1,000", "this day", "usual", "####"))
     query = (

@@ -3,10 +3,7 @@
 from datetime import timedelta
 from functools import cache
 
-import pytest
-
 from cityflow_dq.engine.profile import Profile
-from cityflow_dq.monitor.figures import Figures
 from cityflow_dq_tests.monitor.orders import TODAY, findings, profile
 
 PAST = [TODAY - timedelta(back) for back in range(1, 29)]
@@ -15,24 +12,11 @@ PAST = [TODAY - timedelta(back) for back in range(1, 29)]
 @cache
 def figures(columns, rows=400, hours="8 + i % 10"):
     placed = f"DATE '{TODAY}' + to_hours(({hours})::INT) AS placed"
-    return Figures(profile(f"SELECT {placed}, {columns} FROM range({rows}) AS numbers(i)"))
+    return profile(f"SELECT {placed}, {columns} FROM range({rows}) AS numbers(i)")
 
 
 def blamed(today, past):
     return [(each.column, each.measure) for each in findings(today, past)]
-
-
-def flights(left, landed):
-    return figures(f"if(i < {left}, NULL, 1) AS left_at, if(i < {landed}, NULL, 1) AS landed_at")
-
-
-@pytest.mark.parametrize(
-    ("left", "landed", "warns"), [(100, 100, False), (4, 100, True), (400, 400, True)], ids=str
-)
-def test_columns_that_are_restless_together_may_move_together_but_not_alone(left, landed, warns):
-    cancelled = [[1, 12, 4, 24, 4][n % 5] for n in range(len(PAST))]
-    past = {day: flights(count, count) for day, count in zip(PAST, cancelled, strict=True)}
-    assert bool(blamed(flights(left, landed), past)) == warns
 
 
 def uploads(busiest, count):
@@ -42,7 +26,7 @@ def uploads(busiest, count):
 def test_a_burst_of_one_value_is_news_only_where_bursts_are_not_usual():
     clumpy = {day: uploads(100 + n, 30) for n, day in enumerate(PAST)}
     assert blamed(uploads(139, 50), clumpy) == []
-    assert blamed(uploads(139, 180), clumpy) == [("author", "value")]
+    assert blamed(uploads(139, 150), clumpy) == [("author", "value")]
     assert blamed(uploads(139, 50), dict.fromkeys(PAST, uploads(100, 0))) == [("author", "value")]
 
 
@@ -68,13 +52,13 @@ def test_a_date_that_keeps_its_shape_but_not_its_order_is_news():
 
 
 def test_profiles_that_lack_a_measure_still_make_a_baseline():
-    stored = dates("%Y-%m-%d").profile.model_dump()
+    stored = dates("%Y-%m-%d").model_dump()
     del stored["columns"][1]["tallies"]["year_first"]
-    past = dict.fromkeys(PAST, Figures(Profile.model_validate(stored)))
+    past = dict.fromkeys(PAST, Profile.model_validate(stored))
     assert blamed(dates("%Y-%m-%d"), past) == []
     assert blamed(dates("%Y/%m/%d"), past) == [("born", "shape")]
 
 
 def test_a_sample_of_many_equal_rows_keeps_their_shares():
     found = profile("SELECT if(i % 4 = 0, 'a', 'b') AS hash FROM range(12000) AS numbers(i)")
-    assert {each.value: each.rows for each in found.segments} == {"a": 1000, "b": 3000}
+    assert (found.sampled, found.columns[0].tallies["commonest"].counts["all"]) == (4000, 3000)

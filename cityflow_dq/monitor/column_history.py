@@ -1,0 +1,102 @@
+"""One column's profiles over a history, and what they say about the kind of column that it is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from itertools import pairwise
+
+from cityflow_dq.engine.profile import FEW, ColumnProfile, Profile, Tally
+from cityflow_dq.monitor.judge import WEEK, often
+
+KNOWN_LABELS = 0.8  # in a column of labels, at least this share of a partition's rows have one seen before
+RESTLESS = 0.5  # see `restlessness`
+MOVES_TO_ZERO = 4
+FEWEST_VALUES = 10
+_DATE_PARTS = ("%Y", "%m", "%d", "%V", "%b", "%B", "%Y-%m", "%Y%m")
+
+
+@dataclass(frozen=True)
+class ColumnHistory:
+    """One column in each partition of a history. The last is the partition to judge."""
+
+    profiles: Sequence[Profile]
+    columns: Sequence[ColumnProfile | None]  # None where a partition lacks it
+    today: ColumnProfile
+    settled: int  # so many of the first partitions are too old to hold a change that is still news
+
+    @cached_property
+    def values(self) -> list[Tally | None]:
+        """The count of each value in each partition."""
+        return [each.tallies.get("value") if each else None for each in self.columns]
+
+    @cached_property
+    def settled_values(self) -> list[Tally]:
+        return [each for each in self.values[: self.settled] if each]
+
+    @cached_property
+    def known_values(self) -> set[str]:
+        """The values of the settled partitions, or none if those have too many to list."""
+        tallies = self.settled_values
+        is_listed = sum(bool(each.unlisted) for each in tallies) <= len(tallies) / 10
+        return set().union(*(each.counts for each in tallies)) if is_listed else set()
+
+    @cached_property
+    def holds_labels(self) -> bool:
+        """Tell whether its values recur and name things. Free text does not, and nor do measurements."""
+        kind, tallies = self.today.type, self.settled_values
+        if not kind.startswith(("text", "boolean", "integer")) or len(tallies) < 2 or not self.known_values:
+            return False
+        if kind.startswith("integer"):
+            return len(self.known_values) <= FEW
+        *before, last = tallies
+        new = set(last.counts).difference(*(each.counts for each in before[-WEEK:]))
+        return sum(last.counts[label] for label in new) <= (1 - KNOWN_LABELS) * last.of
+
+    @property
+    def holds_few_labels(self) -> bool:
+        return self.holds_labels and len(self.known_values) <= FEW
+
+    @cached_property
+    def _quartiles(self) -> list[list[float]]:
+        """The quartiles in each earlier partition, if it holds numbers with many values."""
+        earlier = self.columns[:-1] if self.today.type in ("integer", "number") else ()
+        return [each.quantiles[5:16:5] for each in earlier if each and each.distinct > FEW and each.quantiles]
+
+    @cached_property
+    def restlessness(self) -> float:
+        """Measure how far the median often moves between partitions, as a share of the values' middle half.
+
+        It is near 0 for prices, whose rows are independent, and about 1 for temperatures, which move together.
+        """
+        return often([abs(b[1] - a[1]) / (a[2] - a[0]) for a, b in pairwise(self._quartiles) if a[2] > a[0]])
+
+    @cached_property
+    def nears_zero(self) -> bool:
+        """Tell whether a few usual moves could take its values to zero, where ratios mean nothing."""
+        if self.restlessness < RESTLESS:
+            return False
+        move = often([abs(b[1] - a[1]) for a, b in pairwise(self._quartiles)])
+        return abs(self._quartiles[-1][1]) < MOVES_TO_ZERO * move
+
+    @property
+    def is_sparse(self) -> bool:
+        """Tell whether it is mostly null and has too few values to describe, as a column of remarks has."""
+        return self.today.present < min(FEWEST_VALUES, self.today.nulls)
+
+    @property
+    def spells_the_date(self) -> bool:
+        """Tell whether it is a part of the date, such as the month's number, and so is bound to move on."""
+        parts = {*_DATE_PARTS, "quarter"}
+        for profile, tally in zip(self.profiles[::-WEEK], self.values[::-WEEK], strict=True):
+            if not (parts and tally and profile.day and len(tally.counts) == 1):
+                return False
+            parts &= _date_parts(next(iter(tally.counts)), profile.day)
+        return bool(parts)
+
+
+def _date_parts(label: str, day: date) -> set[str]:
+    """Name the parts of the date that a value spells."""
+    parts = {part: day.strftime(part) for part in _DATE_PARTS} | {"quarter": str((day.month + 2) // 3)}
+    spelt = label.lower().removesuffix(".0").removeprefix("q").lstrip("0")
+    return {part for part, text in parts.items() if text.lower().lstrip("0") == spelt}
