@@ -69,7 +69,9 @@ def behind(dataset: Dataset, partitions: Iterable[StoredPartition]) -> dict[Part
         destination = open_destination(dataset.publish_to)
     receipts = _receipts(dataset, destination)
     why = f"it is behind at {shown(dataset.publish_to)}. {receipts.problem or 'The next run delivers it.'}"
-    return {delivery.stored.partition: why for delivery in _due(dataset.contract, partitions, receipts)}
+    return dict.fromkeys(
+        sorted(each.stored.partition for each in _due(dataset.contract, partitions, receipts)), why
+    )
 
 
 def deliver(dataset: Dataset, workspace: Workspace) -> list[str]:
