@@ -14,10 +14,10 @@ from cityflow_dq.contract import Contract, builtin, load_contract
 from cityflow_dq.contract.columns import SOURCE_DAY, Layout
 from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.engine.batch import Batch, judge_batch
+from cityflow_dq.engine.evaluate import NO_FAILED_CELLS
 from cityflow_dq.engine.lookup import LookupTable, conform_lookup
 from cityflow_dq.engine.repair import NO_REPAIRS
 from cityflow_dq.engine.session import exact_columns
-from cityflow_dq.engine.split import NO_FAILED_CELLS
 from cityflow_dq.errors import SchemaError, SourceError, UsageError
 from cityflow_dq.partitions import Grain
 from cityflow_dq.pipeline.dataset import given_lookups
@@ -103,7 +103,7 @@ def validate(data: Data, contract: str | Path | Contract, *, lookups: Lookups | 
             clean=rows(loaded.clean),
             quarantine=rows(loaded.quarantine),
             failed_cells=frame(cells, ", check_round, check_name, column_name"),
-            repairs=frame((outputs and outputs.split.repairs) or NO_REPAIRS, ", column_name"),
+            repairs=frame((outputs and outputs.repairs) or NO_REPAIRS, ", column_name"),
         )
 
 
@@ -129,14 +129,11 @@ def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[
             beside: str | None = anchored(places[0], Path.cwd())
         else:
             read, beside = [_frame(con, data, contract.layout, scratch)], None
-        batch = judge_batch(
-            con, contract, read, _lookups(con, contract, lookups or {}, beside, scratch, notes)
-        )
+        tables = _lookups(con, contract, lookups or {}, beside, scratch, notes)
+        batch = judge_batch(con, contract, read, tables)
         batch.report.notes += notes
         for result in batch.report.with_status("not_evaluated"):
-            if (
-                result.blocks and result.name in contract.checks
-            ):  # it might have failed, had it had its lookup
+            if result.blocks and result.name in contract.checks:  # with its lookup it might have failed
                 batch.report.status = "blocked"
                 batch.report.reasons.append(f"{result.name}: {result.message}")
         yield con, batch

@@ -26,11 +26,8 @@ from cityflow_dq.wording import counted
 
 def check_and_show(files: list[str], options: Options, format_: str) -> int:
     home = options.opened_home
-    if (
-        options.name
-        or options.project
-        or (not options.contract and (options.project_file or remembered(home).project))
-    ):
+    is_in_project = not options.contract and (options.project_file or remembered(home).project)
+    if options.name or options.project or is_in_project:
         dataset = options.dataset()
     else:  # not opened, since the home may hold another table than these files
         place = options.contract or remembered_contract(home)

@@ -64,11 +64,9 @@ def _summary(name: str, report: LintReport, earlier: str | None, failing: tuple[
         return summary
     kinds = Counter(change.kind for change in report.changes)
     changes = f"Changes: {', '.join(f'{count} {kind}' for kind, count in kinds.items()) or 'none'}."
-    return (
-        f"{name} fails --fail-on {failing[-1]}. {changes}"
-        if kinds.keys() & failing
-        else f"{summary} {changes}"
-    )
+    if kinds.keys() & failing:
+        return f"{name} fails --fail-on {failing[-1]}. {changes}"
+    return f"{summary} {changes}"
 
 
 def _show(report: LintReport) -> None:
@@ -84,20 +82,16 @@ def _remarks(report: LintReport, failing: tuple[str, ...]) -> list[Remark]:
     remarks = [_remark("error", problem) for problem in report.errors]
     remarks += [_remark("warning", problem) for problem in report.warnings]
     for change in report.changes:
-        level: Level = (
-            "error" if change.kind in failing else "warning" if change.kind in KINDS[:2] else "notice"
-        )
-        remarks.append(
-            Remark(level, change.kind, change.key, change.message, (Path(change.file), change.line))
-        )
+        level: Level = "warning" if change.kind in ("breaking", "looser") else "notice"
+        level = "error" if change.kind in failing else level
+        place = Path(change.file), change.line
+        remarks.append(Remark(level, change.kind, change.key, change.message, place))
     return remarks
 
 
 def _remark(level: Level, problem: Problem) -> Remark:
     if not problem.file:
         return Remark(level, level, "contract", str(problem))
-    place, message = (
-        (problem.file, problem.line or 1),
-        ": ".join(filter(None, [problem.key, problem.message])),
-    )
+    place = problem.file, problem.line or 1
+    message = ": ".join(filter(None, [problem.key, problem.message]))
     return Remark(level, level, f"{output.short(problem.file)}:{place[1]}", message, place)

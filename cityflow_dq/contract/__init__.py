@@ -1,8 +1,8 @@
 """The contract's typed models, and loading them from YAML."""
 
 from cityflow_dq.contract.columns import Column, Reading
+from cityflow_dq.contract.declaration import Contract
 from cityflow_dq.contract.load import load_contract
-from cityflow_dq.contract.model import Contract
 from cityflow_dq.contract.monitors import Monitors
 from cityflow_dq.contract.parts import (
     Aggregate,

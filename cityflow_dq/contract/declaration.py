@@ -1,13 +1,14 @@
-"""What a contract declares: its assets, its checks and where they sit, and its fingerprints."""
+"""A contract's keys, and what follows from them: its assets, where its checks sit, and its fingerprints."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import cached_property
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from cityflow_dq.checks import Check, InFileMonth, Readable, SummaryMeasures
 from cityflow_dq.checks.base import AnyCheck, Model, Names, Share, stated_keys
@@ -26,6 +27,7 @@ from cityflow_dq.contract.parts import (
     Summary,
     Waiver,
 )
+from cityflow_dq.contract.references import raise_for_bad_references
 from cityflow_dq.days import days_between, is_public_holiday, month_end
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.partitions import Grain, Length, Partition
@@ -53,8 +55,8 @@ class Placement:
     stops: tuple[str, ...]  # the assets that its failure keeps from being published
 
 
-class Declaration(Model):
-    """A contract's keys, and what follows from them."""
+class Contract(Model):
+    """A table's columns, checks and summaries."""
 
     name: Identifier
     description: str = ""
@@ -85,6 +87,17 @@ class Declaration(Model):
     monitors: Monitors = Field(default_factory=Monitors)
     waivers: list[Waiver] = []
     alerts: list[AlertRoute] = []
+
+    @model_validator(mode="after")
+    def _references_hold(self) -> Self:
+        raise_for_bad_references(self)
+        if self.first_day and self.last_day and self.last_day < self.first_day:
+            raise ValueError("last_day is before first_day")
+        return self
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Make a validated copy. A plain copy would keep this contract's cached checks and fingerprints."""
+        return type(self)(**{key: getattr(self, key) for key in self.model_fields_set} | dict(update or {}))
 
     @cached_property
     def grain(self) -> Grain:

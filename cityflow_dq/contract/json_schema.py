@@ -11,7 +11,7 @@ from cityflow_dq import checks
 from cityflow_dq.checks.base import IMPLIED_KINDS, KINDS, Check, HasColumns
 from cityflow_dq.checks.rows import Repair, RowCheck
 from cityflow_dq.checks.shape import TYPE_SCHEMA
-from cityflow_dq.contract.model import Contract
+from cityflow_dq.contract.declaration import Contract
 
 SCHEMA_FILE = Path(__file__).with_name("contract.schema.json")
 Schema = dict[str, Any]

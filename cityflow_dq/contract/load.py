@@ -13,10 +13,10 @@ from pydantic_core import to_jsonable_python
 
 from cityflow_dq.checks.base import did_you_mean, stated_settings
 from cityflow_dq.contract.columns import Column
+from cityflow_dq.contract.declaration import Contract
 from cityflow_dq.contract.document import Document, problem_at, read_document
 from cityflow_dq.contract.extends import combine
 from cityflow_dq.contract.messages import explain
-from cityflow_dq.contract.model import Contract
 from cityflow_dq.contract.parts import identifier
 from cityflow_dq.errors import ContractError, Problem
 

@@ -10,8 +10,8 @@ from cityflow_dq.checks.base import KINDS, Model, did_you_mean, kind_of
 from cityflow_dq.checks.rows import Repair
 from cityflow_dq.contract import parts
 from cityflow_dq.contract.columns import Column, Reading
+from cityflow_dq.contract.declaration import Contract
 from cityflow_dq.contract.document import Document, Where, problem_at, shown_key
-from cityflow_dq.contract.model import Contract
 from cityflow_dq.contract.monitors import Monitors
 from cityflow_dq.errors import Problem
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
@@ -17,9 +18,11 @@ from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.tables import FirstCopy, TableCheck
 from cityflow_dq.contract import builtin
-from cityflow_dq.contract.declaration import Declaration
 from cityflow_dq.contract.document import Where
 from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX
+
+if TYPE_CHECKING:
+    from cityflow_dq.contract.declaration import Contract
 
 Problems = Iterator[tuple[Where, str]]
 _MAX_PROBLEMS = 50  # each may cost a search for the nearest name
@@ -27,7 +30,7 @@ _MAX_PROBLEMS = 50  # each may cost a search for the nearest name
 _STORE_NAMES = ("failed_cells", "repairs", "check_results", "days", "report")
 
 
-def raise_for_bad_references(contract: Declaration) -> None:
+def raise_for_bad_references(contract: Contract) -> None:
     """Raise a ValidationError with the first names that refer to nothing, or to two things."""
     found = chain(*(find(contract) for find in (_columns, _days, _monitors, _tables, _checks, _waivers)))
     if problems := list(islice(found, _MAX_PROBLEMS)):
@@ -68,7 +71,7 @@ def _repeated(where: Where, what: str, names: Iterable[str]) -> Problems:
             yield where, f"{name!r} names more than one {what} (letter case aside)"
 
 
-def _columns(contract: Declaration) -> Problems:
+def _columns(contract: Contract) -> Problems:
     spellings = [
         spelling
         for name, column in contract.columns.items()
@@ -85,14 +88,14 @@ def _columns(contract: Declaration) -> Problems:
         yield from _unknown(("derived", name), "timestamp column", derived.elapsed_minutes or (), times)
 
 
-def _days(contract: Declaration) -> Problems:
+def _days(contract: Contract) -> Problems:
     if "holidays" in contract.empty_days and not contract.holidays:
         yield ("empty_days",), "say whose holidays these are, with a key such as `holidays: US-NY`"
     if not contract.time_column and set(contract.empty_days) - {"any"}:
         yield ("empty_days",), "a table without a time_column has no days; only `any` applies to it"
 
 
-def _monitors(contract: Declaration) -> Problems:
+def _monitors(contract: Contract) -> Problems:
     monitors = contract.monitors
     yield from _unknown(("monitors", "block"), "column", monitors.block, contract.columns)
     yield from _unknown(("monitors", "segments"), "column", monitors.segments or [], contract.columns)
@@ -102,7 +105,7 @@ def _monitors(contract: Declaration) -> Problems:
         yield ("monitors", "block"), f"{name!r} is ignored, so it cannot block"
 
 
-def _tables(contract: Declaration) -> Problems:
+def _tables(contract: Contract) -> Problems:
     names = [*contract.assets, contract.stray, *contract.lookup_assets.values(), *_STORE_NAMES]
     yield from _repeated((), "asset or view", names)
     yield from _repeated(("lookups",), "lookup", contract.lookups)
@@ -120,12 +123,12 @@ def _tables(contract: Declaration) -> Problems:
             yield from _unknown((*where, "measures", measure), "column", [aggregate.column], columns)
 
 
-def _summary_columns(contract: Declaration, name: str) -> list[str]:
+def _summary_columns(contract: Contract, name: str) -> list[str]:
     summary = contract.summaries[name]
     return [*([summary.day_column] if contract.time_column else []), *summary.group_by, *summary.measures]
 
 
-def _checks(contract: Declaration) -> Problems:
+def _checks(contract: Contract) -> Problems:
     taken = {
         *builtin.gate_checks(),
         *builtin.output_checks(contract.min_pass_rate, contract.summaries, contract.lookups),
@@ -154,7 +157,7 @@ def _checks(contract: Declaration) -> Problems:
         yield from misplaced or _placed_check(contract, where, check, contract.judged_asset(check))
 
 
-def _lookups(contract: Declaration, where: Where, check: Check) -> Problems:
+def _lookups(contract: Contract, where: Where, check: Check) -> Problems:
     yield from _unknown(where, "lookup", [getattr(check, "lookup", None)], contract.lookups)
     if isinstance(check, ForeignKey) and (lookup := contract.lookups.get(check.lookup)):
         yield from _unknown(where, f"column of {check.lookup}", check.references, lookup.columns)
@@ -163,7 +166,7 @@ def _lookups(contract: Declaration, where: Where, check: Check) -> Problems:
             yield where, f"give as many columns {theirs} as in `columns`"
 
 
-def _placed_check(contract: Declaration, where: Where, check: Check, asset: str) -> Problems:
+def _placed_check(contract: Contract, where: Where, check: Check, asset: str) -> Problems:
     columns = [*contract.columns, *contract.derived, *BOOKKEEPING[:2]]
     if asset in contract.summaries:
         columns = _summary_columns(contract, asset)
@@ -196,7 +199,7 @@ def _placed_check(contract: Declaration, where: Where, check: Check, asset: str)
             yield (*where, "repair"), "only range and outlier checks have bounds to clamp to"
 
 
-def _waivers(contract: Declaration) -> Problems:
+def _waivers(contract: Contract) -> Problems:
     for index, waiver in enumerate(contract.waivers):
         where = ("waivers", index)
         yield from _unknown((*where, "check"), "check", [waiver.check], contract.all_checks)

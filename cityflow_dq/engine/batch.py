@@ -98,7 +98,7 @@ def _evaluate(session: Session, query: str, absent: frozenset[str]) -> Evaluatio
     contract, found = session.contract, evaluate(session, query, absent=absent)
     # The rows may be views, so SQL that no check reads would otherwise fail only in a run.
     if derived := [name for name, column in contract.derived.items() if column.sql]:
-        scalar(session.con, f"SELECT max(hash({idents(derived)})) FROM {found.split.rows.scope.rows}")
+        scalar(session.con, f"SELECT max(hash({idents(derived)})) FROM {found.rows.scope.rows}")
     tables = found.tables | {contract.raw: f"({query})"}
     for name, asset in dataset_checks(contract).items():
         if asset in tables:
@@ -113,7 +113,7 @@ def _against_history(contract: Contract) -> list[str]:
 
 
 def _row_counts(session: Session, evaluation: Evaluation) -> dict[str, int]:
-    rows, repairs = evaluation.split.rows, evaluation.split.repairs
+    rows, repairs = evaluation.rows, evaluation.repairs
     return {
         session.contract.clean: rows.total - rows.quarantined,
         session.contract.quarantine: rows.quarantined,

@@ -10,7 +10,7 @@ from cityflow_dq.checks.calendar import Calendar
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import gate, reconcile
 from cityflow_dq.engine.bind import no_raw_rows
-from cityflow_dq.engine.evaluate import Evaluation, evaluate
+from cityflow_dq.engine.evaluate import NO_FAILED_CELLS, Evaluation, evaluate
 from cityflow_dq.engine.judge import build_report, stopped_assets
 from cityflow_dq.engine.ledger import STAGED, Ledger
 from cityflow_dq.engine.lookup import CheckedLookups
@@ -20,7 +20,6 @@ from cityflow_dq.engine.profiler import profile_rows
 from cityflow_dq.engine.repair import REPAIRS as REPAIRS
 from cityflow_dq.engine.row_pass import JudgedRows
 from cityflow_dq.engine.session import Session
-from cityflow_dq.engine.split import NO_FAILED_CELLS
 from cityflow_dq.engine.summary import summary_query, totals
 from cityflow_dq.partitions import Partition
 from cityflow_dq.results import Decision, Measurement, Observations, Report, Reviewed, Total
@@ -151,8 +150,8 @@ def _stage_outputs(session: Session, build: StagedBuild, raw: str) -> None:
     absent, write = gate.absent_columns(inputs.ledgers), partial(build.stage, con)
     found = evaluate(session, f"FROM {raw}", absent=absent, decisions=inputs.decisions, write=write)
     build.stage(con, FAILED_CELLS, found.failed_cells)
-    if found.split.repairs:
-        build.stage(con, REPAIRS, found.split.repairs)
+    if found.repairs:
+        build.stage(con, REPAIRS, found.repairs)
     clean, quarantine = found.tables[contract.clean], found.tables[contract.quarantine]
     build.measurements |= {
         builtin.ROWS_RECONCILE: reconcile.rows_reconcile(con, raw, clean, quarantine),
@@ -162,14 +161,14 @@ def _stage_outputs(session: Session, build: StagedBuild, raw: str) -> None:
         if name in found.tables:
             with session.guard(builtin.reconciles(name), f"summaries.{name}"):
                 _reconcile_summary(session, build, found, name)
-    build.reviewed = found.split.reviewed
+    build.reviewed = found.reviewed
     build.observations = observe(session, found.tables)
     is_held = session.holds_rows and not {*contract.derived} & {*build.raw_columns}
-    build.profile = profile_rows(con, contract, found.split.arrived.given if is_held else raw)
+    build.profile = profile_rows(con, contract, found.arrived.given if is_held else raw)
 
 
 def _reconcile_summary(session: Session, build: StagedBuild, found: Evaluation, name: str) -> None:
-    con, contract, scope = session.con, session.contract, found.split.rows.scope
+    con, contract, scope = session.con, session.contract, found.rows.scope
     clean, written = found.tables[contract.clean], found.tables[name]
     build.measurements |= {
         builtin.reconciles(name): reconcile.summary_reconciles(con, contract, name, clean, written, scope),

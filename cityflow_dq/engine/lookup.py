@@ -9,9 +9,9 @@ from cityflow_dq.checks.tables import SAMPLE_ROWS
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import gate, reconcile
 from cityflow_dq.engine.digest import content_digest
+from cityflow_dq.engine.evaluate import measure_asset
 from cityflow_dq.engine.judge import judge
 from cityflow_dq.engine.ledger import STAGED, Ledger
-from cityflow_dq.engine.measure import measure_asset
 from cityflow_dq.engine.session import Session
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.quotes import quote

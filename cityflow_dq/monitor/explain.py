@@ -17,13 +17,11 @@ from cityflow_dq.checks.history import ColumnsAsUsual, RowsAsBefore
 from cityflow_dq.checks.rows import EachColumn, Readable, RowCheck
 from cityflow_dq.checks.tables import ExtraCopies, FailingRows, Query
 from cityflow_dq.contract import Contract, builtin
-from cityflow_dq.engine.evaluate import evaluate
+from cityflow_dq.engine.evaluate import evaluate, measure_asset, split
 from cityflow_dq.engine.judge import percent
-from cityflow_dq.engine.measure import measure_asset
 from cityflow_dq.engine.observe import watched_measures
 from cityflow_dq.engine.row_pass import JudgedRows
 from cityflow_dq.engine.session import Session
-from cityflow_dq.engine.split import split
 from cityflow_dq.monitor.segments import (
     HOUR,
     MIN_MARKED,

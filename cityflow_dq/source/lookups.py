@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from cityflow_dq.contract.model import Contract
+from cityflow_dq.contract.declaration import Contract
 from cityflow_dq.errors import SourceError
 from cityflow_dq.secrets import expand
 from cityflow_dq.source.base import FileRules, Source

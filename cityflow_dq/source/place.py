@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
-from cityflow_dq.contract.model import Contract
+from cityflow_dq.contract.declaration import Contract
 from cityflow_dq.contract.parts import Delivery
 from cityflow_dq.days import month_end, month_of, parse_period
 from cityflow_dq.errors import SourceError

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from cityflow_dq.contract import Contract
 from cityflow_dq.engine.bind import bind
 from cityflow_dq.engine.build import FAILED_CELLS, REPAIRS
+from cityflow_dq.engine.evaluate import NO_FAILED_CELLS
 from cityflow_dq.engine.repair import NO_REPAIRS
-from cityflow_dq.engine.split import NO_FAILED_CELLS
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.sql import INTERNAL_PREFIX, Connection, column_types
 from cityflow_dq.store.home import Home
