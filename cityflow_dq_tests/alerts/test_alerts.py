@@ -250,7 +250,7 @@ def test_running_only_the_checks_alerts_but_claims_no_block(shop, hook):
     shop.run()
     shop.changes = {}
     with Run(shop.dataset) as run, connect() as con:
-        list(run.recheck(con, [day(1)], "checks-only"))
+        list(run.recheck(con, [str(day(1))], "checks-only"))
         alert_after_run(run.dataset, run.workspace, run.recorded)
     (alert,) = hook.received
     assert alert["message"].startswith("FAIL: price_is_positive") and "Not published" not in alert["message"]

@@ -99,7 +99,7 @@ class Shop:
         return sorted(int(path.parent.name[-2:]) for path in (self.home / "data" / asset).glob("*/*.parquet"))
 
     def builds(self, day):
-        return len(list((self.home / "history" / f"day={march(day)[0]}").glob("*.json")))
+        return len(list(self.home.glob(f"builds/day={march(day)[0]}/*/report.json")))
 
     def day_states(self, instance, asset):
         """The days of March that the UI shows as materialised, and as failed."""

@@ -59,7 +59,7 @@ def test_a_live_run_is_left_alone_and_a_killed_one_is_failed(shop, instance):
         raise RuntimeError("the step fails, and waits for its retry")
     assert ticks.status() == {}
     assert instance.get_run_by_id(run.run_id).status == DagsterRunStatus.STARTED
-    (home.state / "runs" / run.run_id).touch()  # as a killed process leaves it
+    (home.local / "state/runs" / run.run_id).touch()  # as a killed process leaves it
     assert ticks.days(ticks.sensor()) == [march(1)]
     assert instance.get_run_by_id(run.run_id).status == DagsterRunStatus.FAILURE
 

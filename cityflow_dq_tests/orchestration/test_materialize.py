@@ -167,7 +167,7 @@ def test_the_checks_alone_judge_the_newest_stored_days(shop, instance, monkeypat
     assert not result.success
     assert not result.get_asset_materialization_events()
     shown = {(each.partition, each.check_name) for each in result.get_asset_check_evaluations()}
-    reports = [json.loads(path.read_text()) for path in (shop.home / "history").glob("day=*/*.json")]
+    reports = [json.loads(path.read_text()) for path in shop.home.glob("builds/day=*/*/report.json")]
     assert shown - {(None, "no_stale_days"), (None, "freshness")} == {
         (None if each["asset"] == "shops" else report["day"], each["name"])
         for report in reports

@@ -53,7 +53,7 @@ def test_each_stretch_is_one_silent_run_and_a_second_run_needs_no_dagster(shop, 
         shop.dataset, list(map(str, march(1, 2, 3, 4))), on_progress=lambda *told: progress.append(told)
     )
     assert statuses(outcome) == {1: "published", 2: "blocked", 3: "missing", 4: "published"}
-    assert list(outcome.unavailable) == march(3)
+    assert list(outcome.unavailable) == ["2024-03-03"]
     assert [told[1:] for told in progress if told[0] == "Checking days"] == [(0, 3), (1, 3), (2, 3), (3, 3)]
     assert capfd.readouterr() == ("", "")
     assert (shop.home / "warehouse.duckdb").exists()
