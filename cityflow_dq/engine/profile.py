@@ -60,7 +60,6 @@ class ColumnProfile(Record):
     below: dict[str, float] = {}  # by earlier column: the share of rows in which this one is the lower
     by_segment: list[InSegment] = []  # in the order of `Profile.segments`
     by_entity: list[float | None] = []  # in the order of `Profile.entities`
-    is_sensitive: bool = False  # its values are left out
 
 
 class Segment(Record):

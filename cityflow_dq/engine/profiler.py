@@ -32,14 +32,6 @@ def profile_rows(con: Connection, contract: Contract, rows_sql: str) -> Profile:
     return _Profiler(con, contract, rows_sql).profile()
 
 
-def is_outdated(profile: Profile, contract: Contract) -> bool:
-    """Tell whether a stored profile lacks new figures, or has values of a column that is now sensitive."""
-    sensitive = sensitive_columns(contract)
-    return not profile.is_current or any(
-        column.is_sensitive != (column.name in sensitive) for column in profile.columns
-    )
-
-
 class _Profiler:
     def __init__(self, con: Connection, contract: Contract, rows: str) -> None:
         self.con, self.contract, self.rows = con, contract, rows
@@ -168,7 +160,7 @@ class _Profiler:
 
 def _remove_values(column: ColumnProfile) -> None:
     """Keep only the counts of a sensitive column, and its averages if they are of many different values."""
-    column.is_sensitive, column.quantiles = True, []
+    column.quantiles = []
     for measure in ("value", "character"):
         column.tallies.pop(measure, None)
     if column.distinct <= FEW:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from itertools import pairwise
+from statistics import median
 
 from cityflow_dq.engine.profile import FEW, ColumnProfile, Profile, Tally
-from cityflow_dq.monitor.judge import WEEK, often
+from cityflow_dq.monitor.judge import WEEK
 
 KNOWN_LABELS = 0.8  # in a column of labels, at least this share of a partition's rows have one seen before
 RESTLESS = 0.5  # see `restlessness`
@@ -69,14 +70,14 @@ class ColumnHistory:
 
         It is near 0 for prices, whose rows are independent, and about 1 for temperatures, which move together.
         """
-        return often([abs(b[1] - a[1]) / (a[2] - a[0]) for a, b in pairwise(self._quartiles) if a[2] > a[0]])
+        return _large([abs(b[1] - a[1]) / (a[2] - a[0]) for a, b in pairwise(self._quartiles) if a[2] > a[0]])
 
     @cached_property
     def nears_zero(self) -> bool:
         """Tell whether a few usual moves could take its values to zero, where ratios mean nothing."""
         if self.restlessness < RESTLESS:
             return False
-        move = often([abs(b[1] - a[1]) for a, b in pairwise(self._quartiles)])
+        move = _large([abs(b[1] - a[1]) for a, b in pairwise(self._quartiles)])
         return abs(self._quartiles[-1][1]) < MOVES_TO_ZERO * move
 
     @property
@@ -93,6 +94,11 @@ class ColumnHistory:
                 return False
             parts &= _date_parts(next(iter(tally.counts)), profile.day)
         return bool(parts)
+
+
+def _large(moves: Sequence[float]) -> float:
+    """Estimate the move that one in ten exceeds. It is taken from the median, which incidents do not raise."""
+    return 2.5 * median(moves or [0])
 
 
 def _date_parts(label: str, day: date) -> set[str]:

@@ -159,7 +159,7 @@ def backtest(
         for plan in plans:
             if not plan.assets or plan.unavailable:
                 outcome.skipped[label(plan.partition)] = "; ".join(plan.messages) or "it has no raw rows"
-        home, state, history = dataset.home, planner.state, History(dataset.home, contract.partition)
+        home, state, history = dataset.home, planner.state, History(dataset.home, contract)
         lookups, decisions = check_lookups(con, contract, tables), decisions_in_force(home, state)
         for plan, staged in Stager(con, Pieces(scanner, replayable), lookups, replayable, decisions).builds(
             builder

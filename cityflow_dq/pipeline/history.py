@@ -6,12 +6,18 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 
+import duckdb
+from pydantic import ValidationError
+
+from cityflow_dq.contract import Contract
 from cityflow_dq.engine.build import StagedBuild
-from cityflow_dq.engine.profile import Profile
+from cityflow_dq.engine.profile import VERSION, Profile
+from cityflow_dq.engine.profiler import profile_rows
 from cityflow_dq.errors import StoreError
 from cityflow_dq.monitor.history import Expected, against_history
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.results import Measurement, Observations, Record
+from cityflow_dq.sql import connect, read_parquet
 from cityflow_dq.store import layout
 from cityflow_dq.store.evidence import Reports
 from cityflow_dq.store.home import Home
@@ -20,6 +26,8 @@ from cityflow_dq.store.state import State
 
 _PROFILES_HELD = {"hour": 1500}  # an hour is compared with like hours of many weeks
 _USUAL_PROFILES_HELD = 200
+_LOOKED_AT = {"hour": 70 * 24}  # enough for two turns of a month
+_USUALLY_LOOKED_AT = 460  # enough for the same season last year, and the weeks before it
 
 
 class _Observed(Record):
@@ -51,12 +59,12 @@ class _EarlierBuild:
 class History:
     """A dataset's earlier builds. Each one's records are read when they are first needed."""
 
-    def __init__(self, home: Home, length: str) -> None:
-        self.home, self.reports = home, Reports(home)
+    def __init__(self, home: Home, contract: Contract) -> None:
+        self.home, self.reports, self._contract = home, Reports(home), contract
         self.replayed: dict[
             Partition, Mapping[str, Observations]
         ] = {}  # a back-test's, in place of the stored
-        self.profile = lru_cache(_PROFILES_HELD.get(length, _USUAL_PROFILES_HELD))(self._read_profile)
+        self.profile = lru_cache(_PROFILES_HELD.get(contract.partition, _USUAL_PROFILES_HELD))(self._read_profile)
         self._known: dict[str, _EarlierBuild] = {}
 
     def measure(self, staged: StagedBuild, state: State) -> dict[str, Measurement]:
@@ -72,11 +80,14 @@ class History:
         return against_history(contract, partition, staged.profile, staged.observations, earlier, expected)
 
     def _before(self, state: State, partition: Partition) -> list[Build]:
-        return [
-            each.current
-            for key, each in state.partitions.items()
-            if key < partition and not each.is_withdrawn
-        ]
+        """List the current builds of the partitions before one, as far back as the monitors could look."""
+        builds, wanted = [], _LOOKED_AT.get(self._contract.partition, _USUALLY_LOOKED_AT)
+        for key, stored in reversed(state.partitions.items()):
+            if key < partition and not stored.is_withdrawn:
+                builds.append(build := stored.current)
+                if not (wanted := wanted - bool(build.total_rows and not build.blocked_by)):
+                    break
+        return builds[::-1]
 
     def _of_table(self, state: State) -> list[Build]:
         """List the builds that led to a whole table's current one, but for any that a person rolled back from."""
@@ -99,6 +110,24 @@ class History:
         return self._known.setdefault(build.build_id, earlier)
 
     def _read_profile(self, earlier: _EarlierBuild) -> Profile | None:
-        with suppress(StoreError):  # a damaged profile is one partition less of history
-            return self.home.read(Profile, layout.build_file(earlier.build, PROFILE))
-        return None
+        """Read a build's profile. If it is outdated or lost, and the raw rows are there, make it again."""
+        stored = None
+        with suppress(StoreError):
+            stored = self.home.read(Profile, layout.build_file(earlier.build, PROFILE))
+        if not (stored and stored.is_current) and self._contract.raw in earlier.build.files:
+            with suppress(OSError, duckdb.Error):  # the rows are gone, or no longer fit the contract
+                return self._profile_again(earlier.build)
+        return stored
+
+    def _profile_again(self, build: Build) -> Profile:
+        """Profile a build's raw rows. A build never changes, so the new profile is kept in the cache."""
+        cached = self.home.cache / "profiles" / f"{build.build_id}-{VERSION}.json"
+        with suppress(FileNotFoundError, ValidationError):
+            return Profile.model_validate_json(cached.read_bytes())
+        with connect() as con:
+            raw = read_parquet(self.home.build_file(build, self._contract.raw))
+            profile = profile_rows(con, self._contract, raw)
+        with suppress(OSError):
+            cached.parent.mkdir(parents=True, exist_ok=True)
+            cached.write_bytes(profile.to_json())
+        return profile

@@ -49,7 +49,7 @@ class Publisher:
         self.inputs_at = inputs_at  # when the run read the contract and listed the source
         self.recorded: list[Report] = []  # what it has added to history
         self.notes: list[str] = []
-        self._history = History(self.home, self.contract.partition)
+        self._history = History(self.home, self.contract)
 
     def publish(self, con: Connection, plan: Plan, staged: StagedBuild, run_id: str) -> Report | Plan:
         """Give the build's report; or the partition's new plan, if the build waits or another run's stands."""

@@ -133,7 +133,7 @@ def preview(dataset: Dataset, proposal: Proposal) -> tuple[list[Outcome], list[s
             for each in plans
             if each.unavailable
         ]
-        due, history = [each for each in plans if each.needs_build], History(home, contract.partition)
+        due, history = [each for each in plans if each.needs_build], History(home, contract)
         stager = Stager(con, Pieces(scanner, due), check_lookups(con, contract, tables), due, decisions)
         for plan, staged in stager.builds(builder):
             found += _outcomes(con, dataset, own[plan.partition], staged.files, staged.reviewed)
