@@ -12,15 +12,15 @@ import argparse
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.detection_faults import FAULTS, PICKUP, TRIP_FAULTS, Fault, Planter
+from benchmarks.detection_faults import FAULTS, PICKUP, TRIP_FAULTS, Fault, Planter, changed
 from cityflow_dq import check
 from cityflow_dq.authoring.draft import draft_contract
 from cityflow_dq.contract import Contract, load_contract
@@ -32,6 +32,8 @@ from cityflow_dq.results import Measurement, Observation, Observations
 from cityflow_dq.sql import Connection, column_types, connect, ident, literal
 
 Findings = list[tuple[str, str]]  # the column and the measure of each, in order
+DRIFT = "a slow drift, which is not counted above"
+DRIFT_DAYS = 30  # over which a column grows to 1.6 times its size, at the end of each daily table
 _WIDER_TYPES = {"TIMESTAMP WITH TIME ZONE": "TIMESTAMP", "TIMESTAMP_NS": "TIMESTAMP", "INTEGER": "BIGINT"}
 
 
@@ -67,6 +69,7 @@ class Table:
         default_factory=list
     )  # position, kind, fault, profile
     judged: list[int] = field(default_factory=list)
+    drift: list[tuple[Fault, Profile]] = field(default_factory=list)  # in the last partitions
 
 
 def load(con: Connection, contract: Contract, query: str) -> list[str]:
@@ -109,6 +112,13 @@ def profiled(name: str, contract: Contract, query: str, faults: int, since: str 
                 if fault := TRIP_FAULTS.get(kind) or FAULTS[kind](Planter(con, gap, random)):
                     con.execute(f"CREATE OR REPLACE TABLE damaged AS {fault.query}")
                     table.planted.append((n, kind, fault, profile_rows(con, contract, "damaged")))
+            if grain.length == "day" and (step := n + DRIFT_DAYS + 1 - len(keys)) > 0:
+                if step == 1:
+                    first = FAULTS["times 1.6"](Planter(con, timedelta(), Random(name)))
+                    drifting = first.columns[0] if first else None
+                if drifting:
+                    fault = changed({drifting: f"{ident(drifting)} * {1.6 ** (step / DRIFT_DAYS)}"})
+                    table.drift.append((fault, profile_rows(con, contract, f"({fault.query})")))
     return table
 
 
@@ -185,6 +195,17 @@ def is_caught(fault: Fault, findings: Findings) -> bool:
     return any(column in fault.columns or measure in fault.measures for column, measure in findings[:2])
 
 
+def catches_drift(table: Table, detector: Callable[[Table, int, Profile], Findings]) -> bool:
+    """Tell whether the drifting column is named on any day on which it really was not."""
+    start = len(table.real) - DRIFT_DAYS
+    drifted = replace(table, real=[*table.real[:start], *(Build(profile) for _, profile in table.drift)])
+    return any(
+        is_caught(fault, detector(drifted, n, profile))
+        and not is_caught(fault, detector(table, n, table.real[n].stored))
+        for n, (fault, profile) in enumerate(table.drift, start)
+    )
+
+
 def draft_warnings(spec: str, table: Table) -> set[int]:
     """Draft a contract from the partitions before the judged ones, and find those on which its rules warn."""
     with connect() as con, TemporaryDirectory() as folder:
@@ -232,6 +253,8 @@ def score(tables: Mapping[str, Table], *, drafts: bool) -> None:
             for n, kind, fault, profile in table.planted:
                 found[f"caught, {name}"].append(is_caught(fault, detector(table, n, profile)))
                 outcomes[kind, f"caught, {name}"].append(found[f"caught, {name}"][-1])
+            if table.drift:
+                outcomes[DRIFT, f"caught, {name}"].append(catches_drift(table, detector))
             for column, each in found.items():
                 outcomes[table.name, column] += each
                 outcomes["all", column] += each
@@ -245,7 +268,7 @@ def score(tables: Mapping[str, Table], *, drafts: bool) -> None:
             for x in (*(table.name for table in tables.values()), "all")
         ),
     )
-    kinds = [kind for kind in (*FAULTS, *TRIP_FAULTS) if (kind, caught[0]) in outcomes]
+    kinds = [kind for kind in (*FAULTS, *TRIP_FAULTS, DRIFT) if (kind, caught[0]) in outcomes]
     show(
         ["fault", *caught], ([kind, *(share(outcomes[kind, column]) for column in caught)] for kind in kinds)
     )

@@ -1,19 +1,23 @@
 """One column's profiles over a history, and what they say about the kind of column that it is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from itertools import pairwise
 from statistics import median
+from typing import Any
 
 from cityflow_dq.engine.profile import FEW, ColumnProfile, Profile, Tally
 from cityflow_dq.monitor.judge import WEEK
+from cityflow_dq.monitor.series import Figures, Reading, shares
+
+Reader = Callable[[ColumnProfile, Profile], Reading | None]
 
 KNOWN_LABELS = 0.8  # in a column of labels, at least this share of a partition's rows have one seen before
 RESTLESS = 0.5  # see `restlessness`
-MOVES_TO_ZERO = 4
-FEWEST_VALUES = 10
+MOVES_TO_ZERO = 4  # see `nears_zero`
+FEWEST_VALUES = 10  # see `is_sparse`
 _DATE_PARTS = ("%Y", "%m", "%d", "%V", "%b", "%B", "%Y-%m", "%Y%m")
 
 
@@ -25,6 +29,28 @@ class ColumnHistory:
     columns: Sequence[ColumnProfile | None]  # None where a partition lacks it
     today: ColumnProfile
     settled: int  # so many of the first partitions are too old to hold a change that is still news
+
+    def figures(self, measure: str, read: Reader, least: float, **how: Any) -> Figures:
+        """Make figures that `read` takes from each partition's own profile. `how` has their other fields."""
+
+        def read_nth(n: int) -> Reading | None:
+            seen = self.columns[n]
+            return read(seen, self.profiles[n]) if seen else None
+
+        return Figures(self.today.name, measure, read_nth, least, **how)
+
+    def tallied(self, measure: str, least: float, **how: Any) -> Figures:
+        """Make figures of the shares of a tally's labels."""
+
+        def read(seen: ColumnProfile, _: Profile) -> Reading | None:
+            tally = seen.tallies.get(measure)
+            return tally and shares(tally.counts, tally.of, tally.unlisted)
+
+        return self.figures(measure, read, least, **how)
+
+    def calmed(self, least: float, most: float) -> float:
+        """Raise the least change of a share if all the values often move together, which changes every share."""
+        return max(least, min(2 * self.restlessness, most))
 
     @cached_property
     def values(self) -> list[Tally | None]:
@@ -54,9 +80,13 @@ class ColumnHistory:
         new = set(last.counts).difference(*(each.counts for each in before[-WEEK:]))
         return sum(last.counts[label] for label in new) <= (1 - KNOWN_LABELS) * last.of
 
-    @property
-    def holds_few_labels(self) -> bool:
-        return self.holds_labels and len(self.known_values) <= FEW
+    @cached_property
+    def spelling_matters(self) -> bool:
+        """Tell whether it is free text, or has a label that looks like a known one respelt or cut short."""
+        if not (self.holds_labels and (today := self.values[-1])):
+            return True
+        new = [label.strip().casefold() for label in today.counts.keys() - self.known_values]
+        return any(known.strip().casefold().startswith(label) for label in new for known in self.known_values)
 
     @cached_property
     def _quartiles(self) -> list[list[float]]:

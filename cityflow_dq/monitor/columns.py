@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from cityflow_dq.checks.history import ColumnsAsUsual
 from cityflow_dq.engine.profile import Profile
-from cityflow_dq.monitor import figures
+from cityflow_dq.monitor import figures, relations
+from cityflow_dq.monitor.column_history import ColumnHistory
 from cityflow_dq.monitor.distributions import codes_of
 from cityflow_dq.monitor.findings import causes, finding
 from cityflow_dq.monitor.series import Figures, find_unusual
@@ -13,6 +14,24 @@ from cityflow_dq.monitor.window import Window
 from cityflow_dq.results import Finding, Measurement
 
 DRAWN_PARTITIONS = 5  # the usual distribution is the median of so many
+_OF_A_COLUMN = (
+    figures.nulls,
+    figures.placeholders,
+    figures.tallied_shares,
+    figures.spelling,
+    figures.sizes,
+    figures.slow_drift,
+    figures.distinctness,
+    figures.hours,
+    figures.common_values,
+    figures.new_values,
+    figures.gone_values,
+    relations.links,
+    relations.order,
+    relations.entity_key,
+    relations.within_segments,
+    relations.against_own_values,
+)
 
 
 def compare_columns(
@@ -27,14 +46,14 @@ def compare_columns(
         return Measurement(unit="columns", message=window.shortfall)
 
     def of_columns(profiles: Sequence[Profile]) -> Iterator[Figures]:
-        yield from figures.column_figures(profiles, window.spans.lasting)
-        yield from figures.copies(profiles, time_column)
+        yield from _column_figures(profiles, window.spans.lasting)
+        yield from relations.copies(profiles, time_column)
 
     unusual = find_unusual(window, today, of_columns, check.tolerance)
     # An hour is likeliest to repeat the hour before it.
     latest = replace(window, every_hour=True) if window.grain.length == "hour" else window
     unusual += find_unusual(
-        latest, today, lambda profiles: figures.repeats(profiles, time_column), check.tolerance
+        latest, today, lambda profiles: relations.repeats(profiles, time_column), check.tolerance
     )
     drawn = [*window.alike(DRAWN_PARTITIONS), today]
     findings = [
@@ -48,6 +67,16 @@ def compare_columns(
         if shown := [each["value"] for each in segments if each["column"] == column.name]:
             found.codes[column.name] = sorted(codes_of(column).intersection(shown))
     return found
+
+
+def _column_figures(profiles: Sequence[Profile], lasting: int) -> Iterator[Figures]:
+    """Take every figure of every column of the last profile."""
+    by_name = [{(each.name, each.type): each for each in profile.columns} for profile in profiles]
+    settled = max(len(profiles) - 1 - lasting, 0)
+    for key, today in by_name[-1].items():
+        history = ColumnHistory(profiles, [each.get(key) for each in by_name], today, settled)
+        for figures_of in (figures.nulls,) if history.is_sparse or history.spells_the_date else _OF_A_COLUMN:
+            yield from figures_of(history)
 
 
 def measured(findings: list[Finding], columns: int, compared_with: str) -> Measurement:

@@ -37,7 +37,7 @@ def distribution(judged: Judged, profiles: Sequence[Profile]) -> Distribution | 
     """Set the last of the profiles beside the median of the others."""
     name, measure, label = judged.column, judged.measure, ALL if judged.segment else judged.label
     columns = [each for profile in reversed(profiles) for each in profile.columns if each.name == name]
-    if not columns or measure in ("cell", "key", "link", "repeats"):
+    if not columns or measure in ("cell", "drift", "key", "link", "repeats"):
         return None
     tallied = _DRAWN_FROM.get(measure, measure)
     has_few = all(each.distinct <= FEW for each in columns) and "value" in columns[0].tallies

@@ -1,32 +1,37 @@
-"""The figures that `columns_as_usual` watches. Each function takes one kind of them from a column's profiles.
+"""The figures of one column. Each function takes one kind of them from the column's profiles.
 
-To add a kind, write its function, list it in `_OF_A_COLUMN`, and give its sentence in `findings.WORDING`.
+To add a kind, write its function, list it in `columns._OF_A_COLUMN`, and give its sentence in `findings.WORDING`.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
-from math import asinh, log, sinh, sqrt
-from statistics import fmean, median, pstdev
-from typing import Any
+from math import log, sqrt
+from statistics import fmean, median
 
-from cityflow_dq.engine.profile import ALL, FEW, ColumnProfile, InSegment, Profile, Tally
-from cityflow_dq.monitor.column_history import RESTLESS, ColumnHistory
+from cityflow_dq.engine.profile import ALL, FEW, ColumnProfile, Profile, Tally
+from cityflow_dq.monitor.column_history import ColumnHistory, Reader
 from cityflow_dq.monitor.judge import WEEK, often
-from cityflow_dq.monitor.series import Figures, Reading, Side, as_size, share_scale
+from cityflow_dq.monitor.series import (
+    LARGE,
+    MEDIUM,
+    SIZE_CHANGE,
+    SMALL,
+    TINY,
+    VERY_LARGE,
+    Figures,
+    Reading,
+    Side,
+    as_size,
+    share_scale,
+    shares,
+)
 
-# The least changes that are news. On the scale of shares, 0.2 is from 0 to 1%, 5% to 10%, or 40% to 50%.
-TINY, SMALL, MEDIUM, LARGE, VERY_LARGE = 0.05, 0.2, 0.3, 0.6, 1.0
-SIZE_CHANGE, CELL_CHANGE, SEGMENT_SIZE_CHANGE, NEAR_ZERO_CHANGE = log(1.2), log(1.3), log(1.5), log(10)
-LINK_CHANGE, REPEAT_CHANGE = log(1.6), 0.5
-LINK_BY_CHANCE = 0.6  # over the root of the rows, the deviation of a link between unrelated columns
-CELL_LASTING = 3  # one entity's new level, as after a correction or a share split, is soon usual
-KEY_CHANGE = 0.6  # a key is there or not, which is 0 or 1
+NEAR_ZERO_CHANGE = log(10)  # the least change of size that is news where values come close to zero
+DRIFT_CHANGE = log(1.25)
 NEARLY_ALL = 0.95
-RARE = 0.005  # a label with a smaller share is not watched by itself
 SURELY_PRESENT = 12  # rows; a label that should have so many does not go missing by chance
-FEWEST_SIZED = 50  # values in a segment, for its typical size to be watched
-STEADY = 3  # a label's count is steady if its mean is this many standard deviations
+STEADY = 1 / 3  # a label's count is steady if it varies by less than this part of its mean
 
 # The shares that a profile tallies: the least change, the most that restlessness may raise it to, and the side.
 _TALLIES: dict[str, tuple[float, float, Side]] = {
@@ -37,110 +42,76 @@ _TALLIES: dict[str, tuple[float, float, Side]] = {
     "precision": (LARGE, 3, 0),
     "empty_lists": (SMALL, SMALL, 1),
     "null_items": (SMALL, SMALL, 1),
-    "year_first": (SMALL, SMALL, 0),
-    "form": (SMALL, SMALL, 0),
+    "items": (MEDIUM, MEDIUM, 1),
 }
-_IN_SEGMENTS: dict[
-    str, Callable[[int, InSegment], tuple[int, int]]
-] = {  # each gives a count, and of how many
-    "nulls": lambda rows, seen: (rows - seen.present, rows),
-    "zeros": lambda _, seen: (seen.zeros, seen.present),
-    "negatives": lambda _, seen: (seen.negatives, seen.present),
-    "commonest": lambda _, seen: (seen.commonest, seen.present),
-}
-
-
-def _shares(counts: Mapping[str, float], rows: float, unlisted: int = 0) -> Reading | None:
-    """Read the share of each label that is not rare."""
-    if not rows:
-        return None
-    fewest = RARE * rows if len(counts) > FEW else 0
-    reading: dict[Any, Any] = {x: (share_scale(n / rows), rows) for x, n in counts.items() if n > fewest}
-    return reading | {None: (share_scale(max(unlisted, fewest / 2) / rows), rows)}
-
-
-def _figures(
-    column: ColumnHistory,
-    measure: str,
-    read: Callable[[ColumnProfile, Profile], Reading | None],
-    least: float,
-    **how: Any,
-) -> Figures:
-    """Make figures that each partition's own profile gives."""
-    columns, profiles = column.columns, column.profiles
-    return Figures(
-        column.today.name,
-        measure,
-        lambda n: read(x, profiles[n]) if (x := columns[n]) else None,
-        least,
-        **how,
-    )
-
-
-def _tallied(column: ColumnHistory, measure: str, least: float, **how: Any) -> Figures:
-    def read(seen: ColumnProfile, _: Profile) -> Reading | None:
-        tally = seen.tallies.get(measure)
-        return tally and _shares(tally.counts, tally.of, tally.unlisted)
-
-    return _figures(column, measure, read, least, **how)
-
-
-def _calmed(column: ColumnHistory, least: float, most: float) -> float:
-    """Ask more of a share of a column whose values all move together, since such a move changes every share."""
-    return max(least, min(2 * column.restlessness, most))
 
 
 def nulls(column: ColumnHistory) -> Iterator[Figures]:
-    yield _figures(column, "nulls", lambda seen, whole: _shares({ALL: seen.nulls}, whole.rows), SMALL, side=1)
+    yield column.figures("nulls", lambda seen, whole: shares({ALL: seen.nulls}, whole.rows), SMALL, side=1)
 
 
 def placeholders(column: ColumnHistory) -> Iterator[Figures]:
     def read(seen: ColumnProfile, _: Profile) -> Reading | None:
-        return (
-            None
-            if seen.placeholders is None
-            else _shares({ALL: seen.placeholders}, seen.tallies["commonest"].of)
-        )
+        count = seen.placeholders
+        return None if count is None else shares({ALL: count}, seen.tallies["commonest"].of)
 
     if column.today.placeholders:
-        yield _figures(column, "placeholders", read, _calmed(column, MEDIUM, LARGE), side=1)
+        yield column.figures("placeholders", read, column.calmed(MEDIUM, LARGE), side=1)
 
 
 def tallied_shares(column: ColumnHistory) -> Iterator[Figures]:
     for measure, (least, most, side) in _TALLIES.items():
         if measure in column.today.tallies:
-            yield _tallied(column, measure, _calmed(column, least, most), side=side)
+            yield column.tallied(measure, column.calmed(least, most), side=side)
 
 
 def spelling(column: ColumnHistory) -> Iterator[Figures]:
-    """Watch the shapes, lengths and characters of text, and the lengths of lists."""
-    measures = ["items"]
-    if not column.holds_few_labels:  # those are watched by their values
-        measures += ["shape", "length", "character"] if column.today.distinct > 1 else ["shape"]
-    for measure in measures:
-        if measure in column.today.tallies:
-            yield _tallied(column, measure, SMALL, side=1, has_bursts=True)
+    """Watch the case, shapes, lengths and characters of text."""
+    if "form" in column.today.tallies and column.spelling_matters:
+        yield from (column.tallied(measure, SMALL) for measure in ("form", "year_first"))
+        # A single value, such as a batch's name, may have other letters each time.
+        for measure in ("shape", "length", "character") if column.today.distinct > 1 else ("shape",):
+            yield column.tallied(measure, SMALL, side=1, has_bursts=True)
 
 
 def sizes(column: ColumnHistory) -> Iterator[Figures]:
     """Watch the geometric mean of the magnitudes of numbers, and of the lengths of text and lists."""
 
-    def reader(measure: str) -> Callable[[ColumnProfile, Profile], Reading | None]:
+    def reader(measure: str) -> Reader:
         return lambda seen, _: (size := seen.sizes.get(measure)) and {ALL: (size.mean, size.of)}
 
     today, least = column.today, NEAR_ZERO_CHANGE if column.nears_zero else SIZE_CHANGE
     if "list_size" in today.sizes:
-        yield _figures(
-            column, "list_size", reader("list_size"), least, unscale=lambda x: as_size(x) - 1, chance=0
+        yield column.figures(
+            "list_size", reader("list_size"), least, unscale=lambda x: as_size(x) - 1, chance=0
         )
-    if "size" not in today.sizes or (column.holds_few_labels and today.type != "integer"):
+    if "size" not in today.sizes or (today.type != "integer" and not column.spelling_matters):
         return
     if today.type in ("integer", "number") and today.sizes["size"].deviation < least and today.distinct > FEW:
         # Values that lie close together and stay put, as latitudes do, need to move less.
         past = [size for each in column.columns[:-1] if each and (size := each.sizes.get("size"))]
         means = [each.mean for each in past] or [0]
         least = min(least, max(max(means) - min(means), *(each.deviation for each in past), 1e-6))
-    yield _figures(column, "size", reader("size"), least, unscale=as_size, chance=0)
+    yield column.figures("size", reader("size"), least, unscale=as_size, chance=0)
+
+
+def slow_drift(column: ColumnHistory) -> Iterator[Figures]:
+    """Watch for a typical size that was steady for weeks and has crept away since. It is told only once."""
+    sizes = [size.mean for each in column.columns if each and (size := each.sizes.get("size"))]
+    if len(sizes) < 6 * WEEK or column.today.type not in ("integer", "number"):
+        return
+    steady = [median(sizes[start : start + WEEK]) for start in range(0, 3 * WEEK, WEEK)]
+    drift = median(sizes[-WEEK:]) - median(steady)
+    if abs(drift) < DRIFT_CHANGE or max(steady) - min(steady) > DRIFT_CHANGE / 5:
+        return
+    if median(abs(b - a) for a, b in pairwise(sizes)) > DRIFT_CHANGE / 3:  # it is too noisy to tell
+        return
+    before = [abs(median(sizes[end - WEEK : end]) - median(steady)) for end in range(3 * WEEK, len(sizes))]
+    if max(before) < DRIFT_CHANGE and before[-WEEK] > DRIFT_CHANGE / 3:  # it is new, and did not come at once
+        last = len(column.columns) - 1
+        yield Figures(
+            column.today.name, "drift", lambda n: {ALL: (drift * (n == last), 1)}, SIZE_CHANGE, 0, as_size, 0
+        )
 
 
 def distinctness(column: ColumnHistory) -> Iterator[Figures]:
@@ -148,35 +119,15 @@ def distinctness(column: ColumnHistory) -> Iterator[Figures]:
 
     def read(seen: ColumnProfile, _: Profile) -> Reading | None:
         if tally := seen.tallies.get("distinct"):
-            return _shares(tally.counts, tally.of)
-        return _shares({ALL: seen.distinct}, seen.tallies["commonest"].of) if seen.distinct else None
+            return shares(tally.counts, tally.of)
+        return shares({ALL: seen.distinct}, seen.tallies["commonest"].of) if seen.distinct else None
 
-    figures = _figures(column, "distinct", read, MEDIUM, side=-1)
+    figures = column.figures("distinct", read, MEDIUM, side=-1)
     usual = [
         reading[ALL][0] for n in range(0, column.settled, WEEK) if ALL in (reading := figures.read(n) or {})
     ]
     if usual and median(usual) > share_scale(NEARLY_ALL):
         yield figures
-
-
-def entity_key(column: ColumnHistory) -> Iterator[Figures]:
-    """Watch that the columns which name each row's entity still tell the rows apart."""
-    profiles, usual = column.profiles, column.profiles[column.settled - 1]
-    if (
-        usual.entity_key[:1] == [column.today.name]
-        and not profiles[-1].entity_key
-        and usual.rows <= profiles[-1].rows <= profiles[-1].sampled
-    ):
-        label = ", ".join(usual.entity_key)
-        yield _figures(
-            column,
-            "key",
-            lambda _, whole: {label: (not whole.entity_key, 1)},
-            KEY_CHANGE,
-            side=1,
-            unscale=_as_fraction,
-            chance=0,
-        )
 
 
 def hours(column: ColumnHistory) -> Iterator[Figures]:
@@ -196,7 +147,7 @@ def hours(column: ColumnHistory) -> Iterator[Figures]:
         }
 
     if "hours" in column.today.tallies:
-        yield _figures(column, "hours", read, MEDIUM)
+        yield column.figures("hours", read, MEDIUM)
 
 
 def common_values(column: ColumnHistory) -> Iterator[Figures]:
@@ -205,13 +156,13 @@ def common_values(column: ColumnHistory) -> Iterator[Figures]:
     def among_known(n: int) -> Reading | None:
         tally = column.values[n]
         counts = {x: count for x, count in tally.counts.items() if x in column.known_values} if tally else {}
-        return _shares(counts, sum(counts.values()))
+        return shares(counts, sum(counts.values()))
 
     if column.holds_labels:
         yield Figures(column.today.name, "value", among_known, MEDIUM, has_bursts=True)
     elif column.values[-1]:
         least = LARGE if column.today.type.startswith("number") else MEDIUM  # a price may change
-        yield _tallied(column, "value", _calmed(column, least, VERY_LARGE), side=1, has_bursts=True)
+        yield column.tallied("value", column.calmed(least, VERY_LARGE), side=1, has_bursts=True)
 
 
 def new_values(column: ColumnHistory) -> Iterator[Figures]:
@@ -238,7 +189,7 @@ def new_values(column: ColumnHistory) -> Iterator[Figures]:
 
     def read(n: int) -> Reading | None:
         found = arrivals[n] if n >= start else None
-        return found and _shares({ALL: found[0]}, found[1])
+        return found and shares({ALL: found[0]}, found[1])
 
     least, chance = (1e-4, 0) if is_closed else (SMALL, 1)
     yield Figures(column.today.name, "new_values", read, least, side=1, chance=chance, examples=new)
@@ -261,9 +212,9 @@ def gone_values(column: ColumnHistory) -> Iterator[Figures]:
         if sum(label not in each.counts for each in settled) > len(settled) / 20:
             return 0
         counts = [each.counts.get(label, 0) for each in settled]
-        shares = [count / each.of for count, each in zip(counts, settled, strict=True)]
-        is_large = fmean(shares) * today.of >= SURELY_PRESENT and fmean(shares) > STEADY / 2 * pstdev(shares)
-        return fmean(shares) if is_large or fmean(counts) > STEADY * pstdev(counts) else 0
+        its_shares = [count / each.of for count, each in zip(counts, settled, strict=True)]
+        is_large = fmean(its_shares) * today.of >= SURELY_PRESENT and _variation(its_shares) < 2 * STEADY
+        return fmean(its_shares) if is_large or _variation(counts) < STEADY else 0
 
     def read(n: int) -> Reading | None:
         tally = tallies[n]
@@ -282,161 +233,7 @@ def gone_values(column: ColumnHistory) -> Iterator[Figures]:
         yield Figures(column.today.name, "gone", read, least, side=1, chance=0, examples=gone)
 
 
-def links(column: ColumnHistory) -> Iterator[Figures]:
-    """Watch how closely the column goes with any other, which a shuffle or a bad join destroys."""
-    usual = [each.link for each in column.columns[: column.settled] if each and each.link]
-    floor = LINK_BY_CHANCE / sqrt(column.profiles[-1].sampled)
-
-    def read(seen: ColumnProfile, whole: Profile) -> Reading | None:
-        return seen.link and {partner: (log(seen.link.strength + floor), whole.sampled)}
-
-    if column.today.link and usual and median(each.strength for each in usual) > STEADY * floor:
-        partner = Counter(each.column for each in usual).most_common(1)[0][0]
-        yield _figures(
-            column,
-            "link",
-            read,
-            LINK_CHANGE,
-            side=-1,
-            unscale=lambda x: _as_fraction(as_size(x) - floor),
-            chance=0,
-        )
-
-
-def _as_fraction(value: float) -> float:
-    return min(max(value, 0), 1)
-
-
-def order(column: ColumnHistory) -> Iterator[Figures]:
-    """Watch the pairs of columns in which one is always the lower, as a day's low and high are."""
-    settled = [each.below for each in column.columns[: column.settled] if each]
-    for other, share in column.today.below.items():
-        for measure, always in (("below", 0), ("above", 1)):
-            if (
-                share != always
-                and settled
-                and sum(each.get(other) != always for each in settled) <= len(settled) / 20
-            ):
-
-                def read(
-                    seen: ColumnProfile, whole: Profile, other: str = other, always: int = always
-                ) -> Reading | None:
-                    return (
-                        {other: (share_scale(abs(seen.below[other] - always)), whole.sampled)}
-                        if other in seen.below
-                        else None
-                    )
-
-                yield _figures(column, measure, read, _calmed(column, LARGE, 2), side=1)
-
-
-def within_segments(column: ColumnHistory) -> Iterator[Figures]:
-    """Watch the column in each segment, where a fault of one supplier or one region is not diluted."""
-
-    def in_segments(seen: ColumnProfile, whole: Profile) -> Iterator[tuple[tuple[str, Any], int, InSegment]]:
-        for segment, figures in zip(whole.segments, seen.by_segment, strict=False):
-            if segment.column != seen.name:
-                yield (segment.column, segment.value), segment.rows, figures
-
-    def reader(
-        count: Callable[[int, InSegment], tuple[int, int]],
-    ) -> Callable[[ColumnProfile, Profile], Reading]:
-        def read(seen: ColumnProfile, whole: Profile) -> Reading:
-            counts = ((label, *count(rows, each)) for label, rows, each in in_segments(seen, whole))
-            return {label: (share_scale(n / of), of) for label, n, of in counts if of}
-
-        return read
-
-    def read_sizes(seen: ColumnProfile, whole: Profile) -> Reading:
-        sized = ((label, each.size, each.present - each.zeros) for label, _, each in in_segments(seen, whole))
-        return {label: (size, count) for label, size, count in sized if count >= FEWEST_SIZED}
-
-    today = list(in_segments(column.today, column.profiles[-1]))
-    is_calm = column.restlessness < RESTLESS  # if it is not, a segment's values say little
-    for measure, count in _IN_SEGMENTS.items():
-        if (is_calm or measure == "nulls") and any(
-            count(rows, each)[0] > rows / 5 for _, rows, each in today
-        ):
-            yield _figures(
-                column, f"{measure} in segment", reader(count), VERY_LARGE, side=1, has_bursts=True
-            )
-    if today and is_calm and not column.holds_labels:
-        yield _figures(
-            column,
-            "size in segment",
-            read_sizes,
-            SEGMENT_SIZE_CHANGE,
-            unscale=as_size,
-            chance=0,
-            has_bursts=True,
-        )
-
-
-def against_own_values(column: ColumnHistory) -> Iterator[Figures]:
-    """Where the same entities recur, watch how they move together, and each one by itself."""
-    name, key = column.today.name, column.profiles[-1].entity_key
-    if not column.today.by_entity or column.nears_zero:
-        return
-    cells = [
-        {entity: x for entity, x in zip(whole.entities, seen.by_entity, strict=False) if x is not None}
-        if seen and whole.entity_key == key
-        else {}
-        for whole, seen in zip(column.profiles, column.columns, strict=True)
-    ]
-    # An index of the median entity's moves is not disturbed by entities that come and go.
-    index: list[Reading | None] = []
-    level, before = 0.0, dict[str, float]()
-    for now in cells:
-        ratios = [x / then for entity, x in now.items() if x > 0 and (then := before.get(entity, 0)) > 0]
-        level, before = level + log(median(ratios or [1])), now if ratios or not before else before
-        index.append({ALL: (level, 1)} if len(ratios) > len(now) / 2 else None)
-    yield Figures(name, "level", index.__getitem__, SIZE_CHANGE, unscale=as_size, chance=0)
-    # This scale is logarithmic for all but small values, whose ratios mean little.
-    if unit := median([abs(x) for each in cells[:-1:5] for x in each.values()] or [0]) / 3:
-        yield Figures(
-            name, "cell", lambda n: {entity: (asinh(x / unit), 1) for entity, x in cells[n].items()}, CELL_CHANGE,
-            unscale=lambda x: unit * sinh(max(min(x, 700), -700)), chance=0, has_bursts=True, lasting=CELL_LASTING,
-        )  # fmt: skip
-
-
-_OF_A_COLUMN = (
-    nulls, placeholders, tallied_shares, spelling, sizes, distinctness, entity_key, hours, common_values, new_values,
-    gone_values, links, order, within_segments, against_own_values,
-)  # fmt: skip
-
-
-def column_figures(profiles: Sequence[Profile], lasting: int) -> Iterator[Figures]:
-    """Take every figure of every column of the last profile."""
-    by_name = [{(each.name, each.type): each for each in profile.columns} for profile in profiles]
-    settled = max(len(profiles) - 1 - lasting, 0)
-    for key, today in by_name[-1].items():
-        history = ColumnHistory(profiles, [each.get(key) for each in by_name], today, settled)
-        for figures_of in (nulls,) if history.is_sparse or history.spells_the_date else _OF_A_COLUMN:
-            yield from figures_of(history)
-
-
-def copies(profiles: Sequence[Profile], time_column: str) -> Iterator[Figures]:
-    """Watch the share of rows that repeat another row of their partition."""
-
-    def read(n: int) -> Reading | None:
-        count = profiles[n].copies
-        return None if count is None else _shares({ALL: count}, profiles[n].sampled)
-
-    yield Figures(time_column, "copies", read, SMALL, side=1)
-
-
-def repeats(profiles: Sequence[Profile], time_column: str) -> Iterator[Figures]:
-    """Watch the largest share of a partition's rows that one earlier partition had too, apart from the times."""
-
-    def closest(n: int) -> tuple[int, str]:
-        sketch = set(profiles[n].sketch)
-        return max((len(sketch.intersection(each.sketch)), each.partition) for each in profiles[:n])
-
-    def read(n: int) -> Reading | None:
-        hashes = len(profiles[n].sketch)
-        return {ALL: (closest(n)[0] / hashes, hashes)} if n and hashes else None
-
-    source = closest(len(profiles) - 1)[1]
-    yield Figures(
-        time_column, "repeats", read, REPEAT_CHANGE, 1, _as_fraction, chance=0.25, examples=[source]
-    )
+def _variation(amounts: Sequence[float]) -> float:
+    """Give the standard deviation as a part of the mean."""
+    mean = fmean(amounts)
+    return sqrt(fmean([(each - mean) ** 2 for each in amounts])) / mean

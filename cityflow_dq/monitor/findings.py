@@ -31,6 +31,7 @@ WORDING = {
     "items": "{column} has {label} items" + _SHARE,
     "size": "{column} has a typical {size} of" + _SIZE,
     "level": "{column} is {value} times what the same entities had before; usually {usual} times",
+    "drift": "{column} has slowly drifted to {value} times the typical size that it had kept for weeks",
     "new_values": "{column} has a new value ({examples})" + _SHARE,
     "gone": "{column} no longer has {examples}, usually in {value} of the rows",
     "form": "{column} is {label}" + _SHARE,
@@ -49,7 +50,7 @@ WORDING = {
     "above": "{column} is above {label}" + _SHARE,
     "link": "{column} no longer goes with {label}: its closest link to a column is {value}; usually {usual}",
 }
-_PLAIN_NUMBERS = ("size", "list_size", "level", "cell")  # the other measures are shares
+_PLAIN_NUMBERS = ("size", "list_size", "level", "drift", "cell")  # the other measures are shares
 _ABOUT_PAIRS = ("below", "above", "link")
 _ABOUT_ROWS = (
     "repeats",

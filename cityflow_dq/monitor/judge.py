@@ -85,10 +85,13 @@ class Judge:
             )
             adjusted = _adjusted(past, offsets, usual_rows)
             best = _Forecast(adjusted, best.gain, rough)
-        widths = [width(best.learned * _staleness(lasted, best.gain)) for lasted in range(self.lasting)]
+        learned = best.learned()
+        widths = [width(learned * _staleness(lasted, best.gain)) for lasted in range(self.lasting)]
         best = _Forecast(adjusted, best.gain, widths)
         noisiness = sqrt(max(usual_rows / today.rows, 1))
-        half = width(best.learned * noisiness * _staleness(best.lasted, best.gain), today.rows)
+        half = width(
+            best.learned(near_misses=True) * noisiness * _staleness(best.lasted, best.gain), today.rows
+        )
         level = min(best.levels, key=lambda each: abs(today.value - each))
         low = level + self.reach * min(offsets) - half * (1 + self.reach * self.holiday_fall)
         high = level + self.reach * max(offsets) + half * (1 + self.reach * HOLIDAY_MARGIN)
@@ -143,8 +146,14 @@ class _Forecast:
         self.levels = [level] if former is None else [level, former]  # a return to the old level is usual too
         self.lasted = len(run)
         incidents = sorted(incidents[:-1] if run else incidents)
-        errors += [size * NEAR_MISS / ERROR_MARGIN for size in incidents if size < NEAR_MISS * widths[0]]
-        self.learned = max(  # the half-width that the past errors call for
+        self.errors, self.incidents, self.width = errors, incidents, widths[0]
+
+    def learned(self, *, near_misses: bool = False) -> float:
+        """Give the half-width that the past errors call for."""
+        errors, incidents = self.errors, self.incidents
+        if near_misses:
+            errors = errors + [x * NEAR_MISS / ERROR_MARGIN for x in incidents if x < NEAR_MISS * self.width]
+        return max(
             ERROR_MARGIN * sorted([0, 0, *errors])[-2],
             MEAN_ERROR_MARGIN * sum(errors) / max(len(errors), 1),
             RECURRING_MARGIN * incidents[-RECURRING] if len(incidents) >= RECURRING else 0,

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import asin, exp, hypot, pi, sin, sqrt
+from math import asin, exp, hypot, log, pi, sin, sqrt
 from statistics import median
 from typing import Any, Literal, NamedTuple
 
+from cityflow_dq.engine.profile import FEW
 from cityflow_dq.monitor.judge import (
     CHANCE_MARGIN,
     FEWEST_POINTS,
@@ -23,6 +24,10 @@ Side = Literal[-1, 0, 1]  # only a fall is news, either way is, or only a rise i
 # The label None stands for every label that is not listed.
 Reading = Mapping[Any, tuple[float, float]]
 
+# Least changes of a share that are news. On the scale of shares, 0.2 is from 0 to 1%, 5% to 10%, or 40% to 50%.
+TINY, SMALL, MEDIUM, LARGE, VERY_LARGE = 0.05, 0.2, 0.3, 0.6, 1.0
+SIZE_CHANGE = log(1.2)
+RARE = 0.005  # among many labels, one with a smaller share is not watched by itself
 MOST_JUDGED = 4  # of the figures of one kind, the most suspect are judged in full
 BURST_MARGIN = 2.0  # times the largest jump that some figure of the kind makes in one partition in ten
 SIFTING_MARGIN = 0.7  # of the narrowest range that the judge could give; a smaller move is not judged
@@ -38,8 +43,21 @@ def as_share(value: float) -> float:
     return sin(min(max(value, 0), pi) / 2) ** 2
 
 
+def as_fraction(value: float) -> float:
+    return min(max(value, 0), 1)
+
+
 def as_size(value: float) -> float:
     return exp(min(value, _LARGEST_LOG))
+
+
+def shares(counts: Mapping[str, float], rows: float, unlisted: int = 0) -> Reading | None:
+    """Read the share of each label that is not rare."""
+    if not rows:
+        return None
+    fewest = RARE * rows if len(counts) > FEW else 0
+    reading: dict[Any, Any] = {x: (share_scale(n / rows), rows) for x, n in counts.items() if n > fewest}
+    return reading | {None: (share_scale(max(unlisted, fewest / 2) / rows), rows)}
 
 
 class Figures(NamedTuple):

@@ -64,7 +64,9 @@ class History:
         self.replayed: dict[
             Partition, Mapping[str, Observations]
         ] = {}  # a back-test's, in place of the stored
-        self.profile = lru_cache(_PROFILES_HELD.get(contract.partition, _USUAL_PROFILES_HELD))(self._read_profile)
+        self.profile = lru_cache(_PROFILES_HELD.get(contract.partition, _USUAL_PROFILES_HELD))(
+            self._read_profile
+        )
         self._known: dict[str, _EarlierBuild] = {}
 
     def measure(self, staged: StagedBuild, state: State) -> dict[str, Measurement]:

@@ -1,5 +1,7 @@
 """What a run compares a build with: the days in service, or a table's earlier builds."""
 
+import json
+
 import pytest
 
 from cityflow_dq_tests.monitor.shop import Shop, day
@@ -56,6 +58,35 @@ def test_an_expected_change_is_adopted_at_once(shop):
     shop.write(31, price=1000, rows=120)
     shop.run([day(31)])
     assert [results(shop, 31)[name]["status"] for name in (NAME, "volume")] == ["pass", "pass"]
+
+
+@pytest.mark.slow
+def test_a_blocked_change_stays_blocked_until_it_is_expected(shop):
+    shop.changes = PLAIN | {"monitors": {"block": "price"}}
+    days = [day(number) for number in range(29, 43)]
+    for number in range(29, 43):
+        shop.write(number, price=1000, rows=120)
+    shop.run(days)
+    statuses = f"SELECT DISTINCT status FROM days WHERE day >= '{day(29)}'"
+    assert shop.json("sql", statuses) == [{"status": "blocked"}]
+    assert shop.cli("ack", NAME, "--expected", "--reason", "cents").exit_code == 0
+    shop.run(days)
+    assert shop.json("sql", statuses) == [{"status": "published"}]
+    assert results(shop, 29)[NAME]["now_usual"]
+
+
+def test_stored_days_get_new_figures_without_being_built_again(shop):
+    for path in (shop.root / "home" / "builds").rglob("profile.json"):
+        stored = json.loads(path.read_text())
+        path.write_text(json.dumps({key: stored[key] for key in ("day", "rows", "sampled", "columns")}))
+    builds = shop.json("sql", "SELECT count(*) AS n FROM builds")[0]["n"]
+    shop.write(30)
+    source = shop.root / "source" / f"orders_{day(30)}.csv"
+    header, *rows = source.read_text().splitlines()
+    source.write_text("\n".join([header, *rows, *rows[:12]]))
+    shop.run([day(30)])
+    assert [each["measure"] for each in results(shop, 30)[NAME]["findings"]] == ["copies"]
+    assert shop.json("sql", "SELECT count(*) AS n FROM builds") == [{"n": builds + 1}]
 
 
 @pytest.mark.slow
