@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from cityflow_dq.actions.common import commit_action, require_reason, require_sound_dataset, stored_partition
+from cityflow_dq.contract import Contract
 from cityflow_dq.errors import SourceError, UsageError
 from cityflow_dq.partitions import Partition, label
 from cityflow_dq.pipeline.across import checks_across
@@ -29,7 +30,7 @@ def release(dataset: Dataset, partition: Partition, reason: str, by: str) -> Rep
         build, blocked_by = stored.newest, stored.newest.blocked_by
         if not (stored.hold or stored.blocked_by):
             raise UsageError(f"{name} is neither held nor blocked, so there is nothing to release.")
-        releasable = checks_across(contract, blocked_by) | checks_against_history(contract)
+        releasable = releasable_checks(contract, blocked_by)
         if rules := [check for check in blocked_by if check not in releasable]:
             raise UsageError(
                 f"The newest build of {name.lower()} is blocked by {', '.join(rules)}, which a release does not "
@@ -51,6 +52,11 @@ def release(dataset: Dataset, partition: Partition, reason: str, by: str) -> Rep
         return Change(at=at, releases=[record], pointers={partition: Pointer.to(build)})
 
     return commit_action(dataset, partition, decide)
+
+
+def releasable_checks(contract: Contract, blocked_by: list[str]) -> set[str]:
+    """Name the checks that a release may overrule: those that compare a build with other builds."""
+    return checks_across(contract, blocked_by) | checks_against_history(contract)
 
 
 def _build_new_inputs(dataset: Dataset, partition: Partition) -> None:

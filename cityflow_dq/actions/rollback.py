@@ -71,7 +71,7 @@ def _withdrawn(contract: Contract, stored: StoredPartition) -> Pointer:
 def _target(contract: Contract, home: Home, stored: StoredPartition, to: str | None) -> Build:
     """Find the build to return to, and see that all its files are whole."""
     name, current = label(stored.partition), stored.pointer.current
-    if not (build := stored.build(to) if to else _previous(contract, stored)):
+    if not (build := stored.build(to) if to else previous_build(contract, stored)):
         if to:
             raise UsageError(f"{name} has no build {to!r}. {_SEE_BUILDS}")
         other = "`cityflow-dq release`" if stored.is_withdrawn else "--withdraw"
@@ -90,7 +90,7 @@ def _target(contract: Contract, home: Home, stored: StoredPartition, to: str | N
     return build
 
 
-def _previous(contract: Contract, stored: StoredPartition) -> Build | None:
+def previous_build(contract: Contract, stored: StoredPartition) -> Build | None:
     """Find the published build that was in service before the current one.
 
     Any that a person has rolled back from is passed over. So is the build that a blocked partition still serves,

@@ -14,7 +14,7 @@ from cityflow_dq.errors import UsageError
 from cityflow_dq.secrets import mask, mask_address
 from cityflow_dq.source.place import anchored
 from cityflow_dq.store.home import Home
-from cityflow_dq.store.records import Settings
+from cityflow_dq.store.records import ServedBy, Settings
 
 Place = str | Path
 
@@ -34,6 +34,11 @@ class Dataset:
     project_file: Path | None = None
     declared_publish_to: str | None = None  # which the home need not remember, so that the file can end it
     upstream: Mapping[str, "Dataset"] = field(default_factory=dict)  # by the name of the lookup that uses it
+    dagster: ServedBy | None = None  # set by `build_definitions`
+
+    @property
+    def served_by(self) -> ServedBy:
+        return self.dagster or (self.home.settings or Settings()).dagster
 
     @property
     def source_place(self) -> str:
@@ -67,6 +72,7 @@ class Dataset:
             lookups={name: self._portable(place) for name, place in self.lookups.items()},
             publish_to=publish_to and self._without_secret(publish_to),
             project=str(self.project_file) if self.project_file else None,
+            dagster=self.served_by,
         )
         self.home.remember(settings)
 

@@ -207,6 +207,13 @@ class StoredContract(Record):
     parts: dict[str, str]  # what each check, column and other key meant, `extends` applied
 
 
+class ServedBy(Record):
+    """The Dagster deployment that has a dataset's jobs."""
+
+    url: str | None = None
+    key_prefix: list[str] = []
+
+
 class Settings(Record):
     """The options that a home remembers. A relative place is inside the home."""
 
@@ -215,3 +222,4 @@ class Settings(Record):
     lookups: dict[str, str] = {}
     publish_to: str | None = None
     project: str | None = None  # the file that it was last run from, under its folder's name
+    dagster: ServedBy = ServedBy()

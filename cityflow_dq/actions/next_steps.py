@@ -1,0 +1,101 @@
+"""What a person can do next about a partition, as links to Dagster's launchpad or as commands to paste."""
+
+import os
+from dataclasses import dataclass
+from urllib.parse import quote
+
+import yaml
+
+from cityflow_dq.actions.release import releasable_checks
+from cityflow_dq.actions.rollback import previous_build
+from cityflow_dq.contract import builtin
+from cityflow_dq.partitions import Partition
+from cityflow_dq.pipeline.commands import commands_for
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.store.evidence import read_report
+from cityflow_dq.store.state import StoredPartition
+
+URL_VARIABLE = "CITYFLOW_DAGSTER_URL"
+
+
+@dataclass(frozen=True)
+class Step:
+    label: str  # such as "Withdraw it"
+    command: str
+    path: str  # of the job's launchpad, filled in, on any Dagster server that has the job
+    link: str | None  # the same as a whole address, if Dagster's is known
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.link or self.command}"
+
+
+class NextSteps:
+    """Offers the actions that suit a partition, as the home last saw it."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, self.command = dataset, commands_for(dataset)
+        served = dataset.served_by
+        self._url = (os.environ.get(URL_VARIABLE) or served.url or "").rstrip("/")
+        parts = [*served.key_prefix, *([dataset.name] if dataset.name else [])]
+        self._name = "_".join(parts).replace("-", "_") or dataset.contract.name
+
+    def for_partition(self, partition: Partition, check: str | None = None) -> list[Step]:
+        """List what can be done, most useful first. `check` is the one at fault; by default, the worst."""
+        if not (stored := self.dataset.home.last_state.partitions.get(partition)):
+            return []
+        if stored.is_withdrawn or stored.waiting:
+            return self._ways_to_publish(stored)
+        check = check or next(iter([*stored.blocked_by, *stored.warnings]), None)
+        steps = self._ways_to_publish(stored) if stored.blocked_by or not check else self._ways_back(stored)
+        return [*steps, self.ack(check, partition)] if check else steps
+
+    def _ways_back(self, stored: StoredPartition) -> list[Step]:
+        contract = self.dataset.contract
+        if not (contract.store_rows and stored.serving(contract.clean)):
+            return []
+        earlier = previous_build(contract, stored)
+        back = [self.rollback(stored.partition)] if earlier and stored.has_tables(earlier) else []
+        return [*back, self.withdraw(stored.partition)]
+
+    def _ways_to_publish(self, stored: StoredPartition) -> list[Step]:
+        contract, blocked_by = self.dataset.contract, stored.newest.blocked_by
+        if not (stored.hold or stored.blocked_by):
+            return []
+        if set(blocked_by) <= releasable_checks(contract, blocked_by):
+            return [self.release(stored.partition)]
+        if not (contract.store_rows and builtin.MIN_PASS_RATE in blocked_by):
+            return []
+        results = read_report(self.dataset.home, stored.newest).results
+        worst = max(
+            (each for each in results if each.quarantines), key=lambda each: each.failing_rows, default=None
+        )
+        return [self.review(worst.name, stored.partition)] if worst else []
+
+    def rollback(self, partition: Partition) -> Step:
+        return self._step("Roll it back", "rollback", partition, ["rollback", partition])
+
+    def withdraw(self, partition: Partition) -> Step:
+        words = ["rollback", partition, "--withdraw"]
+        return self._step("Withdraw it", "rollback", partition, words, withdraw=True)
+
+    def release(self, partition: Partition) -> Step:
+        return self._step("Release its newest build", "release", partition, ["release", partition])
+
+    def ack(self, check: str, partition: Partition) -> Step:
+        return self._step("Acknowledge it", "ack", partition, ["ack", check, partition], check=check)
+
+    def review(self, check: str, partition: Partition) -> Step:
+        words = ["review", "decide", partition, "--check", check, "--decision", "accept", "--dry-run"]
+        config = {"check": check, "decision": "accept", "dry_run": True}
+        return self._step("Review its quarantined rows", "review", partition, words, **config)
+
+    def _step(
+        self, label: str, action: str, partition: Partition, words: list[str], **config: object
+    ) -> Step:
+        """Leave the reason empty, so that the job is refused until a person has written one."""
+        job, day = f"{self._name}_{action}", {"day": partition} if partition else {}
+        form = yaml.safe_dump({"ops": {job: {"config": day | config | {"reason": ""}}}}, sort_keys=False)
+        path = f"/guess/{job}/playground/setup?config={quote(form.strip(), safe='')}"
+        return Step(
+            label, self.command(*words, "--reason", "WHY"), path, self._url + path if self._url else None
+        )
