@@ -187,3 +187,10 @@ def test_where_failures_lie_is_told_only_to_those_who_may_know(
     assert in_an_alert in shared.result("positive").finding
     assert (NAME in shared.model_dump_json()) == (NAME in in_an_alert)
     assert NAME not in without_values(report).model_dump_json()
+
+
+@pytest.mark.parametrize(("sensitive", "shown"), [(True, "(hidden)"), (None, "(text like Aa Aa)")])
+def test_a_column_of_the_table_called_row_id_is_protected_like_any_other(sensitive, shown):
+    columns = {"row_id": {"type": "text", "sensitive": sensitive}}
+    own = Contract.model_validate({"name": "rows", "columns": columns})
+    assert shareable_rows(own, [{"row_id": "Ann Lee"}]) == [{"row_id": shown}]

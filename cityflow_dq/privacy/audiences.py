@@ -51,6 +51,11 @@ class Home(Audience):
     def sensitive(self) -> set[str]:
         return {name.lower() for name in sensitive_columns(self.contract)}
 
+    @cached_property
+    def bookkeeping(self) -> set[str]:
+        """The keys of a sample that hold no row's value. A table may have a column of its own called row_id."""
+        return set(_NOT_ROW_VALUES) - {*self.contract.columns, *self.contract.derived}
+
     def is_sensitive(self, column: str) -> bool:
         from_any_column = column in ("", BROKEN_LINE)
         return bool(self.sensitive) if from_any_column else column.lower() in self.sensitive
@@ -78,7 +83,7 @@ class Home(Audience):
 
     def cell(self, column: str, value: Any, codes: Codes) -> Any:
         """Give a sample's value as it may be shown."""
-        if value is None or column in _NOT_ROW_VALUES:
+        if value is None or column in self.bookkeeping:
             return value
         if column == UNREADABLE and isinstance(value, str) and value.startswith("{"):
             texts = json.loads(value)
@@ -105,7 +110,7 @@ class Elsewhere(Home):
 
     def cell(self, column: str, value: Any, codes: Codes) -> Any:
         value = super().cell(column, value, codes)
-        if column in (*_NOT_ROW_VALUES, UNREADABLE) or value == HIDDEN or self._is_public(column):
+        if column in (*self.bookkeeping, UNREADABLE) or value == HIDDEN or self._is_public(column):
             return value
         if isinstance(value, list):
             return [self.cell(column, item, codes) for item in value]
