@@ -1,4 +1,4 @@
-"""Small trip files written by hand, and a project around them that runs without Dagster."""
+"""`Project`, which the tests of every table share: a contract, a source and a home. Its own table is of trips."""
 
 import csv
 import json

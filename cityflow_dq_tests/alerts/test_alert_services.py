@@ -12,7 +12,7 @@ import requests
 from aiosmtpd.controller import Controller
 
 from cityflow_dq.delivery.alerts import delivery, sender
-from cityflow_dq_tests.monitor.shop import Shop
+from cityflow_dq_tests.daily_orders import Shop
 
 pytestmark = pytest.mark.slow
 

@@ -19,7 +19,7 @@ from cityflow_dq.delivery.alerts import delivery
 from cityflow_dq.delivery.alerts.notify import alert_after_run, alert_now
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
-from cityflow_dq_tests.monitor.shop import Shop, day
+from cityflow_dq_tests.daily_orders import Shop, day
 from cityflow_dq_tests.trips import cli
 
 SECRET = "s3cr3t-t0ken"
@@ -270,7 +270,7 @@ def test_with_no_route_and_no_block_nothing_heavy_is_imported(shop):
 import sys
 from pathlib import Path
 from cityflow_dq.delivery.alerts.notify import alert_after_run, alert_now
-from cityflow_dq_tests.monitor.shop import Shop
+from cityflow_dq_tests.daily_orders import Shop
 shop = Shop(Path({str(shop.root)!r}))
 shop.write(1, 5)
 print(shop.run() + alert_now(shop.dataset), {{"apprise", "jinja2"}} & set(sys.modules))"""

@@ -6,7 +6,7 @@ import pytest
 
 from cityflow_dq.report import write_report
 from cityflow_dq.store.incidents import find_incidents
-from cityflow_dq_tests.monitor.shop import CONTRACT, Shop, day, listen
+from cityflow_dq_tests.daily_orders import CONTRACT, Shop, day, listen
 
 NAME = "price_is_positive"
 

@@ -4,7 +4,7 @@ from uuid import uuid4
 import pytest
 
 from cityflow_dq_tests.connectors import servers
-from cityflow_dq_tests.connectors.shop import Shop
+from cityflow_dq_tests.connectors.orders import Shop
 
 
 @pytest.fixture(scope="session")

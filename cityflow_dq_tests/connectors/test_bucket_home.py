@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from cityflow_dq_tests.connectors import servers
-from cityflow_dq_tests.connectors.shop import ORDERS, bucket, order
+from cityflow_dq_tests.connectors.orders import ORDERS, bucket, order
 
 pytestmark = pytest.mark.slow
 MOST_REQUESTS = 20

@@ -15,8 +15,8 @@ from cityflow_dq.source.base import FileRules
 from cityflow_dq.source.catalogue import Catalogue
 from cityflow_dq.source.place import anchored, open_place
 from cityflow_dq.sql import read_parquet, scratch_connection
+from cityflow_dq_tests.connectors.orders import COUNT_WRITES_NOW, psql
 from cityflow_dq_tests.connectors.servers import PASSWORD, postgres_url
-from cityflow_dq_tests.connectors.shop import COUNT_WRITES_NOW, psql
 
 slow = pytest.mark.slow
 

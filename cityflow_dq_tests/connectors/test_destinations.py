@@ -16,8 +16,7 @@ from cityflow_dq.delivery.destinations import Incompatible, Owner, open_destinat
 from cityflow_dq.errors import UsageError
 from cityflow_dq.source.place import open_database
 from cityflow_dq.sql import connect
-from cityflow_dq_tests.connectors.servers import BUCKET, PASSWORD, postgres_url, s3_client
-from cityflow_dq_tests.connectors.shop import (
+from cityflow_dq_tests.connectors.orders import (
     MARCH,
     ORDERS,
     Shop,
@@ -29,6 +28,7 @@ from cityflow_dq_tests.connectors.shop import (
     psql,
     table_of,
 )
+from cityflow_dq_tests.connectors.servers import BUCKET, PASSWORD, postgres_url, s3_client
 from cityflow_dq_tests.trips import COMMAND, cli
 
 deltalake = pytest.importorskip("deltalake")

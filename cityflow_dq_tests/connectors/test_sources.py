@@ -13,8 +13,7 @@ import pytest
 from cityflow_dq.errors import SourceError, UsageError
 from cityflow_dq.source.lookups import lookup_change_token
 from cityflow_dq.source.place import open_source
-from cityflow_dq_tests.connectors.servers import BUCKET, PASSWORD, USER, postgres_url
-from cityflow_dq_tests.connectors.shop import (
+from cityflow_dq_tests.connectors.orders import (
     COUNT_WRITES_NOW,
     ORDERS,
     bucket,
@@ -24,6 +23,7 @@ from cityflow_dq_tests.connectors.shop import (
     psql,
     table_of,
 )
+from cityflow_dq_tests.connectors.servers import BUCKET, PASSWORD, USER, postgres_url
 
 deltalake = pytest.importorskip("deltalake")
 slow = pytest.mark.slow

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cityflow_dq_tests.monitor.shop import Shop, day
+from cityflow_dq_tests.daily_orders import Shop, day
 from cityflow_dq_tests.trips import shared_project
 
 NAME = "columns_as_usual"

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from cityflow_dq_tests.monitor.shop import text_of
+from cityflow_dq_tests.daily_orders import text_of
 from cityflow_dq_tests.sales import CONTRACT, ONE, THREE, TWO, Sales, sale, sales
 from cityflow_dq_tests.trips import period, statuses
 

@@ -7,7 +7,7 @@ import pytest
 from cityflow_dq.actions.release import release
 from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.errors import UsageError
-from cityflow_dq_tests.monitor.shop import listen, text_of
+from cityflow_dq_tests.daily_orders import listen, text_of
 from cityflow_dq_tests.sales import ONE, TWO, Sales, sale, sales
 from cityflow_dq_tests.trips import shared_project
 

@@ -11,7 +11,7 @@ import pytest
 
 from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.store.ledgers import read_memory
-from cityflow_dq_tests.monitor.shop import Shop, agreed, day, run, text_of
+from cityflow_dq_tests.daily_orders import Shop, agreed, day, run, text_of
 from cityflow_dq_tests.trips import cli, shared_project
 
 WAIVER = {"check": "price_is_positive", "days": str(day(2)), "reason": "known", "owner": "kim"}

@@ -6,7 +6,7 @@ from html import unescape
 import pytest
 
 from cityflow_dq.pipeline.project import open_project
-from cityflow_dq_tests.monitor.shop import Shop, run, text_of
+from cityflow_dq_tests.daily_orders import Shop, run, text_of
 from cityflow_dq_tests.trips import cli
 
 

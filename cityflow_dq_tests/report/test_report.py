@@ -16,7 +16,7 @@ from cityflow_dq.report.timeline import Timeline
 from cityflow_dq.report.trends import Trend
 from cityflow_dq.store.evidence import read_report, record_report
 from cityflow_dq.store.records import Change, Pointer
-from cityflow_dq_tests.monitor.shop import CONTRACT, Shop, day, listen, text_of
+from cityflow_dq_tests.daily_orders import CONTRACT, Shop, day, listen, text_of
 
 HOSTILE = "</td></svg><script>alert(1)</script><img src=x onerror=alert(2)>{{ 7*7 }}\u202e\"'"
 HOSTILE_FILE = "a'&amp;{{7}}"

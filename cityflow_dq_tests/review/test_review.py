@@ -10,7 +10,7 @@ from cityflow_dq.actions.release import release
 from cityflow_dq.actions.review import apply
 from cityflow_dq.actions.review.propose import propose_file
 from cityflow_dq.actions.rollback import roll_back
-from cityflow_dq_tests.review.shop import CONTRACT, FIRST, ORDERS, SECOND, Shop, order
+from cityflow_dq_tests.review.sheets import CONTRACT, FIRST, ORDERS, SECOND, Shop, order
 from cityflow_dq_tests.trips import cli
 
 

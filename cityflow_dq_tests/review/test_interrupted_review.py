@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from cityflow_dq_tests.review.shop import Shop
+from cityflow_dq_tests.review.sheets import Shop
 from cityflow_dq_tests.safety import killing
 
 pytestmark = pytest.mark.slow

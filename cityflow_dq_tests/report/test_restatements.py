@@ -5,7 +5,7 @@ import csv
 import pytest
 
 from cityflow_dq.delivery.alerts.notify import alert_now
-from cityflow_dq_tests.monitor.shop import Shop, agreed, day, listen, text_of
+from cityflow_dq_tests.daily_orders import Shop, agreed, day, listen, text_of
 
 pytestmark = pytest.mark.slow
 

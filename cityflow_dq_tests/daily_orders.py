@@ -7,14 +7,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from html import unescape
-from pathlib import Path
 
 from cityflow_dq.delivery.alerts import delivery
 from cityflow_dq.orchestration.aftermath import finish_run
-from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
-from cityflow_dq_tests.trips import cli
+from cityflow_dq_tests.trips import Project
 
 ROWS = 40
 CONTRACT = {
@@ -45,31 +43,18 @@ def text_of(page):
 
 
 @dataclass
-class Shop:
-    root: Path
+class Shop(Project):
     changes: dict = field(default_factory=dict)  # to the contract
 
+    def __post_init__(self):
+        self.home, self.source = self.root / "home", self.root / "source"
+
     @property
-    def dataset(self):
-        contract, text = self.root / "orders.yaml", json.dumps(CONTRACT | self.changes)
-        if not contract.exists() or contract.read_text() != text:  # other threads may be reading it
-            contract.write_text(text)
-        return open_dataset(self.root / "home", contract, self.root / "source")
-
-    def cli(self, *arguments):
-        dataset = self.dataset
-        return cli(
-            *arguments,
-            "--home",
-            dataset.home,
-            "--contract",
-            dataset.contract_place,
-            "--source",
-            dataset.source,
-        )
-
-    def json(self, *arguments):
-        return json.loads(self.cli(*arguments, "--json").stdout)
+    def contract(self):
+        path, text = self.root / "orders.yaml", json.dumps(CONTRACT | self.changes)
+        if not path.exists() or path.read_text() != text:  # other threads may be reading it
+            path.write_text(text)
+        return path
 
     def write(self, number, bad=0, *, shop="north", price=10, name="orders", extra=None, rows=ROWS):
         """The first `bad` of the day's orders are `shop`'s, and have a negative price."""

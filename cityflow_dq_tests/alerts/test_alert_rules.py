@@ -13,7 +13,7 @@ from cityflow_dq.engine.judge import judge
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.results import Distribution, Finding, Measurement, Report
 from cityflow_dq.store.home import Home
-from cityflow_dq_tests.monitor.shop import CONTRACT, day
+from cityflow_dq_tests.daily_orders import CONTRACT, day
 
 NAME = "price_is_positive"
 FAILING = {"pass": 0, "warn": 20, "more": 30, "double": 40, "one": 1, "three": 3, "fail": 60, "waived": 60}

@@ -11,10 +11,8 @@ from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.sql import connect
-from cityflow_dq.store.home import Home
-from cityflow_dq.store.query import query
 from cityflow_dq_tests.connectors import servers
-from cityflow_dq_tests.trips import cli
+from cityflow_dq_tests.trips import Project
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -47,7 +45,7 @@ def table_of(rows):
 ORDERS = [order(1, 1), order(2, 1, "123456789012345678.91"), order(3, 1, "-1"), order(4, 2), order(5, 3)]
 
 
-class Shop:
+class Shop(Project):
     def __init__(self, root):
         root.mkdir(exist_ok=True)
         self.root, self.home, self.contract = root, root / "home", root / "orders.yaml"
@@ -92,16 +90,12 @@ class Shop:
             for key in behind(self.dataset, self.dataset.home.state().among(None))
         ]
 
-    def sql(self, text):
-        return query(Home.at(self.home), text, lambda con: con.fetchall())
-
     def ids(self, view="clean_orders"):
         return [id for (id,) in self.sql(f"SELECT id FROM {view} ORDER BY id")]
 
-    def cli(self, *arguments):
-        destination = ["--publish-to", self.publish_to] if self.publish_to else []
-        places = ["--home", self.home, "--contract", self.contract, "--source", self.source]
-        return cli(*arguments, *places, *destination)
+    @property
+    def options(self):
+        return [*super().options, *(["--publish-to", self.publish_to] if self.publish_to else [])]
 
     def files_with(self, secret):
         files = (path for path in self.home.rglob("*") if path.is_file())
