@@ -16,6 +16,7 @@ import typer.testing
 from hypothesis import settings
 
 from cityflow_dq_tests import databases
+from cityflow_dq_tests.connectors import servers
 
 # No test may reach the TLC or send telemetry; download tests lift the first for their own server.
 for _name in [name for name in os.environ if name.startswith("CITYFLOW_") or name == "DAGSTER_HOME"]:
@@ -89,11 +90,48 @@ def every_thread_for_real_files(request, monkeypatch):
         monkeypatch.delenv("CITYFLOW_THREADS")
 
 
+@pytest.fixture(scope="session")
+def postgres_port():
+    pytest.importorskip("adbc_driver_postgresql")
+    if not servers.INITDB:
+        pytest.skip("PostgreSQL's server is not installed")
+    with servers.postgres_server() as port:
+        yield port
+
+
+@pytest.fixture(scope="session")
+def s3_port():
+    pytest.importorskip("obstore")
+    if not servers.WEED:
+        pytest.skip("SeaweedFS (weed) is not installed")
+    with servers.s3_server() as port:
+        yield port
+
+
 @pytest.fixture
-def shop(tmp_path):
+def to_bucket(s3_port, tmp_path, monkeypatch):
+    """A function that copies a folder, if there is one, to a new prefix of a real bucket, and gives its address."""
+    from cityflow_dq_tests.homes import copy_to_bucket
+
+    servers.point_aws_at(s3_port, monkeypatch)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return copy_to_bucket
+
+
+@pytest.fixture(params=["folder", pytest.param("bucket", marks=pytest.mark.slow)])
+def either_home(request):
+    """Runs a test twice. It is a function that gives the place of a home: its folder, or a copy in a bucket."""
+    return request.getfixturevalue("to_bucket") if request.param == "bucket" else lambda folder: folder
+
+
+@pytest.fixture
+def shop(tmp_path, request):
     from cityflow_dq_tests.sales import Sales
 
-    return Sales(tmp_path)
+    made = Sales(tmp_path)
+    if "either_home" in request.fixturenames:
+        made.home = request.getfixturevalue("either_home")(made.home)
+    return made
 
 
 @pytest.fixture

@@ -15,13 +15,14 @@ from cityflow_dq.report import write_report
 from cityflow_dq.source.names import source_file
 from cityflow_dq.store.home import Home
 
+SOURCE = "synthetic_source"
 SYNTHETIC = "These trips and zones are synthetic: they were made here, offline, and are not the TLC's data."
 
 
 def run_demo(root: Path, as_json: bool) -> None:
     home = Home.at(root)
-    source = home.local / "synthetic_source"
-    if home.settings and remembered(home).source != str(source):
+    source = home.local / SOURCE
+    if home.settings and remembered(home).source != home.location(SOURCE):
         raise UsageError(
             f"{home} holds another dataset, which synthetic trips must not join. Give another --home."
         )
@@ -29,7 +30,9 @@ def run_demo(root: Path, as_json: bool) -> None:
         output.say(SYNTHETIC + "\n", "bold")
     with home.explaining_errors():
         incidents = write_demo_source(source)
-    dataset = open_dataset(home, source / "contract.yaml", source)
+        for file in () if home.is_folder else source.iterdir():
+            home.store.upload(file, f"{SOURCE}/{file.name}")
+    dataset = open_dataset(home, source / "contract.yaml", home.location(SOURCE))
     months = sorted(month for path in source.glob("*.parquet") if (month := source_file(path).month))
     with output.progress() as on_progress:
         outcome = run_partitions(

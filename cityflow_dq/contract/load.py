@@ -19,9 +19,11 @@ from cityflow_dq.contract.extends import combine
 from cityflow_dq.contract.messages import explain
 from cityflow_dq.contract.parts import identifier
 from cityflow_dq.errors import ContractError, Problem
+from cityflow_dq.secrets import mask_address
 
 SHIPPED = Path(__file__).parent / "shipped"
 MAX_PARENTS = 16
+_VARIABLE = re.compile(r"\$\{\w+\}")
 # A path, by itself or in an address. A place that begins with a variable may be anything.
 _LOCAL_PLACE = re.compile(
     r"(?P<scheme>duckdb://|delta://|)(?!\$\{|.*://)(?P<path>.*?)(?P<query>\?\w+=.*|)", re.DOTALL
@@ -59,6 +61,21 @@ def load_with_text(
     loaded = contract_of(documents, lookup_columns)
     texts = (f"# {document.path.name}\n{_without_alerts(document).rstrip()}\n" for document in documents)
     return loaded, "---\n".join(texts)
+
+
+def standalone_yaml(contract: Contract) -> str:
+    """Write a contract as one file that extends nothing and holds no secret.
+
+    Passwords in its places are hidden, and only the alerts whose address is a `${NAME}` are kept.
+    """
+    data = to_jsonable_python(stated_settings(contract))
+    for part in (data.get("source", {}), *data.get("lookups", {}).values()):
+        if part.get("place"):
+            part["place"] = mask_address(part["place"])
+    urls = (route.url.get_secret_value() for route in contract.alerts)
+    routes = zip(data.pop("alerts", ()), urls, strict=True)
+    data["alerts"] = [route | {"url": url} for route, url in routes if _VARIABLE.fullmatch(url)]
+    return yaml.safe_dump(data, sort_keys=False)
 
 
 def read_documents(contract: str | Path) -> list[Document]:
@@ -117,7 +134,7 @@ def _without_alerts(document: Document) -> str:
         url = str(route.get("url")) if isinstance(route, dict) else str(route)
         if url not in document.text:  # written with escapes, or over several lines
             return _as_yaml(document.data | {"alerts": "***"})
-        text = text if re.fullmatch(r"\$\{\w+\}", url) else text.replace(url, "***")
+        text = text if _VARIABLE.fullmatch(url) else text.replace(url, "***")
     return text
 
 

@@ -38,7 +38,7 @@ FAILED_CELLS = "failed_cells"
 
 @dataclass(frozen=True)
 class BuildInputs:
-    """All that a build reads. It can be sent to any machine that shares the file system."""
+    """All that a build reads."""
 
     contract: Contract
     partition: Partition

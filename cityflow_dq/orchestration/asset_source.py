@@ -25,8 +25,8 @@ from cityflow_dq.store.home import Home
 _WHOLE = ""  # stands for the partition of an asset that has none
 
 
-def landing_folder(home: Home) -> Path:
-    return home.local / "landing"
+def landing_folder(home: Home) -> str:
+    return home.location(layout.LANDING)
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,8 @@ class AssetSource:
                 what = f"{self.key.to_user_string()} {partition}".rstrip()
                 failures.append(f"{what} could not be loaded: {type(error).__name__}: {error}")
                 continue
-            folder = landing_folder(run.home) / _folder_name(partition, upstream)
-            _replace_files(folder, dict(self._files(run, value)))
+            folder = f"{layout.LANDING}/{_folder_name(partition, upstream)}".rstrip("/")
+            _replace_files(run.home, folder, dict(self._files(run, value)))
             landed[partition] = events.get(partition)
         if not landed and failures:
             raise SourceError("\n".join(failures[:5]))
@@ -112,15 +112,13 @@ def _folder_name(partition: str, partitions: Any) -> str:
     return partition and f"partition={quote(partition, safe='')}"
 
 
-def _replace_files(folder: Path, files: dict[str, Path]) -> None:
+def _replace_files(home: Home, folder: str, files: dict[str, Path]) -> None:
     """Make the folder hold these files. One that is the same is left alone, as another run may be reading it."""
-    for name, staged in files.items():
-        if not ((target := folder / name).exists() and filecmp.cmp(staged, target, shallow=False)):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            staged.replace(target)
-    for path in folder.rglob("*"):
-        if path.is_file() and path.relative_to(folder).as_posix() not in files:
-            path.unlink(missing_ok=True)
+    wanted = {f"{folder}/{name}": staged for name, staged in files.items()}
+    for key, staged in wanted.items():
+        if not ((landed := home.store.file(key)).exists() and filecmp.cmp(staged, landed, shallow=False)):
+            home.store.upload(staged, key)
+    home.store.each(home.store.delete, set(home.store.keys(folder)) - wanted.keys())
 
 
 def _landed(home: Home) -> dict[str, int | None]:

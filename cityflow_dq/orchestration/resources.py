@@ -19,9 +19,7 @@ class CityFlowResource(ConfigurableResource["CityFlowResource"]):
     """Where CityFlow DQ computes: a DuckDB connection and, optionally, a Dask cluster."""
 
     duckdb: DuckDBResource
-    dask_address: str | None = Field(
-        default=None, description="A dask.distributed scheduler whose workers share the home's file system."
-    )
+    dask_address: str | None = Field(default=None, description="The address of a dask.distributed scheduler.")
 
     @contextmanager
     def connect(self, spill: Path) -> Iterator[Connection]:

@@ -85,7 +85,8 @@ class Comparison:
         return {name: session.measurements[name] for name in checks}
 
     def _harm_to_others(self, candidate: Candidate, table: str) -> str | None:
-        for partition, stored in self.state.partitions.items() if self.home.is_folder else ():
+        self.home.served_files(self.state.among(None), table)  # a bucket's are downloaded, several at a time
+        for partition, stored in self.state.partitions.items():
             build = stored.serving(table) if partition != candidate.partition else None
             file = build.files.get(table) if build else None
             if build and file and (harm := self.home.harm(layout.build_file(build, table), file)):

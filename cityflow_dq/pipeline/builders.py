@@ -2,24 +2,28 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 from uuid import uuid4
 
 from cityflow_dq.engine.build import BuildInputs, StagedBuild, build_partition
 from cityflow_dq.errors import UsageError
 from cityflow_dq.extras import needs_extra
-from cityflow_dq.sql import Connection, connect
+from cityflow_dq.sql import Connection, scratch_connection
 
 logger = logging.getLogger(__name__)
 
 WORKER_WAIT_SECONDS = 30
 _POLL_SECONDS = 2
 LOCAL_THREADS = 2  # DuckDB spreads each query over the cores; a second day fills the gaps between queries
+
+Files = dict[Path, bytes]  # contents, by their path on the machine that sent them
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,13 @@ def _cluster(address: str) -> Iterator[Builder]:
         threads = _wait_for_workers(client, address)
 
         def start(inputs: BuildInputs) -> Callable[[], StagedBuild]:
-            return partial(_result, client, address, client.submit(_build_on_worker, inputs, pure=False))
+            files = _read_files([*inputs.raw_files, *inputs.lookups.usable.values()])
+            with (
+                warnings.catch_warnings()
+            ):  # Dask advises scattering, but scattered rows die with their worker
+                warnings.filterwarnings("ignore", "Sending large graph")
+                future = client.submit(partial(_build_on_worker, inputs, files), key=f"build-{uuid4().hex}")
+            return partial(_result, client, address, future, inputs)
 
         yield Builder(start, 2 * threads + 2)
 
@@ -80,23 +90,40 @@ def _wait_for_workers(client: Any, address: str) -> int:
     return int(sum(client.nthreads().values()))
 
 
-def _result(client: Any, address: str, future: Any) -> StagedBuild:
+def _result(client: Any, address: str, future: Any, inputs: BuildInputs) -> StagedBuild:
     """Wait for a build, for as long as the cluster has workers."""
     while True:
         try:
-            return cast(StagedBuild, future.result(timeout=_POLL_SECONDS))
+            build, files = cast(tuple[StagedBuild, Files], future.result(timeout=_POLL_SECONDS))
+            here = _write_files(files, inputs.folder)
+            return replace(
+                build, inputs=inputs, files={name: here[path] for name, path in build.files.items()}
+            )
         except TimeoutError:
             if future.status == "error":  # the build's own
                 raise
             _wait_for_workers(client, address)
 
 
-def _build_on_worker(inputs: BuildInputs) -> StagedBuild:
-    if not inputs.folder.exists():
-        raise UsageError(
-            f"A Dask worker cannot see {inputs.folder}. The workers must share the home's file system."
+def _read_files(paths: Iterable[Path]) -> Files:
+    return {path: path.read_bytes() for path in paths}
+
+
+def _write_files(files: Files, folder: Path) -> dict[Path, Path]:
+    """Write files that another machine sent, and say where each of them now is."""
+    places = {path: folder / f"{uuid4().hex}-{path.name}" for path in files}
+    for path, content in files.items():
+        places[path].write_bytes(content)
+    return places
+
+
+def _build_on_worker(inputs: BuildInputs, files: Files) -> tuple[StagedBuild, Files]:
+    """Build in the worker's own scratch folder. The rows come with the task and go back with its result."""
+    with scratch_connection() as (con, folder):
+        here = _write_files(files, folder)
+        lookups = replace(
+            inputs.lookups, usable={name: here[path] for name, path in inputs.lookups.usable.items()}
         )
-    # A folder for each attempt, since a worker that was given up for dead may still be writing.
-    folder = inputs.folder / uuid4().hex
-    with connect(folder.with_suffix(".spill")) as con:
-        return build_partition(con, replace(inputs, folder=folder))
+        raw_files = [here[path] for path in inputs.raw_files]
+        build = build_partition(con, replace(inputs, raw_files=raw_files, lookups=lookups, folder=folder))
+        return build, _read_files(build.files.values())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cityflow_dq.checks.base import did_you_mean
 from cityflow_dq.contract import Contract
-from cityflow_dq.contract.load import LookupColumns, load_with_text, shipped_names
+from cityflow_dq.contract.load import LookupColumns, load_with_text, shipped_names, standalone_yaml
 from cityflow_dq.defaults import DEFAULT_CONTRACT, DEFAULT_HOME
 from cityflow_dq.errors import UsageError
 from cityflow_dq.secrets import mask, mask_address
@@ -65,20 +65,29 @@ class Dataset:
 
     def remember(self) -> None:
         """Store the options in the home, so that later commands need only --home."""
-        publish_to = None if self.publish_to == self.declared_publish_to else self.publish_to
+        home, declared = self.home, self.declared_publish_to
+        publish_to = None if self.publish_to == declared else self.publish_to
         settings = Settings(
             contract=self.contract_place and self._portable(self.contract_place),
             source=self.source and self._portable(self.source),
             lookups={name: self._portable(place) for name, place in self.lookups.items()},
             publish_to=publish_to and self._without_secret(publish_to),
             project=str(self.project_file) if self.project_file else None,
-            dagster=self.served_by,
+            project_publish_to=declared if declared and mask_address(declared) == declared else None,
         )
-        self.home.remember(settings)
+        if (
+            not home.is_folder
+        ):  # this machine's copies must not take the place of the files that they stand for
+            earlier = home.settings or Settings()
+            if Path(self.contract_place or "").is_relative_to(home.local):
+                settings.contract = earlier.contract
+            if self.project_file and self.project_file.is_relative_to(home.parent.local):
+                settings.project = earlier.project
+        home.remember(settings, standalone_yaml(self.contract).encode())
 
     def _portable(self, place: str) -> str:
-        if self.home.is_folder and Path(place).is_relative_to(self.home.local):
-            return f"./{Path(place).relative_to(self.home.local).as_posix()}"
+        if Path(place).is_relative_to(str(self.home)):
+            return f"./{Path(place).relative_to(str(self.home)).as_posix()}"
         return self._without_secret(place)
 
     def _without_secret(self, place: str) -> str:
@@ -118,14 +127,22 @@ def open_dataset(
 
 
 def remembered(home: Home) -> Settings:
-    """Read the home's settings, making their places absolute."""
+    """Read the home's settings, making their places absolute. A bucket's copy stands in for an absent contract."""
     stored = home.settings or Settings(contract=DEFAULT_CONTRACT)
-    return Settings(
-        contract=stored.contract and contract_place(stored.contract, home.local),
-        source=stored.source and anchored(stored.source, home.local),
-        lookups={name: anchored(place, home.local) for name, place in stored.lookups.items()},
-        publish_to=stored.publish_to,
-        project=stored.project,
+
+    def absolute(place: str) -> str:
+        is_in_bucket = place.startswith("./") and not home.is_folder
+        return home.location(place.removeprefix("./")) if is_in_bucket else anchored(place, home.local)
+
+    contract = stored.contract and contract_place(stored.contract, home.local)
+    is_here = contract and (contract in shipped_names() or Path(contract).is_file())
+    if not is_here and home.contract_copy:
+        contract = str(home.contract_copy)
+    elif not (is_here or home.is_folder) and (stored.contract or "").startswith("./"):
+        contract = str(home.store.file(str(stored.contract).removeprefix("./")))
+    lookups = {name: absolute(place) for name, place in stored.lookups.items()}
+    return stored.model_copy(
+        update={"contract": contract, "source": stored.source and absolute(stored.source), "lookups": lookups}
     )
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
+import yaml
 from pydantic import Field, ValidationError
 
 from cityflow_dq.checks.base import Model, did_you_mean
@@ -159,9 +160,24 @@ def implied_project(home: Place | Home | None, name: str | None) -> Path | None:
     root = Home.at(home or DEFAULT_HOME)
     if not root.exists:
         for folder in [name] if name else root.store.folders():
-            if file := remembered(Home(f"{root}/{folder}")).project:
-                return Path(file)
+            if file := _project_of(Home(f"{root}/{folder}")):
+                return file
     return Path(PROJECT_FILE) if name and Path(PROJECT_FILE).is_file() else None
+
+
+def _project_of(home: Home) -> Path | None:
+    """Give the project that a home was last run from. In a bucket, its homes stand in for an absent file."""
+    if not (file := home.settings and home.settings.project):
+        return None
+    if home.is_folder or Path(file).is_file():
+        return Path(file)
+    root, entries = home.parent, {}
+    for name in root.store.folders():
+        if (stored := remembered(Home(f"{root}/{name}"))).project:
+            entries[name] = stored.model_dump(include={"contract", "source", "lookups"})
+            entries[name]["publish_to"] = stored.project_publish_to
+    text = yaml.safe_dump({"datasets": entries})
+    return root.put_locally(f"project/{Path(file).parent.name}/{PROJECT_FILE}", text.encode())
 
 
 def dataset_at(
@@ -173,8 +189,8 @@ def dataset_at(
 ) -> Dataset:
     """Open the dataset in a home: as part of its project, if it was last run from one that still has it."""
     opened = Home.at(home or DEFAULT_HOME)
-    file = remembered(opened).project
-    if not (file and Path(file).is_file() and opened.name in read_project(file)):
+    file = _project_of(opened)
+    if not (file and file.is_file() and opened.name in read_project(file)):
         return open_dataset(opened, contract, source, lookups, publish_to)
     dataset = open_project(file, opened.parent).dataset(opened.name)
     return overridden(dataset, contract, source, lookups, publish_to)

@@ -96,9 +96,7 @@ class Run:
             raise scanner.error
         adopt_contract(con, self.home, self.contract)
         # A damaged file of a held partition can only be restored from its build.
-        publish_files(
-            self.home, also={each.partition for each in stored if each.hold and self.home.is_folder}
-        )
+        publish_files(self.home, also={each.partition for each in stored if each.hold})
         for part in scanner.listing.files:
             if not part.month and (conflict := scanner.listing.conflicts.get(part.name)):
                 raise SourceError(conflict)  # nothing says which partitions it would double
@@ -106,7 +104,8 @@ class Run:
         # A source with nothing to build from has no use for lookups, so their absence must not hide that.
         has_rows = scanner.remembered or scanner.source.is_table
         self._planner = planner = Planner(scanner, self.lookups.tables(con) if has_rows else {})
-        plans = planner.plan(partitions, assets, force=force, thorough=partitions is not None)
+        thorough = partitions is not None or not self.home.is_folder  # there `status` looks for no damage
+        plans = planner.plan(partitions, assets, force=force, thorough=thorough)
         builds = any(plan.needs_build for plan in plans)
         if scanner.error and not builds:
             raise scanner.error

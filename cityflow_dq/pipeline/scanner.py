@@ -51,8 +51,11 @@ class Scanner:
 
     @cached_property
     def source(self) -> Source:
-        place, lookups = self.dataset.source_place, self.dataset.lookups.values()
-        return open_source(place, self.contract, self.home.cache, self.on_progress, exclude=lookups)
+        place, not_data = self.dataset.source_place, list(self.dataset.lookups.values())
+        if not self.home.is_folder:  # the home, or a project's homes, may lie below the source's prefix
+            homes = [self.home, *([self.home.parent] if self.dataset.name else [])]
+            not_data += [str(home) for home in homes if not Path(place).is_relative_to(str(home))]
+        return open_source(place, self.contract, self.home.cache, self.on_progress, exclude=not_data)
 
     def list_parts(self, partitions: Collection[Partition] | None) -> None:
         """List the source once, and again only to download what further partitions need."""

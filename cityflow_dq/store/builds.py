@@ -15,9 +15,8 @@ from cityflow_dq.store.state import State
 
 def upload_files(home: Home, build: Build, files: Mapping[str, Path]) -> None:
     """Store a new build's files, by name. Nobody sees them until the build is committed."""
-    for name, path in files.items():
-        build.files[name] = StoredFile.of(path)
-        home.store.upload(path, layout.build_file(build, name))
+    build.files |= {name: StoredFile.of(path) for name, path in files.items()}
+    home.store.each(lambda name: home.store.upload(files[name], layout.build_file(build, name)), files)
 
 
 def store_contract(home: Home, contract: Contract, text: str) -> str:

@@ -145,13 +145,26 @@ class Home:
     def settings(self) -> Settings | None:
         return self.read(Settings, layout.SETTINGS)
 
-    def remember(self, settings: Settings) -> None:
-        """Store the options. Only the owner may read them, since a place may hold a password."""
+    def remember(self, settings: Settings, contract_copy: bytes) -> None:
+        """Store the options. In a folder only the owner may read them, since a place may hold a password."""
+        if contract_copy != self.store.get(layout.CONTRACT_COPY):
+            self.store.put(layout.CONTRACT_COPY, contract_copy)
         path = self.local / layout.SETTINGS
         is_exposed = os.name == "posix" and path.exists() and path.stat().st_mode & 0o077
         if is_exposed or settings != self.read(Settings, layout.SETTINGS):
             self.store.put(layout.SETTINGS, settings.model_dump_json(indent=2).encode() + b"\n", private=True)
         self.settings = settings
+
+    @cached_property
+    def contract_copy(self) -> Path | None:
+        """The contract that a home in a bucket was last run with, as a file on this machine."""
+        content = None if self.is_folder else self.store.get(layout.CONTRACT_COPY)
+        return self.put_locally(layout.CONTRACT_COPY, content) if content else None
+
+    def put_locally(self, name: str, content: bytes) -> Path:
+        with self.explaining_errors():
+            FolderStore(self.local).put(name, content)
+        return self.local / name
 
     @property
     def catalog(self) -> Catalog | None:
@@ -213,14 +226,17 @@ class Home:
         return self.build_file(build, table) if build and table in build.files else None
 
     def served_files(self, partitions: list[StoredPartition], table: str) -> list[Path]:
-        return [path for stored in partitions if (path := self.served_file(stored, table))]
+        return list(filter(None, self.store.each(lambda stored: self.served_file(stored, table), partitions)))
 
     def harm(self, key: str, file: StoredFile, *, thorough: bool = False) -> str | None:
         """Say whether an object was "deleted" or "damaged". Unless `thorough`, its size and time are trusted."""
         if (stat := self.store.stat(key)) is None:
             return "deleted"
         size, mtime_ns = stat
-        is_trusted = mtime_ns is None or (mtime_ns == file.mtime_ns and not thorough)
+        if mtime_ns is None:  # in a bucket, only a build's own file is worth the download
+            is_trusted = not (thorough and key.startswith("builds/"))
+        else:
+            is_trusted = mtime_ns == file.mtime_ns and not thorough
         try:
             is_whole = size == file.size and (is_trusted or file_sha256(self.store.file(key)) == file.sha256)
         except FileNotFoundError:

@@ -10,6 +10,8 @@ WAREHOUSE = "warehouse.duckdb"
 HEALTH_REPORT = "health_report.html"
 LOG = "log"
 CHECKPOINT = "state/checkpoint.json"
+CONTRACT_COPY = "state/contract.yaml"
+LANDING = "landing"  # the rows that an upstream asset gave
 LEDGERS = "state/snapshot.json"
 FILES_CURSOR = "state/files.json"
 VIEWS_CURSOR = "state/views/cursor.json"
@@ -18,6 +20,7 @@ RECEIPTS = "state/destination.json"
 LANDED = "state/landed.json"
 ALERTS = "state/alerts"
 SETTLED = f"{ALERTS}/settled.json"
+PUBLISHED_FOLDERS = ("data", "profiles", "reports")
 BUNDLES = "state/reports"
 REPORT = "report.json"  # a build's evidence, among its files
 

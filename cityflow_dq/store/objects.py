@@ -4,15 +4,18 @@ import os
 import shutil
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import TypeVar
 from uuid import uuid4
 
 from filelock import FileLock
 
 WORK = ".work"  # locks, and files that are not finished yet
 _BUSY_PAUSES_SECONDS = (0.02, 0.1, 0.5)  # Windows cannot replace a record while a reader has it open
+
+Item, Answer = TypeVar("Item"), TypeVar("Answer")
 
 
 class Store(ABC):
@@ -63,6 +66,22 @@ class Store(ABC):
     @abstractmethod
     def lock(self, name: str, timeout: float = -1) -> AbstractContextManager[object]:
         """Exclude other processes, or raise TimeoutError. The lock does not outlive its holder for long."""
+
+    def each(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+        """Call a function that uses the store for each item: several at a time, where each call waits on a network."""
+        return list(map(function, items))
+
+    def listed_once(self, *folders: str) -> AbstractContextManager[object]:
+        """Answer `stat` for the keys below some folders from one listing, where that is cheaper."""
+        return nullcontext()
+
+    def announcing(self, worker: str) -> AbstractContextManager[object]:
+        """Let other machines see that a process is at work here."""
+        return nullcontext()
+
+    def announced(self) -> set[str]:
+        """Name the live processes that have announced themselves."""
+        return set()
 
 
 class FolderStore(Store):

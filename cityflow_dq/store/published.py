@@ -11,6 +11,8 @@ from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import PROFILE, Build
 from cityflow_dq.store.state import StoredPartition
 
+_FEW_PARTITIONS = 10  # up to this many, asking for each file costs less than listing all
+
 
 class FilesCursor(Record):
     entry: int = 0  # the last log entry that the files reflect
@@ -39,8 +41,8 @@ def publish_files(home: Home, also: Collection[Partition] = (), timeout: float =
 
 def _publish(home: Home, stored: StoredPartition, since: int, *, is_cleared: bool) -> Iterator[str]:
     """Make one partition's files right, and yield the keys of those that could not be changed."""
-    names = dict.fromkeys(name for build in stored.builds for name in build.files)
-    for name in (*names, layout.REPORT):
+
+    def publish(name: str) -> str | None:
         key = layout.published_file(name, stored.partition)
         try:
             if name == layout.REPORT and not is_cleared:
@@ -48,7 +50,11 @@ def _publish(home: Home, stored: StoredPartition, since: int, *, is_cleared: boo
             else:
                 _publish_file(home, stored.serving(name), name, key)
         except PermissionError:
-            yield key
+            return key
+        return None
+
+    names = dict.fromkeys(name for build in stored.builds for name in build.files)
+    yield from filter(None, home.store.each(publish, dict.fromkeys([*names, layout.REPORT])))
     pruned = (build for build in stored.builds if stored.pruned.get(build.build_id, 0) > since)
     for key in (
         layout.build_file(build, name) for build in pruned for name in build.files if name != PROFILE
@@ -85,10 +91,9 @@ def find_damage(
 ) -> dict[Partition, dict[str, str]]:
     """Say, in a sentence for each table, which published files are not as they were written."""
     found: dict[Partition, dict[str, str]] = {}
-    for stored in partitions:
+
+    def look_at(stored: StoredPartition) -> None:
         partition = stored.partition
-        if stored.entry > cursor.entry or partition in cursor.held_open:
-            continue
         for name in stored.pointer.serves:
             build, key = stored.serving(name), layout.published_file(name, partition)
             if (
@@ -99,6 +104,12 @@ def find_damage(
                 found.setdefault(partition, {})[name] = f"{key} was {harm}"
         if not home.store.stat(key := layout.published_file(layout.REPORT, partition)):
             found.setdefault(partition, {})[layout.REPORT] = f"{key} was deleted"
+
+    settled = [
+        each for each in partitions if each.entry <= cursor.entry and each.partition not in cursor.held_open
+    ]
+    with home.store.listed_once(*(layout.PUBLISHED_FOLDERS if len(settled) > _FEW_PARTITIONS else ())):
+        home.store.each(look_at, settled)
     # Another process may have published a new build meanwhile.
     changed = (
         {each.partition for each in home.state().among(found) if each.entry > cursor.entry} if found else ()

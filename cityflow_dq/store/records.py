@@ -222,4 +222,5 @@ class Settings(Record):
     lookups: dict[str, str] = {}
     publish_to: str | None = None
     project: str | None = None  # the file that it was last run from, under its folder's name
+    project_publish_to: str | None = None  # that file's, for a machine that lacks the file
     dagster: ServedBy = ServedBy()

@@ -175,12 +175,14 @@ def refresh_views(home: Home, *, marks_changed: bool = False, timeout: float = -
         _refresh_bundles(home, state, cursor.entry)
         caught_up = _ViewsCursor(entry=state.entry)
         if home.is_folder:
-            for view in COLUMNS if marks_changed or cursor.entry != state.entry else ():
+            for view in COLUMNS if marks_changed or cursor.entry != state.entry or not cursor.script else ():
                 if (rows := rows_as_json(home, state, view)) != home.store.get(layout.view_rows(view)):
                     home.store.put(layout.view_rows(view), rows)
             script = _WarehouseViews(home, state, state.catalog).script()
             if _is_in_warehouse(home, script, cursor) or _write_warehouse(home, script):
                 caught_up.script = fingerprint(script)
+        elif cursor.script:  # copied from a folder: its views would fall behind, and keep erased values
+            home.store.each(home.store.delete, [layout.WAREHOUSE, *map(layout.view_rows, COLUMNS)])
         if caught_up != cursor:
             home.write(layout.VIEWS_CURSOR, caught_up)
 
@@ -220,12 +222,12 @@ def catch_up_files(home: Home) -> None:
 
     It does nothing if the home is read-only, or if a live process is doing the same.
     """
-    if not (home.exists and home.is_folder and (catalog := (state := home.state()).catalog)):
+    if not (home.exists and (catalog := (state := home.state()).catalog)):
         return
     with suppress(OSError, duckdb.IOException, StoreError):
         if (files := files_cursor(home)).entry < state.entry or files.held_open:
             publish_files(home, timeout=0)
         cursor = home.read(_ViewsCursor, layout.VIEWS_CURSOR) or _ViewsCursor()
-        script = _WarehouseViews(home, state, catalog).script()
-        if cursor.entry < state.entry or not _is_in_warehouse(home, script, cursor):
+        script = _WarehouseViews(home, state, catalog).script() if home.is_folder else ""
+        if cursor.entry < state.entry or (script and not _is_in_warehouse(home, script, cursor)):
             refresh_views(home, timeout=0)

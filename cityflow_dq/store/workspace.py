@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -22,6 +22,7 @@ class Workspace:
         self.folder = home.local / WORK / uuid4().hex[:12]
         self._alive = FileLock(self.folder / "alive", thread_local=False)
         self._lock = FileLock(self.folder.parent / "lock", poll_interval=0.01, thread_local=False)
+        self._announcement = ExitStack()
 
     def __enter__(self) -> "Workspace":
         self.folder.parent.mkdir(parents=True, exist_ok=True)
@@ -30,9 +31,11 @@ class Workspace:
             self._remove_abandoned()
             self.folder.mkdir()
             self._alive.acquire()
+        self._announcement.enter_context(self.home.store.announcing(self.folder.name))
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._announcement.close()
         self._alive.release()
         with suppress(OSError), self._lock:
             self._remove_abandoned()
@@ -42,8 +45,9 @@ class Workspace:
 
     @property
     def is_alone(self) -> bool:
-        """Whether no other process of this machine is at work on the home."""
-        return not any(path.is_dir() and path != self.folder for path in self.folder.parent.iterdir())
+        """Whether no other process is at work on the home."""
+        here = {path.name for path in self.folder.parent.iterdir() if path.is_dir()}
+        return here | self.home.store.announced() == {self.folder.name}
 
     def _remove_abandoned(self) -> None:
         for path in self.folder.parent.iterdir():

@@ -1,28 +1,9 @@
-import os
 from uuid import uuid4
 
 import pytest
 
 from cityflow_dq_tests.connectors import servers
 from cityflow_dq_tests.connectors.orders import Shop
-
-
-@pytest.fixture(scope="session")
-def postgres_port():
-    pytest.importorskip("adbc_driver_postgresql")
-    if not servers.INITDB:
-        pytest.skip("PostgreSQL's server is not installed")
-    with servers.postgres_server() as port:
-        yield port
-
-
-@pytest.fixture(scope="session")
-def s3_port():
-    pytest.importorskip("obstore")
-    if not servers.WEED:
-        pytest.skip("SeaweedFS (weed) is not installed")
-    with servers.s3_server() as port:
-        yield port
 
 
 @pytest.fixture
@@ -36,11 +17,8 @@ def postgres(postgres_port, monkeypatch):
 @pytest.fixture
 def s3(s3_port, monkeypatch):
     """A relay to the server, which the AWS settings point to."""
-    for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
     with servers.Relay(s3_port) as relay:
-        for name, value in servers.aws_settings(relay.port).items():
-            monkeypatch.setenv(name, value)
+        servers.point_aws_at(relay.port, monkeypatch)
         yield relay
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 HOST, USER, PASSWORD, BUCKET = "127.0.0.1", "tester", "hunter2-sesame", "lake"
+OPEN_BUCKET = "open-lake"  # needs no keys
 INITDB = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None) or shutil.which("initdb")
 WEED = shutil.which("weed")
 
@@ -71,6 +72,13 @@ def aws_settings(port):
     }
 
 
+def point_aws_at(port, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    for name, value in aws_settings(port).items():
+        monkeypatch.setenv(name, value)
+
+
 def s3_client(port):
     from botocore.config import Config
     from botocore.session import Session
@@ -94,15 +102,20 @@ def s3_server():
     client = s3_client(ports["s3.port"])
 
     def takes_objects():
-        with suppress(BotoCoreError, ClientError):
-            client.create_bucket(Bucket=BUCKET)
+        for bucket in (OPEN_BUCKET, BUCKET):
+            with suppress(BotoCoreError, ClientError):
+                client.create_bucket(Bucket=bucket)
         with suppress(BotoCoreError, ClientError):
             return client.put_object(Bucket=BUCKET, Key="ready", Body=b"yes")
 
     with TemporaryDirectory() as folder:
         keys = [{"accessKey": USER, "secretKey": PASSWORD}]
         identity = {"name": USER, "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
-        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+        anyone = {
+            "name": "anonymous",
+            "actions": [f"{each}:{OPEN_BUCKET}" for each in ("Read", "Write", "List")],
+        }
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity, anyone]}))
         command = [WEED, "server", "-dir=.", f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false"]
         command += ["-s3", "-s3.config=s3.json", f"-s3.ip.bind={HOST}", "-s3.port.iceberg=0"]
         command += ["-master.volumeSizeLimitMB=1024", "-volume.max=50", "-volume.minFreeSpace=0"]
@@ -121,6 +134,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.server_port, self.port = server_port, self.server_address[1]
         self.sent = bytearray()
         self.cut_when = None  # a function of the bytes that a client sends; when true, its line is dropped
+        self.rewrite = bytes  # changes what a client sends on its way
         self.longest_answer = float("inf")  # in bytes; once a line has carried more, all are dropped
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -144,6 +158,7 @@ class _Passage(socketserver.BaseRequestHandler):
                     relay.sent += data
                     if relay.cut_when and relay.cut_when(data):
                         break
+                    data = relay.rewrite(data)
                 elif (answered := answered + len(data)) > relay.longest_answer:
                     relay.cut_when = lambda data: True
                     break

@@ -21,8 +21,8 @@ def home(request, tmp_path):
     return tmp_path / "home"
 
 
-def assert_holds_what_it_held(home):
-    for view, rows in json.loads(home.with_name("views.json").read_text()).items():
+def assert_holds_what_it_held(home, unpacked=None):
+    for view, rows in json.loads((unpacked or home).with_name("views.json").read_text()).items():
         assert rows, view
         assert [{name: row[name] for name in rows[0]} for row in rows_of(home, view)] == rows, view
 

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from cityflow_dq.store.home import Home
 from cityflow_dq_tests.sales import ONE, TWO, Sales, sales
 
 OLD_ROWS = [*sales(ONE, *range(4), "x"), *sales(TWO, *range(3), "x"), *sales("2009-01-01", 1)]
@@ -17,10 +18,13 @@ class Scenario:
     old: dict
     new: dict
 
-    def copy(self, folder):
+    def copy(self, folder, place=None):
         shutil.rmtree(folder, ignore_errors=True)
         shutil.copytree(self.template.home, folder / "home")
         project = Sales(folder)
+        if place and (address := place(project.home)) != project.home:
+            project.home = address
+            shutil.copytree(folder / "home/dagster", Home(address).local / "dagster")
         project.write(NEW_ROWS)
         return project
 

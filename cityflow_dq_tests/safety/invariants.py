@@ -1,10 +1,14 @@
 """What must hold of a home after any accident."""
 
 import json
+from io import BytesIO
+from pathlib import Path
 
 import pyarrow.parquet as pq
 from dagster import AssetCheckKey, AssetKey, DagsterInstance
 
+from cityflow_dq.store.home import Home
+from cityflow_dq_tests import homes
 from cityflow_dq_tests.sales import ONE, TWO
 
 # For each day, old then new: raw, clean, quarantined and summarised rows, and the state's count.
@@ -18,15 +22,19 @@ _COUNTS = """SELECT day, [
     (SELECT sum(sold) FROM takings WHERE date = days.day), total_rows] AS counts FROM days"""
 
 
+def _table(project, key):
+    return pq.ParquetFile(BytesIO(homes.read(project.home, key))).read()
+
+
 def assert_whole(project):
-    for path in project.home.rglob("*.parquet"):
-        assert pq.ParquetFile(path).read().num_columns
+    for key in homes.keys(project.home):
+        assert not key.endswith(".parquet") or _table(project, key).num_columns
     counts = {row["day"]: row["counts"] for row in project.json("sql", _COUNTS)}
     for report in project.json("status")["days"]:
         assert counts[report["day"]] in VERSIONS[report["day"]]
-        stored = json.loads(
-            (project.home / f"reports/day={report['day']}/validation_report.json").read_text()
-        )
+        stored = json.loads(homes.read(project.home, f"reports/day={report['day']}/validation_report.json"))
+        published = _table(project, f"data/clean_sales/day={report['day']}/data.parquet")
+        assert published.num_rows == counts[report["day"]][1]
         assert report["total_rows"] == stored["total_rows"] == counts[report["day"]][0]
     assert counts.keys() == VERSIONS.keys()
 
@@ -36,15 +44,16 @@ def assert_recovers(project, scenario):
     assert rerun.exit_code == 0, rerun.output
     assert project.contents() == scenario.new
     assert project.sql("SELECT DISTINCT count(*) FROM check_results GROUP BY day, name") == [(2,)]
-    assert not [path for path in (project.home / ".work").iterdir() if path.is_dir()]
-    builds = {path.parent.name for path in project.home.glob("builds/day=*/*/*")}
+    assert not [path for path in (Home(project.home).local / ".work").iterdir() if path.is_dir()]
+    paths = list(map(Path, homes.keys(project.home)))
+    builds = {path.parent.name for path in paths if path.match("builds/day=*/*/*")}
     assert builds == {build_id for (build_id,) in project.sql("SELECT build_id FROM builds")}
-    assert not [path for path in project.home.rglob("*") if path.suffix in (".staged", ".tmp", ".part")]
+    assert not [path for path in paths if path.suffix in (".staged", ".tmp", ".part")]
     assert_dagster_agrees(project)
 
 
 def assert_dagster_agrees(project):
-    with DagsterInstance.from_config(str(project.home / "dagster")) as instance:
+    with DagsterInstance.from_config(str(Home(project.home).local / "dagster")) as instance:
         assert all(run.is_finished for run in instance.get_runs())
         rows = {}
         for record in instance.fetch_materializations(

@@ -17,7 +17,8 @@ from cityflow_dq.actions.review.propose import propose_file
 from cityflow_dq.actions.review.sheet import exported_lines
 from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.errors import UsageError
-from cityflow_dq_tests.safety.killing import was_killed
+from cityflow_dq.store.home import Home
+from cityflow_dq_tests.safety.killing import SOAK_KILLS, was_killed
 from cityflow_dq_tests.sales import ONE, TWO, Sales
 from cityflow_dq_tests.trips import write_csv
 
@@ -69,9 +70,10 @@ class ModelDay:
 
 
 class Shop(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, place):
         super().__init__()
         self.shop, self.ids = Sales(Path(tempfile.mkdtemp())), count()
+        self.shop.home = place(self.shop.home)
         self.days = {ONE: ModelDay(), TWO: ModelDay()}
 
     @initialize(first=AMOUNTS, second=AMOUNTS)
@@ -162,6 +164,10 @@ class Shop(RuleBasedStateMachine):
         clean = sorted(row for each in self.days.values() if each.served for row in each.served.clean)
         raw = sorted(row for each in self.days.values() for row in each.current.rows)
         assert self.shop.sql("SELECT id, amount FROM clean_sales ORDER BY id") == clean
+        for stored in Home(self.shop.home).state().among(None):
+            model = self.days[stored.partition]
+            assert bool(stored.hold) == model.rolled_back
+            assert bool(stored.waiting) <= (model.rolled_back and model.newest is not model.current)
         assert self.shop.sql("SELECT id, amount FROM raw_sales ORDER BY id") == raw
         assert self.shop.sql("SELECT coalesce(sum(total), 0) FROM takings") == [
             (sum(row[1] for row in clean),)
@@ -174,11 +180,29 @@ class Shop(RuleBasedStateMachine):
 
 
 @pytest.mark.slow
-def test_a_final_run_equals_the_model():
+@pytest.mark.parametrize("withdraw", [False, True])
+def test_a_hold_outlasts_new_rows_and_kills_until_its_release(either_home, withdraw):
+    """The few random sequences of the next test may not come by this one."""
+    shop = Shop(either_home)
+    shop.begin([2], [1])
+    shop.deliver(ONE, [1, 15])
+    shop.run()
+    shop.roll_back(ONE, withdraw)
+    shop.deliver(ONE, [2, 2, 25])
+    shop.kill_a_run(5)
+    shop.run()
+    assert shop.days[ONE].rolled_back
+    shop.release(ONE)
+    assert not shop.days[ONE].rolled_back
+    shop.teardown()
+
+
+@pytest.mark.slow
+def test_a_final_run_equals_the_model(either_home):
     few = settings(
-        max_examples=8,
+        max_examples=SOAK_KILLS // 5 or 3,
         stateful_step_count=14,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(Shop, settings=few)
+    run_state_machine_as_test(lambda: Shop(either_home), settings=few)

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from cityflow_dq.store.home import Home
 from cityflow_dq_tests.safety import killing
 from cityflow_dq_tests.sales import Sales, sale, sales
 from cityflow_dq_tests.trips import period
@@ -19,7 +20,7 @@ def start(shop, *arguments):
 
 
 @pytest.mark.parametrize("force", [[], ["--force"]])
-def test_four_overlapping_runs_and_a_reader_end_as_one_run_does(shop, tmp_path, force):
+def test_four_overlapping_runs_and_a_reader_end_as_one_run_does(shop, tmp_path, force, either_home):
     alone = Sales(tmp_path / "alone")
     for each in (shop, alone):
         each.write(ROWS)
@@ -30,10 +31,10 @@ def test_four_overlapping_runs_and_a_reader_end_as_one_run_does(shop, tmp_path, 
     runs = [start(shop, f"2025-03-{first}", f"2025-03-{last}", *force) for first, last in bounds]
     answers = []
     while any(run.is_alive() for run in runs):
-        if (shop.home / "log/00000001.json").exists():
+        if Home(shop.home).state().entry:
             answers.append(shop.sql("SELECT count(*) - day(day) FROM clean_sales GROUP BY day"))
             shop.status()
-        time.sleep(0.1)
+        time.sleep(0.3)
 
     assert [run.exitcode for run in runs] == [0] * 4
     assert {row for answer in answers for row in answer} == {(20,)}
@@ -42,7 +43,7 @@ def test_four_overlapping_runs_and_a_reader_end_as_one_run_does(shop, tmp_path, 
     assert builds == (sum(int(last) - int(first) + 1 for first, last in bounds) if force else 12)
 
 
-def test_racing_runs_cannot_both_publish_a_key(shop):
+def test_racing_runs_cannot_both_publish_a_key(shop, either_home):
     shop.extend("checks:\n  id_is_unique: {kind: unique, column: id, scope: dataset}")
     days = period("2025-03-01", "2025-03-04")
     shop.write([sale(when, 7) for when in days])

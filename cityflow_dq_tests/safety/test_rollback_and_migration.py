@@ -2,10 +2,10 @@
 
 import json
 import shutil
-from itertools import count
+from io import BytesIO
 from pathlib import Path
 
-import duckdb
+import pyarrow.parquet as pq
 import pytest
 
 from cityflow_dq.actions.rollback import roll_back
@@ -13,8 +13,9 @@ from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.migration import open_stored_home
 from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.store.home import FORMAT, Home
+from cityflow_dq_tests import homes
 from cityflow_dq_tests.release.test_formats import assert_holds_what_it_held
-from cityflow_dq_tests.safety.killing import start, was_killed
+from cityflow_dq_tests.safety.killing import SOAK_KILLS, boundaries, start, was_killed
 from cityflow_dq_tests.sales import ONE, Sales, sales
 
 pytestmark = pytest.mark.slow
@@ -39,12 +40,12 @@ def served(shop):
     sums = []
     for table, column in (("raw_sales", "amount"), ("clean_sales", "amount"), ("takings", "total")):
         [(total,)] = shop.sql(f"SELECT sum({column}) FROM {table}")
-        path = shop.home / f"data/{table}/day={ONE}/data.parquet"
-        assert (
-            duckdb.sql(f"SELECT sum({column}) FROM '{path}'").fetchall() == [(total,)]
-            if total
-            else not path.exists()
-        )
+        key = f"data/{table}/day={ONE}/data.parquet"
+        assert (key in homes.keys(shop.home)) == bool(total)
+        if total:
+            assert (
+                sum(pq.ParquetFile(BytesIO(homes.read(shop.home, key))).read()[column].to_pylist()) == total
+            )
         sums.append(total)
     return report.status, *sums, shop.count("rollbacks")
 
@@ -52,20 +53,22 @@ def served(shop):
 @pytest.mark.parametrize(
     ("withdraw", "after"), [(False, ("published", 3, 3, 3, 1)), (True, ("withdrawn", 60, None, None, 1))]
 )
-def test_a_killed_rollback_happens_whole_or_not_at_all(resent, tmp_path, withdraw, after):
+def test_a_killed_rollback_happens_whole_or_not_at_all(resent, tmp_path, withdraw, after, either_home):
     seen = []
-    for boundary in count(1):
+    for boundary in boundaries(3):
         shop = Sales(shutil.copytree(resent.root, tmp_path / str(boundary)))
+        shop.home = either_home(shop.home)
         killed = was_killed(shop.home, boundary, back, shop, withdraw)
         seen.append(served(shop))
         if not killed:
             break
     assert set(seen) == {("published", 60, 60, 60, 0), after}
-    assert len(seen) > 5
+    assert boundary > 5
 
 
-def test_a_rollback_that_races_with_runs_holds(resent, tmp_path):
+def test_a_rollback_that_races_with_runs_holds(resent, tmp_path, either_home):
     shop = Sales(shutil.copytree(resent.root, tmp_path / "shop"))
+    shop.home = either_home(shop.home)
     racers = [start(shop.home, None, *action) for action in ([shop.run], [back, shop], [shop.run])]
     for racer in racers:
         racer.join()
@@ -73,20 +76,24 @@ def test_a_rollback_that_races_with_runs_holds(resent, tmp_path):
     assert served(shop) == ("published", 3, 3, 3, 1)
 
 
+def upgrade(home):
+    open_stored_home(Home(home))
+
+
 @pytest.mark.parametrize("old", [1, 2])
-def test_a_migration_survives_a_kill_at_any_point(tmp_path, old):
-    for boundary in (1, 2, 3, *range(4, 200, 3)):
+def test_a_migration_survives_a_kill_at_any_point(tmp_path, old, either_home):
+    for boundary in boundaries(11):
         shutil.unpack_archive(
             Path(__file__).parents[1] / f"release/format_{old}.zip", tmp_path / str(boundary)
         )
-        home = tmp_path / str(boundary) / "home"
-        killed = was_killed(home, boundary, open_stored_home, Home(home))
+        home = either_home(folder := tmp_path / str(boundary) / "home")
+        killed = was_killed(home, boundary, upgrade, home)
         status = dataset_status(open_dataset(home))
         assert [plan.status for plan in status.plans] == ["published", "blocked", "published"]
         assert [len(plan.stored.builds) for plan in status.plans] == [old, 2, old]
-        assert json.loads((home / "format.json").read_text()) == {"format": FORMAT}
-        if boundary in (1, 16) or not killed:
-            assert_holds_what_it_held(home)
+        assert json.loads(homes.read(home, "format.json")) == {"format": FORMAT}
+        if SOAK_KILLS or boundary == 12 or not killed:
+            assert_holds_what_it_held(home, folder)
         if not killed:
             break
     assert 20 < boundary < 190
