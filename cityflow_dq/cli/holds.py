@@ -6,7 +6,7 @@ from cityflow_dq.actions.release import release
 from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.cli import output
 from cityflow_dq.cli.options import one_partition
-from cityflow_dq.errors import CityFlowError
+from cityflow_dq.errors import CityFlowError, SourceError
 from cityflow_dq.orchestration.aftermath import finish_run
 from cityflow_dq.orchestration.launch import run_partitions
 from cityflow_dq.partitions import label
@@ -49,10 +49,12 @@ def _follow_and_show(dataset: Dataset, report: Report, action: str, lines: list[
         notes += [f"{label(each.partition)}: {each.waiting}." for each in outcome.reports if each.waiting]
     except CityFlowError as error:
         notes, errors = [], [f"The {action} holds, but Dagster learns of it only at the next run. {error}"]
+        if isinstance(error, SourceError) and not dataset.home.is_folder:  # not every machine has the source
+            notes, errors = errors, []
         # A source that is down must not leave the bad rows at the destination.
         with suppress(CityFlowError), Run(dataset) as run:
             finish_run(run)
-            notes, errors = run.notes, [*errors, *run.undelivered]
+            notes, errors = [*notes, *run.notes], [*errors, *run.undelivered]
     if as_json:
         output.print_days([report], [*notes, *errors])
     else:

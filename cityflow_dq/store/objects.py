@@ -15,7 +15,8 @@ from filelock import FileLock
 WORK = ".work"  # locks, and files that are not finished yet
 _BUSY_PAUSES_SECONDS = (0.02, 0.1, 0.5)  # Windows cannot replace a record while a reader has it open
 
-Item, Answer = TypeVar("Item"), TypeVar("Answer")
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 
 class Store(ABC):
