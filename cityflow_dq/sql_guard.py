@@ -19,6 +19,8 @@ _READERS = re.compile(
 _WRITING_SCALARS = {"write_log", "json_serialize_plan"}  # the second binds the SQL that it is given
 _QUERY_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
 _WRITING_WORDS = {"copy", "insert", "update", "delete", "merge", "truncate"}
+_READING_SCALARS = {"current_setting", "getvariable", "getenv"}
+_ONLY_READ = "a contract's SQL may only read: "
 _NOT_A_QUERY = "it must be one SELECT statement"
 
 
@@ -47,7 +49,29 @@ def bracket(piece: str) -> str:
         raise ContractError(first_line(error)) from None
     if fault or not is_whole:
         cause = fault if is_whole else "it must be one expression or query"
-        raise ContractError(f"a contract's SQL may only read: {cause}")
+        raise ContractError(_ONLY_READ + str(cause))
+    return enclosed
+
+
+def row_condition(condition: str) -> str:
+    """Enclose a reviewer's `where`. Raises UsageError unless it is one expression of the row's own values."""
+    try:
+        enclosed = bracket(condition)
+    except ContractError as error:
+        raise UsageError(
+            f"`where` must be one SQL condition: {str(error).removeprefix(_ONLY_READ)}"
+        ) from None
+    with _parser().cursor() as con:
+        tree = f"json_serialize_sql({literal(f'SELECT {enclosed}')})"
+        kinds, called = one_row(con, f"SELECT {tree} ->> '$..class', {tree} ->> '$..function_name'")
+        volatile = scalar(
+            con, "SELECT list(function_name) FROM duckdb_functions() WHERE stability = 'VOLATILE'"
+        )
+    outside = [f"{name}()" for name in called if name.lower() in (*volatile, *_READING_SCALARS)]
+    if "SUBQUERY" in kinds or outside:
+        raise UsageError(
+            f"`where` can read only the row, so it cannot use {outside[0] if outside else 'a query'}."
+        )
     return enclosed
 
 

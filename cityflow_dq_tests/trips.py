@@ -13,9 +13,9 @@ import pytest
 from typer.testing import CliRunner
 
 from cityflow_dq.cli.app import app
-from cityflow_dq.cli.options import partitions_between
 from cityflow_dq.days import days_between, parse_period
 from cityflow_dq.pipeline.dataset import open_dataset
+from cityflow_dq.pipeline.periods import partitions_between
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.sql import connect

@@ -1,14 +1,15 @@
 """Acknowledge an incident."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 
 from cityflow_dq.actions.common import require_reason
 from cityflow_dq.checks.base import did_you_mean
 from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.errors import UsageError
-from cityflow_dq.partitions import Partition
+from cityflow_dq.partitions import Grain, Partition, day_of
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.migration import open_home
+from cityflow_dq.pipeline.periods import chosen_partitions, partitions_between
 from cityflow_dq.store.incidents import Incident, find_incidents
 from cityflow_dq.store.records import Ack, Change, Extent
 from cityflow_dq.store.state import State
@@ -18,16 +19,18 @@ from cityflow_dq.store.views import refresh_views
 def acknowledge(
     dataset: Dataset,
     name: str,
-    partition: Partition | None,
+    day: str | None,
     *,
     reason: str,
     by: str,
-    until: date | None,
+    until: str | None,
     expected: bool,
 ) -> Incident:
-    """Acknowledge the check's incident that covers a partition, or else the one that goes on. Give it as it is then."""
+    """Acknowledge the check's incident on a day, or else its open one, and return the incident."""
     contract, reason = dataset.contract, require_reason(reason)
     checks, name = contract.all_checks, contract.renames.get(name, name)
+    partition = _only(day, chosen_partitions(dataset, day))
+    last = day_of(_only(until, partitions_between(Grain(), until)) or "") if until else None
 
     def incidents_of(state: State) -> list[Incident]:
         return [each for each in find_incidents(state, contract.renames) if each.name == name]
@@ -40,19 +43,38 @@ def acknowledge(
             raise UsageError(
                 f"{name} has no baseline that could adopt the change. Leave out --expected, or change the contract."
             )
-        if until and until < (last_day := incident.last_day or at.date()):
+        if last and last < (last_day := incident.last_day or at.date()):
             raise UsageError(
                 f"--until {until} is over, since the incident has reached {last_day}. Give a later day."
             )
         extent = incident.model_dump(include=set(Extent.model_fields))
-        return Change(
-            at=at, acks=[Ack(**extent, reason=reason, by=by, at=at, until=until, expected=expected)]
-        )
+        return Change(at=at, acks=[Ack(**extent, reason=reason, by=by, at=at, until=last, expected=expected)])
 
     with (home := open_home(dataset)).explaining_errors():
         state = home.commit(decide)
         refresh_views(home)
     return next(each for each in incidents_of(state) if each.covers(state.acks[-1].last_partition))
+
+
+def describe_ack(incident: Incident) -> list[str]:
+    until = f", or goes on past {incident.until}" if incident.until else ""
+    lines = [f"Acknowledged {incident.name}, {incident.period}: {incident.message}"]
+    if incident.status == "resolved":
+        lines.append("The incident is over already. Your reason is kept with it.")
+    else:
+        lines.append(f"It will not alert again unless it gets worse{until}.")
+    if incident.expected:
+        lines.append(
+            "Its baseline takes the change as the new normal. The next run tries again any build that it blocked."
+        )
+    return lines
+
+
+def _only(typed: str | None, partitions: list[Partition] | None) -> Partition | None:
+    if partitions and partitions[1:]:
+        period = "day" if partitions[0][:10] == partitions[-1][:10] else "month"
+        raise UsageError(f"{typed} is a {period}. Give one of its parts, such as {partitions[-1]}.")
+    return partitions[0] if partitions else None
 
 
 def _chosen(incidents: list[Incident], name: str, partition: Partition | None) -> Incident:

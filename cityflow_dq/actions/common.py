@@ -20,7 +20,7 @@ from cityflow_dq.store.views import refresh_views
 
 def require_reason(reason: str) -> str:
     if not reason.strip():
-        raise UsageError("--reason is empty. Say why, for whoever looks next.")
+        raise UsageError("The reason is empty. Say why, for whoever looks next.")
     return reason.strip()
 
 

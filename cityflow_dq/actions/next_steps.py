@@ -1,14 +1,17 @@
 """What a person can do next about a partition, as links to Dagster's launchpad or as commands to paste."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date
 from urllib.parse import quote
 
 import yaml
 
 from cityflow_dq.actions.release import releasable_checks
 from cityflow_dq.actions.rollback import previous_build
+from cityflow_dq.checks.tables import EARLIER_DAY
 from cityflow_dq.contract import builtin
+from cityflow_dq.engine.evaluate import dataset_checks
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
@@ -61,6 +64,8 @@ class NextSteps:
         contract, blocked_by = self.dataset.contract, stored.newest.blocked_by
         if not (stored.hold or stored.blocked_by):
             return []
+        if set(blocked_by) & dataset_checks(contract).keys():
+            return self._withdraw_later_copies(stored)
         if set(blocked_by) <= releasable_checks(contract, blocked_by):
             return [self.release(stored.partition)]
         if not (contract.store_rows and builtin.MIN_PASS_RATE in blocked_by):
@@ -70,6 +75,17 @@ class NextSteps:
             (each for each in results if each.quarantines), key=lambda each: each.failing_rows, default=None
         )
         return [self.review(worst.name, stored.partition)] if worst else []
+
+    def _withdraw_later_copies(self, stored: StoredPartition) -> list[Step]:
+        """Offer to withdraw the later partitions that have this one's keys only because they were built first."""
+        grain, report = self.dataset.contract.grain, read_report(self.dataset.home, stored.newest)
+        days = {row.get(EARLIER_DAY) for result in report.with_status("fail") for row in result.sample}
+        others = {grain.at(date.fromisoformat(str(day))) for day in days if day and grain.length != "hour"}
+        return [
+            replace(self.withdraw(later), label=f"If {later} is at fault, withdraw it and run this one again")
+            for later in sorted(others)
+            if later > stored.partition
+        ]
 
     def rollback(self, partition: Partition) -> Step:
         return self._step("Roll it back", "rollback", partition, ["rollback", partition])

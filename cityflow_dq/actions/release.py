@@ -16,6 +16,7 @@ from cityflow_dq.results import Report
 from cityflow_dq.sql import connect
 from cityflow_dq.store.records import Change, Pointer, StoredRelease
 from cityflow_dq.store.state import State
+from cityflow_dq.wording import counted
 
 
 def release(dataset: Dataset, partition: Partition, reason: str, by: str) -> Report:
@@ -52,6 +53,11 @@ def release(dataset: Dataset, partition: Partition, reason: str, by: str) -> Rep
         return Change(at=at, releases=[record], pointers={partition: Pointer.to(build)})
 
     return commit_action(dataset, partition, decide)
+
+
+def describe_release(report: Report) -> str:
+    rows = counted(report.rows_passed, "clean row")
+    return f"{label(report.partition)} is released: the build {report.build_id} is in service, with {rows}."
 
 
 def releasable_checks(contract: Contract, blocked_by: list[str]) -> set[str]:

@@ -11,6 +11,7 @@ from cityflow_dq.results import Report
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import Build, Change, Hold, Pointer
 from cityflow_dq.store.state import State, StoredPartition
+from cityflow_dq.wording import counted
 
 _SEE_BUILDS = 'See `cityflow-dq sql "FROM builds"`.'
 
@@ -54,6 +55,15 @@ def roll_back(
         return Change(at=at, holds=[hold], pointers={partition: pointer})
 
     return commit_action(dataset, partition, decide)
+
+
+def describe_rollback(report: Report) -> str:
+    outcome = f"is back at the build {report.build_id}, with {counted(report.rows_passed, 'clean row')}"
+    if report.status == "withdrawn":
+        outcome = "is withdrawn: its clean rows and summaries are out of service"
+    return (
+        f"{label(report.partition)} {outcome}.\nNew inputs are still built, and wait until you release them."
+    )
 
 
 def _withdrawn(contract: Contract, stored: StoredPartition) -> Pointer:

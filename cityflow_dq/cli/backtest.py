@@ -8,12 +8,13 @@ from tempfile import TemporaryDirectory
 from cityflow_dq.authoring.lint import earlier_contracts, key_of_check, load_earlier, own_line
 from cityflow_dq.cli import output
 from cityflow_dq.cli.formats import Level, Remark, Section, print_sections
-from cityflow_dq.cli.options import Options, chosen_partitions
+from cityflow_dq.cli.options import Options
 from cityflow_dq.contract import Contract, load_contract
 from cityflow_dq.contract.load import read_documents
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.backtest import Backtest, DayBacktest, backtest, backtest_from_source, with_contract
 from cityflow_dq.pipeline.dataset import Dataset, given_lookups
+from cityflow_dq.pipeline.periods import chosen_partitions
 from cityflow_dq.pipeline.project import lookup_columns
 from cityflow_dq.results import add_totals
 from cityflow_dq.wording import counted

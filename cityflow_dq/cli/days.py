@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from cityflow_dq.actions.next_steps import NextSteps
 from cityflow_dq.cli import output
 from cityflow_dq.partitions import Grain, Partition
 from cityflow_dq.pipeline.commands import commands_for
@@ -53,7 +54,12 @@ def show_waiting(dataset: Dataset, partitions: Sequence[Partition]) -> None:
         command, latest = commands_for(dataset), partitions[-1]
         output.say(f"{dataset.contract.grain.describe(partitions)}: a newer build is waiting.", "yellow")
         output.say(f"To see how it differs: {command('explain', latest)}")
-        output.say(f"To put it in service: {command('release', latest, '--reason', 'WHY')}")
+        show_next_steps(dataset, latest)
+
+
+def show_next_steps(dataset: Dataset, partition: Partition) -> None:
+    for step in NextSteps(dataset).for_partition(partition):
+        output.say(f"{step.label}: {step.command}")
 
 
 def show_days(grain: Grain, lines: Sequence[Line], *, every_day: bool = False) -> None:

@@ -3,13 +3,13 @@
 from typing import Any
 
 from cityflow_dq.cli import output
-from cityflow_dq.cli.options import one_partition
 from cityflow_dq.cli.restatement import show_restatement
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.monitor.baselines import NAMED_IN_MESSAGE
 from cityflow_dq.partitions import label as partition_label
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.explain import explain_partition
+from cityflow_dq.pipeline.periods import one_partition
 from cityflow_dq.pipeline.restatement import restatement, waiting_restatement
 from cityflow_dq.results import ExplainedSegment, Explanation, Finding
 from cityflow_dq.sql import SOURCE_FILE

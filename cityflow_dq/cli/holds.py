@@ -2,19 +2,18 @@
 
 from contextlib import suppress
 
-from cityflow_dq.actions.release import release
-from cityflow_dq.actions.rollback import roll_back
+from cityflow_dq.actions.next_steps import NextSteps
+from cityflow_dq.actions.release import describe_release, release
+from cityflow_dq.actions.rollback import describe_rollback, roll_back
 from cityflow_dq.cli import output
-from cityflow_dq.cli.options import one_partition
 from cityflow_dq.errors import CityFlowError, SourceError
 from cityflow_dq.orchestration.aftermath import finish_run
 from cityflow_dq.orchestration.launch import run_partitions
 from cityflow_dq.partitions import label
-from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.periods import one_partition
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.results import Report
-from cityflow_dq.wording import counted
 
 
 def roll_back_and_show(
@@ -23,22 +22,16 @@ def roll_back_and_show(
     report = roll_back(
         dataset, one_partition(dataset, typed, "roll back"), reason, by, to=to, withdraw=withdraw
     )
-    outcome = f"is back at the build {report.build_id}, with {counted(report.rows_passed, 'clean row')}"
-    if withdraw:
-        outcome = "is withdrawn: its clean rows and summaries are out of service"
-    command = commands_for(dataset)("release", report.partition, "--reason", "WHY")
     lines = [
-        f"{label(report.partition)} {outcome}.",
-        f"New inputs are built, and wait until you end this with: {command}",
+        describe_rollback(report),
+        f"To end the hold: {NextSteps(dataset).release(report.partition).command}",
     ]
     return _follow_and_show(dataset, report, "rollback", lines, as_json)
 
 
 def release_and_show(dataset: Dataset, typed: str | None, reason: str, by: str, as_json: bool) -> int:
     report = release(dataset, one_partition(dataset, typed, "release"), reason, by)
-    rows = counted(report.rows_passed, "clean row")
-    line = f"{label(report.partition)} is released: the build {report.build_id} is in service, with {rows}."
-    return _follow_and_show(dataset, report, "release", [line], as_json)
+    return _follow_and_show(dataset, report, "release", [describe_release(report)], as_json)
 
 
 def _follow_and_show(dataset: Dataset, report: Report, action: str, lines: list[str], as_json: bool) -> int:

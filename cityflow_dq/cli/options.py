@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
 from functools import cached_property, wraps
 from getpass import getuser
 from inspect import Parameter, Signature, signature
@@ -16,14 +15,11 @@ from typer import Argument, Exit, Option
 from cityflow_dq.cli.output import reporting_errors
 from cityflow_dq.defaults import DEFAULT_CONTRACT, DEFAULT_HOME
 from cityflow_dq.errors import UsageError
-from cityflow_dq.partitions import WHOLE_TABLE, Grain, Partition
 
 if TYPE_CHECKING:
     from cityflow_dq.pipeline.dataset import Dataset
     from cityflow_dq.pipeline.project import Project as OpenProject
     from cityflow_dq.store.home import Home as OpenHome
-
-MAX_YEARS = 50
 
 Home = Annotated[
     str | None,
@@ -85,6 +81,8 @@ By = Annotated[
     str | None,
     Option("--by", envvar="CITYFLOW_BY", metavar="NAME", show_default="your user name", help="Who decides."),
 ]
+Day = Annotated[str | None, Argument(metavar="DAY", help="Left out for a table without days.")]
+DryRun = Annotated[bool, Option("--dry-run", envvar="CITYFLOW_DRY_RUN", help="Only show what would change.")]
 Start = Annotated[
     str | None, Argument(metavar="[START]", help="A day (2024-01-15), a month (2024-01) or an hour.")
 ]
@@ -220,42 +218,6 @@ def with_options(*ignored: str) -> Callable[[Command], Callable[..., None]]:
         return run
 
     return decorate
-
-
-def chosen_partitions(
-    dataset: "Dataset", start: str | None, end: str | None = None
-) -> list[Partition] | None:
-    """List a dataset's partitions between two bounds, or give None if there are no bounds."""
-    if start is None:
-        return None
-    if not dataset.contract.time_column:
-        raise UsageError(
-            "The contract has no time_column, so it has one table and no days. Leave the day out."
-        )
-    return partitions_between(dataset.contract.grain, start, end)
-
-
-def partitions_between(grain: Grain, start: str, end: str | None = None) -> list[Partition]:
-    try:
-        first, last = grain.parse(start)[0], grain.parse(end or start)[1]
-    except ValueError as error:
-        raise UsageError(f"{error}.") from None
-    if last < first:
-        raise UsageError(f"The range ends ({last}) before it starts ({first}). Swap the two.")
-    if int(last[:4]) - int(first[:4]) > MAX_YEARS or not "1000" <= first <= last < "9999":
-        raise UsageError(f"{first} to {last} is not a plausible range of days. Check the years.")
-    return grain.between(first, last)
-
-
-def one_partition(dataset: "Dataset", typed: str | None, purpose: str) -> Partition:
-    """Give the one partition that a command is for. `purpose` completes "Give one day to"."""
-    chosen, grain = chosen_partitions(dataset, typed), dataset.contract.grain
-    if grain.is_whole_table:
-        return WHOLE_TABLE
-    if not chosen or chosen[1:]:
-        example = chosen[-1] if chosen else grain.at(date(2024, 1, 15))
-        raise UsageError(f"Give one {grain.length} to {purpose}, such as {example}.")
-    return chosen[0]
 
 
 def person(by: str | None) -> str:

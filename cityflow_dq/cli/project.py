@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable
 
 from cityflow_dq.cli import output
-from cityflow_dq.cli.options import Options, chosen_partitions
+from cityflow_dq.cli.options import Options
 from cityflow_dq.errors import CityFlowError
+from cityflow_dq.pipeline.periods import chosen_partitions
 from cityflow_dq.pipeline.project import overridden
 from cityflow_dq.secrets import mask
 

@@ -3,7 +3,6 @@
 import csv
 import os
 import shutil
-from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path
@@ -80,12 +79,10 @@ def decide_and_show(
     reason = require_reason(reason)
     run, notes, stored = RunOutcome(), list(proposal.notes), 0
     outcomes: list[apply.Outcome] = []
-    if not proposal.entries:
-        notes.append("No line decides anything.")
-    elif dry_run:
+    if proposal.entries and dry_run:
         outcomes, on_days = apply.preview(dataset, proposal)
         notes += on_days
-    else:
+    elif proposal.entries:
         stored = apply.store(dataset, proposal, by, reason)
         run = _rebuild(dataset, proposal)
         outcomes = apply.stored_outcomes(
@@ -139,10 +136,7 @@ def _show_outcomes(outcomes: Sequence[apply.Outcome]) -> None:
     output.table(["row_id", "decision", "result", "changes"], map(_cells, shown))
     if len(shown) < len(outcomes):
         output.say(f"... and {len(outcomes) - len(shown):,} more, which --json lists.", "dim")
-    results = Counter(each.result for each in outcomes)
-    output.say(
-        f"Of the decided rows: {', '.join(f'{count:,} {result}' for result, count in results.items())}."
-    )
+    output.say("\n".join(apply.describe_outcomes(outcomes)))
 
 
 def _cells(outcome: apply.Outcome) -> list[str]:

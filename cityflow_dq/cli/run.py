@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cityflow_dq.cli import output
-from cityflow_dq.cli.days import Line, hold_note, show_days, show_waiting, warnings_note
+from cityflow_dq.cli.days import Line, hold_note, show_days, show_next_steps, show_waiting, warnings_note
 from cityflow_dq.orchestration.launch import RunOutcome, run_partitions
 from cityflow_dq.partitions import Partition, label
 from cityflow_dq.pipeline.commands import commands_for
@@ -65,6 +65,7 @@ def show_outcome(dataset: Dataset, outcome: RunOutcome) -> None:
     if detailed:
         day = (blocked or warned)[-1].partition
         output.say(f"\nTo see why: {commands_for(dataset)('explain', day)}")
+        show_next_steps(dataset, day)
     show_waiting(dataset, [report.partition for report in reports if report.waiting])
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from cityflow_dq.actions.next_steps import URL_VARIABLE
 from cityflow_dq.cli.options import Options
 from cityflow_dq.cli.report_server import LOOPBACK, serve_report
 from cityflow_dq.errors import CityFlowError, UsageError
@@ -28,6 +29,7 @@ _TRACEBACK = re.compile(r"^(Traceback.*(\n  .*)*|The above exception.*|During ha
 def serve_ui(options: Options, port: int) -> int:
     """Serve until Ctrl-C or SIGTERM, and leave no process behind. Gives the exit status."""
     served = _served(options)
+    os.environ.setdefault(URL_VARIABLE, f"http://{LOOPBACK}:{port}")  # for links in alerts and in the report
     root, environment = served.root if isinstance(served, Project) else served.home, _environment(served)
     _require_free(port)
     with root.explaining_errors():

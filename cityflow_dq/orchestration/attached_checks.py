@@ -30,6 +30,7 @@ from cityflow_dq.errors import UsageError
 from cityflow_dq.orchestration.checks import check_spec, partitioned_checks_allowed
 from cityflow_dq.orchestration.failures import errors_as_failures
 from cityflow_dq.orchestration.metadata import result_fields
+from cityflow_dq.privacy import shareable
 from cityflow_dq.results import Report, Result
 from cityflow_dq.sql import BAD_SQL, Connection, first_line, ident, literal, write_parquet
 
@@ -54,7 +55,9 @@ def contract_checks(
     specs = {name: check_spec(loaded, name, key, partitions) for name in _batch_checks(loaded)}
 
     def results(context: AssetCheckExecutionContext, report: Report) -> Iterator[AssetCheckResult]:
-        judged = [_as_kept(loaded, result) for result in report.results if result.name in specs]
+        judged = [
+            _as_kept(loaded, result) for result in shareable(loaded, report).results if result.name in specs
+        ]
         judged = [each for each in judged if specs[each.name].key in context.selected_asset_check_keys]
         for result in judged:
             yield AssetCheckResult(asset_key=key, check_name=result.name, **result_fields(result))

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dagster import (
-    AssetCheckEvaluation,
     DagsterInstance,
     DefaultSensorStatus,
     RunRequest,
@@ -23,6 +22,7 @@ from cityflow_dq.delivery.alerts import notify
 from cityflow_dq.delivery.destinations.follower import behind
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.orchestration.backlog import Backlog, look_for_work
+from cityflow_dq.orchestration.changes import record_changes
 from cityflow_dq.orchestration.checks import dataset_checks, dataset_results
 from cityflow_dq.orchestration.events import Events
 from cityflow_dq.orchestration.failures import errors_as_failures
@@ -31,10 +31,7 @@ from cityflow_dq.orchestration.recorded import runs_under_way, unrecorded
 from cityflow_dq.orchestration.step import CATCH_UP_TAG, Setup
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import Plan
-from cityflow_dq.pipeline.status import DatasetStatus
 from cityflow_dq.secrets import mask
-from cityflow_dq.sql import connect
-from cityflow_dq.store.evidence import as_served, read_report
 
 _ALERT_INTERVAL_SECONDS = 900
 _SECOND_LOOK_SECONDS = 3
@@ -193,8 +190,8 @@ def status_sensor(setup: Setup, interval_seconds: int) -> SensorDefinition:
             if busy := _busy(instance, setup, dataset):
                 return busy
             backlog = look_for_work(dataset, _cursor(context).get("young", {}))
-            events = Events(instance, setup.keys, dataset.home)
-            _record_rollbacks(events, backlog.status)
+            events = Events(instance, setup.keys, dataset)
+            record_changes(instance, setup.keys, dataset)
         results = list(events.of_results(dataset_results(backlog.status)))
         keys = [each.asset_check_key for each in results]
         shown = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
@@ -210,15 +207,3 @@ def status_sensor(setup: Setup, interval_seconds: int) -> SensorDefinition:
         default_status=DefaultSensorStatus.RUNNING,
         evaluation_fn=tick,
     )
-
-
-def _record_rollbacks(events: Events, status: DatasetStatus) -> None:
-    """Record the partitions that a person rolled back, withdrew or released with another instance."""
-    moved = [each for each in status.state.among(None) if each.hold or each.release]
-    for stored in unrecorded(events.instance, events.keys, moved) if moved else ():
-        with connect() as con:
-            for event in events.of_partition(
-                con, as_served(stored, read_report(events.home, stored.current))
-            ):
-                if not isinstance(event, AssetCheckEvaluation):  # outside a run, a day can have only one
-                    events.instance.report_runless_asset_event(event)

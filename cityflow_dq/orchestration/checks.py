@@ -1,8 +1,9 @@
-"""A contract's checks as Dagster's asset checks, and the two checks on the whole dataset."""
+"""A contract's checks as Dagster's asset checks, and the checks on the whole dataset."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from dagster import AssetCheckSpec, AssetKey, PartitionsDefinition, PreviewWarning
 
@@ -13,13 +14,20 @@ from cityflow_dq.orchestration.metadata import escape
 from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.pipeline.status import DatasetStatus
 from cityflow_dq.results import Result
+from cityflow_dq.store.incidents import find_incidents
+from cityflow_dq.wording import counted, listed
 
 NO_STALE_DAYS = "no_stale_days"
+NO_OPEN_INCIDENTS = "no_open_incidents"
+NO_WAITING_BUILDS = "no_waiting_builds"
 
-_DAYS_SHOWN = 62
+_MOST_LISTED = 62
+_MOST_NAMED = 5
 _DATASET_CHECKS = {
-    builtin.FRESHNESS: "Over the whole dataset: the newest published day is as recent as the contract expects.",
+    builtin.FRESHNESS: "Over the whole dataset: the newest published partition is as recent as the contract expects.",
     NO_STALE_DAYS: "Over the whole dataset: what is published is what today's source and contract would give.",
+    NO_OPEN_INCIDENTS: "Over the whole dataset: every incident is over, put right or acknowledged.",
+    NO_WAITING_BUILDS: "Over the whole dataset: no newer build waits behind a rollback or a withdrawal.",
 }
 
 
@@ -62,40 +70,82 @@ def check_specs(keys: Keys) -> Iterator[AssetCheckSpec]:
 
 
 def dataset_checks(contract: Contract) -> list[str]:
-    """Name the checks on the whole dataset, which belong to no day."""
+    """Name the checks on the whole dataset, which belong to no partition."""
     names = [name for name in _DATASET_CHECKS if contract.time_column or name != builtin.FRESHNESS]
     return [name for name in names if name not in contract.all_checks]
 
 
 def dataset_results(status: DatasetStatus) -> list[Result]:
-    results = {builtin.FRESHNESS: status.freshness, NO_STALE_DAYS: _staleness(status)}
-    return [results[name] for name in dataset_checks(status.dataset.contract)]
+    results = [status.freshness, _staleness(status), _open_incidents(status), _waiting_builds(status)]
+    return [result for result in results if result.name in dataset_checks(status.dataset.contract)]
 
 
 def _staleness(status: DatasetStatus) -> Result:
-    stored = [plan for plan in status.plans if plan.stored]
+    stored, noun = [plan for plan in status.plans if plan.stored], status.dataset.contract.partition
     stale = [
-        {"day": plan.partition or "the table", "why": why} for plan in stored if (why := _why_stale(plan))
+        {noun: plan.partition or "the table", "why": why} for plan in stored if (why := _why_stale(plan))
     ]
-    message = f"{len(stale):,} of {len(stored):,} stored days are stale" if stored else "no day is stored yet"
+    message = f"{len(stale):,} of {len(stored):,} stored {noun}s are stale"
     if stale:
-        message += f"; the newest is {stale[-1]['day']}: {stale[-1]['why']}"
+        message += f"; the newest is {stale[-1][noun]}: {stale[-1]['why']}"
+    return _listing(status, NO_STALE_DAYS, stale, message)
+
+
+def _open_incidents(status: DatasetStatus) -> Result:
+    incidents = find_incidents(status.state, status.dataset.contract.renames)
+    found = [each for each in incidents if each.status not in ("resolved", "acknowledged")]
+    rows = [
+        {
+            "check": each.name,
+            "since": each.first_partition,
+            "partition": each.last_partition,
+            "result": each.message,
+        }
+        for each in found
+    ]
+    names = (
+        listed([f"{each.name} on {each.period}" for each in reversed(found)], _MOST_NAMED) if found else ""
+    )
+    message = f"{counted(len(found), 'open incident')}: {names}" if found else "no incident is open"
+    return _listing(status, NO_OPEN_INCIDENTS, rows, message)
+
+
+def _waiting_builds(status: DatasetStatus) -> Result:
+    rows = [
+        {
+            "partition": stored.partition,
+            "build": build.build_id,
+            "clean rows": build.rows_passed,
+            "blocked by": build.blocked_by,
+            "held by": f"{stored.hold.by}: {stored.hold.reason}",
+        }
+        for stored in status.state.among(None)
+        if stored.hold and (build := stored.waiting)
+    ]
+    held = status.dataset.contract.grain.describe(str(row["partition"]) for row in rows)
+    message = f"{held}: a newer build is waiting" if rows else "no build is waiting"
+    return _listing(status, NO_WAITING_BUILDS, rows, message)
+
+
+def _listing(status: DatasetStatus, name: str, rows: Sequence[Mapping[str, Any]], message: str) -> Result:
+    """Make a result that warns if there is anything to list."""
+    contract, stored = status.dataset.contract, len(status.state.partitions)
     return Result(
-        name=NO_STALE_DAYS,
-        asset=status.dataset.contract.clean,
+        name=name,
+        asset=contract.clean,
         dimension="timeliness",
-        status="warn" if stale else "pass" if stored else "not_evaluated",
-        failing_rows=len(stale),
-        evaluated_rows=len(stored),
-        unit="days",
+        status="warn" if rows else "pass" if stored else "not_evaluated",
+        failing_rows=len({row.get("partition", position) for position, row in enumerate(rows)}),
+        evaluated_rows=stored,
+        unit=f"{contract.partition}s",
         warn_above=0,
-        message=message,
-        sample=stale[-_DAYS_SHOWN:],
+        message=message if stored else f"no {contract.partition} is stored yet",
+        sample=[dict(row) for row in rows[-_MOST_LISTED:]],
     )
 
 
 def _why_stale(plan: Plan) -> str:
-    """Say why what is published for a day is not what its inputs give now, if it is not."""
+    """Say why what is published for a partition is not what its inputs give now, if it is not."""
     if plan.status == "stale":
         return "; ".join(plan.messages)
     if not (stored := plan.stored) or not stored.pointer.left_behind:

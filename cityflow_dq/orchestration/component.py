@@ -30,6 +30,7 @@ class CityFlowComponent(Component, Model, Resolvable):
     key_prefix: str | None = Field(default=None, description="What the assets' keys start with: shop/eu.")
     deps: list[str] | None = Field(default=None, description="The keys of assets to run after.")
     cron_schedule: str = Field(default="0 6 * * *", description="When the daily schedule ticks.")
+    dagster_url: str | None = Field(default=None, description="This UI's address, for links in alerts.")
 
     def build_defs(self, context: ComponentLoadContext) -> Definitions:
         def located(place: str | None) -> str | None:
@@ -55,4 +56,5 @@ class CityFlowComponent(Component, Model, Resolvable):
             key_prefix=prefix,
             deps=[AssetKey.from_user_string(key) for key in self.deps or ()],
             cron_schedule=self.cron_schedule,
+            dagster_url=self.dagster_url,
         )

@@ -1,6 +1,7 @@
 """Assemble Dagster's definitions for a dataset, or for a project of datasets."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from cityflow_dq.errors import UsageError
 from cityflow_dq.orchestration.asset_source import AssetSource, landing_folder
 from cityflow_dq.orchestration.assets import define_assets, define_job
 from cityflow_dq.orchestration.automation import daily_schedule, file_sensor, status_sensor
+from cityflow_dq.orchestration.jobs import action_jobs
 from cityflow_dq.orchestration.keys import PROJECT_JOB, Keys
 from cityflow_dq.orchestration.partitions import UNKNOWN_FIRST_DAY, is_daily, partitions_of, time_partitions
 from cityflow_dq.orchestration.resources import resources_for
@@ -31,6 +33,7 @@ from cityflow_dq.pipeline.project import open_project
 from cityflow_dq.sql import connect
 from cityflow_dq.store.catalog import catalog_for
 from cityflow_dq.store.home import Home
+from cityflow_dq.store.records import ServedBy
 
 Asset = AssetsDefinition | AssetSpec | SourceAsset | AssetKey
 
@@ -52,6 +55,7 @@ def build_definitions(
     sensor_interval_seconds: int = 30,
     max_days_per_tick: int = MAX_DAYS_PER_TICK,
     report_url: str | None = None,
+    dagster_url: str | None = None,
 ) -> Definitions:
     """Define the assets, checks, job, schedule and sensors of a dataset, or of each one in a `project`.
 
@@ -101,7 +105,13 @@ def build_definitions(
     project_assets = {key for keys in all_keys for key in keys.assets}
     parts, all_assets = [], []
     for dataset, keys, opener in zip(datasets, all_keys, openers, strict=True):
-        setup = Setup(keys, opener, asset_source, max_days_per_tick, project_assets)
+        setup = Setup(
+            keys,
+            partial(_served_by, opener, ServedBy(url=dagster_url, key_prefix=prefix)),
+            asset_source,
+            max_days_per_tick,
+            project_assets,
+        )
         with connect() as con:
             columns = catalog_for(con, dataset.contract, dataset.home.catalog).columns
         all_assets.append(assets := define_assets(setup, columns, report_url))
@@ -109,7 +119,7 @@ def build_definitions(
         parts.append(
             Definitions(
                 assets=[assets],
-                jobs=[job],
+                jobs=[job, *action_jobs(setup)],
                 schedules=[daily_schedule(setup, job, cron_schedule)],
                 sensors=[
                     file_sensor(setup, job, sensor_interval_seconds),
@@ -121,6 +131,10 @@ def build_definitions(
     if project and len(by_length) < 2:  # a job's assets must share their partitions
         parts.append(Definitions(jobs=[define_job("_".join([*prefix, PROJECT_JOB]), *all_assets)]))
     return Definitions.merge(*parts)
+
+
+def _served_by(opener: Callable[[], Dataset], dagster: ServedBy) -> Dataset:
+    return replace(opener(), dagster=dagster)
 
 
 def _project_dataset(file: Place, root: Place, name: str) -> Dataset:

@@ -1,6 +1,7 @@
 """Turn reports into the events that give each partition its state in Dagster."""
 
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
 from dagster import (
     AssetCheckEvaluation,
@@ -8,32 +9,47 @@ from dagster import (
     AssetMaterialization,
     AssetObservation,
     AssetRecordsFilter,
+    DagsterEvent,
     DagsterInstance,
     EventLogRecord,
+    OpExecutionContext,
 )
 
+from cityflow_dq.actions.next_steps import NextSteps, Step
 from cityflow_dq.engine.lookup import LookupTable
-from cityflow_dq.orchestration.dagster_private import CheckTarget
+from cityflow_dq.orchestration.checks import dataset_checks
+from cityflow_dq.orchestration.dagster_private import AssetMaterializationPlannedData, CheckTarget
 from cityflow_dq.orchestration.keys import Keys
-from cityflow_dq.orchestration.metadata import Metadata, day_metadata, result_fields, table_metadata
+from cityflow_dq.orchestration.metadata import (
+    Metadata,
+    day_metadata,
+    result_fields,
+    steps_metadata,
+    table_metadata,
+)
 from cityflow_dq.orchestration.recorded import DATA_VERSION_TAG, LAST_CHECK, POINTER_PREFIX
 from cityflow_dq.partitions import WHOLE_TABLE, Partition, label
+from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.privacy import shareable
 from cityflow_dq.results import Report, Result
 from cityflow_dq.secrets import mask
 from cityflow_dq.sql import Connection
 from cityflow_dq.store import layout
-from cityflow_dq.store.home import Home
-from cityflow_dq.store.state import version_token
+from cityflow_dq.store.state import StoredPartition, version_token
 
 AssetEvent = AssetMaterialization | AssetCheckEvaluation | AssetObservation
 
+_LISTED_WITH_STEPS = 5
 _PREVIEW_ROWS = 5
 _SUMMARY_PREVIEW_ROWS = 20
 
 
 def code_version(code: str, contract_fingerprint: str) -> str:
     return f"{code}-{contract_fingerprint}"
+
+
+def cleared_version(stored: StoredPartition) -> str:
+    return f"{stored.pointer.current} cleared"
 
 
 def why_stopped(report: Report) -> list[str]:
@@ -47,8 +63,11 @@ def why_stopped(report: Report) -> list[str]:
 class Events:
     """Makes one dataset's events. Each must be stored before the next is asked for, as an op's are."""
 
-    def __init__(self, instance: DagsterInstance, keys: Keys, home: Home, *, blocking: bool = True) -> None:
-        self.instance, self.keys, self.contract, self.home = instance, keys, keys.contract, home
+    def __init__(
+        self, instance: DagsterInstance, keys: Keys, dataset: Dataset, *, blocking: bool = True
+    ) -> None:
+        self.instance, self.keys, self.contract, self.home = instance, keys, keys.contract, dataset.home
+        self.next_steps = NextSteps(dataset)
         self._blocking = blocking  # Dagster fails a step that has given a failed, blocking result
         self._latest: dict[tuple[AssetKey, Partition], EventLogRecord | None] = {}
 
@@ -71,12 +90,14 @@ class Events:
         )
         tags, why = _data_version(f"{POINTER_PREFIX}{pointer}"), "\n".join(why_stopped(report))
         assets = [asset for asset in self.contract.assets if only is None or asset in only]
+        steps = steps_metadata(self.next_steps.for_partition(report.partition))
         for asset in assets:
             key, dagster_key = self.keys.asset(asset), self.keys.dagster_key(report.partition)
             if asset in served:
                 metadata = day_metadata(self.contract, report, asset)
                 rows = _SUMMARY_PREVIEW_ROWS if asset in self.contract.summaries else _PREVIEW_ROWS * preview
                 metadata |= self._table(con, asset, report.partition, report.assets[asset], rows)
+                metadata |= steps
                 versions = self._versions(report, asset)
                 yield AssetMaterialization(
                     key, metadata=metadata, partition=dagster_key, tags=tags | versions
@@ -84,12 +105,33 @@ class Events:
                 self._forget(key, report.partition)
             elif why:
                 yield AssetObservation(
-                    key, metadata={"not_published": mask(why)}, partition=dagster_key, tags=tags
+                    key, metadata={"not_published": mask(why)} | steps, partition=dagster_key, tags=tags
                 )
         results = [result for result in report.results if result.asset in assets]
         yield from self.of_results(
             sorted(results, key=lambda each: each.name == LAST_CHECK), report.partition
         )
+
+    def of_cleared(self, stored: StoredPartition) -> Iterator[AssetEvent]:
+        """Say that a partition is not the dataset's after all, and take back the results that did not pass."""
+        why = f"{stored.partition} was built from an incomplete file, and the whole file has no rows for it"
+        tags, placements = _data_version(POINTER_PREFIX + cleared_version(stored)), self.contract.placements
+        key, partition = self.keys.asset(self.contract.clean), self.keys.dagster_key(stored.partition)
+        yield AssetObservation(key, metadata={"not_published": why}, partition=partition, tags=tags)
+        results = (
+            Result(name=name, asset=placements[name].asset, dimension="", status="not_evaluated", message=why)
+            for name in stored.current.names_with("fail") + stored.warnings
+            if name in placements
+        )
+        yield from self.of_results(results, stored.partition)
+
+    def plan(self, context: OpExecutionContext, partition: Partition, assets: Iterable[str]) -> None:
+        """Make a partition part of the run. Dagster shows it as failed if the run fails without materialising it."""
+        step_key = context.get_step_execution_context().step.key
+        for asset in assets:
+            data = AssetMaterializationPlannedData(self.keys.asset(asset), self.keys.dagster_key(partition))
+            event = DagsterEvent.build_asset_materialization_planned_event(context.job_name, step_key, data)
+            self.instance.report_dagster_event(event, context.run.run_id)
 
     def of_lookup(self, con: Connection, asset: str, table: LookupTable) -> Iterator[AssetEvent]:
         key, metadata = (
@@ -101,22 +143,37 @@ class Events:
         self._forget(key, WHOLE_TABLE)
 
     def of_results(
-        self, results: Iterable[Result], partition: Partition = WHOLE_TABLE
+        self, results: Iterable[Result], partition: Partition = WHOLE_TABLE, *, may_block: bool = True
     ) -> Iterator[AssetCheckEvaluation]:
+        blocking, on_dataset = self._blocking and may_block, dataset_checks(self.contract)
         for result in results:
+            if result.name in on_dataset:  # its sample lists partitions, and holds no row's values
+                steps = self._steps_for_listed(result)
+            else:
+                result, is_wrong = shareable(self.contract, result), result.status in ("warn", "fail")
+                steps = self.next_steps.for_partition(partition, result.name) if is_wrong else []
             key = self.keys.asset(result.asset)
             latest = self._latest_of(key, partition)
             yield AssetCheckEvaluation(
                 key,
                 result.name,
                 partition=self.keys.dagster_key(partition),
-                blocking=self._blocking and (result.status == "fail" or result.fail_above is not None),
+                blocking=blocking and (result.status == "fail" or result.fail_above is not None),
                 target_materialization_data=latest
                 and CheckTarget(
                     storage_id=latest.storage_id, run_id=latest.run_id, timestamp=latest.timestamp
                 ),
-                **result_fields(shareable(self.contract, result)),
+                **result_fields(result, steps),
             )
+
+    def _steps_for_listed(self, result: Result) -> list[Step]:
+        """Offer the steps for the latest incidents or waiting builds that a check of the dataset lists."""
+        return [
+            replace(step, label=f"{label(row['partition'])} {row.get('check', '')}: {step.label}")
+            for row in result.sample[-_LISTED_WITH_STEPS:]
+            if "partition" in row
+            for step in self.next_steps.for_partition(row["partition"], row.get("check"))
+        ]
 
     def data_version(self, asset: str) -> str | None:
         return _version_of(self._latest_of(self.keys.asset(asset), WHOLE_TABLE))

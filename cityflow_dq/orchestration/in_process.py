@@ -13,9 +13,7 @@ from dagster import (
     DagsterExecutionInterruptedError,
     DagsterInstance,
     Definitions,
-    InitLoggerContext,
     JobDefinition,
-    logger,
 )
 from filelock import FileLock
 from sqlalchemy.exc import SQLAlchemyError
@@ -27,7 +25,7 @@ from cityflow_dq.orchestration.failures import NotPublished, Stopped
 from cityflow_dq.orchestration.instance import clear_mark, marked_as_running, prepare_instance, root_of
 from cityflow_dq.orchestration.keys import Keys
 from cityflow_dq.orchestration.partitions import run_tags, time_partitions
-from cityflow_dq.orchestration.recorded import runs_under_way, unrecorded
+from cityflow_dq.orchestration.recorded import runs_under_way, silent_logger, unrecorded
 from cityflow_dq.orchestration.resources import resources_for
 from cityflow_dq.orchestration.step import Command, Setup
 from cityflow_dq.partitions import Partition
@@ -52,11 +50,6 @@ _OVERRIDES: dict[str, object] = {
 _KEPT_CONNECTIONS = {"instance_class": {"module": f"{__package__}.storage", "class": "CityFlowInstance"}}
 
 
-@logger
-def _silent(_: InitLoggerContext) -> logging.Logger:
-    return logging.Logger("silent", logging.CRITICAL + 1)
-
-
 def execute_job(
     run: Run, plans: Sequence[Plan], dask_address: str | None, on_progress: OnProgress | None
 ) -> tuple[dict[Partition, Report], list[StoredPartition]]:
@@ -66,7 +59,11 @@ def execute_job(
     """
     folder, dataset, reports = prepare_instance(root_of(run.dataset)), run.dataset, dict[Partition, Report]()
     held = [plan.partition for plan in plans]
-    keys = Keys.of(dataset, time_partitions([run.contract], held) if run.contract.time_column else None)
+    keys = Keys.of(
+        dataset,
+        time_partitions([run.contract], held) if run.contract.time_column else None,
+        dataset.served_by.key_prefix,
+    )
 
     def take(report: Report | None) -> None:
         if report:
@@ -88,7 +85,7 @@ def execute_job(
                 [assets],
                 jobs=[define_job(keys.job, assets)],
                 resources=resources_for(keys, run.home, dask_address=dask_address),
-                loggers={"console": _silent},
+                loggers={"console": silent_logger},
             ).resolve_job_def(keys.job)
             for _, tags in run_tags(keys, due):
                 _execute(job, instance, run.home, tags)

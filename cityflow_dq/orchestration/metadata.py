@@ -9,6 +9,7 @@ from typing import Any
 import duckdb
 from dagster import AssetCheckSeverity, MetadataValue
 
+from cityflow_dq.actions.next_steps import Step
 from cityflow_dq.contract import Contract
 from cityflow_dq.privacy import shareable_rows
 from cityflow_dq.report.distribution import distribution_svg
@@ -45,7 +46,17 @@ def _cell(value: Any) -> str:
     return escape(f"{text[:_CELL_CHARACTERS]}…" if len(text) > _CELL_CHARACTERS else text)
 
 
-def result_fields(result: Result) -> dict[str, Any]:
+def steps_metadata(steps: Sequence[Step]) -> Metadata:
+    """List what can be done next. Without Dagster's address, a link is relative and has its command beside it."""
+    lines = [
+        f"- [{escape(step.label)}]({step.link or step.path})"
+        + ("" if step.link else f", or run `` {step.command} ``")
+        for step in steps
+    ]
+    return {"next": MetadataValue.md("\n".join(lines))} if lines else {}
+
+
+def result_fields(result: Result, steps: Sequence[Step] = ()) -> dict[str, Any]:
     """Give the fields that an AssetCheckEvaluation and an AssetCheckResult share."""
     words = filter(None, [result.message, result.finding, result.waiver])
     blocks = result.blocks or (result.status != "warn" and result.fail_above is not None)
@@ -53,7 +64,7 @@ def result_fields(result: Result) -> dict[str, Any]:
         "passed": not (result.blocks or result.status == "warn"),
         "severity": AssetCheckSeverity.ERROR if blocks else AssetCheckSeverity.WARN,
         "description": _LABELS.get(result.status, "") + escape("; ".join(words)),
-        "metadata": _result_metadata(result),
+        "metadata": steps_metadata(steps) | _result_metadata(result),
     }
 
 
@@ -90,7 +101,7 @@ def _findings(findings: Sequence[Finding]) -> str:
         paragraphs.append(escape(finding.message))
         if finding.distribution and rank < _DRAWN_FINDINGS:
             image = b64encode(distribution_svg(finding.distribution).encode()).decode()
-            paragraphs.append(f"![This day beside the usual](data:image/svg+xml;base64,{image})")
+            paragraphs.append(f"![This partition beside the usual](data:image/svg+xml;base64,{image})")
     return "\n\n".join(paragraphs)
 
 

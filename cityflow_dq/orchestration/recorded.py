@@ -1,8 +1,9 @@
 """Ask Dagster which partitions it has recorded, and which runs are under way."""
 
+import logging
 from collections.abc import Iterable
 
-from dagster import DagsterInstance, DagsterRun, DagsterRunStatus, RunsFilter
+from dagster import DagsterInstance, DagsterRun, DagsterRunStatus, InitLoggerContext, RunsFilter, logger
 
 from cityflow_dq.contract import builtin
 from cityflow_dq.orchestration.instance import clear_mark, was_killed
@@ -14,9 +15,15 @@ DATA_VERSION_TAG = "dagster/data_version"  # the one tag of an event that Dagste
 POINTER_PREFIX = "build "  # a partition's data version is its own version, after this
 LAST_CHECK = builtin.SCHEMA  # every day has it, and its result is the day's last event
 
+_ACTIONS = ("rollback", "release", "review")  # the jobs that change what is served
 _UNFINISHED = [
     DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")
 ]
+
+
+@logger
+def silent_logger(_: InitLoggerContext) -> logging.Logger:
+    return logging.Logger("silent", logging.CRITICAL + 1)
 
 
 def unrecorded(
@@ -58,7 +65,7 @@ def runs_under_way(instance: DagsterInstance, keys: Keys, home: Home) -> list[Da
             instance.report_run_failed(run, "The run's process was killed. Nothing stored was lost.")
             clear_mark(home, run.run_id)
         elif (
-            run.job_name == keys.job
+            run.job_name in (keys.job, *(f"{keys.name}_{action}" for action in _ACTIONS))
             or run.job_name.endswith(PROJECT_JOB)
             or keys.assets & set(run.asset_selection or ())
         ):

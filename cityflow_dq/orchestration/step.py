@@ -15,10 +15,11 @@ from cityflow_dq.delivery.destinations.follower import check_destination
 from cityflow_dq.errors import SourceError, UsageError
 from cityflow_dq.orchestration.aftermath import finish_run
 from cityflow_dq.orchestration.asset_source import AssetSource
+from cityflow_dq.orchestration.backfills import BACKFILL_TAG, wait_for_earlier_partitions
 from cityflow_dq.orchestration.backlog import download_missing
+from cityflow_dq.orchestration.changes import record_changes
 from cityflow_dq.orchestration.checks import dataset_results
 from cityflow_dq.orchestration.dagster_private import (
-    AssetMaterializationPlannedData,
     StepOutputData,
     StepOutputHandle,
 )
@@ -89,6 +90,8 @@ def execute_step(context: AssetExecutionContext, setup: Setup, force: bool) -> I
             raise SourceError(f"{error}\n{_OWN_FILES}") from None
         if step.is_last:
             finish_run(run)
+            if run.home.last_state.cleared:
+                record_changes(context.instance, setup.keys, run.dataset)
             step.failures += [*run.problems, *run.undelivered]
             for note in dict.fromkeys([*run.source_notes, *run.notes]):
                 context.log.info(mask(note))
@@ -102,6 +105,7 @@ class _Step:
         self.context, self.setup, self.run, self.con, self.dask = context, setup, run, con, dask
         self.keys, self.contract = setup.keys, run.contract
         self.failures: list[str] = []
+        self.next_steps: list[str] = []  # for the latest partition that failed
         self._is_waiting = False  # for a day that is not out yet, which is no failure
 
         tags, selected = context.run.tags, context.selected_asset_keys
@@ -109,9 +113,7 @@ class _Step:
         self.selected = [asset for asset in self.contract.assets if self.keys.asset(asset) in selected]
         self.has_days_to_build = bool(self.selected or self.catch_up)
         self.is_last = not setup.command or setup.command.last in self.partitions
-        backfill = (
-            context.instance.get_backfill(tags["dagster/backfill"]) if "dagster/backfill" in tags else None
-        )
+        backfill = context.instance.get_backfill(tags[BACKFILL_TAG]) if BACKFILL_TAG in tags else None
         self.in_other_runs = set((backfill and backfill.asset_selection) or ()) - selected
 
         # Dagster would skip every day of a later dataset. That one holds back only the days that it must.
@@ -119,10 +121,14 @@ class _Step:
         children = {child for key in selected for child in graph.get(key).child_keys} - self.keys.assets
         followers = children & graph.executable_asset_keys
         self.defers_failure = bool(followers) and followers <= set(setup.project_assets)
-        self.events = Events(context.instance, self.keys, run.home, blocking=not self.defers_failure)
+        self.events = Events(context.instance, self.keys, run.dataset, blocking=not self.defers_failure)
 
     def build(self, force: bool) -> Iterator[AssetEvent]:
         """Build the days that need it. A day that needs none shows its stored results again."""
+        if backfill := self.context.run.tags.get(BACKFILL_TAG):
+            wait_for_earlier_partitions(
+                self.context.instance, backfill, self.keys, self.run.home, self.partitions
+            )
         # A backfill leaves what reads a lookup to later runs, which would build every day a second time.
         later = [asset for asset in self.contract.assets if self.keys.asset(asset) in self.in_other_runs]
         plans = self._plan([*self.selected, *later], force)
@@ -133,11 +139,12 @@ class _Step:
         with _ahead(self.run.execute(self.con, plans, self.context.run.run_id, self.dask)) as reports:
             for report in reports:
                 only = self.selected if is_later_run and report.status == "unchanged" else None
-                # A run may also free a partition that it was not asked for. A later one records that.
                 if plan := planned.get(report.partition):
                     self._plan_stopped_assets(plan, report)
                     yield from self.events.of_partition(self.con, report, only, preview=plan is plans[-1])
-                    self.failures += why_stopped(shareable(self.contract, report))
+                    self._fail(report.partition, why_stopped(shareable(self.contract, report)))
+                else:  # the run has freed a partition that it was not asked for
+                    yield from self.events.of_partition(self.con, report, preview=False)
                 if self.setup.command:
                     self.setup.command.on_report(report)
         self._note_unavailable(plans)
@@ -149,7 +156,7 @@ class _Step:
         if setup.command:
             return run.plan(self.con, self.partitions, force=setup.command.force)
         if not (self.partitions or self.catch_up):
-            raise UsageError("Choose a day or a range of days to materialise.")
+            raise UsageError(f"Choose one or more {self.contract.partition}s to materialise.")
         if setup.asset_source:
             wanted = None if self.catch_up else self.partitions
             self.failures += setup.asset_source.land(self.context, run, wanted, setup.max_days)
@@ -165,17 +172,22 @@ class _Step:
         return due
 
     def _plan_stopped_assets(self, plan: Plan, report: Report) -> None:
-        """Plan the stopped assets that the run did not select: only a planned partition can show as failed."""
-        for asset in plan.assets if why_stopped(report) else ():
-            if asset not in self.selected and asset not in report.assets:
-                data = AssetMaterializationPlannedData(
-                    self.keys.asset(asset), self.keys.dagster_key(plan.partition)
-                )
-                step_key = self.context.get_step_execution_context().step.key
-                event = DagsterEvent.build_asset_materialization_planned_event(
-                    self.context.job_name, step_key, data
-                )
-                self.context.instance.report_dagster_event(event, self.context.run.run_id)
+        """Plan the stopped assets that Dagster has not planned, since only then can they show as failed."""
+        is_in_range = (
+            self.context.has_partition_key or self.context.has_partition_key_range or not plan.partition
+        )
+        planned = self.selected if is_in_range else []
+        if why_stopped(report):
+            stopped = [asset for asset in plan.assets if asset not in planned and asset not in report.assets]
+            self.events.plan(self.context.op_execution_context, plan.partition, stopped)
+
+    def _fail(self, partition: Partition, reasons: list[str]) -> None:
+        if reasons:
+            self.failures += reasons
+            steps = self.events.next_steps.for_partition(partition)
+            self.next_steps = (
+                [f"What you can do about {partition or 'it'}:", *map(str, steps)] if steps else []
+            )
 
     def _record_lookups(self) -> Iterator[AssetEvent]:
         """Record the lookups that are selected, have changed or fail, but none that another run will."""
@@ -201,7 +213,9 @@ class _Step:
             stored = [each.partition for each in self.run.home.state().among(self.partitions or None)]
             days = stored if self.partitions else stored[-NEWEST_DAYS:]
             if not days:
-                self.context.log.warning("There is nothing to check: materialise these days first.")
+                self.context.log.warning(
+                    f"There is nothing to check: materialise these {self.contract.partition}s first."
+                )
             for report in self.run.recheck(self.con, days, self.context.run.run_id) if days else ():
                 if report.status == "stale":
                     self.failures.append(f"{label(report.partition)} was not checked: {report.reasons[0]}")
@@ -215,12 +229,14 @@ class _Step:
     def _record_results(
         self, results: Iterable[Result], day: Partition = WHOLE_TABLE
     ) -> Iterator[AssetEvent]:
+        """Record every result, but fail only for the checks that the run is for."""
         for result in results:
-            if result.status == "fail":
-                self.failures.append(
-                    f"{day or result.asset} is blocked by {result.name}: {shareable(self.contract, result).message}"
-                )
-            yield from self.events.of_results([result], day)
+            is_selected = self.keys.check(result.asset, result.name) in self.context.selected_asset_check_keys
+            may_block = is_selected or bool(self.context.selected_asset_keys) or self.has_days_to_build
+            if result.status == "fail" and may_block:
+                message = shareable(self.contract, result).message
+                self._fail(day, [f"{day or result.asset} is blocked by {result.name}: {message}"])
+            yield from self.events.of_results([result], day, may_block=may_block)
 
     def _note_unavailable(self, plans: Iterable[Plan]) -> None:
         """A month that is not out yet is no failure, nor is a current day whose file has been archived."""
@@ -248,9 +264,9 @@ class _Step:
             if len(failures) > _FAILURES_SHOWN:
                 failures[_FAILURES_SHOWN:] = [f"...and {len(failures) - _FAILURES_SHOWN:,} more."]
             if not self.defers_failure:
-                raise NotPublished("\n".join(failures), allow_retries=False)
+                raise NotPublished("\n".join([*failures, *self.next_steps]), allow_retries=False)
             name = self.keys.prefix[-1]
-            context.log.error("\n".join(failures))
+            context.log.error("\n".join([*failures, *self.next_steps]))
             context.instance.add_run_tags(
                 context.run.run_id, {_FAILED_TAG.format(name): f"{name}: {failures[0]}"}
             )

@@ -71,7 +71,8 @@ def open_lookup(
         except SourceError as error:
             problem += f"{error} "
     raise SourceError(
-        f"The lookup {name} was not found. {problem}Say where it is with --lookup {name}=PLACE."
+        f"The lookup {name} was not found. {problem}Say where it is with --lookup {name}=PLACE, "
+        f"or for Dagster with CITYFLOW_LOOKUP={name}=PLACE or the argument `lookups`."
     )
 
 

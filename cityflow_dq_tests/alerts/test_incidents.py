@@ -139,7 +139,7 @@ def resolved(tmp_path_factory):
         ([NAME, "2024-01"], "is a month"),
         ([NAME, day(1), "--until", day(1)], "has reached 2024-01-02"),
         ([NAME, day(1), "--expected"], "has no baseline"),
-        ([NAME, day(1), "--reason", " "], "--reason is empty"),
+        ([NAME, day(1), "--reason", " "], "reason is empty"),
     ],
 )
 def test_a_wrong_acknowledgement_is_refused(resolved, arguments, words):

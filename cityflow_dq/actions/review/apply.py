@@ -1,5 +1,6 @@
 """Store decisions, and find what comes of their rows."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -50,6 +51,16 @@ class Outcome(Record):
     @property
     def still_fails(self) -> bool:
         return self.result == "quarantined" and self.decision in ("accept", "correct")
+
+
+def describe_outcomes(outcomes: Sequence[Outcome]) -> list[str]:
+    """Count where the decided rows end up, and which checks keep accepted or corrected ones in quarantine."""
+    results = Counter(each.result for each in outcomes)
+    failing = Counter(name for each in outcomes if each.still_fails for name in each.failed_checks)
+    return [
+        f"Of the decided rows: {', '.join(f'{count:,} {result}' for result, count in results.items())}.",
+        *(f"Still failing {name}: {count:,}." for name, count in failing.items()),
+    ]
 
 
 def _is_new(entry: Entry, earlier: Entry | None) -> bool:

@@ -68,6 +68,8 @@ def propose_file(dataset: Dataset, path: Path) -> Proposal:
         more = [f"... and {len(problems) - _MAX_PROBLEMS:,} more."] if problems[_MAX_PROBLEMS:] else []
         raise UsageError("\n".join([*problems[:_MAX_PROBLEMS], *more, "Nothing was applied."]))
     proposal.entries = [entry for _, entry in taken.values() if entry]
+    if not proposal.entries:
+        proposal.notes.append("No line decides anything.")
     if sheet.ignored_columns:
         proposal.notes.append(
             f"These columns were not exported, and are ignored: {', '.join(sheet.ignored_columns)}."
@@ -86,10 +88,25 @@ def propose_undo(dataset: Dataset, ids: Sequence[str]) -> Proposal:
         raise UsageError(
             f"No decision is in force on {', '.join(unknown[:5])}. The view `decisions` has the ids."
         )
-    return Proposal(in_force, [_undoing(in_force[key]) for key in dict.fromkeys(ids)])
+    return Proposal(in_force, [undoing(in_force[key]) for key in dict.fromkeys(ids)])
 
 
-def _undoing(entry: Entry) -> Entry:
+def new_entry(
+    row: StoredRow, earlier: Entry | None, decision: Action, failed: list[str], changes: list[Correction]
+) -> Entry:
+    return Entry(
+        partition=row.partition,
+        row_id=earlier.row_id if earlier else row.row_id,  # so that it takes the earlier one's place
+        cells=earlier.cells if earlier else {},
+        decision=decision,
+        failed_checks=failed,
+        changes=changes,
+        source_file=row.source_file,
+        source_row=row.source_row,
+    )
+
+
+def undoing(entry: Entry) -> Entry:
     restored = [
         Correction(column_name=each.column_name, value_before=each.value_after, value_after=each.value_before)
         for each in entry.changes
@@ -140,7 +157,7 @@ class _LineJudge:
             hint = did_you_mean(line.decision, _ACTIONS)
             raise Unclear(f"{line.decision[:60]!r} is not accept, correct, reject or undo{hint}")
         if line.decision == "undo" and (earlier or row):
-            return _undoing(earlier) if earlier else None
+            return undoing(earlier) if earlier else None
         if row is None:
             raise Unclear("no stored row has this id. If the source has changed since, export the rows again")
         if not (row.failed_checks or earlier):
@@ -156,16 +173,7 @@ class _LineJudge:
             self._note_unused_edits(row, earlier)
         if line.decision != "reject":
             self._require_whole(row, {change.column_name: change.value_after for change in changes})
-        return Entry(
-            partition=row.partition,
-            row_id=earlier.row_id if earlier else row.row_id,  # so that it takes the earlier one's place
-            cells=earlier.cells if earlier else {},
-            decision=cast(Action, line.decision),
-            failed_checks=failed,
-            changes=changes,
-            source_file=row.source_file,
-            source_row=row.source_row,
-        )
+        return new_entry(row, earlier, cast(Action, line.decision), failed, changes)
 
     def _values(self, row: StoredRow, earlier: Entry | None) -> Iterator[tuple[str, str | Unclear | None]]:
         """Give each cell's value, or why it has none."""

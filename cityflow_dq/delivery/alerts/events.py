@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from cityflow_dq.contract import Contract
 from cityflow_dq.delivery.alerts.outbox import (
     Event,
+    FailingCheck,
     HoldNews,
     Kind,
     KnownPartition,
     Outbox,
     RolledBack,
-    Trouble,
 )
 from cityflow_dq.delivery.alerts.routes import Route
 from cityflow_dq.delivery.alerts.usual import usual_range
@@ -50,7 +50,7 @@ class AlertQueue:
     def add_report(
         self, report: Report, version: str, *, is_build: bool, past: Callable[[], Iterable[Report]] = tuple
     ) -> None:
-        """Queue what is news in a day's report. `past` gives the days before, and is only called for news."""
+        """Queue what is news in a partition's report. `past` gives the earlier ones, and is only called for news."""
         already_waiting = len(self.outbox.waiting)
         earlier, position = self._known(report.partition), self._position(report.partition)
         now = KnownPartition(partition=report.partition, version=version)
@@ -59,9 +59,9 @@ class AlertQueue:
             result = results.get(name)
             if result and result.status != "not_evaluated":
                 event = Event(kind="new", partition=report.partition, result=result, is_build=is_build)
-                if trouble := self._compare(name, event, earlier, position):
-                    now.troubles[name] = trouble
-            elif earlier and name not in earlier.unjudged:  # no evidence: what was known of the day stands
+                if failing := self._compare(name, event, earlier, position):
+                    now.troubles[name] = failing
+            elif earlier and name not in earlier.unjudged:  # not evaluated, so the last result stands
                 now.troubles |= {name: earlier.troubles[name]} if name in earlier.troubles else {}
             else:
                 now.unjudged.append(name)
@@ -71,32 +71,32 @@ class AlertQueue:
 
     def _compare(
         self, name: str, event: Event, earlier: KnownPartition | None, position: int
-    ) -> Trouble | None:
-        """Queue the event if it is news, and give the trouble to remember."""
-        days, trouble = self.outbox.days, self._trouble(event.result)
+    ) -> FailingCheck | None:
+        """Queue the event if it is news, and return what the route should remember of the check."""
+        days, failing = self.outbox.days, self._failing(event.result)
         event.rebuilt = earlier is not None and not earlier.inherited and name not in earlier.unjudged
         preceding = (days[n] for n in reversed(range(position)) if name not in days[n].unjudged)
         reference = earlier if event.rebuilt else next(preceding, None)
         before = reference.troubles.get(name) if reference else None
-        kind = _change(before, trouble, event.result)
+        kind = _change(before, failing, event.result)
         if kind is None:
-            if trouble and not event.rebuilt:
+            if failing and not event.rebuilt:
                 self._continue(name, event)
-            return before if trouble and before and before.status == trouble.status else trouble
-        # A day that fills a gap says nothing of the present: the days after it have spoken already.
+            return before if failing and before and before.status == failing.status else failing
+        # A partition that fills a gap cannot end an alert, since later ones have been judged already.
         later = days[position + bool(earlier) :]
         if kind in ("new", "worse") or event.rebuilt or all(name in each.unjudged for each in later):
             event.kind = kind
             self._queue(name, event)
-        if trouble and before:
-            trouble.columns = sorted({*trouble.columns, *before.columns})
-        return trouble
+        if failing and before:
+            failing.columns = sorted({*failing.columns, *before.columns})
+        return failing
 
     def _queue(self, name: str, event: Event) -> None:
         event.result = event.result.model_copy(update={"name": name, "sample": [], "parts": {}})
         self.outbox.waiting.append(event)
 
-    def _trouble(self, result: Result) -> Trouble | None:
+    def _failing(self, result: Result) -> FailingCheck | None:
         status = result.status
         if (
             status == "pass"
@@ -105,7 +105,9 @@ class AlertQueue:
         ):
             return None
         columns = sorted({finding.column for finding in result.findings})
-        return Trouble(status=status, failing_rows=result.failing_rows, size=_size(result), columns=columns)
+        return FailingCheck(
+            status=status, failing_rows=result.failing_rows, size=_size(result), columns=columns
+        )
 
     def _continue(self, name: str, event: Event) -> None:
         last = next((each for each in reversed(self.outbox.waiting) if each.result.name == name), None)
@@ -170,7 +172,7 @@ class AlertQueue:
     def add_freshness(self, result: Result, *, may_raise: bool) -> None:
         if not self.route.watches(result.name) or result.status == "not_evaluated":
             return
-        overdue = self._trouble(result) is not None
+        overdue = self._failing(result) is not None
         if overdue != self.outbox.overdue and (may_raise or not overdue):
             self.outbox.overdue = overdue
             self.outbox.waiting.append(
@@ -179,12 +181,12 @@ class AlertQueue:
 
 
 def _size(result: Result) -> float:
-    """The failing share; for a day against its history, the distance from the expected value."""
+    """Give the failing share or, for a check against history, the distance from the expected value."""
     distance = result.distance_from_expected
     return (result.share or 0) if distance is None else distance
 
 
-def _change(before: Trouble | None, now: Trouble | None, result: Result) -> Kind | None:
+def _change(before: FailingCheck | None, now: FailingCheck | None, result: Result) -> Kind | None:
     was, rank = (_RANK[each.status] if each else 0 for each in (before, now))
     if rank > was:
         return "worse" if was else "new"

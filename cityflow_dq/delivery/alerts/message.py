@@ -1,19 +1,21 @@
 """One message for all that a route is owed."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
+from cityflow_dq.actions.next_steps import NextSteps, Step
 from cityflow_dq.contract import builtin
 from cityflow_dq.delivery.alerts.delivery import Message, Topic
 from cityflow_dq.delivery.alerts.outbox import Event, HoldNews, Outbox, RolledBack
 from cityflow_dq.engine.judge import share
 from cityflow_dq.partitions import Grain, Partition
-from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.results import Finding, Result
+from cityflow_dq.results import Finding, Release, Result, Rollback
 from cityflow_dq.wording import counted
 
 LENGTHS = (3500, 1800, 900)  # of the bodies on offer; each service gets the longest that it takes
+_LINES_IN_A_PARAGRAPH = 9  # so each line gets a ninth of the body, and the first paragraph always fits
 _NARROW = 100  # a paragraph whose lines are cut to this has room only for the result
 # Look-alikes for what chat services read as a mention, a link or markup, even in plain text.
 _INERT = str.maketrans(
@@ -36,13 +38,13 @@ def compose(dataset: Dataset, outbox: Outbox) -> Message:
         by_check.setdefault(event.result.name, []).append(event)
     stories = sorted(by_check.values(), key=lambda events: _urgency(_lead(events)), reverse=True)
     blocked = [day for each in outbox.waiting if _blocks(each) for day in (each.partition, *each.continued)]
-    grain, command, bodies = dataset.contract.grain, commands_for(dataset), []
+    grain, steps, bodies = dataset.contract.grain, NextSteps(dataset), []
     for length in LENGTHS:
+        writer = _Writer(outbox, steps, length // _LINES_IN_A_PARAGRAPH)
         paragraphs = [f"Blocked: {grain.describe_latest(blocked)}"] if len(set(blocked)) > 1 else []
-        paragraphs += [_rollback_story(each, command, length // 9) for each in outbox.rollbacks]
-        paragraphs += [_hold_story(each, command, length // 9) for each in outbox.holds]
-        paragraphs += [_story(each, outbox, grain, command, length // 9) for each in stories]
-        bodies.append(_fit(paragraphs, length, f"See them all: {command('report')}"))
+        paragraphs += [*map(writer.rollback, outbox.rollbacks), *map(writer.hold, outbox.holds)]
+        paragraphs += map(writer.check, stories)
+        bodies.append(_fit(paragraphs, length, f"See them all: {steps.command('report')}"))
     headlines = [_rollback_headline(each) for each in outbox.rollbacks[-1:]]
     headlines += map(_hold_headline, outbox.holds[-1:])
     status = _lead(stories[0]).result.status if stories else None
@@ -51,48 +53,92 @@ def compose(dataset: Dataset, outbox: Outbox) -> Message:
     more = f", and {counted(len(stories) - 1, 'more check')}" if len(stories) > 1 else ""
     tone = "failure" if status == "fail" else "warning" if status == "warn" or outbox.rollbacks else None
     title = f"{dataset.contract.name}: {'; '.join(headlines)}{more}"
-    topics = _topics(dataset.name or dataset.contract.name, stories, outbox, grain, command)
-    return Message(title, bodies, tone or ("success" if status == "pass" else "info"), topics)
+    return Message(
+        title, bodies, tone or ("success" if status == "pass" else "info"), _topics(stories, outbox, steps)
+    )
 
 
-def _topics(
-    dataset: str,
-    stories: Sequence[Sequence[Event]],
-    outbox: Outbox,
-    grain: Grain,
-    command: Callable[..., str],
-) -> list[Topic]:
-    """Give a topic for each rollback and check. A check's good news counts only if its newest day is well."""
+def _topics(stories: Sequence[Sequence[Event]], outbox: Outbox, steps: NextSteps) -> list[Topic]:
+    """Give a topic for each hold and check. A check's good news counts only if its newest partition passes."""
+    dataset, writer = (
+        steps.dataset.name or steps.dataset.contract.name,
+        partial(_Writer, outbox, steps, _NARROW),
+    )
     topics = [
-        Topic(
-            f"{dataset}/rollback/{each.partition}",
-            dataset,
-            _rollback_story(each, command, _NARROW),
-            "warning",
-        )
+        Topic(f"{dataset}/rollback/{each.partition}", dataset, writer().rollback(each), "warning")
         for each in outbox.rollbacks
     ]
-    topics += [
-        Topic(
-            f"{dataset}/rollback/{each.partition}",
-            dataset,
-            _hold_story(each, command, _NARROW),
-            "success" if each.release else "warning",
-        )
-        for each in outbox.holds
-    ]
+    for news in outbox.holds:
+        key = f"{dataset}/rollback/{news.partition}"
+        topics.append(Topic(key, dataset, writer().hold(news), "success" if news.release else "warning"))
     for events in stories:
-        name, tone = (
-            events[0].result.name,
-            {"fail": "failure", "warn": "warning"}.get(_lead(events).result.status),
-        )
-        newest = next(
-            (day.troubles.get(name) for day in reversed(outbox.days) if name not in day.unjudged), None
-        )
+        name = events[0].result.name
+        tone = {"fail": "failure", "warn": "warning"}.get(_lead(events).result.status)
+        judged = (known.troubles.get(name) for known in reversed(outbox.days) if name not in known.unjudged)
+        newest = next(judged, None)
         if tone or not newest or newest.status == "waived":
-            body = _story(events, outbox, grain, command, _NARROW)
-            topics.append(Topic(f"{dataset}/{name}", dataset, body, tone or "success"))
+            topics.append(Topic(f"{dataset}/{name}", dataset, writer().check(events), tone or "success"))
     return topics
+
+
+class _Writer:
+    """Writes the paragraphs of one body. Text from the data is cut to `width`, and no step is offered twice."""
+
+    def __init__(self, outbox: Outbox, steps: NextSteps, width: int) -> None:
+        self.outbox, self.steps, self.width = outbox, steps, width
+        self._offered: set[Step] = set()
+
+    def rollback(self, moved: RolledBack) -> str:
+        facts = self._who_and_why(moved.rollback)
+        facts["In service"] = (
+            "no clean rows and no summary" if moved.rollback.withdrawn else f"the build {moved.build_id}"
+        )
+        lines = _paragraph(f"ROLLBACK: {_rollback_headline(moved)}", facts)
+        return "\n".join([*lines, *self._next(moved.partition)])
+
+    def hold(self, news: HoldNews) -> str:
+        if news.release:
+            lines = _paragraph(f"RELEASE: {_hold_headline(news)}", self._who_and_why(news.release))
+        else:
+            result = news.waiting and f"{news.waiting}, with {counted(news.waiting.rows_passed, 'clean row')}"
+            lines = _paragraph(f"WAITING: {_hold_headline(news)}", {"Result": result})
+        return "\n".join([*lines, *self._next(news.partition, is_wrong=not news.release)])
+
+    def check(self, events: Sequence[Event]) -> str:
+        lead, width = _lead(events), self.width
+        result, is_freshness = lead.result, lead.result.name == builtin.FRESHNESS
+        label = "BLOCKED" if _blocks(lead) else {"pass": "OK"}.get(result.status, result.status.upper())
+        facts = {
+            "Result": inert(result.message, width),
+            "Limit": None if is_freshness or result.status == "pass" else _limit(result),
+            "Usual": lead.usual,
+            "Why": result.finding and inert(result.finding, width),
+            "Incident": lead.incident and inert(lead.incident, width),
+            "Waiver": result.waiver and inert(result.waiver, width),
+            "Not published": ", ".join(result.stops) if _blocks(lead) else None,
+            **_other_partitions(events, lead, self.outbox, self.steps.dataset.contract.grain),
+        }
+        lines, is_wrong = _paragraph(f"{label}: {_headline(lead)}", facts), result.status in ("warn", "fail")
+        if is_freshness:
+            return "\n".join([*lines, f"Next: {self.steps.command('status')}"])
+        lines += _findings(result.findings, width) if is_wrong and width > _NARROW else []
+        return "\n".join([*lines, *self._next(lead.partition, result.name, is_wrong=is_wrong)])
+
+    def _who_and_why(self, action: Rollback | Release) -> dict[str, str | None]:
+        return {"By": inert(action.by, self.width), "Reason": inert(action.reason, self.width)}
+
+    def _next(self, partition: Partition, check: str | None = None, *, is_wrong: bool = True) -> list[str]:
+        """List what can be done, and then how to learn more. A narrow body has room for one link."""
+        steps = self.steps.for_partition(partition, check) if is_wrong else []
+        if self.width <= _NARROW:
+            steps = [step for step in steps if step.link][:1]
+        new = [step for step in steps if step not in self._offered]
+        self._offered.update(new)
+        return [*map(str, new), f"Next: {self.steps.command('explain', partition, check)}"]
+
+
+def _paragraph(heading: str, facts: Mapping[str, str | None]) -> list[str]:
+    return [heading, *(f"{key}: {value}" for key, value in facts.items() if value)]
 
 
 def _rollback_headline(moved: RolledBack) -> str:
@@ -101,28 +147,9 @@ def _rollback_headline(moved: RolledBack) -> str:
     )
 
 
-def _rollback_story(moved: RolledBack, command: Callable[..., str], width: int) -> str:
-    rollback = moved.rollback
-    serves = "no clean rows and no summary" if rollback.withdrawn else f"the build {moved.build_id}"
-    return (
-        f"ROLLBACK: {_rollback_headline(moved)}\nBy: {inert(rollback.by, width)}\n"
-        f"Reason: {inert(rollback.reason, width)}\nIn service: {serves}\nNext: {command('explain', moved.partition)}"
-    )
-
-
 def _hold_headline(news: HoldNews) -> str:
     name = news.partition or "the table"
     return f"{name} was released" if news.release else f"a newer build of {name} is waiting"
-
-
-def _hold_story(news: HoldNews, command: Callable[..., str], width: int) -> str:
-    lines = [f"{'RELEASE' if news.release else 'WAITING'}: {_hold_headline(news)}"]
-    if release := news.release:
-        lines += [f"By: {inert(release.by, width)}", f"Reason: {inert(release.reason, width)}"]
-    elif waiting := news.waiting:
-        lines.append(f"Result: {waiting}, with {counted(waiting.rows_passed, 'clean row')}")
-        lines.append(f"If it is right: {command('release', news.partition, '--reason', 'WHY')}")
-    return "\n".join([*lines, f"Next: {command('explain', news.partition)}"])
 
 
 def _blocks(event: Event) -> bool:
@@ -157,32 +184,6 @@ def _headline(event: Event) -> str:
     )
 
 
-def _story(
-    events: Sequence[Event], outbox: Outbox, grain: Grain, command: Callable[..., str], width: int
-) -> str:
-    lead = _lead(events)
-    result, is_freshness = lead.result, lead.result.name == builtin.FRESHNESS
-    label = "BLOCKED" if _blocks(lead) else {"pass": "OK"}.get(result.status, result.status.upper())
-    facts = {
-        "Result": inert(result.message, width),
-        "Limit": None if is_freshness or result.status == "pass" else _limit(result),
-        "Usual": lead.usual,
-        "Why": result.finding and inert(result.finding, width),
-        "Incident": lead.incident and inert(lead.incident, width),
-        "Waiver": result.waiver and inert(result.waiver, width),
-        "Not published": ", ".join(result.stops) if _blocks(lead) else None,
-        **_other_days(events, lead, outbox, grain),
-    }
-    lines = [f"{label}: {_headline(lead)}", *(f"{key}: {value}" for key, value in facts.items() if value)]
-    if result.status in ("warn", "fail") and not is_freshness and width > _NARROW:
-        lines += _findings(result.findings, width)
-        lines.append(
-            f"If it is known: {command('ack', result.name, lead.partition, '--reason', 'looking into it')}"
-        )
-    words = ["status"] if is_freshness else ["explain", lead.partition, result.name]
-    return "\n".join([*lines, f"Next: {command(*words)}"])
-
-
 def _findings(findings: Sequence[Finding], width: int) -> list[str]:
     """List the first findings, each with bars for the bins of its distribution that moved most."""
 
@@ -210,7 +211,7 @@ def _limit(result: Result) -> str | None:
     )
 
 
-def _other_days(events: Sequence[Event], lead: Event, outbox: Outbox, grain: Grain) -> dict[str, str]:
+def _other_partitions(events: Sequence[Event], lead: Event, outbox: Outbox, grain: Grain) -> dict[str, str]:
     spans = grain.describe_latest
 
     def days_with(*statuses: str) -> set[Partition]:
@@ -232,7 +233,7 @@ def _other_days(events: Sequence[Event], lead: Event, outbox: Outbox, grain: Gra
         "Now usual on": spans(each.partition for each in passing if each.result.now_usual),
         "Passed again on": spans(recovered) or ("another build" if recovered else ""),
     }
-    if lead.result.status == "pass":  # one day's recovery does not mend the others
+    if lead.result.status == "pass":  # one partition's recovery does not mend the others
         found["Still failing on"] = spans(day for day, status in standing.items() if status == "fail")
         later = (
             day

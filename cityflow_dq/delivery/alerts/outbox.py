@@ -1,4 +1,4 @@
-"""What is stored for each route: what it knows of each day, and what it has yet to be sent."""
+"""What is stored for each route: what it knows of each partition, and what it has yet to be sent."""
 
 from datetime import datetime
 from typing import Literal
@@ -16,13 +16,13 @@ class Event(Record):
     partition: ShownPartition
     result: Result
     is_build: bool = False  # false when only the checks ran, which blocks nothing
-    rebuilt: bool = False  # it is a change from the same day's earlier build
-    continued: list[ShownPartition] = []  # the later days on which it stayed so, until it was sent
+    rebuilt: bool = False  # it is a change from the same partition's earlier build
+    continued: list[ShownPartition] = []  # the later partitions on which it stayed so, until it was sent
     usual: str | None = None  # for a row check, the usual share of failing rows
     incident: str | None = None  # since when it has gone on, and who acknowledged it
 
 
-class Trouble(Record):
+class FailingCheck(Record):
     """A result that did not pass, with the size that the route last heard of."""
 
     status: Literal["warn", "fail", "waived"]
@@ -32,18 +32,18 @@ class Trouble(Record):
 
 
 class KnownPartition(Record):
-    """A check that is in neither list passed, or the route was never told otherwise."""
+    """What a route knows of a partition. A check that is in neither list counts as passed."""
 
     partition: ShownPartition
     version: str
-    troubles: dict[str, Trouble] = {}
+    troubles: dict[str, FailingCheck] = {}
     unjudged: list[str] = []
     inherited: bool = False  # it was built before the route existed
 
 
 class RolledBack(Record):
     partition: ShownPartition
-    build_id: str  # the build that is in service now, unless the day is withdrawn
+    build_id: str  # the build that is in service now, unless the partition is withdrawn
     rollback: Rollback
 
 
@@ -62,9 +62,8 @@ class Outbox(Record):
     rollbacks: list[RolledBack] = []  # waiting too, as is the next
     holds: list[HoldNews] = []
     told_of_waiting: list[datetime] = []  # the times of the holds behind which it knows that a build waits
-    heard: list[
-        datetime
-    ] = []  # the times of the rollbacks, releases and lapsed acknowledgements that it knows
+    # The times of the rollbacks, releases and lapsed acknowledgements that it has been told of.
+    heard: list[datetime] = []
     partly_sent: list[PartlySent] = []
     failures: int = 0  # of delivery, in a row
     failed_at: datetime | None = None

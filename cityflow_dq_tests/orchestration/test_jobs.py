@@ -1,0 +1,132 @@
+"""The jobs with which a person puts things right, and the links that lead to them."""
+
+import json
+import re
+from urllib.parse import parse_qs, urlparse
+
+import dagster as dg
+import pytest
+import yaml
+
+from cityflow_dq.actions.next_steps import NextSteps
+from cityflow_dq.orchestration.launch import run_partitions
+from cityflow_dq_tests.http_server import serve
+from cityflow_dq_tests.orchestration.shop import (
+    BLOCKED,
+    CONTRACT,
+    WARNED,
+    accept_posts,
+    day_range,
+    evaluations,
+    failure_of,
+    values,
+)
+from cityflow_dq_tests.orchestration.ticks import Ticks
+
+pytestmark = pytest.mark.slow
+DAY = "2024-03-01"
+
+
+@pytest.fixture
+def alerts(monkeypatch):
+    with serve(monkeypatch) as server:
+        posts = accept_posts(server, monkeypatch)
+        monkeypatch.setenv("CITYFLOW_ALERT_URL", server.url.replace("http", "json"))
+        monkeypatch.setenv("CITYFLOW_OFFLINE", "1")
+        yield lambda: [json.loads(post)["message"] for post in posts]
+
+
+def launch(defs, instance, text, label, **typed):
+    """Follow the link with this label, as the launchpad does, after typing into its form."""
+    address = urlparse(re.search(rf"{label}\W+((http|/guess)[^\s)]+)", text)[1])
+    form = yaml.safe_load(parse_qs(address.query)["config"][0])
+    [op] = form["ops"].values()
+    op["config"] |= typed
+    job = defs.resolve_job_def(address.path.split("/")[2])
+    return job.execute_in_process(form, instance, raise_on_error=False)
+
+
+def latest(instance, check):
+    return evaluations(instance, "clean_orders", check)[0]
+
+
+def test_from_an_alert_to_a_withdrawal_a_waiting_build_and_a_release(shop, instance, alerts):
+    shop.drop(1, WARNED)
+    defs = shop.definitions(dagster_url="http://127.0.0.1:9/")
+    build = defs.resolve_job_def("orders_daily_job")
+    build.execute_in_process(instance=instance, tags=day_range(1, 1))
+    assert "Withdraw it: http://127.0.0.1:9/guess/orders_rollback/" in alerts()[0]
+    assert "amount_is_small on 2024-03-01" in latest(instance, "no_open_incidents").description
+    assert "reason is empty" in failure_of(launch(defs, instance, alerts()[0], "Withdraw it"))
+
+    assert launch(defs, instance, alerts()[0], "Acknowledge it", reason="known").success
+    assert latest(instance, "no_open_incidents").passed
+    assert launch(defs, instance, alerts()[0], "Withdraw it", reason="in cents", by="ann").success
+    assert (shop.published("sales"), shop.day_states(instance, "sales")) == ([], ([], [1]))
+    assert "By: ann" in alerts()[1]
+
+    for resent in ((1, 2), (3, 4)):
+        shop.drop(1, resent)
+        run_partitions(shop.dataset, None)  # the home remembers Dagster's address
+    assert [each.split(":")[0] for each in alerts()] == ["WARN", "ROLLBACK", "WAITING"]
+    assert "http://127.0.0.1:9/guess/orders_release/" in alerts()[2]
+    waiting = Ticks(shop, instance, defs).status()["no_waiting_builds"]
+    assert launch(
+        defs, instance, values(waiting)["next"], "Release its newest build", reason="mended"
+    ).success
+    assert (shop.published("sales"), shop.day_states(instance, "sales")) == ([1], ([1], []))
+    assert latest(instance, "no_waiting_builds").passed
+
+
+def test_a_blocked_day_is_reviewed_from_its_check(shop, instance):
+    shop.drop(1, BLOCKED)
+    assert "review decide 2024-03-01 --check amount_is_positive" in failure_of(
+        shop.materialize(instance, day_range(1, 1))
+    )
+    offered, defs = values(latest(instance, "min_pass_rate"))["next"], shop.definitions()
+    assert launch(defs, instance, offered, "Review its quarantined rows", reason="refunds").success
+    assert shop.published("clean_orders") == []
+    rule = {"reason": "refunds", "where": "amount = -1", "dry_run": False}
+    assert launch(defs, instance, offered, "Review its quarantined rows", **rule).success
+    assert shop.day_states(instance, "sales") == ([1], [])
+    assert list(defs.load_asset_value("clean_orders", partition_key=DAY)["amount"]) == [-1, 3]
+
+
+@pytest.mark.parametrize(
+    ("changes", "key"),
+    [({"partition": "hour"}, f"{DAY}-10:00"), ({"partition": "month"}, DAY), ({"time_column": None}, "")],
+)
+def test_any_partition_is_withdrawn_and_released_under_a_prefix(shop, instance, changes, key):
+    shop.write_contract(**changes)
+    shop.drop(1, WARNED)
+    defs, asset = shop.definitions(key_prefix=["shop", "eu"]), dg.AssetKey(["shop", "eu", "clean_orders"])
+    defs.resolve_job_def("shop_eu_daily_job").execute_in_process(instance=instance, partition_key=key or None)
+    for label, is_served in (("Withdraw it", False), ("Release its newest build", True)):
+        (dataset := shop.dataset).home.state()
+        offered = "\n".join(f"{step.label} {step.path}" for step in NextSteps(dataset).for_partition(key))
+        assert launch(defs, instance, offered, label, reason="why").success
+        assert any((shop.home / "data" / "clean_orders").rglob("*.parquet")) == is_served
+        if key:
+            [state] = instance.get_status_by_partition(
+                asset, [key], defs.resolve_asset_graph().get(asset).partitions_def
+            ).values()
+            assert state.value == ("MATERIALIZED" if is_served else "FAILED")
+
+
+def test_a_name_reaches_neither_dagster_nor_an_alert(shop, instance, alerts):
+    shop.write_contract(columns=CONTRACT["columns"] | {"name": "text"}, min_pass_rate=0.9)
+    rows = [(500, "Zelda Quist")] * 15 + [(-1, "Zelda Quist")] * 15 + [("Zelda", "Ann Lee")]
+    rows += [(5, f"Person {n}") for n in range(60)]
+    lines = [f"{n},{DAY} 10:00:00,1,{amount},{name}\n" for n, (amount, name) in enumerate(rows)]
+    shop.drop(1).write_text("id,at,shop,amount,name\n" + "".join(lines))
+    offered, defs = (
+        "Review " + NextSteps(shop.dataset).review("amount_is_positive", DAY).path,
+        shop.definitions(),
+    )
+    shop.materialize(instance, day_range(1, 1))
+    assert not launch(defs, instance, offered, "Review", reason="r", where="name::INT = 1").success
+    assert launch(defs, instance, offered, "Review", reason="r", dry_run=False).success
+    events = [
+        dg.serialize_value(event) for run in instance.get_runs() for event in instance.all_logs(run.run_id)
+    ]
+    assert alerts() and [text for text in (*events, *alerts()) if "Zelda" in text] == []
