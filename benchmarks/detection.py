@@ -32,7 +32,8 @@ from cityflow_dq.results import Measurement, Observation, Observations
 from cityflow_dq.sql import Connection, column_types, connect, ident, literal
 
 Findings = list[tuple[str, str]]  # the column and the measure of each, in order
-DRIFT = "a slow drift, which is not counted above"
+HALVED, DRIFT = "half the rows (not in the total)", "a slow drift (not in the total)"
+HALVED_EVERY = 5
 DRIFT_DAYS = 30  # over which a column grows to 1.6 times its size, at the end of each daily table
 _WIDER_TYPES = {"TIMESTAMP WITH TIME ZONE": "TIMESTAMP", "TIMESTAMP_NS": "TIMESTAMP", "INTEGER": "BIGINT"}
 
@@ -253,6 +254,11 @@ def score(tables: Mapping[str, Table], *, drafts: bool) -> None:
             for n, kind, fault, profile in table.planted:
                 found[f"caught, {name}"].append(is_caught(fault, detector(table, n, profile)))
                 outcomes[kind, f"caught, {name}"].append(found[f"caught, {name}"][-1])
+            for n in table.judged[::HALVED_EVERY]:  # only the count is changed, so only volume can notice
+                halved = table.real[n].stored.model_copy(
+                    update={"rows": table.real[n].total_rows // 2, "columns": []}
+                )
+                outcomes[HALVED, f"caught, {name}"].append(("", "volume") in detector(table, n, halved))
             if table.drift:
                 outcomes[DRIFT, f"caught, {name}"].append(catches_drift(table, detector))
             for column, each in found.items():
@@ -268,7 +274,7 @@ def score(tables: Mapping[str, Table], *, drafts: bool) -> None:
             for x in (*(table.name for table in tables.values()), "all")
         ),
     )
-    kinds = [kind for kind in (*FAULTS, *TRIP_FAULTS, DRIFT) if (kind, caught[0]) in outcomes]
+    kinds = [kind for kind in (*FAULTS, *TRIP_FAULTS, HALVED, DRIFT) if (kind, caught[0]) in outcomes]
     show(
         ["fault", *caught], ([kind, *(share(outcomes[kind, column]) for column in caught)] for kind in kinds)
     )

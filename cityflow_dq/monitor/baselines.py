@@ -16,16 +16,13 @@ from cityflow_dq.quotes import quote
 from cityflow_dq.results import Measurement, Observation, Observations
 
 # However steady a series has been, a smaller change than these is not news.
-LEAST_VOLUME_CHANGE = log(1.3)
+LEAST_VOLUME_CHANGE = log(1.25)
+LEAST_MEASURE_CHANGE = 0.15
 LEAST_SHARE_FACTOR = 1.4
-LEAST_MEASURE_CHANGE = 0.12
 NEGLIGIBLE_SHARE, NEGLIGIBLE_ROWS = 0.0001, 3
 
-LONE_SERIES = (
-    0.85  # a check has few series, so each may have a narrower range than one of a profile's hundreds
-)
 COUNT_OFFSET = 10  # log(count + this) is linear for small counts and relative for large ones
-HOLIDAY_FALL = 1.5  # how much wider a holiday's range of volumes is below
+HOLIDAY_FALL = 2.0  # how much wider a holiday's range of volumes is below
 SHARE_FALL_MARGIN = 3  # fewer failures are news only when they all but vanish
 FEWEST_PACE_ROWS = 10  # in the other segments, for them to show how busy a partition is
 NAMED_IN_MESSAGE = 3
@@ -86,7 +83,7 @@ def compare_observations(
     )
     if window.shortfall:
         return Measurement(unit=unit, message=window.shortfall)
-    judge = partial(judge_all, window, today, tolerance=LONE_SERIES * check.tolerance)
+    judge = partial(judge_all, window, today, tolerance=check.tolerance)
     codes = codes_among(by, {name: int(seen.value) for name, seen in today.items()}) if by else set()
     if isinstance(check, Volume):
         counts = [_whole_numbers(each) for each in judge(partial(_counts, window=window, is_total=not by))]

@@ -17,7 +17,7 @@ Reader = Callable[[ColumnProfile, Profile], Reading | None]
 KNOWN_LABELS = 0.8  # in a column of labels, at least this share of a partition's rows have one seen before
 RESTLESS = 0.5  # see `restlessness`
 MOVES_TO_ZERO = 4  # see `nears_zero`
-FEWEST_VALUES = 10  # see `is_sparse`
+FEWEST_VALUES = 10
 _DATE_PARTS = ("%Y", "%m", "%d", "%V", "%b", "%B", "%Y-%m", "%Y%m")
 
 
@@ -42,9 +42,10 @@ class ColumnHistory:
     def tallied(self, measure: str, least: float, **how: Any) -> Figures:
         """Make figures of the shares of a tally's labels."""
 
-        def read(seen: ColumnProfile, _: Profile) -> Reading | None:
+        def read(seen: ColumnProfile, whole: Profile) -> Reading | None:
             tally = seen.tallies.get(measure)
-            return tally and shares(tally.counts, tally.of, tally.unlisted)
+            is_known = tally and are_enough(tally.of, whole)
+            return shares(tally.counts, tally.of, tally.unlisted) if tally and is_known else None
 
         return self.figures(measure, read, least, **how)
 
@@ -111,11 +112,6 @@ class ColumnHistory:
         return abs(self._quartiles[-1][1]) < MOVES_TO_ZERO * move
 
     @property
-    def is_sparse(self) -> bool:
-        """Tell whether it is mostly null and has too few values to describe, as a column of remarks has."""
-        return self.today.present < min(FEWEST_VALUES, self.today.nulls)
-
-    @property
     def spells_the_date(self) -> bool:
         """Tell whether it is a part of the date, such as the month's number, and so is bound to move on."""
         parts = {*_DATE_PARTS, "quarter"}
@@ -124,6 +120,11 @@ class ColumnHistory:
                 return False
             parts &= _date_parts(next(iter(tally.counts)), profile.day)
         return bool(parts)
+
+
+def are_enough(values: int, profile: Profile) -> bool:
+    """Tell whether so many values can describe a column. A few cannot, unless the partition has few rows."""
+    return values >= min(FEWEST_VALUES, profile.sampled / 2)
 
 
 def _large(moves: Sequence[float]) -> float:

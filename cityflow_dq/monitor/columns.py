@@ -6,7 +6,7 @@ from dataclasses import replace
 from cityflow_dq.checks.history import ColumnsAsUsual
 from cityflow_dq.engine.profile import Profile
 from cityflow_dq.monitor import figures, relations
-from cityflow_dq.monitor.column_history import ColumnHistory
+from cityflow_dq.monitor.column_history import ColumnHistory, are_enough
 from cityflow_dq.monitor.distributions import codes_of
 from cityflow_dq.monitor.findings import causes, finding
 from cityflow_dq.monitor.series import Figures, find_unusual
@@ -75,7 +75,8 @@ def _column_figures(profiles: Sequence[Profile], lasting: int) -> Iterator[Figur
     settled = max(len(profiles) - 1 - lasting, 0)
     for key, today in by_name[-1].items():
         history = ColumnHistory(profiles, [each.get(key) for each in by_name], today, settled)
-        for figures_of in (figures.nulls,) if history.is_sparse or history.spells_the_date else _OF_A_COLUMN:
+        is_sparse = not are_enough(today.present, profiles[-1])  # as a column of remarks is
+        for figures_of in (figures.nulls,) if is_sparse or history.spells_the_date else _OF_A_COLUMN:
             yield from figures_of(history)
 
 

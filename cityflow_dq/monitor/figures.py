@@ -10,7 +10,7 @@ from math import log, sqrt
 from statistics import fmean, median
 
 from cityflow_dq.engine.profile import ALL, FEW, ColumnProfile, Profile, Tally
-from cityflow_dq.monitor.column_history import ColumnHistory, Reader
+from cityflow_dq.monitor.column_history import ColumnHistory, Reader, are_enough
 from cityflow_dq.monitor.judge import WEEK, often
 from cityflow_dq.monitor.series import (
     LARGE,
@@ -78,7 +78,11 @@ def sizes(column: ColumnHistory) -> Iterator[Figures]:
     """Watch the geometric mean of the magnitudes of numbers, and of the lengths of text and lists."""
 
     def reader(measure: str) -> Reader:
-        return lambda seen, _: (size := seen.sizes.get(measure)) and {ALL: (size.mean, size.of)}
+        def read(seen: ColumnProfile, whole: Profile) -> Reading | None:
+            size = seen.sizes.get(measure)
+            return {ALL: (size.mean, size.of)} if size and are_enough(size.of, whole) else None
+
+        return read
 
     today, least = column.today, NEAR_ZERO_CHANGE if column.nears_zero else SIZE_CHANGE
     if "list_size" in today.sizes:
@@ -185,7 +189,7 @@ def new_values(column: ColumnHistory) -> Iterator[Figures]:
     start = len(arrivals) // 5  # before this, every value is new
     # Where no label is rare and none has arrived lately, the list is closed, and a single new row is news.
     is_closed = column.today.type.startswith("text") and min(seen.values()) >= SURELY_PRESENT
-    is_closed &= not any(each and each[0] for each in arrivals[start:-1])
+    is_closed &= len(seen) > 1 and not any(each and each[0] for each in arrivals[start:-1])
 
     def read(n: int) -> Reading | None:
         found = arrivals[n] if n >= start else None

@@ -18,11 +18,12 @@ MEAN_ERROR_MARGIN = 6.0  # times the mean past error, which is the steadier guid
 STEP_MARGIN = 6.0  # times the median step, for the first estimate of a range
 CHANCE_MARGIN = 4.0  # standard deviations of a count or a share that is drawn by chance
 NEVER_MOVED = 0.5  # of that margin, for a series that has hardly ever moved
-NEAR_MISS = 1.5  # times the range; an unusual point within this is learned from, and a wilder one is not
+NEAR_MISS = 1.5  # times the range; unusual points within this are learned from if they recur
 RECURRING, RECURRING_MARGIN = 5, 1.5  # so many incidents are a pattern, and the range takes in the least
 GAINS = (1.0, 0.5, 0.15)  # how far the level may follow each usual value; the best forecaster is used
 GAIN_PENALTY = 0.15  # a forecaster that follows more closely must be this much better
 HOLIDAY_MARGIN = 0.25  # how much wider a holiday's range is
+LONE_SERIES = 0.7  # of the learned range; see `Judge.is_lone`
 WEEK = 7
 
 
@@ -60,6 +61,7 @@ class Judge:
     chance: float  # the deviation that chance gives a single row, or 0 if that is not known
     tolerance: float  # multiplies the range
     lasting: int  # after so many unusual points in a row, their level is the usual one
+    is_lone: bool  # it is one of a few series, and not of a profile's hundreds, so its range may be narrower
     reach: float = 0  # on or near a holiday, how far the range extends towards other weekdays' levels
     holiday_fall: float = HOLIDAY_MARGIN  # how much wider a holiday's range is below
 
@@ -72,7 +74,10 @@ class Judge:
         chance = CHANCE_MARGIN * self.chance * (1 if often(steps) else NEVER_MOVED)
 
         def width(learned: float, rows: float = usual_rows) -> float:
-            return self.tolerance * hypot(self.least, max(optimism * learned, chance / sqrt(rows)))
+            learned, by_chance = optimism * learned, chance / sqrt(rows)
+            if self.is_lone:
+                return self.tolerance * max(self.least, LONE_SERIES * learned, by_chance)
+            return self.tolerance * hypot(self.least, max(learned, by_chance))
 
         # A first range comes from the steps between points, and a better one from the errors within that.
         rough = [width(STEP_MARGIN * steps[len(steps) // 2])] * self.lasting
@@ -93,7 +98,7 @@ class Judge:
             best.learned(near_misses=True) * noisiness * _staleness(best.lasted, best.gain), today.rows
         )
         level = min(best.levels, key=lambda each: abs(today.value - each))
-        low = level + self.reach * min(offsets) - half * (1 + self.reach * self.holiday_fall)
+        low = level + self.reach * min(offsets) - half * (1 + self.reach**3 * self.holiday_fall)
         high = level + self.reach * max(offsets) + half * (1 + self.reach * HOLIDAY_MARGIN)
         return Verdict(today.value, level, low, high, best.lasted)
 
@@ -151,8 +156,9 @@ class _Forecast:
     def learned(self, *, near_misses: bool = False) -> float:
         """Give the half-width that the past errors call for."""
         errors, incidents = self.errors, self.incidents
-        if near_misses:
-            errors = errors + [x * NEAR_MISS / ERROR_MARGIN for x in incidents if x < NEAR_MISS * self.width]
+        near = [x * NEAR_MISS / ERROR_MARGIN for x in incidents if x < NEAR_MISS * self.width]
+        if near_misses and len(near) > 1:
+            errors = errors + near
         return max(
             ERROR_MARGIN * sorted([0, 0, *errors])[-2],
             MEAN_ERROR_MARGIN * sum(errors) / max(len(errors), 1),

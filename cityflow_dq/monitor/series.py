@@ -121,7 +121,7 @@ def judge_all(
         readings = [kind.read(n) for n in range(len(window.past) + 1)]
         for label in filter(lambda each: each is not None, readings[-1] or ()):
             if points := _points(readings, label, window):
-                judged.append(_judged(kind, label, points, window, tolerance))
+                judged.append(_judged(kind, label, points, window, tolerance, is_lone=True))
     return _with_precedents(judged, window, today, figures_of)
 
 
@@ -201,16 +201,16 @@ def _points(readings: Sequence[Reading | None], label: Any, window: Window[Seen]
 
 
 def _judged(
-    kind: Figures, label: Any, points: Sequence[Point], window: Window[Seen], tolerance: float
+    kind: Figures,
+    label: Any,
+    points: Sequence[Point],
+    window: Window[Seen],
+    tolerance: float,
+    *,
+    is_lone: bool = False,
 ) -> Judged:
-    judge = Judge(
-        kind.least,
-        kind.chance,
-        tolerance,
-        kind.lasting or window.spans.lasting,
-        window.reach,
-        kind.holiday_fall,
-    )
+    lasting = kind.lasting or window.spans.lasting
+    judge = Judge(kind.least, kind.chance, tolerance, lasting, is_lone, window.reach, kind.holiday_fall)
     return Judged(kind, label, judge.verdict(points), round(points[-1].rows))
 
 
