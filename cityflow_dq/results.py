@@ -26,7 +26,7 @@ ShownPartition = Annotated[
     PlainSerializer(lambda key: key or None, return_type=str | None, when_used="json"),
 ]
 Status = Literal["pass", "warn", "fail", "waived", "not_evaluated"]
-DayStatus = Literal["published", "blocked", "unchanged", "stale", "missing", "withdrawn", "empty"]
+DayStatus = Literal["published", "blocked", "unchanged", "stale", "missing", "withdrawn", "empty", "expired"]
 ONLY_CHECKS = "only the checks ran; nothing was published"  # the note of a report that is no build's
 # The sum of a decimal column stays exact, as text in JSON.
 Total = Annotated[
@@ -275,6 +275,7 @@ class Report(Record):
     total_rows: int = 0
     rows_failed_any_check: int = 0
     rows_passed: int = 0
+    erased_rows: int = 0  # the source has or had them, and the counts above leave them out
     checks: dict[str, int] = {}  # failing rows of every row check
     results: list[Result] = []
     stale: bool = False  # what is published for the day is not what its inputs give now

@@ -12,7 +12,7 @@ _TASKS = {
     "Start": ("demo", "init", "convert"),
     "Build and publish": ("run", "ui"),
     "See what happened": ("status", "explain", "report", "sql"),
-    "Put things right": ("rollback", "release", "review", "ack"),
+    "Put things right": ("rollback", "release", "review", "ack", "erase"),
     "Change a contract": ("check", "lint", "backtest"),
 }
 

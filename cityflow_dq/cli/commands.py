@@ -152,6 +152,25 @@ def release(options: Options, reason: Reason, day: Day = None, by: By = None) ->
 
 
 @commands.command()
+@with_options()
+def erase(
+    options: Options,
+    column: Annotated[str, Argument(metavar="COLUMN", help="A column of the source, such as email.")],
+    value: Annotated[str, Argument(metavar="VALUE", help="The rows with exactly this value go.")],
+    reason: Reason,
+    by: By = None,
+    dry_run: DryRun = False,
+) -> int:
+    """Remove a person's rows for good, and keep them out."""
+    from cityflow_dq.cli.erase import erase_and_show
+
+    dataset = options.dataset()
+    return erase_and_show(
+        dataset, column, value, reason, person(by), dry_run=dry_run, as_json=options.as_json
+    )
+
+
+@commands.command()
 @with_options("contract", "source", "lookups")
 def sql(
     options: Options,

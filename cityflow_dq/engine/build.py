@@ -49,6 +49,7 @@ class BuildInputs:
     now: datetime
     folder: Path  # for the staged files
     decisions: Sequence[Decision] = ()
+    erased_rows: int = 0  # the ledgers count them, and the raw files lack them
 
 
 @dataclass
@@ -88,7 +89,7 @@ class StagedBuild:
         settle_status(report, {name: self.rows[name] for name in assets if name in self.files})
         report.totals, report.quarantined_totals = self.totals, self.quarantined_totals
         report.observations, report.reviewed = self.observations, self.reviewed
-        report.checked_at = datetime.now(UTC)
+        report.checked_at, report.erased_rows = datetime.now(UTC), inputs.erased_rows
         return report
 
 
@@ -108,7 +109,7 @@ def build_partition(con: Connection, inputs: BuildInputs) -> StagedBuild:
         session = Session(cursor, contract, inputs.lookups.usable, inputs.now, rows=rows)
         build = StagedBuild(inputs, session.measurements)
         build.measurements |= gate.measure_gate(contract, ledgers, rows, inputs.calendar, partition)
-        if is_readable and rows:
+        if is_readable and rows > inputs.erased_rows:
             raw = _stage_raw(cursor, build)
             with session.guard(builtin.ROWS_RECONCILE, "a derived column or a repair"):
                 _stage_outputs(session, build, raw)
@@ -140,7 +141,7 @@ def _stage_raw(con: Connection, build: StagedBuild) -> str:
     types = column_types(con, raw)
     build.raw_columns = {column: of for column, of in types.items() if not column.startswith(INTERNAL_PREFIX)}
     build.measurements[builtin.FILE_RECONCILES] = gate.file_reconciles(
-        inputs.contract, inputs.ledgers, inputs.partition, build.rows[name]
+        inputs.contract, inputs.ledgers, inputs.partition, build.rows[name], inputs.erased_rows
     )
     return raw
 

@@ -71,14 +71,15 @@ def _has_rows(contract: Contract, ledgers: Sequence[Ledger], rows: int, partitio
 
 
 def file_reconciles(
-    contract: Contract, ledgers: Sequence[Ledger], partition: Partition, written: int
+    contract: Contract, ledgers: Sequence[Ledger], partition: Partition, written: int, erased: int = 0
 ) -> Measurement:
     """Check that each file's count equals its partitions' rows plus its strays, and that this one's were written."""
     in_files, strays = sum(ledger.rows for ledger in ledgers), sum(ledger.strays for ledger in ledgers)
     expected = sum(ledger.rows_in(partition) for ledger in ledgers)
     elsewhere = sum(found.rows for ledger in ledgers for found in ledger.partitions.values()) - expected
-    wrong = abs(in_files - written - elsewhere - strays) or abs(written - expected)
+    wrong = abs(in_files - written - erased - elsewhere - strays) or abs(written + erased - expected)
     message = f"{in_files:,} source rows {'do not match' if wrong else '='} {written:,} raw"
+    message += f" + {erased:,} erased" if erased else ""
     message += f" + {elsewhere:,} on other {contract.partition}s + {strays:,} stray" if partition else ""
     return Measurement(failing_rows=wrong, evaluated_rows=in_files, message=message)
 

@@ -1,7 +1,8 @@
 """What follows every run: the home's views, the destination, the alerts and the saved health report."""
 
 from cityflow_dq.delivery.alerts.notify import alert_after_run, noting_failure
-from cityflow_dq.delivery.destinations.follower import deliver
+from cityflow_dq.delivery.destinations.follower import behind, deliver
+from cityflow_dq.pipeline.retention import expire
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.report import refresh_saved_reports, write_report
 
@@ -22,4 +23,6 @@ def finish_run(run: Run) -> None:
     run.finish()
     run.undelivered = deliver(dataset, run.workspace)
     run.notes += alert_after_run(dataset, run.workspace, run.recorded)
+    if dataset.contract.retain_days:
+        run.notes += expire(dataset, run.workspace, behind(dataset, run.home.state().among(None)))
     run.notes += noting_failure(dataset, "The health report was not written", save_reports)

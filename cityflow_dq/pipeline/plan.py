@@ -150,6 +150,8 @@ def _with_upstream(contract: Contract, assets: Collection[str] | None) -> tuple[
 
 def _plan_partition(given: PlanInputs, asked: Plan) -> Plan:
     snapshot, partition, stored = given.snapshot, asked.partition, asked.stored
+    if stored and stored.expired and not asked.forced:
+        return asked
     if conflict := snapshot.conflicts_by_partition.get(partition):
         return _refuse(asked, [Reason(Cause.HELD_TWICE, conflict)], conflict)
     if part := snapshot.unread_by_partition.get(partition):

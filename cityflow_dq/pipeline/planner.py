@@ -107,11 +107,9 @@ class Planner:
         ledgers = list(self.snapshot.parts_of(build).values())
         if source_fingerprint(ledgers, partition) != raw.inputs.source:
             # The files have moved on, so only the partition's own count is known.
-            counts = {partition: PartitionRows(raw.total_rows, 0)}
+            counts = {partition: PartitionRows(rows := raw.total_rows + raw.erased_rows, 0)}
             ledgers = [
-                StoredLedger(
-                    name=contract.raw, rows=raw.total_rows, partitions=counts, path="", sha256="", reading=""
-                )
+                StoredLedger(name=contract.raw, rows=rows, partitions=counts, path="", sha256="", reading="")
             ]
         inputs = self._inputs.fingerprints(partition, raw.inputs.source)
         return Plan(partition, stored, assets=contract.assets, ledgers=ledgers, inputs=inputs, raw_from=raw)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cityflow_dq.contract import Contract
 from cityflow_dq.engine.build import FAILED_CELLS, REPAIRS, StagedBuild, settle_status
+from cityflow_dq.errors import StoreError
 from cityflow_dq.monitor.explain import PartitionTables, add_findings
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.across import Candidate, Comparison, checks_across
@@ -49,6 +50,7 @@ class Publisher:
         self.inputs_at = inputs_at  # when the run read the contract and listed the source
         self.recorded: list[Report] = []  # what it has added to history
         self.notes: list[str] = []
+        self._erasures = self.home.last_state.erasures
         self._history = History(self.home, self.contract)
 
     def publish(self, con: Connection, plan: Plan, staged: StagedBuild, run_id: str) -> Report | Plan:
@@ -100,6 +102,7 @@ class Publisher:
         reports: dict[Partition, Report] = {}
 
         def decide(state: State) -> Change | None:
+            self._require_no_erasure(state)
             still = (
                 each
                 for each in blocked
@@ -148,7 +151,12 @@ class Publisher:
             return False
         return newest.inputs == plan.inputs and not set(plan.assets) & set(newest.pending)
 
+    def _require_no_erasure(self, state: State) -> None:
+        if state.erasures != self._erasures:
+            raise StoreError("Rows were erased during this run, which may have read them. Run again.")
+
     def _judge(self, con: Connection, plan: Plan, staged: StagedBuild, state: State, run_id: str) -> Report:
+        self._require_no_erasure(state)
         report, inputs = judge_build(con, plan, staged, self._history, state, run_id), staged.inputs
         if staged.total_rows:
             raw = staged.files[self.contract.raw]
@@ -194,7 +202,10 @@ class Publisher:
             "tables": {name: staged.rows[name] for name in kept},
             "stopped": stopped,
             "pending": [asset for asset in contract.assets if asset not in plan.assets],
-            "lacks_rows": not (report.total_rows or contract.allows_no_rows(plan.partition)),
+            "lacks_rows": not (
+                report.total_rows or report.erased_rows or contract.allows_no_rows(plan.partition)
+            ),
+            "erased_rows": report.erased_rows,
             "lapsed": report.reviewed and report.reviewed.lapsed,
         }
         assert report.checked_at

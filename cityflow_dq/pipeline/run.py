@@ -15,6 +15,7 @@ from cityflow_dq.errors import SourceError
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.builders import open_builder
 from cityflow_dq.pipeline.dataset import Dataset, remembered
+from cityflow_dq.pipeline.erasure import finish_erasures
 from cityflow_dq.pipeline.lookups import Lookups, read_lookups
 from cityflow_dq.pipeline.migration import upgrade
 from cityflow_dq.pipeline.plan import Plan
@@ -64,6 +65,7 @@ class Run:
             stack.enter_context(self.home.explaining_errors())
             upgrade(self.dataset)
             stack.enter_context(self.workspace)
+            finish_erasures(self.dataset, self.workspace)
             self.scanner = Scanner(
                 self.dataset, self.workspace.folder, stores=True, on_progress=self.on_progress
             )

@@ -21,6 +21,7 @@ from cityflow_dq.source.place import open_source
 from cityflow_dq.source.rows import Part, Rows
 from cityflow_dq.sql import Connection, write_parquet
 from cityflow_dq.store import layout
+from cityflow_dq.store.erased import drop_erased
 from cityflow_dq.store.ledgers import StoredLedger, changing_memory, read_memory
 from cityflow_dq.store.records import StoredFile
 
@@ -190,6 +191,9 @@ class Scanner:
             if ledger.strays and self.stores and contract.store_rows:
                 path = self.scratch / f"{uuid4().hex}.{STAGED}"
                 strays = write_parquet(con, strays_query(con, contract, bounding, rows), path)
+            if erasures := self.home.last_state.erasures:
+                strays = strays and drop_erased(con, contract, strays, erasures, self.scratch)[0]
+                ledger.findings.hide_all()  # they may quote an erased row
         finally:
             self._require_unchanged(part, version)
         if strays:

@@ -21,6 +21,7 @@ from cityflow_dq.pipeline.scanner import Scanner
 from cityflow_dq.results import Decision
 from cityflow_dq.source.stored import read_stored_raw
 from cityflow_dq.sql import Connection, connect, write_parquet
+from cityflow_dq.store.erased import drop_erased
 from cityflow_dq.store.objects import link_or_copy
 from cityflow_dq.store.records import Build
 
@@ -102,6 +103,13 @@ class Stager:
         else:
             pieces = self.pieces.take(self.con, plan)
             files = [piece.rename(folder / f"piece-{n}.{STAGED}") for n, piece in enumerate(pieces)]
+        erased, erasures = (
+            plan.raw_from.erased_rows if plan.raw_from else 0,
+            self.scanner.home.last_state.erasures,
+        )
+        for n, file in enumerate(files):
+            files[n], count = drop_erased(self.con, self.contract, file, erasures, folder)
+            erased += count
         return BuildInputs(
             contract=self.contract,
             partition=plan.partition,
@@ -112,6 +120,7 @@ class Stager:
             now=self.contract.now(),
             folder=folder,
             decisions=self.decisions.get(plan.partition, ()),
+            erased_rows=erased,
         )
 
     def _stored_raw(

@@ -89,7 +89,7 @@ class _Obstacles:
             state, found = dataset.home.last_state, self._blocked.setdefault(dataset.name, {})
             self._stale[dataset.name] = set(stale_reasons(dataset.home, state))
             for key, stored in state.partitions.items():
-                if stored.status != "published":
+                if stored.status in ("blocked", "withdrawn"):
                     by = f" by {', '.join(stored.blocked_by)}" if stored.blocked_by else ""
                     found[key] = stored, f"{key or 'the table'} of {dataset.name} is {stored.status}{by}"
         return self._blocked[dataset.name]

@@ -1,5 +1,6 @@
 """Keep row values out of what is stored or sent: copy a result or a report with only what an audience may see."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeVar
@@ -33,8 +34,15 @@ def without_values(report: Report) -> Report:
 def without_erased(
     report: Report, values: Iterable[object], positions: Collection[tuple[str, int]] = ()
 ) -> Report:
-    """Take some values out of a report, and the sample rows at these pairs of `source_file` and `source_row`."""
+    """Take some values out of a report, and all that may come from the rows at these positions."""
     return _redact(report, AfterErasure(values, positions))
+
+
+def without_words(text: str, values: Iterable[str]) -> str:
+    """Hide some values in free text, wherever they stand as whole words, in any case."""
+    for value in sorted(values, key=len, reverse=True):
+        text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", HIDDEN, text, flags=re.IGNORECASE)
+    return text
 
 
 def shareable_rows(contract: Contract, rows: Sequence[Row]) -> list[Row]:
@@ -138,9 +146,11 @@ def _redact(judged: Judged, audience: Audience) -> Judged:
     # A series is named by a segment's value, unless it is one of a summary's measures.
     observations = dict(judged.observations)
     for name in observations.keys() - {result.name for result in results if result.unit == "measures"}:
-        observations[name] = {
-            key: at for key, at in observations[name].items() if not audience.hides_series(key)
-        }
+        shown = {key: at for key, at in observations[name].items() if not audience.hides_series(key)}
+        if shown == observations[name] or "" in shown or isinstance(audience, AfterErasure):
+            observations[name] = shown
+        else:  # the hidden segments would seem to have had no rows
+            del observations[name]
     update = {
         "results": results,
         "reasons": list(map(sentences.rewrite, reasons)),

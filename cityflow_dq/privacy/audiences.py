@@ -21,6 +21,7 @@ _TEXT_TYPES = ("text", "text_list", "json", "binary")
 _TIME_OR_DECIMAL = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+-]+)?|-?(\d+\.\d+|inf)|nan")
 _SHAPE_LENGTH = 20  # enough to tell an address from a date
 _QUOTED_CHARACTERS = 20  # a message may cut a long value short, so only its start is sought
+_SHORTEST_PART = 4  # a shorter value would turn up inside other text by chance
 
 
 class Audience:
@@ -135,23 +136,30 @@ class Elsewhere(Home):
 
 
 class AfterErasure(Audience):
-    """Sees everything but some values, and the sample rows that are at some positions."""
+    """Sees everything but some values, and what may come from the rows at some positions.
+
+    Nothing says which row a quoted value is from, so a report that had any of those rows quotes none.
+    """
 
     def __init__(self, values: Iterable[object], positions: Collection[tuple[str, int]]) -> None:
         self.sought = [_letters_and_digits(value)[:_QUOTED_CHARACTERS] for value in values]
         self.positions = positions
 
     def hides(self, quoted: Quote) -> bool:
-        return self.hides_series(quoted.text)
+        return bool(self.positions) or self.hides_series(quoted.text)
 
     def hides_series(self, segment: str) -> bool:
-        return bool(segment) and any(value in _letters_and_digits(segment) for value in self.sought)
+        text = _letters_and_digits(segment)
+        return bool(text) and any(
+            value in text if len(value) >= _SHORTEST_PART else value == text for value in self.sought
+        )
 
     def sample(self, result: Result) -> list[Row]:
         return [
             row
             for row in result.sample
             if (row.get(SOURCE_FILE), row.get(SOURCE_ROW)) not in self.positions
+            and (SOURCE_ROW in row or not self.positions)
             and not any(self.hides_series(str(row[name])) for name in row if name not in _NOT_ROW_VALUES)
         ]
 

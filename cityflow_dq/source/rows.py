@@ -88,6 +88,11 @@ class SchemaFindings(Record):
     def note(self, sentence: str, **fields: Any) -> None:
         self.notes.append(ReadFinding(marked=sentence, **fields))
 
+    def hide_all(self) -> None:
+        """Remove every quoted value."""
+        for finding in self.every:
+            finding.marked = finding.without_values
+
     def hide(self, columns: Collection[str]) -> None:
         """Remove every quoted value that is, or may be, from these columns."""
         for finding in self.every:

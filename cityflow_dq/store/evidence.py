@@ -62,7 +62,9 @@ def as_served(stored: StoredPartition, report: Report) -> Report:
         report.release, report.reasons, report.stale = Release(**dict(release)), [], False
         for result in report.with_status("fail"):
             result.status, result.waiver = "waived", str(release)
-    if stored.hold or release:
+    if stored.expired:
+        report.reasons, report.stale = [], False
+    if stored.hold or release or stored.expired:
         report.status, build = stored.status, stored.current
         served = {name for name, build_id in stored.pointer.serves.items() if build_id == build.build_id}
         names = [*report.assets, *build.stopped]

@@ -2,7 +2,7 @@
 
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
-from cityflow_dq.store.records import PROFILE, Verdict
+from cityflow_dq.store.records import PROFILE, Build, Verdict
 
 FORMAT_FILE = "format.json"
 SETTINGS = "settings.json"
@@ -21,6 +21,7 @@ LANDED = "state/landed.json"
 ALERTS = "state/alerts"
 SETTLED = f"{ALERTS}/settled.json"
 PUBLISHED_FOLDERS = ("data", "profiles", "reports")
+CONTRACTS = "builds/contracts"
 BUNDLES = "state/reports"
 REPORT = "report.json"  # a build's evidence, among its files
 
@@ -44,7 +45,9 @@ def builds_folder(partition: Partition) -> str:
 
 def build_file(build: Verdict, name: str) -> str:
     """Give the key of a build's table, profile or report."""
-    return f"{builds_folder(build.partition)}/{build.build_id}/{name if '.' in name else f'{name}.parquet'}"
+    revision = f"{build.revision}-" if isinstance(build, Build) and build.revision and name != REPORT else ""
+    file = name if "." in name else f"{name}.parquet"
+    return f"{builds_folder(build.partition)}/{build.build_id}/{revision}{file}"
 
 
 def published_file(name: str, partition: Partition = WHOLE_TABLE) -> str:
@@ -68,7 +71,7 @@ def strays_file(table: str, part: str) -> str:
 
 
 def contract_file(name: str) -> str:
-    return f"builds/contracts/{name}.json"
+    return f"{CONTRACTS}/{name}.json"
 
 
 def review_file(number: int, token: str) -> str:

@@ -20,6 +20,7 @@ class StoredLedger(Ledger):
     strays_file: StoredFile | None = None
     replaces: list[str] = []  # the parts that live on in this one: renamed, converted, split or revised
     read_again: bool = False  # an earlier release made it, so the next run reads the part once more
+    expired: bool = False  # `retain_days` has dropped its strays
 
     @property
     def source_version(self) -> SourceVersion:

@@ -55,14 +55,21 @@ def _publish(home: Home, stored: StoredPartition, since: int, *, is_cleared: boo
 
     names = dict.fromkeys(name for build in stored.builds for name in build.files)
     yield from filter(None, home.store.each(publish, dict.fromkeys([*names, layout.REPORT])))
-    pruned = (build for build in stored.builds if stored.pruned.get(build.build_id, 0) > since)
-    for key in (
-        layout.build_file(build, name) for build in pruned for name in build.files if name != PROFILE
-    ):
+    for key in _obsolete_keys(stored, since):
         try:
             home.store.delete(key)
         except PermissionError:
             yield key
+
+
+def _obsolete_keys(stored: StoredPartition, since: int) -> Iterator[str]:
+    """Yield the keys of the tables that were pruned after some entry, and those of all earlier revisions."""
+    for build in stored.builds:
+        if stored.pruned.get(build.build_id, 0) > since:
+            yield from (layout.build_file(build, name) for name in build.files if name != PROFILE)
+        for revision in range(build.revision):
+            earlier = build.model_copy(update={"revision": revision})
+            yield from (layout.build_file(earlier, name) for name in build.files)
 
 
 def _publish_file(home: Home, build: Build | None, name: str, key: str) -> None:
@@ -79,7 +86,7 @@ def _publish_file(home: Home, build: Build | None, name: str, key: str) -> None:
 
 
 def _publish_report(home: Home, stored: StoredPartition, key: str) -> None:
-    if not (stored.hold or stored.release):
+    if not (stored.hold or stored.release or stored.expired):
         with suppress(FileNotFoundError):
             home.store.copy(layout.build_file(stored.current, layout.REPORT), key)
             return

@@ -70,7 +70,7 @@ class Verdict(Record):
 
 
 class Build(Verdict):
-    """One attempt at a partition. It never changes, and its record outlives its tables."""
+    """One attempt at a partition. Only erasing or expiring revises it, and its record outlives its tables."""
 
     run_id: str
     why: list[str]
@@ -91,6 +91,8 @@ class Build(Verdict):
     pending: list[str] = []  # assets that it was not asked for
     lacks_rows: bool = False  # it has none, and `empty_days` does not allow that
     lapsed: list[str] | None = None  # the ids of decided rows that it lacks; None without decisions
+    erased_rows: int = 0  # its other counts leave them out
+    revision: int = 0  # how often its files have been stored again
 
     @property
     def blocked_by(self) -> list[str]:
@@ -160,6 +162,18 @@ class ReviewRecord(Record):
     fingerprints: dict[Partition, str]  # of the decisions that it leaves in force on each of its partitions
 
 
+class Erasure(Record):
+    """A person's order to remove the rows that have some value, and to keep them out."""
+
+    column: str
+    aliases: list[str] = []
+    salt: str  # random, and the same for all of a home's erasures
+    digests: list[str]  # salted, of each way to write the value
+    reason: str
+    by: str
+    at: datetime
+
+
 class Catalog(Record):
     """What the views need to know, so that they can be made without the contract."""
 
@@ -189,14 +203,16 @@ class Change(Record):
     rechecks: list[Verdict] = []
     check_lists: dict[str, CheckList] = {}
     reports: dict[str, dict[str, Any]] = {}  # by build, without row values
-    pointers: dict[
-        Partition, Pointer | None
-    ] = {}  # None says that the partition is not the dataset's after all
+    pointers: dict[Partition, Pointer | None] = {}  # None: the partition is not the dataset's after all
     holds: list[Hold] = []
     releases: list[StoredRelease] = []
     pruned: dict[Partition, list[str]] = {}  # the builds that lose their tables
     acks: list[Ack] = []
     reviews: list[ReviewRecord] = []
+    erasures: list[Erasure] = []
+    erasures_done: int = 0  # how many, from the first, have now been carried out
+    revised: list[Build] = []  # each takes the place of the record with its id
+    expired: list[Partition] = []
 
 
 class StoredContract(Record):

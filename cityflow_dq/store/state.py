@@ -12,6 +12,7 @@ from cityflow_dq.store.records import (
     Catalog,
     Change,
     CheckList,
+    Erasure,
     Hold,
     Pointer,
     ReviewRecord,
@@ -33,6 +34,8 @@ class StoredPartition(Record):
     pruned: dict[str, int] = {}  # the builds that have lost their tables, each with the entry that said so
     entry: int = 0  # the last one that changed it
     replaced_at: datetime | None = None  # when clean rows that it served last went out of service
+    expired: bool = False  # `retain_days` has dropped its rows, and none have been put in service since
+    expired_at: datetime | None = None  # when that last happened
 
     def build(self, build_id: str | None) -> Build | None:
         return next((build for build in reversed(self.builds) if build.build_id == build_id), None)
@@ -53,7 +56,11 @@ class StoredPartition(Record):
     @property
     def waiting(self) -> Build | None:
         """The newest build, if only a hold keeps it from being the current one."""
-        if self.hold and self.newest.build_id not in {self.pointer.current, *self.rolled_back_from}:
+        if self.hold and self.newest.build_id not in {
+            self.pointer.current,
+            *self.rolled_back_from,
+            *self.pruned,
+        }:
             return self.newest
         return None
 
@@ -69,7 +76,7 @@ class StoredPartition(Record):
 
     @property
     def blocked_by(self) -> list[str]:
-        return [] if self.is_withdrawn or self.release else self.current.blocked_by
+        return [] if self.is_withdrawn or self.release or self.expired else self.current.blocked_by
 
     @property
     def warnings(self) -> list[str]:
@@ -80,7 +87,9 @@ class StoredPartition(Record):
         return [*self.current.names_with("waived"), *(self.current.blocked_by if self.release else ())]
 
     @property
-    def status(self) -> Literal["published", "blocked", "withdrawn"]:
+    def status(self) -> Literal["published", "blocked", "withdrawn", "expired"]:
+        if self.expired:
+            return "expired"
         return "withdrawn" if self.is_withdrawn else "blocked" if self.blocked_by else "published"
 
     @property
@@ -151,6 +160,12 @@ class State(Record):
     acks: list[Ack] = []
     reviews: list[ReviewRecord] = []
     decisions: dict[Partition, str] = {}  # the fingerprint of those in force
+    erasures: list[Erasure] = []
+    erasures_done: int = 0
+
+    @property
+    def unfinished_erasures(self) -> list[Erasure]:
+        return self.erasures[self.erasures_done :]
 
     def among(self, partitions: Iterable[Partition] | None) -> list[StoredPartition]:
         """Give those of some partitions that are stored, or all, in time order."""
@@ -167,6 +182,7 @@ class State(Record):
         entry, partitions, cleared = self.entry + 1, dict(self.partitions), dict(self.cleared)
         records: list[Verdict | Hold | StoredRelease] = [
             *change.builds,
+            *change.revised,
             *change.rechecks,
             *change.holds,
             *change.releases,
@@ -192,6 +208,8 @@ class State(Record):
             acks=[*self.acks, *change.acks],
             reviews=[*self.reviews, *change.reviews],
             decisions=self.decisions | decided,
+            erasures=[*self.erasures, *change.erasures],
+            erasures_done=max(self.erasures_done, change.erasures_done),
         )
 
     def _changed(self, partition: Partition, change: Change, entry: int) -> StoredPartition:
@@ -201,6 +219,8 @@ class State(Record):
         stored.entry = entry
         for build in (each for each in change.builds if each.partition == partition):
             stored.builds = [*stored.builds, build.model_copy(update={"entry": entry})]
+        if revised := {each.build_id: each for each in change.revised if each.partition == partition}:
+            stored.builds = [revised.get(build.build_id, build) for build in stored.builds]
         for recheck in (each for each in change.rechecks if each.partition == partition):
             stored.rechecks = [*stored.rechecks, recheck.model_copy(update={"entry": entry})]
         for hold in (each for each in change.holds if each.partition == partition):
@@ -213,5 +233,6 @@ class State(Record):
             clean = self.catalog.clean if self.catalog else ""
             if stored.pointer.serves.get(clean) not in (None, pointer.serves.get(clean)):
                 stored.replaced_at = change.at
-            stored.pointer = pointer
+            stored.pointer, stored.expired = pointer, partition in change.expired
+            stored.expired_at = change.at if stored.expired else stored.expired_at
         return stored

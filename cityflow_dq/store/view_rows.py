@@ -40,7 +40,7 @@ def _keys(partition: Partition) -> Row:
 
 
 def _about(build: Build) -> Row:
-    names = ("build_id", "run_id", "total_rows", "rows_passed", "rows_failed_any_check")
+    names = ("build_id", "run_id", "total_rows", "rows_passed", "rows_failed_any_check", "erased_rows")
     return _keys(build.partition) | {name: getattr(build, name) for name in names}
 
 
@@ -95,6 +95,12 @@ def _releases(home: Home, state: State) -> Iterator[Row]:
         yield dict(each) | _keys(each.partition) | {"released_at": each.at, "released_by": each.by}
 
 
+def _erasures(home: Home, state: State) -> Iterator[Row]:
+    for number, each in enumerate(state.erasures):
+        about = {"erased_at": each.at, "erased_by": each.by, "reason": each.reason}
+        yield about | {"column_name": each.column, "finished": number < state.erasures_done}
+
+
 def _incidents(home: Home, state: State) -> Iterator[Row]:
     for incident in find_incidents(state):
         ends = {end: getattr(incident, end) or None for end in ("first_partition", "last_partition")}
@@ -112,13 +118,14 @@ CONTRACTS = "contracts"  # no view of its own: `builds` takes each contract's te
 COLUMNS = {
     "days": _columns(f"""day DATE; status; stale BOOLEAN; stale_reason; {_COUNTS}; pass_rate DOUBLE
         blocked_by VARCHAR[]; warnings VARCHAR[]; waived VARCHAR[]; source_files VARCHAR[]
-        run_id; build_id; checked_at TIMESTAMP; partition; waiting_build"""),
+        run_id; build_id; checked_at TIMESTAMP; partition; waiting_build; erased_rows BIGINT"""),
     "builds": _columns(f"""day DATE; build_id; built_at TIMESTAMP; why; status; {_COUNTS}
-        current BOOLEAN; kept BOOLEAN; previous; run_id; contract; partition; waiting BOOLEAN"""),
+        current BOOLEAN; kept BOOLEAN; previous; run_id; contract; partition; waiting BOOLEAN; erased_rows BIGINT"""),
     CONTRACTS: _columns("name; text"),
     "rollbacks": _columns("""day DATE; rolled_back_at TIMESTAMP; rolled_back_by; reason
         from_build; to_build; withdrawn BOOLEAN; partition"""),
     "releases": _columns("day DATE; released_at TIMESTAMP; released_by; reason; build_id; partition"),
+    "erasures": _columns("erased_at TIMESTAMP; erased_by; reason; column_name; finished BOOLEAN"),
     "decisions": _columns("""day DATE; row_id; decision; decided_by; decided_at TIMESTAMP; reason
         changes STRUCT(column_name VARCHAR, value_before VARCHAR, value_after VARCHAR)[]
         failed_checks VARCHAR[]; source_file; source_row BIGINT; review_id BIGINT"""),
@@ -133,6 +140,7 @@ _MAKERS: Mapping[str, Callable[[Home, State], Iterable[Row]]] = {
     CONTRACTS: _contracts,
     "rollbacks": _rollbacks,
     "releases": _releases,
+    "erasures": _erasures,
     "decisions": decision_rows,
     "incidents": _incidents,
 }

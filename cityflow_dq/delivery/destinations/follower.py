@@ -38,6 +38,7 @@ class Receipts(Record):
     table_ids: dict[str, str] = {}
     days: dict[Partition, str] = {}  # the token of each partition's delivery
     problem: str = ""  # why the last attempt fell short
+    purged: int = 0  # the erasures whose rows have left the tables' old versions too
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ class Delivery:
 
     @property
     def token(self) -> str:
-        return f"{self.build.build_id if self.build else ''}{' withdrawn' if self.is_withdrawn else ''}"
+        build = self.build
+        erased = f" less {build.erased_rows}" if build and build.erased_rows else ""
+        return f"{build.build_id if build else ''}{erased}{' withdrawn' if self.is_withdrawn else ''}"
 
 
 def check_destination(dataset: Dataset) -> None:
@@ -85,14 +88,20 @@ def deliver(dataset: Dataset, workspace: Workspace) -> list[str]:
         receipts.problem = ""
         try:
             _catch_up(dataset, workspace, destination, receipts)
+            if receipts.purged < state.erasures_done:
+                destination.purge(receipts.table_ids, Owner(state.home_id, has_delivered=True))
+                receipts.purged = receipts.purged if receipts.problem else state.erasures_done
         except CityFlowError as error:
             receipts.problem, advice = (
                 str(error),
                 "" if isinstance(error, NotOurs) else "; a later run catches up",
             )
         left = len(_due(dataset.contract, state.among(None), receipts))
-        receipts.problem = receipts.problem if left else ""
+        is_purged = receipts.purged >= state.erasures_done
+        receipts.problem = receipts.problem if left or not is_purged else ""
         home.write(layout.RECEIPTS, receipts)
+    if not is_purged:
+        return [f"{receipts.problem} The destination may still have erased rows{advice}."]
     subject = f"{counted(left, dataset.contract.partition)} {'is' if left == 1 else 'are'}"
     return (
         [f"{receipts.problem} {subject} published at home but behind at the destination{advice}."]
@@ -177,6 +186,8 @@ def _delivery(contract: Contract, stored: StoredPartition) -> Delivery | None:
     """Choose the newest whole build that the partition serves any of. None leaves the destination as it is."""
     whole, served = list(filter(stored.is_servable, stored.builds)), set(stored.pointer.serves.values())
     build = next((each for each in reversed(whole) if each.build_id in served), None)
+    if stored.expired:
+        return None
     if stored.is_withdrawn:
         return Delivery(stored, build, is_withdrawn=True) if whole else None
     return Delivery(stored, build) if build else None

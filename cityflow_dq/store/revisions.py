@@ -1,0 +1,78 @@
+"""Take row values out of what a home has stored. Erasing and expiring both do that.
+
+A build's files are never overwritten: they are stored again as its next revision, which one commit puts in their place.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from uuid import uuid4
+
+from cityflow_dq.engine.profile import Profile
+from cityflow_dq.errors import StoreError
+from cityflow_dq.privacy import codes_among
+from cityflow_dq.results import Report
+from cityflow_dq.store import layout
+from cityflow_dq.store.builds import upload_files
+from cityflow_dq.store.evidence import read_report, report_text
+from cityflow_dq.store.home import Home
+from cityflow_dq.store.records import PROFILE, Build, Verdict
+
+
+def revise(home: Home, build: Build, files: Mapping[str, Path]) -> Build:
+    """Store the files of a build's next revision, and give its record."""
+    revised = build.model_copy(update={"revision": build.revision + 1}, deep=True)
+    upload_files(home, revised, files)
+    return revised
+
+
+def profile_file(profile: Profile, scratch: Path) -> dict[str, Path]:
+    (path := scratch / uuid4().hex).write_bytes(profile.to_json())
+    return {PROFILE: path}
+
+
+def bare_profile(home: Home, build: Build, scratch: Path, hidden: Collection[str] = ()) -> dict[str, Path]:
+    """Write a build's profile with no text but codes, and with no value of the `hidden` columns.
+
+    Give the file under its name, or nothing if the profile is bare already.
+    """
+    stored = None
+    with suppress(StoreError):
+        stored = (
+            home.read(Profile, layout.build_file(build, PROFILE)) if PROFILE in build.files else Profile()
+        )
+    profile, emptied = (stored or Profile()).model_copy(deep=True), set()
+    for column in profile.columns:
+        counts = column.tallies["value"].counts if "value" in column.tallies else {}
+        is_figure = column.type.startswith(("integer", "number", "boolean", "date", "timestamp"))
+        if column.name.lower() in hidden:
+            column.quantiles, column.mean, column.sizes = [], None, {}
+        elif is_figure or (counts and codes_among(column.name, counts) == counts.keys()):
+            continue
+        emptied.add(column.name)
+        for measure in ("value", "character"):
+            column.tallies.pop(measure, None)
+    kept = [n for n, segment in enumerate(profile.segments) if segment.column not in emptied]
+    profile.segments = [profile.segments[n] for n in kept]
+    if emptied.intersection(profile.entity_key):
+        profile.entity_key, profile.entities = [], []
+    for column in profile.columns:
+        column.by_segment = [column.by_segment[n] for n in kept if column.by_segment]
+        column.by_entity = column.by_entity if profile.entities else []
+    return {} if profile == stored else profile_file(profile, scratch)
+
+
+def rewrite_evidence(home: Home, verdicts: Iterable[Verdict], rewrite: Callable[[Report], Report]) -> None:
+    """Change some builds' evidence, and delete the bundles that repeat it. `refresh_views` makes those again."""
+    bundles = set()
+    with home.store.lock("views"):
+        for verdict in verdicts:
+            text, key = (
+                report_text(rewrite(read_report(home, verdict))),
+                layout.build_file(verdict, layout.REPORT),
+            )
+            if (bundle := layout.bundle(verdict.partition)) not in bundles:
+                home.store.delete(bundle)
+                bundles.add(bundle)
+            if text != home.store.get(key):
+                home.store.put(key, text)
