@@ -54,7 +54,7 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/mypy
 
 soak: $(VENV)/.dev-installed
-	CITYFLOW_TEST_KILLS=200 $(BIN)/python -m pytest -n 2 -rs cityflow_dq_tests/safety
+	CITYFLOW_TEST_KILLS=200 $(BIN)/python -m pytest -n 2 -rs cityflow_dq_tests/safety cityflow_dq_tests/connectors/test_bucket_home.py
 
 bench: $(VENV)/.dev-installed
 	$(BIN)/python -m benchmarks.speed

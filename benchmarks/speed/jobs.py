@@ -7,6 +7,7 @@ from collections.abc import Callable
 from datetime import date
 from functools import partial
 from pathlib import Path
+from uuid import uuid4
 
 from benchmarks.peers.rules import RULES
 from benchmarks.speed.aging import copy_to_missing_days
@@ -81,6 +82,32 @@ def stock(work: Workspace) -> Outcome:
     return [ours, peer], [speed_up(ours, peer, 4), memory(ours, 600)]
 
 
+def bucket(work: Workspace) -> Outcome:
+    """The month with its home on a SeaweedFS server of this machine, against a home in a folder."""
+    from cityflow_dq_tests.connectors import servers
+
+    if not servers.WEED:
+        say("  SeaweedFS (weed) is not installed")
+        return [], []
+    month, folder, cache = work.month(JANUARY, work.rows), work.scratch("home"), work.scratch("cache")
+
+    def passed(out: str) -> dict:
+        return {each["day"]: each["rows_passed"] for each in _reports(out, "published")}
+
+    with servers.s3_server() as port:
+        local = Entrant(
+            "`run`", _run_command(work, folder, month, "2024-01"), passed, partial(remove, folder)
+        )
+        remote = Entrant(
+            "`run` with its home in a bucket",
+            lambda: _run_command(work, f"s3://{servers.BUCKET}/{uuid4().hex}", month, "2024-01"),
+            passed,
+            env=servers.aws_settings(port) | {"XDG_CACHE_HOME": str(cache)},
+        )
+        race([local, remote], work.repeats, warm_up=False)
+    return [local, remote], [time_ratio(remote, local, 1.5)]
+
+
 def days(work: Workspace) -> Outcome:
     """What one more small day costs: the difference between a long run and a short one, by the day."""
     home = work.scratch("home")
@@ -136,14 +163,14 @@ def startup(work: Workspace) -> Outcome:
     return [ours], targets
 
 
-JOBS = {job.__name__: job for job in (check, run, stock, days, scale, history, startup)}
+JOBS = {job.__name__: job for job in (check, run, stock, bucket, days, scale, history, startup)}
 
 
 def _check_command(work: Workspace, file: Path) -> Command:
     return [CLI, "check", file, "--lookup", f"zones={work.zones()}", "--json"]
 
 
-def _run_command(work: Workspace, home: Path, source: Path, *bounds: str) -> Command:
+def _run_command(work: Workspace, home: Path | str, source: Path, *bounds: str) -> Command:
     lookup = f"zones={work.zones()}"
     return [CLI, "run", *bounds, "--home", home, "--source", source, "--lookup", lookup, "--json"]
 

@@ -36,6 +36,11 @@ class BucketStore(Store):
         self._downloads: TemporaryDirectory[str] | None = None
         self._making_folder = Lock()
 
+    @property
+    def cache(self) -> Path:
+        """It lasts for one command. A kept download could be older than what another machine has published."""
+        return self._download_path("cache")
+
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
         try:

@@ -69,7 +69,7 @@ class Home:
 
     @cached_property
     def local(self) -> Path:
-        """The folder for what stays on this machine: scratch files, downloads and Dagster's instance."""
+        """The folder for what stays on this machine: scratch files and Dagster's instance."""
         if isinstance(self.store, FolderStore):
             return self.store.root
         caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -77,7 +77,8 @@ class Home:
 
     @property
     def cache(self) -> Path:
-        return self.local / "cache"
+        """The folder for files that are downloaded from the source."""
+        return self.store.cache
 
     @property
     def name(self) -> str:

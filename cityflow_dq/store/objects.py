@@ -24,6 +24,11 @@ class Store(ABC):
 
     address: str
 
+    @property
+    @abstractmethod
+    def cache(self) -> Path:
+        """A folder of this machine for downloads from the source."""
+
     @abstractmethod
     def get(self, key: str) -> bytes | None:
         """Read an object, or give None if there is none."""
@@ -90,6 +95,10 @@ class FolderStore(Store):
 
     def __init__(self, root: Path) -> None:
         self.root, self.address = root, str(root)
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
 
     def get(self, key: str) -> bytes | None:
         try:

@@ -8,13 +8,18 @@ from datetime import date, timedelta
 from uuid import uuid4
 
 import duckdb
+import pyarrow as pa
 import pytest
+from dagster import DagsterInstance, DailyPartitionsDefinition, Definitions, asset, define_asset_job
 
+from cityflow_dq import build_definitions
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import Change, Pointer
 from cityflow_dq.store.views import refresh_views
 from cityflow_dq_tests import homes
 from cityflow_dq_tests.connectors import servers
+from cityflow_dq_tests.http_server import serve
+from cityflow_dq_tests.safety.killing import SOAK_KILLS
 from cityflow_dq_tests.sales import ONE, TWO, Sales, sales
 from cityflow_dq_tests.trips import cli, statuses
 
@@ -117,6 +122,44 @@ def test_a_home_below_the_sources_prefix_is_not_read_as_data(shop):
     shop.home = f"{shop.source}/quality"
     shop.run()
     assert statuses(shop.run()) == {"03": "unchanged", "04": "unchanged"}
+
+
+def test_one_machines_old_download_does_not_replace_what_another_published(shop, tmp_path, monkeypatch):
+    def run_on(machine, *days):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / machine))
+        return statuses(shop.run(*days))
+
+    with serve(monkeypatch) as server:
+        shop.source = server.url + "/sales_{year}-{month}.csv"
+        for machine, amount in (("first", 1), ("second", 2)):
+            server.files["/sales_2025-03.csv"] = f"id,at,amount\n1,{ONE} 10:00:00,{amount}\n".encode()
+            assert run_on(machine, ONE) == {"03": "published"}
+        assert run_on("first") == run_on("third", ONE) == {"03": "unchanged"}
+    assert shop.amounts() == [2]
+
+
+def test_an_assets_rows_outlast_the_worker_that_landed_them(shop):
+    @asset(partitions_def=DailyPartitionsDefinition(ONE))
+    def upstream(context):
+        return pa.Table.from_pylist(sales(context.partition_key, 1, 2))
+
+    shop.extend("checks: {small: {expect: amount < 9, quarantine: true}}")
+    ours = build_definitions(shop.contract, home=shop.home, source=upstream)
+    defs = Definitions.merge(ours, Definitions(assets=[upstream], jobs=[define_asset_job("all")]))
+    with DagsterInstance.ephemeral() as instance:
+        assert defs.resolve_job_def("all").execute_in_process(instance=instance, partition_key=ONE).success
+    shutil.rmtree(Home(shop.home).local)
+    assert f"landing/day={ONE}/rows.parquet" in homes.keys(shop.home)
+    shop.extend("checks: {small: {expect: amount < 2, quarantine: true}}")
+    shop.source = None
+    assert statuses(shop.run(force=True)) == {"03": "published"}
+    assert shop.amounts() == [1]
+
+
+@pytest.mark.skipif(not SOAK_KILLS, reason="it is long, so only `make soak` runs it")
+def test_the_demo_runs(shop, elsewhere):
+    days = json.loads(elsewhere("demo", "--home", shop.home, "--json"))["days"]
+    assert status_of(elsewhere("status", "--home", shop.home, "--json")) == [day["status"] for day in days]
 
 
 def test_no_password_is_stored(shop):

@@ -5,11 +5,15 @@ import os
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from dagster import DagsterInstance
 
-from cityflow_dq.orchestration.instance import prepare_instance
+from cityflow_dq.store.home import Home
+from cityflow_dq_tests import homes
+from cityflow_dq_tests.connectors.servers import postgres_url
+from cityflow_dq_tests.docs.pages import blocks, read
 from cityflow_dq_tests.http_server import serve
 from cityflow_dq_tests.orchestration.shop import (
     GOOD,
@@ -23,43 +27,56 @@ from cityflow_dq_tests.orchestration.shop import (
 )
 
 pytestmark = pytest.mark.slow
+LAUNCHER = (
+    "run_launcher: {module: cityflow_dq_tests.orchestration.private_disks, class: PrivateDiskLauncher}\n"
+)
 
 
-def test_a_dropped_file_is_published_and_a_replaced_one_rebuilds_only_the_changed_day(shop, monkeypatch):
-    folder, project = prepare_instance(shop.home), shop.home.with_name("definitions.py")
-    places = f"{str(shop.contract)!r}, home={str(shop.home)!r}, source={str(shop.drops)!r}"
-    project.write_text(
-        f"from cityflow_dq import build_definitions\ndefs = build_definitions({places}, sensor_interval_seconds=1)\n"
+def test_a_daemon_on_postgresql_and_workers_with_empty_disks_share_only_the_bucket(
+    shop, to_bucket, postgres_port, tmp_path, monkeypatch
+):
+    """A dropped file is published, and a replaced one rebuilds only the changed day."""
+    pytest.importorskip("dagster_postgres")
+    home, source, days = to_bucket(shop.home), to_bucket(shop.drops), dict.fromkeys(march(1, 2, 3), GOOD)
+    (folder := tmp_path / "daemon").mkdir()
+    (folder / "dagster.yaml").write_text(blocks(read("docs/deployment.md"), "yaml")[0] + LAUNCHER)
+    (project := tmp_path / "definitions.py").write_text(
+        "from dagster import Definitions, in_process_executor\n"
+        "from cityflow_dq import build_definitions\n"
+        f"defs = build_definitions({str(shop.contract)!r}, {home=}, {source=}, sensor_interval_seconds=1)\n"
+        "defs = Definitions.merge(defs, Definitions(executor=in_process_executor))\n"
     )
-    days = dict.fromkeys(march(1, 2, 3), GOOD)
+    monkeypatch.setenv("DAGSTER_HOME", str(folder))
+    monkeypatch.setenv("DAGSTER_PG_URL", postgres_url(postgres_port).replace(":", "+psycopg2:", 1))
+    monkeypatch.setenv("PYTHONPATH", str(Path(homes.__file__).parents[1]))
 
     def finished(count):
         runs = [run for run in reversed(instance.get_runs()) if run.is_finished]
         return len(runs) >= count and runs
 
-    with serve(monkeypatch) as server, shop.instance() as instance:
+    with serve(monkeypatch) as server, DagsterInstance.get() as instance:
         posts = accept_posts(server, monkeypatch)
         route = {"url": server.url.replace("http", "json"), "checks": ["amount_is_small"]}
         shop.write_contract(alerts=[route], first_day=march(1)[0])
-        options = {"cwd": folder, "env": os.environ | {"DAGSTER_HOME": str(folder), "CITYFLOW_OFFLINE": "1"}}
+        options = {"cwd": folder, "env": os.environ | {"CITYFLOW_OFFLINE": "1"}}
         switch_on = [sys.executable, "-m", "dagster", "sensor", "start", "orders_file_sensor", "-f", project]
         subprocess.run(switch_on, check=True, timeout=180, **options)
         with background([sys.executable, "-m", "dagster._daemon", "run", "-f", project], **options):
-            shop.write("export.csv", days, settled=False)
-            [first] = wait_for(lambda: finished(1))
+            homes.write(source, "export.csv", orders_csv(days).encode())
+            [first] = wait_for(lambda: finished(1), 400)
             assert first.is_success
-            assert shop.published("sales") == [1, 2, 3]
+            assert sum(key.startswith("data/sales/") for key in homes.keys(home)) == 3
             assert posts == []
 
-            shop.write("export.csv", days | dict.fromkeys(march(2), WARNED), settled=False)
-            _, second = wait_for(lambda: finished(2))
-        assert (second.is_success, second.tags["dagster/partition"]) == (True, "2024-03-02")
-        assert len(instance.get_runs()) == 2
+            homes.write(source, "export.csv", orders_csv(days | dict.fromkeys(march(2), WARNED)).encode())
+            _, second = wait_for(lambda: finished(2), 400)
+        assert (second.is_success, len(instance.get_runs())) == (True, 2)
         assert shop.check_states(instance, "raw_orders", "amount_is_small") == {
             "SUCCEEDED": [1, 3],
             "FAILED": [2],
         }
-    assert [shop.builds(day) for day in (1, 2, 3)] == [1, 2, 1]
+    assert [len(stored.builds) for stored in Home(home).state().among(None)] == [1, 2, 1]
+    assert list(tmp_path.rglob("*.parquet")) == []
     [alert] = map(json.loads, posts)
     assert "amount_is_small warns on 2024-03-02" in alert["title"] + alert["message"]
 
