@@ -10,6 +10,7 @@ from typer import Argument, Option, Typer
 from cityflow_dq.cli.options import (
     By,
     Day,
+    DryRun,
     End,
     Json,
     Options,
