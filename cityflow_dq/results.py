@@ -285,6 +285,8 @@ class Report(Record):
     repaired_cells: int = 0
     totals: dict[str, Total] = {}  # the summaries' counts and sums over the whole day
     quarantined_totals: dict[str, Total] = {}  # the same, over the rows held in quarantine
+    # The columns that a summary averages and that are null in some clean rows; None if it is not known.
+    averaged_with_nulls: list[str] | None = None
     changes: Changes | None = None
     reviewed: Reviewed | None = None
     rollback: Rollback | None = None  # why this build is in service, or withdrawn

@@ -161,14 +161,14 @@ class Options:
             raise UsageError(f"Give either --json or --format {format_}.")
         return "json" if self.as_json else format_
 
-    def open_project(self) -> "OpenProject":
+    def open_project(self, *, skip_broken: bool = False) -> "OpenProject":
         from cityflow_dq.pipeline.project import open_project
 
         if self.project_file is None:
             raise UsageError("--dataset picks one dataset of a project. Give --project FILE too.")
         if self.name is None and (self.contract or self.source or self.lookups):
             raise UsageError("--contract, --source and --lookup are for one dataset. Pick it with --dataset.")
-        return open_project(self.project_file, self.opened_home)
+        return open_project(self.project_file, self.opened_home, skip_broken=skip_broken)
 
     def dataset(self) -> "Dataset":
         """Open the one dataset that the options name."""
@@ -178,7 +178,7 @@ class Options:
             return dataset_at(
                 self.opened_home, self.contract, self.source, self.lookup_places, self.publish_to
             )
-        project = self.open_project()
+        project = self.open_project(skip_broken=self.name is not None)
         if self.name is None and len(project.datasets) > 1:
             raise UsageError(
                 f"This command is for one dataset. Give --dataset: {', '.join(project.datasets)}."

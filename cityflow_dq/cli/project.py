@@ -19,19 +19,19 @@ def for_each_dataset(
     if not options.is_whole_project:
         dataset = options.dataset()
         return command(dataset, chosen_partitions(dataset, start, end), as_json=as_json)
-    datasets, statuses = options.open_project().datasets, []
+    project, statuses = options.open_project(skip_broken=True), []
     chosen = {
         name: chosen_partitions(each, start, end)
-        for name, each in datasets.items()
+        for name, each in project.datasets.items()
         if each.contract.time_column
     }
-    for n, (name, dataset) in enumerate(datasets.items()):
+    for n, name in enumerate([*project.datasets, *project.broken]):
         if as_json:
             print("," if n else '{"datasets": {', f"{json.dumps(name)}: ", end="")
         else:
             output.say(f"\n{name}" if n else name, "bold underline")
         try:
-            given = overridden(dataset, None, None, {}, options.publish_to)
+            given = overridden(project.dataset(name), None, None, {}, options.publish_to)
             statuses.append(command(given, chosen.get(name), as_json=as_json))
         except CityFlowError as error:
             output.error(f"{name}: {error}")

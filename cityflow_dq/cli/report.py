@@ -11,8 +11,13 @@ from cityflow_dq.store.home import Home
 
 def write_and_show(options: Options, out: Path | None) -> None:
     if options.is_whole_project:
-        project = options.open_project()
-        _require_data(project.root, any(each.home.exists for each in project.datasets.values()))
+        project = options.open_project(skip_broken=True)
+        _require_data(
+            project.root,
+            any(project.root.child(name).exists for name in [*project.datasets, *project.broken]),
+        )
+        for name, error in project.broken.items():
+            output.error(f"{name}: {error}")
         path = write_project_report(project, out)
         more = {"datasets": {name: {"path": path, "anchor": f"{name}-top"} for name in project.datasets}}
     else:

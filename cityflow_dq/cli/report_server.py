@@ -53,10 +53,8 @@ def serve_report(served: Dataset | Project) -> Iterator[str]:
 
 def _report(served: Dataset | Project) -> bytes:
     if isinstance(served, Project):
-        return render_project_page(
-            served.file.parent.name, open_project(served.file, str(served.root)).datasets
-        ).encode()
-    # By the contract that the stored partitions were last built with.
+        return render_project_page(open_project(served.file, str(served.root), skip_broken=True)).encode()
+    # Use the contract that the stored partitions were last built with.
     home = Home.at(str(served.home))
     with home.explaining_errors():
         return render_page(open_dataset(home) if home.settings else served).encode()

@@ -20,7 +20,7 @@ from cityflow_dq.engine.profiler import profile_rows
 from cityflow_dq.engine.repair import REPAIRS as REPAIRS
 from cityflow_dq.engine.row_pass import JudgedRows
 from cityflow_dq.engine.session import Session
-from cityflow_dq.engine.summary import summary_query, totals
+from cityflow_dq.engine.summary import averaged_with_nulls, summary_query, totals
 from cityflow_dq.partitions import Partition
 from cityflow_dq.results import Decision, Measurement, Observations, Report, Reviewed, Total
 from cityflow_dq.sql import (
@@ -64,6 +64,7 @@ class StagedBuild:
     observations: dict[str, Observations] = field(default_factory=dict)
     totals: dict[str, Total] = field(default_factory=dict)
     quarantined_totals: dict[str, Total] = field(default_factory=dict)
+    averaged_with_nulls: list[str] | None = None
     reviewed: Reviewed | None = None
     profile: Profile | None = None
 
@@ -88,6 +89,7 @@ class StagedBuild:
         )
         settle_status(report, {name: self.rows[name] for name in assets if name in self.files})
         report.totals, report.quarantined_totals = self.totals, self.quarantined_totals
+        report.averaged_with_nulls = self.averaged_with_nulls
         report.observations, report.reviewed = self.observations, self.reviewed
         report.checked_at, report.erased_rows = datetime.now(UTC), inputs.erased_rows
         return report
@@ -162,7 +164,7 @@ def _stage_outputs(session: Session, build: StagedBuild, raw: str) -> None:
         if name in found.tables:
             with session.guard(builtin.reconciles(name), f"summaries.{name}"):
                 _reconcile_summary(session, build, found, name)
-    build.reviewed = found.reviewed
+    build.reviewed, build.averaged_with_nulls = found.reviewed, averaged_with_nulls(con, contract, clean)
     build.observations = observe(session, found.tables)
     is_held = session.holds_rows and not {*contract.derived} & {*build.raw_columns}
     build.profile = profile_rows(con, contract, found.arrived.given if is_held else raw)

@@ -1,6 +1,7 @@
 """Summaries of the clean rows, and their totals."""
 
 from collections.abc import Mapping
+from itertools import compress
 
 from cityflow_dq.checks.base import Scope
 from cityflow_dq.checks.measures import decimal_aggregate
@@ -99,6 +100,15 @@ def totals(con: Connection, contract: Contract, name: str, rows: str, decimals: 
         total_name(contract, name, measure): float(total) if isinstance(total, int) else total
         for measure, total in zip(measures, found, strict=True)
     }
+
+
+def averaged_with_nulls(con: Connection, contract: Contract, clean: str) -> list[str] | None:
+    """Name the columns that a summary averages and that have nulls, or give None if none is averaged."""
+    measures = (each for summary in contract.summaries.values() for each in summary.measures.values())
+    if not (columns := sorted({each.column or "" for each in measures if each.function == "mean"})):
+        return None
+    have_nulls = ", ".join(f"count({ident(column)}) < count(*)" for column in columns)
+    return list(compress(columns, one_row(con, f"SELECT {have_nulls} FROM {clean}")))
 
 
 def total_name(contract: Contract, summary: str, measure: str) -> str:

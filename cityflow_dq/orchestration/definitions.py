@@ -138,7 +138,7 @@ def _served_by(opener: Callable[[], Dataset], dagster: ServedBy) -> Dataset:
 
 
 def _project_dataset(file: Place, root: Place, name: str) -> Dataset:
-    return open_project(file, root).dataset(name)
+    return open_project(file, root, skip_broken=True).dataset(name)
 
 
 def _deps(deps: Iterable[Any]) -> dict[AssetKey, AssetDep]:

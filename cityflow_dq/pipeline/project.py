@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -18,7 +18,7 @@ from cityflow_dq.contract.load import LookupColumns
 from cityflow_dq.contract.parts import Identifier
 from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.engine.bind import bind
-from cityflow_dq.errors import ContractError, UsageError
+from cityflow_dq.errors import CityFlowError, ContractError, UsageError
 from cityflow_dq.pipeline.dataset import (
     Dataset,
     Place,
@@ -56,8 +56,11 @@ class Project:
     file: Path
     root: Home  # holds a home for each dataset
     datasets: dict[str, Dataset]
+    broken: dict[str, CityFlowError] = field(default_factory=dict)  # those that could not be opened
 
     def dataset(self, name: str) -> Dataset:
+        if name in self.broken:
+            raise self.broken[name]
         if name not in self.datasets:
             raise UsageError(_unknown(self.file, name, self.datasets))
         return self.datasets[name]
@@ -138,11 +141,32 @@ def _derived_columns(contract: Contract) -> dict[str, Column]:
     return columns
 
 
-def open_project(file: Place, home: Place | Home | None = None) -> Project:
-    """Open every dataset of a project. Nothing is written."""
+def open_project(file: Place, home: Place | Home | None = None, *, skip_broken: bool = False) -> Project:
+    """Open every dataset of a project. Nothing is written.
+
+    With `skip_broken`, a dataset that cannot be opened is set aside, and so are those that look it up.
+    """
     path, root = Path(file).expanduser().absolute(), Home.at(home or DEFAULT_HOME)
     known: _KnownColumns = {}
-    opened = {name: _open(path, root, name, entry, known) for name, entry in read_project(path).items()}
+    opened: dict[str, Dataset] = {}
+    broken: dict[str, CityFlowError] = {}
+    for name, entry in read_project(path).items():
+        try:
+            opened[name] = _open(path, root, name, entry, known)
+        except CityFlowError as error:
+            if not skip_broken:
+                raise
+            broken[name] = error
+    while dependents := {
+        name: ContractError(f"{name} looks up {lookup.dataset}, which cannot be opened.")
+        for name, dataset in opened.items()
+        for lookup in dataset.contract.lookups.values()
+        if lookup.dataset in broken
+    }:
+        broken |= dependents
+        opened = {name: dataset for name, dataset in opened.items() if name not in broken}
+    if not opened:
+        raise next(iter(broken.values()))
     needs = {name: _needs(path, dataset, opened) for name, dataset in opened.items()}
     try:
         order = list(TopologicalSorter({name: each.values() for name, each in needs.items()}).static_order())
@@ -152,7 +176,7 @@ def open_project(file: Place, home: Place | Home | None = None) -> Project:
     for name in order:
         upstream = {lookup: datasets[other] for lookup, other in needs[name].items()}
         datasets[name] = replace(opened[name], upstream=upstream)
-    return Project(path, root, datasets)
+    return Project(path, root, datasets, broken)
 
 
 def implied_project(home: Place | Home | None, name: str | None) -> Path | None:
@@ -192,7 +216,7 @@ def dataset_at(
     file = _project_of(opened)
     if not (file and file.is_file() and opened.name in read_project(file)):
         return open_dataset(opened, contract, source, lookups, publish_to)
-    dataset = open_project(file, opened.parent).dataset(opened.name)
+    dataset = open_project(file, opened.parent, skip_broken=True).dataset(opened.name)
     return overridden(dataset, contract, source, lookups, publish_to)
 
 

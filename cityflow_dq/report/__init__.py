@@ -23,7 +23,7 @@ def write_project_report(project: Project, out: Path | None = None) -> str:
     from cityflow_dq.report.page import render_project_page
 
     with project.root.explaining_errors():
-        return _write(render_project_page(project.file.parent.name, project.datasets), project.root, out)
+        return _write(render_project_page(project), project.root, out)
 
 
 def refresh_saved_reports(dataset: Dataset) -> None:
@@ -31,7 +31,7 @@ def refresh_saved_reports(dataset: Dataset) -> None:
     home = dataset.home
 
     def written_at(place: Home, key: str) -> int | None:
-        """A bucket gives no times, so there a saved report is always written again."""
+        """Give a file's time, or None if it is absent. A bucket gives 0, so its report is always rewritten."""
         return (stat[1] or 0) if (stat := place.store.stat(key)) else None
 
     records = (layout.log_entry(home.state().entry), layout.LEDGERS, layout.STALE_MARKS, layout.RECEIPTS)
@@ -43,7 +43,7 @@ def refresh_saved_reports(dataset: Dataset) -> None:
     if is_behind(home):
         write_report(dataset)
     if dataset.project_file and is_behind(home.parent):
-        write_project_report(open_project(dataset.project_file, home.parent))
+        write_project_report(open_project(dataset.project_file, home.parent, skip_broken=True))
 
 
 def _write(page: str, home: Home, out: Path | None) -> str:

@@ -1,33 +1,46 @@
-"""The days that need attention, each in as much detail as the report's size allows."""
+"""The partitions that need attention or were edited, each in as much detail as the report's size allows."""
 
 from collections.abc import Callable
 
 from cityflow_dq.partitions import Partition
-from cityflow_dq.report.facts import DayFacts, Facts
+from cityflow_dq.report.facts import Facts, PartitionFacts
 
 BUDGET_BYTES = 2_200_000
-_FAVOURED_DAYS = 30  # the blocked and then the newest days, which may take more than their share
+_MOST_PARTITIONS = 800  # even the shortest entries add up, and a year has 8,760 hours
+_FAVOURED = 30  # the first partitions, which may take more than an equal share of the budget
 _FAVOURED_BYTES = 30_000
 _SAMPLE_ROWS = (5, 1, 0, None)  # from the most detail to the least; None leaves only the checks' names
+_RETRY_EVERY = 8  # partitions, after which more detail is tried again
+
+
+def needing_details(facts: Facts) -> list[PartitionFacts]:
+    """List blocked partitions, then those that people hold or waived, then warned ones, each newest first."""
+
+    def urgency(each: PartitionFacts) -> tuple[bool, bool, bool, Partition]:
+        by_hand = each.look in ("withdrawn", "held", "waived")
+        return each.look == "fail", by_hand, bool(each.problems), each.partition
+
+    listed = (
+        each
+        for each in facts.built.values()
+        if each.look not in ("pass", "expired") or each.problems or each.stored.pointer.left_behind
+    )
+    return sorted(listed, key=urgency, reverse=True)
 
 
 def render_details(
-    facts: Facts, render: Callable[[DayFacts, int | None], str], budget: int
+    partitions: list[PartitionFacts], render: Callable[[PartitionFacts, int | None], str], budget: int
 ) -> dict[Partition, str]:
-    """Render the days within `budget` bytes: blocked days first, then the newest."""
-    days = sorted(
-        (each for each in facts.days.values() if each.look != "pass" or each.stored.pointer.left_behind),
-        key=lambda each: (each.look == "fail", bool(each.problems), each.day),
-        reverse=True,
-    )
+    """Render the first partitions within `budget` bytes. `render` takes the number of sample rows to show."""
+    partitions = partitions[:_MOST_PARTITIONS]
     left, rendered, level = budget, {}, 0
-    for position, each in enumerate(days):
-        allowance = max(left / (len(days) - position), _FAVOURED_BYTES if position < _FAVOURED_DAYS else 0)
-        # Rendering is what takes the time, and a day mostly fits at the level of the one before it.
-        start = max(level - (position % 8 == 0 or position <= _FAVOURED_DAYS), 0)
+    for position, each in enumerate(partitions):
+        allowance = max(left / (len(partitions) - position), _FAVOURED_BYTES if position < _FAVOURED else 0)
+        # Rendering is slow, so start from the level of detail at which the partition before fitted.
+        start = max(level - (position % _RETRY_EVERY == 0 or position <= _FAVOURED), 0)
         for level in range(start, len(_SAMPLE_ROWS)):
-            rendered[each.day] = render(each, _SAMPLE_ROWS[level])
-            if (size := len(rendered[each.day].encode())) <= allowance:
+            rendered[each.partition] = render(each, _SAMPLE_ROWS[level])
+            if (size := len(rendered[each.partition].encode())) <= allowance:
                 break
         left -= size
     return rendered

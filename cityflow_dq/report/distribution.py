@@ -1,4 +1,4 @@
-"""Draw a day's distribution beside the usual one."""
+"""Draw a partition's distribution beside the usual one."""
 
 from html import escape
 
@@ -10,12 +10,12 @@ _ROW, _LABELS, _BARS = 22, 140, 170  # pixels
 _TODAY, _USUAL, _INK = "#d97706", "#8fa8cc", "#737e91"  # legible on a light page and on a dark one
 
 
-def distribution_svg(distribution: Distribution) -> str:
+def distribution_svg(distribution: Distribution, noun: str = "day") -> str:
     """Draw two columns of bars, as an image that needs no style sheet."""
     bins = distribution.most_changed(24)
     largest = max([*distribution.today, *distribution.usual], default=0) or 1
     shapes = [
-        f'<text x="{_LABELS}" y="14" font-weight="bold">this day</text>',
+        f'<text x="{_LABELS}" y="14" font-weight="bold">this {noun}</text>',
         f'<text x="{_LABELS + _BARS}" y="14" font-weight="bold">usual</text>',
     ]
     for row, (label, today, usual) in enumerate(bins, 1):

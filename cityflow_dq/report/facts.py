@@ -1,7 +1,7 @@
 """What the report is drawn from: a dataset's status, read once and cut down to what is shown."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -12,21 +12,36 @@ from cityflow_dq.contract import Contract
 from cityflow_dq.contract.monitors import COLUMNS_AS_USUAL
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.pipeline.status import DatasetStatus
-from cityflow_dq.results import Changes, DayStatus, Report, Result, Reviewed, Status, Total
+from cityflow_dq.results import Report, Result, Reviewed, Status
 from cityflow_dq.store.state import StoredPartition
 
 ATTENTION: tuple[Status, ...] = ("fail", "warn", "waived")  # worst first
 
+# A look is an icon and a colour. These are the looks of partitions with their words, the most worrying first.
+LOOKS = {
+    "fail": "blocked",
+    "withdrawn": "withdrawn",
+    "stale": "stale",
+    "missing": "missing",
+    "waived": "waived",
+    "held": "rolled back",
+    "warn": "warned",
+    "edited": "repaired, reviewed or released",
+    "pass": "passed",
+    "expired": "expired",
+    "empty": "empty",
+}
+
 
 class Cell(NamedTuple):
-    """One day in a row of a grid."""
+    """One partition in a row of a grid."""
 
     look: str
     note: str = ""
 
 
 class Point(NamedTuple):
-    """A result's figures."""
+    """The figures of one check on one partition."""
 
     status: Status
     failing: int
@@ -38,15 +53,19 @@ class Point(NamedTuple):
     warn_above: int | str | None
     fail_above: int | str | None
     before_repair: int
+    now_usual: bool
+    message: str
 
 
 @dataclass
 class CheckFacts:
+    """One check over all partitions."""
+
     name: str
     description: str
     quarantines: bool
     latest: Result
-    latest_day: Partition = WHOLE_TABLE
+    latest_partition: Partition = WHOLE_TABLE
     points: dict[Partition, Point] = field(default_factory=dict)
 
     @cached_property
@@ -63,52 +82,85 @@ class CheckFacts:
 
     @property
     def cells(self) -> dict[Partition, Cell]:
-        return {
-            day: Cell(
-                "quarantined"
-                if self.quarantines and point.failing and point.status == "pass"
-                else point.status
-            )
-            for day, point in self.points.items()
-        }
+        def look(point: Point) -> str:
+            only_quarantined = self.quarantines and point.failing and point.status == "pass"
+            return "quarantined" if only_quarantined else point.status
+
+        return {partition: Cell(look(point)) for partition, point in self.points.items()}
 
 
 @dataclass(frozen=True)
-class DayFacts:
-    day: Partition
-    status: DayStatus  # as `status` prints it
+class PartitionFacts:
+    """A partition that has been built."""
+
+    partition: Partition
+    status: str  # as `status` prints it
     stored: StoredPartition
-    reasons: list[str]  # why it is stale
+    stale_reasons: list[str]
     problems: list[Result]  # worst first
     quarantined_by: dict[str, int]
-    notes: list[str]
-    repaired_cells: int
-    quarantined_totals: dict[str, Total]
-    changes: Changes | None
-    reviewed: Reviewed
+    report: Report  # without its results, of which years would fill the memory
 
     @property
+    def reviewed(self) -> Reviewed:
+        return self.report.reviewed or Reviewed()
+
+    @cached_property
+    def remarks(self) -> dict[str, str]:
+        """The words for what has happened to it besides its status, each with its look."""
+        stored, reviewed = self.stored, self.reviewed
+        remarks = [
+            ("waived", "waived", stored.waived),
+            ("rolled back", "held", stored.hold and not stored.is_withdrawn),
+            ("warned", "warn", stored.warnings),
+            ("newer build waiting", "held", stored.waiting),
+            ("released", "edited", stored.release),
+            ("reviewed", "edited", reviewed.accepted or reviewed.corrected or reviewed.rejected),
+            ("repaired", "edited", self.report.repaired_cells),
+        ]
+        return {word: look for word, look, applies in remarks if applies}
+
+    @cached_property
     def look(self) -> str:
-        """The day's icon and colour: its status, or for a published day that of its worst result."""
-        if self.status != "published":
-            return "fail" if self.status == "blocked" else self.status
-        return "warn" if self.stored.warnings else "waived" if self.stored.waived else "pass"
+        """The look of its status or, if it is published, that of its first remark."""
+        if self.status == "published":
+            return next(iter(self.remarks.values()), "pass")
+        return "fail" if self.status == "blocked" else self.status
 
     @property
     def awaiting_review(self) -> int:
-        return 0 if self.stored.hold else self.stored.current.rows_failed_any_check - self.reviewed.rejected
+        if self.stored.hold or self.status == "expired":
+            return 0
+        return self.stored.current.rows_failed_any_check - self.reviewed.rejected
 
 
 @dataclass(frozen=True)
 class Facts:
-    days: dict[Partition, DayFacts]  # those that have been built, in date order
-    missing: dict[Partition, str]  # the others, and why
-    empty: list[Partition]  # but for those that have no rows and need none
-    checks: list[CheckFacts]  # in the contract's order, then those that it no longer has
-    columns: dict[str, dict[Partition, Cell]]  # what the column monitors found; none if they never judged
+    """A dataset's partitions and checks."""
 
-    def with_status(self, status: str) -> list[DayFacts]:
-        return [each for each in self.days.values() if each.status == status]
+    built: dict[Partition, PartitionFacts]  # in time order
+    missing: dict[Partition, str]  # those that the source has or promises, and why they are not built
+    gaps: list[Partition]  # those between others for which the source has nothing
+    looks: dict[Partition, str]  # of all of these, and of those that have no rows and need none
+    checks: dict[str, CheckFacts]  # in the contract's order, then those that it no longer has
+    columns: dict[str, dict[Partition, Cell]]  # what the column monitors found, if they ever judged
+
+    def with_status(self, status: str) -> list[PartitionFacts]:
+        return [each for each in self.built.values() if each.status == status]
+
+    def with_remark(self, word: str) -> list[PartitionFacts]:
+        """List the published partitions that have a remark."""
+        return [each for each in self.with_status("published") if word in each.remarks]
+
+    def counts(self, partitions: Collection[Partition] | None = None) -> dict[str, int]:
+        """Count the partitions of each look that needs attention. One that is waived and warns counts as both."""
+        counts: Counter[str] = Counter()
+        for partition in self.looks if partitions is None else partitions:
+            each = self.built.get(partition)
+            is_published = each and each.status == "published"
+            counts.update({*each.remarks.values()} if each and is_published else {self.looks[partition]})
+        calm = ("pass", "edited", "empty")
+        return {look: counts[look] for look in LOOKS if counts[look] and look not in calm}
 
 
 def read_facts(status: DatasetStatus) -> Facts:
@@ -117,16 +169,17 @@ def read_facts(status: DatasetStatus) -> Facts:
     quarantining = {
         name for name, check in declared.items() if isinstance(check, RowCheck) and check.quarantines
     }
-    days: dict[Partition, DayFacts] = {}
+    built: dict[Partition, PartitionFacts] = {}
     checks: dict[str, CheckFacts] = {}
     missing: dict[Partition, str] = {}
     monitored: dict[Partition, Result] = {}
     for plan in status.plans:
-        day, report = plan.partition, status.report(plan)
+        partition = plan.partition
         if plan.stored is None:
             if plan.status == "missing":
-                missing[day] = plan.unavailable.message if plan.unavailable else ""
+                missing[partition] = plan.unavailable.message if plan.unavailable else ""
             continue
+        report = status.report(plan)
         for result in report.results:
             name = renames.get(result.name, result.name)
             point = _point(result, report, contract, name)
@@ -136,43 +189,50 @@ def read_facts(status: DatasetStatus) -> Facts:
                 description = declared[name].describe() if name in declared else "no longer in the contract"
                 checks[name] = CheckFacts(name, description, name in quarantining, result)
             check = checks[name]
-            check.points[day], check.latest, check.latest_day = point, result, day
+            check.points[partition], check.latest, check.latest_partition = point, result, partition
             if name == COLUMNS_AS_USUAL and name not in contract.checks and result.status != "not_evaluated":
-                monitored[day] = result
-        days[day] = DayFacts(
-            day,
+                monitored[partition] = result
+        built[partition] = PartitionFacts(
+            partition,
             plan.status,
             plan.stored,
             plan.messages,
             sorted(report.with_status(*ATTENTION), key=lambda result: ATTENTION.index(result.status)),
             {name: rows for name, rows in report.checks.items() if rows and name in quarantining},
-            report.notes,
-            report.repaired_cells,
-            report.quarantined_totals,
-            report.changes,
-            report.reviewed or Reviewed(),
+            report.model_copy(update={"results": [], "observations": {}}),
         )
-    ordered = [checks[name] for name in dict.fromkeys([*declared, *checks]) if name in checks]
-    empty = [plan.partition for plan in status.plans if plan.status == "empty"]
-    return Facts(days, missing, empty, ordered, _columns(contract, monitored, days) if monitored else {})
+    looks = {
+        plan.partition: built[plan.partition].look if plan.stored else plan.status
+        for plan in status.with_gaps
+    }
+    return Facts(
+        built,
+        missing,
+        [plan.partition for plan in status.gaps],
+        looks,
+        {name: checks[name] for name in [*declared, *checks] if name in checks},
+        _column_cells(contract, monitored, built) if monitored else {},
+    )
 
 
-def _columns(
-    contract: Contract, monitored: dict[Partition, Result], days: Iterable[Partition]
+def _column_cells(
+    contract: Contract, monitored: dict[Partition, Result], partitions: Iterable[Partition]
 ) -> dict[str, dict[Partition, Cell]]:
-    usual = {day: Cell("pass" if day in monitored else "not_evaluated") for day in days}
+    usual = {each: Cell("pass" if each in monitored else "not_evaluated") for each in partitions}
     columns = {name: dict(usual) for name in contract.columns if not contract.monitors.ignores(name)}
-    for day, result in monitored.items():
-        for finding in reversed(result.findings):  # the most important comes last, and stays
+    for partition, result in monitored.items():
+        for finding in reversed(result.findings):  # so that the most important one overwrites the others
             cells = dict.fromkeys(finding.also, Cell("moved", f"moved with {finding.column}"))
             for name, cell in (cells | {finding.column: Cell(result.status, finding.message)}).items():
-                columns.setdefault(name, dict(usual))[day] = cell
+                if name not in columns:
+                    columns[name] = dict(usual)
+                columns[name][partition] = cell
     return columns
 
 
 def _point(result: Result, report: Report, contract: Contract, name: str) -> Point:
     value = result.value
-    # A day with too little history to be judged was still observed.
+    # A partition with too little history to be judged still has its observed value.
     if value is None and (seen := report.observations.get(result.name, {}).get("")):
         check = contract.all_checks.get(name)
         if isinstance(check, FailingShare) and seen.rows:
@@ -190,4 +250,6 @@ def _point(result: Result, report: Report, contract: Contract, name: str) -> Poi
         result.warn_above,
         result.fail_above,
         result.before_repair or 0,
+        result.now_usual,
+        result.message,
     )

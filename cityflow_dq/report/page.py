@@ -1,38 +1,42 @@
-"""Gather the report's parts and fill in its template."""
+"""Gather the report's parts and fill in its templates."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import count
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from cityflow_dq.actions.next_steps import NextSteps
 from cityflow_dq.checks import SummaryMeasures, Volume
 from cityflow_dq.contract import Contract
 from cityflow_dq.engine.judge import share
-from cityflow_dq.pipeline.commands import commands_for
+from cityflow_dq.errors import CityFlowError
+from cityflow_dq.pipeline.commands import project_command
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.project import Project
 from cityflow_dq.pipeline.status import dataset_status
+from cityflow_dq.quotes import HIDDEN
 from cityflow_dq.report import wording
-from cityflow_dq.report.charts import HEIGHT, WIDTH, Chart, chart_of
-from cityflow_dq.report.details import BUDGET_BYTES, render_details
+from cityflow_dq.report.calendar import calendar_of
+from cityflow_dq.report.charts import HEIGHT, WIDTH, chart_of
+from cityflow_dq.report.details import BUDGET_BYTES, needing_details, render_details
 from cityflow_dq.report.distribution import distribution_svg
-from cityflow_dq.report.facts import ATTENTION, CheckFacts, Facts, read_facts
+from cityflow_dq.report.edits import read_edits
+from cityflow_dq.report.facts import ATTENTION, LOOKS, CheckFacts, Facts, read_facts
+from cityflow_dq.report.incidents import IncidentFacts, incidents_of
 from cityflow_dq.report.restatements import restatements_of
-from cityflow_dq.report.scores import RECENT_DAYS, scores_of
-from cityflow_dq.report.summaries import Group, read_summaries
-from cityflow_dq.report.timeline import Timeline, calendar, partitions_by_day
-from cityflow_dq.report.trends import Trend, plottable, trend_of
-from cityflow_dq.report.verdict import Notice, notices_of
-from cityflow_dq.results import Total, add_totals
+from cityflow_dq.report.scores import RECENT, scores_of
+from cityflow_dq.report.summaries import quarantined_totals, read_summaries
+from cityflow_dq.report.timeline import Timeline
+from cityflow_dq.report.trends import group_trend, trend_of
+from cityflow_dq.report.verdict import Notice, Verdict
 from cityflow_dq.secrets import mask
 from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW
-from cityflow_dq.store.incidents import Incident, find_incidents
 from cityflow_dq.wording import counted
 
-_MOST_GRID_LINKS = 3000
-_URGENCY = {"resolved": 0, "acknowledged": 1, "open": 2}
+_MOST_GRID_LINKS = 3000  # with more problems than this, links from the grids would make the page too large
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,9 @@ class Chapter:
 
     html: Markup
     verdict: Notice
+    noun: str
     facts: Facts
-    incidents: list[Incident]
+    incidents: list[IncidentFacts]
 
 
 @cache
@@ -56,11 +61,11 @@ def _templates() -> Environment:
     )
     filters = (wording.number, share, counted, wording.clip, mask)
     templates.filters |= {each.__name__: each for each in filters}
-    templates.filters["spans"] = lambda partitions, grain: grain.describe_latest(partitions)
     templates.globals |= {
         "view_box": f"0 0 {WIDTH} {HEIGHT}",
         "distribution_svg": distribution_svg,
-        "recent_days": RECENT_DAYS,
+        "look_words": LOOKS,
+        "hidden": HIDDEN,
         "positions": (SOURCE_FILE, SOURCE_ROW),
     }
     return templates
@@ -68,83 +73,88 @@ def _templates() -> Environment:
 
 def render_page(dataset: Dataset) -> str:
     name = dataset.contract.name
-    return _page(name, {name: _chapter(dataset, name, "", BUDGET_BYTES)}, overview=False)
+    return _page(name, {name: _chapter(dataset, name, "", BUDGET_BYTES)}, None)
 
 
-def render_project_page(title: str, datasets: Mapping[str, Dataset]) -> str:
-    budget = BUDGET_BYTES // len(datasets)
-    chapters = {name: _chapter(dataset, name, f"{name}-", budget) for name, dataset in datasets.items()}
-    return _page(title, chapters, overview=True)
+def render_project_page(project: Project) -> str:
+    """Render every dataset. One that cannot be read gets a line in the overview, and does not stop the others."""
+    chapters, errors = {}, dict(project.broken)
+    for name, dataset in project.datasets.items():
+        try:
+            with dataset.home.explaining_errors():
+                chapters[name] = _chapter(dataset, name, f"{name}-", BUDGET_BYTES // len(project.datasets))
+        except CityFlowError as error:
+            errors[name] = error
+    unreadable = {
+        name: Notice("fail", str(error), command=project_command(project.file, project.root, name, "lint"))
+        for name, error in errors.items()
+    }
+    return _page(project.file.parent.name, chapters, unreadable)
 
 
-def _page(title: str, chapters: Mapping[str, Chapter], *, overview: bool) -> str:
-    return _templates().get_template("page.html").render(title=title, chapters=chapters, overview=overview)
+def _page(title: str, chapters: Mapping[str, Chapter], unreadable: Mapping[str, Notice] | None) -> str:
+    """Render the page. A project has an overview, which also lists its `unreadable` datasets."""
+    return (
+        _templates().get_template("page.html").render(title=title, chapters=chapters, unreadable=unreadable)
+    )
 
 
 def _chapter(dataset: Dataset, name: str, prefix: str, budget: int) -> Chapter:
     """Render a dataset's status. `prefix` keeps its anchors apart from those of other datasets."""
-    contract, status, command = dataset.contract, dataset_status(dataset), commands_for(dataset)
+    contract, status, steps = dataset.contract, dataset_status(dataset), NextSteps(dataset)
     facts = read_facts(status)
-    timeline, notices = Timeline.of(contract.grain, facts.days), notices_of(status, facts, command)
+    timeline, incidents = Timeline.of(contract.grain, facts.built), incidents_of(status, facts)
+    notices = Verdict(status, facts, incidents, steps).notices()
     verdict = next(each for each in notices if each.headline)
-    incidents, on_date = (
-        find_incidents(status.state, contract.renames),
-        partitions_by_day(contract.grain, facts),
-    )
-    incidents.sort(
-        key=lambda each: (_URGENCY[each.status], each.failing_days > 0, each.last_partition),
-        reverse=True,
-    )
-
-    def group_chart(group: Group) -> Chart | None:
-        return chart_of(Trend("", [plottable(group.by_day.get(day)) for day in timeline.slots]), timeline)
-
-    scores = scores_of(facts)
-    render_day = partial(vars(_templates().get_template("day.html").module)["day"], prefix, command)
+    macro = vars(_templates().get_template("partition.html").module)["partition"]
+    listed = needing_details(facts)
+    details = render_details(listed, partial(macro, prefix, steps, read_edits(status, facts)), budget)
+    problems = sum(len(facts.built[each].problems) for each in details)
+    chart_numbers = count()
     html = (
         _templates()
         .get_template("dataset.html")
         .render(
             name=name,
             prefix=prefix,
-            command=command,
+            steps=steps,
+            command=steps.command,
             contract=contract,
+            noun=contract.partition,
             facts=facts,
+            counts=facts.counts(),
             verdict=verdict,
             notices=notices,
-            looks=Counter(each.look for each in facts.days.values()),
             incidents=incidents,
             strays=sum(status.strays.values()),
-            details=render_details(facts, render_day, budget),
+            details=details,
+            left_out=len(listed) - len(details),
+            linked=details if problems <= _MOST_GRID_LINKS else {},
             restatements=restatements_of(dataset, facts),
-            held=_held_in_quarantine(facts),
-            scores=scores,
-            check_cells={
-                score.dimension: {each.name: each.cells for each in score.checks} for score in scores
-            },
+            scores=scores_of(facts, RECENT[contract.partition]),
+            recent=RECENT[contract.partition],
+            calendar=calendar_of(contract.grain, facts),
             timeline=timeline,
             ticks=timeline.ticks(),
-            calendar=calendar(on_date),
-            on_date=on_date,
-            linked=sum(len(each.problems) for each in facts.days.values()) <= _MOST_GRID_LINKS,
-            charts={
-                each.name: chart_of(trend_of(each, facts, contract, timeline), timeline)
-                for each in facts.checks
-            },
             ranked=_ranked(facts, contract),
-            group_chart=group_chart,
-            summaries=read_summaries(dataset.home, contract, facts),
+            check_chart=lambda check: chart_of(trend_of(check, facts, contract, timeline), timeline),
+            group_chart=lambda group, measure: chart_of(
+                group_trend(group.trend, measure, timeline), timeline
+            ),
+            chart_id=lambda: f"{prefix}{next(chart_numbers)}",
+            summaries=read_summaries(dataset, facts),
+            quarantined_totals=quarantined_totals(contract, facts),
         )
     )
-    return Chapter(Markup(html), verdict, facts, incidents)
+    return Chapter(Markup(html), verdict, contract.partition, facts, incidents)
 
 
 def _ranked(facts: Facts, contract: Contract) -> tuple[list[CheckFacts], list[CheckFacts]]:
     """Split the checks into those with something to show, the worst first, and the rest."""
 
     def shows_something(check: CheckFacts) -> bool:
-        # A failing share that stayed usual repeats its row check's chart.
-        measures = isinstance(contract.checks.get(check.name), Volume | SummaryMeasures)
+        # A failing share that stayed usual would only repeat its row check's chart.
+        measures = isinstance(contract.all_checks.get(check.name), Volume | SummaryMeasures)
         return any(
             point.failing
             or point.before_repair
@@ -153,14 +163,6 @@ def _ranked(facts: Facts, contract: Contract) -> tuple[list[CheckFacts], list[Ch
             for point in check.points.values()
         )
 
-    shown = {check.name: check for check in facts.checks if shows_something(check)}
+    shown = {name: check for name, check in facts.checks.items() if shows_something(check)}
     worst_first = sorted(shown.values(), key=lambda check: [not check.statuses[each] for each in ATTENTION])
-    return worst_first, [check for check in facts.checks if check.name not in shown]
-
-
-def _held_in_quarantine(facts: Facts) -> dict[str, Total]:
-    held: dict[str, Total] = {}
-    for each in facts.days.values():
-        for name, total in each.quarantined_totals.items():
-            held[name] = add_totals(held.get(name, 0), total)
-    return held
+    return worst_first, [check for name, check in facts.checks.items() if name not in shown]

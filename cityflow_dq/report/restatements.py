@@ -1,13 +1,15 @@
-"""The days whose published data has changed: rebuilt, rolled back or withdrawn."""
+"""The partitions whose published data has changed: rebuilt, rolled back, withdrawn or released."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
+from cityflow_dq.contract import Contract
 from cityflow_dq.engine.judge import share
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.restatement import Restatement, restatement
 from cityflow_dq.report.facts import Facts
+from cityflow_dq.report.summaries import shown_totals
 from cityflow_dq.report.wording import number
 from cityflow_dq.results import Changes
 from cityflow_dq.wording import counted
@@ -17,40 +19,47 @@ _MOST_COMPARED = 5  # comparing two builds reads all their rows
 
 @dataclass(frozen=True)
 class Restated:
-    day: Partition
+    partition: Partition
     at: datetime
     why: str
     moved: list[str]
 
 
 def restatements_of(dataset: Dataset, facts: Facts) -> list[Restated]:
-    """List the rollbacks and the rebuilds whose counts moved, then the other rebuilds, each latest first."""
+    """List the changes that moved a figure, and then the other rebuilds, each latest first."""
     found = []
-    for day, each in facts.days.items():
-        stored, changes = each.stored, each.changes
-        if rollback := stored.hold:
-            why = (
-                f"{'Withdrawn' if rollback.withdrawn else 'Rolled back'} by {rollback.by}: {rollback.reason}"
+    for partition, each in facts.built.items():
+        stored, changes = each.stored, each.report.changes
+        moved = _counts(dataset.contract, changes) if changes else []
+        if hold := stored.hold:
+            why = f"{'Withdrawn' if hold.withdrawn else 'Rolled back'} by {hold.by}: {hold.reason}"
+            moved = [
+                "out of service" if hold.withdrawn else f"serves the build {stored.pointer.current} again"
+            ]
+        elif release := stored.release:
+            why, moved = (
+                f"Released by {release.by}: {release.reason}",
+                [f"serves the build {release.build_id}", *moved],
             )
-            served = (
-                "out of service" if rollback.withdrawn else f"serves the build {stored.pointer.current} again"
-            )
-            found.append(Restated(day, rollback.at, why, [served]))
         elif changes and stored.status == "published":
-            found.append(
-                Restated(day, stored.changed_at, f"Rebuilt: {'; '.join(changes.reasons)}", _counts(changes))
-            )
+            why = f"Rebuilt: {'; '.join(changes.reasons)}"
+        else:
+            continue
+        found.append(Restated(partition, stored.changed_at, why, moved))
     found.sort(key=lambda each: (bool(each.moved), each.at), reverse=True)
     for restated in found[:_MOST_COMPARED]:
-        if facts.days[restated.day].status != "withdrawn" and (
-            compared := restatement(dataset, restated.day)
-        ):
+        is_served = facts.built[restated.partition].status not in ("withdrawn", "expired")
+        if is_served and (compared := restatement(dataset, restated.partition)):
             restated.moved.extend(_rows_and_columns(compared))
     return found
 
 
-def _counts(changes: Changes) -> list[str]:
-    moved = {"rows": changes.total_rows, "clean rows": changes.rows_passed, **changes.totals}
+def _counts(contract: Contract, changes: Changes) -> list[str]:
+    moved = {
+        "rows": changes.total_rows,
+        "clean rows": changes.rows_passed,
+        **shown_totals(contract, changes.totals),
+    }
     rounded = {name: round(float(by), 2) for name, by in moved.items()}
     return [f"{name} {'+' if by > 0 else ''}{number(by)}" for name, by in rounded.items() if by]
 

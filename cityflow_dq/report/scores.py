@@ -7,7 +7,12 @@ from cityflow_dq.checks.base import Dimension
 from cityflow_dq.contract import builtin
 from cityflow_dq.report.facts import CheckFacts, Facts
 
-RECENT_DAYS = 28
+RECENT = {
+    "hour": 7 * 24,
+    "day": 28,
+    "week": 12,
+    "month": 12,
+}  # the latest partitions, which are scored apart too
 
 
 @dataclass(frozen=True)
@@ -22,16 +27,16 @@ class Score:
     most_failed: tuple[str, int, int] | None  # a check, its failing rows and its rows
 
 
-def scores_of(facts: Facts) -> list[Score]:
-    recent = set(list(facts.days)[-RECENT_DAYS:])
+def scores_of(facts: Facts, recent_count: int) -> list[Score]:
+    recent, every = set(list(facts.built)[-recent_count:]), facts.checks.values()
     scores = []
-    for dimension in dict.fromkeys([*get_args(Dimension), *(each.latest.dimension for each in facts.checks)]):
-        if not (checks := [check for check in facts.checks if check.latest.dimension == dimension]):
+    for dimension in dict.fromkeys([*get_args(Dimension), *(each.latest.dimension for each in every)]):
+        if not (checks := [check for check in every if check.latest.dimension == dimension]):
             continue
         judged = [
-            (day in recent, point.status == "pass")
+            (partition in recent, point.status == "pass")
             for check in checks
-            for day, point in check.points.items()
+            for partition, point in check.points.items()
             if point.status != "not_evaluated"
         ]
         lately = [passed for is_recent, passed in judged if is_recent]
@@ -52,4 +57,6 @@ def _most_failed(checks: list[CheckFacts]) -> tuple[str, int, int] | None:
         for check in checks
         if check.latest.unit == "rows" and check.name != builtin.MIN_PASS_RATE
     ]
-    return max((each for each in counts if each[1] and each[2]), key=lambda c: c[1] / c[2], default=None)
+    return max(
+        (each for each in counts if each[1] and each[2]), key=lambda each: each[1] / each[2], default=None
+    )

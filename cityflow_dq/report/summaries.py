@@ -1,97 +1,168 @@
-"""Each summary by its groups: over all published days, and on the latest."""
+"""Each summary by its groups: over all partitions in service, and on the latest."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import duckdb
 
 from cityflow_dq.contract import Aggregate, Contract, Summary
+from cityflow_dq.engine.session import Session
+from cityflow_dq.engine.summary import summary_query
 from cityflow_dq.partitions import Partition
-from cityflow_dq.report.facts import Facts
-from cityflow_dq.sql import Connection, connect, ident, read_parquet
-from cityflow_dq.store import layout
-from cityflow_dq.store.home import Home
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.lookups import published_lookups
+from cityflow_dq.privacy import sensitive_columns
+from cityflow_dq.quotes import HIDDEN
+from cityflow_dq.report.facts import Facts, PartitionFacts
+from cityflow_dq.results import Total, add_totals
+from cityflow_dq.sql import INTERNAL_PREFIX, Connection, connect, ident, read_parquet
 
 MOST_GROUPS = 12
+_COMBINED_BY = {"count": "sum", "sum": "fsum", "min": "min", "max": "max"}  # medians cannot be combined
+_SUM, _COUNT = f"{INTERNAL_PREFIX}sum", f"{INTERNAL_PREFIX}count"
+Key = tuple[str | None, ...]  # a group's values, as text
 
 
 @dataclass(frozen=True)
 class Group:
-    key: list[Any]
-    measures: list[float | None]
-    by_day: dict[Partition, float | None]  # of the first measure
+    key: Key
+    measures: dict[str, float | None]  # without those of sensitive columns
+    trend: dict[Partition, float | None]  # of the first of them
 
 
 @dataclass(frozen=True)
 class SummaryFacts:
     name: str
     declared: Summary
-    days: list[Partition]
     outdated: list[Partition]  # left out, since readers still get an earlier build of them
+    partitions: list[Partition] = field(default_factory=list)
     whole: list[Group] = field(default_factory=list)  # the largest groups
     latest: list[Group] = field(default_factory=list)
     groups: int = 0
     problem: str | None = None
 
 
-def read_summaries(home: Home, contract: Contract, facts: Facts) -> list[SummaryFacts]:
-    return [_read(home, contract, facts, name) for name in contract.summaries]
+def read_summaries(dataset: Dataset, facts: Facts) -> list[SummaryFacts]:
+    return [_read(dataset, facts, name) for name in dataset.contract.summaries]
 
 
-def _read(home: Home, contract: Contract, facts: Facts, name: str) -> SummaryFacts:
-    summary = contract.summaries[name]
-    served = {day: each.stored for day, each in facts.days.items() if each.stored.serving(name)}
-    outdated = [day for day, stored in served.items() if name in stored.pointer.left_behind]
-    builds = {day: stored.serving(name) for day, stored in served.items() if day not in outdated}
+def quarantined_totals(contract: Contract, facts: Facts) -> dict[str, Total]:
+    """Add up the summaries' counts and sums over the rows in quarantine."""
+    totals: dict[str, Total] = {}
+    for each in facts.built.values():
+        for name, total in each.report.quarantined_totals.items():
+            totals[name] = add_totals(totals.get(name, 0), total)
+    return shown_totals(contract, totals)
+
+
+def shown_totals(contract: Contract, totals: Mapping[str, Total]) -> dict[str, Total]:
+    """Leave out totals that were stored before their column was marked as sensitive."""
+    sensitive = sensitive_columns(contract)
+    return {name: total for name, total in totals.items() if name.split(".")[-1] not in sensitive}
+
+
+def _read(dataset: Dataset, facts: Facts, name: str) -> SummaryFacts:
+    home, contract = dataset.home, dataset.contract
+    builds = {key: build for key, each in facts.built.items() if (build := each.stored.serving(name))}
+    outdated = [key for key in builds if name in facts.built[key].stored.pointer.left_behind]
     files = {
-        day: home.build_file(build, name)
-        for day, build in builds.items()
-        if build and name in build.files and not home.harm(layout.build_file(build, name), build.files[name])
+        key: home.build_file(build, name)
+        for key, build in builds.items()
+        if key not in outdated and name in build.files and not home.build_harm(build, name)
     }
+    found = SummaryFacts(name, contract.summaries[name], outdated)
     if not files:
-        return SummaryFacts(name, summary, [], outdated, problem="No present build has published it.")
-    day = f"({contract.grain.key_sql(ident(summary.day_column))})::VARCHAR" if contract.time_column else "''"
-    for _ in range(2):  # a query can fail when a run replaces a file under it
+        return replace(found, problem="No present build has published it.")
+    for _ in range(2):  # a query can fail when a run prunes a file under it
         try:
             with connect() as con:
-                whole, groups = _groups(con, summary, day, list(files.values()))
-                latest = _groups(con, summary, day, list(files.values())[-1:])[0]
-                return SummaryFacts(name, summary, list(files), outdated, whole, latest, groups)
+                reader = _SummaryReader(con, dataset, name, facts)
+                whole, groups = reader.largest_groups(files)
+                latest, _ = reader.largest_groups(dict([*files.items()][-1:]))
+                return replace(found, partitions=list(files), whole=whole, latest=latest, groups=groups)
         except duckdb.Error:
             continue
-    return SummaryFacts(
-        name,
-        summary,
-        [],
-        outdated,
-        problem="Its files do not fit this contract until the days are run again.",
+    return replace(
+        found, problem=f"Its files do not fit this contract until the {contract.partition}s are run again."
     )
 
 
-def _groups(con: Connection, summary: Summary, day: str, files: list[Path]) -> tuple[list[Group], int]:
-    weight = next((ident(name) for name, each in summary.measures.items() if each.function == "count"), None)
-    measures = [
-        f"any_value({ident(name)})" if len(files) == 1 else _over_days(ident(name), each, weight)
-        for name, each in summary.measures.items()
-    ]
-    keys = [f"{ident(column)}::VARCHAR" for column in summary.group_by]
-    found = con.execute(
-        f"""SELECT [{", ".join(keys)}], [{", ".join(f"({sql})::DOUBLE" for sql in measures)}],
-                list({day}), list({ident(next(iter(summary.measures)))}::DOUBLE), count(*) OVER ()
-            FROM {read_parquet(*files)} {f"GROUP BY {', '.join(keys)}" if keys else ""}
-            ORDER BY 2 DESC, 1 LIMIT {MOST_GROUPS}"""
-    ).fetchall()
-    groups = [
-        Group(key, values, dict(zip(days or [], firsts or [], strict=True)))
-        for key, values, days, firsts, _ in found
-    ]
-    return groups, found[0][-1] if found else 0
+class _SummaryReader:
+    """Combines a summary's files over partitions."""
 
+    def __init__(self, con: Connection, dataset: Dataset, name: str, facts: Facts) -> None:
+        self.con, self.dataset, self.name, self.facts = con, dataset, name, facts
+        self.summary, self.sensitive = dataset.contract.summaries[name], sensitive_columns(dataset.contract)
+        measures = self.summary.measures
+        self.measures = {key: each for key, each in measures.items() if each.column not in self.sensitive}
+        self.count = next((key for key, each in measures.items() if each.function == "count"), None)
+        self.key_sql = (
+            f"[{', '.join(f'{ident(each)}::VARCHAR' for each in self.summary.group_by)}]::VARCHAR[]"
+        )
 
-def _over_days(column: str, measure: Aggregate, weight: str | None) -> str:
-    """Combine a measure over days. Medians, and means without their counts, cannot be combined."""
-    if measure.function == "mean" and weight:
-        return f"fsum({column} * {weight}) / nullif(sum({weight}) FILTER ({column} IS NOT NULL), 0)"
-    combined = {"count": "sum", "sum": "fsum", "min": "min", "max": "max"}.get(measure.function)
-    return f"{combined}({column})" if combined else "NULL"
+    def largest_groups(self, files: Mapping[Partition, Path]) -> tuple[list[Group], int]:
+        """Give the groups with the largest first measure, and the number of all groups."""
+        contract, is_one = self.dataset.contract, len(files) == 1
+        functions = {
+            ident(name): "any_value" if is_one else _COMBINED_BY.get(each.function)
+            for name, each in self.measures.items()
+        }
+        figures = ", ".join(f"{how}({name})::DOUBLE" if how else "NULL" for name, how in functions.items())
+        partition = contract.grain.key_sql(ident(self.summary.day_column))
+        rows = self.con.execute(
+            f"""SELECT {self.key_sql}, [{figures}]::DOUBLE[], list(({partition})::VARCHAR),
+                    list({next(iter(functions), "NULL")}::DOUBLE), count(*) OVER ()
+                FROM {read_parquet(*files.values())} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {MOST_GROUPS}"""
+        ).fetchall()
+        means = {
+            name: self._means(name, each.column or "", files)
+            for name, each in self.measures.items()
+            if each.function == "mean" and not is_one
+        }
+        groups = []
+        for key, values, partitions, firsts, _ in rows:
+            measures = dict(zip(self.measures, values, strict=True))
+            measures |= {name: by_group.get(tuple(key)) for name, by_group in means.items()}
+            columns = zip(self.summary.group_by, key, strict=True)
+            shown = tuple(HIDDEN if column in self.sensitive else value for column, value in columns)
+            groups.append(Group(shown, measures, dict(zip(partitions, firsts, strict=True))))
+        return groups, rows[0][-1] if rows else 0
+
+    def _means(self, measure: str, column: str, files: Mapping[Partition, Path]) -> dict[Key, float | None]:
+        """Give each group's mean over all partitions.
+
+        A partition's mean is weighted by its count of rows. That is right only if the column has no nulls, so
+        any other partition is added up again from its clean rows.
+        """
+        recounted = self._clean_files_to_recount(column, [self.facts.built[each] for each in files])
+        parts = [self._sums_and_counts(column, list(recounted.values()))] if recounted else []
+        if plain := [file for partition, file in files.items() if partition not in recounted]:
+            mean, count = ident(measure), ident(self.count or "")
+            parts.append(
+                f"""SELECT {self.key_sql} AS key, {mean}::DOUBLE * {count} AS total, {count} AS n
+                    FROM {read_parquet(*plain)} WHERE {mean} IS NOT NULL"""
+            )
+        query = f"SELECT key, fsum(total) / nullif(sum(n), 0) FROM ({' UNION ALL '.join(parts)}) GROUP BY 1"
+        return {tuple(key): mean for key, mean in self.con.execute(query).fetchall()}
+
+    def _clean_files_to_recount(self, column: str, partitions: list[PartitionFacts]) -> dict[Partition, Path]:
+        home, clean, files = self.dataset.home, self.dataset.contract.clean, {}
+        for each in partitions:
+            with_nulls = each.report.averaged_with_nulls
+            if (not self.count or with_nulls is None or column in with_nulls) and (
+                file := home.served_file(each.stored, clean)
+            ):
+                files[each.partition] = file
+        return files
+
+    def _sums_and_counts(self, column: str, files: list[Path]) -> str:
+        """Give a query for each group's sum and count of a column's values, grouped as the summary is."""
+        contract = self.dataset.contract
+        measures = {_SUM: Aggregate(function="sum", column=column), _COUNT: Aggregate(function="count")}
+        counting = self.summary.model_copy(update={"measures": measures, "decimals": 6})
+        session = Session(self.con, contract, published_lookups(self.dataset), contract.now())
+        rows = f"(FROM {read_parquet(*files)} WHERE {ident(column)} IS NOT NULL)"
+        changed = contract.model_copy(update={"summaries": {self.name: counting}})
+        query = summary_query(changed, self.name, rows, session.scope(rows))
+        return f"SELECT {self.key_sql} AS key, {_SUM}::DOUBLE AS total, {_COUNT} AS n FROM ({query})"

@@ -1,24 +1,39 @@
-"""Days laid out: along the axis that the grid and the charts share, and as a calendar."""
+"""The time axis that the grids and the charts share."""
 
-from calendar import Calendar
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import date
+from datetime import datetime
+from functools import cached_property
 from itertools import groupby, pairwise
 
-from cityflow_dq.days import days_between, month_of
-from cityflow_dq.partitions import WHOLE_TABLE, Grain, Partition, day_of
-from cityflow_dq.report.facts import ATTENTION, Cell, Facts
+from cityflow_dq.partitions import WHOLE_TABLE, Grain, Partition
+from cityflow_dq.report.facts import ATTENTION, Cell
 
-LONGEST_GAP = 62  # a longer one is cut out, or one day dated 2009 would squeeze all the rest
+LONGEST_GAP = 62  # partitions; a longer gap is cut out, or one row dated 2009 would squeeze all the rest
+MOST_HOURS = 14 * 24  # with more hours than this, a column stands for a whole day
 _CUT_SLOTS = 4
+_MOST_TICKS = 5  # as many labels as fit on a phone
+_FEWEST_TICKS = 3
 _BLANK = Cell("blank")
-_LOOKS = ("", "pass", "waived", "missing", "warn", "stale", "withdrawn", "fail")  # the least worrying first
-_MOST_TICKS = 5  # as many as fit on a phone
+_CELL_LOOKS = (*ATTENTION, "moved", "quarantined", "pass", "not_evaluated", "blank")  # worst first
+
+# Where an axis can have labels, coarsest first: at the start of each such period, and in this format.
+_TICKS: list[tuple[Callable[[datetime], object], str]] = [
+    (lambda at: at.year, "{0:%Y}"),
+    (lambda at: (at.month - 1) // 3, "{0:%b %Y}"),
+    (lambda at: at.month, "{0:%b %Y}"),
+    (lambda at: at.day >= 15, "{0.day} {0:%b}"),
+    (lambda at: at.date(), "{0.day} {0:%b}"),
+    (lambda at: at.hour // 6, "{0:%H}:00"),
+    (lambda at: at.hour, "{0:%H}:00"),
+]
 
 
 @dataclass(frozen=True)
 class Timeline:
+    """Partitions in a row. Each has a slot, and each column of a grid or a chart shows one slot or a day's."""
+
+    grain: Grain
     slots: list[Partition]  # empty where a gap was cut out
 
     @classmethod
@@ -28,70 +43,77 @@ class Timeline:
         for before, partition in pairwise(partitions):
             is_cut = grain.shift(before, LONGEST_GAP + 1) < partition
             slots += [*[""] * _CUT_SLOTS, partition] if is_cut else grain.between(before, partition)[1:]
-        return cls(slots)
+        return cls(grain, slots)
 
     @property
-    def days(self) -> list[date | None]:
-        return list(map(day_of, self.slots))
+    def merges_hours(self) -> bool:
+        return self.grain.length == "hour" and len(self.slots) > MOST_HOURS
 
-    def percent(self, slot: float) -> float:
-        return round(100 * (slot + 0.5) / len(self.slots), 2)
+    @cached_property
+    def columns(self) -> list[list[int]]:
+        """The slots of each column."""
+        slots = range(len(self.slots))
+        if not self.merges_hours:
+            return [[slot] for slot in slots]
+        return [list(same_day) for _, same_day in groupby(slots, lambda slot: self.slots[slot][:10])]
+
+    @cached_property
+    def _starts(self) -> list[datetime | None]:
+        firsts = (self.slots[column[0]] for column in self.columns)
+        return [self.grain.start(first) if first else None for first in firsts]
+
+    def percent(self, column: int) -> float:
+        """Give the middle of a column, as a percentage of the axis."""
+        return round(100 * (column + 0.5) / len(self.columns), 2)
 
     def ticks(self) -> list[tuple[float, str]]:
-        """Put labels at the finest round dates of which few enough fall on the axis."""
-        days = [
-            (slot, day) for slot, day in enumerate(self.days) if day and self.slots[slot][11:13] in ("", "00")
+        """Label the starts of the longest period that occurs a few times, leaving out labels that would touch."""
+        grain = self.grain
+        steps = [
+            (column, grain.start(grain.shift(grain.at(start), -1)), start)
+            for column, start in enumerate(self._starts)
+            if start
         ]
-        found = [(slot, f"{day.day} {day:%b}") for slot, day in days]
-        if len(found) > 4 * _MOST_TICKS:
-            found = [(slot, f"{day.day} {day:%b}") for slot, day in days if day.day in (1, 15)]
-        for months in (1, 3, 6, 12):
-            starts = [(slot, day) for slot, day in days if day.day == 1 and (day.month - 1) % months == 0]
-            if len(found) > _MOST_TICKS and len(starts) > 1:
-                found = [
-                    (slot, f"{day:%b} {day.year}" if months < 12 else str(day.year)) for slot, day in starts
-                ]
+        found: list[tuple[int, str]] = []
+        for period, form in _TICKS[: {"hour": None, "month": 3}.get(grain.length, 5)]:
+            found = [
+                (column, form.format(at)) for column, before, at in steps if period(before) != period(at)
+            ]
+            if len(found) >= _FEWEST_TICKS:
+                break
         ticks: list[tuple[float, str]] = []
-        for slot, label in found:
-            if not ticks or self.percent(slot) - ticks[-1][0] >= 90 / _MOST_TICKS:
-                ticks.append((self.percent(slot), label))
+        for column, label in found:
+            if not ticks or self.percent(column) - ticks[-1][0] >= 90 / _MOST_TICKS:
+                ticks.append((self.percent(column), label))
         return ticks
 
-    def month_spans(self) -> list[tuple[date | None, int]]:
-        by_month = groupby(self.days, lambda day: day and month_of(day))
-        return [(month, len(list(days))) for month, days in by_month]
+    @property
+    def _grid_formats(self) -> tuple[str, str]:
+        """The formats of a grid's headings, and of the numbers under them."""
+        if self.grain.length == "hour" and not self.merges_hours:
+            return "{0.day} {0:%b %Y}", "{0.hour}"
+        return ("{0:%Y}", "{0.month}") if self.grain.length == "month" else ("{0:%b %Y}", "{0.day}")
 
-    def runs(self, cells: Mapping[Partition, Cell], *, linked: bool) -> list[tuple[Cell, int, Partition]]:
-        """Lay out a grid's row: each cell and how long it lasts. If `linked`, a problem stands alone, with its day."""
+    def headings(self) -> list[tuple[str, int]]:
+        """Give each heading of a grid, with the number of columns under it."""
+        labels = (self._grid_formats[0].format(start) if start else "…" for start in self._starts)
+        return [(label, len(list(same))) for label, same in groupby(labels)]
 
-        def keyed(day: Partition) -> tuple[Cell, Partition]:
-            cell = cells.get(day, _BLANK)
-            return cell, day if cell.note or (linked and cell.look in ATTENTION) else WHOLE_TABLE
+    def numbers(self) -> list[str]:
+        """Give each column's hour, day or month."""
+        return [self._grid_formats[1].format(start) if start else "" for start in self._starts]
 
-        return [(cell, len(list(same)), day) for (cell, day), same in groupby(self.slots, keyed)]
+    def runs(
+        self, cells: Mapping[Partition, Cell], linked: Container[Partition]
+    ) -> list[tuple[Cell, int, Partition]]:
+        """Lay out a grid's row as runs of equal cells. A problem in a `linked` partition is a run of its own."""
 
+        def worst(column: list[int]) -> tuple[Cell, Partition]:
+            partitions = (self.slots[slot] for slot in column)
+            partition = min(partitions, key=lambda each: _CELL_LOOKS.index(cells.get(each, _BLANK).look))
+            cell = cells.get(partition, _BLANK)
+            if partition in linked and (cell.note or cell.look in ATTENTION):
+                return cell, partition
+            return Cell(cell.look), WHOLE_TABLE
 
-def calendar(days: Iterable[date]) -> dict[int, dict[date, list[date | None]]]:
-    """Lay out the months of these days by year, newest first, in weeks that start on Monday."""
-    years: dict[int, dict[date, list[date | None]]] = {}
-    for month in sorted({month_of(day) for day in days if day}):
-        numbers = Calendar().itermonthdays(month.year, month.month)
-        years.setdefault(month.year, {})[month] = [month.replace(day=n) if n else None for n in numbers]
-    return dict(reversed(years.items()))
-
-
-def partitions_by_day(grain: Grain, facts: Facts) -> dict[date, Partition]:
-    """Give the partition that stands for each date in the calendar: of a day's hours, the most worrying."""
-
-    def worry(partition: Partition) -> int:
-        look = (
-            facts.days[partition].look
-            if partition in facts.days
-            else "missing"
-            if partition in facts.missing
-            else ""
-        )
-        return _LOOKS.index(look)
-
-    partitions = sorted(filter(None, [*facts.days, *facts.missing, *facts.empty]), key=worry)
-    return {day: partition for partition in partitions for day in days_between(*grain.days(partition))}
+        return [(cell, len(list(same)), key) for (cell, key), same in groupby(self.columns, worst)]

@@ -1,130 +1,198 @@
 """The top of the report: a headline, and each thing that a person should know or do."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from cityflow_dq.actions.next_steps import NextSteps, Step
 from cityflow_dq.delivery.destinations.follower import behind
-from cityflow_dq.partitions import WHOLE_TABLE, Grain, Partition
+from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.pipeline.status import DatasetStatus
-from cityflow_dq.report.facts import DayFacts, Facts
-from cityflow_dq.wording import counted
+from cityflow_dq.report.facts import Facts, PartitionFacts
+from cityflow_dq.report.incidents import IncidentFacts
+from cityflow_dq.wording import counted, listed
 
-_DAYS_SHOWN = 3
+_NAMED = 3  # partitions that get a notice each; the others in their state share one
+_MOST_NOTES = 10
 
 
 @dataclass(frozen=True)
 class Notice:
-    look: str  # its icon and colour
+    look: str
     text: str
     headline: str | None = None  # for the whole report, if no notice before it has one
-    day: DayFacts | None = None  # whose worst result follows the text
+    about: PartitionFacts | None = None  # which is named before the text; its worst result follows the text
     command: str | None = None
+    steps: Sequence[Step] = ()
+    section: str | None = None  # of the report, where there is more
 
 
-def notices_of(status: DatasetStatus, facts: Facts, command: Callable[..., str]) -> list[Notice]:
-    """List the notices, most urgent first. At least one has a headline."""
-    stale = {each.day: "; ".join(each.reasons) for each in facts.with_status("stale")}
-    rollbacks = {day: each.stored.hold for day, each in facts.days.items() if each.stored.hold}
-    withdrawn = {day: rollback.reason for day, rollback in rollbacks.items() if rollback.withdrawn}
-    grain = status.dataset.contract.grain
-    notices = [
-        *_blocked(grain, facts, command),
-        *_about(
-            grain,
-            "warn",
-            "behind at the destination",
-            behind(status.dataset, status.state.among(None)),
-            command("run"),
-        ),
-        *_about(grain, "withdrawn", "withdrawn", withdrawn),
-        *_waiting(facts, command),
-        *_about(grain, "stale", "stale", stale, command("run")),
-        *_about(grain, "missing", "missing", facts.missing, command("run")),
-        *_latest(facts, command),
-        *_freshness(status),
-        *_about(grain, "not_evaluated", "not in the source", {plan.partition: "" for plan in status.gaps}),
-        *_about_rows(grain, facts, command),
-        *(Notice("info", note) for note in status.notes[-10:]),
-    ]
-    return sorted(notices, key=lambda each: {"pass": 1, "info": 2}.get(each.look, 0))
+@dataclass(frozen=True)
+class Verdict:
+    """Works out a dataset's notices."""
 
+    status: DatasetStatus
+    facts: Facts
+    incidents: list[IncidentFacts]
+    steps: NextSteps
 
-def _subject(grain: Grain, days: list[Partition]) -> str:
-    return (
-        "The table is"
-        if days == [WHOLE_TABLE]
-        else f"{counted(len(days), grain.length)} {'is' if len(days) == 1 else 'are'}"
-    )
+    def notices(self) -> list[Notice]:
+        """List the notices, most urgent first. At least one has a headline."""
+        status, facts, run = self.status, self.facts, self.steps.command("run")
+        error = status.planner.snapshot.error
+        undelivered = behind(status.dataset, status.state.among(None))
+        stale = {each.partition: "; ".join(each.stale_reasons) for each in facts.with_status("stale")}
+        gap = "ask for the rows and run again, or allow for it with `empty_days` in the contract"
+        expired = {key: "only the results are kept" for key, look in facts.looks.items() if look == "expired"}
+        notices = [
+            *([Notice("fail", error, "The source cannot be read", command=run)] if error else []),
+            *self._blocked(),
+            *self._in_state("warn", "behind at the destination", undelivered, run),
+            *self._held("withdrawn", "withdrawn"),
+            *self._waiting(),
+            *self._in_state("stale", "stale", stale, run),
+            *self._in_state("missing", "missing", facts.missing, run),
+            *self._in_state("missing", "not in the source", dict.fromkeys(facts.gaps, gap), run),
+            *self._latest(),
+            *self._freshness(),
+            *self._held("held", "rolled back"),
+            *self._waived(),
+            *self._incidents(),
+            *self._in_state("info", "expired", expired),
+            *self._edits(),
+            *(Notice("info", note) for note in status.notes[-_MOST_NOTES:] if note != error),
+        ]
+        return sorted(notices, key=lambda each: {"pass": 1, "info": 2}.get(each.look, 0))
 
+    @property
+    def _noun(self) -> str:
+        return self.status.dataset.contract.partition
 
-def _about(
-    grain: Grain, look: str, word: str, reasons: dict[Partition, str], command: str | None = None
-) -> Iterator[Notice]:
-    """Make one notice for some days in the same state, if there are any."""
-    if days := list(reasons):
-        headline = f"{_subject(grain, days)} {word}"
-        why = "; ".join(list(dict.fromkeys(filter(None, reversed(reasons.values()))))[:2]).rstrip(".")
-        which = f": {grain.describe_latest(days)}" if days != [WHOLE_TABLE] else ""
-        yield Notice(look, f"{headline}{which}{f' ({why})' if why else ''}.", headline, command=command)
+    def _named(self, partitions: Sequence[Partition]) -> str:
+        return self.status.dataset.contract.grain.describe_latest(partitions) or "the table"
 
+    def _subject(self, partitions: Sequence[Partition]) -> str:
+        if partitions == [WHOLE_TABLE]:
+            return "The table is"
+        return f"{counted(len(partitions), self._noun)} {'is' if len(partitions) == 1 else 'are'}"
 
-def _blocked(grain: Grain, facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
-    blocked = facts.with_status("blocked")
-    headline = f"{_subject(grain, [each.day for each in blocked])} blocked"
-    for each in blocked[::-1][:_DAYS_SHOWN]:
-        kept = ", and readers still get its earlier build" if each.stored.pointer.left_behind else ""
-        yield Notice("fail", f"is blocked{kept}.", headline, each, command("explain", each.day))
-    if earlier := [each.day for each in blocked[:-_DAYS_SHOWN]]:
-        yield Notice("fail", f"Blocked too: {grain.describe_latest(earlier)}.")
+    def _in_state(
+        self,
+        look: str,
+        word: str,
+        reasons: Mapping[Partition, str],
+        command: str | None = None,
+        steps: Sequence[Step] = (),
+    ) -> Iterator[Notice]:
+        """Make one notice for the partitions in one state, if there are any, with the latest two reasons."""
+        if partitions := list(reasons):
+            headline = f"{self._subject(partitions)} {word}"
+            distinct = dict.fromkeys(reasons[each] for each in reversed(partitions) if reasons[each])
+            why = "; ".join(list(distinct)[:2]).rstrip(".")
+            which = f": {self._named(partitions)}" if partitions != [WHOLE_TABLE] else ""
+            text = f"{headline}{which}{f' ({why})' if why else ''}."
+            yield Notice(look, text, headline, command=command, steps=steps)
 
+    def _about(self, each: PartitionFacts, look: str, text: str, headline: str) -> Notice:
+        explain = self.steps.command("explain", each.partition)
+        return Notice(look, text, headline, each, explain, self.steps.for_partition(each.partition))
 
-def _latest(facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
-    if not facts.days:
-        headline = "Nothing has been checked yet"
-        yield Notice("not_evaluated", f"{headline}.", headline, command=command("run"))
-        return
-    latest = list(facts.days.values())[-1]
-    subject, explain = "The latest day" if latest.day else "The table", command("explain", latest.day)
-    if latest.look == "warn":
-        headline = f"{subject} has {counted(len(latest.stored.warnings), 'warning')}"
-        yield Notice("warn", "was published with warnings.", headline, latest, explain)
-    elif latest.look == "waived":
-        yield Notice("waived", "was published under a waiver.", f"{subject} needed a waiver", latest, explain)
-    elif latest.look == "pass":
-        headline = "The data is healthy" if latest.day else "The table passed"
-        yield Notice("pass", "passed every check that was evaluated.", headline, latest)
+    def _blocked(self) -> Iterator[Notice]:
+        blocked = self.facts.with_status("blocked")
+        headline = f"{self._subject([each.partition for each in blocked])} blocked"
+        for each in blocked[::-1][:_NAMED]:
+            kept = ", and readers still get its earlier build" if each.stored.pointer.left_behind else ""
+            yield self._about(each, "fail", f"is blocked{kept}.", headline)
+        if earlier := [each.partition for each in blocked[:-_NAMED]]:
+            yield Notice("fail", f"Blocked too: {self._named(earlier)}.", section="days")
 
+    def _held(self, look: str, word: str) -> Iterator[Notice]:
+        reasons = {
+            partition: f"by {hold.by}: {hold.reason}"
+            for partition, each in self.facts.built.items()
+            if (hold := each.stored.hold) and hold.withdrawn == (look == "withdrawn")
+        }
+        # A partition with a waiting build is offered its steps in that build's notice.
+        latest = [each for each in reasons if not self.facts.built[each].stored.waiting][-1:]
+        yield from self._in_state(look, word, reasons, steps=list(map(self.steps.release, latest)))
 
-def _freshness(status: DatasetStatus) -> Iterator[Notice]:
-    fresh = status.freshness
-    if fresh.status != "not_evaluated":
-        look = "info" if fresh.backfill else fresh.status
-        yield Notice(look, f"Freshness: {fresh.message}.", "New data is overdue" if look == "warn" else None)
-
-
-def _waiting(facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
-    for each in facts.days.values():
-        if build := each.stored.waiting:
-            text = f"{each.day or 'The table'} is held, and {build.as_waiting()}."
+    def _waiting(self) -> Iterator[Notice]:
+        waiting = {key: build for key, each in self.facts.built.items() if (build := each.stored.waiting)}
+        for partition, build in list(waiting.items())[::-1][:_NAMED]:
             yield Notice(
-                "warn",
-                text,
+                "held",
+                f"{partition or 'The table'} is held, and {build.as_waiting()}.",
                 "A newer build is waiting",
-                command=command("release", each.day, "--reason", "WHY"),
+                command=self.steps.command("explain", partition),
+                steps=self.steps.for_partition(partition),
             )
+        if earlier := list(waiting)[:-_NAMED]:
+            yield Notice("held", f"Newer builds are waiting too: {self._named(earlier)}.", section="days")
 
+    def _waived(self) -> Iterator[Notice]:
+        for word, by_release in (("published under a waiver", False), ("released despite a failure", True)):
+            reasons = {
+                each.partition: f"{result.name} is waived: {result.waiver}"
+                for each in self.facts.with_remark("waived")
+                for result in each.problems
+                if result.status == "waived" and (result.name in each.stored.current.blocked_by) == by_release
+            }
+            yield from self._in_state("waived", word, reasons)
 
-def _about_rows(grain: Grain, facts: Facts, command: Callable[..., str]) -> Iterator[Notice]:
-    if waiting := sum(each.awaiting_review for each in facts.days.values()):
-        text = f"{counted(waiting, 'quarantined row')} {'is' if waiting == 1 else 'are'} awaiting review."
-        yield Notice("info", text, command=command("review", "export", "--out", "review.csv"))
-    if repaired := sum(each.repaired_cells for each in facts.days.values()):
-        text = f"{counted(repaired, 'cell')} {'was' if repaired == 1 else 'were'} repaired."
-        yield Notice("info", text, command=command("sql", "FROM repairs"))
-    if lapsed := {day: len(each.reviewed.lapsed) for day, each in facts.days.items() if each.reviewed.lapsed}:
-        text = f"{counted(sum(lapsed.values()), 'decision')} lapsed, since the source changed the row"
-        yield Notice(
-            "info",
-            f"{text}: {grain.describe_latest(lapsed) or 'the table'}.",
-            command=command("sql", "FROM decisions"),
-        )
+    def _latest(self) -> Iterator[Notice]:
+        if not self.facts.built:
+            headline = "Nothing has been checked yet"
+            yield Notice("not_evaluated", f"{headline}.", headline, command=self.steps.command("run"))
+            return
+        latest = next(reversed(self.facts.built.values()))
+        subject = f"The latest {self._noun}" if latest.partition else "The table"
+        if latest.status == "expired":
+            yield Notice("not_evaluated", "has expired.", f"{subject} has expired", latest)
+        elif latest.status != "published":
+            return
+        elif "waived" in latest.remarks:
+            warns = ", and with warnings" if latest.stored.warnings else ""
+            how = "a release" if latest.stored.release else "a waiver"
+            yield self._about(
+                latest, "waived", f"was published under {how}{warns}.", f"{subject} needed {how}"
+            )
+        elif warnings := latest.stored.warnings:
+            headline = f"{subject} has {counted(len(warnings), 'warning')}"
+            yield self._about(latest, "warn", "was published with warnings.", headline)
+        else:
+            headline = "The data is healthy" if latest.partition else "The table passed"
+            yield Notice("pass", "passed every check that was evaluated.", headline, latest)
+
+    def _freshness(self) -> Iterator[Notice]:
+        fresh = self.status.freshness
+        text = f"Freshness: {fresh.message}."
+        if fresh.status == "warn" and not fresh.backfill:
+            yield Notice("warn", text, "New data is overdue", command=self.steps.command("run"))
+        elif fresh.status != "not_evaluated":
+            yield Notice("info" if fresh.backfill else "pass", text)
+
+    def _incidents(self) -> Iterator[Notice]:
+        if names := [each.incident.name for each in self.incidents if each.needs_action]:
+            verb = "has" if len(names) == 1 else "have"
+            headline = f"{counted(len(names), 'incident')} {verb} not been dealt with"
+            text = f"{headline}: {listed(list(dict.fromkeys(names)), _NAMED)}."
+            yield Notice("warn", text, headline, section="incidents")
+
+    def _edits(self) -> Iterator[Notice]:
+        built, command = self.facts.built.values(), self.steps.command
+        if waiting := sum(each.awaiting_review for each in built):
+            text = f"{counted(waiting, 'quarantined row')} {'is' if waiting == 1 else 'are'} awaiting review."
+            yield Notice("info", text, command=command("review", "export", "--out", "review.csv"))
+        decisions = {
+            word: sum(getattr(each.reviewed, word) for each in built)
+            for word in ("accepted", "corrected", "rejected")
+        }
+        if done := ", ".join(f"{word} {counted(rows, 'row')}" for word, rows in decisions.items() if rows):
+            yield Notice("info", f"Reviews have {done}.", command=command("sql", "FROM decisions"))
+        if repaired := sum(each.report.repaired_cells for each in built):
+            text = f"{counted(repaired, 'cell')} {'was' if repaired == 1 else 'were'} repaired."
+            yield Notice("info", text, command=command("sql", "FROM repairs"))
+        if lapsed := {each.partition: len(each.reviewed.lapsed) for each in built if each.reviewed.lapsed}:
+            text = f"{counted(sum(lapsed.values()), 'decision')} lapsed, since the source changed the row"
+            yield Notice(
+                "info", f"{text}: {self._named(list(lapsed))}.", command=command("sql", "FROM decisions")
+            )

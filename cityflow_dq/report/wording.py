@@ -1,6 +1,6 @@
 """Figures and users' text, as the report writes them."""
 
-from math import floor, isfinite, isnan, log10
+from math import floor, isfinite, log10
 
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.results import Total
@@ -17,6 +17,7 @@ def number(value: Total | None, decimals: int | None = None) -> str:
 
 
 def tick(value: float, *, is_share: bool) -> str:
+    """Write a value shortly, for an axis."""
     if is_share:
         return f"{value * 100:.4g}%"
     power = floor(log10(abs(value)) / 3) if value else 0
@@ -24,8 +25,7 @@ def tick(value: float, *, is_share: bool) -> str:
 
 
 def reading(value: float, *, is_share: bool) -> str:
-    if isnan(value):
-        return "no value"
+    """Write a chart's value in full."""
     return percent(value) if is_share else number(value) if abs(value) >= 1 else f"{value:.3g}"
 
 

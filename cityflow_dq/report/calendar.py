@@ -1,0 +1,109 @@
+"""The calendar: a square for each partition, arranged to suit the partitions' length."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import date
+from typing import NamedTuple
+
+from cityflow_dq.days import days_between, month_end
+from cityflow_dq.partitions import Grain, Partition
+from cityflow_dq.report.facts import LOOKS, Facts
+from cityflow_dq.report.timeline import MOST_HOURS
+
+_WORST_FIRST = list(LOOKS)
+
+
+class Square(NamedTuple):
+    label: str
+    look: str = "outside"  # of the dataset's range
+    title: str = ""
+    partition: Partition = ""  # whose details it leads to
+
+
+@dataclass(frozen=True)
+class Year:
+    """A year of days, as a page for each month."""
+
+    months: dict[date, list[Square]]
+    counts: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """Days are shown as months. Hours have a strip for each day, and weeks and months one for each year."""
+
+    strips: dict[str, list[Square]]  # by heading, newest first
+    years: dict[str, Year]  # newest first
+
+
+def calendar_of(grain: Grain, facts: Facts) -> Calendar | None:
+    """Lay out the partitions. Of many hours only the latest have strips, and all are shown by the day too."""
+    if not (partitions := list(filter(None, facts.looks))):
+        return None
+    if grain.length == "day":
+        return Calendar({}, _years(facts, partitions))
+    if grain.length == "hour":
+        days = list(_grouped(partitions, _day))
+        strips = {
+            f"{date.fromisoformat(day):%a} {day}": [
+                _square(facts, hour, hour[11:13]) for hour in grain.between(*grain.parse(day))
+            ]
+            for day in days[::-1][: MOST_HOURS // 24]
+        }
+        return Calendar(strips, _years(facts, partitions) if len(days) > len(strips) else {})
+    form, strips = "{0:%b}" if grain.length == "month" else "{0.day} {0:%b}", {}
+    for year in reversed(_grouped(partitions, _year)):
+        own = grain.overlapping(date(int(year), 1, 1), date(int(year), 12, 31))
+        strips[year] = [
+            _square(facts, each, form.format(grain.start(each))) for each in own if _year(each) == year
+        ]
+    return Calendar(strips, {})
+
+
+def _day(partition: Partition) -> str:
+    return partition[:10]
+
+
+def _year(partition: Partition) -> str:
+    return partition[:4]
+
+
+def _grouped(partitions: Iterable[Partition], key: Callable[[Partition], str]) -> dict[str, list[Partition]]:
+    groups: dict[str, list[Partition]] = {}
+    for partition in partitions:
+        groups.setdefault(key(partition), []).append(partition)
+    return groups
+
+
+def _square(facts: Facts, partition: Partition, label: str) -> Square:
+    if not (look := facts.looks.get(partition)):
+        return Square(label)
+    built = facts.built.get(partition)
+    words = ", ".join([built.status, *built.remarks]) if built else look
+    return Square(label, look, f"{partition}: {words}", partition)
+
+
+def _years(facts: Facts, partitions: list[Partition]) -> dict[str, Year]:
+    by_day = _grouped(partitions, _day)
+
+    def square(day: date) -> Square:
+        """Show a day as its partition, or as the worst of its hours."""
+        if not (own := by_day.get(str(day))):
+            return Square(str(day.day))
+        worst = min(own, key=lambda each: _WORST_FIRST.index(facts.looks[each]))
+        if not own[1:]:
+            return _square(facts, worst, str(day.day))
+        counts = Counter(LOOKS[facts.looks[each]] for each in own)
+        words = ", ".join(f"{count} {word}" for word, count in counts.items())
+        return Square(str(day.day), facts.looks[worst], f"{day}: {words}", worst)
+
+    years = {}
+    for year, own in reversed(_grouped(partitions, _year).items()):
+        firsts = [date.fromisoformat(f"{month}-01") for month in _grouped(own, lambda each: each[:7])]
+        months = {
+            first: [*[Square("")] * first.weekday(), *map(square, days_between(first, month_end(first)))]
+            for first in firsts
+        }
+        years[year] = Year(months, facts.counts(own))
+    return years
