@@ -120,6 +120,8 @@ def _kind(where: Where, old: Any, new: Any) -> Kind:
             return _less_is_looser(new, old)
         case ("source", "ignore" | "expected_delay_days" | "grace_days" | "late_days"):
             return _less_is_looser(new, old)
+        case ("source", "expected_delay_hours" | "grace_hours"):
+            return _less_is_looser(*(1 if hours is None else hours for hours in (new, old)))
         case ("alerts", _, "severity"):
             return _less_is_looser(new, old)
         case ("columns", _, "sensitive"):

@@ -16,6 +16,7 @@ from cityflow_dq.contract.load import SHIPPED, contract_of, read_documents, ship
 from cityflow_dq.engine.bind import sql_problems
 from cityflow_dq.errors import ContractError, Problem, StoreError
 from cityflow_dq.monitor.holidays import occasion_of
+from cityflow_dq.partitions import Grain
 from cityflow_dq.pipeline.project import lookup_columns, open_project, read_project
 from cityflow_dq.results import Record
 from cityflow_dq.store.home import Home
@@ -190,20 +191,28 @@ def _thresholds_without_effect(contract: Contract) -> Findings:
 
 def _lost_history(contract: Contract, home: Home | None, before: Contract | None) -> Findings:
     if home and (catalog := home.catalog):
-        yield from _moved_table(contract, catalog.raw, catalog.time_column)
+        yield from _moved_table(contract, catalog.raw, catalog.time_column, catalog.grain)
         yield from _lost_checks(contract, catalog.checks, catalog.renames)
     if before:
-        yield from _moved_table(contract, before.raw, before.time_column)
+        yield from _moved_table(contract, before.raw, before.time_column, before.grain)
         yield from _lost_checks(contract, list(before.all_checks), {})
 
 
-def _moved_table(contract: Contract, raw: str, time_column: str | None) -> Findings:
+def _moved_table(contract: Contract, raw: str, time_column: str | None, grain: Grain) -> Findings:
+    advice = "which needs a new home; the history stays in the old one"
     if (raw, time_column) != (contract.raw, contract.time_column):
         was, now = (
             f"{table} by {column or 'no time column'}"
             for table, column in ((raw, time_column), (contract.raw, contract.time_column))
         )
-        yield (), f"{was} becomes {now}, which needs a new home; the history stays in the old one"
+        yield (), f"{was} becomes {now}, {advice}"
+    elif time_column and grain.length != contract.grain.length:
+        yield (
+            ("partition",),
+            f"a partition was one {grain.length} and becomes one {contract.partition}, {advice}",
+        )
+    elif grain.length == "week" and grain.week_start != contract.grain.week_start:
+        yield ("week_start",), f"weeks start on another day, {advice}"
 
 
 def _lost_checks(contract: Contract, names: Sequence[str], renames: Mapping[str, str]) -> Findings:

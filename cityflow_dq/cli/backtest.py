@@ -59,17 +59,18 @@ def _earlier_contract(dataset: Dataset, earlier: str, changed: str) -> Contract:
 
 def show(changed: str, contract: Contract, outcome: Backtest, format_: str, *, fails_on_flip: bool) -> int:
     """Print the outcome, and give the exit status."""
+    noun = contract.partition
     if fails_on_flip and not outcome.days:
-        raise UsageError(f"No day could be replayed: {next(iter(outcome.skipped.values()))}")
+        raise UsageError(f"No {noun} could be replayed: {next(iter(outcome.skipped.values()))}")
     summary = [
-        f"Replayed {counted(len(outcome.days), 'day')} under {changed}. Nothing was written.",
+        f"Replayed {counted(len(outcome.days), noun)} under {changed}. Nothing was written.",
         f"Rows released from quarantine: {outcome.released:,}. Newly quarantined: {outcome.newly_quarantined:,}.",
-        f"Days that would flip: {len(outcome.flipped):,}.",
+        f"{noun.capitalize()}s that would flip: {len(outcome.flipped):,}.",
     ]
     if format_ == "json":
         output.print_json(outcome.model_dump(mode="json"))
     elif format_ == "text":
-        _show_text(summary, outcome)
+        _show_text(summary, outcome, noun)
     else:
         remarks = _remarks(changed, contract, outcome, "error" if fails_on_flip else "warning")
         if format_ == "junit":  # a test report also lists what went well
@@ -105,7 +106,7 @@ def _totals(outcome: Backtest) -> list[list[str]]:
     return rows
 
 
-def _show_text(summary: list[str], outcome: Backtest) -> None:
+def _show_text(summary: list[str], outcome: Backtest, noun: str) -> None:
     for line in summary:
         output.say(line, "bold" if line is summary[0] else None)
     for day in [day for day in outcome.days if day.before != day.after][:_LISTED_DAYS]:
@@ -115,7 +116,7 @@ def _show_text(summary: list[str], outcome: Backtest) -> None:
     if flips := _flipped_checks(outcome):
         output.say()
         rows = ([name, output.status(old), output.status(new), f"{days:,}"] for name, old, new, days in flips)
-        output.table(["check", "was", "would be", "days"], rows, numbers=["days"])
+        output.table(["check", "was", "would be", f"{noun}s"], rows, numbers=[f"{noun}s"])
     if totals := _totals(outcome):
         output.say()
         numbers = ["was", "would be", "change"]
@@ -132,7 +133,7 @@ def _remarks(changed: str, contract: Contract, outcome: Backtest, of_a_flip: Lev
         message = f"was {day.before}, and would be {day.after} ({', '.join(causes)})"
         remarks.append(Remark(of_a_flip, "flip", day.partition or "the table", message, place))
     for name, old, new, days in _flipped_checks(outcome):
-        message = f"was {old}, and would be {new}, on {counted(days, 'day')}".replace("_", " ")
+        message = f"was {old}, and would be {new}, on {counted(days, contract.partition)}".replace("_", " ")
         remarks.append(
             Remark("notice", "check", name, message, own_line(documents, key_of_check(contract, name)))
         )

@@ -39,14 +39,15 @@ def explain_and_show(dataset: Dataset, day_text: str | None, name: str | None, a
         output.say("No check has a failure to explain.")
     needs_attention = any(each.status in ("fail", "warn", "waived") for each in explanations)
     for explanation in explanations:
-        _show(explanation, brief=not name and needs_attention and explanation.status == "pass")
+        is_brief = not name and needs_attention and explanation.status == "pass"
+        _show(explanation, dataset.contract.partition, is_brief)
     if restated:
         show_restatement(restated)
     if waiting:
         show_restatement(waiting, report.waiting)
 
 
-def _show(found: Explanation, brief: bool) -> None:
+def _show(found: Explanation, noun: str, brief: bool) -> None:
     output.say()
     unusual = f"{found.failing_rows:,} of {found.evaluated_rows:,} columns changed"
     message = unusual if found.findings else found.message
@@ -54,7 +55,7 @@ def _show(found: Explanation, brief: bool) -> None:
         output.status(found.label), output.printable(f" {found.name}: {message}"), soft_wrap=True
     )
     for finding in found.findings:
-        _show_finding(finding)
+        _show_finding(finding, noun)
     if found.finding and not found.findings:
         output.say(f"  Cause: {found.finding}.")
     if brief:
@@ -91,7 +92,7 @@ def _show(found: Explanation, brief: bool) -> None:
         _show_sample(found.sample)
 
 
-def _show_finding(finding: Finding) -> None:
+def _show_finding(finding: Finding, noun: str) -> None:
     output.say(f"\n  {finding.message}.")
     if drawn := finding.distribution:
         longest = max(*drawn.today, *drawn.usual) or 1
@@ -100,7 +101,7 @@ def _show_finding(finding: Finding) -> None:
             return f"{share:6.1%} {'#' * round(_BAR_WIDTH * share / longest)}"
 
         rows = zip(drawn.labels, map(bar, drawn.today), map(bar, drawn.usual), strict=True)
-        output.table([finding.column, "this day", "usual"], map(list, rows))
+        output.table([finding.column, f"this {noun}", "usual"], map(list, rows))
 
 
 def _show_sample(rows: list[dict[str, Any]]) -> None:

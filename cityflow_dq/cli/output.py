@@ -173,7 +173,7 @@ def _explained(error: BaseException) -> tuple[str, int]:
         return str(error), error.exit_code
     # DuckDB reports a Ctrl-C during a query as an error of its own.
     if isinstance(error, KeyboardInterrupt) or "query interrupted" in str(error).lower():
-        return "Interrupted. Every finished day is kept; run the command again to go on.", 130
+        return "Interrupted. Every finished partition is kept; run the command again to go on.", 130
     if isinstance(error, OSError):
         return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.", 2
     advice = (

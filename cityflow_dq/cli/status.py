@@ -1,4 +1,4 @@
-"""`status`: each day's state, and what is stale and why."""
+"""`status`: each partition's state, and what is stale and why."""
 
 from collections.abc import Mapping
 
@@ -31,7 +31,9 @@ def show_status(dataset: Dataset, partitions: list[Partition] | None, as_json: b
     elif inside := [output.short(each) for each in map(home.child, home.store.folders()) if each.exists]:
         output.say(f"{output.short(home)} holds other homes. Give --home: {', '.join(inside)}.")
     else:
-        output.say(f"{output.short(home)} has no days yet. Build some with `cityflow-dq run`.")
+        output.say(
+            f"{output.short(home)} has no {dataset.contract.partition}s yet. Build some with `cityflow-dq run`."
+        )
     if fresh.status != "not_evaluated":
         output.say(
             f"Freshness: {fresh.message}.",

@@ -42,6 +42,9 @@ class Delivery(Model):
     ignore: Names = []  # patterns for files in a source folder that belong to something else
     expected_delay_days: int = Field(default=1, ge=0)  # from a file's last day until it is due
     grace_days: int = Field(default=1, ge=0)  # from then until it is overdue
+    # The same for the freshness of hourly partitions, from the end of an hour. Each is 1 if hours come one by one.
+    expected_delay_hours: int | None = Field(default=None, ge=0, le=24 * 366)
+    grace_hours: int | None = Field(default=None, ge=0, le=24 * 366)
     late_days: int | None = Field(default=None, ge=0, le=3660)  # 31 for a daily file, 0 for a monthly one
 
 

@@ -112,7 +112,9 @@ def backtest_from_source(
     unbuilt: dict[str, str] = {}
     stored = built(earlier, partitions)
     if not stored.home.state().partitions:
-        raise UsageError(f"No day could be built from the source. {next(iter(unbuilt.values()), '')}".strip())
+        raise UsageError(
+            f"No {earlier.contract.partition} could be built from the source. {next(iter(unbuilt.values()), '')}".strip()
+        )
     outcome = backtest(
         stored, replace(with_upstream_built(changed), home=stored.home), partitions, on_progress
     )
@@ -142,7 +144,7 @@ def backtest(
     open_home(stored)
     if not stored.home.state().among(partitions):
         raise UsageError(
-            f"{dataset.home} has no stored days to replay there. "
+            f"{dataset.home} has no stored {stored.contract.partition}s to replay there. "
             "See `cityflow-dq status`, or give --earlier and --source to do without a home."
         )
     contract, outcome = dataset.contract, Backtest()
@@ -171,7 +173,7 @@ def backtest(
             before = as_served(plan.stored, read_report(home, plan.stored.current))
             outcome.add(_compare(contract, before, report, changes))
             if on_progress:
-                on_progress("Replaying days", len(outcome.days), len(replayable))
+                on_progress(f"Replaying {contract.partition}s", len(outcome.days), len(replayable))
     return outcome
 
 

@@ -154,7 +154,15 @@ class _SummaryReader:
                 file := home.served_file(each.stored, clean)
             ):
                 files[each.partition] = file
-        return files
+        if not self.count:
+            return files
+        # Older builds do not say whether they have nulls, and a file's statistics tell without reading its rows.
+        nulls = f"WHERE {ident(column)} IS NULL LIMIT 1"
+        return {
+            partition: file
+            for partition, file in files.items()
+            if self.con.execute(f"SELECT 1 FROM {read_parquet(file)} {nulls}").fetchall()
+        }
 
     def _sums_and_counts(self, column: str, files: list[Path]) -> str:
         """Give a query for each group's sum and count of a column's values, grouped as the summary is."""
