@@ -81,12 +81,12 @@ def run(dataset, days=None):
 
 def agreed(shop):
     """The days' statuses and the report's text, once the calendar and the tiles are seen to equal `status`."""
-    statuses = {each["day"]: each["status"] for each in shop.json("status")["days"]}
+    statuses = {each["partition"]: each["status"] for each in shop.json("status")["days"]}
     assert shop.cli("report").exit_code == 0
     page = shop.dataset.home.store.file("health_report.html").read_text(encoding="utf-8")
     calendar = page.split('<section id="calendar">')[1].split("</section>")[0]
-    assert dict(re.findall(r'title="([\d-]+): (\w+)', calendar)) == statuses
-    tiles = re.findall(r"(Published|Blocked|Stale|Missing|Withdrawn)<dd>(\d+)", page)
+    assert dict(re.findall(r'title="([\d:-]+): (\w+)', calendar)) == statuses
+    tiles = re.findall(r"(Published|Blocked|Stale|Missing|Withdrawn|Expired)<dd>(\d+)", page)
     assert Counter({name.lower(): int(count) for name, count in tiles}) == Counter(statuses.values())
     return list(statuses.values()), text_of(page)
 

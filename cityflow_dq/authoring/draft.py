@@ -157,7 +157,9 @@ def add_proposals(table: Table, sample: Sample, partitioning: Partitioning, *, i
         if missing := sample.rows - sample.present[name]:
             table.comments["columns", name] = f"missing in {missing:,} rows"
     for rule in Suggester(sample, partitioning, table, is_whole).suggestions() if sample.rows else ():
-        name = "_".join(words(rule.name)[-15:])[-90:].lstrip("0123456789_")
+        name = "_".join(words(rule.name)[-15:])
+        name = name if len(name) <= 90 else name[-90:].split("_", 1)[-1]  # cut between words
+        name = name.lstrip("0123456789_")
         table.comments["checks", table.add_check(name, rule.settings)] = rule.seen
     table.judge_keys_across_partitions()
     if len(table.columns) > MAX_COLUMNS:

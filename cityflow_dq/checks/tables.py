@@ -171,7 +171,7 @@ class UniqueColumns(HasColumns, ExtraCopies):
     def expectation(self) -> str:
         each = f" for each {', '.join(self.by)}" if self.by else ""
         kept = f", keeping the latest by {self.keep_latest}" if self.keep_latest else ""
-        whole = " over all days" if self.scope == "dataset" else ""
+        whole = " over the whole dataset" if self.scope == "dataset" else ""
         return f"{', '.join(self.columns)} is unique{each}{whole}{kept}"
 
 

@@ -69,7 +69,7 @@ def source_warnings(*, strays: bool) -> dict[str, Check]:
         READ_AS_INTENDED: _on("raw", "schema", "nothing suggests that the files were misread", 0)
     }
     if strays:
-        checks[STRAY_ROWS] = _on("raw", "timeliness", "every row of the files belongs to a day", 0)
+        checks[STRAY_ROWS] = _on("raw", "timeliness", "every row of the files belongs to a partition", 0)
     return checks
 
 

@@ -14,6 +14,7 @@ from cityflow_dq.store.state import State
 from cityflow_dq.wording import counted
 
 _HOUR = timedelta(hours=1)
+_MOST_HOURS_TOLD = 72  # a greater age is easier to read in days
 _BACKFILL = timedelta(31)  # how far past its successor's deadline a partition is when it counts as old data
 _LONGEST_CLOSURE = {"hour": 31 * 24}  # partitions in a row that `empty_days` is taken to allow; else 31
 
@@ -48,7 +49,8 @@ def freshness(
     newest, unit = stored.partition, "hour" if noun == "hour" else "day"
     age = _age(contract, newest, now)
     ended = "" if noun in ("hour", "day") else "which ended "
-    ago = f"{ended}{counted(age, unit)} ago" if age or not ended else "which has not ended"
+    span = counted(age // 24, "day") if unit == "hour" and age > _MOST_HOURS_TOLD else counted(age, unit)
+    ago = f"{ended}{span} ago" if age or not ended else "which has not ended"
     said = f"the newest published {noun} is {newest}, {ago}"
     coming = (grain.shift(newest, steps + 1) for steps in range(_LONGEST_CLOSURE.get(noun, 31)))
     following = next((partition for partition in coming if not contract.allows_no_rows(partition)), None)

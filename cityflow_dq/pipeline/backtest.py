@@ -112,9 +112,8 @@ def backtest_from_source(
     unbuilt: dict[str, str] = {}
     stored = built(earlier, partitions)
     if not stored.home.state().partitions:
-        raise UsageError(
-            f"No {earlier.contract.partition} could be built from the source. {next(iter(unbuilt.values()), '')}".strip()
-        )
+        why = next(iter(unbuilt.values()), "")
+        raise UsageError(f"No {earlier.contract.partition} could be built from the source. {why}".strip())
     outcome = backtest(
         stored, replace(with_upstream_built(changed), home=stored.home), partitions, on_progress
     )

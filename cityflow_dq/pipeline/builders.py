@@ -84,7 +84,7 @@ def _wait_for_workers(client: Any, address: str) -> int:
             client.wait_for_workers(1, timeout=seconds)
         except TimeoutError:
             raise UsageError(
-                f"The Dask scheduler at {address} has no workers. Every finished day is kept. "
+                f"The Dask scheduler at {address} has no workers. Every finished partition is kept. "
                 f"Start one with `dask worker {address}`, and run again."
             ) from None
     return int(sum(client.nthreads().values()))

@@ -38,18 +38,20 @@ class Calendar:
 
 
 def calendar_of(grain: Grain, facts: Facts) -> Calendar | None:
-    """Lay out the partitions. Of many hours only the latest have strips, and all are shown by the day too."""
+    """Lay out the partitions. Of many hours only the latest built ones have strips, and all are shown by the day."""
     if not (partitions := list(filter(None, facts.looks))):
         return None
     if grain.length == "day":
         return Calendar({}, _years(facts, partitions))
     if grain.length == "hour":
         days = list(_grouped(partitions, _day))
+        last_built = _day(max(facts.built, default=partitions[-1]))
+        latest = [day for day in reversed(days) if day <= last_built][: MOST_HOURS // 24]
         strips = {
             f"{date.fromisoformat(day):%a} {day}": [
                 _square(facts, hour, hour[11:13]) for hour in grain.between(*grain.parse(day))
             ]
-            for day in days[::-1][: MOST_HOURS // 24]
+            for day in latest
         }
         return Calendar(strips, _years(facts, partitions) if len(days) > len(strips) else {})
     form, strips = "{0:%b}" if grain.length == "month" else "{0.day} {0:%b}", {}

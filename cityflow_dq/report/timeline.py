@@ -91,7 +91,7 @@ class Timeline:
     def _grid_formats(self) -> tuple[str, str]:
         """The formats of a grid's headings, and of the numbers under them."""
         if self.grain.length == "hour" and not self.merges_hours:
-            return "{0.day} {0:%b %Y}", "{0.hour}"
+            return "{0.day} {0:%b}", "{0.hour}"
         return ("{0:%Y}", "{0.month}") if self.grain.length == "month" else ("{0:%b %Y}", "{0.day}")
 
     def headings(self) -> list[tuple[str, int]]:

@@ -124,6 +124,12 @@ def test_history_that_would_be_orphaned(linted, past, option, text, expected):
     assert all(message in warning.message for message, warning in zip(expected, warnings, strict=True))
 
 
+def test_a_changed_partition_length_needs_a_new_home(linted, tmp_path):
+    (earlier := tmp_path / "earlier.yaml").write_text(HEAD + "time_column: at")
+    (warning,) = linted("time_column: at\npartition: hour", earlier=earlier).warnings
+    assert "was one day and becomes one hour, which needs a new home" in warning.message
+
+
 def test_a_home_that_is_not_there_has_no_history_and_is_not_made(linted, tmp_path):
     assert linted("", home=Home.at(tmp_path / "home")).warnings == []
     assert not (tmp_path / "home").exists()

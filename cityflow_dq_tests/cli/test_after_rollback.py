@@ -26,7 +26,7 @@ resent = shared_project(build, Sales)
 
 def test_its_rows_do_not_await_review(resent):
     roll_back(resent.dataset, ONE, "wrong", "ann")
-    assert read_facts(dataset_status(resent.dataset)).days[ONE].awaiting_review == 0
+    assert read_facts(dataset_status(resent.dataset)).built[ONE].awaiting_review == 0
     for days, rows in ((None, 0), ([ONE], 1)):
         _header, *lines = exported_lines(resent.dataset, days, None, with_decided=False)
         assert len(lines) == rows

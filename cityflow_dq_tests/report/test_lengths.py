@@ -14,7 +14,7 @@ from cityflow_dq.report.timeline import Timeline
 from cityflow_dq.store.evidence import read_report
 from cityflow_dq.store.ledgers import read_memory
 from cityflow_dq.store.records import Change, Pointer
-from cityflow_dq_tests.monitor.shop import Shop, agreed, run
+from cityflow_dq_tests.daily_orders import Shop, agreed, run
 
 KEYS = {
     "hour": ["2024-01-01-22:00", "2024-01-01-23:00", "2024-01-02-00:00"],
@@ -97,7 +97,7 @@ def test_hours_that_come_in_a_file_for_each_day_are_awaited_by_the_day(tmp_path)
         ("hour", 5, "02:00"),
         ("hour", 30, "06:00"),
         ("hour", 99, "2 Jan"),
-        ("week", 30, "Mar 2024"),
+        ("week", 30, "Apr 2024"),
         ("month", 96, "2026"),
     ],
 )

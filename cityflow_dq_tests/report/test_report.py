@@ -61,12 +61,16 @@ def test_a_blocked_run_writes_the_report_and_says_where(built):
     "words",
     [
         "2024-01-04 is blocked. price_is_positive : 30 of 40 rows fail",
-        "Published 4 1 warned, 1 waived Blocked 1",
+        "Published 4 1 warned, 1 waived Blocked 1 held back Stale 0 need a new build Missing 1",
         "1 day is not in the source: 2024-01-03",
         "all 30 failures lie where shop = north",
         "Not published: clean_orders, by_shop",
         "cityflow-dq explain 2024-01-04",
         "blocks beyond 50%",
+        "not dealt with price_is_positive warned or failed on 2 days",
+        "1 day still fails. 1 day still has the data that warned.",
+        "1 day is published under a waiver: 2024-01-05",
+        "Acknowledge it: cityflow-dq ack price_is_positive 2024-01-04",
         "Validity 70.0% 7 of 10 results",
         "south 118 13.39",  # 78 orders at 10 and 40 at 20: the blocked day is left out, and means are weighted
     ],
@@ -188,6 +192,14 @@ def test_a_chart_puts_values_limits_and_marks_where_its_scale_says():
     assert set(re.findall(r" (\d+)", chart.paths["band"])) == {str(HEIGHT // 4), str(3 * HEIGHT // 4)}
 
 
+def test_a_reading_names_its_measure_and_usual_range_and_a_finger_gets_the_worst_days():
+    values, band = [float(n) for n in range(90)], ([10] * 90, [30] * 90)
+    trend = Trend("", values, band=band, marks={3: "warn"}, words=("", " rows"))
+    readings = chart_of(trend, timeline_of(day(n) for n in range(1, 91))).readings
+    targets = [each.text for each in readings if each.is_touch_target]
+    assert len(targets) == 9 and targets[0] == "2024-01-04: 3 rows; usually 10 to 30"
+
+
 @pytest.mark.parametrize("length", [1, 2, 9, 31, 61, 200, 731, 3653])
 def test_the_axis_has_a_few_labels_at_any_length(length):
     assert 1 <= len(timeline_of(date(2015, 1, 20) + timedelta(n) for n in range(length)).ticks()) <= 6
@@ -195,7 +207,7 @@ def test_the_axis_has_a_few_labels_at_any_length(length):
 
 def test_a_long_gap_is_cut_out():
     timeline = timeline_of([date(2009, 1, 1), day(1), day(3)])
-    assert len(timeline.slots) < 10 and timeline.days[-3:] == [day(1), day(2), day(3)]
+    assert len(timeline.slots) < 10 and timeline.numbers()[-4:] == ["", "1", "2", "3"]
 
 
 def test_a_share_just_short_of_all_is_not_100_percent():
@@ -228,12 +240,14 @@ def test_in_a_browser_it_is_inert_fits_a_phone_gives_values_and_prints_whole(bui
         )
         strip = page.locator('#c-price_is_positive [title^="2024-01-04"]')
         reading = "strip => getComputedStyle(strip, '::after').content"
-        assert strip.evaluate(reading) == "none"
+        assert strip.evaluate(reading) == "none" and strip.bounding_box()["width"] >= 24
         strip.hover()
-        assert strip.evaluate(reading) == '"2024-01-04: 75.00%"'
+        assert strip.evaluate(reading) == '"2024-01-04: 75.00% of rows fail"'
         page.mouse.move(0, 0)
         strip.tap()
-        assert strip.evaluate(reading) == '"2024-01-04: 75.00%"'
+        assert strip.evaluate(reading) == '"2024-01-04: 75.00% of rows fail"'
+        page.keyboard.press("ArrowRight")
+        assert page.evaluate("document.activeElement.title").startswith("2024-01-05: 75.00%")
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert page.locator("script, img, [onclick], [onerror]").count() == 0
@@ -248,4 +262,10 @@ def test_in_a_browser_it_is_inert_fits_a_phone_gives_values_and_prints_whole(bui
         lost = """[...document.querySelectorAll('.finding, .sample td, .rows a, .check')].filter(each =>
             !each.checkVisibility() || each.getBoundingClientRect().right > 701)"""
         assert page.evaluate(f"{lost}.length") == 0
+        figure_lines = """() => [...document.querySelectorAll('.tiles dd, .summary td:not(.spark)')].map(each => {
+            const range = document.createRange();
+            each.firstChild.data = '123,456,789';
+            range.selectNode(each.firstChild);
+            return range.getClientRects().length })"""
+        assert set(page.evaluate(figure_lines)) == {1}
     assert happened == []

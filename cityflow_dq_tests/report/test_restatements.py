@@ -1,6 +1,7 @@
 """What the report and the alerts say after a rollback, a withdrawal and a review. Each starts Dagster."""
 
 import csv
+import re
 
 import pytest
 
@@ -27,7 +28,7 @@ def test_a_restatement_a_rollback_and_a_withdrawal_are_each_shown_and_told_once(
     )
     assert shop.cli("rollback", day(2), "--withdraw", "--reason", "wrong too").exit_code == 0
     statuses, text = agreed(shop)
-    assert statuses == ["published", "withdrawn"] and "1 day is withdrawn: 2024-01-02 (wrong too)" in text
+    assert statuses == ["published", "withdrawn"] and "1 day is withdrawn: 2024-01-02 (by " in text
     assert "2024-01-01, the latest published day" in text
     shop.run()
     alert_now(shop.dataset)
@@ -51,7 +52,9 @@ def test_rejected_rows_no_longer_await_review_and_a_lapsed_decision_shows(tmp_pa
         writer.writeheader()
         writer.writerows(row | {"decision": "reject"} for row in rows[:2])
     assert shop.cli("review", "apply", sheet, "--reason", "tests of the till").exit_code == 0
-    assert "3 quarantined rows are awaiting review" in agreed(shop)[1]
+    text = agreed(shop)[1]
+    assert "3 quarantined rows are awaiting review" in text
+    assert re.search(r"Reviewed by \w+: tests of the till \(.*?\) 2 rows rejected", text)
     shop.write(1, 5, shop="east")
     shop.run()
     assert "2 decisions lapsed" in agreed(shop)[1]
