@@ -86,7 +86,7 @@ DryRun = Annotated[bool, Option("--dry-run", envvar="CITYFLOW_DRY_RUN", help="On
 Start = Annotated[
     str | None, Argument(metavar="[START]", help="A day (2024-01-15), a month (2024-01) or an hour.")
 ]
-End = Annotated[str | None, Argument(metavar="[END]", help="The last day or month, included.")]
+End = Annotated[str | None, Argument(metavar="[END]", help="The last day, month or hour, included.")]
 Project = Annotated[
     Path | None,
     Option(

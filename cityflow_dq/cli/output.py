@@ -29,7 +29,7 @@ _STYLES = {
     **dict.fromkeys(("pass", "passed", "published"), "green"),
     **dict.fromkeys(("warn", "warned", "stale", "withdrawn"), "yellow"),
     **dict.fromkeys(("fail", "blocked"), "bold red"),
-    **dict.fromkeys(("not_evaluated", "unchanged", "missing", "empty"), "dim"),
+    **dict.fromkeys(("not_evaluated", "unchanged", "missing", "empty", "expired"), "dim"),
     **dict.fromkeys(("waived", "quarantined"), "cyan"),
 }
 _NOTES_SHOWN = 10

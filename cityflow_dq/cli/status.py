@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 
 from cityflow_dq.cli import output
-from cityflow_dq.cli.days import Line, hold_note, show_days, show_waiting, warnings_note
+from cityflow_dq.cli.days import Line, hold_note, show_days, show_next_steps, show_waiting, warnings_note
 from cityflow_dq.delivery.destinations.follower import behind
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.pipeline.status import DatasetStatus, dataset_status
+from cityflow_dq.wording import counted
 
 _MOST_LISTED = 366  # partitions that were asked for by name, each on its own line
 
@@ -45,6 +46,11 @@ def show_status(dataset: Dataset, partitions: list[Partition] | None, as_json: b
         [*(plan.unavailable.message for plan in plans if plan.refused and plan.unavailable), *status.notes]
     )
     show_waiting(dataset, [plan.partition for plan in plans if plan.stored and plan.stored.waiting])
+    if blocked := [plan.partition for plan in plans if plan.status == "blocked"]:
+        output.say(
+            f"To see why {blocked[-1] or 'the table'} is blocked: {commands_for(dataset)('explain', blocked[-1])}"
+        )
+        show_next_steps(dataset, blocked[-1])
     if undelivered or any(plan.needs_build and plan.status != "empty" for plan in plans):
         output.say(f"To bring them up to date: {commands_for(dataset)('run')}")
     return 0
@@ -68,7 +74,9 @@ def _line(plan: Plan, is_behind: bool) -> Line:
         waiting = plan.unavailable.message if plan.unavailable else "not built yet"
         return Line(plan.partition, plan.status, "no rows are expected" if plan.empty else waiting)
     notes = plan.messages
-    if stored.hold:
+    if stored.expired:
+        notes.append("only its results are kept")
+    elif stored.hold:
         notes.append(hold_note(stored.hold, stored.waiting.as_waiting() if stored.waiting else None))
     elif stored.release:
         notes.append(str(stored.release))
@@ -78,5 +86,8 @@ def _line(plan: Plan, is_behind: bool) -> Line:
         notes.append(f"stale: {', '.join(stored.pointer.left_behind)}")
     if is_behind:
         notes.append("behind at the destination")
-    note = "; ".join(notes) or warnings_note(stored.warnings, stored.waived)
+    notes = notes or [warnings_note(stored.warnings, stored.waived)]
+    if erased := stored.current.erased_rows:
+        notes.append(f"{counted(erased, 'row')} erased")
+    note = "; ".join(filter(None, notes))
     return Line(plan.partition, plan.status, note, stored.current.total_rows, stored.current.rows_passed)

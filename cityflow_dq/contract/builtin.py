@@ -89,7 +89,7 @@ def output_checks(
     }
     for name in summaries:
         checks[reconciles(name)] = _on(name, "reconciliation", "its counts and sums match the clean rows")
-        checks[key_is_unique(name)] = _on(name, "integrity", "its key is unique over all days")
+        checks[key_is_unique(name)] = _on(name, "integrity", "its key is unique over the whole table")
     for name, lookup in lookups.items():
         checks[is_readable(name)] = _on(name, "schema", "the lookup is readable, with its required columns")
         if lookup.key:

@@ -43,7 +43,7 @@ def freshness(
     )
     # A mistyped year must not make the data look fresh for ever.
     past = (stored for key, stored in reversed(state.partitions.items()) if key and key <= grain.at(now))
-    if not (stored := next((each for each in past if each.serving(contract.clean)), None)):
+    if not (stored := next((each for each in past if each.expired or each.serving(contract.clean)), None)):
         return result
     result.status, result.evaluated_rows = "pass", 1
     newest, unit = stored.partition, "hour" if noun == "hour" else "day"

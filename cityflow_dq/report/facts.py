@@ -26,7 +26,7 @@ LOOKS = {
     "waived": "waived",
     "held": "rolled back",
     "warn": "warned",
-    "edited": "repaired, reviewed or released",
+    "edited": "changed by a person or a repair",
     "pass": "passed",
     "expired": "expired",
     "empty": "empty",
@@ -117,6 +117,7 @@ class PartitionFacts:
             ("released", "edited", stored.release),
             ("reviewed", "edited", reviewed.accepted or reviewed.corrected or reviewed.rejected),
             ("repaired", "edited", self.report.repaired_cells),
+            ("rows erased", "edited", stored.current.erased_rows),
         ]
         return {word: look for word, look, applies in remarks if applies}
 
@@ -129,7 +130,7 @@ class PartitionFacts:
 
     @property
     def awaiting_review(self) -> int:
-        if self.stored.hold or self.status == "expired":
+        if self.stored.hold or self.stored.expired:
             return 0
         return self.stored.current.rows_failed_any_check - self.reviewed.rejected
 

@@ -35,9 +35,9 @@ class IncidentFacts:
             return look, "now usual"
         if incident.unhandled_days:
             return look, "not dealt with" if self.needs_action else "acknowledged"
-        for word in ("waived", "released"):
+        for word, look in (("waived", "waived"), ("released", "waived"), ("expired", "expired")):
             if self.handled[word]:
-                return "waived", word
+                return look, word
         return "pass", "resolved"
 
 
@@ -78,6 +78,8 @@ def incidents_of(status: DatasetStatus, facts: Facts) -> list[IncidentFacts]:
 
 def _how_handled(partition: PartitionFacts, point: Point) -> str | None:
     stored = partition.stored
+    if stored.expired:
+        return "expired"
     if stored.is_withdrawn:
         return "withdrawn"
     if point.status == "waived":

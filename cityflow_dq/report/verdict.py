@@ -191,6 +191,10 @@ class Verdict:
         if repaired := sum(each.report.repaired_cells for each in built):
             text = f"{counted(repaired, 'cell')} {'was' if repaired == 1 else 'were'} repaired."
             yield Notice("info", text, command=command("sql", "FROM repairs"))
+        if erasures := self.status.state.erasures:
+            rows, last = counted(sum(each.stored.current.erased_rows for each in built), "row"), erasures[-1]
+            text = f"Erasures keep {rows} out. The latest was by {last.by} on {last.at.date()}: {last.reason}"
+            yield Notice("info", text, command=command("sql", "FROM erasures"))
         if lapsed := {each.partition: len(each.reviewed.lapsed) for each in built if each.reviewed.lapsed}:
             text = f"{counted(sum(lapsed.values()), 'decision')} lapsed, since the source changed the row"
             yield Notice(

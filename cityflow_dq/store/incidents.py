@@ -79,14 +79,13 @@ def find_incidents(state: State, renames: Mapping[str, str] | None = None) -> li
 
 def _verdicts(stored: StoredPartition) -> list[tuple[Verdict, bool]]:
     """Give a partition's verdicts, each with whether it is in service: those first, and then the latest."""
+    has_rows = not (stored.is_withdrawn or stored.expired)
     found: list[tuple[Verdict, bool]] = [
-        (build, build.build_id == stored.pointer.current and not stored.is_withdrawn)
+        (build, build.build_id == stored.pointer.current and has_rows)
         for build in stored.builds
         if not (stored.hold and build.checked_at > stored.hold.at)  # it waits, and has reached nobody
     ]
-    found += [
-        (each, each.checked_at > stored.changed_at and not stored.is_withdrawn) for each in stored.rechecks
-    ]
+    found += [(each, each.checked_at > stored.changed_at and has_rows) for each in stored.rechecks]
     return sorted(found, key=lambda each: (each[1], each[0].checked_at), reverse=True)
 
 

@@ -154,6 +154,25 @@ def test_the_values_of_sensitive_columns_stay_out(shop):
     assert not re.findall(r".{40}(?:Quennell|747).{20}", page)
 
 
+@pytest.mark.slow
+def test_erased_rows_are_counted_and_an_expired_day_is_no_problem(shop):
+    assert shop.cli("erase", "shop", "north", "--reason", "asked to", "--by", "ann").exit_code == 0
+    text = agreed(shop)[1]
+    assert "Erased 5 rows" in text and re.search(r"by ann on \S+ asked to", text) and "north" not in text
+    assert "5 rows erased" in shop.cli("status").stdout
+    shop.changes["retain_days"] = 30
+    shop.write(3, 5)
+    shop.run()
+    shop.write((date.today() - day(0)).days)
+    shop.changes["empty_days"] = "any"
+    shop.run()
+    statuses, text = agreed(shop)
+    assert statuses == ["expired"] * 3 + ["published"]
+    assert (
+        "The data is healthy" in text and "3 days are expired" in text and "expired price_is_positive" in text
+    )
+
+
 def test_a_month_of_which_some_days_are_built_is_not_called_unpublished(tmp_path):
     shop = Shop(tmp_path, {"source": {}})
     (tmp_path / "source").mkdir()

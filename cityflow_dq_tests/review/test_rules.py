@@ -1,11 +1,11 @@
 """Deciding quarantined rows by rule."""
 
 import pytest
-from cityflow_dq_tests.review.sheets import FIRST, ORDERS, order
 
 from cityflow_dq import UsageError
 from cityflow_dq.actions.review import apply
 from cityflow_dq.actions.review.rules import propose_rule
+from cityflow_dq_tests.review.sheets import FIRST, ORDERS, order
 
 CHECK = "amount_is_plausible"
 
