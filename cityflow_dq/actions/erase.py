@@ -146,5 +146,7 @@ def _beyond_the_home(dataset: Dataset, state: State) -> Iterator[str]:
     yield "alerts already sent and Dagster's records, which have numbers and codes, and rows from earlier versions"
     if not dataset.home.is_folder:
         yield "old versions of objects, if the bucket keeps them, and downloads on other machines"
+    if dataset.publish_to and any(stored.expired for stored in state.partitions.values()):
+        yield "the destination's summaries and results of expired partitions, unless the column itself groups them"
     if dataset.project_file:
         yield "the project's other datasets: erase in each, with --dataset"

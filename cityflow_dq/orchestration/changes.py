@@ -37,6 +37,7 @@ def record_changes(
         stored
         for stored in state.among(None)
         if stored.version not in seen
+        and not stored.expired
         and keys.contract.clean not in stored.current.pending
         and (stored.hold or stored.release or stored.partition in built or was_seen(stored))
     ]

@@ -55,6 +55,8 @@ def cleared_version(stored: StoredPartition) -> str:
 def why_stopped(report: Report) -> list[str]:
     """Say why a partition is withdrawn or blocked. There is nothing to say of any other partition."""
     name = label(report.partition)
+    if report.status == "expired":
+        return []
     if (rollback := report.rollback) and rollback.withdrawn:
         return [f"{name} was withdrawn by {rollback.by}: {rollback.reason}"]
     return [f"{name} is blocked by {result.name}: {result.message}" for result in report.with_status("fail")]

@@ -56,6 +56,7 @@ class PlanInputs:
     same_lookup_rows: Collection[str] = ()  # the builds for which the lookups differ only in unused rows
     damage: Mapping[Partition, Mapping[str, str]] = field(default_factory=dict)
     held_back: Mapping[Partition, str] = field(default_factory=dict)  # by another dataset's blocked partition
+    expired_lookups: Mapping[Partition, str] = field(default_factory=dict)  # those whose rows for it are gone
 
     @property
     def contract(self) -> Contract:
@@ -353,6 +354,10 @@ def _unless_held_back(given: PlanInputs, planned: Plan) -> Plan:
     """Keep a partition from being built past a blocked upstream one, or in vain for a damaged build under a hold."""
     if not planned.needs_build:
         return planned
+    if (lookup := given.expired_lookups.get(planned.partition)) and not planned.forced:
+        reasons = [reason for reason in planned.reasons if reason.cause is not Cause.LOOKUP_CHANGED]
+        lost = Unavailable(f"The rows of the lookup {lookup} for its period have expired.", waiting=False)
+        return replace(planned, reasons=reasons, unavailable=lost if reasons else None)
     if upstream := given.held_back.get(planned.partition):
         reason = Reason(Cause.UPSTREAM_BLOCKED, upstream)
         why = HeldBack(str(reason), waiting=False)

@@ -11,7 +11,7 @@ from cityflow_dq.pipeline.plan import Plan, PlanInputs, plan
 from cityflow_dq.pipeline.reasons import Cause, Reason
 from cityflow_dq.pipeline.scanner import Scanner
 from cityflow_dq.pipeline.snapshot import source_fingerprint
-from cityflow_dq.pipeline.upstream import held_back
+from cityflow_dq.pipeline.upstream import held_back, without_lookup_rows
 from cityflow_dq.pipeline.used_lookups import digest_used_rows
 from cityflow_dq.store.ledgers import LookupUse, StoredLedger, changing_memory
 from cityflow_dq.store.published import files_cursor, find_damage
@@ -58,8 +58,10 @@ class Planner:
             )
         plans = plan(given, partitions, assets, force=force)
         # Only the partitions that are due are worth the look at their upstream datasets.
-        if held := held_back(self.scanner, [each for each in plans if each.needs_build]):
-            return plan(replace(given, held_back=held), partitions, assets, force=force)
+        due = [each for each in plans if each.needs_build]
+        held, expired = held_back(self.scanner, due), without_lookup_rows(self.scanner, due)
+        if held or expired:
+            return plan(replace(given, held_back=held, expired_lookups=expired), partitions, assets, force=force)
         return plans
 
     def _compare_lookup_rows(self, partitions: list[StoredPartition]) -> None:

@@ -67,6 +67,18 @@ def held_back(scanner: Scanner, due: Sequence[Plan]) -> dict[Partition, str]:
     return held
 
 
+def without_lookup_rows(scanner: Scanner, due: Sequence[Plan]) -> dict[Partition, str]:
+    """Find the partitions whose period has expired in an upstream dataset, and name that dataset."""
+    found = {}
+    for name, upstream in scanner.dataset.upstream.items():
+        grain, stored = upstream.contract.grain, upstream.home.last_state
+        for plan in due if upstream.contract.retain_days and upstream.contract.time_column else ():
+            period = _period(scanner.contract.grain, plan.partition)
+            if period and any(each.expired for each in stored.among(grain.between(*map(grain.at, period)))):
+                found[plan.partition] = name
+    return found
+
+
 def _period(grain: Grain, partition: Partition) -> Period:
     if not partition:
         return None

@@ -144,6 +144,29 @@ def test_a_run_that_began_before_it_commits_nothing(people):
 
 
 @pytest.mark.slow
+def test_a_home_in_a_bucket(people, to_bucket, tmp_path):
+    people.home = to_bucket(people.home)
+    people.erase()
+    assert statuses(people.run(force=True)) == PUBLISHED
+    store = people.dataset.home.store
+    for key in (key for folder in store.folders() for key in store.keys(folder)):
+        (tmp_path / key.replace("/", " ")).write_bytes(store.get(key))
+    assert (holders(tmp_path), people.count("clean_sales")) == ([], 9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("retention", ["", "retain_days: 30"])
+def test_a_delta_destination_loses_her_and_its_old_versions(people, tmp_path, retention):
+    deltalake = pytest.importorskip("deltalake")
+    people.extend(retention)
+    assert people.cli("run", "--publish-to", f"delta:{tmp_path}").exit_code == 0
+    assert holders(tmp_path)
+    people.erase()
+    assert holders(tmp_path) == holders(people.home) == []
+    assert deltalake.DeltaTable(tmp_path / "clean_sales").to_pyarrow_table().num_rows == 9
+
+
+@pytest.mark.slow
 def test_the_next_run_finishes_it_after_a_kill_at_any_point(people, tmp_path):
     kept = shutil.copytree(people.home, tmp_path / "kept")
     for boundary in count(1):

@@ -14,6 +14,9 @@ _PUBLISHED_FOR = "CityFlow DQ publishes this table for"
 _HOME = re.compile(r" Its home is (\S+)\.")
 _UNKNOWN_HOME = "unknown"  # of a table from before homes had ids
 
+# Is given an Arrow table of the distinct values of some columns, and picks those whose rows are to go.
+Chooser = Callable[[object], list[dict[str, object]]]
+
 
 class DestinationError(CityFlowError):
     """The destination cannot be written to."""
@@ -55,6 +58,10 @@ class Destination(ABC):
     @abstractmethod
     def purge(self, names: Collection[str], owner: Owner) -> None:
         """Delete the old versions of these tables, which still hold rows that were replaced or removed."""
+
+    @abstractmethod
+    def delete_rows(self, name: str, columns: Collection[str], choose: Chooser) -> None:
+        """Delete rows from a table, in any partition, by their values in those of `columns` (in lower case) that it has."""
 
     def table_ids(self, names: Collection[str], owner: Owner) -> dict[str, str]:
         """Identify the tables that exist and that this home has published to, so that a lost one is noticed."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cityflow_dq.delivery.destinations.base import (
+    Chooser,
     Destination,
     DestinationError,
     Owner,
@@ -118,6 +119,13 @@ class DeltaDestination(Destination):
             description=new_description(table, owner),
             storage_options=self._options,
         )
+
+    def delete_rows(self, name: str, columns: Collection[str], choose: Chooser) -> None:
+        with explaining_delta_errors(DestinationError, self._task):
+            table = self._open(name)
+            names = [field.name for field in table.schema().fields if field.name.lower() in columns] if table else []
+            if table and names and (chosen := choose(table.to_pyarrow_dataset().scanner(names))):
+                table.delete(" OR ".join(f"({condition(values)})" for values in chosen))
 
     def purge(self, names: Collection[str], owner: Owner) -> None:
         with explaining_delta_errors(DestinationError, self._task):

@@ -21,8 +21,9 @@ from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.results import Record
 from cityflow_dq.source.download import shown
-from cityflow_dq.sql import Connection, connect, literal, path_literal, read_parquet
+from cityflow_dq.sql import UNREADABLE, Connection, connect, literal, path_literal, read_parquet
 from cityflow_dq.store import layout
+from cityflow_dq.store.erased import erased_columns, is_erased_sql
 from cityflow_dq.store.evidence import Reports
 from cityflow_dq.store.records import Build, Catalog
 from cityflow_dq.store.state import StoredPartition
@@ -89,7 +90,7 @@ def deliver(dataset: Dataset, workspace: Workspace) -> list[str]:
         try:
             _catch_up(dataset, workspace, destination, receipts)
             if receipts.purged < state.erasures_done:
-                destination.purge(receipts.table_ids, Owner(state.home_id, has_delivered=True))
+                _purge(dataset, destination, receipts)
                 receipts.purged = receipts.purged if receipts.problem else state.erasures_done
         except CityFlowError as error:
             receipts.problem, advice = (
@@ -135,6 +136,23 @@ def _catch_up(dataset: Dataset, workspace: Workspace, destination: Destination, 
                 receipts.table_ids |= destination.table_ids(unknown, owner)
             receipts.days[delivery.stored.partition] = delivery.token
             home.write(layout.RECEIPTS, receipts)
+
+
+def _purge(dataset: Dataset, destination: Destination, receipts: Receipts) -> None:
+    """Remove the erased rows that no delivery has replaced, as in expired partitions, and the tables' old versions."""
+    contract, state = dataset.contract, dataset.home.last_state
+    owner, columns = Owner(state.home_id, has_delivered=True), erased_columns(contract, state.erasures)
+    with connect() as con:
+
+        def choose(values: object) -> list[dict[str, object]]:
+            con.register("given", values)
+            is_erased = is_erased_sql(con, contract, "given", state.erasures)
+            found = con.sql(f"SELECT DISTINCT * FROM given WHERE {is_erased}")
+            return [dict(zip(found.columns, row, strict=True)) for row in found.fetchall()]
+
+        for name in destination.table_ids(receipts.table_ids.keys() - {RESULTS}, owner):
+            destination.delete_rows(name, {*columns, UNREADABLE}, choose)
+    destination.purge(receipts.table_ids, owner)
 
 
 def _send(

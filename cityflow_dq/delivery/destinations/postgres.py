@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from cityflow_dq.delivery.destinations.base import (
+    Chooser,
     Destination,
     DestinationError,
     Incompatible,
@@ -57,6 +58,21 @@ class PostgresDestination(Destination):
         with self._database.transaction(self._task) as cursor:
             found = {name: cursor.execute(_TABLE, (self._qualified(name),)).fetchall() for name in names}
         return {name: (rows[0][0], rows[0][1]) for name, rows in found.items() if rows}
+
+    def delete_rows(self, name: str, columns: Collection[str], choose: Chooser) -> None:
+        with self._database.transaction(self._task) as cursor:
+            types = column_types(cursor, target := self._qualified(name))
+            texts = {
+                each: f"{'trim_scale' if of.startswith('numeric') else ''}({ident(each)})::text"
+                for each, of in types.items()
+                if each.lower() in columns
+            }
+            if not texts:
+                return
+            selected = ", ".join(f"{text} AS {ident(each)}" for each, text in texts.items())
+            for values in choose(cursor.execute(f"SELECT DISTINCT {selected} FROM {target}").fetch_arrow_table()):
+                tests = (f"{texts[each]} IS NOT DISTINCT FROM {literal(value)}" for each, value in values.items())
+                cursor.execute(f"DELETE FROM {target} WHERE {' AND '.join(tests)}")
 
     def purge(self, names: Collection[str], owner: Owner) -> None:
         """Do nothing: no query can see a deleted row, and the server's own vacuum frees its space."""

@@ -1,0 +1,73 @@
+"""`retain_days`: old partitions lose their rows and evidence, and keep their results."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from cityflow_dq.actions.rollback import roll_back
+from cityflow_dq.errors import UsageError
+from cityflow_dq.pipeline.retention import expire
+from cityflow_dq.pipeline.status import dataset_status
+from cityflow_dq.store.workspace import Workspace
+from cityflow_dq_tests.people import HERS, OTHERS, People, holders, visit
+from cityflow_dq_tests.sales import ONE, THREE, TWO
+from cityflow_dq_tests.trips import shared_project
+
+RECENT = str(datetime.now(UTC).date() - timedelta(2))
+EXPIRED = dict.fromkeys((ONE, TWO, THREE), "expired")
+RESULTS = "SELECT day, name, status, failing_rows FROM check_results ORDER BY ALL"
+
+
+def build(people):
+    people.extend("retain_days: 30")
+    people.write([*OTHERS, *HERS])
+    people.write([visit(RECENT, 1)], f"sales_{RECENT}.csv")
+    people.run()
+
+
+people = shared_project(build, People)
+
+
+def expire_now(people, *undelivered):
+    with Workspace((dataset := people.dataset).home) as workspace:
+        return expire(dataset, workspace, undelivered)
+
+
+def statuses(reports):
+    return {key: report.status for key, report in reports.items()}
+
+
+def test_the_rows_and_evidence_go_and_the_results_stay(people):
+    results = people.sql(RESULTS)
+    assert expire_now(people) == [f"Expired by retain_days, with their results kept: {ONE} to {THREE}."]
+    assert holders(people.home) == holders(people.home, "Person 2") == []
+    assert (people.sql(RESULTS), people.count("raw_sales")) == (results, 1)
+    assert statuses(people.status()) == EXPIRED | {RECENT: "published"}
+    assert people.sql("SELECT status, total_rows FROM days LIMIT 1") == [("expired", 18)]
+    assert dataset_status(people.dataset).freshness.status != "not_evaluated"
+    assert expire_now(people) == []
+
+
+def test_only_force_builds_an_expired_partition_again(people):
+    expire_now(people)
+    people.write([*OTHERS, visit(ONE, 5)])
+    assert statuses(people.run()) == EXPIRED | {RECENT: "unchanged"}
+    with pytest.raises(UsageError):
+        roll_back(people.dataset, ONE, "why not", "ann", withdraw=True)
+    assert people.run(ONE, force=True)[ONE].status == "published"
+    assert (expire_now(people), people.count("raw_sales")) == ([], 7)
+
+
+def test_a_partition_waits_for_its_destination(people):
+    expire_now(people, TWO)
+    assert people.status()[TWO].status == "published"
+
+
+@pytest.mark.slow
+def test_a_run_expires_them_and_every_command_knows(people):
+    for command in (["run"], ["run"], ["run", ONE], ["status"], ["explain", ONE], ["report"], ["backtest"]):
+        done = people.cli(*command)
+        print(done.output)
+        assert done.exit_code == 0, done.output
+    assert [each["status"] for each in people.json("run", ONE)["days"]] == ["expired"]
+    assert holders(people.home) == []
