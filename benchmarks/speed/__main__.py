@@ -6,6 +6,7 @@ Fails if two implementations give different counts. A missed target is only repo
 import argparse
 from pathlib import Path
 
+from benchmarks.speed.growth import FEW_FILES
 from benchmarks.speed.jobs import JOBS
 from benchmarks.speed.measure import say
 from benchmarks.speed.report import markdown
@@ -20,6 +21,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2_964_624, help="in a month (default: %(default)s)")
     parser.add_argument("--repeats", type=int, default=3, help="timed rounds (default: %(default)s)")
     parser.add_argument("--years", type=int, default=10, help="of history (default: %(default)s)")
+    parser.add_argument("--files", type=int, default=1000, help="of three rows (default: %(default)s)")
+    parser.add_argument("--release", type=Path, help="a checkout of a release, to time beside this one")
     parser.add_argument(
         "--work", type=Path, default="build/bench", help="keeps the data and the peers (default: %(default)s)"
     )
@@ -29,8 +32,14 @@ def main() -> None:
         parser.error(f"there is no job {unknown[0]}; choose from {', '.join(JOBS)}")
     if options.rows < MIN_ROWS or min(options.repeats, options.years) < 1:
         parser.error(f"--rows must be at least {MIN_ROWS}, and --repeats and --years at least 1")
+    if options.files <= FEW_FILES:
+        parser.error(f"--files must be more than {FEW_FILES}")
+    if (release := options.release and options.release.resolve()) and not (release / "cityflow_dq").is_dir():
+        parser.error(f"{release} is not a checkout of CityFlow DQ")
 
-    work = Workspace(options.work.resolve(), options.rows, options.repeats, options.years)
+    work = Workspace(
+        options.work.resolve(), options.rows, options.repeats, options.years, options.files, release
+    )
     outcomes = {}
     try:
         for name in names:

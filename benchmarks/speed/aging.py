@@ -1,4 +1,4 @@
-"""Give a home years of history in seconds, by copying a day that the product built."""
+"""Give a home years of history in seconds, by copying a partition that the product built."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,10 +13,10 @@ from cityflow_dq.store.evidence import read_report, record_report
 from cityflow_dq.store.records import Change, Pointer
 
 
-def copy_to_missing_days(root: Path) -> None:
-    """Store the home's one build for every other day of its source, as a current day with files of its own.
+def copy_to_missing_partitions(root: Path) -> None:
+    """Store the home's one build for every other partition of its source, each with files of its own.
 
-    That serves to time `status` and an idle `run`, which look at each day's files but never read their rows.
+    That serves to time `status` and an idle `run`, which look at each partition's files but never read their rows.
     """
     with Run(open_dataset(root)) as run, connect() as con:
         home, change = run.home, Change(at=datetime.now(UTC))

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from collections.abc import Callable
 from datetime import date
 from functools import partial
@@ -10,20 +9,23 @@ from pathlib import Path
 from uuid import uuid4
 
 from benchmarks.peers.rules import RULES
-from benchmarks.speed.aging import copy_to_missing_days
+from benchmarks.speed.aging import copy_to_missing_partitions
+from benchmarks.speed.growth import decisions, files, hours, project
 from benchmarks.speed.measure import Command, Entrant, confirm, execute, output_of, race, say
 from benchmarks.speed.report import Outcome, Target, memory, speed_up, time_ratio
-from benchmarks.speed.workspace import ROWS_OF_A_SMALL_MONTH, Workspace, remove
+from benchmarks.speed.workspace import CLI, ROWS_OF_A_SMALL_MONTH, Workspace, remove
 from cityflow_dq.sql import connect, literal, one_row, read_parquet
 
-CLI = Path(sys.executable).with_name("cityflow-dq")
 JANUARY = date(2024, 1, 1)
 COMPARED = [*RULES, "no_duplicate_rows"]
 
 
 def check(work: Workspace) -> Outcome:
     month, zones = work.month(JANUARY, work.rows), work.zones()
-    ours = Entrant("`check`", _check_command(work, month), lambda out: _counts(json.loads(out)))
+    ours, *released = (
+        checkout.entrant("`check`", _check_command(work, month), lambda out: _counts(json.loads(out)))
+        for checkout in work.checkouts
+    )
     *peers, reference = (
         Entrant(name, work.peer(script, month, zones), json.loads)
         for name, script in {
@@ -33,28 +35,37 @@ def check(work: Workspace) -> Outcome:
             "hand-tuned DuckDB (a reference)": "check_duckdb",
         }.items()
     )
-    entrants = [ours, *peers, reference]
+    entrants = [ours, *released, *peers, reference]
     race(entrants, work.repeats)
     fastest = min(peers, key=lambda peer: peer.wall_seconds)
     return entrants, [time_ratio(ours, fastest, 0.7), memory(ours, 400)]
 
 
 def run(work: Workspace) -> Outcome:
+    """Time `run` of the month, beside the release."""
     home = work.scratch("home")
     command = _run_command(work, home, work.month(JANUARY, work.rows), "2024-01")
-
-    def totals(out: str, status: str = "published") -> dict:
-        reports = _reports(out, status)
-        return {key: sum(each[key] for each in reports) for key in ("total_rows", "rows_passed")}
-
-    ours = Entrant("`run`", command, totals, partial(remove, home))
-    again = Entrant("`run` again", command, partial(totals, status="unchanged"))
-    recording = Entrant("`run` that only records in Dagster", command, again.answer, _forgetting(home))
-    floor = _running_peer(work, "the DuckDB floor", "run_duckdb", json.loads)
-    pandas = _running_peer(work, "the simplest pandas", "run_pandas", json.loads)
-    entrants = [ours, again, recording, floor, pandas]
+    entrants = [each.entrant("`run`", command, _totals, partial(remove, home)) for each in work.checkouts]
     race(entrants, work.repeats, warm_up=False)
-    return entrants, [speed_up(ours, pandas, 5), memory(ours, 600), time_ratio(again, ours, 0.25)]
+    ours, *released = entrants
+    return entrants, [*(speed_up(ours, each, 1.4) for each in released), memory(ours, 600)]
+
+
+def pandas(work: Workspace) -> Outcome:
+    """Time `run` of the month beside the simplest pandas, and beside the parts of it that cannot be avoided."""
+    home = work.scratch("home")
+    command = _run_command(work, home, work.month(JANUARY, work.rows), "2024-01")
+    ours = Entrant("`run`", command, _totals, partial(remove, home))
+    again = Entrant("`run` again", command, partial(_totals, status="unchanged"))
+    entrants = [
+        ours,
+        again,
+        Entrant("`run` that only records in Dagster", command, again.answer, _forgetting(home)),
+        _running_peer(work, "the DuckDB floor", "run_duckdb", json.loads),
+        _running_peer(work, "the simplest pandas", "run_pandas", json.loads),
+    ]
+    race(entrants, work.repeats, warm_up=False)
+    return entrants, [time_ratio(again, ours, 0.25)]
 
 
 def stock(work: Workspace) -> Outcome:
@@ -109,20 +120,43 @@ def bucket(work: Workspace) -> Outcome:
 
 
 def days(work: Workspace) -> Outcome:
-    """What one more small day costs: the difference between a long run and a short one, by the day."""
-    home = work.scratch("home")
+    """Measure the time and the disk space of one more small day: the difference between 91 days and 31."""
     source, *_ = (work.month(JANUARY.replace(month=n), ROWS_OF_A_SMALL_MONTH) for n in (1, 2, 3))
-    entrants = []
-    for count, last in [(31, "2024-01"), (91, "2024-03")]:
-        command = _run_command(work, home, source.parent, "2024-01", last)
-        entrants += [
-            Entrant(f"`run` of {count} small days", command, before=partial(remove, home)),
-            Entrant(f"only recording those {count}", command, before=_forgetting(home)),
-        ]
+    entrants, homes = [], []
+    for checkout in work.checkouts:
+        for count, last in [(31, "2024-01"), (91, "2024-03")]:
+            homes.append(home := work.scratch(f"{checkout.name}_{count}"))
+            command = _run_command(work, home, source.parent, "2024-01", last)
+            entrants.append(
+                checkout.entrant(f"`run` of {count} small days", command, before=partial(remove, home))
+            )
     race(entrants, work.repeats, warm_up=False)
-    short, _, long, _ = entrants
-    each = (long.wall_seconds - short.wall_seconds) / (91 - 31)
-    return entrants, [Target("a small day in a long run", f"{each:.3f} s", "at most 0.1 s", each <= 0.1)]
+
+    def for_each_day(figures: list[float]) -> list[float]:
+        return [(long - short) / (91 - 31) for short, long in zip(figures[::2], figures[1::2], strict=True)]
+
+    ours, *released = for_each_day([each.wall_seconds for each in entrants])
+    targets = [
+        Target(
+            "one more small day", f"{ours:.3f} s against {each:.3f} s", "1.5 times faster", each >= 1.5 * ours
+        )
+        for each in released
+    ]
+    totals = for_each_day([_kilobytes(home) for home in homes])
+    instances = for_each_day([_kilobytes(home / "dagster") for home in homes])
+    tables = for_each_day([_kilobytes(home, "*.parquet") for home in homes])
+    for checkout, total, instance, table in zip(work.checkouts, totals, instances, tables, strict=True):
+        measured = f"{total:.0f} KB, of which Dagster {instance:.0f} and tables {table:.0f}"
+        targets.append(
+            Target(f"a small day on disk ({checkout.name})", measured, "at most 100 KB", total <= 100)
+        )
+    return entrants, targets
+
+
+def _kilobytes(folder: Path, pattern: str = "*") -> float:
+    """Add up the sizes of the files below a folder. A file with several hard links counts once."""
+    stats = (path.stat() for path in folder.rglob(pattern) if path.is_file())
+    return sum({stat.st_ino: stat.st_size for stat in stats}.values()) / 1000
 
 
 def scale(work: Workspace) -> Outcome:
@@ -163,7 +197,24 @@ def startup(work: Workspace) -> Outcome:
     return [ours], targets
 
 
-JOBS = {job.__name__: job for job in (check, run, stock, bucket, days, scale, history, startup)}
+JOBS = {
+    job.__name__: job
+    for job in (
+        run,
+        days,
+        check,
+        project,
+        files,
+        decisions,
+        hours,
+        pandas,
+        stock,
+        bucket,
+        scale,
+        history,
+        startup,
+    )
+}
 
 
 def _check_command(work: Workspace, file: Path) -> Command:
@@ -189,6 +240,11 @@ def _reports(out: str, status: str) -> list[dict]:
     reports = json.loads(out)["days"]
     confirm({each["status"] for each in reports}, {status}, "The days have the wrong status")
     return reports
+
+
+def _totals(out: str, status: str = "published") -> dict:
+    reports = _reports(out, status)
+    return {key: sum(each[key] for each in reports) for key in ("total_rows", "rows_passed")}
 
 
 def _days_and_summary(days: dict, summary: list[dict]) -> dict:
@@ -226,7 +282,7 @@ def _with_history(work: Workspace, years: int) -> list[Entrant]:
     home, name = work.scratch(f"history_{years}"), "one year" if years == 1 else f"{years} years"
     say(f"  Making a home of {name}")
     output_of(_run_command(work, home, work.years_of_trips(years), "2023-12-31"))
-    copy_to_missing_days(home)
+    copy_to_missing_partitions(home)
 
     def nothing_built(out: str) -> None:
         confirm(json.loads(out)["days"], [], "Days built")

@@ -3,15 +3,17 @@
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from benchmarks.speed.measure import Command, say
+from benchmarks.speed.measure import Command, Entrant, execute, say
 from cityflow_dq.demo import write_month, write_zones
 from cityflow_dq.sql import connect, literal
 
 BENCHMARKS = Path(__file__).resolve().parents[1]
+CLI = Path(sys.executable).with_name("cityflow-dq")
 PLANTED_ROWS = 20  # of each flaw that the generator does not make
 ROWS_OF_A_SMALL_MONTH = 31 * 2000
 
@@ -22,11 +24,39 @@ def remove(folder: Path) -> None:
 
 
 @dataclass(frozen=True)
+class Checkout:
+    """A version of the source. Each runs with this environment's packages."""
+
+    name: str
+    folder: Path
+
+    def output_of(self, *arguments: str | Path) -> str:
+        return execute([CLI, *arguments], {"PYTHONPATH": str(self.folder)})[1]
+
+    def entrant(
+        self,
+        name: str,
+        command: Command,
+        answer: Callable[[str], object] = lambda _: None,
+        before: Callable[[], object] = lambda: None,
+    ) -> Entrant:
+        return Entrant(f"{name} ({self.name})", command, answer, before, {"PYTHONPATH": str(self.folder)})
+
+
+@dataclass(frozen=True)
 class Workspace:
     root: Path
     rows: int
     repeats: int
     years: int
+    files: int
+    release: Path | None
+
+    @property
+    def checkouts(self) -> list[Checkout]:
+        """This checkout, and then the release if one was given."""
+        released = [Checkout("release", self.release)] if self.release else []
+        return [Checkout("current", BENCHMARKS.parent), *released]
 
     def scratch(self, name: str) -> Path:
         return self.root / "scratch" / name
