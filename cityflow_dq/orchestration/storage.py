@@ -1,18 +1,21 @@
 """Dagster's own SQLite event log, with engines and connections that are kept.
 
-The stock class makes an engine for each connection, and so compiles every statement afresh.
+The stock class makes an engine for each connection, and so compiles every statement afresh. It also commits three
+times for each check's result, where this one commits a partition's results together.
 """
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from threading import RLock
 from typing import Any
 
 import sqlalchemy
-from dagster import DagsterInstance, EventLogEntry
+from dagster import AssetCheckEvaluation, DagsterInstance, EventLogEntry
 
 from cityflow_dq.orchestration.dagster_private import InstanceRef, SqliteEventLogStorage
+from cityflow_dq.orchestration.recorded import LAST_CHECK
 
 _OPEN_SHARDS = 4  # each run has a file of its own
 _BUSY_SECONDS = 30
@@ -22,14 +25,16 @@ class KeptEngineEventLog(SqliteEventLogStorage):
     def __init__(self, base_dir: str, inst_data: Any = None) -> None:
         self._connections: dict[str, sqlalchemy.Connection] = {}  # the most recently used comes last
         self._tables: set[str] = set()
+        self._waiting: list[EventLogEntry] = []  # check results, until the last of their partition
+        self._lock = RLock()
         super().__init__(base_dir, inst_data)
 
     @contextmanager
     def _connect(self, shard: str) -> Iterator[sqlalchemy.Connection]:
-        with self._db_lock:
+        with self._lock:
             connection = self._connections.pop(shard, None) or self._open(shard).connect()
             self._connections[shard] = connection
-            with connection.begin():
+            with nullcontext() if connection.in_transaction() else connection.begin():
                 yield connection
 
     def _open(self, shard: str) -> sqlalchemy.Engine:
@@ -53,17 +58,40 @@ class KeptEngineEventLog(SqliteEventLogStorage):
         return table_name in self._tables
 
     def store_event(self, event: EventLogEntry) -> None:
-        super().store_event(event)
+        """Store an event, after those that wait. If a kill loses those, the next run records their partition again."""
+        data = event.dagster_event and event.dagster_event.event_specific_data
+        is_result = isinstance(data, AssetCheckEvaluation) and bool(event.run_id and data.partition)
+        with self._lock:
+            if self._waiting and self._waiting[0].run_id != event.run_id:
+                self._store_waiting()
+            self._waiting.append(_without_repeats(event) if is_result else event)
+            if not is_result or data.check_name == LAST_CHECK:
+                self._store_waiting()
+
+    def _store_waiting(self) -> None:
+        with self._lock:
+            events, self._waiting = self._waiting, []
+            if not events:
+                return
+            with self.run_connection(events[0].run_id), self.index_connection():
+                for event in events:
+                    super().store_event(event)
         # The UI's live log waits for a change to this file, but an open connection writes only to its WAL.
-        os.utime(self.path_for_shard(event.run_id))
+        os.utime(self.path_for_shard(events[0].run_id))
 
     def wipe(self) -> None:
         self._close()
         super().wipe()
 
     def dispose(self) -> None:
+        self._store_waiting()
         super().dispose()
         self._close()
+
+
+def _without_repeats(event: EventLogEntry) -> EventLogEntry:
+    """Drop the second copy of an event's message, and its logger's tags. Dagster stores each result three times."""
+    return event._replace(user_message="", dagster_event=event.get_dagster_event()._replace(logging_tags={}))
 
 
 class CityFlowInstance(DagsterInstance):
