@@ -65,7 +65,7 @@ def _judge(
     read_all: bool,
 ) -> Batch:
     checked, now = check_lookups(con, contract, lookups), contract.now()
-    ledgers = [survey(con, contract, file, rows, digest=read_all) for file, rows in files]
+    ledgers = survey(con, contract, files, digest=read_all)
     total = 0 if gate.problems_of(ledgers) else sum(ledger.rows for ledger in ledgers)
     session = Session(con, contract, checked.usable, now, rows=total, one_partition=False)
     session.measurements |= gate.measure_gate(

@@ -1,7 +1,7 @@
 """A source file's ledger: its rows by partition, and its strays."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from cityflow_dq.source.rows import Part, Rows, SchemaFindings, named_partitions
 from cityflow_dq.sql import (
     INTERNAL_PREFIX,
     PARQUET_OPTIONS,
+    POSITION,
     Connection,
     column_types,
     ident,
@@ -31,6 +32,11 @@ from cityflow_dq.sql import (
 STAGED = "staged"  # the extension of a Parquet file until it is published, so no glob finds half of one
 _NAMED = 5  # warnings in one message
 _PARTITION = f"{INTERNAL_PREFIX}partition"
+_FILE = f"{INTERNAL_PREFIX}file"
+SMALL_FILE_ROWS = 1000  # a query of so few takes longer to plan than to run, so such files share one
+FILES_AT_ONCE = 50  # with more in one query, planning it costs no less for each
+
+OpenFile = tuple[Part, Rows]
 
 
 class PartitionRows(NamedTuple):
@@ -56,66 +62,107 @@ class Ledger(Record):
         return self.partitions[partition].rows if partition in self.partitions else 0
 
 
-def _partition_sql(con: Connection, contract: Contract, file: Part, rows: Rows) -> str:
-    """Give the SQL for each row's partition, which is null for a stray."""
+def _groups(con: Connection, files: Sequence[OpenFile]) -> Iterator[list[OpenFile]]:
+    """Divide files into those that one query can read: a large one, or small ones with the very same columns."""
+    alike = defaultdict[object, list[OpenFile]](list)
+    for file, rows in files:
+        is_shared = len(files) > 1 and rows.count <= SMALL_FILE_ROWS
+        alike[tuple(column_types(con, f"({rows.query})").items()) if is_shared else file].append((file, rows))
+    for group in alike.values():
+        yield from (group[at : at + FILES_AT_ONCE] for at in range(0, len(group), FILES_AT_ONCE))
+
+
+def _partitioned(con: Connection, contract: Contract, group: Sequence[OpenFile]) -> str:
+    """Give a query for some files' rows, each with its file's number and its partition. A stray has no partition."""
+    numbered = (f"SELECT *, {n} AS {_FILE} FROM ({rows.query})" for n, (_, rows) in enumerate(group))
+    return f"SELECT *, {_partition_sql(con, contract, group)} AS {_PARTITION} FROM ({' UNION ALL '.join(numbered)})"
+
+
+def _partition_sql(con: Connection, contract: Contract, group: Sequence[OpenFile]) -> str:
     if not (name := contract.time_column):
         return "''"
     time, offset = ident(name), offset_column(name)
-    has_offset = contract.partition == "hour" and offset in column_types(con, f"({rows.query})")
+    has_offset = contract.partition == "hour" and offset in column_types(con, f"({group[0][1].query})")
     key = contract.grain.key_sql(time, ident(offset) if has_offset else None)
-    first, last = contract.days_held(file.month, file.day)
-    return f"CASE WHEN {time} >= {literal(first)} AND {time} < {literal(last + timedelta(1))} THEN {key} END"
+    periods = [contract.days_held(file.month, file.day) for file, _ in group]
+    starts, ends = [first for first, _ in periods], [last + timedelta(1) for _, last in periods]
+    start, end = (
+        literal(days[0]) if len(set(days)) == 1 else f"{literal(days)}[{_FILE} + 1]"
+        for days in (starts, ends)
+    )
+    return f"CASE WHEN {time} >= {start} AND {time} < {end} THEN {key} END"
 
 
-def survey(con: Connection, contract: Contract, file: Part, rows: Rows, *, digest: bool = True) -> Ledger:
-    """Count a file's rows by partition, in one scan. Without `digest` it reads only the time column."""
+def survey(
+    con: Connection, contract: Contract, files: Sequence[OpenFile], *, digest: bool = True
+) -> list[Ledger]:
+    """Count each file's rows by partition, in one scan. Without `digest` it reads only the time column."""
+    ledgers = {file: _empty_ledger(contract, file, rows) for file, rows in files}
+    waiting = list(_groups(con, [(file, rows) for file, rows in files if not rows.findings.problems]))
+    while waiting:
+        group = waiting.pop()
+        content = content_digest(con, group[0][1].query) if digest else "0"
+        query = (
+            f"SELECT {_FILE}, {_PARTITION}, count(*), {content} FROM ({_partitioned(con, contract, group)})"
+        )
+        try:
+            counted = con.execute(f"{query} GROUP BY 1, 2 ORDER BY 1, 2").fetchall()
+        except (duckdb.OutOfMemoryException, duckdb.InterruptException):
+            raise
+        except duckdb.Error as error:
+            if len(group) == 1:
+                ledgers[group[0][0]].findings = SchemaFindings.refusing(parquet_problem(error))
+            else:  # find the file that is to blame
+                waiting += [[each] for each in group]
+            continue
+        for number, partition, count, total in counted:
+            ledger = ledgers[group[number][0]]
+            if partition is None:
+                ledger.strays = count
+            else:
+                ledger.partitions[str(partition)] = PartitionRows(count, total)
+    return [ledgers[file] for file, _ in files]
+
+
+def _empty_ledger(contract: Contract, file: Part, rows: Rows) -> Ledger:
     ledger = Ledger(name=file.name, rows=rows.count, findings=rows.findings)
     ledger.first_day = contract.days_held(file.month, file.day)[0]
     if contract.time_column:
         ledger.month, ledger.day, ledger.hour = file.month, file.day, file.hour
-    if rows.findings.problems:
-        return ledger
-    key = _partition_sql(con, contract, file, rows)
-    content = content_digest(con, rows.query) if digest else "0"
-    query = f"SELECT {key}, count(*), {content} FROM ({rows.query}) GROUP BY 1 ORDER BY 1"
-    try:
-        counted = con.execute(query).fetchall()
-    except (duckdb.OutOfMemoryException, duckdb.InterruptException):
-        raise
-    except duckdb.Error as error:
-        return ledger.model_copy(update={"findings": SchemaFindings.refusing(parquet_problem(error))})
-    for partition, count, total in counted:
-        if partition is None:
-            ledger.strays = count
-        else:
-            ledger.partitions[str(partition)] = PartitionRows(count, total)
     return ledger
 
 
 def strays_query(con: Connection, contract: Contract, file: Part, rows: Rows) -> str:
-    return f"FROM ({rows.query}) WHERE {_partition_sql(con, contract, file, rows)} IS NULL"
+    return f"FROM ({rows.query}) WHERE {_partition_sql(con, contract, [(file, rows)])} IS NULL"
 
 
 def extract_partitions(
     con: Connection,
     contract: Contract,
-    file: Part,
-    rows: Rows,
+    files: Sequence[OpenFile],
     partitions: Collection[Partition],
     folder: Path,
 ) -> dict[Partition, list[Path]]:
-    """Write the rows of all of `partitions` in one scan, and give each partition's files."""
-    if not contract.time_column:
-        return {WHOLE_TABLE: [write_parquet(con, rows.query, folder / f"all.{STAGED}")]}
-    # DuckDB holds this many rows of every partition before it writes any; its default would hold a whole month.
-    con.execute("SET partitioned_write_flush_threshold = 8192")
-    con.execute(
-        f"""COPY (FROM (SELECT *, {_partition_sql(con, contract, file, rows)} AS {_PARTITION} FROM ({rows.query}))
-                  WHERE {_PARTITION} IN ({", ".join(map(literal, partitions))}))
-            TO {literal(folder)} ({PARQUET_OPTIONS}, PARTITION_BY ({_PARTITION}), FILE_EXTENSION '{STAGED}')"""
-    )
-    folders = {partition: folder / f"{_PARTITION}={quote(partition)}" for partition in partitions}
-    return {partition: sorted(path.glob(f"*.{STAGED}")) for partition, path in folders.items()}
+    """Write the rows of all of `partitions` in one scan of the files, and give each partition's pieces."""
+    pieces: dict[Partition, list[Path]] = {partition: [] for partition in partitions}
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, group in enumerate(_groups(con, files)):
+        rows, target = f"({_partitioned(con, contract, group)})", folder / str(number)
+        order = f"ORDER BY {POSITION}" if len(group) > 1 else ""
+        if not contract.time_column:
+            query = f"SELECT * EXCLUDE ({_FILE}, {_PARTITION}) FROM {rows} {order}"
+            pieces[WHOLE_TABLE].append(write_parquet(con, query, target.with_suffix(f".{STAGED}")))
+            continue
+        # DuckDB holds this many rows of every partition before it writes any; its default would hold a whole month.
+        con.execute("SET partitioned_write_flush_threshold = 8192")
+        con.execute(
+            f"""COPY (SELECT * EXCLUDE ({_FILE}) FROM {rows}
+                      WHERE {_PARTITION} IN ({", ".join(map(literal, partitions))}) {order})
+                TO {literal(target)} ({PARQUET_OPTIONS}, PARTITION_BY ({_PARTITION}), FILE_EXTENSION '{STAGED}')"""
+        )
+        for partition in partitions:
+            pieces[partition] += sorted((target / f"{_PARTITION}={quote(partition)}").glob(f"*.{STAGED}"))
+    return pieces
 
 
 def measure_ledgers(contract: Contract, ledgers: Sequence[Ledger]) -> dict[str, Measurement]:

@@ -1,15 +1,24 @@
 """Take snapshots of a source. A part's rows are read only when its content has changed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
 from cityflow_dq.days import days_between, month_of
-from cityflow_dq.engine.ledger import STAGED, extract_partitions, strays_query, survey
+from cityflow_dq.engine.ledger import (
+    FILES_AT_ONCE,
+    SMALL_FILE_ROWS,
+    STAGED,
+    Ledger,
+    extract_partitions,
+    strays_query,
+    survey,
+)
 from cityflow_dq.errors import SourceError
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.pipeline.dataset import Dataset
@@ -24,6 +33,16 @@ from cityflow_dq.store import layout
 from cityflow_dq.store.erased import drop_erased
 from cityflow_dq.store.ledgers import StoredLedger, changing_memory, read_memory
 from cityflow_dq.store.records import StoredFile
+
+
+@dataclass(frozen=True)
+class _NewPart:
+    """A part that has been opened, and has no ledger yet."""
+
+    part: Part
+    version: str
+    checksum: str
+    rows: Rows
 
 
 class Scanner:
@@ -103,11 +122,17 @@ class Scanner:
     def read(self, con: Connection, wanted: Callable[[Part], bool]) -> None:
         """Give each wanted part a ledger that holds, and forget the parts that others have taken the place of."""
         parts, before = list(filter(wanted, self.unread)), dict(self.remembered)
+        opened: list[_NewPart] = []
         try:
-            for done, part in enumerate(parts):
+            for done, part in enumerate(parts, 1):
+                self._tell(done - 1, len(parts))
+                if new := self._open(con, part):
+                    opened.append(new)
+                is_full = len(opened) == FILES_AT_ONCE or (new and new.rows.count > SMALL_FILE_ROWS)
+                if opened and (is_full or done == len(parts)):
+                    self._survey(con, opened)
+                    opened.clear()
                 self._tell(done, len(parts))
-                self.ledgers[part.name] = self.remembered[part.name] = self._survey(con, part)
-                self._tell(done + 1, len(parts))
             self._forget_replaced()
         finally:
             self._store_changes(before)
@@ -132,15 +157,13 @@ class Scanner:
         return self._opened[key]
 
     def extract(
-        self, con: Connection, name: str, partitions: Collection[Partition]
+        self, con: Connection, names: Sequence[str], partitions: Collection[Partition]
     ) -> dict[Partition, list[Path]]:
-        """Write one part's rows for all of `partitions` to staged files."""
-        part, folder = self._parts[name], self.scratch / uuid4().hex
-        try:
-            rows = self.rows(con, name)
-            return extract_partitions(con, self.contract, self._bounding(part), rows, partitions, folder)
-        finally:
-            self._require_unchanged(part, self.ledgers[name].version)
+        """Write some parts' rows for all of `partitions` to staged files."""
+        parts = [self._parts[name] for name in names]
+        with self._requiring_unchanged((part, self.ledgers[part.name].version) for part in parts):
+            files = [(self._bounding(part), self.rows(con, part.name)) for part in parts]
+            return extract_partitions(con, self.contract, files, partitions, self.scratch / uuid4().hex)
 
     def _tell(self, done: int, total: int) -> None:
         if self.on_progress:
@@ -168,42 +191,67 @@ class Scanner:
     def _strays_key(self, name: str) -> str:
         return layout.strays_file(self.contract.stray, name)
 
-    def _survey(self, con: Connection, part: Part) -> StoredLedger:
-        contract, source, version = self.contract, self.source, self.source.version(part)
-        earlier, strays, checksum = self.remembered.get(part.name), None, source.checksum(part)
+    def _open(self, con: Connection, part: Part) -> _NewPart | None:
+        """Open a part for its survey. One whose content has not changed keeps its ledger, and needs none."""
+        source, version = self.source, self.source.version(part)
+        earlier, checksum = self.remembered.get(part.name), source.checksum(part)
         try:
             if earlier and self._usable(earlier, part) and earlier.sha256 == checksum:
-                return earlier.model_copy(update={"path": source.location(part), "version": version})
-            rows, bounding = source.read(con, part, contract.layout, self.scratch), self._bounding(part)
-            if source.is_table:  # a live table always moves on, but each read is of one snapshot
-                version, checksum = source.version(part), source.checksum(part)
-            self._opened[part.name, version] = rows
-            ledger = StoredLedger(
-                **dict(survey(con, contract, bounding, rows)),
-                path=source.location(part),
-                version=version,
-                sha256=checksum,
-                reading=contract.reading_fingerprint,
-                replaces=earlier.replaces if earlier else [],
-            )
-            if contract.time_column:
-                ledger.month, ledger.day = part.month, part.day
-            if ledger.strays and self.stores and contract.store_rows:
-                path = self.scratch / f"{uuid4().hex}.{STAGED}"
-                strays = write_parquet(con, strays_query(con, contract, bounding, rows), path)
-            if erasures := self.home.last_state.erasures:
-                strays = strays and drop_erased(con, contract, strays, erasures, self.scratch)[0]
-                ledger.findings.hide_all()  # they may quote an erased row
-        finally:
-            self._require_unchanged(part, version)
+                self._require_unchanged(part, version)
+                moved = earlier.model_copy(update={"path": source.location(part), "version": version})
+                self.ledgers[part.name] = self.remembered[part.name] = moved
+                return None
+            rows = source.read(con, part, self.contract.layout, self.scratch)
+        except Exception:
+            self._require_unchanged(part, version)  # the likelier cause, if it is so
+            raise
+        if source.is_table:  # a live table always moves on, but each read is of one snapshot
+            version, checksum = source.version(part), source.checksum(part)
+        self._opened[part.name, version] = rows
+        return _NewPart(part, version, checksum, rows)
+
+    def _survey(self, con: Connection, opened: Sequence[_NewPart]) -> None:
+        """Give the parts their ledgers, and store their strays."""
+        contract, strays = self.contract, dict[str, Path]()
+        files = [(self._bounding(each.part), each.rows) for each in opened]
+        with self._requiring_unchanged((each.part, each.version) for each in opened):
+            ledgers = survey(con, contract, files)
+            for file, ledger in zip(files, ledgers, strict=True):
+                if ledger.strays and self.stores and contract.store_rows:
+                    path = self.scratch / f"{uuid4().hex}.{STAGED}"
+                    strays[ledger.name] = write_parquet(con, strays_query(con, contract, *file), path)
+        for each, ledger in zip(opened, ledgers, strict=True):
+            self._keep(con, each, ledger, strays.get(ledger.name))
+
+    def _keep(self, con: Connection, opened: _NewPart, surveyed: Ledger, strays: Path | None) -> None:
+        part, earlier = opened.part, self.remembered.get(opened.part.name)
+        ledger = StoredLedger(
+            **dict(surveyed),
+            path=self.source.location(part),
+            version=opened.version,
+            sha256=opened.checksum,
+            reading=self.contract.reading_fingerprint,
+            replaces=earlier.replaces if earlier else [],
+        )
+        if self.contract.time_column:
+            ledger.month, ledger.day = part.month, part.day
+        if erasures := self.home.last_state.erasures:
+            strays = strays and drop_erased(con, self.contract, strays, erasures, self.scratch)[0]
+            ledger.findings.hide_all()  # they may quote an erased row
         if strays:
             ledger.strays_file = StoredFile.of(strays)
             self.home.store.upload(strays, self._strays_key(part.name))
-        elif (
-            self.stores and earlier and not ledger.findings.problems
-        ):  # an unreadable version keeps its strays
-            self.home.store.delete(self._strays_key(part.name))
-        return ledger
+        elif self.stores and earlier and not ledger.findings.problems:
+            self.home.store.delete(self._strays_key(part.name))  # an unreadable version keeps its strays
+        self.ledgers[part.name] = self.remembered[part.name] = ledger
+
+    @contextmanager
+    def _requiring_unchanged(self, versions: Iterable[tuple[Part, str]]) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            for part, version in versions:
+                self._require_unchanged(part, version)
 
     def _require_unchanged(self, part: Part, version: str) -> None:
         if self.source.version(part) != version:

@@ -5,13 +5,14 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cached_property
+from itertools import islice, takewhile
 from pathlib import Path
 from threading import Lock
 from uuid import uuid4
 
 from cityflow_dq.checks.calendar import Calendar
 from cityflow_dq.engine.build import BuildInputs, StagedBuild
-from cityflow_dq.engine.ledger import STAGED, Ledger, calendar_of
+from cityflow_dq.engine.ledger import FILES_AT_ONCE, SMALL_FILE_ROWS, STAGED, Ledger, calendar_of
 from cityflow_dq.engine.lookup import CheckedLookups
 from cityflow_dq.errors import StoreError
 from cityflow_dq.partitions import Partition, label
@@ -35,7 +36,8 @@ class Pieces:
         for plan in plans:
             for name in _parts_with_rows(plan):
                 self._wanted[name].add(plan.partition)
-        self._extracted: dict[str, dict[Partition, list[Path]]] = {}
+        self._unread = dict.fromkeys(self._wanted)  # in the order in which they will be needed
+        self._files: dict[Partition, list[Path]] = defaultdict(list)
         self._extracting = Lock()
 
     def covers(self, plans: Sequence[Plan]) -> bool:
@@ -48,18 +50,28 @@ class Pieces:
         for name in list(self._wanted)[:1]:
             # Each thread would hold rows of every partition.
             with connect(self.scanner.scratch / uuid4().hex, spare_thread=False) as con:
-                self._of_part(con, name)
+                self._extract(con, name)
 
     def take(self, con: Connection, plan: Plan) -> list[Path]:
-        return [
-            file for name in _parts_with_rows(plan) for file in self._of_part(con, name).pop(plan.partition)
-        ]
+        for name in _parts_with_rows(plan):
+            self._extract(con, name)
+        return self._files.pop(plan.partition, [])
 
-    def _of_part(self, con: Connection, name: str) -> dict[Partition, list[Path]]:
+    def _extract(self, con: Connection, name: str) -> None:
+        """Scan a part if that has not been done. A small one takes the next small ones with it."""
         with self._extracting:
-            if name not in self._extracted:
-                self._extracted[name] = self.scanner.extract(con, name, self._wanted[name])
-            return self._extracted[name]
+            if name not in self._unread:
+                return
+            following = islice(self._unread, FILES_AT_ONCE if self._is_small(name) else 0)
+            names = list(dict.fromkeys([name, *takewhile(self._is_small, following)]))
+            partitions = {partition for each in names for partition in self._wanted[each]}
+            for partition, files in self.scanner.extract(con, names, partitions).items():
+                self._files[partition] += files
+            for each in names:
+                del self._unread[each]
+
+    def _is_small(self, name: str) -> bool:
+        return self.scanner.ledgers[name].rows <= SMALL_FILE_ROWS
 
 
 class Stager:

@@ -27,8 +27,8 @@ class Built:
         file = Part("rows.csv", folder / "rows.csv")
         file.path.write_text(text, encoding="utf-8")
         rows = read_file(self.con, file, contract.layout, folder)
-        ledgers = [survey(self.con, contract, file, rows, digest=False)]
-        pieces = extract_partitions(self.con, contract, file, rows, [key], folder / "days")[key]
+        ledgers = survey(self.con, contract, [(file, rows)], digest=False)
+        pieces = extract_partitions(self.con, contract, [(file, rows)], [key], folder / "days")[key]
         calendar, lookups = (
             calendar_of(ledgers, contract.grain, date.max),
             check_lookups(self.con, contract, {}),

@@ -1,0 +1,45 @@
+"""Small files share their queries, and give what each would give alone."""
+
+from dataclasses import replace
+from datetime import date
+
+from cityflow_dq.contract import load_contract
+from cityflow_dq.engine import ledger
+from cityflow_dq.source.read import read_file
+from cityflow_dq.source.rows import Part
+from cityflow_dq.sql import connect, read_parquet
+from cityflow_dq_tests.sales import ONE, THREE, TWO, Sales, sale, sales
+
+
+def test_small_files_keep_their_own_periods_columns_and_faults(tmp_path, monkeypatch):
+    monkeypatch.setattr(ledger, "FILES_AT_ONCE", 3)
+    shop = Sales(tmp_path)
+    shop.extend("source: {late_days: 1}")
+    contract = load_contract(shop.contract)
+    contents = {
+        "a": (ONE, [*sales(ONE, 1, 2), sale("2025-04-01")]),  # the last is a stray
+        "b": (TWO, [*sales(TWO, 3), sale(ONE, amount=4)]),
+        "c": (TWO, [sale(TWO, amount=5, till="north")]),
+        "d": (THREE, [*sales(THREE, 6), sale(ONE)]),  # too late for this file, though not for b
+        "e": (THREE, sales(THREE, 7)),
+    }
+    with connect() as con:
+        files = []
+        for name, (day, rows) in contents.items():
+            shop.write(rows, f"{name}.csv")
+            part = Part(name, shop.source / f"{name}.csv", date(2025, 3, 1), date.fromisoformat(day))
+            files.append((part, read_file(con, part, contract.layout, tmp_path)))
+        together = ledger.survey(con, contract, files)
+        assert together == [ledger.survey(con, contract, [file])[0] for file in files]
+        assert [each.strays for each in together] == [1, 0, 0, 1, 0]
+
+        pieces = ledger.extract_partitions(con, contract, files, [ONE, TWO], tmp_path / "pieces")
+        first, second = (con.sql(f"FROM {read_parquet(*pieces[day])}") for day in (ONE, TWO))
+        assert first.select("source_file, amount").fetchall() == [("a", 1), ("a", 2), ("b", 4)]
+        assert ("till" in first.columns, "till" in second.columns) == (False, True)
+
+        part, rows = files[1]
+        files[1] = part, replace(rows, query=f"FROM ({rows.query}) WHERE error('damaged') IS NULL")
+        damaged = ledger.survey(con, contract, files)
+        assert [each.name for each, whole in zip(damaged, together, strict=True) if each != whole] == ["b"]
+        assert damaged[1].findings.problems
