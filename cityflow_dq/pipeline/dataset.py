@@ -75,9 +75,8 @@ class Dataset:
             project=str(self.project_file) if self.project_file else None,
             project_publish_to=declared if declared and mask_address(declared) == declared else None,
         )
-        if (
-            not home.is_folder
-        ):  # this machine's copies must not take the place of the files that they stand for
+        # This machine's copies must not take the place of the files that they stand for.
+        if not home.is_folder:
             earlier = home.settings or Settings()
             if Path(self.contract_place or "").is_relative_to(home.local):
                 settings.contract = earlier.contract

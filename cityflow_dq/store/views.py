@@ -182,7 +182,8 @@ def refresh_views(home: Home, *, marks_changed: bool = False, timeout: float = -
             if _is_in_warehouse(home, script, cursor) or _write_warehouse(home, script):
                 caught_up.script = fingerprint(script)
         elif cursor.script:  # copied from a folder: its views would fall behind, and keep erased values
-            home.store.each(home.store.delete, [layout.WAREHOUSE, *map(layout.view_rows, COLUMNS)])
+            local_only = [layout.WAREHOUSE, *map(layout.view_rows, COLUMNS), *home.store.keys("cache")]
+            home.store.each(home.store.delete, local_only)
         if caught_up != cursor:
             home.write(layout.VIEWS_CURSOR, caught_up)
 

@@ -138,6 +138,7 @@ def test_one_machines_old_download_does_not_replace_what_another_published(shop,
     assert shop.amounts() == [2]
 
 
+@pytest.mark.filterwarnings("ignore:.*varying BackfillPolicies")
 def test_an_assets_rows_outlast_the_worker_that_landed_them(shop):
     @asset(partitions_def=DailyPartitionsDefinition(ONE))
     def upstream(context):

@@ -3,6 +3,7 @@
 import pytest
 
 from cityflow_dq import check
+from cityflow_dq.contract.load import load_contract, shipped_names, standalone_yaml
 from cityflow_dq_tests.trips import DROPOFF, trip, trips, write_csv
 
 DAY = "2024-01-05"
@@ -47,3 +48,12 @@ def test_real_yellow_trips_are_quiet_under_yellow_flex(shared, name):
         "pickups_in_file_month",
     }
     assert report.pass_rate > 0.999
+
+
+@pytest.mark.parametrize("name", shipped_names())
+def test_the_copy_that_a_home_keeps_is_the_same_contract(name, tmp_path):
+    (copy := tmp_path / "copy.yaml").write_text(standalone_yaml(contract := load_contract(name)))
+    assert (load_contract(copy).fingerprint, load_contract(copy).name) == (
+        contract.fingerprint,
+        contract.name,
+    )
