@@ -1,85 +1,175 @@
-"""An upstream asset as a dataset's source: its value is landed as files in the home, and read from there."""
+"""An asset as a dataset's source or lookup. Its value is saved ("landed") as files in the home, and read there."""
 
 import filecmp
 import json
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from dagster import AssetExecutionContext, AssetKey, DagsterEventType, DagsterInstance
+from dagster import (
+    AssetKey,
+    AssetsDefinition,
+    AssetSpec,
+    DagsterEventType,
+    DagsterInstance,
+    MultiPartitionKey,
+    MultiPartitionsDefinition,
+    OpExecutionContext,
+    PartitionsDefinition,
+    SourceAsset,
+    TimeWindowPartitionsDefinition,
+)
 
-from cityflow_dq.errors import SourceError
-from cityflow_dq.orchestration.partitions import is_daily
-from cityflow_dq.partitions import WHOLE_TABLE, Partition
+from cityflow_dq.errors import SourceError, UsageError
+from cityflow_dq.orchestration.keys import Keys
+from cityflow_dq.orchestration.partitions import time_dimension
+from cityflow_dq.partitions import WHOLE_TABLE, Partition, label
+from cityflow_dq.pipeline.dataset import Place
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.source.folders import find_files
 from cityflow_dq.source.reader.table import Refusal
 from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
+from cityflow_dq.wording import listed
 
-_WHOLE = ""  # stands for the partition of an asset that has none
+Asset = AssetsDefinition | AssetSpec | SourceAsset | AssetKey
 
-
-def landing_folder(home: Home) -> str:
-    return home.location(layout.LANDING)
+_UNPARTITIONED = ""  # stands for the partition key of an asset that has none
+_KEYS_NAMED = 3
 
 
 @dataclass(frozen=True)
 class AssetSource:
     key: AssetKey
+    partitions: PartitionsDefinition | None = None  # unknown until a run, if only the key was given
     python_type: type | None = None  # for an IO manager that can load several
+    lookup: str | None = None  # the name of the lookup, if the asset is one
 
-    def changed(self, instance: DagsterInstance, home: Home) -> dict[str, int]:
-        """Give the partitions that have been materialised since they were landed, each with that event's id."""
-        landed = _landed(home)
-        return {key: event for key, event in self._materialized(instance).items() if landed.get(key) != event}
+    @classmethod
+    def of(cls, asset: Asset, lookup: str | None = None) -> "AssetSource":
+        if isinstance(asset, AssetKey):
+            return cls(asset, lookup=lookup)
+        if not isinstance(asset, AssetsDefinition):
+            return cls(asset.key, asset.partitions_def, lookup=lookup)
+        if len(asset.keys) != 1:
+            raise UsageError("That definition has several assets. Give the key of the one that you mean.")
+        returned = asset.node_def.output_defs[0].dagster_type.typing_type if asset.is_executable else None
+        libraries = ("pandas", "polars", "pyarrow")
+        is_frame = isinstance(returned, type) and returned.__module__.startswith(libraries)
+        return cls(asset.key, asset.partitions_def, returned if is_frame else None, lookup)
 
-    def _materialized(self, instance: DagsterInstance) -> dict[str, int]:
-        kind = DagsterEventType.ASSET_MATERIALIZATION
-        found = instance.get_latest_storage_id_by_partition(self.key, kind)
-        latest = instance.fetch_materializations(self.key, limit=1).records
-        return dict(sorted(found.items())) or ({_WHOLE: latest[0].storage_id} if latest else {})
+    @property
+    def folder(self) -> str:
+        """The key of the folder in the home where the asset's values are landed."""
+        return f"{layout.LANDED_LOOKUPS}/{self.lookup}" if self.lookup else layout.LANDING
+
+
+def place_lookups(
+    lookups: Mapping[str, Place | Asset] | None, home: Home
+) -> tuple[dict[str, Place], list[AssetSource]]:
+    """Give each lookup's place, which for an asset is where it is landed, and the lookups that are assets."""
+    places, assets = dict[str, Place](), []
+    for name, lookup in (lookups or {}).items():
+        if isinstance(lookup, Asset):
+            assets.append(AssetSource.of(lookup, name))
+        places[name] = home.location(assets[-1].folder) if isinstance(lookup, Asset) else lookup
+    return places, assets
+
+
+class Upstream:
+    """What an instance knows of an asset source, and how the asset's partitions make up the dataset's."""
+
+    def __init__(self, source: AssetSource, keys: Keys, instance: DagsterInstance, asset_graph: Any) -> None:
+        self.source, self._keys, self._instance = source, keys, instance
+        self._partitions: PartitionsDefinition | None = asset_graph.get(source.key).partitions_def
+        self._times = time_dimension(self._partitions) if keys.partitions and not source.lookup else None
+        self._prefix = f"lookup {source.lookup}: " if source.lookup else ""  # in the record of what is landed
+        if self._partitions:
+            kind = DagsterEventType.ASSET_MATERIALIZATION
+            self._events = dict(instance.get_latest_storage_id_by_partition(source.key, kind))
+        else:
+            latest = instance.fetch_materializations(source.key, limit=1).records
+            self._events = {_UNPARTITIONED: latest[0].storage_id} if latest else {}
+
+    def needed(self, partition: Partition) -> list[str]:
+        """List the asset's partition keys that together hold the rows of one of the dataset's partitions."""
+        theirs, ours = self._partitions, self._keys.partitions
+        if not theirs:
+            return [_UNPARTITIONED]
+        if not (self._times and ours and partition):
+            return list(theirs.get_partition_keys(dynamic_partitions_store=self._instance))
+        times = _overlapping(self._times, ours, str(self._keys.dagster_key(partition)))
+        if not isinstance(theirs, MultiPartitionsDefinition):
+            return times
+        time, other = theirs.primary_dimension, theirs.secondary_dimension
+        values = other.partitions_def.get_partition_keys(dynamic_partitions_store=self._instance)
+        return [MultiPartitionKey({time.name: key, other.name: each}) for key in times for each in values]
+
+    def missing(self, partition: Partition) -> list[str]:
+        """List the needed keys that are not materialised. An external asset has no events, and lacks none."""
+        return [key for key in self.needed(partition) if key not in self._events] if self._events else []
+
+    def changed(self, home: Home) -> dict[Partition, list[int]]:
+        """Give the complete partitions that have news since they were landed, with the ids of those events."""
+        landed, found = _landed(home), dict[Partition, list[int]]()
+        for key, event in self._events.items():
+            for partition in self._fed_by(key) if landed.get(self._prefix + key) != event else ():
+                found.setdefault(partition, []).append(event)
+        return {each: sorted(found[each]) for each in sorted(found) if not self.missing(each)}
+
+    def complete(self) -> list[Partition]:
+        fed = {partition for key in self._events for partition in self._fed_by(key)}
+        return [partition for partition in sorted(fed) if not self.missing(partition)]
+
+    def _fed_by(self, key: str) -> list[Partition]:
+        theirs, ours = self._partitions, self._keys.partitions
+        if not (self._times and ours):
+            return [WHOLE_TABLE]
+        if isinstance(theirs, MultiPartitionsDefinition):
+            key = theirs.get_partition_key_from_str(key).keys_by_dimension[theirs.primary_dimension.name]
+        return list(map(self._keys.partition, _overlapping(ours, self._times, key)))
 
     def land(
-        self,
-        context: AssetExecutionContext,
-        run: Run,
-        days: Collection[Partition] | None,
-        most: int,
-    ) -> list[str]:
-        """Load what `days` need, or else what has changed, a partition at a time. Say what would not load."""
-        upstream = context.job_def.asset_layer.asset_graph.get(self.key).partitions_def
-        has_window = context.has_partition_key or context.has_partition_key_range
-        if not upstream:
-            partitions = [_WHOLE]
-        elif days is None or not (has_window or WHOLE_TABLE in days):
-            partitions = list(self.changed(context.instance, run.home))[:most]
-        else:
-            [name] = [name for name, key in context.assets_def.keys_by_input_name.items() if key == self.key]
-            partitions = list(context.op_execution_context.asset_partition_keys_for_input(name))
-        events, landed, failures = self._materialized(context.instance), {}, []
-        for partition in partitions:
+        self, context: OpExecutionContext, run: Run, partitions: Collection[Partition]
+    ) -> dict[Partition, str]:
+        """Land what each partition needs, all of it or none. Say why, for each partition that got none."""
+        landed, refused = dict[str, int | None](), dict[Partition, str]()
+        name = self.source.key.to_user_string()
+        for partition in partitions if self._times else [WHOLE_TABLE]:
             try:
-                value = context.load_asset_value(
-                    self.key, python_type=self.python_type, partition_key=partition or None
-                )
-            except Exception as error:  # the user's IO manager may raise anything
-                what = f"{self.key.to_user_string()} {partition}".rstrip()
-                failures.append(f"{what} could not be loaded: {type(error).__name__}: {error}")
+                if missing := self.missing(partition):
+                    raise SourceError(
+                        f"{name} {listed(missing, _KEYS_NAMED)} could not be loaded: not materialised yet"
+                    )
+                keys = [key for key in self.needed(partition) if self._prefix + key not in landed]
+                staged = {key: dict(self._files(run, self._load(context, key))) for key in keys}
+            except SourceError as error:
+                for each in [partition] if self._times else partitions:
+                    refused[each] = f"{str(error).rstrip('.')}. {label(each)} was left as it is."
                 continue
-            folder = f"{layout.LANDING}/{_folder_name(partition, upstream)}".rstrip("/")
-            _replace_files(run.home, folder, dict(self._files(run, value)))
-            landed[partition] = events.get(partition)
-        if not landed and failures:
-            raise SourceError("\n".join(failures[:5]))
+            for key, files in staged.items():
+                replace_files(
+                    run.home, f"{self.source.folder}/{self._folder_name(key, run)}".rstrip("/"), files
+                )
+                landed[self._prefix + key] = self._events.get(key)
         with run.home.store.lock("landed"):
             run.home.store.put(layout.LANDED, json.dumps(_landed(run.home) | landed).encode())
-        return failures
+        return refused
+
+    def _load(self, context: OpExecutionContext, key: str) -> Any:
+        source = self.source
+        try:
+            return context.load_asset_value(
+                source.key, python_type=source.python_type, partition_key=key or None
+            )
+        except Exception as error:  # the user's IO manager may raise anything
+            what = f"{source.key.to_user_string()} {key}".rstrip()
+            raise SourceError(f"{what} could not be loaded: {type(error).__name__}: {error}") from None
 
     def _files(self, run: Run, value: Any) -> Iterator[tuple[str, Path]]:
         """Write a frame as Parquet, or copy the files that the value names."""
@@ -92,27 +182,61 @@ class AssetSource:
             return
         from cityflow_dq.source.reader.frames import write_frame
 
-        name, staged = self.key.to_user_string(), run.workspace.new_path()
+        name, lookup, staged = self.source.key.to_user_string(), self.source.lookup, run.workspace.new_path()
         if not any(hasattr(type(value), each) for each in ("columns", "schema")):
             raise SourceError(
                 f"{name} gave {type(value).__name__}, not a pandas or Polars frame, an Arrow table, or paths. "
-                "To run after it and read from elsewhere, give it in `deps`."
+                "To run after it and read from elsewhere, give it in `deps`, or give `table`."
             )
         try:
-            write_frame(value, run.contract.layout, staged)
+            write_frame(value, run.contract.lookup_layout(lookup) if lookup else run.contract.layout, staged)
         except Refusal as refusal:
             raise SourceError(f"{name}: {refusal}") from None
         yield "rows.parquet", staged
 
+    def _folder_name(self, key: str, run: Run) -> str:
+        """Name a key's folder. A day's folder has its date, so that the day is known even when it has no rows."""
+        theirs = self._partitions
+        if isinstance(theirs, TimeWindowPartitionsDefinition) and theirs.is_basic_daily:
+            return f"day={datetime.strptime(key, theirs.fmt).date()}"
+        # The folder of a watched table is removed after the run, and its rows must not then count as deleted.
+        return f"partition={quote(key, safe='')}" if key else "" if run.contract.store_rows else "table"
 
-def _folder_name(partition: str, partitions: Any) -> str:
-    """Name a partition's folder. A day's is named so that the day is known even when it has no rows."""
-    if is_daily(partitions):
-        return f"day={datetime.strptime(partition, partitions.fmt).date()}"
-    return partition and f"partition={quote(partition, safe='')}"
+
+def land_assets(
+    context: OpExecutionContext,
+    run: Run,
+    upstream: Sequence[Upstream],
+    partitions: Collection[Partition] | None,
+    most: int,
+) -> dict[Partition, str]:
+    """Land the assets for `partitions`, or else what has changed. Say why, for each partition that must wait."""
+    refused: dict[Partition, str] = {}
+    for each in upstream:
+        if each.source.lookup:
+            if failures := each.land(context, run, [WHOLE_TABLE]):
+                raise SourceError(f"The lookup {each.source.lookup} is incomplete. {failures[WHOLE_TABLE]}")
+        elif wanted := partitions or list(each.changed(run.home))[:most]:
+            refused = each.land(context, run, wanted)
+    return refused
 
 
-def _replace_files(home: Home, folder: str, files: dict[str, Path]) -> None:
+def _overlapping(
+    wanted: TimeWindowPartitionsDefinition, given: TimeWindowPartitionsDefinition, key: str
+) -> list[str]:
+    """List the keys of `wanted` that overlap one partition of `given`, those that have not ended yet included."""
+    start, end = (moment.timestamp() for moment in given.time_window_for_partition_key(key))
+    start, end = max(start, wanted.start.timestamp()), min(end, wanted.end.timestamp() if wanted.end else end)
+    found = []
+    while start < end:
+        overlapping = wanted.get_partition_key_for_timestamp(start)
+        if (window_end := wanted.time_window_for_partition_key(overlapping).end.timestamp()) > start:
+            found.append(overlapping)
+        start = window_end if window_end > start else start + 3600  # past a window that is excluded
+    return found
+
+
+def replace_files(home: Home, folder: str, files: Mapping[str, Path]) -> None:
     """Make the folder hold these files. One that is the same is left alone, as another run may be reading it."""
     wanted = {f"{folder}/{name}": staged for name, staged in files.items()}
     for key, staged in wanted.items():
@@ -122,4 +246,5 @@ def _replace_files(home: Home, folder: str, files: dict[str, Path]) -> None:
 
 
 def _landed(home: Home) -> dict[str, int | None]:
+    """Give the id of the event at which each of the assets' partitions was landed."""
     return dict(json.loads(home.store.get(layout.LANDED) or "{}"))

@@ -37,13 +37,13 @@ _BOOKKEEPING = {
 
 
 class BuildConfig(Config):
-    force: bool = Field(default=False, description="Build the days again even if nothing has changed.")
+    force: bool = Field(default=False, description="Build the partitions again even if nothing has changed.")
 
 
 def define_assets(
     setup: Setup, columns: Mapping[str, Mapping[str, str]], report_url: str | None = None
 ) -> AssetsDefinition:
-    """Define one op for all: a day is one build, and only so can one day of a range fail by itself."""
+    """Use one op for all assets, so that one failed partition does not stop the others."""
     keys, link = setup.keys, f"\n\n[Open the health report]({report_url})" if report_url else ""
     specs = [
         _spec(keys, asset, escape(description) + link, columns.get(asset, {}))
@@ -53,7 +53,7 @@ def define_assets(
 
         @multi_asset(
             name=keys.op,
-            description="Builds, checks and publishes each day, and records every result.",
+            description=f"Builds, checks and publishes each {keys.contract.grain.length}, and records every result.",
             specs=specs,
             check_specs=list(check_specs(keys)),
             can_subset=True,
@@ -71,13 +71,13 @@ def define_job(name: str, *assets: AssetsDefinition) -> Any:
     return define_asset_job(
         name,
         AssetSelection.assets(*assets),
-        description="Check and publish a day or a range of days.",
+        description="Check and publish a partition or a range of them.",
         executor_def=in_process_executor,
     )
 
 
 def _spec(keys: Keys, asset: str, description: str, types: Mapping[str, str]) -> AssetSpec:
-    contract, is_daily = keys.contract, asset in keys.contract.assets
+    contract, is_partitioned = keys.contract, asset in keys.contract.assets
     return AssetSpec(
         keys.asset(asset),
         deps=keys.parents(asset),
@@ -89,8 +89,8 @@ def _spec(keys: Keys, asset: str, description: str, types: Mapping[str, str]) ->
         ],
         tags=contract.tags,
         kinds={"duckdb", "parquet"},
-        code_version=code_version(CODE_VERSION, contract.fingerprint) if is_daily else None,
-        partitions_def=keys.partitions if is_daily else None,
+        code_version=code_version(CODE_VERSION, contract.fingerprint) if is_partitioned else None,
+        partitions_def=keys.partitions if is_partitioned else None,
         skippable=True,
     ).with_io_manager_key(keys.io_manager)
 

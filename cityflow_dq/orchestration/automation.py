@@ -1,6 +1,5 @@
-"""The daily schedule and the file sensor, which ask for due days, and the status sensor, which only looks."""
+"""The schedule and the file sensor, which ask for the partitions that are due, and the status sensor."""
 
-import json
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,11 +20,13 @@ from dagster import (
 from cityflow_dq.delivery.alerts import notify
 from cityflow_dq.delivery.destinations.follower import behind
 from cityflow_dq.fingerprint import fingerprint
+from cityflow_dq.orchestration.asset_source import Upstream
 from cityflow_dq.orchestration.backlog import Backlog, look_for_work
 from cityflow_dq.orchestration.changes import record_changes
 from cityflow_dq.orchestration.checks import dataset_checks, dataset_results
 from cityflow_dq.orchestration.events import Events
 from cityflow_dq.orchestration.failures import errors_as_failures
+from cityflow_dq.orchestration.idle import Watch, rest
 from cityflow_dq.orchestration.partitions import run_tags
 from cityflow_dq.orchestration.recorded import runs_under_way, unrecorded
 from cityflow_dq.orchestration.step import CATCH_UP_TAG, Setup
@@ -37,10 +38,18 @@ _ALERT_INTERVAL_SECONDS = 900
 _SECOND_LOOK_SECONDS = 3
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60, 6 * 3600
 _OBSTACLES_SHOWN = 5
-_WORK_TAG = "cityflow/work"  # the same for every try at the same days from the same inputs
+_WORK_TAG = "cityflow/work"  # the same for every try at the same partitions from the same inputs
+_HOURLY_CRON, _DAILY_CRON = (
+    "5 * * * *",
+    "0 6 * * *",
+)  # weeks and months too are asked for daily: files come late
+
+TickContext = ScheduleEvaluationContext | SensorEvaluationContext
 
 
-def daily_schedule(setup: Setup, job: Any, cron: str) -> ScheduleDefinition:
+def schedule(setup: Setup, job: Any, cron: str | None) -> ScheduleDefinition:
+    grain = setup.keys.contract.grain
+
     def tick(context: ScheduleEvaluationContext) -> Iterator[RunRequest | SkipReason]:
         with errors_as_failures():
             _alert(dataset := setup.open_dataset(), context)
@@ -54,73 +63,86 @@ def daily_schedule(setup: Setup, job: Any, cron: str) -> ScheduleDefinition:
         if backlog.is_remote:
             yield _catch_up(setup, "download", [])
         else:
-            yield from next(_batches(context.instance, setup, backlog), [_why_idle(backlog)])
+            yield from next(_batches(context, setup, backlog), [SkipReason(_why_idle(backlog))])
 
     return ScheduleDefinition(
         name=f"{setup.keys.name}_daily_schedule",
-        description="Asks for the days that are available, and missing or stale.",
+        description=f"Asks for each {grain.length} that is available, and missing or stale.",
         job=job,
-        cron_schedule=cron,
+        cron_schedule=cron or (_HOURLY_CRON if grain.length == "hour" else _DAILY_CRON),
         execution_timezone=setup.keys.contract.timezone,
         execution_fn=tick,
     )
 
 
 def file_sensor(setup: Setup, job: Any, interval_seconds: int) -> SensorDefinition:
+    watch = Watch(setup)
+
     def tick(context: SensorEvaluationContext) -> list[RunRequest] | SkipReason:
-        cursor = _cursor(context)
         with errors_as_failures():
-            dataset = setup.open_dataset()
-            if time.time() - cursor.get("alerted", 0) > _ALERT_INTERVAL_SECONDS:
+            began, (cursor, is_idle) = time.time(), watch.start(context)
+            if is_idle:
+                return SkipReason(cursor.why_idle)
+            dataset = watch.open()
+            if began - cursor.alerted > _ALERT_INTERVAL_SECONDS:
                 _alert(dataset, context)
-                context.update_cursor(json.dumps(cursor := cursor | {"alerted": time.time()}))
+                cursor.alerted = began
+                context.update_cursor(cursor.model_dump_json())
             if busy := _busy(context.instance, setup, dataset):
                 return busy
-            backlog = look_for_work(dataset, cursor.get("young", {}))
-        context.update_cursor(json.dumps(cursor | {"young": backlog.young}))
-        resting = None
-        for batch in _batches(context.instance, setup, backlog):
-            tries = [_next_try(context.instance, request) for request in batch]
-            if ready := [each for each in tries if isinstance(each, RunRequest)]:
-                return ready
-            resting = resting or next(each for each in tries if isinstance(each, SkipReason))
-        return resting or _why_idle(backlog)
+            backlog = look_for_work(dataset, cursor.young)
+            cursor.young = backlog.young
+            if not (answer := _next_runs(context, setup, backlog)):
+                answer = SkipReason(why := _why_idle(backlog))
+                rest(cursor, backlog, began, why)
+        context.update_cursor(cursor.model_dump_json())
+        return answer
 
     return SensorDefinition(
         name=f"{setup.keys.name}_file_sensor",
-        description="Asks for a file's days once it has landed, and for those that a change has made stale.",
+        description=f"Asks for each {setup.keys.contract.grain.length} that has new rows, or is stale.",
         job=job,
         minimum_interval_seconds=interval_seconds,
         evaluation_fn=tick,
     )
 
 
-def _cursor(context: SensorEvaluationContext) -> dict[str, Any]:
-    return dict(json.loads(context.cursor or "{}"))
+def _next_runs(context: TickContext, setup: Setup, backlog: Backlog) -> list[RunRequest] | SkipReason | None:
+    """Give the first runs that may be tried now, or else why all must wait. Give None if none is due."""
+    resting = None
+    for batch in _batches(context, setup, backlog):
+        tries = [_next_try(context.instance, request) for request in batch]
+        if ready := [each for each in tries if isinstance(each, RunRequest)]:
+            return ready
+        resting = resting or next(each for each in tries if isinstance(each, SkipReason))
+    return resting
 
 
 def _busy(instance: DagsterInstance, setup: Setup, dataset: Dataset) -> SkipReason | None:
-    """Wait for a run that is under way: another would judge days against a history that is being written."""
+    """Wait for a run that is under way: another would be judged against a history that is being written."""
     runs = runs_under_way(instance, setup.keys, dataset.home)
     return SkipReason(f"Run {runs[0].run_id[:8]} is under way.") if runs else None
 
 
-def _batches(instance: DagsterInstance, setup: Setup, backlog: Backlog) -> Iterator[list[RunRequest]]:
-    """Give the runs that are due, oldest days first, as many at a time as a tick may ask for."""
-    keys, status = setup.keys, backlog.status
-    upstream = setup.asset_source.changed(instance, status.dataset.home) if setup.asset_source else {}
-    if upstream or backlog.unfetched:
-        yield [_catch_up(setup, "source", [upstream, backlog.unfetched])]
-    # Of the days that Dagster lacks, those that its own runs built. The status sensor sees to rollbacks.
+def _batches(context: TickContext, setup: Setup, backlog: Backlog) -> Iterator[list[RunRequest]]:
+    """Give the runs that are due, oldest partitions first, as many at a time as a tick may ask for."""
+    keys, status, instance = setup.keys, backlog.status, context.instance
+    graph = context.repository_def.asset_graph if setup.asset_sources and context.repository_def else None
+    upstream = [Upstream(each, keys, instance, graph) for each in setup.asset_sources]
+    changed = [each.changed(status.dataset.home) for each in upstream]
+    if any(changed) or backlog.unfetched:
+        yield [_catch_up(setup, "source", [changed, backlog.unfetched])]
+    # Of the partitions that Dagster lacks, those that its own runs built. The status sensor sees to rollbacks.
     stored = [plan.stored for plan in backlog.plans if plan.stored and not plan.unavailable]
     lacking = [each for each in unrecorded(instance, keys, stored) if not (each.hold or each.release)]
     own_runs = set(filter(instance.has_run, {each.current.run_id for each in lacking}))
     cut_short = {each.partition for each in lacking if each.current.run_id in own_runs}
     due = {plan.partition: plan for plan in backlog.plans if plan.needs_build or plan.partition in cut_short}
+    due = {key: plan for key, plan in due.items() if not any(each.missing(key) for each in upstream)}
     for start in range(0, 0 if backlog.unfetched else len(due), setup.max_days):
         yield [
-            _request(setup, [_inputs(due[day]) for day in days], tags)
-            for days, tags in run_tags(keys, list(due)[start : start + setup.max_days])
+            _request(setup, [_inputs(due[key]) for key in own], tags)
+            for own, tags in run_tags(keys, list(due)[start : start + setup.max_days])
         ]
     if len(backlog.plans) == len(status.plans) and (
         undelivered := behind(status.dataset, status.state.among(None))
@@ -144,7 +166,7 @@ def _request(setup: Setup, inputs: Sequence[object], tags: dict[str, str], **sel
 
 
 def _catch_up(setup: Setup, reason: str, inputs: Sequence[object]) -> RunRequest:
-    """Ask for a run that finds its own days. It selects only what has no partitions, so none shows as skipped."""
+    """Ask for a run that finds its own partitions. It selects only what has no partitions, so none shows as skipped."""
     keys = setup.keys
     checks = [keys.check(keys.contract.clean, name) for name in dataset_checks(keys.contract)]
     selection = {"asset_selection": [], "asset_check_keys": checks} if checks else {}
@@ -165,31 +187,37 @@ def _next_try(instance: DagsterInstance, request: RunRequest) -> RunRequest | Sk
     return request.with_replaced_attrs(run_key=f"{work} after {last.run_id[:8]}")
 
 
-def _why_idle(backlog: Backlog) -> SkipReason:
-    words = backlog.obstacles[:_OBSTACLES_SHOWN] or ["Every available day is up to date."]
+def _why_idle(backlog: Backlog) -> str:
+    noun = backlog.status.dataset.contract.grain.length
+    words = backlog.obstacles[:_OBSTACLES_SHOWN] or [f"Every available {noun} is up to date."]
     if backlog.is_remote and not backlog.plans:
-        words = ["Nothing has been downloaded yet. The daily schedule does that."]
+        words = ["Nothing has been downloaded yet. The schedule does that."]
     if blocked := sum(plan.status == "blocked" for plan in backlog.plans):
-        words.append(f"Blocked days are not tried again until an input changes; there are {blocked:,}.")
-    return SkipReason(mask(" ".join(words)))
+        words.append(f"Blocked {noun}s are not tried again until an input changes; there are {blocked:,}.")
+    return mask(" ".join(words))
 
 
-def _alert(dataset: Dataset, context: ScheduleEvaluationContext | SensorEvaluationContext) -> None:
+def _alert(dataset: Dataset, context: TickContext) -> None:
     for note in notify.alert_now(dataset):
         context.log.info(mask(note))
 
 
 def status_sensor(setup: Setup, interval_seconds: int) -> SensorDefinition:
     """Define a sensor that is on from the start: it launches no run, and downloads and sends nothing."""
+    watch = Watch(setup)
 
     def tick(context: SensorEvaluationContext) -> SensorResult | SkipReason:
         instance = context.instance
         with errors_as_failures():
-            if not (dataset := setup.open_dataset()).home.exists:
+            began, (cursor, is_idle) = time.time(), watch.start(context)
+            if is_idle:
+                return SkipReason(cursor.why_idle)
+            if not (dataset := watch.open()).home.exists:
                 return SkipReason("Nothing is stored yet.")
             if busy := _busy(instance, setup, dataset):
                 return busy
-            backlog = look_for_work(dataset, _cursor(context).get("young", {}))
+            backlog = look_for_work(dataset, cursor.young)
+            cursor.young = backlog.young
             events = Events(instance, setup.keys, dataset)
             record_changes(instance, setup.keys, dataset)
         results = list(events.of_results(dataset_results(backlog.status)))
@@ -197,8 +225,10 @@ def status_sensor(setup: Setup, interval_seconds: int) -> SensorDefinition:
         shown = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
         current = [last.evaluation for last in shown.values() if last.status.value != "PLANNED"]
         news = [each for each in results if each not in current]
-        idle = None if news else "Freshness and staleness are as last shown."
-        return SensorResult(asset_events=news, skip_reason=idle, cursor=json.dumps({"young": backlog.young}))
+        rest(cursor, backlog, began, why := "Freshness and staleness are as last shown.")
+        return SensorResult(
+            asset_events=news, skip_reason=None if news else why, cursor=cursor.model_dump_json()
+        )
 
     return SensorDefinition(
         name=f"{setup.keys.name}_status_sensor",

@@ -1,26 +1,28 @@
-"""Find the days that are there to be built. A tick only looks; a run also downloads."""
+"""Find the partitions that are due. A tick only looks; reading a table and downloading are left to runs."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import groupby
 
 from cityflow_dq.days import days_between, month_of
-from cityflow_dq.partitions import day_of
+from cityflow_dq.errors import SourceError
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.lookups import read_lookups
 from cityflow_dq.pipeline.migration import open_home
 from cityflow_dq.pipeline.plan import Plan
+from cityflow_dq.pipeline.planner import Planner
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.pipeline.scanner import Scanner
-from cityflow_dq.pipeline.status import DatasetStatus, dataset_status
+from cityflow_dq.pipeline.status import DatasetStatus
 from cityflow_dq.source.base import Unavailable
 from cityflow_dq.source.rows import Part
-from cityflow_dq.sql import connect
+from cityflow_dq.sql import Connection, connect
 from cityflow_dq.store.workspace import Workspace
 
-Stamps = Mapping[str, list[int]]  # each young file's size and time of modification
+Stamps = dict[str, list[int]]  # each young file's size and time of modification
 
 _YOUNG_SECONDS = 120  # a file that has not been written to for this long has arrived
 _REVALIDATED_DAYS = 93  # how far back a remote source is asked whether it has replaced a file
@@ -29,48 +31,69 @@ _REVALIDATED_DAYS = 93  # how far back a remote source is asked whether it has r
 @dataclass(frozen=True)
 class Backlog:
     status: DatasetStatus
-    plans: list[Plan]  # of the days whose files have arrived
-    obstacles: list[str]  # why some days cannot be built yet
+    plans: list[Plan]  # of the partitions whose files have arrived
+    obstacles: list[str]  # why some partitions cannot be built yet
     young: Stamps
-    unfetched: list[str]  # the versions of new parts that only a run may download
+    unfetched: list[str]  # what identifies the news that only a run may read
     is_remote: bool
+    is_waiting: bool  # for a file that may still be being copied
 
 
 def look_for_work(dataset: Dataset, seen: Stamps) -> Backlog:
-    """Plan every known day. A file that has changed since `seen`, the last look's `young`, is not read yet.
-
-    It stores the ledgers of new local files, so that neither the next look nor the run reads them again.
-    """
+    """Plan every known partition. `seen` is the last look's `young`."""
     open_home(dataset)
-    with dataset.home.explaining_errors(), Workspace(dataset.home) as workspace:
-        scanner = Scanner(dataset, workspace.folder)
-        scanner.list_parts(None)
-        source, parts = scanner.source, scanner.listing.files
-        young = {} if source.is_remote or source.downloads_to_read else _young_files(parts)
-        changing = {name for name, stamp in young.items() if stamp != seen.get(name)}
-        waiting = [part for part in scanner.unread if part.name in changing]
-        unfetched = [source.version(part) for part in scanner.unread] if source.downloads_to_read else []
-        if parts and not source.downloads_to_read:
-            scanner.stores = True  # only now, or the listing would have downloaded
-            with connect(workspace.new_path()) as con:
-                scanner.read(con, lambda part: part not in waiting)
-    # A copy that has stalled looks like a truncated file.
-    broken = {name for name, ledger in scanner.ledgers.items() if name in young and ledger.findings.problems}
-    waiting += [part for part in parts if part.name in broken]
-    status = dataset_status(dataset, skip=lambda part: True)
+    with (
+        dataset.home.explaining_errors(),
+        Workspace(dataset.home) as workspace,
+        connect(workspace.new_path()) as con,
+    ):
+        scanner, young, waiting = Scanner(dataset, workspace.folder), Stamps(), list[Part]()
+        source, unfetched = scanner.source, []
+        if source.is_table:
+            scanner.recall(lambda ledger: True)
+            try:
+                token = source.change_token()
+                unfetched = [] if token == scanner.memory.change_token else [str(token)]
+            except SourceError as error:
+                scanner.error = error
+        else:
+            scanner.list_parts(None)
+            if source.downloads_to_read:
+                unfetched = [source.version(part) for part in scanner.unread]
+            elif scanner.listing.files:
+                young, waiting = _read_arrived_files(con, scanner, seen)
+        planner = Planner(scanner, read_lookups(con, dataset, workspace.folder, download=False))
+        status = DatasetStatus(planner, planner.plan())
     obstacles = [f"Waiting for {part.name}, which may still be being copied." for part in waiting]
     obstacles += [plan.unavailable.message for plan in status.plans if plan.unavailable and plan.reasons]
-    ready = [
-        plan for plan in status.plans if not any(_may_hold(part, day_of(plan.partition)) for part in waiting)
+    obstacles = list(dict.fromkeys([*obstacles, *status.notes]))
+    unready = {key for part in waiting for key in part.named_partitions(dataset.contract.grain)}
+    is_any_undated = any(not (part.month and dataset.contract.time_column) for part in waiting)
+    ready = [plan for plan in status.plans if not (is_any_undated or plan.partition in unready)]
+    return Backlog(status, ready, obstacles, young, unfetched, source.is_remote, bool(waiting))
+
+
+def _read_arrived_files(con: Connection, scanner: Scanner, seen: Stamps) -> tuple[Stamps, list[Part]]:
+    """Store the ledgers of new local files, so that neither the next look nor the run reads them again.
+
+    It gives the stamps of the young files that were new, and the files that may still be being copied.
+    """
+    is_copied = not (scanner.source.is_remote or scanner.dataset.is_landed)  # our own files appear whole
+    parts = scanner.listing.files
+    young = _young_files(scanner.unread if is_copied else ())
+    waiting = [
+        part for part in scanner.unread if part.name in young and young[part.name] != seen.get(part.name)
     ]
-    return Backlog(
-        status, ready, list(dict.fromkeys([*obstacles, *status.notes])), young, unfetched, source.is_remote
-    )
+    scanner.stores = True  # only now, or the listing would have downloaded
+    changing = {part.name for part in waiting}
+    scanner.read(con, lambda part: part.name not in changing)
+    # A copy that has stalled looks like a truncated file.
+    unreadable = {name for name, ledger in scanner.ledgers.items() if ledger.findings.problems}
+    stalled = _young_files(part for part in parts if is_copied and part.name in unreadable)
+    return young, waiting + [part for part in parts if part.name in stalled]
 
 
-def _may_hold(part: Part, day: date | None) -> bool:
-    if day is None or part.month is None:
-        return True
+def _is_named_for(part: Part, day: date) -> bool:
     return part.day == day if part.day else part.month == month_of(day)
 
 
@@ -86,7 +109,10 @@ def _young_files(parts: Iterable[Part]) -> Stamps:
 
 def download_missing(run: Run, wanted: int) -> list[Unavailable]:
     """Revalidate the newest stored days' files, then fetch `wanted` missing days. Say what is not there."""
-    source, stored = run.scanner.source, sorted(set(filter(None, map(day_of, run.home.state().partitions))))
+    source, grain = run.scanner.source, run.contract.grain
+    stored = sorted(
+        {day for key in run.home.state().partitions if key for day in days_between(*grain.days(key))}
+    )
     listing = source.listing(stored[-_REVALIDATED_DAYS:])
     run.source_notes += listing.notes
     if any(part.month is None for part in listing.files):
@@ -96,7 +122,7 @@ def download_missing(run: Run, wanted: int) -> list[Unavailable]:
         listing = source.listing(days := list(group))
         absent += listing.unavailable.values()
         new = [part for part in listing.files if part.name not in run.scanner.remembered]
-        wanted -= sum(any(_may_hold(part, day) for part in new) for day in days)
+        wanted -= sum(any(_is_named_for(part, day) for part in new) for day in days)
         if wanted <= 0:
             break
     return list(dict.fromkeys(absent))

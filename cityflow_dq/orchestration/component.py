@@ -3,8 +3,21 @@
 import re
 from glob import glob
 from pathlib import Path
+from typing import Literal
 
-from dagster import AssetKey, Component, ComponentLoadContext, Definitions, Model, Resolvable
+from dagster import (
+    AssetKey,
+    Component,
+    ComponentLoadContext,
+    DailyPartitionsDefinition,
+    Definitions,
+    HourlyPartitionsDefinition,
+    Model,
+    MonthlyPartitionsDefinition,
+    Resolvable,
+    TimeWindowPartitionsDefinition,
+    WeeklyPartitionsDefinition,
+)
 from pydantic import Field
 
 from cityflow_dq.contract import load_contract
@@ -13,9 +26,34 @@ from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import UsageError
 from cityflow_dq.orchestration.definitions import build_definitions
 
+_DEFINITIONS = {
+    "hourly": HourlyPartitionsDefinition,
+    "daily": DailyPartitionsDefinition,
+    "weekly": WeeklyPartitionsDefinition,
+    "monthly": MonthlyPartitionsDefinition,
+}
+
+
+class Partitions(Model, Resolvable):
+    """Time partitions, written as in Dagster's own components."""
+
+    type: Literal["hourly", "daily", "weekly", "monthly"]
+    start_date: str
+    end_date: str | None = None
+    timezone: str | None = None
+    day_offset: int | None = Field(default=None, description="The day on which a week starts; Sunday is 0.")
+
+    def definition(self) -> TimeWindowPartitionsDefinition:
+        if self.day_offset is not None and self.type != "weekly":
+            raise UsageError("partitions_def takes `day_offset` only with `type: weekly`.")
+        made: TimeWindowPartitionsDefinition = _DEFINITIONS[self.type](
+            **self.model_dump(exclude={"type"}, exclude_none=True)
+        )
+        return made
+
 
 class CityFlowComponent(Component, Model, Resolvable):
-    """Checks a table against its contract, quarantines the bad rows, and publishes the days that pass.
+    """Checks a table against its contract, quarantines the bad rows, and publishes the partitions that pass.
 
     A relative path is looked for beside defs.yaml, and then in the Dagster project's root.
     """
@@ -26,10 +64,11 @@ class CityFlowComponent(Component, Model, Resolvable):
     project: str | None = Field(default=None, description="A project's file, in place of `contract`.")
     home: str | None = Field(default=None, description="By default cityflow_home/NAME in the project's root.")
     lookups: dict[str, str] | None = Field(default=None, description="Each lookup's place, by its name.")
-    publish_to: str | None = Field(default=None, description="A destination for the published days.")
+    publish_to: str | None = Field(default=None, description="A destination for what is published.")
     key_prefix: str | None = Field(default=None, description="What the assets' keys start with: shop/eu.")
     deps: list[str] | None = Field(default=None, description="The keys of assets to run after.")
-    cron_schedule: str = Field(default="0 6 * * *", description="When the daily schedule ticks.")
+    partitions_def: Partitions | None = Field(default=None, description="Your own, of the contract's length.")
+    cron_schedule: str | None = Field(default=None, description="When the schedule ticks.")
     dagster_url: str | None = Field(default=None, description="This UI's address, for links in alerts.")
 
     def build_defs(self, context: ComponentLoadContext) -> Definitions:
@@ -55,6 +94,7 @@ class CityFlowComponent(Component, Model, Resolvable):
             project=located(self.project),
             key_prefix=prefix,
             deps=[AssetKey.from_user_string(key) for key in self.deps or ()],
+            partitions_def=self.partitions_def and self.partitions_def.definition(),
             cron_schedule=self.cron_schedule,
             dagster_url=self.dagster_url,
         )

@@ -9,33 +9,36 @@ from dagster import (
     AssetDep,
     AssetKey,
     AssetsDefinition,
-    AssetSpec,
     Definitions,
+    JobDefinition,
+    OpExecutionContext,
     PartitionsDefinition,
-    SourceAsset,
-    TimeWindowPartitionsDefinition,
+    in_process_executor,
+    job,
+    op,
 )
 from dagster_duckdb import DuckDBResource
 
 from cityflow_dq.contract import Contract
 from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import UsageError
-from cityflow_dq.orchestration.asset_source import AssetSource, landing_folder
+from cityflow_dq.orchestration.asset_source import Asset, AssetSource, place_lookups
 from cityflow_dq.orchestration.assets import define_assets, define_job
-from cityflow_dq.orchestration.automation import daily_schedule, file_sensor, status_sensor
+from cityflow_dq.orchestration.automation import file_sensor, schedule, status_sensor
+from cityflow_dq.orchestration.checks import dataset_checks
+from cityflow_dq.orchestration.failures import NotPublished
 from cityflow_dq.orchestration.jobs import action_jobs
 from cityflow_dq.orchestration.keys import PROJECT_JOB, Keys
-from cityflow_dq.orchestration.partitions import UNKNOWN_FIRST_DAY, is_daily, partitions_of, time_partitions
+from cityflow_dq.orchestration.partitions import implied_keys, partitions_of, require_fit
 from cityflow_dq.orchestration.resources import resources_for
-from cityflow_dq.orchestration.step import MAX_DAYS_PER_TICK, Setup
+from cityflow_dq.orchestration.step import CATCH_UP_TAG, MAX_DAYS_PER_TICK, Setup
 from cityflow_dq.pipeline.dataset import Dataset, Place, open_dataset
 from cityflow_dq.pipeline.project import open_project
 from cityflow_dq.sql import connect
+from cityflow_dq.store import layout
 from cityflow_dq.store.catalog import catalog_for
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import ServedBy
-
-Asset = AssetsDefinition | AssetSpec | SourceAsset | AssetKey
 
 
 def build_definitions(
@@ -43,7 +46,7 @@ def build_definitions(
     *,
     home: Place | None = None,
     source: Place | Asset | None = None,
-    lookups: Mapping[str, Place] | None = None,
+    lookups: Mapping[str, Place | Asset] | None = None,
     publish_to: str | None = None,
     project: Place | None = None,
     key_prefix: str | Sequence[str] | None = None,
@@ -51,7 +54,7 @@ def build_definitions(
     partitions_def: PartitionsDefinition | None = None,
     duckdb: DuckDBResource | None = None,
     dask_address: str | None = None,
-    cron_schedule: str = "0 6 * * *",
+    cron_schedule: str | None = None,
     sensor_interval_seconds: int = 30,
     max_days_per_tick: int = MAX_DAYS_PER_TICK,
     report_url: str | None = None,
@@ -69,72 +72,94 @@ def build_definitions(
         )
     if max_days_per_tick < 1:
         raise UsageError(f"max_days_per_tick must be at least 1, not {max_days_per_tick}.")
-    if not (partitions_def is None or is_daily(partitions_def)):
-        raise UsageError("partitions_def must be daily, such as a DailyPartitionsDefinition.")
     if project and (contract or source or lookups or publish_to):
         raise UsageError("A project's file gives its contracts, sources, lookups and destinations.")
 
-    root, asset_source, parents = Home.at(home or "_".join([DEFAULT_HOME, *prefix])), None, _deps(deps)
+    root, parents = Home.at(home or "_".join([DEFAULT_HOME, *prefix])), _deps(deps)
+    asset = AssetSource.of(source) if isinstance(source, Asset) else None
+    places, assets = place_lookups(lookups, root)
+    assets += [asset] if asset else []
+    theirs = asset.partitions if asset else None
     openers: list[Callable[[], Dataset]]
     if project:
         opened = open_project(project, home)
         openers = [partial(_project_dataset, opened.file, str(opened.root), name) for name in opened.datasets]
         datasets = list(opened.datasets.values())
     else:
-        if isinstance(source, Asset):
-            asset_source, own = _asset_source(source), getattr(source, "partitions_def", None)
-            parents.setdefault(asset_source.key, AssetDep(asset_source.key))
-            partitions_def = partitions_def or (own if is_daily(own) else None)
-            source = landing_folder(root)
-        openers = [partial(open_dataset, str(root), contract, source, lookups, publish_to)]
+        place = root.location(layout.LANDING) if isinstance(source, Asset) else source
+        openers = [partial(open_dataset, str(root), contract, place, places, publish_to)]
         datasets = [openers[0]()]
-    loaded = datasets[0].contract
-    if (
-        asset_source and loaded.time_column and not partitions_def
-    ):  # what has landed does not say how far back it goes
-        partitions_def = time_partitions([loaded], [loaded.grain.at(loaded.first_day or UNKNOWN_FIRST_DAY)])
-    elif partitions_def and any(each.contract.partition != "day" for each in datasets):
-        raise UsageError("partitions_def is daily, so it needs contracts with `partition: day`.")
-    given = partitions_def if isinstance(partitions_def, TimeWindowPartitionsDefinition) else None
-    by_length = {loaded.partition: given} if given else partitions_of(datasets)
-
+    implied, served_by = implied_keys(partitions_def or theirs), ServedBy(url=dagster_url, key_prefix=prefix)
+    datasets = [each.implying(implied) for each in datasets]
+    if partitions_def:
+        require_fit(partitions_def, [each.contract for each in datasets])
+    parents = {each.key: AssetDep(each.key) for each in assets} | parents
     all_keys = [
-        Keys.of(each, by_length.get(each.contract.partition), prefix, list(parents.values()))
-        for each in datasets
+        Keys.of(dataset, partitions, prefix, list(parents.values()))
+        for dataset, partitions in zip(
+            datasets, partitions_of(datasets, partitions_def or theirs, theirs), strict=True
+        )
     ]
     project_assets = {key for keys in all_keys for key in keys.assets}
     parts, all_assets = [], []
     for dataset, keys, opener in zip(datasets, all_keys, openers, strict=True):
         setup = Setup(
-            keys,
-            partial(_served_by, opener, ServedBy(url=dagster_url, key_prefix=prefix)),
-            asset_source,
-            max_days_per_tick,
-            project_assets,
+            keys, partial(_open, opener, implied, served_by), assets, max_days_per_tick, project_assets
         )
         with connect() as con:
             columns = catalog_for(con, dataset.contract, dataset.home.catalog).columns
-        all_assets.append(assets := define_assets(setup, columns, report_url))
-        job = define_job(keys.job, assets)
+        all_assets.append(define_assets(setup, columns, report_url))
+        own_job = define_job(keys.job, all_assets[-1])
         parts.append(
             Definitions(
-                assets=[assets],
-                jobs=[job, *action_jobs(setup)],
-                schedules=[daily_schedule(setup, job, cron_schedule)],
+                assets=all_assets[-1:],
+                jobs=[own_job, *action_jobs(setup)],
+                schedules=[schedule(setup, own_job, cron_schedule)],
                 sensors=[
-                    file_sensor(setup, job, sensor_interval_seconds),
+                    file_sensor(setup, own_job, sensor_interval_seconds),
                     status_sensor(setup, sensor_interval_seconds),
                 ],
                 resources=resources_for(keys, dataset.home, duckdb, dask_address),
             )
         )
-    if project and len(by_length) < 2:  # a job's assets must share their partitions
-        parts.append(Definitions(jobs=[define_job("_".join([*prefix, PROJECT_JOB]), *all_assets)]))
-    return Definitions.merge(*parts)
+    defs, name = Definitions.merge(*parts), "_".join([*prefix, PROJECT_JOB])
+    if not project:
+        return defs
+    is_mixed = len({keys.partitions for keys in all_keys} - {None}) > 1
+    project_job = _catch_up_job(name, defs, all_keys) if is_mixed else define_job(name, *all_assets)
+    return Definitions.merge(defs, Definitions(jobs=[project_job]))
 
 
-def _served_by(opener: Callable[[], Dataset], dagster: ServedBy) -> Dataset:
-    return replace(opener(), dagster=dagster)
+def _catch_up_job(name: str, defs: Definitions, all_keys: Sequence[Keys]) -> JobDefinition:
+    """Define a job that starts one run for each dataset in turn, since the assets of one run share their partitions."""
+
+    @op(name=f"{name}_op")
+    def catch_up(context: OpExecutionContext) -> None:
+        failed = []
+        for keys in all_keys:
+            checks = {keys.check(keys.contract.clean, check) for check in dataset_checks(keys.contract)}
+            own = defs.resolve_job_def(keys.job).get_subset(
+                asset_selection=set(), asset_check_selection=checks
+            )
+            tags = {CATCH_UP_TAG: "project"}
+            result = own.execute_in_process(instance=context.instance, tags=tags, raise_on_error=False)
+            failed += [] if result.success else [f"{keys.prefix[-1]} failed. Run {result.run_id} says why."]
+        if failed:
+            raise NotPublished("\n".join(failed), allow_retries=False)
+
+    @job(
+        name=name,
+        description="Build all that is due in each dataset, in order.",
+        executor_def=in_process_executor,
+    )
+    def project_job() -> None:
+        catch_up()
+
+    return project_job
+
+
+def _open(opener: Callable[[], Dataset], implied: Mapping[str, str], dagster: ServedBy) -> Dataset:
+    return replace(opener().implying(implied), dagster=dagster)
 
 
 def _project_dataset(file: Place, root: Place, name: str) -> Dataset:
@@ -148,13 +173,3 @@ def _deps(deps: Iterable[Any]) -> dict[AssetKey, AssetDep]:
         for each in (dep.keys if isinstance(dep, AssetsDefinition) else [dep])
     ]
     return {dep.asset_key: dep for dep in found}
-
-
-def _asset_source(asset: Asset) -> AssetSource:
-    if not isinstance(asset, AssetsDefinition):
-        return AssetSource(asset if isinstance(asset, AssetKey) else asset.key)
-    if len(asset.keys) != 1:
-        raise UsageError("That definition has several assets. Give the key of the one that is the source.")
-    returned = asset.node_def.output_defs[0].dagster_type.typing_type if asset.is_executable else None
-    is_frame = isinstance(returned, type) and returned.__module__.startswith(("pandas", "polars", "pyarrow"))
-    return AssetSource(asset.key, returned if is_frame else None)

@@ -1,4 +1,4 @@
-"""Load a dataset's published days into the assets that are downstream of it."""
+"""Load a dataset's published partitions into the assets that are downstream of it."""
 
 from pathlib import Path
 from typing import Any, get_origin
@@ -73,7 +73,7 @@ class CityFlowIOManager(IOManager):
         return [home.store.file(layout.published_file(asset, partition)) for partition in partitions]
 
     def _asked_for(self, context: InputContext) -> list[Partition] | None:
-        """Give None for an asset without partitions, for which Dagster asks for every day there could be."""
+        """Give the partitions that the input needs, or None for all that are in service."""
         if not self._keys.partitions:
             return [WHOLE_TABLE]
         try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from functools import cached_property
 
 from dagster import AssetCheckKey, AssetDep, AssetKey, TimeWindowPartitionsDefinition
 
@@ -11,6 +11,10 @@ from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.dataset import Dataset
 
 PROJECT_JOB = "project_job"
+HOUR_FORMAT, DAY_FORMAT = (
+    "%Y-%m-%d-%H:%M",
+    "%Y-%m-%d",
+)  # Dagster's default formats of a key, which are ours too
 
 
 @dataclass(frozen=True)
@@ -62,19 +66,26 @@ class Keys:
         return [AssetDep(self.asset(name)) for name in own]
 
     def dagster_key(self, partition: Partition) -> str | None:
-        """Give Dagster's key for a partition. It is the same, unless the user's definition has its own format."""
-        if not (partition and self._own_format):
+        """Give Dagster's key for a partition. It is the same, unless the user's has its own format or clock."""
+        if not (partition and self.partitions and self._has_own_keys):
             return partition or None
-        return date.fromisoformat(partition).strftime(self._own_format)
+        start = self.contract.grain.start(partition)
+        if self.contract.partition == "hour":
+            return self.partitions.get_partition_key_for_timestamp(start.timestamp())
+        return start.strftime(self.partitions.fmt)
 
     def partition(self, dagster_key: str) -> Partition:
-        return (
-            str(datetime.strptime(dagster_key, self._own_format).date()) if self._own_format else dagster_key
-        )
+        if not (self.partitions and self._has_own_keys):
+            return dagster_key
+        start = self.partitions.start_time_for_partition_key(dagster_key)
+        return self.contract.grain.at(start if self.contract.partition == "hour" else start.date())
 
-    @property
-    def _own_format(self) -> str | None:
-        return self.partitions.fmt if self.partitions and self.contract.partition != "hour" else None
+    @cached_property
+    def _has_own_keys(self) -> bool:
+        theirs, contract = self.partitions, self.contract
+        if theirs and contract.partition == "hour":
+            return (theirs.fmt, theirs.timezone) != (HOUR_FORMAT, contract.timezone)
+        return bool(theirs and theirs.fmt != DAY_FORMAT)
 
     @property
     def name(self) -> str:

@@ -1,37 +1,84 @@
 """Our partitions as Dagster's, and as the tags that ask a run for them."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
-from typing import TypeGuard
+from typing import get_args
 
-from dagster import TimeWindowPartitionsDefinition
+from dagster import MultiPartitionsDefinition, PartitionsDefinition, TimeWindowPartitionsDefinition
 
 from cityflow_dq.contract import Contract
-from cityflow_dq.days import month_of
-from cityflow_dq.errors import CityFlowError
-from cityflow_dq.orchestration.keys import Keys
-from cityflow_dq.partitions import WHOLE_TABLE, Partition
+from cityflow_dq.contract.declaration import Weekday
+from cityflow_dq.errors import CityFlowError, UsageError
+from cityflow_dq.orchestration.keys import DAY_FORMAT, HOUR_FORMAT, Keys
+from cityflow_dq.partitions import WHOLE_TABLE, Length, Partition
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.migration import upgrade
 from cityflow_dq.pipeline.scanner import Scanner
 from cityflow_dq.sql import scratch_connection
 
-UNKNOWN_FIRST_DAY = date(2009, 1, 1)  # for a source that is remote, or holds nothing yet
-EARLIEST_DAY = date(1970, 1, 1)  # a row dated 1900 must not give the UI a century of empty partitions
-
+_UNKNOWN_FIRST_DAY = date(2009, 1, 1)  # for a source that is remote, or holds nothing yet
+_EARLIEST_DAY = date(1970, 1, 1)  # a row dated 1900 must not give the UI a century of empty partitions
+_MOST_BYTES_READ = 50 * 2**20  # while definitions load; about a second's work
 _MOST_IN_A_RUN = 1000  # Dagster plans a check's partitions in one SQL statement, and those have limits
 _ONE = "dagster/partition"
 _FIRST, _LAST = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 _OUTSIDE = "cityflow/days"  # FIRST..LAST, for partitions that Dagster's definition lacks
-_CRON = {"hour": "0 * * * *", "day": "0 0 * * *", "week": "0 0 * * {}", "month": "0 0 1 * *"}
+_CRON: dict[Length, str] = {
+    "hour": "0 * * * *",
+    "day": "0 0 * * *",
+    "week": "0 0 * * {}",
+    "month": "0 0 1 * *",
+}
+_LENGTHS = {cron.format(weekday): length for length, cron in _CRON.items() for weekday in range(8)}
 
 
-def is_daily(partitions: object) -> TypeGuard[TimeWindowPartitionsDefinition]:
-    return isinstance(partitions, TimeWindowPartitionsDefinition) and bool(
-        re.fullmatch(r"\d+ \d+ \* \* \*", partitions.cron_schedule)
-    )
+def length_of(partitions: PartitionsDefinition | None) -> Length | None:
+    """Give the length of partitions that are whole hours, days, weeks or months, and None for any others."""
+    return _LENGTHS.get(getattr(partitions, "cron_schedule", ""))
+
+
+def time_dimension(partitions: PartitionsDefinition | None) -> TimeWindowPartitionsDefinition | None:
+    if isinstance(partitions, MultiPartitionsDefinition):
+        partitions = partitions.primary_dimension.partitions_def
+    return partitions if isinstance(partitions, TimeWindowPartitionsDefinition) else None
+
+
+def implied_keys(partitions: PartitionsDefinition | None) -> dict[str, str]:
+    """Give the `timezone` and `week_start` that a contract takes from partitions, unless it states its own."""
+    if not (times := time_dimension(partitions)):
+        return {}
+    implied = {"timezone": times.timezone}
+    if length_of(times) == "week":
+        implied["week_start"] = get_args(Weekday)[int(times.cron_schedule[-1]) - 1]  # cron's 0 is Sunday
+    return implied
+
+
+def fits(partitions: PartitionsDefinition | None, contract: Contract) -> bool:
+    """Tell whether each of Dagster's partitions is one of the contract's."""
+    week_start = implied_keys(partitions).get("week_start", contract.week_start)
+    return (length_of(partitions), week_start) == (contract.grain.length, contract.week_start)
+
+
+def require_fit(partitions: PartitionsDefinition, contracts: Sequence[Contract]) -> None:
+    """Refuse a `partitions_def` that is of use to none of the contracts."""
+    if not (length := length_of(partitions)):
+        raise UsageError(
+            "partitions_def must be hourly, daily, weekly or monthly, such as a DailyPartitionsDefinition, "
+            "with no offset but the day on which a week starts."
+        )
+    timed = [each for each in contracts if each.time_column]
+    for contract in [each for each in timed if each.partition == length] or timed:
+        if contract.partition != length:
+            raise UsageError(
+                f"partitions_def is by {length}, and the contract {contract.name} by {contract.partition}. "
+                f"Set `partition: {length}` in the contract, or give partitions of its length."
+            )
+        if not fits(partitions, contract):
+            raise UsageError(
+                f"The weeks of partitions_def start on {implied_keys(partitions)['week_start'].title()}, and the "
+                f"contract {contract.name} has `week_start: {contract.week_start}`. Remove that key."
+            )
 
 
 def time_partitions(
@@ -47,52 +94,88 @@ def time_partitions(
         min(grain.at(datetime.combine(each.last_day, time.max)), present) if each.last_day else present
         for each in contracts
     )
-    first = min(max(min(held, default=grain.at(UNKNOWN_FIRST_DAY)), grain.at(EARLIEST_DAY)), last)
+    first = min(max(min(held, default=_unknown_start(contracts[0])), grain.at(_EARLIEST_DAY)), last)
     return TimeWindowPartitionsDefinition(
         start=first,
         end=grain.shift(last, 1) if last < present else None,
         end_offset=int(last == present and (present in held or first == present)),
-        cron_schedule=_CRON[grain.length].format((grain.week_start + 1) % 7),
-        fmt="%Y-%m-%d-%H:%M" if grain.length == "hour" else "%Y-%m-%d",
+        cron_schedule=_CRON[contracts[0].partition].format((grain.week_start + 1) % 7),
+        fmt=HOUR_FORMAT if grain.length == "hour" else DAY_FORMAT,
         timezone=grain.timezone,
     )
 
 
-def partitions_of(datasets: Sequence[Dataset]) -> dict[str, TimeWindowPartitionsDefinition]:
-    """Make one definition for each length of partition, so that one run can build all datasets of that length."""
-    found = {}
-    for length in {each.contract.partition for each in datasets if each.contract.time_column}:
-        alike = [each for each in datasets if each.contract.grain.length == length]
-        held = {partition for dataset in alike for partition in _held(dataset)}
-        found[str(length)] = time_partitions([dataset.contract for dataset in alike], held)
-    return found
+def _unknown_start(contract: Contract) -> Partition:
+    """Guess where partitions begin. Hours go back only to last year, since Dagster lists every one."""
+    guess = date(contract.now().year - 1, 1, 1) if contract.partition == "hour" else _UNKNOWN_FIRST_DAY
+    return contract.grain.at(contract.first_day or guess)
 
 
-def _held(dataset: Dataset) -> list[Partition]:
-    """List the partitions that the source holds or has held, reading only files whose names do not tell."""
-    contract, this_month = dataset.contract, month_of(dataset.contract.now().date())
+def partitions_of(
+    datasets: Sequence[Dataset], given: PartitionsDefinition | None, source: PartitionsDefinition | None
+) -> list[TimeWindowPartitionsDefinition | None]:
+    """Give each dataset the user's partitions if they fit. The others share one definition for each length.
+
+    `source` has the partitions of the asset that is the source.
+    """
+    alike: dict[tuple[str, str], list[Dataset]] = {}
+    for each in datasets:
+        if each.contract.time_column and not fits(given, each.contract):
+            alike.setdefault(_kind(each.contract), []).append(each)
+    made = {
+        kind: time_partitions(
+            [each.contract for each in group], {key for each in group for key in _held(each, source)}
+        )
+        for kind, group in alike.items()
+    }
+    return [
+        (made.get(_kind(each.contract)) or time_dimension(given)) if each.contract.time_column else None
+        for each in datasets
+    ]
+
+
+def _kind(contract: Contract) -> tuple[str, str]:
+    """Give what datasets must have in common to share their partitions."""
+    return contract.partition, {"hour": contract.timezone, "week": contract.week_start}.get(
+        contract.partition, ""
+    )
+
+
+def _held(dataset: Dataset, asset_partitions: PartitionsDefinition | None) -> list[Partition]:
+    """List partitions that the source is known to hold, from the home, file names and a table's statistics."""
+    contract, grain = dataset.contract, dataset.contract.grain
     upgrade(dataset)
-    with scratch_connection() as (con, scratch):
-        scanner, days = Scanner(dataset, scratch), [contract.first_day]
-        with suppress(CityFlowError):  # a run says what is wrong; the UI must still load
-            if scanner.source.is_remote or scanner.source.downloads_to_read:
-                days.append(UNKNOWN_FIRST_DAY)
-            else:
-                scanner.list_parts(None)
-                scanner.read(con, lambda part: not part.day and part.month in (None, this_month))
-    days += [part.day or part.month for part in scanner.listing.files]
-    held = [contract.grain.at(day) for day in days if day]
-    held += [partition for ledger in scanner.remembered.values() for partition in ledger.partitions]
-    first = contract.grain.at(contract.first_day) if contract.first_day else ""
-    return [partition for partition in held if partition >= first]
+    held, starts = [], [contract.first_day]
+    with scratch_connection() as (con, scratch), suppress(CityFlowError, OSError):  # a run says what is wrong
+        scanner = Scanner(dataset, scratch)
+        held += [key for ledger in scanner.remembered.values() for key in ledger.partitions]
+        if times := time_dimension(asset_partitions):
+            starts.append(times.start)
+        elif dataset.is_landed or scanner.source.is_remote or scanner.source.downloads_to_read:
+            held.append(_unknown_start(contract))
+        elif scanner.source.is_table:
+            starts.append(contract.first_day or scanner.source.first_day())
+        else:
+            scanner.list_parts(None)
+            parts = scanner.listing.files
+            starts += [part.day or part.month for part in parts]
+            # The one case in which rows are read: small files without dates in their names, before any run.
+            if (
+                not (held or any(starts))
+                and sum(part.path.stat().st_size for part in parts) < _MOST_BYTES_READ
+            ):
+                scanner.read(con, lambda part: True)
+                held += [key for ledger in scanner.remembered.values() for key in ledger.partitions]
+    first = grain.at(contract.first_day) if contract.first_day else ""
+    return [key for key in (*held, *map(grain.at, filter(None, starts))) if key >= first]
 
 
 def run_tags(keys: Keys, partitions: Collection[Partition]) -> list[tuple[list[Partition], dict[str, str]]]:
     """Give the partitions and the tags of a run for each unbroken stretch, in time order."""
     if not keys.partitions:
         return [([WHOLE_TABLE], {})] if partitions else []
-    defined = set(keys.partitions.get_partition_keys())
-    inside, runs = {each for each in partitions if keys.dagster_key(each) in defined}, []
+    defined = keys.partitions.has_partition_key
+    inside, runs = {each for each in partitions if defined(str(keys.dagster_key(each)))}, []
     for own in _stretches(keys, inside):
         start, end = str(keys.dagster_key(own[0])), str(keys.dagster_key(own[-1]))
         runs.append((own, {_ONE: start} if start == end else {_FIRST: start, _LAST: end}))

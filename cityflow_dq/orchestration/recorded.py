@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dagster import DagsterInstance, DagsterRun, DagsterRunStatus, InitLoggerContext, RunsFilter, logger
 
 from cityflow_dq.contract import builtin
+from cityflow_dq.orchestration.dagster_private import CheckStatus, PartitionKeyFilter
 from cityflow_dq.orchestration.instance import clear_mark, was_killed
 from cityflow_dq.orchestration.keys import PROJECT_JOB, Keys
 from cityflow_dq.store.home import Home
@@ -16,6 +17,7 @@ POINTER_PREFIX = "build "  # a partition's data version is its own version, afte
 LAST_CHECK = builtin.SCHEMA  # every day has it, and its result is the day's last event
 
 _ACTIONS = ("rollback", "release", "review")  # the jobs that change what is served
+_MOST_UNFINISHED = 1000  # the newest results that never came; one run plans no more partitions
 _UNFINISHED = [
     DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")
 ]
@@ -36,12 +38,7 @@ def unrecorded(
         }
         for asset in keys.contract.assets
     }
-    last_check = keys.check(keys.contract.raw, LAST_CHECK)
-    finished = {
-        info.partition_key
-        for info in instance.event_log_storage.get_asset_check_partition_info([last_check])
-        if info.latest_execution_status.value != "PLANNED"
-    }
+    unfinished = _without_last_result(instance, keys)
 
     def is_shown(stored: StoredPartition, asset: str) -> bool:
         was_not_asked_for = (
@@ -52,9 +49,20 @@ def unrecorded(
     return [
         stored
         for stored in partitions
-        if keys.dagster_key(stored.partition) not in finished
+        if keys.dagster_key(stored.partition) in unfinished
         or not all(is_shown(stored, asset) for asset in seen)
     ]
+
+
+def _without_last_result(instance: DagsterInstance, keys: Keys) -> set[str | None]:
+    """Give the keys of the partitions whose latest run planned their last check, and ended before its result."""
+    check = keys.check(keys.contract.raw, LAST_CHECK)
+    history, planned = instance.event_log_storage.get_asset_check_execution_history, CheckStatus.PLANNED
+    return {
+        key
+        for key in {record.partition for record in history(check, _MOST_UNFINISHED, status={planned})}
+        if history(check, 1, partition_filter=PartitionKeyFilter(key=key))[0].status is planned
+    }
 
 
 def runs_under_way(instance: DagsterInstance, keys: Keys, home: Home) -> list[DagsterRun]:

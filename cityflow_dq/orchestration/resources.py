@@ -1,4 +1,4 @@
-"""The resource on which a user sets how days are built."""
+"""The resource on which a user sets how partitions are built."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

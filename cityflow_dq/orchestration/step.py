@@ -1,7 +1,7 @@
 """The op's body, which the command line, the UI, the schedule and the sensors all execute."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from dagster import AssetExecutionContext, AssetKey, DagsterEvent, Output
 from cityflow_dq.delivery.destinations.follower import check_destination
 from cityflow_dq.errors import SourceError, UsageError
 from cityflow_dq.orchestration.aftermath import finish_run
-from cityflow_dq.orchestration.asset_source import AssetSource
+from cityflow_dq.orchestration.asset_source import AssetSource, Upstream, land_assets
 from cityflow_dq.orchestration.backfills import BACKFILL_TAG, wait_for_earlier_partitions
 from cityflow_dq.orchestration.backlog import download_missing
 from cityflow_dq.orchestration.changes import record_changes
@@ -66,7 +66,7 @@ class Setup:
 
     keys: Keys
     open_dataset: Callable[[], Dataset]  # for each run and tick, so that all agree about an edited contract
-    asset_source: AssetSource | None = None
+    asset_sources: Sequence[AssetSource] = ()  # the source and the lookups that are assets
     max_days: int = MAX_DAYS_PER_TICK
     project_assets: Collection[AssetKey] = ()
     command: Command | None = None
@@ -157,13 +157,22 @@ class _Step:
             return run.plan(self.con, self.partitions, force=setup.command.force)
         if not (self.partitions or self.catch_up):
             raise UsageError(f"Choose one or more {self.contract.partition}s to materialise.")
-        if setup.asset_source:
-            wanted = None if self.catch_up else self.partitions
-            self.failures += setup.asset_source.land(self.context, run, wanted, setup.max_days)
+        context, most = (
+            self.context.op_execution_context,
+            None if self.catch_up == "project" else setup.max_days,
+        )
+        graph = context.job_def.asset_layer.asset_graph
+        upstream = [Upstream(each, self.keys, context.instance, graph) for each in setup.asset_sources]
+        refused = land_assets(
+            context, run, upstream, None if self.catch_up else self.partitions, setup.max_days
+        )
+        self.failures += refused.values()
         if not self.catch_up:
-            return run.plan(self.con, self.partitions, assets, force=force)
+            ready = [each for each in self.partitions if each not in refused]
+            return run.plan(self.con, ready, assets, force=force) if ready else []
         absent = download_missing(run, setup.max_days) if self.catch_up == "download" else []
-        due = [plan for plan in run.plan(self.con) if plan.needs_build][: setup.max_days]
+        due = [plan for plan in run.plan(self.con) if plan.needs_build and plan.partition not in refused]
+        due = [plan for plan in due if not any(each.missing(plan.partition) for each in upstream)][:most]
         for why in absent:
             if why.waiting or due:
                 self.context.log.warning(mask(why.message))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from cityflow_dq.defaults import DEFAULT_CONTRACT, DEFAULT_HOME
 from cityflow_dq.errors import UsageError
 from cityflow_dq.secrets import mask, mask_address
 from cityflow_dq.source.place import anchored
+from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import ServedBy, Settings
 
@@ -30,6 +31,7 @@ class Dataset:
     contract_place: str | None = None  # None for a contract written in Python
     publish_to: str | None = None
     contract_text: str = ""
+    implied: Mapping[str, str] = field(default_factory=dict)  # contract keys that Dagster's partitions gave
     name: str | None = None  # with those that follow: set in a project
     project_file: Path | None = None
     declared_publish_to: str | None = None  # which the home need not remember, so that the file can end it
@@ -48,6 +50,11 @@ class Dataset:
             f"The contract {self.contract.name} names no source. Give --source FILE, FOLDER or URL."
         )
 
+    @property
+    def is_landed(self) -> bool:
+        """Whether the source is a Dagster asset, whose values are saved in the home."""
+        return self.source == self.home.location(layout.LANDING)
+
     @cached_property
     def all_upstream(self) -> dict[str | None, "Dataset"]:
         """The datasets that it looks up, directly or through others, by name."""
@@ -55,6 +62,14 @@ class Dataset:
             name: each for direct in self.upstream.values() for name, each in direct.all_upstream.items()
         }
         return further | {each.name: each for each in self.upstream.values()}
+
+    def implying(self, keys: Mapping[str, str]) -> "Dataset":
+        """Give the contract those of these keys, such as `timezone`, that it does not state itself."""
+        stated = self.contract.model_fields_set - self.implied.keys()
+        implied = {**self.implied, **{key: value for key, value in keys.items() if key not in stated}}
+        contract = self.contract if implied == self.implied else self.contract.model_copy(update=implied)
+        _require_same_table(self.home, contract)
+        return replace(self, contract=contract, implied=implied)
 
     def require_rows(self, command: str) -> None:
         if not self.contract.store_rows:
@@ -74,6 +89,8 @@ class Dataset:
             publish_to=publish_to and self._without_secret(publish_to),
             project=str(self.project_file) if self.project_file else None,
             project_publish_to=declared if declared and mask_address(declared) == declared else None,
+            implied=dict(self.implied),
+            dagster=self.served_by,
         )
         # This machine's copies must not take the place of the files that they stand for.
         if not home.is_folder:
@@ -112,7 +129,6 @@ def open_dataset(
     opened = Home.at(home or DEFAULT_HOME)
     stored, contract = remembered(opened), contract or remembered_contract(opened)
     loaded, text = load_with_text(contract, lookup_columns=lookup_columns)
-    _require_same_table(opened, loaded)
     kept = {name: place for name, place in stored.lookups.items() if name in loaded.lookups}
     return Dataset(
         opened,
@@ -122,7 +138,7 @@ def open_dataset(
         contract_place=None if isinstance(contract, Contract) else contract_place(contract, Path.cwd()),
         publish_to=anchored(publish_to, Path.cwd()) if publish_to else stored.publish_to,
         contract_text=mask(text),
-    )
+    ).implying(stored.implied)
 
 
 def remembered(home: Home) -> Settings:

@@ -9,7 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
-from cityflow_dq.days import days_between, month_of
+from cityflow_dq.contract.columns import Layout
+from cityflow_dq.days import days_between, month_end, month_of
+from cityflow_dq.engine.evaluate import dataset_checks
 from cityflow_dq.engine.ledger import (
     FILES_AT_ONCE,
     SMALL_FILE_ROWS,
@@ -65,6 +67,7 @@ class Scanner:
         self.listing = Listing()
         self.error: SourceError | None = None  # the whole source is out of reach
         self.has_listed = False
+        self._change_token: str | None = None  # from before the listing, if that was of the whole source
         self._parts: dict[str, Part] = {}
         self._fetched: set[Partition] = set()
         self._opened: dict[tuple[str, str], Rows] = {}  # by name and version
@@ -77,14 +80,25 @@ class Scanner:
             not_data += [str(home) for home in homes if not Path(place).is_relative_to(str(home))]
         return open_source(place, self.contract, self.home.cache, self.on_progress, exclude=not_data)
 
+    @cached_property
+    def _layout(self) -> Layout:
+        """An asset's frame may be empty. A file that is empty has more likely been cut short."""
+        declared = self.contract.layout
+        return replace(declared, may_be_empty=declared.may_be_empty or self.dataset.is_landed)
+
     def list_parts(self, partitions: Collection[Partition] | None) -> None:
         """List the source once, and again only to download what further partitions need."""
         source, wanted = self.source, set(partitions or ())
-        if self.has_listed and not (source.is_remote and wanted - self._fetched):
+        if self.has_listed and not (self._lacks(partitions) or (source.is_remote and wanted - self._fetched)):
             return
-        days = None if partitions is None or source.is_table else self._days(partitions)
+        days = None if partitions is None else self._days(partitions)
+        if days and source.is_table:  # some checks look at the whole month, and a few at the whole table
+            is_whole = not self.contract.store_rows and dataset_checks(self.contract)
+            days = None if is_whole else [month_of(days[0]), month_end(days[-1])]
         try:
+            token = source.change_token() if self.stores else None
             self.listing, self.error = source.listing(days, download=self.stores), None
+            self._change_token = None if self.listing.covers else token
         except SourceError as error:
             self.listing, self.error = Listing(), error
         self.has_listed, self._fetched = True, wanted
@@ -92,6 +106,24 @@ class Scanner:
         self.ledgers = {
             name: self.remembered[name] for name, part in self._parts.items() if self._holds(part)
         }
+        if self.listing.covers:
+            first, last = self.listing.covers
+            self.recall(lambda ledger: bool(ledger.day and not first <= ledger.day <= last))
+
+    def _lacks(self, partitions: Collection[Partition] | None) -> bool:
+        """Tell whether the listing was of only some days of a table, and these partitions go beyond them."""
+        if not (covers := self.listing.covers):
+            return False
+        return partitions is None or not all(covers[0] <= day <= covers[1] for day in self._days(partitions))
+
+    def recall(self, wanted: Callable[[StoredLedger], bool]) -> None:
+        """Take some of a table's parts to be as they were last read, without asking the table."""
+        for name, ledger in self.remembered.items():
+            if wanted(ledger) and self.source.was_deleted(ledger.path):  # else it is another source's
+                self._parts[name] = part = Part(name, Path(ledger.path), ledger.month, ledger.day)
+                if self._usable(ledger, part):
+                    self.ledgers[name] = ledger
+        self.listing = replace(self.listing, files=[self._parts[name] for name in sorted(self._parts)])
 
     def _days(self, partitions: Collection[Partition]) -> list[date]:
         grain = self.contract.grain
@@ -153,7 +185,7 @@ class Scanner:
     def rows(self, con: Connection, name: str) -> Rows:
         """Open a listed part that has a ledger."""
         if (key := (name, self.ledgers[name].version)) not in self._opened:
-            self._opened[key] = self.source.read(con, self._parts[name], self.contract.layout, self.scratch)
+            self._opened[key] = self.source.read(con, self._parts[name], self._layout, self.scratch)
         return self._opened[key]
 
     def extract(
@@ -201,7 +233,7 @@ class Scanner:
                 moved = earlier.model_copy(update={"path": source.location(part), "version": version})
                 self.ledgers[part.name] = self.remembered[part.name] = moved
                 return None
-            rows = source.read(con, part, self.contract.layout, self.scratch)
+            rows = source.read(con, part, self._layout, self.scratch)
         except Exception:
             self._require_unchanged(part, version)  # the likelier cause, if it is so
             raise
@@ -263,8 +295,10 @@ class Scanner:
     def _store_changes(self, before: dict[str, StoredLedger]) -> None:
         changed = {name: ledger for name, ledger in self.remembered.items() if ledger is not before.get(name)}
         forgotten = before.keys() - self.remembered.keys()
-        if self.stores and (changed or forgotten):
+        token = self._change_token if not self.unread else None
+        if self.stores and (changed or forgotten or token not in (None, self.memory.change_token)):
             with changing_memory(self.home) as memory:
+                memory.change_token = self.memory.change_token = token
                 memory.ledgers |= changed
                 for name in forgotten:
                     memory.ledgers.pop(name, None)

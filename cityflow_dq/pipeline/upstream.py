@@ -133,7 +133,7 @@ def _referring_to(
     """Yield the partitions whose rows refer to one of a blocked upstream partition's raw rows."""
     contract, upstream = scanner.contract, scanner.dataset.upstream[name]
     raw = upstream.home.served_file(blocked, upstream.contract.raw)
-    if not (blocked.partition and contract.time_column and raw):
+    if not (blocked.partition and contract.time_column and raw and scanner.has_listed):
         return
     # A key that the raw rows cannot give, such as a derived one of theirs, leaves only the rule of the same period.
     with (

@@ -12,6 +12,7 @@ LOG = "log"
 CHECKPOINT = "state/checkpoint.json"
 CONTRACT_COPY = "state/contract.yaml"
 LANDING = "landing"  # the rows that an upstream asset gave
+LANDED_LOOKUPS = "landed_lookups"  # and those of lookups that are assets
 LEDGERS = "state/snapshot.json"
 FILES_CURSOR = "state/files.json"
 VIEWS_CURSOR = "state/views/cursor.json"

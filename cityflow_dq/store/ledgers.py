@@ -37,6 +37,7 @@ class LookupUse(Record):
 class SourceMemory(Record):
     ledgers: dict[str, StoredLedger] = {}  # by name; parts that have left the source are still here
     lookup_uses: dict[str, LookupUse] = {}  # by build
+    change_token: str | None = None  # a table's, from just before all of it was last read
 
 
 def read_memory(home: Home) -> SourceMemory:
