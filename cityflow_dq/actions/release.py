@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from cityflow_dq.actions.common import commit_action, require_reason, require_sound_dataset, stored_partition
-from cityflow_dq.contract import Contract
+from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.errors import SourceError, UsageError
 from cityflow_dq.partitions import Partition, label
 from cityflow_dq.pipeline.across import checks_across
@@ -14,7 +14,7 @@ from cityflow_dq.pipeline.migration import open_home
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.results import Report
 from cityflow_dq.sql import connect
-from cityflow_dq.store.records import Change, Pointer, StoredRelease
+from cityflow_dq.store.records import Build, Change, Pointer, StoredRelease
 from cityflow_dq.store.state import State
 from cityflow_dq.wording import counted
 
@@ -23,13 +23,13 @@ def release(dataset: Dataset, partition: Partition, reason: str, by: str) -> Rep
     """Release a partition, and give its report. A failure of the contract's own rules still needs a waiver."""
     reason, contract, name = require_reason(reason), dataset.contract, label(partition)
     seen = stored_partition(dataset, open_home(dataset).state(), partition)
-    if seen.hold:
+    if seen.hold or seen.blocked_by:
         _build_new_inputs(dataset, partition)
 
     def decide(state: State) -> Change:
         stored = stored_partition(dataset, state, partition)
         build, blocked_by = stored.newest, stored.newest.blocked_by
-        if not (stored.hold or stored.blocked_by):
+        if not (seen.hold or seen.blocked_by):
             raise UsageError(f"{name} is neither held nor blocked, so there is nothing to release.")
         releasable = releasable_checks(contract, blocked_by)
         if rules := [check for check in blocked_by if check not in releasable]:
@@ -37,7 +37,7 @@ def release(dataset: Dataset, partition: Partition, reason: str, by: str) -> Rep
                 f"The newest build of {name.lower()} is blocked by {', '.join(rules)}, which a release does not "
                 "let through. Put the source right, or add a waiver to the contract, and run it again."
             )
-        if blocked_by and build.build_id != seen.newest.build_id:
+        if _is_worse(build, seen.newest):
             raise UsageError(
                 f"{name} has just been built from new inputs, and that build is blocked by {', '.join(blocked_by)}. "
                 "Look at it with `cityflow-dq explain`, and release it again if it is right."
@@ -65,7 +65,15 @@ def releasable_checks(contract: Contract, blocked_by: list[str]) -> set[str]:
     return checks_across(contract, blocked_by) | checks_against_history(contract)
 
 
+def _is_worse(build: Build, seen: Build) -> bool:
+    """Tell whether a build raises a doubt that the person has not seen."""
+    excused = set(seen.blocked_by)
+    if build.inputs.source != seen.inputs.source:  # a live table that shrank may have grown a little since
+        excused &= {builtin.ROWS_KEPT} if build.total_rows >= seen.total_rows else set()
+    return not set(build.blocked_by) <= excused
+
+
 def _build_new_inputs(dataset: Dataset, partition: Partition) -> None:
-    """Build what the source has now, so that ending a hold does not bring back rows that have since been mended."""
+    """Build what the source has now, so that a release serves no rows that were since mended or ruled out."""
     with suppress(SourceError), Run(dataset) as run, connect(run.workspace.new_path()) as con:
         list(run.execute(con, run.plan(con, [partition])))

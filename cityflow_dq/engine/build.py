@@ -12,7 +12,7 @@ from cityflow_dq.engine import gate, reconcile
 from cityflow_dq.engine.bind import no_raw_rows
 from cityflow_dq.engine.evaluate import NO_FAILED_CELLS, Evaluation, evaluate
 from cityflow_dq.engine.judge import build_report, stopped_assets
-from cityflow_dq.engine.ledger import STAGED, Ledger
+from cityflow_dq.engine.ledger import STAGED, Ledger, share_of_strays
 from cityflow_dq.engine.lookup import CheckedLookups
 from cityflow_dq.engine.observe import observe
 from cityflow_dq.engine.profile import Profile
@@ -123,10 +123,8 @@ def build_partition(con: Connection, inputs: BuildInputs) -> StagedBuild:
 
 
 def _count_strays(build: StagedBuild, rows: int) -> None:
-    """Give the partition a share of each file's strays, in proportion to its rows there."""
     inputs = build.inputs
-    own = [(each, count) for each in inputs.ledgers if (count := each.rows_in(inputs.partition))]
-    strays = round(sum(each.strays * count / max(each.rows - each.strays, 1) for each, count in own))
+    strays = share_of_strays(inputs.ledgers, inputs.partition)
     if measured := build.measurements.get(builtin.MIN_PASS_RATE):
         build.measurements[builtin.MIN_PASS_RATE] = gate.counting_strays(
             inputs.contract, measured, strays, rows

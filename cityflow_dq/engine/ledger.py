@@ -215,3 +215,9 @@ def calendar_of(ledgers: Sequence[Ledger], grain: Grain, today: date, month: dat
     days = sorted(with_gaps_in_months(promised | set(counts)))
     strays, rows = sum(ledger.strays for ledger in own), sum(ledger.rows for ledger in own)
     return Calendar({day: counts[day] for day in days if day_of(grain.at(day)) in (day, None)}, strays, rows)
+
+
+def share_of_strays(ledgers: Iterable[Ledger], partition: Partition) -> int:
+    """Give a partition a share of each file's strays, in proportion to its rows there."""
+    shares = (each.strays * each.rows_in(partition) / max(each.rows - each.strays, 1) for each in ledgers)
+    return round(sum(shares))

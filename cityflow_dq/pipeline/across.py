@@ -104,6 +104,8 @@ class Comparison:
         if builtin.ROWS_KEPT in contract.checks or contract.raw not in candidate.files:
             return {}
         served = stored and stored.serving(contract.clean)
+        if stored and not (served or candidate.rows):  # the rows of a blocked partition have gone
+            served = stored.serving(contract.raw)
         if not (served and served.total_rows):
             found = {builtin.ROWS_KEPT: Measurement(message="no rows are in service to compare with")}
             is_as_empty = served and served.lacks_rows and not candidate.rows

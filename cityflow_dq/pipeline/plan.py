@@ -11,10 +11,10 @@ from functools import cached_property
 from cityflow_dq.contract import Contract
 from cityflow_dq.days import days_between, month_end
 from cityflow_dq.engine import CODE_VERSION
-from cityflow_dq.engine.evaluate import dataset_checks
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.partitions import Partition, day_of
 from cityflow_dq.pipeline.reasons import Cause, Reason
+from cityflow_dq.pipeline.retries import reasons_to_retry
 from cityflow_dq.pipeline.snapshot import (
     Snapshot,
     checksums_fingerprint,
@@ -260,7 +260,7 @@ def _changes(given: PlanInputs, build: Build, now: Fingerprints, ledgers: list[S
     if build.build_id in given.same_lookup_rows:
         changed.pop("lookups", None)
     if not changed:
-        return _reasons_to_retry(given, build) if build.problems else []
+        return reasons_to_retry(given.snapshot, given.state, given.last_replaced_at, build, ledgers)
     if "contract" in changed and build.reading != given.contract.reading_fingerprint:
         changed.pop("source", None)  # the rows may only be read differently
     elif "source" in changed and (problems := unreadable_parts(ledgers)):
@@ -268,20 +268,6 @@ def _changes(given: PlanInputs, build: Build, now: Fingerprints, ledgers: list[S
     elif "source" in changed and not any(ledger.rows_in(build.partition) for ledger in ledgers):
         changed["source"] = Reason(Cause.ROWS_VANISHED, ledgers[0].name if ledgers else "the source")
     return list(changed.values())
-
-
-def _reasons_to_retry(given: PlanInputs, build: Build) -> list[Reason]:
-    """Say why a blocked build could pass now, although its own inputs are the same."""
-    if not (blocked_by := set(build.blocked_by)):
-        return []
-    for ack in given.state.acks:
-        name = given.contract.renames.get(ack.name, ack.name)
-        if ack.expected and name in blocked_by and ack.at > build.checked_at:
-            return [Reason(Cause.CHANGE_EXPECTED, name)]
-    replaced_at = given.last_replaced_at
-    if replaced_at and replaced_at > build.checked_at and blocked_by & dataset_checks(given.contract).keys():
-        return [Reason(Cause.OTHERS_REBUILT, given.contract.partition)]
-    return []
 
 
 def _lacks_a_part(

@@ -61,7 +61,9 @@ class Planner:
         due = [each for each in plans if each.needs_build]
         held, expired = held_back(self.scanner, due), without_lookup_rows(self.scanner, due)
         if held or expired:
-            return plan(replace(given, held_back=held, expired_lookups=expired), partitions, assets, force=force)
+            return plan(
+                replace(given, held_back=held, expired_lookups=expired), partitions, assets, force=force
+            )
         return plans
 
     def _compare_lookup_rows(self, partitions: list[StoredPartition]) -> None:

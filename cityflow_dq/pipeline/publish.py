@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cityflow_dq.contract import Contract
 from cityflow_dq.engine.build import FAILED_CELLS, REPAIRS, StagedBuild, settle_status
+from cityflow_dq.engine.ledger import share_of_strays
 from cityflow_dq.errors import StoreError
 from cityflow_dq.monitor.explain import PartitionTables, add_findings
 from cityflow_dq.partitions import Partition
@@ -206,6 +207,8 @@ class Publisher:
                 report.total_rows or report.erased_rows or contract.allows_no_rows(plan.partition)
             ),
             "erased_rows": report.erased_rows,
+            "strays": share_of_strays(plan.ledgers, plan.partition),
+            "parts_were_empty": bool(plan.ledgers) and not any(each.partitions for each in plan.ledgers),
             "lapsed": report.reviewed and report.reviewed.lapsed,
         }
         assert report.checked_at

@@ -12,6 +12,8 @@ class Cause(Enum):
     SOURCE_CHANGED = auto()
     ROWS_VANISHED = auto()
     UNREADABLE = auto()
+    STRAYS_CHANGED = auto()
+    MONTH_MENDED = auto()
     LOOKUP_CHANGED = auto()
     CONTRACT_CHANGED = auto()
     READING_CHANGED = auto()
@@ -34,6 +36,8 @@ _WORDS = {
     Cause.PART_UNREAD: "{} is new or has changed",
     Cause.SOURCE_CHANGED: "its source rows changed",
     Cause.ROWS_VANISHED: "its rows have vanished from {}",
+    Cause.STRAYS_CHANGED: "its files have {} strays than before",
+    Cause.MONTH_MENDED: "the files of its month now pass {}",
     Cause.LOOKUP_CHANGED: "a lookup changed",
     Cause.CONTRACT_CHANGED: "the contract changed",
     Cause.READING_CHANGED: "the contract now reads the source differently",

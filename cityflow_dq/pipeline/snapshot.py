@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from itertools import groupby, pairwise
 
+from cityflow_dq.checks.calendar import Calendar
 from cityflow_dq.contract import Contract, builtin
+from cityflow_dq.engine.ledger import calendar_of
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.source.base import Listing
@@ -82,6 +85,27 @@ class Snapshot:
                 found[name].append(ledger)
         return found
 
+    def calendar(self, partition: Partition) -> Calendar:
+        """Count the rows of each day in a partition's month. Archived files count too: their days are not missing."""
+        if (month := partition[:7]) not in self._calendars:
+            ledgers, today = self._ledgers_by_month.get(month, []), self.contract.now().date()
+            self._calendars[month] = calendar_of(
+                ledgers, self.contract.grain, today, date.fromisoformat(f"{month}-01")
+            )
+        return self._calendars[month]
+
+    @cached_property
+    def _calendars(self) -> dict[str, Calendar]:
+        return {WHOLE_TABLE: Calendar()}
+
+    @cached_property
+    def _ledgers_by_month(self) -> dict[str, list[StoredLedger]]:
+        found = defaultdict(list)
+        for ledger in self.remembered.values():
+            for month in {key[:7] for key in (str(ledger.month), *ledger.partitions)}:
+                found[month].append(ledger)
+        return found
+
     def known_partitions(self, state: State) -> list[Partition]:
         """List the partitions that are stored or that the source has, and closed ones such as weekends between."""
         contract = self.contract
@@ -117,11 +141,11 @@ class Snapshot:
                 yield gap[1:]
 
     def abandoned(self, state: State) -> list[Partition]:
-        """List the partitions that were blocked only for an unreadable file, which proved to have no rows for them."""
+        """List the partitions that an unreadable or empty file blocked, and that it proved to have no rows for."""
 
         def never_had_rows(stored: StoredPartition) -> bool:
-            is_unreadable = builtin.SCHEMA in stored.newest.blocked_by and not stored.hold
-            return is_unreadable and all(not build.total_rows for build in stored.builds)
+            was_in_doubt = builtin.SCHEMA in stored.newest.blocked_by or stored.newest.parts_were_empty
+            return was_in_doubt and not stored.hold and all(not build.total_rows for build in stored.builds)
 
         def is_readable_or_gone(name: str) -> bool:
             return name not in self.present or (
@@ -131,7 +155,7 @@ class Snapshot:
         found = [
             stored.partition
             for stored in state.partitions.values()
-            if not stored.pointer.serves
+            if self.contract.clean not in stored.pointer.serves
             and never_had_rows(stored)
             and all(map(is_readable_or_gone, stored.newest.parts))
         ]

@@ -3,16 +3,13 @@
 import shutil
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import date
-from functools import cached_property
 from itertools import islice, takewhile
 from pathlib import Path
 from threading import Lock
 from uuid import uuid4
 
-from cityflow_dq.checks.calendar import Calendar
 from cityflow_dq.engine.build import BuildInputs, StagedBuild
-from cityflow_dq.engine.ledger import FILES_AT_ONCE, SMALL_FILE_ROWS, STAGED, Ledger, calendar_of
+from cityflow_dq.engine.ledger import FILES_AT_ONCE, SMALL_FILE_ROWS, STAGED, Ledger
 from cityflow_dq.engine.lookup import CheckedLookups
 from cityflow_dq.errors import StoreError
 from cityflow_dq.partitions import Partition, label
@@ -93,7 +90,7 @@ class Stager:
             decisions,
         )
         self.scanner, self.contract = pieces.scanner, pieces.scanner.contract
-        self._calendars: dict[str, Calendar] = {"": Calendar()}  # by month
+        self._snapshot = self.scanner.snapshot()
 
     def builds(self, builder: Builder) -> Iterator[tuple[Plan, StagedBuild]]:
         """Yield the builds in the plans' order. A build's staged files last until the next is asked for."""
@@ -127,7 +124,7 @@ class Stager:
             partition=plan.partition,
             raw_files=files,
             ledgers=ledgers,
-            calendar=self._calendar(plan.partition[:7]),
+            calendar=self._snapshot.calendar(plan.partition),
             lookups=self.lookups,
             now=self.contract.now(),
             folder=folder,
@@ -159,23 +156,6 @@ class Stager:
         if rows.findings.problems:
             return [], declared
         return [write_parquet(self.con, rows.query, folder / f"conformed.{STAGED}")], declared
-
-    def _calendar(self, month: str) -> Calendar:
-        if month not in self._calendars:
-            # Files that have been archived away still count: their days are not missing.
-            ledgers, today = self._ledgers_by_month.get(month, []), self.contract.now().date()
-            self._calendars[month] = calendar_of(
-                ledgers, self.contract.grain, today, date.fromisoformat(f"{month}-01")
-            )
-        return self._calendars[month]
-
-    @cached_property
-    def _ledgers_by_month(self) -> dict[str, list[Ledger]]:
-        found = defaultdict[str, list[Ledger]](list)
-        for ledger in self.scanner.remembered.values():
-            for month in {key[:7] for key in (str(ledger.month), *ledger.partitions)}:
-                found[month].append(ledger)
-        return found
 
 
 def _parts_with_rows(plan: Plan) -> list[str]:

@@ -42,7 +42,12 @@ def catalog_for(con: Connection, contract: Contract, earlier: Catalog | None) ->
     chained = {former: renames.get(name, name) for former, name in earlier.renames.items()} | renames
     catalog.renames = {former: name for former, name in chained.items() if former not in contract.all_checks}
     # A column that the contract no longer declares is still in the stored days.
-    return with_columns(catalog, earlier.unknown_columns | earlier.columns[earlier.raw])
+    catalog = with_columns(catalog, earlier.unknown_columns | earlier.columns[earlier.raw])
+    aliases = {alias.lower(): name for name, column in contract.columns.items() for alias in column.aliases}
+    catalog.former_columns = {
+        former: aliases[former.lower()] for former in catalog.unknown_columns if former.lower() in aliases
+    }
+    return catalog
 
 
 def with_columns(catalog: Catalog, raw_columns: Mapping[str, str]) -> Catalog:

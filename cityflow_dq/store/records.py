@@ -90,6 +90,8 @@ class Build(Verdict):
     stopped: list[str] = []  # tables that did not pass, and are kept in case they are let through later
     pending: list[str] = []  # assets that it was not asked for
     lacks_rows: bool = False  # it has none, and `empty_days` does not allow that
+    strays: int = 0  # its share of its parts' strays
+    parts_were_empty: bool = False  # none of its parts had a row for any partition
     lapsed: list[str] | None = None  # the ids of decided rows that it lacks; None without decisions
     erased_rows: int = 0  # its other counts leave them out
     revision: int = 0  # how often its files have been stored again
@@ -185,6 +187,7 @@ class Catalog(Record):
     columns: dict[str, dict[str, str]]  # each table's columns and their types
     daily: list[str]  # the tables that have a file for each partition
     unknown_columns: dict[str, str] = {}
+    former_columns: dict[str, str] = {}  # a renamed column's present name, by the one in older builds
     checks: list[str] = []  # every name that the history may hold
     renames: dict[str, str] = {}  # former name to present name
 

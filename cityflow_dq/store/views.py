@@ -108,8 +108,13 @@ class Views(ABC):
         if with_day and not by_folder and PARTITION_DAY not in taken:
             start = catalog.grain.start_sql(ident(catalog.time_column or ""))
             rows = f"(SELECT *, ({start})::DATE AS {PARTITION_DAY} FROM {rows})"
+        # A held or blocked partition can still serve a build from before a column was renamed.
+        values = {column: ident(column) for column in columns}
+        for former, present in catalog.former_columns.items() if name in catalog.row_tables else ():
+            values[present] = f"coalesce({values[present]}, TRY_CAST({ident(former)} AS {columns[present]}))"
+        selected = ", ".join(f"{value} AS {ident(column)}" for column, value in values.items())
         # Named and typed here, so the view's shape does not depend on which files there are.
-        return f"SELECT {idents(columns)} FROM ({no_rows(columns)} UNION ALL BY NAME SELECT * FROM {rows})"
+        return f"SELECT {selected} FROM ({no_rows(columns)} UNION ALL BY NAME SELECT * FROM {rows})"
 
 
 def check_results(bundles: str | None, catalog: Catalog) -> str:
