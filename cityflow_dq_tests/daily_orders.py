@@ -85,7 +85,8 @@ def agreed(shop):
     assert shop.cli("report").exit_code == 0
     page = shop.dataset.home.store.file("health_report.html").read_text(encoding="utf-8")
     calendar = page.split('<section id="calendar">')[1].split("</section>")[0]
-    assert dict(re.findall(r'title="([\d:-]+): (\w+)', calendar)) == statuses
+    shown = dict(re.findall(r'title="([\d:-]+): (\w+)', calendar))
+    assert shown == statuses, shown.items() ^ statuses.items()
     tiles = re.findall(r"(Published|Blocked|Stale|Missing|Withdrawn|Expired)<dd>(\d+)", page)
     assert Counter({name.lower(): int(count) for name, count in tiles}) == Counter(statuses.values())
     return list(statuses.values()), text_of(page)

@@ -2,18 +2,16 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 
 from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.partitions import Grain
-from cityflow_dq.pipeline.judge import new_build_id
-from cityflow_dq.report import write_report
+from cityflow_dq.pipeline.plan import Plan
+from cityflow_dq.pipeline.status import DatasetStatus, dataset_status
+from cityflow_dq.report.page import render_page
 from cityflow_dq.report.timeline import Timeline
-from cityflow_dq.store.evidence import read_report
 from cityflow_dq.store.ledgers import read_memory
-from cityflow_dq.store.records import Change, Pointer
 from cityflow_dq_tests.daily_orders import Shop, agreed, run
 
 KEYS = {
@@ -109,19 +107,19 @@ def test_the_axis_suits_the_length(length, count, label):
 
 
 @pytest.mark.slow
-def test_a_year_of_hours_that_all_warn_is_a_page_of_reasonable_size(tmp_path, monkeypatch):
-    shop = built(tmp_path, "hour")
-    home, change = shop.dataset.home, Change(at=datetime.now(UTC))
-    build = home.state().partitions[KEYS["hour"][2]].current
-    report = read_report(home, build)
-    hours = [Grain("hour").at(datetime(2024, 1, 2, 1) + timedelta(hours=n)) for n in range(8760)]
-    for hour in hours:
-        build_id = new_build_id(change.at)
-        change.builds.append(build.model_copy(update={"partition": hour, "build_id": build_id, "files": {}}))
-        change.pointers[hour] = Pointer(current=build_id, serves={})
-    home.commit(lambda _: change)
-    monkeypatch.setattr("cityflow_dq.store.evidence.Reports.report", lambda *_: report.model_copy())
-    page = Path(write_report(shop.dataset)).read_text(encoding="utf-8")
+def test_a_year_of_hours_that_all_warn_is_a_page_of_reasonable_size(hourly, monkeypatch):
+    """The last hour's stored build stands for all of the year's, which would take minutes to build."""
+    dataset = Shop(hourly.root, hourly.changes).dataset
+    status = dataset_status(dataset)
+    stored, report = status.plans[-1].stored, status.report(status.plans[-1])
+    hours = [Grain("hour").at(datetime(2024, 1, 2) + timedelta(hours=n)) for n in range(8760)]
+    year = {hour: stored.model_copy(update={"partition": hour}) for hour in hours}
+    status.planner.state = status.state.model_copy(update={"partitions": year})
+    status.plans[:] = [Plan(hour, each) for hour, each in year.items()]
+    monkeypatch.setattr(DatasetStatus, "report", lambda *_: report)
+    monkeypatch.setattr("cityflow_dq.report.page.dataset_status", lambda _: status)
+    monkeypatch.setattr("cityflow_dq.report.page.read_summaries", lambda *_: [])
+    page = render_page(dataset)
     assert len(page.encode()) < 3_000_000
     assert f'title="{hours[-1]}: ' in page and 'title="2024-06-01: 24 ' in page
     assert set(re.findall(r'href="#([^"]*)', page)) <= set(re.findall(r' id="([^"]*)', page))

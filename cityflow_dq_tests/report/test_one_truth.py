@@ -160,16 +160,14 @@ def test_erased_rows_are_counted_and_an_expired_day_is_no_problem(shop):
     text = agreed(shop)[1]
     assert "Erased 5 rows" in text and re.search(r"by ann on \S+ asked to", text) and "north" not in text
     assert "5 rows erased" in shop.cli("status").stdout
-    shop.changes["retain_days"] = 30
-    shop.write(3, 5)
+    shop.write(3, 5, shop="east")
     shop.run()
-    shop.write((date.today() - day(0)).days)
-    shop.changes["empty_days"] = "any"
+    shop.changes["retain_days"] = 30
     shop.run()
     statuses, text = agreed(shop)
-    assert statuses == ["expired"] * 3 + ["published"]
+    assert statuses == ["expired"] * 3
     assert (
-        "The data is healthy" in text and "3 days are expired" in text and "expired price_is_positive" in text
+        "3 days are expired" in text and "expired price_is_positive" in text and "not been dealt" not in text
     )
 
 

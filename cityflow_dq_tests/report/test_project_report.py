@@ -25,7 +25,7 @@ def test_one_report_has_an_overview_and_each_dataset_and_follows_a_fix(tmp_path)
     run(project.datasets["east"])
     run(project.datasets["west"])
     printed = json.loads(cli("report", "--project", file, "--home", project.root, "--json").stdout)
-    saved = project.root / "health_report.html"
+    saved = project.root.store.file("health_report.html")
     assert printed["path"] == str(saved) and list(printed["datasets"]) == list(shops)
     page = saved.read_text(encoding="utf-8")
     overview = text_of(page.split("<main>")[0])
