@@ -93,10 +93,14 @@ class DatasetStatus:
         return stored_report(self.dataset.contract, plan, self._reports.report)
 
     def report_json(self, plan: Plan) -> str:
-        """Give a partition's report as JSON. It is not even parsed if nothing in it has changed."""
+        """Give a partition's report as JSON. The stored text is used as it is, if nothing has happened since."""
         stored = plan.stored
         if stored and not (
-            plan.reasons or stored.hold or stored.release or sensitive_columns(self.dataset.contract)
+            plan.reasons
+            or stored.hold
+            or stored.release
+            or stored.expired
+            or sensitive_columns(self.dataset.contract)
         ):
             return self._reports.text(stored.current)
         return self.report(plan).model_dump_json()
