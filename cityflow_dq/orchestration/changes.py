@@ -38,7 +38,7 @@ def record_changes(
         for stored in state.among(None)
         if stored.version not in seen
         and not stored.expired
-        and keys.contract.clean not in stored.current.pending
+        and (stored.is_withdrawn or keys.contract.clean not in stored.current.pending)
         and (stored.hold or stored.release or stored.partition in built or was_seen(stored))
     ]
     changed = changed if built else changed[:_MOST_AT_ONCE]

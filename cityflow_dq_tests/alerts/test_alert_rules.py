@@ -154,3 +154,15 @@ def test_a_digest_is_bounded_and_its_first_story_is_whole():
 def test_text_from_the_data_is_inert(markup):
     cleaned = inert(f"shop_name = x{markup}y")
     assert markup not in cleaned and cleaned.startswith("shop_name = x")
+
+
+def test_a_warning_that_has_become_usual_is_not_called_recovered():
+    listener = listener_for()
+    hear(listener, "1:warn")
+    usual = judge(listener.contract, NAME, Measurement(evaluated_rows=100, now_usual=True))
+    listener.add_report(
+        Report(partition=str(day(2)), status="published", results=[usual]), "2", is_build=True
+    )
+    assert f"Now usual on: {day(2)}" in message_of(listener).bodies[0]
+    del listener.outbox.waiting[0]
+    assert message_of(listener).title.endswith(f"{NAME} is now usual on {day(2)}")

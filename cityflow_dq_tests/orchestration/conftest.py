@@ -1,7 +1,10 @@
+import json
+
 import pytest
 from dagster import DagsterInstance
 
-from cityflow_dq_tests.orchestration.shop import Shop
+from cityflow_dq_tests.http_server import serve
+from cityflow_dq_tests.orchestration.shop import Shop, accept_posts
 
 
 @pytest.fixture
@@ -14,3 +17,13 @@ def instance():
     """A stock instance, in memory."""
     with DagsterInstance.ephemeral() as opened:
         yield opened
+
+
+@pytest.fixture
+def alerts(monkeypatch):
+    """Sends alerts to a loopback server, and gives a function that lists their texts."""
+    with serve(monkeypatch) as server:
+        posts = accept_posts(server, monkeypatch)
+        monkeypatch.setenv("CITYFLOW_ALERT_URL", server.url.replace("http", "json"))
+        monkeypatch.setenv("CITYFLOW_OFFLINE", "1")
+        yield lambda: [json.loads(post)["message"] for post in posts]

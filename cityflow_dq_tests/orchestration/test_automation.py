@@ -73,7 +73,7 @@ def test_a_cancelled_run_is_tried_again_after_a_pause(shop, instance, monkeypatc
     job = ticks.repository.get_job("orders_daily_job")
     instance.report_run_canceled(instance.create_run_for_job(job, tags=first.tags))
     assert "CANCELED with its work still due. It will be tried again in" in ticks.sensor().skip_message
-    assert ticks.status().keys() == {"freshness", "no_stale_days"}
+    assert ticks.status().keys() == {"freshness", "no_stale_days", "no_open_incidents", "no_waiting_builds"}
     later = SimpleNamespace(time=lambda: time.time() + 61)
     monkeypatch.setattr("cityflow_dq.orchestration.automation.time", later)
     second = ticks.sensor()

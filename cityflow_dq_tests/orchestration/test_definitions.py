@@ -22,7 +22,7 @@ CHECKS = {
         null_required_fields_share trip_distance_out_of_range_share fare_amount_out_of_range_share
         passenger_count_out_of_range_share pickup_after_dropoff_share unreadable_value_share
         read_as_intended trip_over_24_hours columns_as_usual""",
-    "clean_trips": "min_pass_rate rows_reconcile freshness no_stale_days",
+    "clean_trips": "min_pass_rate rows_reconcile freshness no_stale_days no_open_incidents no_waiting_builds",
     "quarantine_trips": "quarantine_has_reasons",
     "daily_borough_summary": "summary_measures daily_borough_summary_reconciles daily_borough_summary_key_is_unique",
     "taxi_zone_lookup": "zones_is_readable zones_key_is_unique",
@@ -51,7 +51,9 @@ def test_the_yellow_graph_keeps_its_names_and_loads_without_a_trace(tmp_path):
         "yellow_file_sensor": "STOPPED",
         "yellow_status_sensor": "RUNNING",
     }
-    assert [job.name for job in defs.jobs] == ["yellow_daily_job"]
+    assert [job.name for job in defs.jobs] == [
+        f"yellow_{name}" for name in ("daily_job", "rollback", "release", "ack", "review")
+    ]
     assert nodes["raw_trips"].partitions_def.timezone == "America/New_York"
     assert nodes["taxi_zone_lookup"].partitions_def is None
     schema = nodes["quarantine_trips"].metadata["dagster/column_schema"]

@@ -1,6 +1,5 @@
 """The jobs with which a person puts things right, and the links that lead to them."""
 
-import json
 import re
 from urllib.parse import parse_qs, urlparse
 
@@ -10,12 +9,10 @@ import yaml
 
 from cityflow_dq.actions.next_steps import NextSteps
 from cityflow_dq.orchestration.launch import run_partitions
-from cityflow_dq_tests.http_server import serve
 from cityflow_dq_tests.orchestration.shop import (
     BLOCKED,
     CONTRACT,
     WARNED,
-    accept_posts,
     day_range,
     evaluations,
     failure_of,
@@ -25,15 +22,6 @@ from cityflow_dq_tests.orchestration.ticks import Ticks
 
 pytestmark = pytest.mark.slow
 DAY = "2024-03-01"
-
-
-@pytest.fixture
-def alerts(monkeypatch):
-    with serve(monkeypatch) as server:
-        posts = accept_posts(server, monkeypatch)
-        monkeypatch.setenv("CITYFLOW_ALERT_URL", server.url.replace("http", "json"))
-        monkeypatch.setenv("CITYFLOW_OFFLINE", "1")
-        yield lambda: [json.loads(post)["message"] for post in posts]
 
 
 def launch(defs, instance, text, label, **typed):
@@ -51,6 +39,7 @@ def latest(instance, check):
 
 
 def test_from_an_alert_to_a_withdrawal_a_waiting_build_and_a_release(shop, instance, alerts):
+    shop.write_contract(last_day=DAY)
     shop.drop(1, WARNED)
     defs = shop.definitions(dagster_url="http://127.0.0.1:9/")
     build = defs.resolve_job_def("orders_daily_job")
@@ -65,11 +54,16 @@ def test_from_an_alert_to_a_withdrawal_a_waiting_build_and_a_release(shop, insta
     assert (shop.published("sales"), shop.day_states(instance, "sales")) == ([], ([], [1]))
     assert "By: ann" in alerts()[1]
 
-    for resent in ((1, 2), (3, 4)):
+    for resent in (BLOCKED, (1, 2), (3, 4)):
         shop.drop(1, resent)
         run_partitions(shop.dataset, None)  # the home remembers Dagster's address
-    assert [each.split(":")[0] for each in alerts()] == ["WARN", "ROLLBACK", "WAITING"]
-    assert "http://127.0.0.1:9/guess/orders_release/" in alerts()[2]
+    assert [each.split(":")[0] for each in alerts()] == [
+        "WARN",
+        "ROLLBACK",
+        "WAITING",
+        "WAITING",
+    ]  # one is blocked
+    assert "http://127.0.0.1:9/guess/orders_release/" in alerts()[3]
     waiting = Ticks(shop, instance, defs).status()["no_waiting_builds"]
     assert launch(
         defs, instance, values(waiting)["next"], "Release its newest build", reason="mended"

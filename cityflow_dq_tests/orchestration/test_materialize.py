@@ -161,6 +161,8 @@ def test_the_checks_alone_judge_the_newest_stored_days(shop, instance, monkeypat
     checks = [
         ("clean_orders", "min_pass_rate"),
         ("clean_orders", "no_stale_days"),
+        ("clean_orders", "no_open_incidents"),
+        ("clean_orders", "no_waiting_builds"),
         ("shops", "shops_key_is_unique"),
     ]
     result = shop.materialize(instance, checks=checks)
@@ -168,7 +170,7 @@ def test_the_checks_alone_judge_the_newest_stored_days(shop, instance, monkeypat
     assert not result.get_asset_materialization_events()
     shown = {(each.partition, each.check_name) for each in result.get_asset_check_evaluations()}
     reports = [json.loads(path.read_text()) for path in shop.home.glob("builds/day=*/*/report.json")]
-    assert shown - {(None, "no_stale_days"), (None, "freshness")} == {
+    assert {each for each in shown if each[0]} == {
         (None if each["asset"] == "shops" else report["day"], each["name"])
         for report in reports
         for each in report["results"]

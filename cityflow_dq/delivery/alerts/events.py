@@ -115,9 +115,9 @@ class AlertQueue:
             last.continued.append(event.partition)
 
     def add_hold(self, stored: StoredPartition, version: str) -> None:
-        """Queue once each a rollback, the first build that waits behind it, and a release.
+        """Queue one alert each for a rollback, the first build that waits behind it, and a release.
 
-        What went wrong in a withdrawn partition is forgotten with it.
+        If that build is blocked, the first that passes is news too. A withdrawn partition's results are forgotten.
         """
         outbox, partition, hold, release = self.outbox, stored.partition, stored.hold, stored.release
         position, earlier = self._position(partition), self._known(partition)
@@ -132,8 +132,10 @@ class AlertQueue:
             elif release and is_wanted:
                 outbox.holds.append(HoldNews(partition=partition, release=Release(**dict(release))))
         if hold and (build := stored.waiting) and hold.at not in outbox.told_of_waiting:
-            outbox.told_of_waiting.append(hold.at)
-            outbox.holds += [HoldNews(partition=partition, waiting=build.as_waiting())] if is_wanted else []
+            told = outbox.told_of_blocked if build.blocked_by else outbox.told_of_waiting
+            if is_wanted and hold.at not in told:
+                told.append(hold.at)
+                outbox.holds.append(HoldNews(partition=partition, waiting=build.as_waiting()))
         if stored.is_withdrawn:
             outbox.days[position : position + bool(earlier)] = [
                 KnownPartition(partition=partition, version=version)

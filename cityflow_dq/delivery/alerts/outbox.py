@@ -62,6 +62,7 @@ class Outbox(Record):
     rollbacks: list[RolledBack] = []  # waiting too, as is the next
     holds: list[HoldNews] = []
     told_of_waiting: list[datetime] = []  # the times of the holds behind which it knows that a build waits
+    told_of_blocked: list[datetime] = []  # the same, where it has heard only of blocked builds
     # The times of the rollbacks, releases and lapsed acknowledgements that it has been told of.
     heard: list[datetime] = []
     partly_sent: list[PartlySent] = []
