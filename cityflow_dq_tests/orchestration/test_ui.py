@@ -73,8 +73,24 @@ def history(page, day):
     return rows.all_inner_texts()
 
 
-def test_a_click_builds_a_day_and_its_result_is_in_the_checks_history(shop, page, port):
-    shop.drop(1), shop.drop(2, BLOCKED)
+def follow(page, alerts, label, reason):
+    """Open the latest link with this label in an alert, type a reason into the launchpad, and launch it."""
+    page.goto(re.findall(rf"{label}: (http\S+)", "\n".join(alerts()))[-1])
+    page.locator(".CodeMirror-line").filter(has_text="reason").click()
+    for key in ("End", "ArrowLeft"):
+        page.keyboard.press(key)
+    page.keyboard.insert_text(reason)
+    page.get_by_role("button", name="Launch Run").click()
+    page.get_by_text("Success", exact=True).first.wait_for()
+
+
+def expect_failed_days(page, count):
+    page.goto("/assets/clean_orders?view=partitions")
+    page.get_by_text(f"Failed ({count})").wait_for()
+
+
+def test_days_are_built_withdrawn_and_released_in_the_browser(shop, page, port, alerts):
+    shop.drop(1, (5, 6, 500, -1)), shop.drop(2, BLOCKED)
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     command = cli("ui", *shop.options, "--port", port)
@@ -96,6 +112,13 @@ def test_a_click_builds_a_day_and_its_result_is_in_the_checks_history(shop, page
         assert shop.published("sales") == [1]
         [row] = history(page, "2024-03-02")
         assert "Failed" in row and "1 of 3 rows pass" in row
+
+        follow(page, alerts, "Withdraw it", "sent in cents")
+        assert shop.published("sales") == []
+        expect_failed_days(page, 2)
+        follow(page, alerts, "Release its newest build", "it was right")
+        assert shop.published("sales") == [1]
+        expect_failed_days(page, 1)
 
         page.goto("/assets/clean_orders")
         page.get_by_role("link", name="Open the health report").click()
