@@ -5,7 +5,7 @@ from cityflow_dq.checks.history import HistoryCheck, QuarantinedShare
 from cityflow_dq.contract import Aggregate, Contract, builtin
 from cityflow_dq.engine.session import Session
 from cityflow_dq.engine.summary import aggregate_sql
-from cityflow_dq.privacy import sensitive_columns
+from cityflow_dq.privacy import segment_alias, sensitive_columns
 from cityflow_dq.results import Observation, Observations
 from cityflow_dq.sql import ident, one_row
 
@@ -36,15 +36,14 @@ def observe(session: Session, tables: dict[str, str]) -> dict[str, Observations]
 
 def _volume(session: Session, check: Volume, rows: str) -> Observations:
     value = f"{ident(check.by)}::VARCHAR" if check.by else "''"
-    if check.by in sensitive_columns(session.contract):
-        value = f"'#' || left(md5({value}), 8)"  # tells the segments apart without keeping their values
     segment = f"coalesce({value}, 'null')"
     counts = f"SELECT {ident(check.by) if check.by else ''}{', ' if check.by else ''}count(*) AS _dq_rows"
     found = session.con.execute(
         f"""SELECT {segment}, _dq_rows, sum(_dq_rows) OVER ()
             FROM ({counts} FROM {rows} WHERE {check.applies} GROUP BY ALL) ORDER BY 2 DESC, 1 LIMIT {MAX_SEGMENTS}"""
     ).fetchall()
-    return {segment: Observation(value=count, rows=total) for segment, count, total in found}
+    named = segment_alias if check.by in sensitive_columns(session.contract) else str
+    return {named(segment): Observation(value=count, rows=total) for segment, count, total in found}
 
 
 def _failing_share(session: Session, name: str) -> Observations:

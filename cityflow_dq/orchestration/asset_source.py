@@ -33,7 +33,9 @@ from cityflow_dq.pipeline.dataset import Place
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.source.folders import find_files
 from cityflow_dq.source.reader.table import Refusal
+from cityflow_dq.sql import connect
 from cityflow_dq.store import layout
+from cityflow_dq.store.erased import drop_erased
 from cityflow_dq.store.home import Home
 from cityflow_dq.wording import listed
 
@@ -153,6 +155,8 @@ class Upstream:
                     refused[each] = f"{str(error).rstrip('.')}. {label(each)} was left as it is."
                 continue
             for key, files in staged.items():
+                if not self.source.lookup:
+                    files.update({name: _without_erased(run, name, path) for name, path in files.items()})
                 replace_files(
                     run.home, f"{self.source.folder}/{self._folder_name(key, run)}".rstrip("/"), files
                 )
@@ -201,6 +205,13 @@ class Upstream:
             return f"day={datetime.strptime(key, theirs.fmt).date()}"
         # The folder of a watched table is removed after the run, and its rows must not then count as deleted.
         return f"partition={quote(key, safe='')}" if key else "" if run.contract.store_rows else "table"
+
+
+def _without_erased(run: Run, name: str, path: Path) -> Path:
+    if not ((erasures := run.home.last_state.erasures) and name.endswith(".parquet")):
+        return path
+    with connect() as con:
+        return drop_erased(con, run.contract, path, erasures, run.workspace.folder)[0]
 
 
 def land_assets(

@@ -49,8 +49,11 @@ def unrecorded(
     return [
         stored
         for stored in partitions
-        if keys.dagster_key(stored.partition) in unfinished
-        or not all(is_shown(stored, asset) for asset in seen)
+        if not stored.expired
+        and (
+            keys.dagster_key(stored.partition) in unfinished
+            or not all(is_shown(stored, asset) for asset in seen)
+        )
     ]
 
 

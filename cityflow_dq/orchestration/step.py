@@ -139,7 +139,11 @@ class _Step:
         with _ahead(self.run.execute(self.con, plans, self.context.run.run_id, self.dask)) as reports:
             for report in reports:
                 only = self.selected if is_later_run and report.status == "unchanged" else None
-                if plan := planned.get(report.partition):
+                if report.status == "expired":
+                    self.context.log.info(
+                        f"{label(report.partition)} has expired. Only `force` builds it again."
+                    )
+                elif plan := planned.get(report.partition):
                     self._plan_stopped_assets(plan, report)
                     yield from self.events.of_partition(self.con, report, only, preview=plan is plans[-1])
                     self._fail(report.partition, why_stopped(shareable(self.contract, report)))

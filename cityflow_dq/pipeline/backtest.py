@@ -178,7 +178,11 @@ def backtest(
 
 def _plans(con: Connection, planner: Planner, partitions: Collection[Partition] | None) -> list[Plan]:
     """Plan each day from its stored raw rows, or from the source where those cannot serve."""
-    plans = {stored.partition: planner.plan_replay(stored) for stored in planner.state.among(partitions)}
+    plans = {
+        stored.partition: planner.plan_replay(stored)
+        for stored in planner.state.among(partitions)
+        if not stored.expired
+    }
     if unserved := [partition for partition, plan in plans.items() if not plan.raw_from]:
         scanner = planner.scanner
         scanner.list_parts(unserved)

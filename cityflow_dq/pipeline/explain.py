@@ -30,7 +30,9 @@ def explain_partition(
     build, advice = stored.current, f"run the {contract.partition} again to explain it in full"
     report = without_sensitive(contract, as_served(stored, read_report(home, build)))
     results = _chosen(contract, report, name)
-    if build.inputs.contract != contract.fingerprint:
+    if stored.expired:
+        report.notes.append("its rows have expired; run it with --force to explain it in full")
+    elif build.inputs.contract != contract.fingerprint:
         report.notes.append(f"the contract has changed since this build; {advice}")
     elif harm := home.build_harm(build, contract.raw):
         report.notes.append(f"{harm}; {advice}")

@@ -102,8 +102,10 @@ class Planner:
         """Plan to judge a partition again from its current build's raw rows. If those will not serve, say why."""
         contract, partition, build = self.contract, stored.partition, stored.current
         raw = build if contract.raw in build.files else stored.serving(contract.raw)
-        if not (raw and contract.raw in raw.files and raw.inputs.source == build.inputs.source):
-            return Plan(partition, stored)  # its last build was stopped before it had raw rows
+        if stored.expired or not (
+            raw and contract.raw in raw.files and raw.inputs.source == build.inputs.source
+        ):
+            return Plan(partition, stored)  # it has no raw rows, or not those of its last build
         if raw.reading != contract.reading_fingerprint:
             return Plan(partition, stored, [Reason(Cause.READING_CHANGED)])
         if harm := self.home.build_harm(raw, contract.raw):

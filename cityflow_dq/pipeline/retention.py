@@ -76,12 +76,13 @@ def _drop_rows(dataset: Dataset, state: State, due: list[StoredPartition], scrat
 def _drop_parts(dataset: Dataset, is_old: Callable[[Partition], bool]) -> None:
     """Delete the strays, the quoted values and any landed copy of the parts whose partitions are all old."""
     home, contract = dataset.home, dataset.contract
-    stored = home.last_state.partitions
+    stored, landed = home.last_state.partitions, set(home.store.keys(layout.LANDING))
 
     def is_spent(ledger: StoredLedger) -> bool:
         own = list(ledger.partitions) or ledger.named_partitions(contract.grain)
         is_built = ledger.partitions.keys() <= stored.keys()
-        return bool(own) and is_built and not ledger.expired and all(map(is_old, own))
+        has_rows = not ledger.expired or f"{layout.LANDING}/{ledger.name}" in landed
+        return bool(own) and is_built and has_rows and all(map(is_old, own))
 
     if not any(map(is_spent, read_memory(home).ledgers.values())):
         return

@@ -23,6 +23,7 @@ from cityflow_dq.pipeline.planner import Planner
 from cityflow_dq.pipeline.publish import Publisher, is_blocked_by_others
 from cityflow_dq.pipeline.reasons import Cause
 from cityflow_dq.pipeline.scanner import Scanner
+from cityflow_dq.pipeline.sensitive import hide_sensitive
 from cityflow_dq.pipeline.snapshot import unreadable_parts
 from cityflow_dq.pipeline.staging import Pieces, Stager
 from cityflow_dq.pipeline.status import DatasetStatus, gap_notes, source_notes, stored_report
@@ -97,6 +98,7 @@ class Run:
         if scanner.error and not stored:
             raise scanner.error
         adopt_contract(con, self.home, self.contract)
+        hide_sensitive(self.dataset, self.workspace)
         # A damaged file of a held partition can only be restored from its build.
         publish_files(self.home, also={each.partition for each in stored if each.hold})
         for part in scanner.listing.files:

@@ -78,7 +78,7 @@ class DatasetStatus:
         return {
             name: each.strays
             for name, each in sorted(self.planner.snapshot.remembered.items())
-            if each.strays
+            if each.strays and not each.expired
         }
 
     @cached_property
@@ -109,7 +109,7 @@ class DatasetStatus:
 def source_notes(snapshot: Snapshot, partitions: Collection[Partition] | None) -> list[str]:
     """Give the listing's notes, and one on the strays of the parts that `partitions` may lie in."""
     months = {partition[:7] for partition in partitions or () if partition}
-    ledgers = snapshot.remembered.values()
+    ledgers = [each for each in snapshot.remembered.values() if not each.expired]
     near = (each for each in ledgers if not (months and each.month) or f"{each.month:%Y-%m}" in months)
     strays = describe_strays(snapshot.contract, near)
     return [*snapshot.listing.notes, *([f"{strays}."] if strays else [])]

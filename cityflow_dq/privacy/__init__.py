@@ -1,5 +1,6 @@
 """Keep row values out of what is stored or sent: copy a result or a report with only what an audience may see."""
 
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -43,6 +44,12 @@ def without_words(text: str, values: Iterable[str]) -> str:
     for value in sorted(values, key=len, reverse=True):
         text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", HIDDEN, text, flags=re.IGNORECASE)
     return text
+
+
+def segment_alias(value: str) -> str:
+    """Give the name under which a check against history knows a value of a sensitive column."""
+    is_alias = re.fullmatch(r"null|#[0-9a-f]{8}", value)
+    return value if is_alias else f"#{hashlib.md5(value.encode()).hexdigest()[:8]}"
 
 
 def shareable_rows(contract: Contract, rows: Sequence[Row]) -> list[Row]:
@@ -112,6 +119,10 @@ def _redact_finding(finding: Finding, sentences: _Sentences, result: Result) -> 
 
 
 def _redact_result(result: AnyResult, audience: Audience) -> AnyResult:
+    if result.value is not None and audience.hides_figure(
+        result
+    ):  # it was judged before its column was marked
+        result = result.model_copy(update={"value": None, "message": f"the figure is {HIDDEN}"})
     has_values = result.sample or result.findings or result.quoting or result.codes
     if not (has_values or result.error or result.finding) and unmarked(result.message) == result.message:
         return result  # as most are

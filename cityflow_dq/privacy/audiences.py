@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from cityflow_dq.checks.measures import Measure
 from cityflow_dq.checks.tables import EARLIER_DAY, Query
 from cityflow_dq.contract import Column, Contract
 from cityflow_dq.privacy.columns import declared_columns, sensitive_columns
@@ -35,6 +36,10 @@ class Audience:
 
     def is_sensitive(self, column: str) -> bool:
         """Tell whether even the figures of a column, such as its median, are hidden."""
+        return False
+
+    def hides_figure(self, result: Result) -> bool:
+        """Tell whether a result's figure, such as a maximum, is a value of a hidden column."""
         return False
 
     def hides_series(self, segment: str) -> bool:
@@ -67,8 +72,15 @@ class Home(Audience):
     def hides_series(self, segment: str) -> bool:
         return False
 
+    def hides_figure(self, result: Result) -> bool:
+        check = self.contract.checks.get(result.name)
+        columns = check.skips_nulls_of() if isinstance(check, Measure) and check.reveals_values else ()
+        return any(map(self.is_sensitive, columns))
+
     def sample(self, result: Result) -> list[Row]:
         check, rows = self.contract.all_checks.get(result.name), result.sample
+        if check and self.hides_figure(result):
+            rows = [row | {check.kind: HIDDEN} for row in rows]
         if result.unit == "measures":  # its rows name a summary's measures
             return [row for row in rows if not self.is_sensitive(row["segment"])]
         if isinstance(check, Query) and self.sensitive:

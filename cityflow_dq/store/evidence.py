@@ -6,7 +6,7 @@ The log keeps every report without its row values. Bundles gather many reports i
 import gzip
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from cityflow_dq.errors import StoreError
@@ -95,9 +95,13 @@ class Reports:
     def report(self, verdict: Verdict) -> Report:
         return Report.model_validate_json(self.text(verdict))
 
-    def bundled(self, verdicts: Iterable[Verdict]) -> bytes:
+    def bundled(self, verdicts: Iterable[Verdict], redact: Callable[[Report], Report] | None = None) -> bytes:
         """Make a bundle's content: compressed lines of JSON, each with an `id` and a `report`."""
-        lines = "".join(_LINE.format(verdict.build_id, self.text(verdict)) for verdict in verdicts)
+
+        def text(verdict: Verdict) -> str:
+            return redact(self.report(verdict)).model_dump_json() if redact else self.text(verdict)
+
+        lines = "".join(_LINE.format(verdict.build_id, text(verdict)) for verdict in verdicts)
         return gzip.compress(lines.encode(), compresslevel=1)
 
     def _bundle(self, key: str) -> dict[str, str]:

@@ -216,6 +216,7 @@ class Change(Record):
     erasures_done: int = 0  # how many, from the first, have now been carried out
     revised: list[Build] = []  # each takes the place of the record with its id
     expired: list[Partition] = []
+    sensitive: list[str] | None = None  # the columns that no evidence or profile has from now on
 
 
 class StoredContract(Record):

@@ -19,10 +19,13 @@ from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import PROFILE, Build, Verdict
 
 
-def revise(home: Home, build: Build, files: Mapping[str, Path]) -> Build:
-    """Store the files of a build's next revision, and give its record."""
+def revise(home: Home, build: Build, files: Mapping[str, Path], unchanged: Iterable[str] = ()) -> Build:
+    """Store a build's next revision, of new `files` and `unchanged` ones, and give its record."""
     revised = build.model_copy(update={"revision": build.revision + 1}, deep=True)
     upload_files(home, revised, files)
+    for name in set(unchanged) - files.keys():
+        with suppress(FileNotFoundError):  # it stays deleted
+            home.store.copy(layout.build_file(build, name), layout.build_file(revised, name))
     return revised
 
 
@@ -31,7 +34,9 @@ def profile_file(profile: Profile, scratch: Path) -> dict[str, Path]:
     return {PROFILE: path}
 
 
-def bare_profile(home: Home, build: Build, scratch: Path, hidden: Collection[str] = ()) -> dict[str, Path]:
+def bare_profile(
+    home: Home, build: Build, scratch: Path, hidden: Collection[str] = (), *, keep_other_text: bool = False
+) -> dict[str, Path]:
     """Write a build's profile with no text but codes, and with no value of the `hidden` columns.
 
     Give the file under its name, or nothing if the profile is bare already.
@@ -45,9 +50,10 @@ def bare_profile(home: Home, build: Build, scratch: Path, hidden: Collection[str
     for column in profile.columns:
         counts = column.tallies["value"].counts if "value" in column.tallies else {}
         is_figure = column.type.startswith(("integer", "number", "boolean", "date", "timestamp"))
-        if column.name.lower() in hidden:
-            column.quantiles, column.mean, column.sizes = [], None, {}
-        elif is_figure or (counts and codes_among(column.name, counts) == counts.keys()):
+        if column.name.lower() in map(str.lower, hidden):
+            column.is_sensitive, column.quantiles, column.mean, column.sizes = True, [], None, {}
+            column.by_segment, column.by_entity = [], []
+        elif keep_other_text or is_figure or (counts and codes_among(column.name, counts) == counts.keys()):
             continue
         emptied.add(column.name)
         for measure in ("value", "character"):

@@ -162,6 +162,7 @@ class State(Record):
     decisions: dict[Partition, str] = {}  # the fingerprint of those in force
     erasures: list[Erasure] = []
     erasures_done: int = 0
+    sensitive: list[str] = []
 
     @property
     def unfinished_erasures(self) -> list[Erasure]:
@@ -210,6 +211,7 @@ class State(Record):
             decisions=self.decisions | decided,
             erasures=[*self.erasures, *change.erasures],
             erasures_done=max(self.erasures_done, change.erasures_done),
+            sensitive=self.sensitive if change.sensitive is None else change.sensitive,
         )
 
     def _changed(self, partition: Partition, change: Change, entry: int) -> StoredPartition:

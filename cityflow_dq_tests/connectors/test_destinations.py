@@ -14,8 +14,10 @@ import pytest
 from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.delivery.destinations import Incompatible, Owner, open_destination, partition_tables
 from cityflow_dq.errors import UsageError
+from cityflow_dq.pipeline.retention import expire
 from cityflow_dq.source.place import open_database
 from cityflow_dq.sql import connect
+from cityflow_dq.store.workspace import Workspace
 from cityflow_dq_tests.connectors.orders import (
     MARCH,
     ORDERS,
@@ -562,3 +564,17 @@ def test_what_is_no_destination_is_refused_before_anything_is_built(shop, place)
     with pytest.raises(UsageError, match="Cannot publish to") as caught:
         shop.run()
     assert "sesame" not in str(caught.value) and not (shop.home / "settings.json").exists()
+
+
+def test_an_erasure_reaches_postgres_even_where_the_home_has_no_rows_left(shop, postgres, unique):
+    shop.publish_to = f"${{WAREHOUSE_URL}}?schema={unique}"
+    shop.declare(retain_days=1)
+    shop.write([*ORDERS, order(6, 1, region="Zelda"), order(7, 1, "-1", region="Zelda")])
+    shop.run()
+    with Workspace((dataset := shop.dataset).home) as workspace:
+        assert expire(dataset, workspace)
+    assert shop.cli("erase", "region", "Zelda", "--reason", "asked").exit_code == 0
+    ids = (
+        f"SELECT id FROM {unique}.clean_orders UNION ALL SELECT id FROM {unique}.quarantine_orders ORDER BY 1"
+    )
+    assert psql(postgres, ids)["id"].to_pylist() == [1, 2, 3, 4, 5]

@@ -134,6 +134,14 @@ def test_it_follows_a_column_that_is_renamed_or_widened(people):
     assert people.run(force=True)[ONE].erased_rows == 1
 
 
+def test_damaged_files_that_cannot_be_searched_are_deleted(people):
+    for pattern in ("data/stray_sales/*", f"data/raw_sales/day={TWO}/*"):
+        next(people.home.glob(pattern)).write_text(NAME)
+    assert "1 damaged table" in people.erase()
+    assert holders(people.home) == []
+    assert people.run()[TWO].status == "published"
+
+
 def test_a_run_that_began_before_it_commits_nothing(people):
     with Run(people.dataset) as run, connect() as con:
         plans = run.plan(con, force=True)
@@ -159,7 +167,7 @@ def test_a_home_in_a_bucket(people, to_bucket, tmp_path):
 def test_a_delta_destination_loses_her_and_its_old_versions(people, tmp_path, retention):
     deltalake = pytest.importorskip("deltalake")
     people.extend(retention)
-    assert people.cli("run", "--publish-to", f"delta:{tmp_path}").exit_code == 0
+    assert people.cli("run", "--publish-to", f"delta://{tmp_path}").exit_code == 0
     assert holders(tmp_path)
     people.erase()
     assert holders(tmp_path) == holders(people.home) == []

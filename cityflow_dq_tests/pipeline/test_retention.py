@@ -67,7 +67,6 @@ def test_a_partition_waits_for_its_destination(people):
 def test_a_run_expires_them_and_every_command_knows(people):
     for command in (["run"], ["run"], ["run", ONE], ["status"], ["explain", ONE], ["report"], ["backtest"]):
         done = people.cli(*command)
-        print(done.output)
         assert done.exit_code == 0, done.output
     assert [each["status"] for each in people.json("run", ONE)["days"]] == ["expired"]
     assert holders(people.home) == []

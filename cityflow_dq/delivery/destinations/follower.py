@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from cityflow_dq.contract import Contract
@@ -19,6 +20,8 @@ from cityflow_dq.errors import CityFlowError, UsageError
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.privacy import shareable
+from cityflow_dq.quotes import HIDDEN
 from cityflow_dq.results import Record
 from cityflow_dq.source.download import shown
 from cityflow_dq.sql import UNREADABLE, Connection, connect, literal, path_literal, read_parquet
@@ -116,6 +119,11 @@ def _catch_up(dataset: Dataset, workspace: Workspace, destination: Destination, 
     owner = Owner(state.home_id, has_delivered=bool(receipts.table_ids))
     if receipts.table_ids and destination.table_ids(receipts.table_ids, owner) != receipts.table_ids:
         receipts.days, receipts.table_ids = {}, {}
+    if receipts.purged < state.erasures_done:  # earlier versions delivered results that quote rows
+        reports = Reports(home)
+        for key, stored in state.partitions.items():
+            if not stored.expired and HIDDEN in reports.text(stored.current):
+                receipts.days.pop(key, None)
     if not ((due := _due(dataset.contract, state.among(None), receipts)) and (catalog := state.catalog)):
         return
     for delivery in due:
@@ -123,8 +131,9 @@ def _catch_up(dataset: Dataset, workspace: Workspace, destination: Destination, 
     home.write(layout.RECEIPTS, receipts)
     with connect(workspace.new_path(), timezone="UTC") as con:  # the only zone that Delta has
         bundle = workspace.new_path().with_suffix(".jsonl.gz")
-        bundle.write_bytes(Reports(home).bundled(each.build for each in due if each.build))
-        files = path_literal(bundle) if any(each.build for each in due) else None
+        builds = [each.build for each in due if each.build]
+        bundle.write_bytes(Reports(home).bundled(builds, partial(shareable, dataset.contract)))
+        files = path_literal(bundle) if builds else None
         con.execute(f"CREATE TABLE results AS {check_results(files, catalog)}")
         for delivery in due:
             try:

@@ -13,10 +13,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import duckdb
+
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.erasure.search import Search
 from cityflow_dq.pipeline.erasure.tables import Rewriter
-from cityflow_dq.privacy import without_erased, without_values, without_words
+from cityflow_dq.privacy import segment_alias, without_erased, without_values, without_words
 from cityflow_dq.results import Report
 from cityflow_dq.sql import connect
 from cityflow_dq.store import layout
@@ -83,9 +85,7 @@ def _remove_leftovers(home: Home, state: State) -> None:
 
 
 def _erase_evidence(home: Home, state: State, search: Search, rewriter: Rewriter) -> None:
-    # A check against history names the segments of a sensitive column by these.
-    digests = [f"#{hashlib.md5(value.encode()).hexdigest()[:8]}" for value in search.own_values]
-    values = [*search.own_values, *digests]
+    values = [*search.own_values, *map(segment_alias, search.own_values)]
     affected = {
         each.build.partition for each in search.builds.values() if each.positions or not each.is_certain
     }
@@ -146,9 +146,9 @@ def _erase_copies_of_source(home: Home, search: Search, scratch: Path) -> None:
     holders = {f"{layout.LANDING}/{name}" for positions in found for name, _ in positions}
     for key in home.store.keys(layout.LANDING):
         if key.endswith(".parquet"):
-            path, count = drop_erased(
-                search.con, search.contract, home.store.file(key), search.erasures, scratch
-            )
+            path, count = home.store.file(key), 0
+            with suppress(duckdb.InvalidInputException):  # it is damaged, so no row was read from it
+                path, count = drop_erased(search.con, search.contract, path, search.erasures, scratch)
             if count:
                 home.store.upload(path, key)
         elif key in holders:
@@ -159,7 +159,10 @@ def _erase_strays(home: Home, search: Search, scratch: Path) -> None:
     """Rewrite the strays, and forget what the reader quoted from any file. Each ledger still counts its rows."""
     with changing_memory(home) as memory:
         files = {}
-        for key in search.strays:
+        for key, positions in search.strays.items():
+            if not positions:
+                home.store.delete(key)  # the next run reads its part again
+                continue
             path, _ = drop_erased(search.con, search.contract, home.store.file(key), search.erasures, scratch)
             files[key] = StoredFile.of(path)
             home.store.upload(path, key)

@@ -2,9 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import duckdb
 
 from cityflow_dq.engine.digest import ROW_ID, with_row_ids
 from cityflow_dq.pipeline.dataset import Dataset
@@ -70,7 +72,8 @@ class Search:
             for stored in state.with_history
             for build in stored.builds
         }
-        self.strays = {key: found for key, path in self._stray_files() if (found := self._search_file(path))}
+        self.strays: dict[str, set[Position]] = {}  # by key; a damaged file has no positions
+        self._search_strays()
         self.look_alikes = Counter[str]()  # by column: the other rows that have an erased value, in any case
         self.own_values = self.values | (self._texts - self._texts_of_others(state))
 
@@ -92,10 +95,13 @@ class Search:
             self.row_ids.update(full_id(build.partition, row_id) for (row_id,) in ids)
         return found
 
-    def _stray_files(self) -> Iterator[tuple[str, Path]]:
+    def _search_strays(self) -> None:
         for key in self.home.store.keys(layout.table_folder(self.contract.stray)):
-            if key.endswith(".parquet"):
-                yield key, self.home.store.file(key)
+            try:
+                if key.endswith(".parquet") and (found := self._search_file(self.home.store.file(key))):
+                    self.strays[key] = found
+            except duckdb.InvalidInputException:
+                self.strays[key] = set()
 
     def _text_columns(self, rows: str) -> list[str]:
         types = column_types(self.con, rows).items()

@@ -58,9 +58,9 @@ class Rewriter:
         profile = self._profile(found, files) if PROFILE in build.files else {}
         if not (found.positions or profile):
             return
-        if not profile and (unchanged := self.home.build_file(build, PROFILE)).exists():
-            profile = {PROFILE: unchanged}
-        revised = self.revised[build.build_id] = revise(self.home, build, files | profile)
+        revised = self.revised[build.build_id] = revise(
+            self.home, build, files | profile, build.files.keys() & {PROFILE}
+        )
         lost = {name: build.tables[name] - rows for name, rows in counts.items()}
         revised.tables |= counts
         revised.erased_rows += len(found.positions)
