@@ -201,7 +201,9 @@ def measure_on_dataset(session: Session, name: str, rows: str, published: Sequen
     if not (check := session.checks_on(asset, TableCheck).get(name)):
         return []
     others = read_parquet(*published) if published else None
-    if asset == contract.raw and check.output_of:
+    if (asset == contract.raw and check.output_of) or not (
+        contract.store_rows or asset in contract.summaries
+    ):
         rows = f"({session.with_derived(f'FROM {rows}')})"
         others = others and f"({session.with_derived(f'FROM {others}')})"
     day = contract.summaries[asset].day_column if asset in contract.summaries else contract.time_column

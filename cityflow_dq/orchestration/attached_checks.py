@@ -1,10 +1,13 @@
-"""A contract's checks on an asset that a user already has. They judge it, and store and change nothing."""
+"""A contract's checks on an asset that a user already has. They judge it, and never change it."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
+from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from dagster import (
@@ -13,8 +16,6 @@ from dagster import (
     AssetChecksDefinition,
     AssetIn,
     AssetKey,
-    AssetsDefinition,
-    AssetSpec,
     Failure,
     PartitionsDefinition,
     TimeWindowPartitionsDefinition,
@@ -27,34 +28,84 @@ from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract import Contract, load_contract
 from cityflow_dq.engine.batch import checks_of_writing
 from cityflow_dq.errors import UsageError
+from cityflow_dq.orchestration.asset_source import Asset, AssetSource, place_lookups
 from cityflow_dq.orchestration.checks import check_spec, partitioned_checks_allowed
 from cityflow_dq.orchestration.failures import errors_as_failures
 from cityflow_dq.orchestration.metadata import result_fields
+from cityflow_dq.orchestration.partitions import implied_keys
+from cityflow_dq.orchestration.watched import WatchedAsset
+from cityflow_dq.pipeline.dataset import Place, open_dataset
 from cityflow_dq.privacy import shareable
-from cityflow_dq.results import Report, Result
+from cityflow_dq.results import Result
 from cityflow_dq.sql import BAD_SQL, Connection, first_line, ident, literal, write_parquet
+from cityflow_dq.store import layout
+from cityflow_dq.store.home import Home
+
+_ADDRESS = re.compile(r"[/\\]|^\$\{")  # what a table's name does not have
 
 
 def contract_checks(
     contract: str | Path | Contract,
-    asset: AssetsDefinition | AssetSpec | AssetKey | str | Sequence[str],
+    asset: Asset | str | Sequence[str],
     *,
-    table: str | Sequence[str] | None = None,
+    home: Place | None = None,
+    table: str | Path | Sequence[str] | None = None,
     duckdb_resource: str = "duckdb",
-    lookups: "api.Lookups | None" = None,
+    lookups: "Mapping[str, api.Frame | Place | Asset] | None" = None,
+    deps: Iterable[AssetKey | str | Sequence[str]] = (),
     partitions_def: PartitionsDefinition | None = None,
 ) -> AssetChecksDefinition:
     """Define an asset check for each of the contract's checks. A blocking one stops what is downstream in the run.
 
-    Without `table`, the asset's IO manager loads it: a frame, an Arrow table or a file's path. With `table`
-    ("orders" or "shop.orders"), it is read through the DuckDBResource named `duckdb_resource`.
-    `partitions_def` is for an asset that is given by its key.
+    A `home` keeps the results, which adds the checks against history, `explain`, alerts and the report.
+    Without `table`, the asset's IO manager loads it: a frame, an Arrow table or a file's path. `table` is any
+    source's address, or a name ("shop.orders") in the database of the DuckDBResource named `duckdb_resource`.
+    The checks also wait for `deps`. `partitions_def` is for an asset that is given by its key.
     """
-    loaded, (key, own_partitions) = load_contract(contract), _identify(asset)
-    partitions = partitions_def or own_partitions
-    specs = {name: check_spec(loaded, name, key, partitions) for name in _batch_checks(loaded)}
+    source = AssetSource.of(asset if isinstance(asset, Asset) else AssetKey.from_coercible(asset))
+    key, partitions, after = (
+        source.key,
+        partitions_def or source.partitions,
+        set(map(AssetKey.from_coercible, deps)),
+    )
+    address = (
+        str(table) if isinstance(table, Path) or (isinstance(table, str) and _ADDRESS.search(table)) else None
+    )
+    name = (
+        []
+        if address or not table
+        else str(table).split(".")
+        if isinstance(table, str | Path)
+        else list(table)
+    )
+    if home:
+        if not all(isinstance(each, Place | Asset) for each in (lookups or {}).values()):
+            raise UsageError("With `home`, a lookup is a place or an asset, and not a frame.")
+        places, assets = place_lookups(cast("Mapping[str, Place | Asset]", lookups), root := Home.at(home))
+        opener = partial(open_dataset, str(root), contract, address or root.location(layout.LANDING), places)
+        in_resource = (duckdb_resource, quote(".".join(name))) if name else None
+        return WatchedAsset(source, opener, assets, after, in_resource).checks(partitions)
 
-    def results(context: AssetCheckExecutionContext, report: Report) -> Iterator[AssetCheckResult]:
+    loaded = load_contract(contract)
+    if address and partitions and loaded.time_column:
+        raise UsageError("To check the partitions of a table that is given by its address, give `home` too.")
+    loaded = loaded.model_copy(
+        update={
+            key: value
+            for key, value in implied_keys(partitions).items()
+            if key not in loaded.model_fields_set
+        }
+    )
+    from_assets = {
+        name: AssetSource.of(each) for name, each in (lookups or {}).items() if isinstance(each, Asset)
+    }
+    after |= {each.key for each in from_assets.values()}
+    specs = {name: check_spec(loaded, name, key, partitions, after - {key}) for name in _batch_checks(loaded)}
+
+    def results(context: AssetCheckExecutionContext, rows: "api.Data") -> Iterator[AssetCheckResult]:
+        load = context.op_execution_context.load_asset_value
+        values = {name: load(each.key, python_type=each.python_type) for name, each in from_assets.items()}
+        report = api.check(rows, loaded, lookups=cast("api.Lookups", {**(lookups or {}), **values}))
         judged = [
             _as_kept(loaded, result) for result in shareable(loaded, report).results if result.name in specs
         ]
@@ -66,14 +117,18 @@ def contract_checks(
 
     def of_value(context: AssetCheckExecutionContext, rows: Any) -> Iterator[AssetCheckResult]:
         with errors_as_failures():
-            yield from results(context, api.check(_judgeable(rows, key), loaded, lookups=lookups))
+            yield from results(context, _judgeable(rows, key))
 
     def of_table(context: AssetCheckExecutionContext) -> Iterator[AssetCheckResult]:
         with errors_as_failures(), TemporaryDirectory(prefix="cityflow-") as folder:
+            window, scratch = _window_filter(context, loaded, partitions), Path(folder)
+            if address:
+                yield from results(context, address)
+                return
             with getattr(context.resources, duckdb_resource).get_connection() as con, con:
                 con.execute(f"SET TimeZone = {literal(loaded.timezone)}")  # for times with an offset
-                copy = _export(con, table or "", _window_filter(context, loaded, partitions), Path(folder))
-            yield from results(context, api.check(copy, loaded, lookups=lookups))
+                copy = _export(con, name, window, scratch)
+            yield from results(context, copy)
 
     compute: Callable[..., Any] = of_table if table else of_value
     with partitioned_checks_allowed():
@@ -82,16 +137,8 @@ def contract_checks(
             specs=list(specs.values()),
             can_subset=True,
             ins=None if table else {"rows": AssetIn(key)},
-            required_resource_keys={duckdb_resource} if table else None,
+            required_resource_keys={duckdb_resource} if name else None,
         )(compute)
-
-
-def _identify(asset: Any) -> tuple[AssetKey, PartitionsDefinition | None]:
-    if isinstance(asset, AssetsDefinition) and len(asset.keys) != 1:
-        raise UsageError("That definition has several assets. Give the key of the one to check.")
-    if isinstance(asset, AssetsDefinition | AssetSpec):
-        return asset.key, asset.partitions_def
-    return AssetKey.from_coercible(asset), None
 
 
 def _batch_checks(contract: Contract) -> list[str]:
@@ -148,9 +195,9 @@ def _window_filter(
     return f"coalesce({time} >= {wall_clock(start)} AND {time} < {wall_clock(end)}, true)"
 
 
-def _export(con: Connection, table: str | Sequence[str], where: str, folder: Path) -> Path:
+def _export(con: Connection, table: Sequence[str], where: str, folder: Path) -> Path:
     """Copy the table, so that the user's database is locked briefly and gets none of our working tables."""
-    name = ".".join(map(ident, table.split(".") if isinstance(table, str) else table))
+    name = ".".join(map(ident, table))
     try:
         return write_parquet(con, f"FROM {name} WHERE {where}", folder / "table.parquet")
     except BAD_SQL as error:

@@ -1,7 +1,7 @@
 """A contract's checks as Dagster's asset checks, and the checks on the whole dataset."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -40,11 +40,15 @@ def partitioned_checks_allowed() -> Iterator[None]:
 
 
 def check_spec(
-    contract: Contract, name: str, asset: AssetKey, partitions: PartitionsDefinition | None
+    contract: Contract,
+    name: str,
+    asset: AssetKey,
+    partitions: PartitionsDefinition | None,
+    deps: Collection[AssetKey] = (),
 ) -> AssetCheckSpec:
     check = contract.all_checks[name]
     words = [f"Expects that {check.describe().rstrip('.')}."]
-    if isinstance(check, RowCheck) and check.quarantines:
+    if isinstance(check, RowCheck) and check.quarantines and contract.store_rows:
         words.append("A row that fails is quarantined.")
     for verb, limit in zip(("Warns", "Blocks"), check.thresholds, strict=True):
         if limit is not None:
@@ -57,6 +61,7 @@ def check_spec(
             blocking=check.thresholds[1] is not None,
             metadata={"dimension": check.dimension},
             partitions_def=partitions,
+            additional_deps=sorted(deps, key=str),
         )
 
 

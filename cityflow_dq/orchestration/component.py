@@ -24,6 +24,7 @@ from cityflow_dq.contract import load_contract
 from cityflow_dq.contract.load import shipped_names
 from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import UsageError
+from cityflow_dq.orchestration.attached_checks import contract_checks
 from cityflow_dq.orchestration.definitions import build_definitions
 
 _DEFINITIONS = {
@@ -60,10 +61,14 @@ class CityFlowComponent(Component, Model, Resolvable):
 
     contract: str | None = Field(default=None, description="A contract's file, or a shipped contract's name.")
     source: str | None = Field(default=None, description="A file, folder, glob or address.")
-    source_asset: str | None = Field(default=None, description="An asset's key, in place of `source`.")
+    source_asset: str | None = Field(default=None, description="The key of the asset that has the rows.")
+    table: str | None = Field(default=None, description="Where `source_asset` is, to check it in place.")
     project: str | None = Field(default=None, description="A project's file, in place of `contract`.")
     home: str | None = Field(default=None, description="By default cityflow_home/NAME in the project's root.")
     lookups: dict[str, str] | None = Field(default=None, description="Each lookup's place, by its name.")
+    lookup_assets: dict[str, str] | None = Field(
+        default=None, description="The keys of lookups that are assets."
+    )
     publish_to: str | None = Field(default=None, description="A destination for what is published.")
     key_prefix: str | None = Field(default=None, description="What the assets' keys start with: shop/eu.")
     deps: list[str] | None = Field(default=None, description="The keys of assets to run after.")
@@ -78,23 +83,38 @@ class CityFlowComponent(Component, Model, Resolvable):
             is_beside = glob(re.sub(r"/[^/]*[*?].*", "", place), root_dir=context.path)  # noqa: PTH207
             return str((context.path if is_beside else context.project_root) / place)
 
-        if not (self.contract or self.project) or (self.source and self.source_asset):
-            raise UsageError("Give `contract` with either `source` or `source_asset`, or give `project`.")
+        if not (self.contract or self.project) or (self.table and not self.source_asset):
+            raise UsageError("Give `contract` with `source` or `source_asset`, or give `project`.")
         contract = self.contract if self.contract in shipped_names() else located(self.contract)
         prefix = self.key_prefix.split("/") if self.key_prefix else []
         name = "_".join(prefix) or (load_contract(contract).name if contract else "")
+        home = located(self.home) or context.project_root / DEFAULT_HOME / name
+        asset = AssetKey.from_user_string(self.source_asset) if self.source_asset else None
+        lookups: dict[str, str | AssetKey] = {
+            key: str(located(place)) for key, place in (self.lookups or {}).items()
+        }
+        lookups |= {key: AssetKey.from_user_string(each) for key, each in (self.lookup_assets or {}).items()}
+        deps = [AssetKey.from_user_string(key) for key in self.deps or ()]
+        partitions = self.partitions_def.definition() if self.partitions_def else None
+        if contract and asset and (table := self.table or located(self.source)):
+            if self.source and load_contract(contract).store_rows:
+                raise UsageError(
+                    "Give either `source` or `source_asset`, unless the contract has `store_rows: false`."
+                )
+            checks = contract_checks(
+                contract, asset, home=home, table=table, lookups=lookups, deps=deps, partitions_def=partitions
+            )
+            return Definitions(asset_checks=[checks])
         return build_definitions(
             contract,
-            home=located(self.home) or context.project_root / DEFAULT_HOME / name,
-            source=AssetKey.from_user_string(self.source_asset)
-            if self.source_asset
-            else located(self.source),
-            lookups={lookup: str(located(place)) for lookup, place in (self.lookups or {}).items()},
+            home=home,
+            source=asset or located(self.source),
+            lookups=lookups,
             publish_to=self.publish_to,
             project=located(self.project),
             key_prefix=prefix,
-            deps=[AssetKey.from_user_string(key) for key in self.deps or ()],
-            partitions_def=self.partitions_def and self.partitions_def.definition(),
+            deps=deps,
+            partitions_def=partitions,
             cron_schedule=self.cron_schedule,
             dagster_url=self.dagster_url,
         )

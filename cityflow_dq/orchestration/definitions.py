@@ -9,6 +9,7 @@ from dagster import (
     AssetDep,
     AssetKey,
     AssetsDefinition,
+    AssetSpec,
     Definitions,
     JobDefinition,
     OpExecutionContext,
@@ -32,6 +33,7 @@ from cityflow_dq.orchestration.keys import PROJECT_JOB, Keys
 from cityflow_dq.orchestration.partitions import implied_keys, partitions_of, require_fit
 from cityflow_dq.orchestration.resources import resources_for
 from cityflow_dq.orchestration.step import CATCH_UP_TAG, MAX_DAYS_PER_TICK, Setup
+from cityflow_dq.orchestration.watched import WatchedAsset
 from cityflow_dq.pipeline.dataset import Dataset, Place, open_dataset
 from cityflow_dq.pipeline.project import open_project
 from cityflow_dq.sql import connect
@@ -63,6 +65,7 @@ def build_definitions(
     """Define the assets, checks, job, schedule and sensors of a dataset, or of each one in a `project`.
 
     It downloads and writes nothing. What is not given comes from the home's settings.
+    Under `store_rows: false` it defines only checks, on the asset that is the `source` or is first in `deps`.
     Give each dataset its own `key_prefix` and `home` to put several in one `Definitions.merge`.
     """
     prefix = [key_prefix] if isinstance(key_prefix, str) else list(key_prefix or ())
@@ -75,7 +78,7 @@ def build_definitions(
     if project and (contract or source or lookups or publish_to):
         raise UsageError("A project's file gives its contracts, sources, lookups and destinations.")
 
-    root, parents = Home.at(home or "_".join([DEFAULT_HOME, *prefix])), _deps(deps)
+    root, parents = Home.at(home or "_".join([DEFAULT_HOME, *prefix])), _deps(deps := list(deps))
     asset = AssetSource.of(source) if isinstance(source, Asset) else None
     places, assets = place_lookups(lookups, root)
     assets += [asset] if asset else []
@@ -93,6 +96,17 @@ def build_definitions(
     datasets = [each.implying(implied) for each in datasets]
     if partitions_def:
         require_fit(partitions_def, [each.contract for each in datasets])
+    # A dataset that stores no rows has no assets of its own: its checks sit on the user's.
+    parts = []
+    for dataset, opener in list(zip(datasets, openers, strict=True)):
+        if watched := None if dataset.contract.store_rows else asset or _dep_for(dataset, deps):
+            looked_up = {each.dataset for each in dataset.contract.lookups.values()}
+            others = [key for key in parents if not project or key.path[-1] in looked_up]
+            checks = WatchedAsset(watched, opener, [each for each in assets if each.lookup], others)
+            parts.append(Definitions(asset_checks=[checks.checks(partitions_def or watched.partitions)]))
+            del openers[position := datasets.index(dataset)], datasets[position]
+    if not datasets:
+        return Definitions.merge(*parts)
     parents = {each.key: AssetDep(each.key) for each in assets} | parents
     all_keys = [
         Keys.of(dataset, partitions, prefix, list(parents.values()))
@@ -101,7 +115,7 @@ def build_definitions(
         )
     ]
     project_assets = {key for keys in all_keys for key in keys.assets}
-    parts, all_assets = [], []
+    all_assets = []
     for dataset, keys, opener in zip(datasets, all_keys, openers, strict=True):
         setup = Setup(
             keys, partial(_open, opener, implied, served_by), assets, max_days_per_tick, project_assets
@@ -156,6 +170,14 @@ def _catch_up_job(name: str, defs: Definitions, all_keys: Sequence[Keys]) -> Job
         catch_up()
 
     return project_job
+
+
+def _dep_for(dataset: Dataset, deps: Sequence[Any]) -> AssetSource | None:
+    """Find the asset that a watched dataset judges: the first in `deps`, or in a project the one of its name."""
+    specs = [spec for dep in deps if isinstance(dep, AssetsDefinition) for spec in dep.specs]
+    partitions = {spec.key: spec.partitions_def for spec in [*specs, *deps] if isinstance(spec, AssetSpec)}
+    key = next((key for key in _deps(deps) if dataset.name in (None, key.path[-1])), None)
+    return key and AssetSource(key, partitions.get(key))
 
 
 def _open(opener: Callable[[], Dataset], implied: Mapping[str, str], dagster: ServedBy) -> Dataset:

@@ -1,6 +1,6 @@
 """The checks that set a build beside what is in service: `rows_kept`, and those on the whole dataset."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,8 @@ from cityflow_dq.store.state import State
 _FEWEST_LOST = 10  # fewer lost rows never count, unless they are all
 _MOST_SEARCHED = 31  # partitions in which lost rows are looked for, of each of two kinds
 _SURELY_MOVED = 0.9  # without a key, rows can match by chance, so nearly all of the lost ones must be found
+
+SourceRows = Callable[[Connection], Mapping[Partition, Sequence[Path]]]
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Comparison:
     state: State
     lookups: Mapping[str, Path]
     peers: Sequence[Candidate] = ()
+    # Gives the source's rows by partition, which stand for those in service where no rows are stored.
+    source_rows: SourceRows | None = None
 
     def measure(self, candidate: Candidate) -> dict[str, Measurement]:
         return self._rows_kept(candidate) | self.on_dataset(candidate)
@@ -75,6 +79,9 @@ class Comparison:
         with self.con.cursor() as cursor:
             session = Session(cursor, self.contract, self.lookups, self.contract.now())
             for name, asset in checks.items():
+                if not self.contract.store_rows:
+                    self._on_source(session, name, candidate)
+                    continue
                 if harm := self._harm_to_others(candidate, asset):
                     session.measurements[name] = Measurement(error=f"it cannot see the whole dataset: {harm}")
                     continue
@@ -83,6 +90,24 @@ class Comparison:
                 noun = self.contract.partition
                 session.measurements[name].compared_with = f"{len(others):,} other published {noun}s"
         return {name: session.measurements[name] for name in checks}
+
+    def _on_source(self, session: Session, name: str, candidate: Candidate) -> None:
+        """Measure a check on the whole dataset with the other partitions as the source has them now."""
+        contract = self.contract
+        if contract.time_column and (
+            contract.placements[name].asset in contract.summaries or not self.source_rows
+        ):
+            error = "it needs the stored rows of other partitions, and `store_rows` is false"
+            session.measurements[name] = Measurement(error=error)
+            return
+        by_partition = self.source_rows(self.con) if contract.time_column and self.source_rows else {}
+        others = {key: files for key, files in by_partition.items() if key != candidate.partition}
+        asset = contract.placements[name].asset
+        rows = read_parquet(candidate.files[asset if asset in contract.summaries else contract.raw])
+        measure_on_dataset(session, name, rows, [file for files in others.values() for file in files])
+        session.measurements[
+            name
+        ].compared_with = f"{len(others):,} other {contract.partition}s in the source"
 
     def _harm_to_others(self, candidate: Candidate, table: str) -> str | None:
         self.home.served_files(self.state.among(None), table)  # a bucket's are downloaded, several at a time

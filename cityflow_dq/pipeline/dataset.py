@@ -31,7 +31,7 @@ class Dataset:
     contract_place: str | None = None  # None for a contract written in Python
     publish_to: str | None = None
     contract_text: str = ""
-    implied: Mapping[str, str] = field(default_factory=dict)  # contract keys that Dagster's partitions gave
+    implied: Mapping[str, str | bool] = field(default_factory=dict)  # contract keys that Dagster gave
     name: str | None = None  # with those that follow: set in a project
     project_file: Path | None = None
     declared_publish_to: str | None = None  # which the home need not remember, so that the file can end it
@@ -63,7 +63,7 @@ class Dataset:
         }
         return further | {each.name: each for each in self.upstream.values()}
 
-    def implying(self, keys: Mapping[str, str]) -> "Dataset":
+    def implying(self, keys: Mapping[str, str | bool]) -> "Dataset":
         """Give the contract those of these keys, such as `timezone`, that it does not state itself."""
         stated = self.contract.model_fields_set - self.implied.keys()
         implied = {**self.implied, **{key: value for key, value in keys.items() if key not in stated}}

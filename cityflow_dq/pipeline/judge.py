@@ -8,7 +8,7 @@ from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import reconcile
 from cityflow_dq.engine.build import StagedBuild, settle_status
 from cityflow_dq.partitions import label
-from cityflow_dq.pipeline.across import Candidate, Comparison
+from cityflow_dq.pipeline.across import Candidate, Comparison, SourceRows
 from cityflow_dq.pipeline.history import History
 from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.results import Changes, Measurement, Report, add_totals
@@ -28,11 +28,17 @@ def checks_against_history(contract: Contract) -> set[str]:
 
 
 def judge_build(
-    con: Connection, plan: Plan, staged: StagedBuild, history: History, state: State, run_id: str
+    con: Connection,
+    plan: Plan,
+    staged: StagedBuild,
+    history: History,
+    state: State,
+    run_id: str,
+    source_rows: SourceRows | None = None,
 ) -> Report:
     """Make a build's report, which says what may be published."""
     home, inputs = history.home, staged.inputs
-    comparison = Comparison(con, inputs.contract, home, state, inputs.lookups.usable)
+    comparison = Comparison(con, inputs.contract, home, state, inputs.lookups.usable, source_rows=source_rows)
     measured = history.measure(staged, state) if staged.total_rows else {}
     measured |= comparison.measure(Candidate(plan.partition, staged.total_rows, staged.files))
     report = staged.report(measured, plan.assets)

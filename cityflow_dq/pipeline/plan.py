@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from functools import cached_property
+from itertools import pairwise
 
 from cityflow_dq.contract import Contract
 from cityflow_dq.days import days_between, month_end
@@ -64,7 +65,12 @@ class PlanInputs:
 
     @cached_property
     def last_replaced_at(self) -> datetime | None:
-        """When any partition last took clean rows out of service."""
+        """When any partition last took clean rows out of service; or, if none are stored, last had other rows."""
+        if not self.contract.store_rows:
+            pairs = (pair for each in self.state.partitions.values() for pair in pairwise(each.builds))
+            return max(
+                (new.checked_at for old, new in pairs if new.inputs.source != old.inputs.source), default=None
+            )
         return max(filter(None, (each.replaced_at for each in self.state.partitions.values())), default=None)
 
     @cached_property

@@ -174,8 +174,11 @@ def open_project(file: Place, home: Place | Home | None = None, *, skip_broken: 
         raise _cycle(path, error.args[1][::-1]) from None
     datasets: dict[str, Dataset] = {}
     for name in order:
-        upstream = {lookup: datasets[other] for lookup, other in needs[name].items()}
-        datasets[name] = replace(opened[name], upstream=upstream)
+        others = {lookup: datasets[other] for lookup, other in needs[name].items()}
+        upstream = {lookup: other for lookup, other in others.items() if other.contract.store_rows}
+        # A dataset that stores no rows is looked up in its source.
+        places = {lookup: other.source_place for lookup, other in others.items() if lookup not in upstream}
+        datasets[name] = replace(opened[name], upstream=upstream, lookups={**places, **opened[name].lookups})
     return Project(path, root, datasets, broken)
 
 

@@ -12,7 +12,7 @@ from cityflow_dq.engine.ledger import share_of_strays
 from cityflow_dq.errors import StoreError
 from cityflow_dq.monitor.explain import PartitionTables, add_findings
 from cityflow_dq.partitions import Partition
-from cityflow_dq.pipeline.across import Candidate, Comparison, checks_across
+from cityflow_dq.pipeline.across import Candidate, Comparison, SourceRows, checks_across
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.history import History
 from cityflow_dq.pipeline.judge import (
@@ -46,7 +46,8 @@ from cityflow_dq.store.state import State, StoredPartition
 class Publisher:
     """Commits one run's builds. If another process commits first, a build is judged again."""
 
-    def __init__(self, dataset: Dataset, inputs_at: datetime) -> None:
+    def __init__(self, dataset: Dataset, inputs_at: datetime, source_rows: SourceRows) -> None:
+        self._source_rows = source_rows
         self.dataset, self.contract, self.home = dataset, dataset.contract, dataset.home
         self.inputs_at = inputs_at  # when the run read the contract and listed the source
         self.recorded: list[Report] = []  # what it has added to history
@@ -158,7 +159,10 @@ class Publisher:
 
     def _judge(self, con: Connection, plan: Plan, staged: StagedBuild, state: State, run_id: str) -> Report:
         self._require_no_erasure(state)
-        report, inputs = judge_build(con, plan, staged, self._history, state, run_id), staged.inputs
+        report, inputs = (
+            judge_build(con, plan, staged, self._history, state, run_id, self._source_rows),
+            staged.inputs,
+        )
         if staged.total_rows:
             raw = staged.files[self.contract.raw]
             tables = partition_tables(

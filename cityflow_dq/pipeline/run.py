@@ -70,7 +70,7 @@ class Run:
             self.scanner = Scanner(
                 self.dataset, self.workspace.folder, stores=True, on_progress=self.on_progress
             )
-            self._publisher = Publisher(self.dataset, self.scanner.opened_at)
+            self._publisher = Publisher(self.dataset, self.scanner.opened_at, self.scanner.all_rows)
             self._stack = stack.pop_all()
         return self
 
@@ -166,6 +166,8 @@ class Run:
     def _retry_blocked(self, con: Connection, built: Sequence[Plan], run_id: str) -> list[Report]:
         """Try together the current builds that only other partitions block, if this run may have freed them."""
         stored = self.home.last_state.partitions.values()
+        if not self.contract.store_rows:
+            return self._rebuild_freed(con, [each.partition for each in stored if each.blocked_by], run_id)
         blocked = [each for each in stored if is_blocked_by_others(self.contract, each, each.newest)]
         lost_rows = any(builtin.ROWS_KEPT in each.blocked_by for each in blocked)
         if not (blocked and (lost_rows or any(plan.stored and plan.stored.pointer.serves for plan in built))):
@@ -177,6 +179,16 @@ class Run:
             if plan.stored and all(reason.cause is Cause.OTHERS_REBUILT for reason in plan.reasons)
         ]
         return self._publisher.publish_together(con, current, self.lookups.checked(con).usable, run_id)
+
+    def _rebuild_freed(self, con: Connection, blocked: Collection[Partition], run_id: str) -> list[Report]:
+        """Judge from the source again those that other partitions block, as no stored rows can be tried."""
+        plans = Planner(self.scanner, self.lookups.tables(con)).plan(blocked) if blocked else []
+        due = [plan for plan in plans if plan.needs_build and plan.reasons[0].cause is Cause.OTHERS_REBUILT]
+        with open_builder(con) as builder:
+            outcomes = [
+                self._publisher.publish(con, *each, run_id) for each in self._stager(con, due).builds(builder)
+            ]
+        return [each for each in outcomes if isinstance(each, Report)]
 
     def recheck(self, con: Connection, partitions: Collection[Partition], run_id: str) -> Iterator[Report]:
         """Judge stored partitions again from their raw rows. Only history is written."""

@@ -1,5 +1,6 @@
 """Take snapshots of a source. A part's rows are read only when its content has changed."""
 
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from cityflow_dq.engine.ledger import (
     survey,
 )
 from cityflow_dq.errors import SourceError
+from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.snapshot import Snapshot, is_replaced
@@ -69,6 +71,7 @@ class Scanner:
         self.has_listed = False
         self._change_token: str | None = None  # from before the listing, if that was of the whole source
         self._parts: dict[str, Part] = {}
+        self._all_rows: dict[Partition, list[Path]] | None = None
         self._fetched: set[Partition] = set()
         self._opened: dict[tuple[str, str], Rows] = {}  # by name and version
 
@@ -163,6 +166,8 @@ class Scanner:
                 is_full = len(opened) == FILES_AT_ONCE or (new and new.rows.count > SMALL_FILE_ROWS)
                 if opened and (is_full or done == len(parts)):
                     self._survey(con, opened)
+                    if done < len(parts):  # the last are kept, since they are the likeliest to be changing
+                        self._release(each.part.name for each in opened)
                     opened.clear()
                 self._tell(done, len(parts))
             self._forget_replaced()
@@ -185,7 +190,7 @@ class Scanner:
     def rows(self, con: Connection, name: str) -> Rows:
         """Open a listed part that has a ledger."""
         if (key := (name, self.ledgers[name].version)) not in self._opened:
-            self._opened[key] = self.source.read(con, self._parts[name], self._layout, self.scratch)
+            self._opened[key] = self.source.read(con, self._parts[name], self._layout, self._folder(name))
         return self._opened[key]
 
     def extract(
@@ -195,7 +200,33 @@ class Scanner:
         parts = [self._parts[name] for name in names]
         with self._requiring_unchanged((part, self.ledgers[part.name].version) for part in parts):
             files = [(self._bounding(part), self.rows(con, part.name)) for part in parts]
-            return extract_partitions(con, self.contract, files, partitions, self.scratch / uuid4().hex)
+            extracted = extract_partitions(con, self.contract, files, partitions, self.scratch / uuid4().hex)
+        self._release(names)
+        return extracted
+
+    def all_rows(self, con: Connection) -> dict[Partition, list[Path]]:
+        """Write every readable part's rows to staged files, once, and give each partition's."""
+        if self._all_rows is None:
+            self.read(con, lambda part: True)
+            self._all_rows = defaultdict(list)
+            for name, ledger in self.ledgers.items():
+                if ledger.partitions and not ledger.findings.problems:
+                    for partition, files in self.extract(con, [name], ledger.partitions).items():
+                        self._all_rows[partition] += files
+        return self._all_rows
+
+    def _release(self, names: Iterable[str]) -> None:
+        """Delete the fetched copies of a watched table's parts, so that the table is never whole on this disk."""
+        for name in names if self.source.is_table and not self.contract.store_rows else ():
+            self._opened = {key: rows for key, rows in self._opened.items() if key[0] != name}
+            shutil.rmtree(self._folder(name), ignore_errors=True)
+
+    def _folder(self, name: str) -> Path:
+        """Give the scratch folder in which a part is opened."""
+        if not self.source.is_table:
+            return self.scratch
+        (folder := self.scratch / fingerprint(name)).mkdir(exist_ok=True)
+        return folder
 
     def _tell(self, done: int, total: int) -> None:
         if self.on_progress:
@@ -233,7 +264,7 @@ class Scanner:
                 moved = earlier.model_copy(update={"path": source.location(part), "version": version})
                 self.ledgers[part.name] = self.remembered[part.name] = moved
                 return None
-            rows = source.read(con, part, self._layout, self.scratch)
+            rows = source.read(con, part, self._layout, self._folder(part.name))
         except Exception:
             self._require_unchanged(part, version)  # the likelier cause, if it is so
             raise

@@ -11,7 +11,6 @@ from cityflow_dq.contract.columns import offset_column
 from cityflow_dq.engine.ledger import STAGED
 from cityflow_dq.engine.lookup import LookupTable, lookup_table
 from cityflow_dq.engine.session import Session
-from cityflow_dq.errors import UsageError
 from cityflow_dq.partitions import WHOLE_TABLE, Grain, Partition
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import Plan
@@ -36,10 +35,6 @@ Period = tuple[datetime, datetime] | None  # a first and a last time on the cloc
 def read_upstream(con: Connection, dataset: Dataset, name: str, scratch: Path) -> LookupTable:
     """Read the clean rows that the upstream dataset of the lookup `name` serves now."""
     upstream = dataset.upstream[name]
-    if not upstream.contract.store_rows:
-        raise UsageError(
-            f"The lookup {name} needs the rows of {upstream.name}, which has `store_rows: false`."
-        )
     types = {column: each.duckdb_type for column, each in dataset.contract.lookups[name].columns.items()}
     queries = [no_rows(types)]
     if paths := upstream.home.served_files(upstream.home.state().among(None), upstream.contract.clean):

@@ -243,5 +243,5 @@ class Settings(Record):
     publish_to: str | None = None
     project: str | None = None  # the file that it was last run from, under its folder's name
     project_publish_to: str | None = None  # that file's, for a machine that lacks the file
-    implied: dict[str, str] = {}  # what Dagster's partitions say of keys that the contract leaves out
+    implied: dict[str, str | bool] = {}  # what Dagster's definitions say of keys that the contract leaves out
     dagster: ServedBy = ServedBy()

@@ -4,6 +4,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+import duckdb
 import pytest
 from dagster import AssetKey, DagsterRunStatus
 
@@ -153,3 +154,45 @@ def test_the_sensor_alerts_on_overdue_data_and_the_schedule_does_not_repeat_it(s
         ticks.schedule()
     assert len(posts) == 1
     assert b"overdue" in posts[0]
+
+
+@pytest.mark.slow
+def test_an_idle_tick_opens_nothing_and_notices_a_new_file(shop, instance, monkeypatch):
+    shop.drop(1)
+    ticks = Ticks(shop, instance)
+    ticks.launch(ticks.sensor())
+    for _ in range(2):
+        ticks.sensor(), ticks.status()
+    with monkeypatch.context() as patched:
+        patched.setattr("cityflow_dq.store.home.Home.state", None)
+        patched.setattr("cityflow_dq.pipeline.scanner.Scanner.list_parts", None)
+        assert "up to date" in ticks.sensor().skip_message
+        assert ticks.status() == {}
+    shop.drop(2)
+    assert ticks.days(ticks.sensor()) == [march(2)]
+
+
+@pytest.mark.slow
+def test_only_runs_read_a_table_and_they_find_a_change_to_an_old_day(shop, instance, tmp_path, monkeypatch):
+    def execute(query):
+        with duckdb.connect(tmp_path / "shop.duckdb") as con:
+            con.execute(query)
+
+    def without_reading(step):
+        with monkeypatch.context() as patched:
+            patched.setattr("cityflow_dq.source.database.DatabaseSource._versions", None)
+            return step()
+
+    execute(f"CREATE TABLE orders AS FROM read_csv(['{shop.drop(1)}', '{shop.drop(2)}'])")
+    places = {
+        "source": f"duckdb://{tmp_path}/shop.duckdb?table=orders",
+        "lookups": {"shops": shop.drops / "shops.csv"},
+    }
+    ticks = without_reading(lambda: Ticks(shop, instance, **places))
+    for change in (None, 'UPDATE orders SET amount = 8 WHERE amount = 7 AND day("at") = 1'):
+        if change:
+            execute(change)
+        ticks.launch(without_reading(ticks.sensor))
+        assert "up to date" in without_reading(ticks.sensor).skip_message
+        without_reading(ticks.status)
+    assert (shop.builds(1), shop.builds(2)) == (2, 1)

@@ -1,0 +1,219 @@
+"""A contract's checks on a user's own asset, with a home that keeps their history and none of the rows."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from dagster import (
+    AssetCheckEvaluation,
+    AssetCheckExecutionContext,
+    AssetCheckResult,
+    AssetChecksDefinition,
+    AssetKey,
+    AssetRecordsFilter,
+    OpExecutionContext,
+    Output,
+    PartitionsDefinition,
+    multi_asset_check,
+)
+
+from cityflow_dq.contract import Contract, builtin
+from cityflow_dq.engine.batch import checks_of_writing
+from cityflow_dq.engine.evaluate import dataset_checks
+from cityflow_dq.errors import SourceError, UsageError
+from cityflow_dq.orchestration.aftermath import finish_run
+from cityflow_dq.orchestration.asset_source import AssetSource, Upstream, land_assets, replace_files
+from cityflow_dq.orchestration.checks import check_spec, partitioned_checks_allowed
+from cityflow_dq.orchestration.dagster_private import CheckTarget
+from cityflow_dq.orchestration.failures import NotPublished, errors_as_failures
+from cityflow_dq.orchestration.keys import Keys
+from cityflow_dq.orchestration.metadata import result_fields
+from cityflow_dq.orchestration.partitions import (
+    implied_keys,
+    partitions_asked_for,
+    require_fit,
+    time_dimension,
+)
+from cityflow_dq.partitions import WHOLE_TABLE, Partition, label
+from cityflow_dq.pipeline.commands import commands_for
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.judge import checks_against_history
+from cityflow_dq.pipeline.plan import Plan
+from cityflow_dq.pipeline.run import Run
+from cityflow_dq.privacy import shareable
+from cityflow_dq.results import Report, Result
+from cityflow_dq.secrets import mask
+from cityflow_dq.sql import connect
+
+_FAILURES_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class WatchedAsset:
+    """A user's asset, and the dataset that judges it."""
+
+    asset: AssetSource
+    open_dataset: Callable[[], Dataset]
+    lookups: Sequence[AssetSource] = ()  # those that are assets
+    deps: Collection[AssetKey] = ()  # other assets that the checks wait for
+    table: tuple[str, str] | None = None  # a DuckDBResource's key, and the table's name in its database
+
+    def checks(self, partitions: PartitionsDefinition | None) -> AssetChecksDefinition:
+        """Define the asset checks. A blocking one stops what is downstream in the run."""
+        contract, key = self._dataset(partitions).contract, self.asset.key
+        written = checks_of_writing(contract) - {builtin.ROWS_KEPT}
+        deps = {*self.deps, *(each.key for each in self.lookups)} - {key}
+        names = [name for name in contract.all_checks if name not in written]
+
+        def judge(context: AssetCheckExecutionContext) -> Iterator[Any]:
+            with errors_as_failures():
+                yield from self._judge(context)
+
+        with partitioned_checks_allowed():
+            return multi_asset_check(
+                name=f"{key.to_python_identifier()}_{contract.name}_checks",
+                specs=[check_spec(contract, name, key, partitions, deps) for name in names],
+                can_subset=True,
+                required_resource_keys={self.table[0]} if self.table else None,
+            )(judge)
+
+    def _dataset(self, partitions: PartitionsDefinition | None) -> Dataset:
+        dataset = self.open_dataset()
+        stored = dataset.home.last_state.partitions.values() if dataset.contract.store_rows else ()
+        has_rows = any(dataset.contract.raw in each.newest.files for each in stored)
+        dataset = dataset.implying({**implied_keys(partitions), "store_rows": False})
+        if has_rows or dataset.contract.store_rows:
+            raise UsageError(
+                f"Checks on {self.asset.key.to_user_string()} store no rows, but the contract "
+                f"{dataset.contract.name} or the home {dataset.home} does. Set `store_rows: false`, or use a new home."
+            )
+        if partitions and (dataset.contract.time_column or (dataset.is_landed and not self.table)):
+            if not dataset.contract.time_column:
+                raise UsageError(
+                    f"The asset has partitions, so {dataset.contract.name} needs a `time_column`."
+                )
+            require_fit(partitions, [dataset.contract])
+        return dataset
+
+    def _judge(self, context: AssetCheckExecutionContext) -> Iterator[Any]:
+        op, key = context.op_execution_context, self.asset.key
+        theirs = op.job_def.asset_layer.asset_graph.get(key).partitions_def
+        dataset = self._dataset(theirs)
+        if self.table:
+            database = getattr(context.resources, self.table[0]).database
+            dataset = replace(dataset, source=f"duckdb://{Path(database).absolute()}?table={self.table[1]}")
+        keys = Keys.of(dataset, time_dimension(theirs))
+        asked = partitions_asked_for(keys, op.run.tags) if keys.partitions else []
+        reports, problems = self._run(op, dataset, keys, asked)
+        selected = {check.name for check in context.selected_asset_check_keys}
+        found = [
+            (report.partition, result)
+            for report in reports
+            for result in shareable(dataset.contract, report).results
+            if result.name in selected
+        ]
+        if len(asked) > 1 and all(spec.partitions_def for spec in context.check_specs):
+            yield from _for_each_partition(op, key, keys, found)
+            yield from (Output(None, name) for name in sorted(op.selected_output_names))
+        else:
+            for partition, result in _most_telling(found):
+                if partition and len(asked) != 1:
+                    result = result.model_copy(update={"message": f"{partition}: {result.message}"})
+                yield AssetCheckResult(asset_key=key, check_name=result.name, **result_fields(result))
+        blocking = [(partition, result) for partition, result in found if result.blocks]
+        problems += [
+            f"{label(at)} is blocked by {each.name}: {each.message}"
+            for at, each in blocking[-_FAILURES_SHOWN:]
+        ]
+        if blocking:
+            problems.append(f"To see why, run: {commands_for(dataset)('explain', blocking[-1][0])}")
+        if problems:
+            raise NotPublished(mask("\n".join(problems)), allow_retries=False)
+
+    def _run(
+        self, context: OpExecutionContext, dataset: Dataset, keys: Keys, asked: list[Partition]
+    ) -> tuple[list[Report], list[str]]:
+        """Judge the partitions that are asked for, or else all that have changed. Give reports and problems."""
+        sources = [*self.lookups, *([self.asset] if dataset.is_landed else [])]
+        graph = context.job_def.asset_layer.asset_graph
+        upstream = [Upstream(each, keys, context.instance, graph) for each in sources]
+        with ExitStack() as stack:
+            run = stack.enter_context(Run(dataset))
+            con = stack.enter_context(connect(run.workspace.new_path()))
+            if sources:  # landed rows last only as long as the run, so runs take turns
+                stack.enter_context(run.home.store.lock("landing"))
+                for each in sources:
+                    stack.callback(replace_files, run.home, each.folder, {})
+            to_land = asked or [WHOLE_TABLE]
+            if keys.partitions and dataset.is_landed and (not asked or dataset_checks(dataset.contract)):
+                to_land = sorted({*asked, *upstream[-1].complete()})
+            if refused := land_assets(context, run, upstream, to_land, len(to_land)):
+                raise SourceError("\n".join(list(refused.values())[:_FAILURES_SHOWN]))
+            plans = run.plan(con, asked or None)
+            due = [plan for plan in plans if plan.needs_build]
+            built = {report.partition: report for report in run.execute(con, due, context.run.run_id)}
+            shown = plans if asked else _worth_showing(run.contract, plans)
+            reports = {
+                plan.partition: run.stored_report(plan) for plan in shown if not plan.needs_build
+            } | built
+            finish_run(run)
+        for note in dict.fromkeys([*run.source_notes, *run.notes]):
+            context.log.info(mask(note))
+        lacking = [plan for plan in plans if plan.unavailable and plan.reasons and not plan.empty]
+        problems = [
+            f"{label(plan.partition)} was not checked: {plan.unavailable.message}"
+            for plan in lacking
+            if plan.unavailable
+        ]
+        problems += (
+            []
+            if plans
+            else [f"{self.asset.key.to_user_string()} has no rows with a time, so nothing was checked."]
+        )
+        return [reports[key] for key in asked or sorted(reports)], [
+            *problems[-_FAILURES_SHOWN:],
+            *run.problems,
+        ]
+
+
+def _worth_showing(contract: Contract, plans: Sequence[Plan]) -> list[Plan]:
+    """Choose the newest partition, and for each check the latest that it blocks and that it warns of.
+
+    An old warning against history is left out, since no change to the table would end it.
+    """
+    latest, passing = dict[object, Plan](), checks_against_history(contract)
+    for plan in plans:
+        if plan.stored and not plan.needs_build:
+            latest |= {("fail", name): plan for name in plan.stored.blocked_by}
+            latest |= {("warn", name): plan for name in plan.stored.warnings if name not in passing}
+    return [*latest.values(), *plans[-1:]]
+
+
+def _most_telling(found: Sequence[tuple[Partition, Result]]) -> list[tuple[Partition, Result]]:
+    """Keep one result of each check: the worst, and of equally bad ones the latest."""
+    ranked = sorted(found, key=lambda each: (each[1].blocks, each[1].status == "warn", each[0]))
+    return list({result.name: (partition, result) for partition, result in ranked}.values())
+
+
+def _for_each_partition(
+    context: OpExecutionContext, asset: AssetKey, keys: Keys, found: Sequence[tuple[Partition, Result]]
+) -> Iterator[AssetCheckEvaluation]:
+    """Give the results of a run over a range, in which an AssetCheckResult would belong to no partition."""
+    for partition, own in groupby(found, lambda each: str(keys.dagster_key(each[0]))):
+        wanted = AssetRecordsFilter(asset, asset_partitions=[partition])
+        targets = [
+            CheckTarget(storage_id=each.storage_id, run_id=each.run_id, timestamp=each.timestamp)
+            for each in context.instance.fetch_materializations(wanted, limit=1).records
+        ]
+        for _, result in own:
+            yield AssetCheckEvaluation(
+                asset,
+                result.name,
+                partition=partition,
+                blocking=result.blocks,
+                target_materialization_data=next(iter(targets), None),
+                **result_fields(result),
+            )
