@@ -46,6 +46,8 @@ class NextSteps:
         """List what can be done, most useful first. `check` is the one at fault; by default, the worst."""
         if not (stored := self.dataset.home.last_state.partitions.get(partition)):
             return []
+        if stored.expired:
+            return []
         if stored.is_withdrawn or stored.waiting:
             return self._ways_to_publish(stored)
         check = check or next(iter([*stored.blocked_by, *stored.warnings]), None)
@@ -110,7 +112,9 @@ class NextSteps:
     ) -> Step:
         """Leave the reason empty, so that the job is refused until a person has written one."""
         job, day = f"{self._name}_{action}", {"day": partition} if partition else {}
-        form = yaml.safe_dump({"ops": {job: {"config": day | config | {"reason": ""}}}}, sort_keys=False)
+        form = yaml.safe_dump(
+            {"ops": {job: {"config": day | config | {"reason": "", "by": ""}}}}, sort_keys=False
+        )
         path = f"/guess/{job}/playground/setup?config={quote(form.strip(), safe='')}"
         return Step(
             label, self.command(*words, "--reason", "WHY"), path, self._url + path if self._url else None

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Sequence
 
-from dagster import DagsterInstance, DagsterRunStatus, RunsFilter
+from dagster import DagsterInstance, DagsterRun, DagsterRunStatus, RunsFilter
 
 from cityflow_dq.engine.evaluate import dataset_checks
 from cityflow_dq.orchestration.keys import Keys
+from cityflow_dq.orchestration.partitions import partitions_asked_for
 from cityflow_dq.partitions import Partition
 from cityflow_dq.store.home import Home
 
@@ -14,7 +15,7 @@ BACKFILL_TAG = "dagster/backfill"
 _START_TAGS = ("dagster/partition", "dagster/asset_partition_range_start")
 _PATIENCE_SECONDS = 90  # the daemon takes up to a minute to launch the next run of a backfill
 _LONGEST_WAIT_SECONDS = 3600  # a run that was killed can stay "started" for ever
-_POLL_SECONDS = 1
+_POLL_SECONDS = 3
 
 
 def wait_for_earlier_partitions(
@@ -28,28 +29,30 @@ def wait_for_earlier_partitions(
     if not (partitions and partitions[0] and dataset_checks(keys.contract)):
         return
     began = last_active = time.monotonic()
-    while missing := _earlier(instance, backfill_id, keys, partitions[0]) - home.state().partitions.keys():
-        running = RunsFilter(tags={BACKFILL_TAG: backfill_id}, statuses=[DagsterRunStatus.STARTED])
-        starts = (run.tags.get(tag) for run in instance.get_runs(running) for tag in _START_TAGS)
-        if {keys.dagster_key(each) for each in missing} & set(starts):
+    first = str(keys.dagster_key(partitions[0]))
+    while True:
+        runs = instance.get_runs(RunsFilter(tags={BACKFILL_TAG: backfill_id}))
+        unbuilt = _still_to_run(instance, backfill_id, keys, runs) - home.state().partitions.keys()
+        active = (run for run in runs if run.status == DagsterRunStatus.STARTED)
+        if any(run.tags.get(tag, first) < first for run in active for tag in _START_TAGS):
             last_active = time.monotonic()
-        if time.monotonic() > min(last_active + _PATIENCE_SECONDS, began + _LONGEST_WAIT_SECONDS):
+        deadline = min(last_active + _PATIENCE_SECONDS, began + _LONGEST_WAIT_SECONDS)
+        if min(unbuilt, default=partitions[0]) >= partitions[0] or time.monotonic() > deadline:
             return
         time.sleep(_POLL_SECONDS)
 
 
-def _earlier(instance: DagsterInstance, backfill_id: str, keys: Keys, first: Partition) -> set[Partition]:
-    """List the earlier partitions that the backfill is for, and has neither finished nor given up."""
+def _still_to_run(
+    instance: DagsterInstance, backfill_id: str, keys: Keys, runs: Sequence[DagsterRun]
+) -> set[Partition]:
+    """List the partitions that the backfill is for, and has neither run nor given up."""
     backfill, raw = instance.get_backfill(backfill_id), keys.asset(keys.contract.raw)
-    if not backfill:
-        return set()
-    if data := backfill.asset_backfill_data:
-        left = data.target_subset - data.materialized_subset - data.failed_and_downstream_subset
-        subset = left.partitions_subsets_by_asset_key.get(raw)
-        wanted = set(subset.get_partition_keys() if subset else ())
-    else:
-        runs = instance.get_runs(RunsFilter(tags={BACKFILL_TAG: backfill_id}))
-        wanted = {
-            run.tags[tag] for run in runs if not run.is_finished for tag in _START_TAGS if tag in run.tags
-        }
-    return {partition for partition in map(keys.partition, wanted) if partition < first}
+    wanted = (backfill and backfill.partition_names) or []
+    if backfill and (data := backfill.asset_backfill_data):
+        left = (data.target_subset - data.failed_and_downstream_subset).partitions_subsets_by_asset_key.get(
+            raw
+        )
+        wanted = list(left.get_partition_keys()) if left else []
+    finished = (run for run in runs if run.is_finished and raw in (run.asset_selection or [raw]))
+    done = {partition for run in finished for partition in partitions_asked_for(keys, run.tags)}
+    return set(map(keys.partition, wanted)) - done

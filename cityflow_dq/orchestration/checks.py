@@ -26,7 +26,7 @@ _MOST_NAMED = 5
 _DATASET_CHECKS = {
     builtin.FRESHNESS: "Over the whole dataset: the newest published partition is as recent as the contract expects.",
     NO_STALE_DAYS: "Over the whole dataset: what is published is what today's source and contract would give.",
-    NO_OPEN_INCIDENTS: "Over the whole dataset: every incident is over, put right or acknowledged.",
+    NO_OPEN_INCIDENTS: "Over the whole dataset: no incident goes on, or leaves a partition blocked, unacknowledged.",
     NO_WAITING_BUILDS: "Over the whole dataset: no newer build waits behind a rollback or a withdrawal.",
 }
 
@@ -98,7 +98,12 @@ def _staleness(status: DatasetStatus) -> Result:
 
 def _open_incidents(status: DatasetStatus) -> Result:
     incidents = find_incidents(status.state, status.dataset.contract.renames)
-    found = [each for each in incidents if each.status not in ("resolved", "acknowledged")]
+    # An incident that has ended still needs a person while it leaves a partition blocked.
+    found = [
+        each
+        for each in incidents
+        if each.status == "open" or (each.failing_days and not each.acknowledged_at)
+    ]
     rows = [
         {
             "check": each.name,

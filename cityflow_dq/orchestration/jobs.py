@@ -4,7 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any, Literal
 
-from dagster import Config, GraphDefinition, JobDefinition, OpExecutionContext, in_process_executor, op
+from dagster import (
+    Config,
+    GraphDefinition,
+    JobDefinition,
+    OpExecutionContext,
+    in_process_executor,
+    mem_io_manager,
+    op,
+)
 from pydantic import Field
 
 from cityflow_dq.actions.ack import acknowledge, describe_ack
@@ -21,7 +29,7 @@ from cityflow_dq.orchestration.events import Events
 from cityflow_dq.orchestration.failures import NotPublished, errors_as_failures
 from cityflow_dq.orchestration.instance import marked_as_running
 from cityflow_dq.orchestration.step import Setup
-from cityflow_dq.partitions import Partition
+from cityflow_dq.partitions import Partition, label
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.periods import one_partition
 from cityflow_dq.pipeline.run import Run
@@ -42,7 +50,9 @@ class ActionConfig(Config):
     reason: str = Field(
         description="Why you do this. It is kept for whoever looks next, and cannot be empty."
     )
-    by: str | None = Field(default=None, description="Your name. By default, the user who launched the run.")
+    by: str | None = Field(
+        default=None, description="Your name. By default, the user that Dagster knows, or else the run's id."
+    )
 
 
 class RollbackConfig(ActionConfig):
@@ -133,6 +143,9 @@ class _Action:
             self._say(f"Stored {counted(apply.store(dataset, proposal, self.by, reason), 'new decision')}.")
             self._follow(proposal.partitions)
             outcomes = apply.stored_outcomes(dataset, proposal.entries)
+            for stored in dataset.home.last_state.among(proposal.partitions):
+                waiting = f"; {stored.waiting.as_waiting()}" if stored.waiting else ""
+                self._say(f"{label(stored.partition)} is {stored.status}{waiting}.")
         self._say(*apply.describe_outcomes(outcomes))
         self._say(f"Their ids: {listed([each.row_id for each in outcomes], _ROW_IDS_SHOWN)}.")
         self.context.add_output_metadata(Counter[str](each.result for each in outcomes))
@@ -181,4 +194,6 @@ def _job(setup: Setup, act: Callable[[_Action, Any], None], form: type[ActionCon
 
     # The op has the job's name, so that the form is easy to write. The graph between them must have another.
     graph = GraphDefinition(f"{name}_graph", node_defs=[action])
-    return graph.to_job(name, act.__doc__, executor_def=in_process_executor)
+    return graph.to_job(
+        name, act.__doc__, resource_defs={"io_manager": mem_io_manager}, executor_def=in_process_executor
+    )
