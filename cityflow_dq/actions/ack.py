@@ -84,5 +84,7 @@ def _chosen(incidents: list[Incident], name: str, partition: Partition | None) -
     if not incidents:
         raise UsageError(f"{name} has never warned or failed, so there is nothing to acknowledge.")
     last = incidents[-1]
-    advice = f" Its latest, {last.period}, is {last.status}; name one of its days." if last.last_day else ""
+    advice = (
+        f" Its latest, {last.period}, is {last.status}; name {last.last_partition}." if last.last_day else ""
+    )
     raise UsageError(f"{name} has no {f'incident on {partition}' if partition else 'open incident'}.{advice}")

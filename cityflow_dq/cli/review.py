@@ -75,7 +75,7 @@ def _require_outside_source(dataset: Dataset, out: Path) -> None:
 def decide_and_show(
     dataset: Dataset, proposal: Proposal, reason: str, by: str, dry_run: bool, as_json: bool
 ) -> int:
-    """Store the decisions and rebuild their days, or only show what that would do. Gives the exit status."""
+    """Store the decisions and rebuild their partitions, or only show what that would do. Return the exit status."""
     reason = require_reason(reason)
     run, notes, stored = RunOutcome(), list(proposal.notes), 0
     outcomes: list[apply.Outcome] = []
@@ -118,7 +118,7 @@ def decide_and_show(
 
 
 def _rebuild(dataset: Dataset, proposal: Proposal) -> RunOutcome:
-    """Run every decided day, even one with nothing new, which finishes a command that was cut short."""
+    """Run every decided partition, even one with no new decision, so as to finish a command that was cut short."""
     try:
         with output.progress() as on_progress:
             return run_partitions(dataset, proposal.partitions, on_progress=on_progress, source_notes=False)

@@ -10,7 +10,7 @@ from cityflow_dq.secrets import mask
 
 
 class NotPublished(Failure):
-    """The run did its work, and some day was blocked, withdrawn, without a source or not delivered."""
+    """The run did its work, and some partition was blocked, withdrawn, without a source or not delivered."""
 
 
 class Stopped(Failure):

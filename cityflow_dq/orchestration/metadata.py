@@ -69,7 +69,7 @@ def result_fields(result: Result, steps: Sequence[Step] = ()) -> dict[str, Any]:
 
 
 def _result_metadata(result: Result) -> Metadata:
-    """Dagster stores each entry three times a day, so a pass leaves out what the check's spec says."""
+    """Describe a result. Dagster stores each entry three times, so a pass leaves out what the check's spec says."""
     entries: Metadata = {
         "status": result.status,
         "finding": result.finding,
@@ -95,7 +95,7 @@ def _result_metadata(result: Result) -> Metadata:
 
 
 def _findings(findings: Sequence[Finding]) -> str:
-    """List the findings, the first few with the day's distribution beside the usual one."""
+    """List the findings, the first few with the partition's distribution beside the usual one."""
     paragraphs = []
     for rank, finding in enumerate(findings):
         paragraphs.append(escape(finding.message))

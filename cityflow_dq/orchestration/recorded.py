@@ -14,7 +14,7 @@ from cityflow_dq.store.state import StoredPartition
 
 DATA_VERSION_TAG = "dagster/data_version"  # the one tag of an event that Dagster can search by
 POINTER_PREFIX = "build "  # a partition's data version is its own version, after this
-LAST_CHECK = builtin.SCHEMA  # every day has it, and its result is the day's last event
+LAST_CHECK = builtin.SCHEMA  # every partition has it, and its result is the partition's last event
 
 _ACTIONS = ("rollback", "release", "review")  # the jobs that change what is served
 _MOST_UNFINISHED = 1000  # the newest results that never came; one run plans no more partitions

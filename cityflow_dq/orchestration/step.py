@@ -55,7 +55,7 @@ class Command:
     """What the command line brings: its options, its progress bar, and the run that has read the source."""
 
     run: Run
-    last: Partition  # each unbroken stretch is one Dagster run, and the one with this partition ends the command
+    last: Partition  # the command ends with the Dagster run that has this partition
     force: bool
     on_report: Callable[[Report], None]
 
@@ -73,7 +73,7 @@ class Setup:
 
 
 def execute_step(context: AssetExecutionContext, setup: Setup, force: bool) -> Iterator[Any]:
-    """Build or check what the run selects, and fail only at the end, so that one bad day stops no other."""
+    """Build or check what the run selects, and fail only at the end, so that one bad partition stops no other."""
     with ExitStack() as stack:
         run = setup.command.run if setup.command else stack.enter_context(Run(setup.open_dataset()))
         check_destination(run.dataset)
@@ -83,7 +83,7 @@ def execute_step(context: AssetExecutionContext, setup: Setup, force: bool) -> I
         con = stack.enter_context(resource.connect(run.workspace.new_path()))
         step = _Step(context, setup, run, con, resource.dask_address)
         try:
-            yield from step.build(force) if step.has_days_to_build else step.check()
+            yield from step.build(force) if step.has_partitions_to_build else step.check()
         except SourceError as error:
             if setup.command or run.dataset.source:
                 raise
@@ -106,17 +106,17 @@ class _Step:
         self.keys, self.contract = setup.keys, run.contract
         self.failures: list[str] = []
         self.next_steps: list[str] = []  # for the latest partition that failed
-        self._is_waiting = False  # for a day that is not out yet, which is no failure
+        self._is_waiting = False  # for a partition that is not out yet, which is no failure
 
         tags, selected = context.run.tags, context.selected_asset_keys
         self.partitions, self.catch_up = partitions_asked_for(self.keys, tags), tags.get(CATCH_UP_TAG)
         self.selected = [asset for asset in self.contract.assets if self.keys.asset(asset) in selected]
-        self.has_days_to_build = bool(self.selected or self.catch_up)
+        self.has_partitions_to_build = bool(self.selected or self.catch_up)
         self.is_last = not setup.command or setup.command.last in self.partitions
         backfill = context.instance.get_backfill(tags[BACKFILL_TAG]) if BACKFILL_TAG in tags else None
         self.in_other_runs = set((backfill and backfill.asset_selection) or ()) - selected
 
-        # Dagster would skip every day of a later dataset. That one holds back only the days that it must.
+        # If this step failed, Dagster would skip all of a later dataset, which itself holds back only what it must.
         graph = context.job_def.asset_layer.asset_graph
         children = {child for key in selected for child in graph.get(key).child_keys} - self.keys.assets
         followers = children & graph.executable_asset_keys
@@ -124,19 +124,21 @@ class _Step:
         self.events = Events(context.instance, self.keys, run.dataset, blocking=not self.defers_failure)
 
     def build(self, force: bool) -> Iterator[AssetEvent]:
-        """Build the days that need it. A day that needs none shows its stored results again."""
+        """Build the partitions that need it, and show the stored results of the others again."""
         if backfill := self.context.run.tags.get(BACKFILL_TAG):
             wait_for_earlier_partitions(
                 self.context.instance, backfill, self.keys, self.run.home, self.partitions
             )
-        # A backfill leaves what reads a lookup to later runs, which would build every day a second time.
+        # A backfill leaves what reads a lookup to later runs, which would build every partition twice.
         later = [asset for asset in self.contract.assets if self.keys.asset(asset) in self.in_other_runs]
         plans = self._plan([*self.selected, *later], force)
         is_later_run = self.contract.clean in later
         if self.run.scanner.remembered:
             yield from self._record_lookups()
         planned = {plan.partition: plan for plan in plans}
-        with _ahead(self.run.execute(self.con, plans, self.context.run.run_id, self.dask)) as reports:
+        with _built_in_background(
+            self.run.execute(self.con, plans, self.context.run.run_id, self.dask)
+        ) as reports:
             for report in reports:
                 only = self.selected if is_later_run and report.status == "unchanged" else None
                 if report.status == "expired":
@@ -245,14 +247,14 @@ class _Step:
         """Record every result, but fail only for the checks that the run is for."""
         for result in results:
             is_selected = self.keys.check(result.asset, result.name) in self.context.selected_asset_check_keys
-            may_block = is_selected or bool(self.context.selected_asset_keys) or self.has_days_to_build
+            may_block = is_selected or bool(self.context.selected_asset_keys) or self.has_partitions_to_build
             if result.status == "fail" and may_block:
                 message = shareable(self.contract, result).message
                 self._fail(day, [f"{day or result.asset} is blocked by {result.name}: {message}"])
             yield from self.events.of_results([result], day, may_block=may_block)
 
     def _note_unavailable(self, plans: Iterable[Plan]) -> None:
-        """A month that is not out yet is no failure, nor is a current day whose file has been archived."""
+        """Fail for partitions without a source, unless it is not due yet or they are up to date without it."""
         days: dict[tuple[str, bool], list[Partition]] = defaultdict(list)
         for plan in plans:
             if why := plan.unavailable:
@@ -287,15 +289,15 @@ class _Step:
         for name in sorted(context.op_execution_context.selected_output_names):
             if name not in assets:
                 yield Output(None, name)  # a check's
-            elif not self._is_waiting:  # an Output would materialise every day again, with no metadata
+            elif not self._is_waiting:  # an Output would materialise every partition again, with no metadata
                 yield DagsterEvent.step_output_event(
                     step, StepOutputData(StepOutputHandle(step.step.key, name))
                 )
 
 
 @contextmanager
-def _ahead(reports: Any) -> Iterator[Iterator[Report]]:
-    """Draw the reports in a thread, so that partitions are built while Dagster stores the earlier ones' events."""
+def _built_in_background(reports: Any) -> Iterator[Iterator[Report]]:
+    """Produce the reports in a thread, so that partitions are built while Dagster stores earlier events."""
     drawn, stopped = SimpleQueue[Report | None](), Event()
 
     def draw() -> None:

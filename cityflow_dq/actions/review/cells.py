@@ -61,7 +61,7 @@ class Cell:
 
 
 class CellReader:
-    """Reads the cells of one file, whose date order and decimal mark its unchanged cells give away.
+    """Reads the cells of one file, and learns its date order and decimal mark from the unchanged ones.
 
     Each text is read two ways: with a decimal point and the month first, and with a comma and the day first.
     """

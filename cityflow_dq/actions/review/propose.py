@@ -20,7 +20,7 @@ from cityflow_dq.sql import Connection, scratch_connection
 from cityflow_dq.store.decisions import Action, Correction, Entry, entries_in_force, full_id
 
 _ACTIONS = get_args(Action)
-_WITNESSES = 200  # undecided lines, which show how the spreadsheet spells dates and numbers
+_UNDECIDED_LINES_READ = 200  # they show how the spreadsheet spells dates and numbers
 _MAX_PROBLEMS = 20
 _TEXT = Column(type="text")
 
@@ -45,7 +45,7 @@ def propose_file(dataset: Dataset, path: Path) -> Proposal:
     with scratch_connection() as (con, scratch):
         sheet = read_sheet(con, path, columns, scratch)
         decided = [line for line in sheet.lines if line.decision or line.is_broken]
-        lines = [*decided, *[line for line in sheet.lines if not line.decision][:_WITNESSES]]
+        lines = [*decided, *[line for line in sheet.lines if not line.decision][:_UNDECIDED_LINES_READ]]
         rows = _rows_of(con, dataset, lines)
         cells = [
             cell

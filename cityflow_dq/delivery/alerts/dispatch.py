@@ -1,7 +1,7 @@
-"""Work out what each route is owed, store that, and then send it.
+"""Work out which alerts each route has not had, store them, and then send them.
 
 Each outbox is its route's cursor in the change log: it remembers the version of each partition that the route
-knows, so whoever comes next finds what a killed run left untold. One process does this at a time.
+knows, so whoever comes next finds the alerts that a killed run did not send. One process does this at a time.
 """
 
 from collections.abc import Iterator, Sequence
@@ -96,17 +96,17 @@ def _bring_up_to_date(
             AlertQueue(contract, route, outbox),
             {each.partition: each.version for each in outbox.days},
         )
-        unheard = {key for key, version in versions.items() if known.get(key) != version}
-        heard = [
-            key for key in sorted(unheard) if alone or key in ours or stored[key].hold or stored[key].release
+        changed = {key for key, version in versions.items() if known.get(key) != version}
+        to_tell = [
+            key for key in sorted(changed) if alone or key in ours or stored[key].hold or stored[key].release
         ]
-        for key in sorted({*heard, *(key for key, each in stored.items() if each.waiting)}):
+        for key in sorted({*to_tell, *(key for key, each in stored.items() if each.waiting)}):
             queue.add_hold(stored[key], versions[key])
-            if key in unheard and not stored[key].is_withdrawn:
+            if key in changed and not stored[key].is_withdrawn:
                 is_build = versions[key] == stored[key].pointer.current
                 queue.add_report(latest(key), versions[key], is_build=is_build, past=partial(before, key))
-        if outbox.waiting or (heard and state.acks):
-            up_to_date = (stored.keys() - unheard).union(heard)
+        if outbox.waiting or (to_tell and state.acks):
+            up_to_date = (stored.keys() - changed).union(to_tell)
             for incident in (each for each in incidents() if each.last_partition in up_to_date):
                 queue.add_incident(incident, latest)
         # While partitions keep arriving, as in a backfill, the newest is not yet as new as it will be.

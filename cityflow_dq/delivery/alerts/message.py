@@ -100,7 +100,11 @@ class _Writer:
         if news.release:
             lines = _paragraph(f"RELEASE: {_hold_headline(news)}", self._who_and_why(news.release))
         else:
-            result = news.waiting and f"{news.waiting}, with {counted(news.waiting.rows_passed, 'clean row')}"
+            result = (
+                f"{build}, with {counted(build.rows_passed, 'clean row')}"
+                if (build := news.waiting)
+                else None
+            )
             lines = _paragraph(f"WAITING: {_hold_headline(news)}", {"Result": result})
         return "\n".join([*lines, *self._next(news.partition, is_wrong=not news.release)])
 
