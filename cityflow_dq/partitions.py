@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
+from functools import cache
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -30,6 +31,13 @@ def day_of(partition: Partition) -> date | None:
 def label(partition: Partition) -> str:
     """Name a partition at the start of a sentence."""
     return partition or "The table"
+
+
+@cache
+def _is_steady(day: str, timezone: str) -> bool:
+    """Tell whether the clock does not change on a day, so that its hours can simply be counted."""
+    start = datetime.fromisoformat(day).replace(tzinfo=ZoneInfo(timezone))
+    return start.utcoffset() == start.replace(hour=23, minute=59, fold=1).utcoffset()
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,10 @@ class Grain:
     def shift(self, partition: Partition, steps: int) -> Partition:
         """Give the partition that is so many later, or earlier."""
         if self.length == "hour":
+            if 0 <= (hour := int(partition[11:13]) + steps) < 24 and _is_steady(
+                partition[:10], self.timezone
+            ):
+                return f"{partition[:11]}{hour:02}:00"
             return self.at(self.start(partition).astimezone(UTC) + steps * _HOUR)
         first = date.fromisoformat(partition)
         if self.length == "month":

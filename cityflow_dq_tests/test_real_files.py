@@ -94,7 +94,9 @@ def test_two_years_of_green(shared, tmp_path, published):
     assert low >= {"2024-01-07", "2024-02-13"}
     assert len(low) <= 0.015 * len(judged)
     assert sum(not names for names in warned.values()) >= 0.9 * len(judged)
-    assert not [each for day in judged for each in day["results"] if each["status"] == "not_evaluated"]
+    results = [each for day in judged for each in day["results"]]
+    # A first build has no rows in service to keep.
+    assert {each["name"] for each in results if each["status"] == "not_evaluated"} == {"rows_kept"}
 
 
 def test_every_yellow_day(shared, tmp_path, published):

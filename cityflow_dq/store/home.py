@@ -181,6 +181,9 @@ class Home:
 
     def state(self) -> State:
         """Read the log entries that are new since the last look, or since the checkpoint."""
+        seen = self._state
+        if seen and seen.entry and self.is_folder and not self.store.stat(layout.log_entry(seen.entry + 1)):
+            return seen  # listing a folder takes longer with each entry
         if (state := self._state) is None:
             state = State()
             with suppress(StoreError):  # the log has all that a damaged checkpoint had

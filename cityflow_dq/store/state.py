@@ -38,7 +38,12 @@ class StoredPartition(Record):
     expired_at: datetime | None = None  # when that last happened
 
     def build(self, build_id: str | None) -> Build | None:
-        return next((build for build in reversed(self.builds) if build.build_id == build_id), None)
+        for build in reversed(
+            self.builds
+        ):  # a generator would slow `status`, which asks often of each partition
+            if build.build_id == build_id:
+                return build
+        return None
 
     @property
     def current(self) -> Build:

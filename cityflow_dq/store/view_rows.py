@@ -1,7 +1,7 @@
 """The views whose rows come from the change log: their columns, and the functions that make their rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any
 
 from pydantic_core import to_json
@@ -148,9 +148,9 @@ _MAKERS: Mapping[str, Callable[[Home, State], Iterable[Row]]] = {
 
 def rows_as_json(home: Home, state: State, view: str) -> bytes:
     """Make a view's rows, as a JSON array. Times are in UTC."""
-
-    def plain(value: Any) -> Any:
-        return value.astimezone(UTC).replace(tzinfo=None) if isinstance(value, datetime) else value
-
-    rows = [{name: plain(row.get(name)) for name in COLUMNS[view]} for row in _MAKERS[view](home, state)]
+    columns = COLUMNS[view]
+    rows = [dict(zip(columns, map(row.get, columns), strict=True)) for row in _MAKERS[view](home, state)]
+    for name in (name for name, of in columns.items() if of == "TIMESTAMP"):
+        for row in rows:
+            row[name] = row[name] and row[name].astimezone(UTC).replace(tzinfo=None)
     return to_json(rows, inf_nan_mode="null")
