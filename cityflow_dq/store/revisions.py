@@ -51,7 +51,7 @@ def bare_profile(
         counts = column.tallies["value"].counts if "value" in column.tallies else {}
         is_figure = column.type.startswith(("integer", "number", "boolean", "date", "timestamp"))
         if column.name.lower() in map(str.lower, hidden):
-            column.is_sensitive, column.quantiles, column.mean, column.sizes = True, [], None, {}
+            column.quantiles, column.mean, column.sizes = [], None, {}
             column.by_segment, column.by_entity = [], []
         elif keep_other_text or is_figure or (counts and codes_among(column.name, counts) == counts.keys()):
             continue

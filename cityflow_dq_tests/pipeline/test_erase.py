@@ -135,7 +135,11 @@ def test_it_follows_a_column_that_is_renamed_or_widened(people):
 
 
 def test_damaged_files_that_cannot_be_searched_are_deleted(people):
-    for pattern in ("data/stray_sales/*", f"data/raw_sales/day={TWO}/*"):
+    for pattern in (
+        "data/stray_sales/*",
+        f"data/raw_sales/day={TWO}/*",
+        f"builds/day={TWO}/*/raw_sales.parquet",
+    ):
         next(people.home.glob(pattern)).write_text(NAME)
     assert "1 damaged table" in people.erase()
     assert holders(people.home) == []
@@ -171,7 +175,7 @@ def test_a_delta_destination_loses_her_and_its_old_versions(people, tmp_path, re
     assert holders(tmp_path)
     people.erase()
     assert holders(tmp_path) == holders(people.home) == []
-    assert deltalake.DeltaTable(tmp_path / "clean_sales").to_pyarrow_table().num_rows == 9
+    assert deltalake.DeltaTable(tmp_path / "clean_sales").scan().read_all().num_rows == 9
 
 
 @pytest.mark.slow

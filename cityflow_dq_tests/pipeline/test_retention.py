@@ -11,7 +11,7 @@ from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.store.workspace import Workspace
 from cityflow_dq_tests.people import HERS, OTHERS, People, holders, visit
 from cityflow_dq_tests.sales import ONE, THREE, TWO
-from cityflow_dq_tests.trips import shared_project
+from cityflow_dq_tests.trips import cli, shared_project
 
 RECENT = str(datetime.now(UTC).date() - timedelta(2))
 EXPIRED = dict.fromkeys((ONE, TWO, THREE), "expired")
@@ -65,8 +65,16 @@ def test_a_partition_waits_for_its_destination(people):
 
 @pytest.mark.slow
 def test_a_run_expires_them_and_every_command_knows(people):
-    for command in (["run"], ["run"], ["run", ONE], ["status"], ["explain", ONE], ["report"], ["backtest"]):
-        done = people.cli(*command)
+    for command in (
+        ["run"],
+        ["run"],
+        ["run", ONE],
+        ["status"],
+        ["explain", ONE],
+        ["report"],
+        ["backtest", people.contract],
+    ):
+        done = cli(*command, "--home", people.home)
         assert done.exit_code == 0, done.output
     assert [each["status"] for each in people.json("run", ONE)["days"]] == ["expired"]
     assert holders(people.home) == []

@@ -21,7 +21,7 @@ from cityflow_dq.secrets import mask
 from cityflow_dq.source.delta import condition, delta_uri, explaining_delta_errors, storage_options
 from cityflow_dq.source.folders import DELTA_LOG
 from cityflow_dq.source.s3 import S3Path, open_store
-from cityflow_dq.sql import Connection, ident
+from cityflow_dq.sql import Connection, ident, idents
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
@@ -122,10 +122,15 @@ class DeltaDestination(Destination):
 
     def delete_rows(self, name: str, columns: Collection[str], choose: Chooser) -> None:
         with explaining_delta_errors(DestinationError, self._task):
-            table = self._open(name)
-            names = [field.name for field in table.schema().fields if field.name.lower() in columns] if table else []
-            if table and names and (chosen := choose(table.to_pyarrow_dataset().scanner(names))):
-                table.delete(" OR ".join(f"({condition(values)})" for values in chosen))
+            import pyarrow
+            from deltalake import QueryBuilder
+
+            if not (table := self._open(name)):
+                return
+            if names := [field.name for field in table.schema().fields if field.name.lower() in columns]:
+                found = QueryBuilder().register("t", table).execute(f"SELECT DISTINCT {idents(names)} FROM t")
+                if chosen := choose(pyarrow.table(found.read_all())):
+                    table.delete(" OR ".join(f"({condition(values)})" for values in chosen))
 
     def purge(self, names: Collection[str], owner: Owner) -> None:
         with explaining_delta_errors(DestinationError, self._task):

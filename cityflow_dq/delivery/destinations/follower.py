@@ -156,7 +156,7 @@ def _purge(dataset: Dataset, destination: Destination, receipts: Receipts) -> No
         def choose(values: object) -> list[dict[str, object]]:
             con.register("given", values)
             is_erased = is_erased_sql(con, contract, "given", state.erasures)
-            found = con.sql(f"SELECT DISTINCT * FROM given WHERE {is_erased}")
+            found = con.sql(f"FROM given WHERE {is_erased}")
             return [dict(zip(found.columns, row, strict=True)) for row in found.fetchall()]
 
         for name in destination.table_ids(receipts.table_ids.keys() - {RESULTS}, owner):
