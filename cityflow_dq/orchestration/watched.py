@@ -130,6 +130,7 @@ class WatchedAsset:
         ]
         if blocking:
             problems.append(f"To see why, run: {commands_for(dataset)('explain', blocking[-1][0])}")
+            problems += _not_stopped(op, key)
         if problems:
             raise NotPublished(mask("\n".join(problems)), allow_retries=False)
 
@@ -177,6 +178,14 @@ class WatchedAsset:
             *problems[-_FAILURES_SHOWN:],
             *run.problems,
         ]
+
+
+def _not_stopped(context: OpExecutionContext, asset: AssetKey) -> list[str]:
+    """Name the assets downstream that no check can stop, because they are built in the asset's own step."""
+    node = context.job_def.asset_layer.asset_graph.get(asset)
+    names = sorted(key.to_user_string() for key in node.child_keys & node.assets_def.keys)
+    advice = "Dagster cannot stop an asset that is in the same step as this one. Give these a definition of their own"
+    return [f"{advice}: {', '.join(names)}."] if names else []
 
 
 def _worth_showing(contract: Contract, plans: Sequence[Plan]) -> list[Plan]:
