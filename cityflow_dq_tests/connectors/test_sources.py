@@ -234,7 +234,7 @@ def test_the_command_line_and_the_sensor(shop, source):
     days = json.loads(shop.cli("run", "--json").stdout)["days"]
     assert [day["total_rows"] for day in days] == [3, 1, 1]
     source.write([*ORDERS, order(6, 2), order(7, 4)])
-    assert [plan.day.day for plan in look_for_work(shop.dataset, {}).plans if plan.needs_build] == [2, 4]
+    assert look_for_work(shop.dataset, {}).unfetched  # so the sensor starts a run, which reads it
     assert shop.files_with(PASSWORD) == []
 
 
