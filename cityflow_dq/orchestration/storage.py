@@ -60,12 +60,12 @@ class KeptEngineEventLog(SqliteEventLogStorage):
     def store_event(self, event: EventLogEntry) -> None:
         """Store an event, after those that wait. If a kill loses those, the next run records their partition again."""
         data = event.dagster_event and event.dagster_event.event_specific_data
-        is_result = isinstance(data, AssetCheckEvaluation) and bool(event.run_id and data.partition)
+        result = data if isinstance(data, AssetCheckEvaluation) and event.run_id and data.partition else None
         with self._lock:
             if self._waiting and self._waiting[0].run_id != event.run_id:
                 self._store_waiting()
-            self._waiting.append(_without_repeats(event) if is_result else event)
-            if not is_result or data.check_name == LAST_CHECK:
+            self._waiting.append(_without_repeats(event) if result else event)
+            if not result or result.check_name == LAST_CHECK:
                 self._store_waiting()
 
     def _store_waiting(self) -> None:
