@@ -70,6 +70,7 @@ def test_a_daemon_on_postgresql_and_workers_with_empty_disks_share_only_the_buck
 
             homes.write(source, "export.csv", orders_csv(days | dict.fromkeys(march(2), WARNED)).encode())
             _, second = wait_for(lambda: finished(2), 400)
+            wait_for(lambda: posts, 400)  # on a busy machine the run gives up on it, and the sensor sends it
         assert (second.is_success, len(instance.get_runs())) == (True, 2)
         assert shop.check_states(instance, "raw_orders", "amount_is_small") == {
             "SUCCEEDED": [1, 3],
