@@ -18,6 +18,7 @@ from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.periods import partitions_between
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.pipeline.status import dataset_status
+from cityflow_dq.results import Report
 from cityflow_dq.sql import connect
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.query import query
@@ -126,6 +127,11 @@ class Project:
 
     def json(self, *arguments):
         return json.loads(self.cli(*arguments, "--json").stdout)
+
+    def ran(self, *arguments):
+        """Run through the command line, and give the reports that it prints, as `run` does."""
+        reports = map(Report.model_validate, self.json("run", *arguments)["days"])
+        return {report.partition or "None": report for report in reports}
 
     def contents(self):
         """Every published row, in a form that can be compared."""

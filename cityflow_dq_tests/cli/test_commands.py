@@ -184,3 +184,10 @@ def test_quick_commands_leave_slow_libraries_alone(built, arguments, unwanted):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & set(unwanted)
+
+
+@pytest.mark.parametrize("password", ["42/secret", "2024#secret"])
+def test_an_error_shows_no_part_of_a_password(shop, password):
+    without_table = f"postgresql://ann:{password}@127.0.0.1/db"  # refused before any connection is made
+    said = cli("run", *shop.options[:4], "--source", without_table).stderr
+    assert ("names no table" in said, "secret" in said, f":{password[:2]}" in said) == (True, False, False)

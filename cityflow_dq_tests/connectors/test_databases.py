@@ -275,3 +275,42 @@ def test_grants_on_the_contracts_columns_are_enough(database):
     assert source.change_token()
     with pytest.raises(SourceError, match="grant SELECT on its column salary"):
         opened(database, columns={"salary": "integer"}, address=address).listing()
+
+
+def run_from(database, shop, *statements, **keys):
+    database.run("CREATE TABLE t (id int, ts timestamp)", *statements)
+    shop.source = f"{database.address}?table={database.schema}.t"
+    table = {
+        "time_column": "ts",
+        "columns": {"id": "integer", "ts": "timestamp"},
+        "summaries": {},
+        "checks": {},
+    }
+    shop.declare(**table | keys)
+    assert shop.cli("run").exit_code == 0
+
+
+@slow
+def test_a_new_column_does_not_end_a_withdrawal(database, shop):
+    run_from(database, shop, "INSERT INTO t VALUES (1, '2025-03-01 10:00')")
+    shop.cli("rollback", "2025-03-01", "--withdraw", "--reason", "all wrong")
+    database.run("ALTER TABLE t ADD COLUMN note text")
+    assert (shop.ran()["2025-03-01"].waiting.total_rows, shop.ids()) == (1, [])
+
+
+@slow
+def test_a_retention_job_empties_no_day(database, shop):
+    hours = """INSERT INTO t SELECT n % 24, TIMESTAMP '2025-03-08' + n * INTERVAL '1 hour'
+        FROM generate_series(0, 71) g(n)"""
+    run_from(database, shop, hours, empty_days=["saturday", "sunday"])
+    database.run("DELETE FROM t WHERE ts < '2025-03-10 20:00'")
+    assert [report.result("rows_kept").status for report in shop.ran().values()] == ["fail"] * 3
+    assert len(shop.ids()) == 72
+
+
+@slow
+def test_a_days_only_row_is_updated_to_the_next_day(database, shop):
+    rows = "INSERT INTO t VALUES (1, '2025-03-01 10:00'), (2, '2025-03-02 10:00')"
+    run_from(database, shop, rows, checks={"once": {"kind": "unique", "column": "id", "scope": "dataset"}})
+    database.run("UPDATE t SET ts = '2025-03-02 11:00' WHERE id = 1")
+    assert (shop.cli("run").exit_code, shop.ids()) == (0, [1, 2])

@@ -336,9 +336,9 @@ def test_a_second_home_is_refused_until_it_takes_over(shop, there):
     second = Shop(shop.root / "second")
     second.publish_to = there.place
     second.write([order(6, 1)])
-    second.run()
-    assert there.ids() == [1, 2]
-    option = re.search(r"take_over=[\w-]+", second.undelivered[0])[0]
+    refused = second.cli("run")
+    assert (refused.exit_code, there.ids()) == (2, [1, 2])
+    option = re.search(r"take_over=[\w-]+", refused.stderr)[0]
     second.publish_to += f"{'&' if '?' in there.place else '?'}{option}"
     second.run()
     assert (there.ids(), second.undelivered) == ([6], [])
@@ -367,9 +367,16 @@ def test_a_withdrawal_arrives_while_a_changed_type_holds_other_tables_back(shop,
     shop.run(1, 2)
     shop.declare(columns={"id": "text", "at": "timestamp", "region": "text", "amount": "decimal(20,2)"})
     shop.run(1)
-    roll_back(shop.dataset, str(MARCH[1]), "all wrong", "ann", withdraw=True)
-    shop.run(1)
+    shop.cli("rollback", MARCH[1], "--withdraw", "--reason", "all wrong")
     assert (there.ids(), there.sales()) == ([4], {2: 1})
+
+
+@to(*BOTH)
+def test_a_table_that_has_lost_most_of_its_rows_does_not_arrive(shop, there):
+    shop.declare(time_column=None, summaries={})
+    for count, exit_code, arrived in ((935, 0, 935), (499, 0, 499), (2, 1, 499)):
+        shop.write([order(n, 1) for n in range(count)])
+        assert (shop.cli("run").exit_code, len(there.ids())) == (exit_code, arrived)
 
 
 def deliver_directly(shop, there, partition, query):

@@ -84,3 +84,14 @@ def test_a_destination_that_is_behind_fails_the_run_and_the_sensor_catches_up(sh
     assert len(pd.read_parquet(deltalake.DeltaTable(lake / "clean_orders").file_uris())) == 3
     assert len(materializations(instance, "sales")) == 1
     assert "up to date" in ticks.sensor().skip_message
+
+
+@pytest.mark.slow
+def test_materialising_with_force_does_not_end_a_withdrawal(shop, instance):
+    shop.drop(1)
+    shop.materialize(instance, day_range(1, 1))
+    roll_back(shop.dataset, str(DAY), "all wrong", "ann", withdraw=True)
+    shop.materialize(
+        instance, day_range(1, 1), run_config={"ops": {"orders_assets": {"config": {"force": True}}}}
+    )
+    assert (shop.builds(1), shop.published("clean_orders")) == (2, [])

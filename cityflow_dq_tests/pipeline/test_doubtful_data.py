@@ -1,49 +1,21 @@
-"""What is known to be doubtful stays out, what is missing is named, and old days outlast a changed contract."""
+"""What is known to be doubtful stays out of service."""
+
+import os
+import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from cityflow_dq_tests.daily_orders import text_of
-from cityflow_dq_tests.sales import CONTRACT, ONE, THREE, TWO, Sales, sale, sales
-from cityflow_dq_tests.trips import period, statuses
+from cityflow_dq_tests.sales import ONE, Sales, sale, sales
+from cityflow_dq_tests.trips import COMMAND, period
+
+pytestmark = pytest.mark.slow
+ITEMS = "rows: sales\ncolumns: {item: text, amount: integer}\n"
 
 
-def test_a_file_of_mostly_strays_is_blocked(shop):
-    path = shop.write([*sales(ONE, 1, 2), *sales("2024-06-01", *range(18))])
-    reasons = shop.run()[ONE].reasons
-    assert "source.late_days" in reasons[0] and "from: file_date" in reasons[0]
-    assert (shop.count("clean_sales"), shop.cli("check", path).exit_code) == (0, 1)
-
-
-@pytest.mark.parametrize("is_new", [False, True])
-def test_a_monthly_file_that_was_seen_half_copied_leaves_no_blocked_day(shop, is_new):
-    path = shop.write([*sales(ONE, 1), *sales(TWO, 2)])
-    whole = path.read_bytes()
-    if not is_new:
-        shop.run()
-    path.write_bytes(whole[:4])
-    assert list(statuses(shop.run()).values()) == ["blocked"] * (31 if is_new else 2)
-    path.write_bytes(whole)
-    assert statuses(shop.run()) == statuses(shop.status()) == {"03": "published", "04": "published"}
-    assert (shop.count("days"), len(list(shop.home.glob("reports/*/*.json"))), shop.amounts()) == (
-        2,
-        2,
-        [1, 2],
-    )
-
-
-@pytest.mark.slow
-def test_a_day_without_a_file_is_named(shop):
-    for when in (ONE, THREE):
-        shop.write(sales(when, 1), f"sales_{when}.csv")
-    done = shop.cli("run")
-    assert (done.exit_code, f"no rows for it: {TWO}" in done.stdout) == (0, True)
-    assert [each["status"] for each in shop.json("status")["days"]] == ["published", "missing", "published"]
-    shop.cli("report")
-    assert f"not in the source: {TWO}" in text_of((shop.home / "health_report.html").read_text("utf-8"))
-
-
-@pytest.mark.slow
 def test_a_change_that_a_monitor_blocks_stays_blocked_until_it_is_expected(shop):
     shop.extend("monitors: {block: [amount]}")
     days = period("2025-01-01", "2025-02-25")
@@ -59,29 +31,66 @@ def test_a_change_that_a_monitor_blocks_stays_blocked_until_it_is_expected(shop)
     assert shop.count("days WHERE status = 'published'") == len(days)
 
 
-def test_a_renamed_column_applies_to_days_whose_files_are_archived(shop):
-    archived = shop.write(sales(ONE, 1, 2), f"sales_{ONE}.csv")
-    shop.run()
-    archived.unlink()
-    shop.base = CONTRACT.replace("amount: number", "price: {type: number, aliases: [amount]}")
-    shop.base = shop.base.replace("column: amount", "column: price")
-    shop.extend()
-    shop.write([{"id": 0, "at": f"{TWO} 10:00:00", "price": 3}], f"sales_{TWO}.csv")
-    assert statuses(shop.run()) == {"03": "published", "04": "published"}
-    assert sorted(pd.read_parquet(shop.home / "data/clean_sales")["price"]) == [1, 2, 3]
-    assert shop.count("builds") == len(shop.run()) + 1
+def test_many_unreadable_values_warn_and_name_their_column(shop):
+    shop.write(sales(ONE, *range(12), *["x"] * 8))
+    result = shop.ran()[ONE].result("unreadable_value")
+    assert (result.status, "amount" in result.message, shop.count("clean_sales")) == ("warn", True, 12)
 
 
-def test_a_watched_table_keeps_only_its_results(tmp_path):
-    shop = Sales(tmp_path, f"{CONTRACT}store_rows: false\n")
-    shop.write([*sales(ONE, *range(20), "x"), sale("2009-01-01")])
-    assert shop.run()[ONE].result("unreadable_value").status == "warn"
-    shop.write(sales(ONE, 1))
-    assert shop.run()[ONE].result("rows_kept").status == "fail"
-    assert list(shop.home.rglob("*.parquet")) == []
-    assert [shop.cli(*command).exit_code for command in (["explain", ONE], ["report"], ["status"])] == [
-        0,
-        0,
-        0,
-    ]
-    assert "store_rows: false" in shop.cli("rollback", ONE, "--reason", "wrong").stderr
+@pytest.mark.parametrize(
+    ("last", "reason"), [("Total,50", "totals row"), ("\nSource: a survey,", "footnote")]
+)
+def test_a_total_or_a_footnote_is_quarantined_unless_it_is_said_to_be_data(tmp_path, last, reason):
+    table = Sales(tmp_path, ITEMS)
+    (table.source / "items.csv").write_text(f"item,amount\ntea,5\njam,10\noil,15\nrye,20\n{last}\n")
+    assert table.ran()["None"].rows_passed == 4
+    assert reason in table.sql("SELECT unreadable_values FROM quarantine_sales")[0][0]
+    table.extend("reading: {skip_footer: 0}")
+    assert table.ran()["None"].rows_passed == 5
+
+
+def write_int96_times(folder):
+    times = pa.table({"v": [datetime(2025, 3, 2, 2, 30)]})
+    pq.write_table(times, folder / "t.parquet", use_deprecated_int96_timestamps=True)
+
+
+def write_days_first(folder):
+    (folder / "t.csv").write_text("v\n13/03/2025\n14/03/2025\n02/03/2025\n")
+
+
+def write_two_sheets(folder):
+    with pd.ExcelWriter(folder / "t.xlsx") as workbook:
+        for name in ("draft", "final"):
+            pd.DataFrame({"v": [1, 2]}).to_excel(workbook, sheet_name=name, index=False)
+
+
+def write_durations(folder):
+    pq.write_table(pa.table({"v": [timedelta(minutes=5)]}), folder / "t.parquet")
+
+
+@pytest.mark.parametrize(
+    ("write", "contract", "key"),
+    [
+        (write_int96_times, "timestamp}\ntimezone: America/New_York", "reading.timezone"),
+        (write_days_first, "date}\nreading: {date_order: month_first}", "date_order"),
+        (write_two_sheets, "integer}", "reading.sheet"),
+        (write_durations, "integer}", "unit"),
+    ],
+)
+def test_a_file_that_could_be_misread_is_refused_with_the_key_that_settles_it(tmp_path, write, contract, key):
+    table = Sales(tmp_path, f"rows: sales\ncolumns: {{v: {contract}\n")
+    write(table.source)
+    done = table.cli("run")
+    assert (done.exit_code, table.count("clean_sales")) == (1, 0)
+    assert key in done.stdout
+
+
+def test_the_machines_time_zone_does_not_change_a_verdict(shop):
+    an_hour_ago = datetime.now(UTC) - timedelta(hours=1)
+    shop.extend("""checks: {past: '"at" <= now()'}""")
+    shop.write([{"id": 1, "at": f"{an_hour_ago:%Y-%m-%d %H:%M:%S}", "amount": 1}], "all.csv")
+    elsewhere = {**os.environ, "TZ": "Pacific/Honolulu"}
+    assert (
+        subprocess.run([*COMMAND, "run", *shop.options], env=elsewhere, capture_output=True).returncode == 0
+    )
+    assert shop.amounts() == [1]

@@ -4,11 +4,8 @@ import json
 
 import pytest
 
-from cityflow_dq.actions.release import release
-from cityflow_dq.actions.rollback import roll_back
-from cityflow_dq.errors import UsageError
 from cityflow_dq_tests.daily_orders import listen, text_of
-from cityflow_dq_tests.sales import ONE, TWO, Sales, sale, sales
+from cityflow_dq_tests.sales import ONE, Sales, sale, sales
 from cityflow_dq_tests.trips import shared_project
 
 WHY = ("--reason", "sent in cents", "--by", "ann")
@@ -39,19 +36,6 @@ def copy_the_file_in_two_steps(shop):
     shop.file.write_bytes(whole)
 
 
-@pytest.mark.parametrize(("withdraw", "served"), [(False, [1]), (True, [])])
-@pytest.mark.parametrize("change", [send_a_late_row, declare_a_column, copy_the_file_in_two_steps, None])
-def test_new_inputs_are_built_and_wait(resent, withdraw, served, change):
-    roll_back(resent.dataset, ONE, "sent in cents", "ann", withdraw=withdraw)
-    if change:
-        change(resent)
-    report = resent.run(force=not change)[ONE]
-    assert (resent.amounts(), report.waiting.blocked_by) == (served, [])
-    assert resent.status()[ONE].status == ("withdrawn" if withdraw else "published")
-    release(resent.dataset, ONE, "it was right", "ann")
-    assert 100 in resent.amounts()
-
-
 @pytest.mark.slow
 def test_every_screen_says_that_a_build_waits_until_it_is_released(resent, monkeypatch):
     sent = listen(monkeypatch)
@@ -74,13 +58,6 @@ def test_every_screen_says_that_a_build_waits_until_it_is_released(resent, monke
     assert "nothing to release" in resent.cli("release", ONE, *WHY).stderr
 
 
-def test_a_release_serves_the_source_as_it_has_since_been_mended(resent):
-    roll_back(resent.dataset, ONE, "sent in cents", "ann", withdraw=True)
-    resent.write([sale(ONE, amount=3, till="a")])
-    release(resent.dataset, ONE, "mended", "ann")
-    assert resent.amounts() == [3]
-
-
 def test_a_release_does_not_let_the_contracts_own_rules_through(resent):
     resent.extend("checks: {small: amount < 50}")
     resent.run()
@@ -88,27 +65,39 @@ def test_a_release_does_not_let_the_contracts_own_rules_through(resent):
     assert (done.exit_code, "blocked by small" in done.stderr, "waiver" in done.stderr) == (2, True, True)
 
 
-def test_a_rollback_that_would_serve_a_key_twice_is_refused(shop):
-    shop.extend("checks: {once: {kind: unique, column: id, scope: dataset}}")
-    for rows in ([sale(ONE, 1)], [sale(ONE, 2), sale(TWO, 1)]):
-        shop.write(rows)
-        shop.run()
-    done = shop.cli("rollback", ONE, *WHY)
-    assert (done.exit_code, "would fail once" in done.stderr) == (2, True)
-    assert shop.sql("SELECT id FROM clean_sales ORDER BY day") == [(2,), (1,)]
+@pytest.mark.slow
+@pytest.mark.parametrize(("options", "served"), [([], [1]), (["--withdraw"], [])])
+@pytest.mark.parametrize("change", [send_a_late_row, declare_a_column, copy_the_file_in_two_steps, None])
+def test_new_inputs_are_built_and_wait(resent, options, served, change):
+    resent.cli("rollback", ONE, *options, *WHY)
+    if change:
+        change(resent)
+    report = resent.ran(*([] if change else ["--force"]))[ONE]
+    assert (resent.amounts(), report.waiting.blocked_by) == (served, [])
+    assert resent.status()[ONE].status == ("withdrawn" if options else "published")
+    resent.cli("release", ONE, *WHY)
+    assert 100 in resent.amounts()
 
 
+def test_a_release_serves_the_source_as_it_has_since_been_mended(resent):
+    resent.cli("rollback", ONE, "--withdraw", *WHY)
+    resent.write([sale(ONE, amount=3, till="a")])
+    resent.cli("release", ONE, *WHY)
+    assert resent.amounts() == [3]
+
+
+@pytest.mark.slow
 def test_pruning_keeps_the_last_good_build(shop):
     shop.extend("keep_builds: 2")
     shop.write(sales(ONE, 1))
     shop.run()
     for amount in (100, 200, 300):
         shop.write(sales(ONE, amount))
-        shop.run()
+        shop.ran()
         if shop.amounts() == [1]:
-            release(shop.dataset, ONE, "try this one", "ann")
-        roll_back(shop.dataset, ONE, "wrong again", "ann")
+            shop.cli("release", ONE, *WHY)
+        assert shop.amounts() == [amount]
+        shop.cli("rollback", ONE, *WHY)
         assert shop.amounts() == [1]
     assert shop.sql("SELECT kept FROM builds ORDER BY build_id") == [(True,), (False,), (False,), (True,)]
-    with pytest.raises(UsageError, match="no earlier published build"):
-        roll_back(shop.dataset, ONE, "further", "ann")
+    assert "no earlier published build" in shop.cli("rollback", ONE, *WHY).stderr

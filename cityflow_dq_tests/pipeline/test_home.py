@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import stat
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import pandas as pd
 import pytest
 
 from cityflow_dq_tests.sales import ONE, TWO, Sales, sale, sales
-from cityflow_dq_tests.trips import cli, shared_project, statuses
+from cityflow_dq_tests.trips import cli, day, shared_project, statuses
 
 
 def build(shop):
@@ -106,3 +107,26 @@ def test_history_outlives_dagsters_storage(shop):
     shutil.rmtree(shop.home / "dagster")
     assert shop.cli("run").exit_code == 0
     assert shop.sql("FROM check_results ORDER BY ALL") == history != []
+
+
+def test_a_source_column_named_day_and_the_partitions_are_both_readable(tmp_path):
+    shop = Sales(tmp_path, "rows: sales\ntime_column: at\ncolumns: {at: timestamp, day: text}\n")
+    shop.write([{"at": f"{TWO} 10:00:00", "day": "Tuesday"}])
+    shop.run()
+    assert shop.sql("SELECT day, partition_day FROM clean_sales") == [("Tuesday", day(TWO))]
+    files = shop.home / "data/clean_sales/*/data.parquet"
+    assert duckdb.sql(f"SELECT source_day, day FROM '{files}'").fetchall() == [("Tuesday", day(TWO))]
+
+
+def test_a_summary_keeps_a_name_that_a_view_has_since_taken(tmp_path):
+    shop = Sales(tmp_path)
+    shop.contract.write_text(shop.contract.read_text().replace("takings", "builds"))
+    shop.write(sales(ONE, 4))
+    shop.run()
+    assert shop.sql("SELECT total FROM builds") == [(4,)]
+
+
+def test_only_its_owner_can_read_the_settings(shop):
+    shop.write(sales(ONE, 1))
+    shop.run()
+    assert stat.S_IMODE((shop.home / "settings.json").stat().st_mode) == 0o600

@@ -95,3 +95,20 @@ def test_a_new_contract_reaches_days_whose_file_was_renamed_and_then_archived(sh
     assert shop.run(ONE)[ONE].status == "published"
     assert shop.sql("SELECT status FROM days ORDER BY day") == [("published",), ("stale",)]
     assert open_dataset(shop.home).contract_place == str(shop.contract)
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_run_and_status_agree_about_a_revised_export_under_another_name(tmp_path, dated):
+    shop = (
+        Sales(tmp_path)
+        if dated
+        else Sales(tmp_path, "columns: {id: integer, at: timestamp, amount: number}\n")
+    )
+    first = shop.write(sales(ONE, 1), "export_a.csv")
+    shop.run()
+    first.unlink()
+    shop.write(sales(ONE, 2, 3), "export_b.csv")
+    done, [status] = shop.cli("run"), shop.json("status")["days"]
+    assert (done.exit_code, status["status"], "up to date" in done.output) == (2, "stale", False)
+    assert "stale" in done.stdout
+    assert "--force" in done.stderr and "--force" in status["reasons"][0]

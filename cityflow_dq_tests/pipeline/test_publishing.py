@@ -8,7 +8,7 @@ from cityflow_dq.errors import ContractError, UsageError
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
-from cityflow_dq_tests.sales import ONE, THREE, TWO, Sales, sale, sales
+from cityflow_dq_tests.sales import CONTRACT, ONE, THREE, TWO, Sales, sale, sales
 from cityflow_dq_tests.trips import DROPOFF, PICKUP, day, shared_project, statuses, trip, trips
 
 DAY = "2024-01-01"
@@ -261,3 +261,18 @@ def test_a_contract_without_a_time_column_is_one_table(project):
     assert (project.sql("FROM by_kind"), project.count("quarantine_items")) == ([("a", 2)], 1)
     assert project.run()["None"].status == "unchanged"
     assert project.sql("SELECT day, status FROM days") == [(None, "published")]
+
+
+def test_a_watched_table_keeps_only_its_results(tmp_path):
+    shop = Sales(tmp_path, f"{CONTRACT}store_rows: false\n")
+    shop.write([*sales(ONE, *range(20), "x"), sale("2009-01-01")])
+    assert shop.run()[ONE].result("unreadable_value").status == "warn"
+    shop.write(sales(ONE, 1))
+    assert shop.run()[ONE].result("rows_kept").status == "fail"
+    assert list(shop.home.rglob("*.parquet")) == []
+    assert [shop.cli(*command).exit_code for command in (["explain", ONE], ["report"], ["status"])] == [
+        0,
+        0,
+        0,
+    ]
+    assert "store_rows: false" in shop.cli("rollback", ONE, "--reason", "wrong").stderr

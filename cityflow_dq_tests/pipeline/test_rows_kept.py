@@ -11,9 +11,10 @@ KEY = "checks: {once: {kind: unique, column: id, scope: dataset}}"
 
 def send(table, count):
     table.write([{"id": n, "amount": 1} for n in range(count)], "all.csv")
-    return table.run()["None"].result("rows_kept").status
+    return table.ran()["None"].result("rows_kept").status
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "limits", "status"),
     [
@@ -77,3 +78,31 @@ def test_the_command_that_publishes_moved_rows_succeeds(shop):
         done = shop.cli("run")
         assert (done.exit_code, "blocked" in done.stdout) == (0, False)
     assert shop.sql("SELECT DISTINCT day::TEXT FROM clean_sales") == [(TWO,)]
+
+
+@pytest.mark.slow
+def test_a_release_lets_through_only_the_loss_that_was_seen_and_obeys_a_new_rule(tmp_path):
+    table = Sales(tmp_path, TABLE)
+    send(table, 100)
+    send(table, 30)
+
+    def release(count):
+        table.write([{"id": n, "amount": 1} for n in range(count)], "all.csv")
+        return table.cli("release", "--reason", "we closed shops").stderr, table.count("clean_sales")
+
+    said, served = release(2)
+    assert ("just been built from new inputs" in said, served) == (True, 100)
+    table.extend("checks: {large: amount > 1}")
+    said, served = release(2)
+    assert ("blocked by large" in said, served) == (True, 100)
+    table.extend()
+    assert (send(table, 2), release(3)[1]) == ("fail", 3)
+
+
+@pytest.mark.slow
+def test_a_blocked_day_whose_bad_row_was_corrected_to_another_day_can_be_released(shop):
+    shop.write([sale(ONE, 1, amount="x"), sale(TWO, 2)])
+    shop.run()
+    shop.write([sale(TWO, 1), sale(TWO, 2)])
+    assert shop.ran()[ONE].result("rows_kept").status == "fail"
+    assert (shop.cli("release", ONE, "--reason", "moved").exit_code, shop.cli("run").exit_code) == (0, 0)

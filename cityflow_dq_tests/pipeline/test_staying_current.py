@@ -247,3 +247,12 @@ def test_a_slow_run_does_not_undo_a_later_runs_verdict(shop):
         assert [report.status for report in slow.execute(con, plans)] == ["blocked"]
     assert shop.count("clean_sales") == 0
     assert shop.sql("SELECT status, stale FROM days") == [("blocked", False)]
+
+
+def test_moving_an_item_between_lists_is_a_change(tmp_path):
+    table = Sales(tmp_path, "columns: {a: text_list, b: text_list}\n")
+    for a, b in (("[x, y]", "[z]"), ("[x]", "[y, z]")):
+        duckdb.sql(f"SELECT '{a}'::TEXT[] a, '{b}'::TEXT[] b").write_parquet(
+            str(table.source / "lists.parquet")
+        )
+        assert table.run()["None"].status == "published"

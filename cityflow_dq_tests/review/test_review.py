@@ -210,3 +210,12 @@ def test_an_export_may_not_join_a_source_that_is_a_pattern(shop, monkeypatch, pl
     out = shop.source / "rows.csv"
     result = cli("review", "export", "--out", out, *shop.options[:4], "--source", place)
     assert ("would count twice" in result.output, out.exists()) == (True, False)
+
+
+@pytest.mark.slow
+def test_decisions_outlast_a_changed_type_and_a_rejected_row_stays_out(shop):
+    shop.cli("review", "apply", shop.fill(n2="reject", n3="accept"), "--reason", "asked")
+    changed = CONTRACT.replace("amount: number", "amount: 'decimal(10,2)'").replace("max: 100", "max: 550")
+    shop.contract.write_text(changed)
+    assert shop.ran()[FIRST].reviewed.lapsed == []
+    assert shop.clean() == {1: 10, 3: -1, 5: 10}
