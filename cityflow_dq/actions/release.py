@@ -11,12 +11,15 @@ from cityflow_dq.pipeline.across import checks_across
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.judge import checks_against_history
 from cityflow_dq.pipeline.migration import open_home
+from cityflow_dq.pipeline.reasons import Cause
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.results import Report
 from cityflow_dq.sql import connect
 from cityflow_dq.store.records import Build, Change, Pointer, StoredRelease
 from cityflow_dq.store.state import State
 from cityflow_dq.wording import counted
+
+_NOTHING_NEWER = "This is the very build that was taken out of service, since there is no newer one."
 
 
 def release(dataset: Dataset, partition: Partition, reason: str, by: str) -> Report:
@@ -52,12 +55,15 @@ def release(dataset: Dataset, partition: Partition, reason: str, by: str) -> Rep
         record = StoredRelease(partition=partition, build_id=build.build_id, reason=reason, by=by, at=at)
         return Change(at=at, releases=[record], pointers={partition: Pointer.to(build)})
 
-    return commit_action(dataset, partition, decide)
+    report = commit_action(dataset, partition, decide)
+    report.notes += [_NOTHING_NEWER] if report.build_id in seen.rolled_back_from else []
+    return report
 
 
 def describe_release(report: Report) -> str:
     rows = counted(report.rows_passed, "clean row")
-    return f"{label(report.partition)} is released: the build {report.build_id} is in service, with {rows}."
+    said = f"{label(report.partition)} is released: the build {report.build_id} is in service, with {rows}."
+    return f"{said} {_NOTHING_NEWER}" if _NOTHING_NEWER in report.notes else said
 
 
 def releasable_checks(contract: Contract, blocked_by: list[str]) -> set[str]:
@@ -76,4 +82,14 @@ def _is_worse(build: Build, seen: Build) -> bool:
 def _build_new_inputs(dataset: Dataset, partition: Partition) -> None:
     """Build what the source has now, so that a release serves no rows that were since mended or ruled out."""
     with suppress(SourceError), Run(dataset) as run, connect(run.workspace.new_path()) as con:
-        list(run.execute(con, run.plan(con, [partition])))
+        [plan] = run.plan(con, [partition])
+        if (
+            plan.refused
+            and plan.unavailable
+            and any(each.cause is not Cause.DAMAGED for each in plan.reasons)
+        ):
+            raise UsageError(
+                f"{label(partition)} has newer inputs that cannot be built yet, so nothing was released: "
+                f"{plan.unavailable.message.removesuffix('.')}."
+            )
+        list(run.execute(con, [plan]))

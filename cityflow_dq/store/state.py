@@ -135,7 +135,7 @@ class StoredPartition(Record):
         """Name the builds, beyond `keep`, that are to lose their tables.
 
         Those in service, the newest, and the last good one before the current always keep theirs. Of the
-        rest, blocked builds and those that a person rolled back from go first, and then the oldest.
+        rest, those that were blocked, rolled back from or never in service go first, and then the oldest.
         """
         kept = [build for build in self.builds if self.has_tables(build)]
         if len(kept) <= keep:
@@ -147,7 +147,8 @@ class StoredPartition(Record):
         if keep > 1:
             needed.update([build_id for build_id in good if build_id < self.pointer.current][-1:])
         others = [build.build_id for build in kept if build.build_id not in needed]
-        others.sort(key=lambda build_id: (build_id in good, build_id))
+        once_current = {build.previous for build in self.builds}
+        others.sort(key=lambda build_id: (build_id in good and build_id in once_current, build_id))
         return others[: len(kept) - keep]
 
 

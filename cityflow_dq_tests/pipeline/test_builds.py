@@ -6,6 +6,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from cityflow_dq.actions.release import release
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.restatement import restatement
 from cityflow_dq.store import query as querying
@@ -114,3 +115,16 @@ def test_blocked_builds_do_not_push_out_the_one_to_return_to(resent):
 
 def test_a_restated_decimal_keeps_every_digit(in_decimals):
     assert "from 1.00 to 123,456,789,012,345,678.91" in in_decimals.cli("explain", ONE).stdout
+
+
+def test_builds_that_only_waited_are_pruned_before_one_that_was_in_service(resent):
+    back(resent)
+    resent.extend("keep_builds: 3")
+    for amount in (7, 8, 9):
+        resent.write([*sales(ONE, amount), *sales(TWO, 5)])
+        resent.run(ONE)
+        if amount == 8:
+            release(resent.dataset, ONE, "mended", "ann")
+    for _ in range(2):
+        back(resent)
+    assert resent.amounts() == [1, 2, 5]

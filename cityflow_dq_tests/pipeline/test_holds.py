@@ -101,3 +101,13 @@ def test_pruning_keeps_the_last_good_build(shop):
         assert shop.amounts() == [1]
     assert shop.sql("SELECT kept FROM builds ORDER BY build_id") == [(True,), (False,), (False,), (True,)]
     assert "no earlier published build" in shop.cli("rollback", ONE, *WHY).stderr
+
+
+@pytest.mark.slow
+def test_a_release_does_not_bring_back_withdrawn_rows_unawares(resent):
+    resent.cli("rollback", ONE, "--withdraw", *WHY)
+    copy = resent.write([sale(ONE, amount=3, till="a")], "sales_2025-03 (1).csv")
+    done = resent.cli("release", ONE, *WHY)
+    assert (done.exit_code, "cannot be built yet" in done.stderr, resent.amounts()) == (2, True, [])
+    copy.unlink()
+    assert "the very build that was taken out of service" in resent.cli("release", ONE, *WHY).stdout
