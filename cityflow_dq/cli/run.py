@@ -49,7 +49,7 @@ def show_outcome(dataset: Dataset, outcome: RunOutcome) -> None:
     reports = outcome.reports
     show_days(dataset.contract.grain, [_line(report, outcome) for report in reports])
     _show_changes(
-        dataset.contract.partition,
+        dataset.contract.partition if dataset.contract.time_column else "table",
         [
             report.changes
             for report in reports

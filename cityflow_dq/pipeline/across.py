@@ -17,6 +17,7 @@ from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import Build
 from cityflow_dq.store.state import State
+from cityflow_dq.wording import counted
 
 _FEWEST_LOST = 10  # fewer lost rows never count, unless they are all
 _MOST_SEARCHED = 31  # partitions in which lost rows are looked for, of each of two kinds
@@ -150,14 +151,13 @@ class Comparison:
 
     def _loss(self, candidate: Candidate, served: Build, lost: int) -> Measurement:
         before = served.total_rows
-        counted = lost if lost >= _FEWEST_LOST or lost == before else 0
-        message = f"{candidate.rows:,} rows, against {before:,} in service"
+        gone = lost if lost >= _FEWEST_LOST or lost == before else 0
+        message = f"{counted(candidate.rows, 'row')}, against {before:,} in service"
         return Measurement(
-            failing_rows=counted,
+            failing_rows=gone,
             evaluated_rows=before,
             unit="rows in service",
-            message=message
-            + (f": {counted:,} ({percent(counted / before)}) would be lost" if counted else ""),
+            message=message + (f": {gone:,} ({percent(gone / before)}) would be lost" if gone else ""),
             compared_with=f"the build {served.build_id}",
         )
 

@@ -73,9 +73,10 @@ def changes_since(
 ) -> Changes:
     """Count how a build differs from the partition's current one."""
     contract, current = staged.inputs.contract, stored.current
+    served = stored.serving(contract.raw) or current  # a build that was stopped changed no raw rows
     changes = Changes(
         reasons=plan.messages,
-        total_rows=report.total_rows - current.total_rows,
+        total_rows=report.total_rows - served.total_rows if contract.raw in report.assets else 0,
         rows_passed=report.rows_passed - current.rows_passed,
     )
     if report.assets.keys() & contract.summaries.keys():

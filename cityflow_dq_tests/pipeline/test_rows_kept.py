@@ -37,7 +37,7 @@ def test_a_person_can_release_a_table_that_has_rightly_shrunk(tmp_path):
     table = Sales(tmp_path, TABLE)
     send(table, 100)
     send(table, 2)
-    assert table.cli("run").exit_code == 1
+    assert (table.cli("run").exit_code, table.status()["None"].changes.total_rows) == (1, 0)
     assert table.cli("release", "--reason", "we closed shops").exit_code == 0
     assert (table.count("clean_sales"), table.status()["None"].result("rows_kept").status) == (2, "waived")
     assert table.cli("run", "--force").exit_code == 0
