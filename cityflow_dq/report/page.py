@@ -86,7 +86,11 @@ def render_project_page(project: Project) -> str:
         except CityFlowError as error:
             errors[name] = error
     unreadable = {
-        name: Notice("fail", str(error), command=project_command(project.file, project.root, name, "lint"))
+        name: Notice(
+            "fail",
+            "; ".join(str(error).splitlines()),
+            command=project_command(project.file, project.root, name, "lint"),
+        )
         for name, error in errors.items()
     }
     return _page(project.file.parent.name, chapters, unreadable)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from math import isfinite, nan
 
 from cityflow_dq.checks import Check, FailingShare, SummaryMeasures, Volume
+from cityflow_dq.checks.measures import Measure
 from cityflow_dq.contract import Contract
 from cityflow_dq.partitions import Partition
 from cityflow_dq.report.facts import ATTENTION, CheckFacts, Facts, Point
@@ -98,7 +99,7 @@ def _measured(points: Points, check: Check | None) -> Trend:
     bounds = [getattr(check, side, None) for side in ("min", "max")]
     beyond = "warn" if check and check.thresholds[1] is None else "fail"
     limits = [(beyond, [_plottable(each)] * len(points)) for each in bounds if isinstance(each, int | float)]
-    named = (getattr(check, key, None) for key in ("kind", "column"))
+    named = (check.kind, getattr(check, "column", None)) if isinstance(check, Measure) else ()
     measure = clip(" of ".join(str(each) for each in named if each) or "value")
     return Trend(f"Measured: {measure}", _field(points, "value"), limits=limits, words=(f"{measure} ", ""))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cityflow_dq.actions.next_steps import NextSteps, Step
 from cityflow_dq.delivery.destinations.follower import behind
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
-from cityflow_dq.pipeline.status import DatasetStatus
+from cityflow_dq.pipeline.status import DatasetStatus, gap_notes
 from cityflow_dq.report.facts import Facts, PartitionFacts
 from cityflow_dq.report.incidents import IncidentFacts
 from cityflow_dq.wording import counted, listed
@@ -41,7 +41,7 @@ class Verdict:
         error = status.planner.snapshot.error
         undelivered = behind(status.dataset, status.state.among(None))
         stale = {each.partition: "; ".join(each.stale_reasons) for each in facts.with_status("stale")}
-        gap = "ask for the rows and run again, or allow for it with `empty_days` in the contract"
+        on_gaps = gap_notes(status.planner.snapshot, status.plans)
         expired = {key: "only the results are kept" for key, look in facts.looks.items() if look == "expired"}
         notices = [
             *([Notice("fail", error, "The source cannot be read", command=run)] if error else []),
@@ -51,7 +51,7 @@ class Verdict:
             *self._waiting(),
             *self._in_state("stale", "stale", stale, run),
             *self._in_state("missing", "missing", facts.missing, run),
-            *self._in_state("missing", "not in the source", dict.fromkeys(facts.gaps, gap), run),
+            *self._gaps(on_gaps),
             *self._latest(),
             *self._freshness(),
             *self._held("held", "rolled back"),
@@ -59,7 +59,7 @@ class Verdict:
             *self._incidents(),
             *self._in_state("info", "expired", expired),
             *self._edits(),
-            *(Notice("info", note) for note in status.notes[-_MOST_NOTES:] if note != error),
+            *(Notice("info", note) for note in status.notes[-_MOST_NOTES:] if note not in (error, *on_gaps)),
         ]
         return sorted(notices, key=lambda each: {"pass": 1, "info": 2}.get(each.look, 0))
 
@@ -104,6 +104,19 @@ class Verdict:
             yield self._about(each, "fail", f"is blocked{kept}.", headline)
         if earlier := [each.partition for each in blocked[:-_NAMED]]:
             yield Notice("fail", f"Blocked too: {self._named(earlier)}.", section="days")
+
+    def _gaps(self, notes: list[str]) -> Iterator[Notice]:
+        """Tell of gaps in the source. The partitions of a very long one are not listed, so its note is used."""
+        advice = "ask for the rows and run again, or allow for it with empty_days in the contract"
+        gaps, run = self.facts.gaps, self.steps.command("run")
+        stretches = self.status.planner.snapshot.missing_between(
+            [plan.partition for plan in self.status.plans]
+        )
+        if any(first not in self.facts.looks for first, _ in stretches):
+            text = f"{notes[0]} {advice.capitalize()}."
+            yield Notice("missing", text, f"Many {self._noun}s are not in the source", command=run)
+        else:
+            yield from self._in_state("missing", "not in the source", dict.fromkeys(gaps, advice), run)
 
     def _held(self, look: str, word: str) -> Iterator[Notice]:
         reasons = {

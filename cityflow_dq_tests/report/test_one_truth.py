@@ -171,6 +171,11 @@ def test_erased_rows_are_counted_and_an_expired_day_is_no_problem(shop):
     )
 
 
+def test_a_gap_too_long_to_list_is_not_healthy(shop):
+    shop.write(500)
+    assert "Missing, since the source has no rows for it: 2024-01-03 to 2025-05-13. Ask" in agreed(shop)[1]
+
+
 def test_a_month_of_which_some_days_are_built_is_not_called_unpublished(tmp_path):
     shop = Shop(tmp_path, {"source": {}})
     (tmp_path / "source").mkdir()
