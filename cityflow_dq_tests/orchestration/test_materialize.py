@@ -170,7 +170,7 @@ def test_the_checks_alone_judge_the_newest_stored_days(shop, instance, monkeypat
     assert not result.get_asset_materialization_events()
     shown = {(each.partition, each.check_name) for each in result.get_asset_check_evaluations()}
     reports = [json.loads(path.read_text()) for path in shop.home.glob("builds/day=*/*/report.json")]
-    assert {each for each in shown if each[0]} == {
+    assert {each for each in shown if each[0] or each[1].startswith("shops")} == {
         (None if each["asset"] == "shops" else report["day"], each["name"])
         for report in reports
         for each in report["results"]
@@ -227,7 +227,7 @@ def test_waived_and_unevaluated_results_say_so_and_raise_no_alarm(shop, instance
     [
         (day_range(1, 2), "2024-03-02 has no source: No file in"),
         (day_range(1, 31), "2024-03-02 to 2024-03-31 has no source: No file in"),
-        (None, "Choose a day"),
+        (None, "Choose one or more days"),
     ],
 )
 def test_a_run_that_cannot_be_done_says_why(shop, instance, tags, message):
