@@ -88,7 +88,7 @@ def test_a_migration_survives_a_kill_at_any_point(tmp_path, old, either_home):
         )
         home = either_home(folder := tmp_path / str(boundary) / "home")
         killed = was_killed(home, boundary, upgrade, home)
-        status = dataset_status(open_dataset(home))
+        status = dataset_status(open_dataset(home), read_new_files=True)  # its source was copied with it
         assert [plan.status for plan in status.plans] == ["published", "blocked", "published"]
         assert [len(plan.stored.builds) for plan in status.plans] == [old, 2, old]
         assert json.loads(homes.read(home, "format.json")) == {"format": FORMAT}
