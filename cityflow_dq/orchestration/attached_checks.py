@@ -63,21 +63,9 @@ def contract_checks(
     The checks also wait for `deps`. `partitions_def` is for an asset that is given by its key.
     """
     source = AssetSource.of(asset if isinstance(asset, Asset) else AssetKey.from_coercible(asset))
-    key, partitions, after = (
-        source.key,
-        partitions_def or source.partitions,
-        set(map(AssetKey.from_coercible, deps)),
-    )
-    address = (
-        str(table) if isinstance(table, Path) or (isinstance(table, str) and _ADDRESS.search(table)) else None
-    )
-    name = (
-        []
-        if address or not table
-        else str(table).split(".")
-        if isinstance(table, str | Path)
-        else list(table)
-    )
+    key, partitions = source.key, partitions_def or source.partitions
+    after = set(map(AssetKey.from_coercible, deps))
+    address, name = _address_or_name(table)
     if home:
         if not all(isinstance(each, Place | Asset) for each in (lookups or {}).values()):
             raise UsageError("With `home`, a lookup is a place or an asset, and not a frame.")
@@ -89,12 +77,9 @@ def contract_checks(
     loaded = load_contract(contract)
     if address and partitions and loaded.time_column:
         raise UsageError("To check the partitions of a table that is given by its address, give `home` too.")
+    implied = implied_keys(partitions)
     loaded = loaded.model_copy(
-        update={
-            key: value
-            for key, value in implied_keys(partitions).items()
-            if key not in loaded.model_fields_set
-        }
+        update={each: implied[each] for each in implied.keys() - loaded.model_fields_set}
     )
     from_assets = {
         name: AssetSource.of(each) for name, each in (lookups or {}).items() if isinstance(each, Asset)
@@ -121,14 +106,12 @@ def contract_checks(
 
     def of_table(context: AssetCheckExecutionContext) -> Iterator[AssetCheckResult]:
         with errors_as_failures(), TemporaryDirectory(prefix="cityflow-") as folder:
-            window, scratch = _window_filter(context, loaded, partitions), Path(folder)
-            if address:
-                yield from results(context, address)
-                return
-            with getattr(context.resources, duckdb_resource).get_connection() as con, con:
-                con.execute(f"SET TimeZone = {literal(loaded.timezone)}")  # for times with an offset
-                copy = _export(con, name, window, scratch)
-            yield from results(context, copy)
+            yield from results(context, address or exported(context, Path(folder)))
+
+    def exported(context: AssetCheckExecutionContext, folder: Path) -> Path:
+        with getattr(context.resources, duckdb_resource).get_connection() as con, con:
+            con.execute(f"SET TimeZone = {literal(loaded.timezone)}")  # for times with an offset
+            return _export(con, name, _window_filter(context, loaded, partitions), folder)
 
     compute: Callable[..., Any] = of_table if table else of_value
     with partitioned_checks_allowed():
@@ -139,6 +122,13 @@ def contract_checks(
             ins=None if table else {"rows": AssetIn(key)},
             required_resource_keys={duckdb_resource} if name else None,
         )(compute)
+
+
+def _address_or_name(table: str | Path | Sequence[str] | None) -> tuple[str | None, list[str]]:
+    """Give the table's address, or else the parts of its name."""
+    if isinstance(table, Path) or (isinstance(table, str) and _ADDRESS.search(table)):
+        return str(table), []
+    return None, table.split(".") if isinstance(table, str) else list(table or ())
 
 
 def _batch_checks(contract: Contract) -> list[str]:

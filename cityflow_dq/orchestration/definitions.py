@@ -65,7 +65,7 @@ def build_definitions(
     """Define the assets, checks, job, schedule and sensors of a dataset, or of each one in a `project`.
 
     It downloads and writes nothing. What is not given comes from the home's settings.
-    Under `store_rows: false` it defines only checks, on the asset that is the `source` or is first in `deps`.
+    Under `store_rows: false` it defines only checks, on the asset that is the `source` or is in `deps`.
     Give each dataset its own `key_prefix` and `home` to put several in one `Definitions.merge`.
     """
     prefix = [key_prefix] if isinstance(key_prefix, str) else list(key_prefix or ())
@@ -173,11 +173,18 @@ def _catch_up_job(name: str, defs: Definitions, all_keys: Sequence[Keys]) -> Job
 
 
 def _dep_for(dataset: Dataset, deps: Sequence[Any]) -> AssetSource | None:
-    """Find the asset that a watched dataset judges: the first in `deps`, or in a project the one of its name."""
+    """Find the asset in `deps` that a watched dataset judges: the one of its name, or else the first."""
     specs = [spec for dep in deps if isinstance(dep, AssetsDefinition) for spec in dep.specs]
     partitions = {spec.key: spec.partitions_def for spec in [*specs, *deps] if isinstance(spec, AssetSpec)}
-    key = next((key for key in _deps(deps) if dataset.name in (None, key.path[-1])), None)
-    return key and AssetSource(key, partitions.get(key))
+    keys = list(_deps(deps))
+    key = next((key for key in keys if key.path[-1] == (dataset.name or dataset.contract.name)), None)
+    if keys and not (key or dataset.name):
+        if len(_deps(deps[:1])) > 1:
+            raise UsageError(
+                f"No asset in `deps` is named {dataset.contract.name}. Give the key of its asset first."
+            )
+        key = keys[0]
+    return AssetSource(key, partitions.get(key)) if key else None
 
 
 def _open(opener: Callable[[], Dataset], implied: Mapping[str, str], dagster: ServedBy) -> Dataset:
