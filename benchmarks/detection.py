@@ -14,11 +14,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from math import sqrt
 from pathlib import Path
 from random import Random
+from statistics import fmean
 from tempfile import TemporaryDirectory
-
-import numpy as np
 
 from benchmarks.detection_faults import FAULTS, PICKUP, TRIP_FAULTS, Fault, Planter, changed
 from cityflow_dq import check
@@ -57,6 +58,10 @@ class Build:
 
     def profile(self) -> Profile:
         return self.stored
+
+    @cached_property
+    def plain_figures(self) -> dict[tuple[str, str], float]:
+        return _plain_figures(self.stored)
 
 
 @dataclass
@@ -175,14 +180,13 @@ def _plain_figures(profile: Profile) -> dict[tuple[str, str], float]:
 def three_sigma(table: Table, n: int, profile: Profile) -> Findings:
     """Flag a column's usual statistics beyond three deviations from the mean of the 28 like partitions before."""
     hour = table.real[n].partition[10:]
-    past = [
-        _plain_figures(each.stored) for each in [x for x in table.real[:n] if x.partition[10:] == hour][-28:]
-    ]
+    past = [each.plain_figures for each in [x for x in table.real[:n] if x.partition[10:] == hour][-28:]]
     worst: dict[str, tuple[float, str]] = {}
     for (column, measure), value in _plain_figures(profile).items():
         if len(usual := [each[column, measure] for each in past if (column, measure) in each]) > 2:
-            sigmas = abs(value - np.mean(usual)) / (np.std(usual, ddof=1) + 1e-9)
-            worst[column] = max(worst.get(column, (0, "")), (sigmas, measure))
+            mean = fmean(usual)
+            deviation = sqrt(sum((each - mean) ** 2 for each in usual) / (len(usual) - 1))
+            worst[column] = max(worst.get(column, (0, "")), (abs(value - mean) / (deviation + 1e-9), measure))
     return [(x, worst[x][1]) for x in sorted(worst, key=lambda x: -worst[x][0]) if worst[x][0] > 3]
 
 
@@ -232,7 +236,7 @@ def draft_warnings(spec: str, table: Table) -> set[int]:
 
 def share(outcomes: Iterable[bool]) -> str:
     listed = list(outcomes)
-    return f"{np.mean(listed):.1%}" if listed else ""
+    return f"{fmean(listed):.1%}" if listed else ""
 
 
 def show(header: list[str], rows: Iterable[list[str]]) -> None:

@@ -56,11 +56,7 @@ def compare_columns(
         latest, today, lambda profiles: relations.repeats(profiles, time_column), check.tolerance
     )
     drawn = [*window.alike(DRAWN_PARTITIONS), today]
-    findings = [
-        finding(judged, also, drawn)
-        for judged, also in causes(unusual)
-        if judged.column not in accepted or set(check.block).intersection(also).difference(accepted)
-    ]
+    findings = [finding(each, also, drawn) for each, also in causes(unusual) if each.column not in accepted]
     found = measured(findings, len(today.columns), str(window))
     segments = [each.segment for each in findings if each.segment]
     for column in today.columns:

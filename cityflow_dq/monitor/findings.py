@@ -51,13 +51,10 @@ WORDING = {
     "link": "{column} no longer goes with {label}: its closest link to a column is {value}; usually {usual}",
 }
 _PLAIN_NUMBERS = ("size", "list_size", "level", "drift", "cell")  # the other measures are shares
+_OF_MINUTES = ("zeros", "negatives", "size", "tail", "commonest")  # for a time beside the time column
 _ABOUT_PAIRS = ("below", "above", "link")
-_ABOUT_ROWS = (
-    "repeats",
-    "copies",
-    "gone",
-    "hours",
-)  # other rows came than usual, which moves every column a little
+# Other rows came than usual, which moves every column a little.
+_ABOUT_ROWS = ("repeats", "copies", "gone", "hours")
 
 
 def causes(unusual: Sequence[Judged]) -> list[tuple[Judged, list[str]]]:
@@ -86,12 +83,8 @@ def causes(unusual: Sequence[Judged]) -> list[tuple[Judged, list[str]]]:
     def importance(column: str) -> tuple[bool, bool, bool, float]:
         """Put whole rows first, then causes before effects, then what is new and clear, then the strongest."""
         is_news = strength[column] > SLIGHT and not told[column].verdict.lasted
-        return (
-            told[column].measure not in ("repeats", "copies"),
-            bool(depends_on(column)),
-            not is_news,
-            -strength[column],
-        )
+        is_about_rows = told[column].measure in ("repeats", "copies")
+        return not is_about_rows, bool(depends_on(column)), not is_news, -strength[column]
 
     found: dict[str, list[str]] = {}
     for column in sorted(told, key=importance):
@@ -166,7 +159,7 @@ def _words(judged: Judged, columns: Mapping[str, ColumnProfile], profile: Profil
     kind = columns[name].type if name in columns else ""  # the time column may be ignored
     is_text, is_time = kind.startswith("text"), kind in ("timestamp", "date")
     among = f"{judged.rows:,} {'rows' if measure in ('nulls', 'copies') or segment else 'values'}"
-    examples, key = list(judged.kind.examples), profile.entity_key
+    key = profile.entity_key
     if segment:
         among = f"{segment[0]} {quoted(columns[segment[0]], segment[1], bare=True)}'s {among}"
     if measure == "value":
@@ -177,17 +170,16 @@ def _words(judged: Judged, columns: Mapping[str, ColumnProfile], profile: Profil
         label = quoted(columns[key[0]], label)
     elif measure == "cell":
         label = quote(repr(label))
-    is_relative = is_time and measure in ("zeros", "negatives", "size", "tail", "commonest")
+    is_relative = is_time and "zeros" in columns[name].tallies and measure in _OF_MINUTES
+    examples = [
+        each if measure == "repeats" else quoted(columns[name], each) for each in judged.kind.examples
+    ]
     return {
-        "column": f"{name} (in minutes after the row's time)"
-        if is_relative and "zeros" in columns[name].tallies
-        else name,
+        "column": f"{name} (in minutes after the row's time)" if is_relative else name,
         "among": among,
         "label": label,
         "entity": f"{', '.join(key)} {label}",
-        "examples": _listed(
-            [each if measure == "repeats" else quoted(columns[name], each) for each in examples]
-        ),
+        "examples": _listed(examples),
         "zero": "empty" if is_text else "zero",
         "size": "length" if is_text else "size",
         "precision": "in whole" if is_time else "a multiple of",

@@ -29,7 +29,7 @@ KEY_CHANGE = 0.6  # a key is there or not, which is 0 or 1
 
 LINK_BY_CHANCE = 0.6  # over the root of the rows, the deviation of a link between unrelated columns
 CLEAR_LINK = 3  # a link is watched if it is usually this many such deviations
-CLOSE_LINK = 0.7
+WEAK_LINK, CLOSE_LINK = 0.1, 0.7  # a link is broken only if it is no more than weak, beyond chance
 CELL_LASTING = 3  # one entity's new level, as after a correction or a share split, is soon usual
 FEWEST_SIZED = 50  # values in a segment, for its typical size to be watched
 
@@ -50,7 +50,8 @@ def links(column: ColumnHistory) -> Iterator[Figures]:
     def read(seen: ColumnProfile, whole: Profile) -> Reading | None:
         return seen.link and {partner: (log(seen.link.strength + floor), whole.sampled)}
 
-    if column.today.link and usual and median(each.strength for each in usual) > CLEAR_LINK * floor:
+    is_broken = column.today.link and column.today.link.strength < CLEAR_LINK * floor + WEAK_LINK
+    if is_broken and usual and median(each.strength for each in usual) > CLEAR_LINK * floor:
         partner = Counter(each.column for each in usual).most_common(1)[0][0]
         yield column.figures(
             "link", read, LINK_CHANGE, side=-1, unscale=lambda x: as_fraction(as_size(x) - floor), chance=0
@@ -142,9 +143,11 @@ def against_own_values(column: ColumnHistory) -> Iterator[Figures]:
     index: list[Reading | None] = []
     level, before = 0.0, dict[str, float]()
     for now in cells:
-        ratios = [x / then for entity, x in now.items() if x > 0 and (then := before.get(entity, 0)) > 0]
-        level, before = level + log(median(ratios or [1])), now if ratios or not before else before
-        index.append({ALL: (level, 1)} if len(ratios) > len(now) / 2 else None)
+        moves = [
+            log(x) - log(then) for entity, x in now.items() if x > 0 and (then := before.get(entity, 0)) > 0
+        ]
+        level, before = level + median(moves or [0]), now if moves or not before else before
+        index.append({ALL: (level, 1)} if len(moves) > len(now) / 2 else None)
     yield Figures(name, "level", index.__getitem__, SIZE_CHANGE, unscale=as_size, chance=0)
     # This scale is logarithmic for all but small values, whose ratios mean little.
     if unit := median([abs(x) for each in cells[:-1:5] for x in each.values()] or [0]) / 3:

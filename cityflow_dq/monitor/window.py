@@ -59,7 +59,9 @@ SPANS = {"hour": _DAILY, "day": _DAILY, "week": Spans(12, 52, 4), "month": Spans
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 YEAR = timedelta(weeks=52)
 MONTH_TURNS = range(20, 100)  # days back, in which the last three months' turns lie
-BASELINE_WEEKS = (2, 3, 4)  # before a precedent; they show the level from which it stood out
+# How long before a precedent lie the partitions that show the level from which it stood out.
+BASELINE_WEEKS = [timedelta(weeks=n) for n in (2, 3, 4)]
+BASELINE_MONTHS = [timedelta(days=30 * n) for n in (1, 2)]
 
 
 class Precedent(NamedTuple):
@@ -133,9 +135,8 @@ class Window(Generic[Seen]):
     @property
     def idle_weekdays(self) -> set[int]:
         """The weekdays on which no recent partition had any rows. Monday is 0."""
-        return (
-            set(range(WEEK)) - {_day(each).weekday() for each in self.recent} if self.has_weekdays else set()
-        )
+        busy = {_day(each).weekday() for each in self.recent}
+        return set(range(WEEK)) - busy if self.has_weekdays else set()
 
     def alike(self, count: int) -> list[Seen]:
         """Give the latest partitions on the same weekday, or simply the latest if weekdays do not matter."""
@@ -173,10 +174,8 @@ class Window(Generic[Seen]):
     @cached_property
     def _like_groups(self) -> list[tuple[dict[Partition, list[Partition]], int, str]]:
         """List each group of like partitions with their baselines, how many of it must agree, and its name."""
-        groups = []
+        groups, steps = [], BASELINE_MONTHS if self.grain.length == "month" else BASELINE_WEEKS
         for days, agreeing, when in self._like_days():
-            steps = [YEAR / 12 * n for n in (1, 2)] if self.grain.length == "month" else None
-            steps = steps or [timedelta(weeks=n) for n in BASELINE_WEEKS]
             like = {
                 each[0]: self._stored([day - step for step in steps])
                 or self._stored([day + step for step in steps])
@@ -187,8 +186,9 @@ class Window(Generic[Seen]):
         return groups
 
     def _like_days(self) -> Iterator[tuple[list[date], int, str]]:
+        """List the groups of like days, each with how many must agree (0 for half of them) and its name."""
         day, length = self.day, self.grain.length
-        if day.year < 3 or self.every_hour:
+        if day < date.min + 2 * YEAR or self.every_hour:
             return
         if length == "month":
             yield [day.replace(year=day.year - 1, day=15)], 1, "in this month last year"
@@ -199,11 +199,8 @@ class Window(Generic[Seen]):
             yield _anniversaries(day, self.holidays), 1, "on this day last year"
         for place in sorted(_places_in_month(day)) if self.has_weekdays else ():
             earlier = (day - timedelta(back) for back in MONTH_TURNS)
-            yield (
-                [each for each in earlier if place in _places_in_month(each)],
-                0,
-                "at the turn of earlier months",
-            )
+            alike = [each for each in earlier if place in _places_in_month(each)]
+            yield alike, 0, "at the turn of earlier months"
 
     def _stored(self, days: Sequence[date]) -> list[Partition]:
         """List the like partitions on these days that the history has."""
@@ -213,9 +210,8 @@ class Window(Generic[Seen]):
 
     def _build_of(self, partition: Partition) -> EarlierBuild | None:
         at = bisect_left(self.earlier, partition, key=lambda each: each.partition)
-        return (
-            self.earlier[at] if at < len(self.earlier) and self.earlier[at].partition == partition else None
-        )
+        found = self.earlier[at] if at < len(self.earlier) else None
+        return found if found and found.partition == partition else None
 
     @cached_property
     def remembered(self) -> dict[Partition, Seen]:
