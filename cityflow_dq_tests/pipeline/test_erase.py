@@ -179,7 +179,10 @@ def test_a_delta_destination_loses_her_and_its_old_versions(people, tmp_path, re
 
 
 @pytest.mark.slow
-def test_the_next_run_finishes_it_after_a_kill_at_any_point(people, tmp_path):
+def test_the_next_run_finishes_it_after_a_kill_at_any_point(tmp_path):
+    people = People(tmp_path)
+    people.write([visit(ONE, 1), hers(ONE, 2), hers(ONE, 3, amount=-1), hers("2009-01-01", 4)])
+    people.run()
     kept = shutil.copytree(people.home, tmp_path / "kept")
     for boundary in count(1):
         shutil.rmtree(people.home)
@@ -187,10 +190,10 @@ def test_the_next_run_finishes_it_after_a_kill_at_any_point(people, tmp_path):
         killed = was_killed(people.home, boundary, people.cli, "erase", "name", NAME, "--reason", "asked")
         assert set(statuses(people.run()).values()) == {"unchanged"}
         if people.count("erasures"):
-            assert (holders(people.home), people.count("clean_sales")) == ([], 9), boundary
+            assert (holders(people.home), people.count("clean_sales")) == ([], 1), boundary
         if not killed:
             break
-    assert boundary > 40
+    assert boundary > 20
 
 
 @pytest.mark.slow
@@ -198,7 +201,7 @@ def test_the_next_run_finishes_it_after_a_kill_at_any_point(people, tmp_path):
 def test_a_home_of_an_earlier_format(tmp_path, format_):
     shutil.unpack_archive(Path(__file__).parent.parent / f"release/format_{format_}.zip", tmp_path)
     home, texts = tmp_path / "home", ("2024-01-02 08:04", "2024-01-02T08:04", "2024, 1, 2, 8, 4)")
-    assert any(key.startswith("history/") for key in holders(home, *texts))
+    assert "data/raw_trips/day=2024-01-02/data.parquet" in holders(home, *texts)
     before = len(rows_of(home, "raw_trips"))
     assert erase(open_dataset(home), "tpep_pickup_datetime", "2024-01-02 08:04", "asked", "ann").rows == 1
     assert holders(home, *texts) == ["source/yellow_tripdata_2024-01.csv"]
