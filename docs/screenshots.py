@@ -49,7 +49,7 @@ def blocked_check(page: Page) -> None:
     days.fill(SHOWN_DAYS)
     days.press("Enter")
     page.get_by_text(BLOCKED_DAY).first.click()
-    page.get_by_text("Show Markdown").wait_for()
+    page.get_by_text("Show Markdown").first.wait_for()
 
 
 def health_report(page: Page) -> None:
