@@ -188,8 +188,8 @@ def test_a_day_whose_rows_were_all_deleted_is_stale_then_blocked(shop, source):
     assert shop.status() == {1: "published", 2: "published", 3: "stale"}
     assert shop.run()[3] == "blocked"
     shop.declare(empty_days="any")
-    shop.run()
-    assert shop.ids() == [1, 2, 4]
+    assert shop.run()[3] == "blocked"  # a day may be empty, but may not lose all its rows
+    assert shop.ids() == [1, 2, 4, 5]
 
 
 @every_table
