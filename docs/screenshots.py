@@ -53,7 +53,7 @@ def blocked_check(page: Page) -> None:
 
 
 def health_report(page: Page) -> None:
-    page.set_viewport_size({"width": 1420, "height": 1030})
+    page.set_viewport_size({"width": 1420, "height": 1130})
     page.goto("/assets/clean_trips")
     page.get_by_role("link", name="Open the health report").click()
     page.get_by_role("heading", name="Calendar").wait_for()
