@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from cityflow_dq.checks import Check
 from cityflow_dq.checks.base import Scope
@@ -18,7 +17,7 @@ from cityflow_dq.engine.row_pass import JudgedRows, judge_rows
 from cityflow_dq.engine.session import Session, needs_lookup
 from cityflow_dq.engine.summary import summary_query
 from cityflow_dq.results import Decision, Reviewed
-from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, ident, literal, read_parquet, union_by_name
+from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, ident, literal, union_by_name
 
 Write = Callable[[str, str], str]  # stores an asset's query, and gives the table that reads it back
 NO_FAILED_CELLS = f"""SELECT NULL::VARCHAR AS {SOURCE_FILE}, NULL::BIGINT AS {SOURCE_ROW},
@@ -194,13 +193,12 @@ def dataset_checks(contract: Contract) -> dict[str, str]:
     return judged
 
 
-def measure_on_dataset(session: Session, name: str, rows: str, published: Sequence[Path] = ()) -> list[str]:
-    """Measure one of `dataset_checks` on its rows and the other partitions' files, and give its failed cells."""
+def measure_on_dataset(session: Session, name: str, rows: str, others: str | None = None) -> list[str]:
+    """Measure one of `dataset_checks` on its rows and those of other partitions, and give its failed cells."""
     contract = session.contract
     asset = contract.placements[name].asset
     if not (check := session.checks_on(asset, TableCheck).get(name)):
         return []
-    others = read_parquet(*published) if published else None
     if (asset == contract.raw and check.output_of) or not (
         contract.store_rows or asset in contract.summaries
     ):

@@ -14,6 +14,7 @@ from cityflow_dq.partitions import Partition
 from cityflow_dq.results import Measurement, Result
 from cityflow_dq.sql import BAD_SQL, BAD_VALUES, Connection, column_types, ident, read_parquet, scalar
 from cityflow_dq.store import layout
+from cityflow_dq.store.columns import with_present_columns
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import Build
 from cityflow_dq.store.state import State
@@ -87,10 +88,14 @@ class Comparison:
                     session.measurements[name] = Measurement(error=f"it cannot see the whole dataset: {harm}")
                     continue
                 others = list(self._others(candidate, asset, list(self.state.partitions)).values())
-                measure_on_dataset(session, name, read_parquet(candidate.files[asset]), others)
+                rows = self._read(cursor, asset, [candidate.files[asset]])
+                measure_on_dataset(session, name, rows, self._read(cursor, asset, others) if others else None)
                 noun = self.contract.partition
                 session.measurements[name].compared_with = f"{len(others):,} other published {noun}s"
         return {name: session.measurements[name] for name in checks}
+
+    def _read(self, con: Connection, table: str, files: Sequence[Path]) -> str:
+        return with_present_columns(con, self.state.catalog, table, read_parquet(*files), only_renamed=True)
 
     def _on_source(self, session: Session, name: str, candidate: Candidate) -> None:
         """Measure a check on the whole dataset with the other partitions as the source has them now."""
@@ -105,7 +110,8 @@ class Comparison:
         others = {key: files for key, files in by_partition.items() if key != candidate.partition}
         asset = contract.placements[name].asset
         rows = read_parquet(candidate.files[asset if asset in contract.summaries else contract.raw])
-        measure_on_dataset(session, name, rows, [file for files in others.values() for file in files])
+        paths = [file for files in others.values() for file in files]
+        measure_on_dataset(session, name, rows, read_parquet(*paths) if paths else None)
         session.measurements[
             name
         ].compared_with = f"{len(others):,} other {contract.partition}s in the source"

@@ -26,6 +26,7 @@ from cityflow_dq.sql import (
     union_by_name,
     write_parquet,
 )
+from cityflow_dq.store.columns import with_present_columns
 from cityflow_dq.store.state import StoredPartition
 from cityflow_dq.store.view_rows import stale_reasons
 
@@ -37,10 +38,12 @@ def read_upstream(con: Connection, dataset: Dataset, name: str, scratch: Path) -
     upstream = dataset.upstream[name]
     types = {column: each.duckdb_type for column, each in dataset.contract.lookups[name].columns.items()}
     queries = [no_rows(types)]
-    if paths := upstream.home.served_files(upstream.home.state().among(None), upstream.contract.clean):
-        queries.append(f"FROM {read_parquet(*paths)}")
+    state, clean = upstream.home.state(), upstream.contract.clean
+    if paths := upstream.home.served_files(state.among(None), clean):
+        rows = with_present_columns(con, state.catalog, clean, read_parquet(*paths), only_renamed=True)
+        queries.append(f"FROM {rows}")
         # Two times in the hour that the clock repeats differ only by these.
-        stored = column_types(con, read_parquet(*paths))
+        stored = column_types(con, rows)
         types |= {offset: stored[offset] for offset in map(offset_column, list(types)) if offset in stored}
     columns = ", ".join(f"{ident(column)}::{of} AS {ident(column)}" for column, of in types.items())
     query = f"SELECT {columns} FROM ({union_by_name(queries)})"

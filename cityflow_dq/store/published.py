@@ -5,19 +5,30 @@ from contextlib import suppress
 
 from cityflow_dq.partitions import Partition
 from cityflow_dq.results import Record
+from cityflow_dq.sql import BAD_SQL, BAD_VALUES, read_parquet, scratch_connection, write_parquet
 from cityflow_dq.store import layout
+from cityflow_dq.store.columns import with_present_columns
 from cityflow_dq.store.evidence import as_served, read_report, report_text
 from cityflow_dq.store.home import Home
-from cityflow_dq.store.records import PROFILE, Build
+from cityflow_dq.store.records import PROFILE, Build, Catalog, StoredFile
 from cityflow_dq.store.state import StoredPartition
 
 _FEW_PARTITIONS = 10  # up to this many, asking for each file costs less than listing all
+
+
+class Converted(Record):
+    """A published file that is not its build's own, since it was given today's columns."""
+
+    made_from: str  # the checksum of the build's file, and the contract's fingerprint
+    file: StoredFile
 
 
 class FilesCursor(Record):
     entry: int = 0  # the last log entry that the files reflect
     # Windows cannot replace a file that a reader holds open, so these are tried again by each later command.
     held_open: dict[Partition, list[str]] = {}
+    contract: str = ""  # the fingerprint of the one whose columns the files have
+    converted: dict[str, Converted] = {}  # by key
 
 
 def files_cursor(home: Home) -> FilesCursor:
@@ -28,27 +39,37 @@ def publish_files(home: Home, also: Collection[Partition] = (), timeout: float =
     """Bring up to date the files of the partitions that have changed, and of those in `also`."""
     with home.store.lock("files", timeout):
         cursor, state = files_cursor(home), home.state()
-        caught_up = FilesCursor(entry=state.entry)
+        contract = state.catalog.contract if state.catalog else ""
+        caught_up = FilesCursor(entry=state.entry, contract=contract, converted=dict(cursor.converted))
         for stored in state.with_history:
             partition, is_retried = stored.partition, stored.partition in cursor.held_open
-            if stored.entry > cursor.entry or is_retried or partition in also:
+            needs_columns = contract != cursor.contract and stored.keeps_earlier_build
+            if stored.entry > cursor.entry or is_retried or needs_columns or partition in also:
                 since, is_cleared = 0 if is_retried else cursor.entry, partition in state.cleared
-                if held_open := list(_publish(home, stored, since, is_cleared=is_cleared)):
+                if held_open := list(
+                    _publish(home, stored, since, caught_up.converted, is_cleared=is_cleared)
+                ):
                     caught_up.held_open[partition] = held_open
         if caught_up != cursor:
             home.write(layout.FILES_CURSOR, caught_up)
 
 
-def _publish(home: Home, stored: StoredPartition, since: int, *, is_cleared: bool) -> Iterator[str]:
+def _publish(
+    home: Home, stored: StoredPartition, since: int, converted: dict[str, Converted], *, is_cleared: bool
+) -> Iterator[str]:
     """Make one partition's files right, and yield the keys of those that could not be changed."""
+    catalog = home.last_state.catalog if stored.keeps_earlier_build else None
 
     def publish(name: str) -> str | None:
         key = layout.published_file(name, stored.partition)
         try:
             if name == layout.REPORT and not is_cleared:
                 _publish_report(home, stored, key)
+            elif made := _publish_converted(home, catalog, stored.serving(name), name, converted.get(key)):
+                converted[key] = made
             else:
                 _publish_file(home, stored.serving(name), name, key)
+                converted.pop(key, None)
         except PermissionError:
             return key
         return None
@@ -70,6 +91,25 @@ def _obsolete_keys(stored: StoredPartition, since: int) -> Iterator[str]:
         for revision in range(build.revision):
             earlier = build.model_copy(update={"revision": revision})
             yield from (layout.build_file(earlier, name) for name in build.files)
+
+
+def _publish_converted(
+    home: Home, catalog: Catalog | None, build: Build | None, name: str, earlier: Converted | None
+) -> Converted | None:
+    """Publish a copy of a build's table with today's columns, unless it has them or is not whole."""
+    if not (catalog and build and name in catalog.row_tables and (file := build.files.get(name))):
+        return None
+    key, made_from = layout.published_file(name, build.partition), f"{file.sha256} {catalog.contract}"
+    if home.harm(layout.build_file(build, name), file):
+        return None
+    if earlier and earlier.made_from == made_from and not home.harm(key, earlier.file, thorough=True):
+        return earlier
+    rows = read_parquet(home.build_file(build, name))
+    with scratch_connection() as (con, scratch), suppress(*BAD_SQL, *BAD_VALUES):
+        if (present := with_present_columns(con, catalog, name, rows)) != rows:
+            home.store.upload(path := write_parquet(con, f"FROM {present}", scratch / "converted"), key)
+            return Converted(made_from=made_from, file=StoredFile.of(path))
+    return None
 
 
 def _publish_file(home: Home, build: Build | None, name: str, key: str) -> None:
@@ -103,11 +143,8 @@ def find_damage(
         partition = stored.partition
         for name in stored.pointer.serves:
             build, key = stored.serving(name), layout.published_file(name, partition)
-            if (
-                build
-                and name in build.files
-                and (harm := home.harm(key, build.files[name], thorough=thorough))
-            ):
+            file = cursor.converted[key].file if key in cursor.converted else build and build.files.get(name)
+            if file and (harm := home.harm(key, file, thorough=thorough)):
                 found.setdefault(partition, {})[name] = f"{key} was {harm}"
         if not home.store.stat(key := layout.published_file(layout.REPORT, partition)):
             found.setdefault(partition, {})[layout.REPORT] = f"{key} was deleted"

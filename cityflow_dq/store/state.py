@@ -59,6 +59,11 @@ class StoredPartition(Record):
         return self.build(self.pointer.serves.get(table))
 
     @property
+    def keeps_earlier_build(self) -> bool:
+        """Whether a hold or a block can keep a build in service after the contract has changed."""
+        return bool(self.hold or {*self.pointer.serves.values()} - {self.pointer.current})
+
+    @property
     def waiting(self) -> Build | None:
         """The newest build, if only a hold keeps it from being the current one."""
         if self.hold and self.newest.build_id not in {

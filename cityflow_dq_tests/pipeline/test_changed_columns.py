@@ -3,7 +3,10 @@
 import duckdb
 import pandas as pd
 import pytest
+from deltalake import DeltaTable
 
+from cityflow_dq.store.columns import with_present_columns
+from cityflow_dq.store.records import Catalog
 from cityflow_dq_tests.sales import CONTRACT, ONE, TWO, sale, sales
 from cityflow_dq_tests.trips import statuses
 
@@ -25,16 +28,56 @@ def test_a_renamed_column_applies_to_days_whose_files_are_archived(shop):
 
 
 @pytest.mark.slow
-def test_the_views_give_a_held_days_values_under_the_new_name(shop):
+def test_a_held_days_values_are_served_under_the_new_name_and_type(shop, tmp_path):
+    lake, clean = tmp_path / "lake", shop.home / "data/clean_sales"
     for amount in (1, 100):
         shop.write([*sales(ONE, amount), *sales(TWO, 5)])
         shop.run()
     shop.cli("rollback", ONE, "--reason", "sent in cents")
+    assert shop.cli("run", "--publish-to", f"delta://{lake}").exit_code == 0
+    served = clean / f"day={ONE}/data.parquet"
+    [built] = [path for path in shop.home.glob("builds/*/*/*.parquet") if path.samefile(served)]
+    content = built.read_bytes()
     shop.contract.write_text(RENAMED)
-    shop.ran()
+    assert shop.cli("run").exit_code == 0
     prices = "SELECT price FROM clean_sales ORDER BY day"
     with duckdb.connect(shop.home / "warehouse.duckdb", read_only=True) as con:
         assert con.execute(prices).fetchall() == shop.sql(prices) == [(1,), (5,)]
+    delivered = pd.concat(map(pd.read_parquet, DeltaTable(lake / "clean_sales").file_uris()))
+    assert sorted(delivered["price"]) == [1, 5]
+    shop.contract.write_text(RENAMED.replace("id: integer", "id: text"))
+    shop.ran()
+    assert pd.read_parquet(clean)[["id", "price"]].to_numpy().tolist() == [["0", 1], ["0", 5]]
+    assert (built.read_bytes(), "damaged" in shop.cli("status").output) == (content, False)
+    shop.cli("erase", "price", "1", "--reason", "asked")
+    assert list(pd.read_parquet(clean)["price"]) == [5]
+
+
+@pytest.mark.slow
+def test_a_blocked_days_renamed_key_is_still_served_and_not_published_twice(shop):
+    unique = "checks: {once: {kind: unique, column: amount, scope: dataset}}\n"
+    shop.contract.write_text(CONTRACT + unique)
+    shop.write(sales(ONE, 1), f"sales_{ONE}.csv")
+    shop.run()
+    shop.write(sales(ONE, "x"), f"sales_{ONE}.csv")
+    shop.write(sales(TWO, 1), f"sales_{TWO}.csv")
+    shop.contract.write_text(RENAMED + unique.replace("amount", "price"))
+    assert statuses(shop.ran()) == {"03": "blocked", "04": "blocked"}
+    assert list(pd.read_parquet(shop.home / "data/clean_sales")["price"]) == [1]
+
+
+def test_a_column_keeps_its_type_if_the_new_one_would_change_a_value():
+    catalog = Catalog(
+        contract="",
+        time_column=None,
+        raw="raw",
+        row_tables=["raw"],
+        daily=[],
+        columns={"raw": {"code": "BIGINT", "size": "BIGINT", "added": "DATE"}},
+    )
+    with duckdb.connect() as con:
+        rows = with_present_columns(con, catalog, "raw", "(SELECT '007' AS code, '7' AS size)")
+        assert con.execute(f"FROM {rows}").fetchall() == [("007", 7, None)]
 
 
 @pytest.mark.slow

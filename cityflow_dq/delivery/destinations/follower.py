@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from cityflow_dq.contract import Contract
 from cityflow_dq.delivery.destinations import (
     RESULTS,
     Destination,
@@ -26,6 +25,7 @@ from cityflow_dq.results import Record
 from cityflow_dq.source.download import shown
 from cityflow_dq.sql import UNREADABLE, Connection, connect, literal, path_literal, read_parquet
 from cityflow_dq.store import layout
+from cityflow_dq.store.columns import with_present_columns
 from cityflow_dq.store.erased import erased_columns, is_erased_sql
 from cityflow_dq.store.evidence import Reports
 from cityflow_dq.store.records import Build, Catalog
@@ -52,12 +52,13 @@ class Delivery:
     stored: StoredPartition
     build: Build | None  # None when that is nothing
     is_withdrawn: bool = False
+    renames: str = ""  # a fingerprint of the renamed columns, if the build may be older than their names
 
     @property
     def token(self) -> str:
         build = self.build
         erased = f" less {build.erased_rows}" if build and build.erased_rows else ""
-        return f"{build.build_id if build else ''}{erased}{' withdrawn' if self.is_withdrawn else ''}"
+        return f"{build.build_id if build else ''}{erased}{' withdrawn' if self.is_withdrawn else ''}{self.renames}"
 
 
 def check_destination(dataset: Dataset) -> None:
@@ -76,9 +77,7 @@ def behind(dataset: Dataset, partitions: Iterable[StoredPartition]) -> dict[Part
         destination = open_destination(dataset.publish_to)
     receipts = _receipts(dataset, destination)
     why = f"it is behind at {shown(dataset.publish_to)}. {receipts.problem or 'The next run delivers it.'}"
-    return dict.fromkeys(
-        sorted(each.stored.partition for each in _due(dataset.contract, partitions, receipts)), why
-    )
+    return dict.fromkeys(sorted(each.stored.partition for each in _due(dataset, partitions, receipts)), why)
 
 
 def deliver(dataset: Dataset, workspace: Workspace) -> list[str]:
@@ -100,7 +99,7 @@ def deliver(dataset: Dataset, workspace: Workspace) -> list[str]:
                 str(error),
                 "" if isinstance(error, NotOurs) else "; a later run catches up",
             )
-        left = len(_due(dataset.contract, state.among(None), receipts))
+        left = len(_due(dataset, state.among(None), receipts))
         is_purged = receipts.purged >= state.erasures_done
         receipts.problem = receipts.problem if left or not is_purged else ""
         home.write(layout.RECEIPTS, receipts)
@@ -124,7 +123,7 @@ def _catch_up(dataset: Dataset, workspace: Workspace, destination: Destination, 
         for key, stored in state.partitions.items():
             if not stored.expired and HIDDEN in reports.text(stored.current):
                 receipts.days.pop(key, None)
-    if not ((due := _due(dataset.contract, state.among(None), receipts)) and (catalog := state.catalog)):
+    if not ((due := _due(dataset, state.among(None), receipts)) and (catalog := state.catalog)):
         return
     for delivery in due:
         receipts.days.pop(delivery.stored.partition, None)  # after a kill, it may hold either build
@@ -176,7 +175,10 @@ def _send(
     contract, name, stored = dataset.contract, dataset.name or dataset.contract.name, delivery.stored
     results = f"(FROM results WHERE build_id = {literal(delivery.build and delivery.build.build_id)})"
     try:
-        rows = {asset: read_parquet(path) for asset, path in _files(dataset, delivery).items()}
+        rows = {
+            asset: with_present_columns(con, catalog, asset, read_parquet(path), only_renamed=True)
+            for asset, path in _files(dataset, delivery).items()
+        }
         tables = partition_tables(con, contract, name, stored.partition, rows, results, catalog)
         destination.replace(con, tables, owner)
     except Incompatible:
@@ -202,22 +204,24 @@ def _files(dataset: Dataset, delivery: Delivery) -> dict[str, Path]:
     return {asset: home.build_file(build, asset) for asset in names}
 
 
-def _due(contract: Contract, partitions: Iterable[StoredPartition], receipts: Receipts) -> list[Delivery]:
+def _due(dataset: Dataset, partitions: Iterable[StoredPartition], receipts: Receipts) -> list[Delivery]:
     """List the deliveries to make. The newest build comes first, since it gives a new table its types."""
-    deliveries = filter(None, (_delivery(contract, stored) for stored in partitions))
+    deliveries = filter(None, (_delivery(dataset.home.catalog, stored) for stored in partitions))
     due = [each for each in deliveries if receipts.days.get(each.stored.partition) != each.token]
     return sorted(due, key=lambda delivery: delivery.token, reverse=True)
 
 
-def _delivery(contract: Contract, stored: StoredPartition) -> Delivery | None:
+def _delivery(catalog: Catalog | None, stored: StoredPartition) -> Delivery | None:
     """Choose the newest whole build that the partition serves any of. None leaves the destination as it is."""
     whole, served = list(filter(stored.is_servable, stored.builds)), set(stored.pointer.serves.values())
     build = next((each for each in reversed(whole) if each.build_id in served), None)
     if stored.expired:
         return None
+    former = catalog.former_columns if catalog and stored.keeps_earlier_build else {}
+    renames = f" as {fingerprint(former)}" if former else ""
     if stored.is_withdrawn:
-        return Delivery(stored, build, is_withdrawn=True) if whole else None
-    return Delivery(stored, build) if build else None
+        return Delivery(stored, build, is_withdrawn=True, renames=renames) if whole else None
+    return Delivery(stored, build, renames=renames) if build else None
 
 
 def _receipts(dataset: Dataset, destination: Destination | None) -> Receipts:
