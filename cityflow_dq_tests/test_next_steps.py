@@ -6,6 +6,7 @@ import pytest
 
 from cityflow_dq.actions.next_steps import NextSteps
 from cityflow_dq_tests.review.sheets import FIRST, Shop, order
+from cityflow_dq_tests.sales import ONE, Sales, sale
 from cityflow_dq_tests.trips import cli
 
 
@@ -30,3 +31,22 @@ def test_each_offered_command_works_as_it_is(tmp_path):
     assert list(offered()) == ["Roll", "Withdraw", "Acknowledge"]
     paste(offered()["Withdraw"])
     assert (list(offered()), shop.clean()) == (["Release"], {})
+
+
+@pytest.mark.slow
+def test_an_hour_whose_key_a_later_hour_has_is_offered_only_what_works(tmp_path):
+    shop, early, late = Sales(tmp_path), f"{ONE}-08:00", f"{ONE}-10:00"
+    shop.extend("partition: hour\nchecks: {once: {kind: unique, column: id, scope: dataset}}")
+
+    def offered():
+        (dataset := shop.dataset).home.state()
+        return NextSteps(dataset).for_partition(early)
+
+    shop.write([sale(ONE), sale(ONE, at=f"{ONE} 08:00:00")])
+    shop.run(late)
+    assert f"already published on {late}" in shop.run(early)[early].result("once").message
+    withdraw, ack = offered()
+    assert withdraw.label.startswith(f"If {late} is at fault") and ack.label == "Acknowledge it"
+    assert cli(*shlex.split(withdraw.command)[1:]).exit_code == 0
+    assert offered() == [ack]
+    assert shop.run(early)[early].status == "published"

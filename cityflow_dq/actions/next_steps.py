@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import yaml
 
-from cityflow_dq.actions.release import releasable_checks
+from cityflow_dq.actions.release import is_whole, releasable_checks
 from cityflow_dq.actions.rollback import previous_build
 from cityflow_dq.checks.tables import EARLIER_DAY
 from cityflow_dq.contract import builtin
@@ -69,7 +69,7 @@ class NextSteps:
         if set(blocked_by) & dataset_checks(contract).keys():
             return self._withdraw_later_copies(stored)
         if set(blocked_by) <= releasable_checks(contract, blocked_by):
-            return [self.release(stored.partition)]
+            return [self.release(stored.partition)] if is_whole(contract, stored) else []
         if not (contract.store_rows and builtin.MIN_PASS_RATE in blocked_by):
             return []
         results = read_report(self.dataset.home, stored.newest).results
@@ -81,11 +81,13 @@ class NextSteps:
     def _withdraw_later_copies(self, stored: StoredPartition) -> list[Step]:
         """Offer to withdraw the later partitions that have this one's keys only because they were built first."""
         grain, report = self.dataset.contract.grain, read_report(self.dataset.home, stored.newest)
-        days = {row.get(EARLIER_DAY) for result in report.with_status("fail") for row in result.sample}
-        others = {grain.at(date.fromisoformat(str(day))) for day in days if day and grain.length != "hour"}
+        rows = [row for result in report.with_status("fail") for row in result.sample]
+        named = {str(row[EARLIER_DAY]) for row in rows if row.get(EARLIER_DAY)}
+        keys = named if grain.length == "hour" else {grain.at(date.fromisoformat(day)) for day in named}
+        clean, others = self.dataset.contract.clean, self.dataset.home.last_state.among(keys)
         return [
             replace(self.withdraw(later), label=f"If {later} is at fault, withdraw it and run this one again")
-            for later in sorted(others)
+            for later in (each.partition for each in others if each.serving(clean))
             if later > stored.partition
         ]
 

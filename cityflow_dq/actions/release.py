@@ -16,7 +16,7 @@ from cityflow_dq.pipeline.run import Run
 from cityflow_dq.results import Report
 from cityflow_dq.sql import connect
 from cityflow_dq.store.records import Build, Change, Pointer, StoredRelease
-from cityflow_dq.store.state import State
+from cityflow_dq.store.state import State, StoredPartition
 from cityflow_dq.wording import counted
 
 _NOTHING_NEWER = "This is the very build that was taken out of service, since there is no newer one."
@@ -45,8 +45,7 @@ def release(dataset: Dataset, partition: Partition, reason: str, by: str) -> Rep
                 f"{name} has just been built from new inputs, and that build is blocked by {', '.join(blocked_by)}. "
                 "Look at it with `cityflow-dq explain`, and release it again if it is right."
             )
-        is_whole = set(contract.assets) <= build.tables.keys() and build.build_id not in stored.pruned
-        if not is_whole or dataset.home.build_harm(build):
+        if not is_whole(contract, stored) or dataset.home.build_harm(build):
             raise UsageError(
                 f"The newest build of {name.lower()} lacks some of its tables. Run it with --force first."
             )
@@ -69,6 +68,11 @@ def describe_release(report: Report) -> str:
 def releasable_checks(contract: Contract, blocked_by: list[str]) -> set[str]:
     """Name the checks that a release may overrule: those that compare a build with other builds."""
     return checks_across(contract, blocked_by) | checks_against_history(contract)
+
+
+def is_whole(contract: Contract, stored: StoredPartition) -> bool:
+    """Tell whether a partition's newest build has a table for every asset."""
+    return set(contract.assets) <= stored.newest.tables.keys() and stored.newest.build_id not in stored.pruned
 
 
 def _is_worse(build: Build, seen: Build) -> bool:

@@ -133,7 +133,7 @@ class Scope:
     is_source: bool = False  # the rows as they arrived, where derived columns are not yet stored
     positions: tuple[str, ...] = ()  # the columns that address a source row, where there are any
     published: str | None = None  # the other partitions' rows, for a check on the whole dataset
-    day_column: str | None = None  # the column that dates a published row
+    published_on: str | None = None  # SQL for the date of a published row, or for the key of its hour
     row_count: int | None = None  # where it is already known
     all_readable: bool = False  # no row has an unreadable value, which makes the checks' SQL simpler
     decimals: Mapping[str, int] = field(default_factory=dict)  # the exact columns, and their decimal places

@@ -20,7 +20,7 @@ from cityflow_dq.sql import (
 from cityflow_dq.sql_guard import bracket
 
 SAMPLE_ROWS = 5
-EARLIER_DAY = "also_on"  # in a sample of copies: the first other day that has the key
+EARLIER_DAY = "also_on"  # in a sample of copies: the first other day, or hour, that has the key
 _PUBLISHED, _FAILING = f"{INTERNAL_PREFIX}published", f"{INTERNAL_PREFIX}failing"
 _MAX_SORTED_HASHES = 32_000_000  # at 16 bytes each
 _MAX_LISTED_HASHES = 1000  # a longer list is slower to plan than a subquery
@@ -110,8 +110,8 @@ class ExtraCopies(FailingRows):
         order = ", ".join([f"{_PUBLISHED} DESC", *newest_first, *scope.positions])
         same = idents(scope.with_offsets(key))
         shown = idents(dict.fromkeys([*scope.positions, *key, *filter(None, [latest])]))
-        if scope.published and scope.day_column:
-            day = f"if({_PUBLISHED}, {ident(scope.day_column)}::DATE, NULL)"
+        if scope.published and scope.published_on:
+            day = f"if({_PUBLISHED}, {scope.published_on}, NULL)"
             shown += f", min({day}) OVER (PARTITION BY {same}) AS {EARLIER_DAY}"
         return f"""SELECT {shown} FROM {self.rows(scope)} WHERE {among}
             QUALIFY row_number() OVER (PARTITION BY {same} ORDER BY {order}) > 1 AND NOT {_PUBLISHED}"""

@@ -205,6 +205,10 @@ def measure_on_dataset(session: Session, name: str, rows: str, others: str | Non
         rows = f"({session.with_derived(f'FROM {rows}')})"
         others = others and f"({session.with_derived(f'FROM {others}')})"
     day = contract.summaries[asset].day_column if asset in contract.summaries else contract.time_column
-    scope = replace(session.scope(rows, beside=others), published=others, day_column=day)
+    scope, published_on = session.scope(rows, beside=others), day and f"{ident(day)}::DATE"
+    if day and contract.grain.length == "hour" and asset not in contract.summaries:
+        offset = scope.offsets.get(day)
+        published_on = contract.grain.key_sql(ident(day), offset and ident(offset))
+    scope = replace(scope, published=others, published_on=published_on)
     cells = _measure_table_check(session, name, check, scope)
     return cells if scope.positions else []
