@@ -123,7 +123,7 @@ class History:
 
     def _profile_again(self, build: Build) -> Profile:
         """Profile a build's raw rows. A build never changes, so the new profile is kept in the cache."""
-        cached = self.home.cache / "profiles" / f"{build.build_id}-{VERSION}.json"
+        cached = self.home.cached_profiles / f"{build.build_id}-{VERSION}.json"
         with suppress(FileNotFoundError, ValidationError):
             return Profile.model_validate_json(cached.read_bytes())
         with connect() as con:

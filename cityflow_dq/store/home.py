@@ -81,6 +81,11 @@ class Home:
         return self.store.cache
 
     @property
+    def cached_profiles(self) -> Path:
+        """The folder for the profiles that were made again from builds' raw rows."""
+        return self.cache / "profiles"
+
+    @property
     def name(self) -> str:
         return Path(str(self)).name
 

@@ -69,8 +69,10 @@ def bare_profile(
 
 
 def rewrite_evidence(home: Home, verdicts: Iterable[Verdict], rewrite: Callable[[Report], Report]) -> None:
-    """Change some builds' evidence, and delete the bundles that repeat it. `refresh_views` makes those again."""
-    bundles = set()
+    """Change some builds' evidence, and delete the bundles and cached profiles that repeat it. Those are made again."""
+    bundles, cached = set(), dict[str, list[Path]]()
+    for path in home.cached_profiles.glob("*.json"):
+        cached.setdefault(path.stem.rpartition("-")[0], []).append(path)
     with home.store.lock("views"):
         for verdict in verdicts:
             text, key = (
@@ -80,5 +82,7 @@ def rewrite_evidence(home: Home, verdicts: Iterable[Verdict], rewrite: Callable[
             if (bundle := layout.bundle(verdict.partition)) not in bundles:
                 home.store.delete(bundle)
                 bundles.add(bundle)
+            for path in cached.get(verdict.build_id, ()):
+                path.unlink(missing_ok=True)
             if text != home.store.get(key):
                 home.store.put(key, text)

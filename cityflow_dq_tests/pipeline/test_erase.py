@@ -12,7 +12,9 @@ from cityflow_dq.actions.erase import erase
 from cityflow_dq.actions.release import release
 from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.errors import StoreError, UsageError
+from cityflow_dq.pipeline import erasure
 from cityflow_dq.pipeline.dataset import open_dataset
+from cityflow_dq.pipeline.history import History
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
 from cityflow_dq_tests.people import HERS, MAIL, NAME, OTHERS, People, hers, holders, visit
@@ -207,3 +209,16 @@ def test_a_home_of_an_earlier_format(tmp_path, format_):
     assert holders(home, *texts) == ["source/yellow_tripdata_2024-01.csv"]
     assert len(rows_of(home, "raw_trips")) == before - 1
     assert [row["status"] for row in rows_of(home, "days")] == ["published", "blocked", "published"]
+
+
+def test_a_profile_that_another_run_caches_meanwhile_goes_too(people, monkeypatch):
+    erase_strays = erasure._erase_strays
+
+    def with_another_run(home, *others):
+        History(home, people.dataset.contract)._profile_again(home.state().partitions[ONE].current)
+        assert holders(home.cache)
+        erase_strays(home, *others)
+
+    monkeypatch.setattr(erasure, "_erase_strays", with_another_run)
+    people.erase()
+    assert holders(people.home) == []

@@ -6,7 +6,9 @@ import pytest
 
 from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.errors import UsageError
+from cityflow_dq.pipeline.history import History
 from cityflow_dq.pipeline.retention import expire
+from cityflow_dq.pipeline.sensitive import hide_sensitive
 from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.store.workspace import Workspace
 from cityflow_dq_tests.people import HERS, OTHERS, People, holders, visit
@@ -46,6 +48,23 @@ def test_the_rows_and_evidence_go_and_the_results_stay(people):
     assert people.sql("SELECT status, total_rows FROM days LIMIT 1") == [("expired", 18)]
     assert dataset_status(people.dataset).freshness.status != "not_evaluated"
     assert expire_now(people) == []
+
+
+@pytest.mark.parametrize("way", ["expiry", "sensitive"])
+def test_a_profile_that_was_made_again_goes_too(people, way):
+    home = people.dataset.home
+    history = History(home, people.dataset.contract)
+    history._profile_again(home.state().partitions[ONE].current)
+    assert holders(home.cache, "Person 2")
+    if way == "expiry":
+        expire_now(people)
+    else:
+        people.contract.write_text(
+            people.contract.read_text().replace("name: text", "name: {type: text, sensitive: true}")
+        )
+        with Workspace(home) as workspace:
+            hide_sensitive(people.dataset, workspace)
+    assert holders(home.cache, "Person 2") == []
 
 
 def test_only_force_builds_an_expired_partition_again(people):

@@ -57,7 +57,7 @@ def finish_erasures(dataset: Dataset, workspace: Workspace, values: Collection[s
         _erase_evidence(home, state, search, rewriter)
         _erase_decisions(home, state, search)
         _erase_alerts(home, search.own_values)
-        _erase_copies_of_source(home, search, scratch)
+        _erase_landed(home, search, scratch)
         _erase_strays(home, search, scratch)
         change = Change(at=datetime.now(UTC), revised=list(rewriter.revised.values()))
         home.commit(lambda _: change if change.revised else None)
@@ -138,10 +138,8 @@ def _erase_alerts(home: Home, values: Collection[str]) -> None:
                 home.store.put(key, json.dumps(erased(outbox)).encode())
 
 
-def _erase_copies_of_source(home: Home, search: Search, scratch: Path) -> None:
-    """Delete the downloads, and take the rows out of what was landed from a Dagster asset."""
-    if home.cache.exists():
-        shutil.rmtree(home.cache)
+def _erase_landed(home: Home, search: Search, scratch: Path) -> None:
+    """Take the rows out of what was landed from a Dagster asset."""
     found = [*search.strays.values(), *(each.positions for each in search.builds.values())]
     holders = {f"{layout.LANDING}/{name}" for positions in found for name, _ in positions}
     for key in home.store.keys(layout.LANDING):
@@ -174,12 +172,14 @@ def _erase_strays(home: Home, search: Search, scratch: Path) -> None:
 
 
 def _erase_published(dataset: Dataset, search: Search) -> None:
-    """Bring every published file up to date, and delete the saved health reports and what could not be searched."""
+    """Bring every published file up to date, and delete the cache, saved reports and what could not be searched."""
     home = dataset.home
     for found in search.builds.values():
         for name in found.damaged:
             home.store.delete(layout.build_file(found.build, name))
     publish_files(home, also={found.build.partition for found in search.builds.values()})
+    if home.cache.exists():  # only now, since another run could fill it again from the earlier revisions
+        shutil.rmtree(home.cache)
     for place in (home, home.parent) if dataset.project_file else (home,):
         place.store.delete(layout.HEALTH_REPORT)
     refresh_views(home, marks_changed=True)
