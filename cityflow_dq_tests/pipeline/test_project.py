@@ -177,3 +177,16 @@ def test_a_destination_is_remembered_unless_the_file_declares_it(team):
     assert destination_after_a_run(open_project(team.file, team.home).dataset("rates")) is None
     given = overridden(open_project(team.file, team.home).dataset("rates"), None, None, {}, url)
     assert destination_after_a_run(given) == url
+
+
+@pytest.mark.slow
+def test_a_lookup_has_a_held_upstream_days_key_under_its_new_name(team):
+    team.run("rates")
+    team.rate(ONE, "a", 200)
+    team.run("rates")
+    assert team.cli("rollback", ONE, "--dataset", "rates", "--reason", "sent in cents").exit_code == 0
+    (team.root / "rates.yaml").write_text(RATES.replace("code: text", "iso: {type: text, aliases: code}"))
+    (team.root / "orders.yaml").write_text(ORDERS.replace("key: [code]", "key: [iso]"))
+    team.run()
+    found = team.cli("sql", "SELECT inverse FROM by_rate", "--dataset", "orders", "--json")
+    assert json.loads(found.stdout) == [{"inverse": 0.5}] * 2
