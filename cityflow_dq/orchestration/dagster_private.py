@@ -3,19 +3,15 @@
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as CheckTarget,
 )
-from dagster._core.event_api import PartitionKeyFilter
 from dagster._core.events import AssetMaterializationPlannedData
 from dagster._core.execution.plan.outputs import StepOutputData, StepOutputHandle
 from dagster._core.instance.ref import InstanceRef
-from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus as CheckStatus
 from dagster._core.storage.event_log import SqliteEventLogStorage
 
 __all__ = [
     "AssetMaterializationPlannedData",
-    "CheckStatus",
     "CheckTarget",
     "InstanceRef",
-    "PartitionKeyFilter",
     "SqliteEventLogStorage",
     "StepOutputData",
     "StepOutputHandle",

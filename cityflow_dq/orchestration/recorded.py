@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dagster import DagsterInstance, DagsterRun, DagsterRunStatus, InitLoggerContext, RunsFilter, logger
 
 from cityflow_dq.contract import builtin
-from cityflow_dq.orchestration.dagster_private import CheckStatus, PartitionKeyFilter
 from cityflow_dq.orchestration.instance import clear_mark, was_killed
 from cityflow_dq.orchestration.keys import PROJECT_JOB, Keys
 from cityflow_dq.store.home import Home
@@ -17,7 +16,7 @@ POINTER_PREFIX = "build "  # a partition's data version is its own version, afte
 LAST_CHECK = builtin.SCHEMA  # every partition has it, and its result is the partition's last event
 
 _ACTIONS = ("rollback", "release", "review")  # the jobs that change what is served
-_MOST_UNFINISHED = 1000  # the newest results that never came; one run plans no more partitions
+_RECENT_RESULTS = 1000  # searched for those that never came; one run plans no more partitions
 _UNFINISHED = [
     DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")
 ]
@@ -60,12 +59,9 @@ def unrecorded(
 def _without_last_result(instance: DagsterInstance, keys: Keys) -> set[str | None]:
     """Give the keys of the partitions whose latest run planned their last check, and ended before its result."""
     check = keys.check(keys.contract.raw, LAST_CHECK)
-    history, planned = instance.event_log_storage.get_asset_check_execution_history, CheckStatus.PLANNED
-    return {
-        key
-        for key in {record.partition for record in history(check, _MOST_UNFINISHED, status={planned})}
-        if history(check, 1, partition_filter=PartitionKeyFilter(key=key))[0].status is planned
-    }
+    newest_first = instance.event_log_storage.get_asset_check_execution_history(check, _RECENT_RESULTS)
+    latest = {record.partition: record.status.value for record in reversed(newest_first)}
+    return {key for key, status in latest.items() if status == "PLANNED"}
 
 
 def runs_under_way(instance: DagsterInstance, keys: Keys, home: Home) -> list[DagsterRun]:

@@ -152,5 +152,6 @@ def rows_as_json(home: Home, state: State, view: str) -> bytes:
     rows = [dict(zip(columns, map(row.get, columns), strict=True)) for row in _MAKERS[view](home, state)]
     for name in (name for name, of in columns.items() if of == "TIMESTAMP"):
         for row in rows:
-            row[name] = row[name] and row[name].astimezone(UTC).replace(tzinfo=None)
+            if moment := row[name]:
+                row[name] = moment.astimezone(UTC).replace(tzinfo=None)
     return to_json(rows, inf_nan_mode="null")

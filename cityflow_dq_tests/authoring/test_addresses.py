@@ -9,7 +9,7 @@ from threading import Thread
 import pytest
 
 from cityflow_dq import check, load_contract
-from cityflow_dq_tests.connectors.conftest import postgres, postgres_port, unique  # noqa: F401
+from cityflow_dq_tests.connectors.conftest import postgres, unique  # noqa: F401
 from cityflow_dq_tests.connectors.servers import PASSWORD
 from cityflow_dq_tests.connectors.test_databases import DuckDB, database  # noqa: F401
 from cityflow_dq_tests.trips import cli

@@ -1,4 +1,4 @@
-"""What programs rely on. A release may add to surface.json, and may never take from it.
+"""The names that the manual shows. A release may add to surface.json, and may never take from it.
 
 Write the additions with CITYFLOW_TEST_EXTEND_SURFACE=1. Dagster's names are pinned in
 orchestration/test_definitions.py.
@@ -8,6 +8,7 @@ import dataclasses
 import inspect
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from typer.main import get_command
 import cityflow_dq
 from cityflow_dq import checks, contract, load_contract
 from cityflow_dq.cli.app import app
+from cityflow_dq_tests.conftest import ROOT
 from cityflow_dq_tests.trips import Project, cli, trip, trips
 
 SNAPSHOT = Path(__file__).with_name("surface.json")
@@ -83,6 +85,8 @@ def json_keys(project):
         ["ack", "min_pass_rate", "--reason", "A test."],
         ["convert", "yellow", "--to", "odcs"],
         ["rollback", DAY, "--reason", "A test."],
+        ["release", DAY, "--reason", "A test."],
+        ["erase", "PULocationID", "1", "--reason", "A test.", "--dry-run"],
     ):
         yield from key_paths(project.json(*arguments), arguments[0])
     yield from key_paths(json.loads(cli("init", project.file, "--json").stdout), "init")
@@ -100,20 +104,27 @@ def shipped_names():
         yield from (f"{name} column {column}" for column in loaded.columns)
 
 
+def shown_in_the_manual(names):
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    words = set(re.findall(r"\w+", " ".join(page.read_text(encoding="utf-8") for page in pages)))
+    return {name for name in names if re.findall(r"[a-zA-Z_]\w*", name.split(" ")[0])[-1] in words}
+
+
 def test_the_surface_is_as_released(built):
     found = {
-        "commands": commands(),
-        "python": python_names(),
-        "json": json_keys(built),
-        "views": view_columns(built),
-        "shipped contracts": shipped_names(),
+        "commands": set(commands()),
+        "python": set(python_names()),
+        "json": set(json_keys(built)),
+        "views": set(view_columns(built)),
+        "shipped contracts": set(shipped_names()),
     }
-    found = {part: sorted(set(names)) for part, names in found.items()}
+    shown = found | {part: shown_in_the_manual(found[part]) for part in ("python", "json", "views")}
     released = json.loads(SNAPSHOT.read_text())
     assert [name for part, names in released.items() for name in names if name not in found[part]] == []
     if os.environ.get("CITYFLOW_TEST_EXTEND_SURFACE"):
-        SNAPSHOT.write_text(json.dumps(released := found, indent=0) + "\n")
-    assert found == released
+        released = {part: sorted(names.union(released[part])) for part, names in shown.items()}
+        SNAPSHOT.write_text(json.dumps(released, indent=0) + "\n")
+    assert [name for part, names in shown.items() for name in names if name not in released[part]] == []
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ class Destination(ABC):
 
     @abstractmethod
     def delete_rows(self, name: str, columns: Collection[str], choose: Chooser) -> None:
-        """Delete rows from a table, in any partition, by their values in those of `columns` (in lower case) that it has."""
+        """Delete rows from any partition of a table, chosen by their values in `columns` (named in lower case)."""
 
     def table_ids(self, names: Collection[str], owner: Owner) -> dict[str, str]:
         """Identify the tables that exist and that this home has published to, so that a lost one is noticed."""

@@ -70,8 +70,12 @@ class PostgresDestination(Destination):
             if not texts:
                 return
             selected = ", ".join(f"{text} AS {ident(each)}" for each, text in texts.items())
-            for values in choose(cursor.execute(f"SELECT DISTINCT {selected} FROM {target}").fetch_arrow_table()):
-                tests = (f"{texts[each]} IS NOT DISTINCT FROM {literal(value)}" for each, value in values.items())
+            for values in choose(
+                cursor.execute(f"SELECT DISTINCT {selected} FROM {target}").fetch_arrow_table()
+            ):
+                tests = (
+                    f"{texts[each]} IS NOT DISTINCT FROM {literal(value)}" for each, value in values.items()
+                )
                 cursor.execute(f"DELETE FROM {target} WHERE {' AND '.join(tests)}")
 
     def purge(self, names: Collection[str], owner: Owner) -> None:
