@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from math import ceil, floor, inf, isfinite, log
 from statistics import median
 
 from cityflow_dq.checks.history import HistoryCheck, SummaryMeasures, Volume
-from cityflow_dq.monitor.judge import FEWEST_POINTS, WEEK, medians
+from cityflow_dq.monitor.judge import FEWEST_POINTS, RECURRING, WEEK, medians
 from cityflow_dq.monitor.series import Figures, Judged, Reading, as_size, judge_all, share_scale
 from cityflow_dq.monitor.window import Window
 from cityflow_dq.monitor.wording import percent, rounded
@@ -22,6 +23,10 @@ LEAST_SHARE_FACTOR = 1.4
 NEGLIGIBLE_SHARE, NEGLIGIBLE_ROWS = 0.0001, 3
 
 COUNT_OFFSET = 10  # log(count + this) is linear for small counts and relative for large ones
+CHANCE_ROWS = 3  # chance moves even a count of none as far as it moves a count of so many
+RECURRING_VOLUMES = 7  # incidents that make a pattern; a few storms must not hide the next lost half of a day
+FEW_ROWS, RECURRING_IN_FEW_ROWS = 100, 3  # one wild row moves a mean of few, so a pattern is believed sooner
+MINOR_SEGMENT, RETURNS = 0.02, 3  # a segment below this share that has come back so often may come and go
 HOLIDAY_FALL = 2.0  # how much wider a holiday's range of volumes is below
 SHARE_FALL_MARGIN = 3  # fewer failures are news only when they all but vanish
 FEWEST_PACE_ROWS = 10  # in the other segments, for them to show how busy a partition is
@@ -131,9 +136,17 @@ def _counts(
         # Chance depends on the count that is usual for the weekday, and not on the count that came.
         usual = medians(zip(weekdays, counts[:-1], strict=False))
         for reading, weekday, count in zip(readings, weekdays, counts, strict=True):
-            reading[name] = log(count), usual.get(weekday, count)
+            level = usual.get(weekday, count)
+            # The offset damps chance as more rows would.
+            reading[name] = log(count), level**2 / (level - COUNT_OFFSET + CHANCE_ROWS)
     yield Figures(
-        "", "rows", readings.__getitem__, LEAST_VOLUME_CHANGE, unscale=_as_count, holiday_fall=HOLIDAY_FALL
+        "",
+        "rows",
+        readings.__getitem__,
+        LEAST_VOLUME_CHANGE,
+        unscale=_as_count,
+        holiday_fall=HOLIDAY_FALL,
+        recurring=RECURRING_VOLUMES,
     )
 
 
@@ -179,8 +192,19 @@ def _segment_ranges(
         )
         is_new = not any(each.name in seen for seen in window.past.values())
         says = f"{label} {'is new, with' if is_new else 'has'} {each.says}"
-        ranges.append(replace(each, low=low, high=max(each.high, ceil(each.high * pace)), says=says))
+        high = max(each.high, ceil(each.high * pace))
+        if most := _most_of_a_visitor(each.name, window, expected_rows):
+            low, high = 0, max(high, 2 * most)
+        ranges.append(replace(each, low=low, high=high, says=says))
     return ranges
+
+
+def _most_of_a_visitor(name: str, window: Window[Observations], rows: float) -> float:
+    """Give the largest count of a minor segment that comes and goes, or 0 for any other segment."""
+    counts = [seen[name].value if name in seen else 0 for seen in window.past.values()]
+    returns = sum(bool(now) and not before for before, now in pairwise(counts))
+    is_minor = returns >= RETURNS and median(filter(None, counts)) < MINOR_SEGMENT * rows
+    return max(counts) if is_minor else 0
 
 
 def _known(partitions: Sequence[Observations], name: str) -> list[Observation | None]:
@@ -211,5 +235,9 @@ def _measures(partitions: Sequence[Observations]) -> Iterator[Figures]:
     for name in partitions[-1]:
         known = _known(partitions, name)
         least = LEAST_MEASURE_CHANGE * abs(median([each.value for each in known if each] or [0]))
+        is_small = median([each.rows for each in known if each] or [0]) < FEW_ROWS
+        recurring = RECURRING_IN_FEW_ROWS if is_small else RECURRING
         readings: list[Reading] = [{name: (each.value, each.rows)} if each else {} for each in known]
-        yield Figures(name, "measure", readings.__getitem__, least, unscale=float, chance=0)
+        yield Figures(
+            name, "measure", readings.__getitem__, least, unscale=float, chance=0, recurring=recurring
+        )

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from itertools import pairwise
+from math import sqrt
 from statistics import median
 from typing import Any
 
 from cityflow_dq.engine.profile import FEW, ColumnProfile, Profile, Tally
 from cityflow_dq.monitor.judge import WEEK
-from cityflow_dq.monitor.series import Figures, Reading, shares
+from cityflow_dq.monitor.series import Figures, Reading, share_scale, shares
 
 Reader = Callable[[ColumnProfile, Profile], Reading | None]
 
@@ -18,6 +19,8 @@ KNOWN_LABELS = 0.8  # in a column of labels, at least this share of a partition'
 RESTLESS = 0.5  # see `restlessness`
 MOVES_TO_ZERO = 4  # see `nears_zero`
 FEWEST_VALUES = 10
+RESTLESS_NULLS = 0.1  # a usual step of the share of nulls, such as from 1% to 2.2%
+TOGETHER = 0.2  # two counts of nulls go together if they differ by less than this part
 _DATE_PARTS = ("%Y", "%m", "%d", "%V", "%b", "%B", "%Y-%m", "%Y%m")
 
 
@@ -110,6 +113,23 @@ class ColumnHistory:
             return False
         move = _large([abs(b[1] - a[1]) for a, b in pairwise(self._quartiles)])
         return abs(self._quartiles[-1][1]) < MOVES_TO_ZERO * move
+
+    @cached_property
+    def shares_restless_nulls(self) -> bool:
+        """Tell whether its nulls swing widely and, now as before, with another column's, as cancellations do."""
+        if not self.today.nulls:
+            return False
+        known = [(seen.nulls, whole) for seen, whole in zip(self.columns, self.profiles, strict=True) if seen]
+        levels = [share_scale(nulls / whole.rows) for nulls, whole in known[:-1]]
+        step = median([abs(b - a) for a, b in pairwise(levels)] or [0])
+        if step < max(RESTLESS_NULLS, 2 / sqrt(self.profiles[-1].rows)):  # chance gives half of that
+            return False
+        together = [
+            {x.name for x in whole.columns if abs(x.nulls - nulls) <= TOGETHER * nulls}
+            for nulls, whole in known
+        ]
+        others = together[-1] - {self.today.name}
+        return any(sum(name in each for each in together) > len(together) / 2 for name in others)
 
     @property
     def spells_the_date(self) -> bool:

@@ -47,7 +47,8 @@ _TALLIES: dict[str, tuple[float, float, Side]] = {
 
 
 def nulls(column: ColumnHistory) -> Iterator[Figures]:
-    yield column.figures("nulls", lambda seen, whole: shares({ALL: seen.nulls}, whole.rows), SMALL, side=1)
+    least = VERY_LARGE if column.shares_restless_nulls else SMALL
+    yield column.figures("nulls", lambda seen, whole: shares({ALL: seen.nulls}, whole.rows), least, side=1)
 
 
 def placeholders(column: ColumnHistory) -> Iterator[Figures]:

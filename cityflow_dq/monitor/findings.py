@@ -98,6 +98,14 @@ def causes(unusual: Sequence[Judged]) -> list[tuple[Judged, list[str]]]:
 
 def _most_telling(unusual: Sequence[Judged]) -> Judged:
     """Choose the one of a column's unusual figures that says most."""
+    # Values that are gone were only crowded out if another has gained far more rows than they had.
+    gains = [
+        x.kind.unscale(x.verdict.value) - x.kind.unscale(x.verdict.expected)
+        for x in unusual
+        if x.kind.measure == "value"
+    ]
+    gain = max(gains, default=0)
+    unusual = [x for x in unusual if x.measure != "gone" or SLIGHT * x.kind.unscale(x.verdict.value) > gain]
     strongest = max(min(each.strength, 2 * SLIGHT) for each in unusual)
     crowded = Counter((each.measure, each.segment and each.segment[0]) for each in unusual)
 

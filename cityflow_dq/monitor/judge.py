@@ -64,6 +64,7 @@ class Judge:
     is_lone: bool  # it is one of a few series, and not of a profile's hundreds, so its range may be narrower
     reach: float = 0  # on or near a holiday, how far the range extends towards other weekdays' levels
     holiday_fall: float = HOLIDAY_MARGIN  # how much wider a holiday's range is below
+    recurring: int = RECURRING  # so many incidents are a pattern
 
     def verdict(self, points: Sequence[Point]) -> Verdict:
         *past, today = points
@@ -75,7 +76,7 @@ class Judge:
 
         def width(learned: float, rows: float = usual_rows) -> float:
             learned, by_chance = optimism * learned, chance / sqrt(rows)
-            if self.is_lone:
+            if self.is_lone and self.chance:  # without a floor from chance, a narrower range would be luck
                 return self.tolerance * max(self.least, LONE_SERIES * learned, by_chance)
             return self.tolerance * hypot(self.least, max(learned, by_chance))
 
@@ -90,13 +91,12 @@ class Judge:
             )
             adjusted = _adjusted(past, offsets, usual_rows)
             best = _Forecast(adjusted, best.gain, rough)
-        learned = best.learned()
+        learned = best.learned(self.recurring)
         widths = [width(learned * _staleness(lasted, best.gain)) for lasted in range(self.lasting)]
         best = _Forecast(adjusted, best.gain, widths)
         noisiness = sqrt(max(usual_rows / today.rows, 1))
-        half = width(
-            best.learned(near_misses=True) * noisiness * _staleness(best.lasted, best.gain), today.rows
-        )
+        learned = best.learned(self.recurring, near_misses=True)
+        half = width(learned * noisiness * _staleness(best.lasted, best.gain), today.rows)
         level = min(best.levels, key=lambda each: abs(today.value - each))
         low = level + self.reach * min(offsets) - half * (1 + self.reach**3 * self.holiday_fall)
         high = level + self.reach * max(offsets) + half * (1 + self.reach * HOLIDAY_MARGIN)
@@ -153,7 +153,7 @@ class _Forecast:
         incidents = sorted(incidents[:-1] if run else incidents)
         self.errors, self.incidents, self.width = errors, incidents, widths[0]
 
-    def learned(self, *, near_misses: bool = False) -> float:
+    def learned(self, recurring: int, *, near_misses: bool = False) -> float:
         """Give the half-width that the past errors call for."""
         errors, incidents = self.errors, self.incidents
         near = [x * NEAR_MISS / ERROR_MARGIN for x in incidents if x < NEAR_MISS * self.width]
@@ -162,7 +162,7 @@ class _Forecast:
         return max(
             ERROR_MARGIN * sorted([0, 0, *errors])[-2],
             MEAN_ERROR_MARGIN * sum(errors) / max(len(errors), 1),
-            RECURRING_MARGIN * incidents[-RECURRING] if len(incidents) >= RECURRING else 0,
+            RECURRING_MARGIN * incidents[-recurring] if len(incidents) >= recurring else 0,
         )
 
 

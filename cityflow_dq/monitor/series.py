@@ -11,6 +11,7 @@ from cityflow_dq.monitor.judge import (
     CHANCE_MARGIN,
     FEWEST_POINTS,
     HOLIDAY_MARGIN,
+    RECURRING,
     WEEK,
     Judge,
     Point,
@@ -72,6 +73,7 @@ class Figures(NamedTuple):
     chance: float = 1  # as for the judge
     has_bursts: bool = False  # a jump is news only if it outdoes those that the other labels often make
     holiday_fall: float = HOLIDAY_MARGIN  # as for the judge
+    recurring: int = RECURRING  # as for the judge
     lasting: int | None = None  # if a change is usual sooner than the window says
     examples: Sequence[str] = ()  # the row values that a finding should name
 
@@ -210,14 +212,16 @@ def _judged(
     is_lone: bool = False,
 ) -> Judged:
     lasting = kind.lasting or window.spans.lasting
-    judge = Judge(kind.least, kind.chance, tolerance, lasting, is_lone, window.reach, kind.holiday_fall)
+    judge = Judge(
+        kind.least, kind.chance, tolerance, lasting, is_lone, window.reach, kind.holiday_fall, kind.recurring
+    )
     return Judged(kind, label, judge.verdict(points), round(points[-1].rows))
 
 
 def _with_precedents(
     judged: list[Judged], window: Window[Seen], today: Seen, figures_of: FiguresOf[Seen]
 ) -> list[Judged]:
-    """Widen each unusual figure's range as far as it went in like partitions of earlier months and years."""
+    """Widen each unusual figure's range by as much as it moved in like partitions of earlier months and years."""
     if not (any(each.strength > 1 for each in judged) and window.remembered):
         return judged
     kinds = {(each.column, each.measure): each for each in figures_of([*window.remembered.values(), today])}
@@ -234,8 +238,8 @@ def _with_precedents(
         like = window.precedent(values, side)
         if not like or side * like.change < width / 2:
             return each
-        ends = [verdict.expected + like.change + side * width, like.value + side * width]
-        verdict = replace(verdict, low=min(ends)) if each.has_fallen else replace(verdict, high=max(ends))
+        end = verdict.expected + like.change + side * width  # the move counts, as the level may differ now
+        verdict = replace(verdict, low=end) if each.has_fallen else replace(verdict, high=end)
         return replace(each, verdict=verdict, allowing=f", allowing for what it was {like.when}")
 
     return list(map(widened, judged))

@@ -67,7 +67,6 @@ BASELINE_MONTHS = [timedelta(days=30 * n) for n in (1, 2)]
 class Precedent(NamedTuple):
     """How far a series went in partitions that are like the judged one."""
 
-    value: float
     change: float  # from its level at that time
     when: str
 
@@ -225,7 +224,7 @@ class Window(Generic[Seen]):
         furthest = []
         for like, agreeing, when in self._like_groups:
             found = [
-                Precedent(values[each], values[each] - median(levels), when)
+                Precedent(values[each] - median(levels), when)
                 for each, baseline in like.items()
                 if each in values and (levels := [values[other] for other in baseline if other in values])
             ]

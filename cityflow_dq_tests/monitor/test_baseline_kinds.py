@@ -71,7 +71,12 @@ def test_a_new_segment_is_news_unless_it_is_a_row_or_two(segment, label):
     ],
 )
 def test_a_segment_that_comes_and_goes_is_not_news(share):
-    assert len(warned(BY_VENDOR, vendors(share))) <= 4  # until it has recurred often enough to be a pattern
+    assert len(warned(BY_VENDOR, vendors(share))) <= 1
+
+
+def test_a_large_segment_is_missed_even_if_it_has_been_missing_before():
+    outages = [30, 35, 41, 47]
+    assert warned(BY_VENDOR, vendors(lambda index: 0 if index in outages else 0.13, days=50)) == outages
 
 
 def test_with_nothing_unusual_the_largest_segment_is_reported():
@@ -117,7 +122,7 @@ def test_failures_that_vanish_are_news_and_those_that_halve_are_not():
 # Measures
 
 
-@pytest.mark.parametrize(("size", "most"), [(30, 7), (2000, 1), (100_000, 0)])
+@pytest.mark.parametrize(("size", "most"), [(30, 4), (2000, 1), (100_000, 0)])
 def test_wild_rows_seldom_warn(size, most):
     assert len(warned(MEASURES, means(size=size, wild=0.003))) <= most
 
@@ -125,7 +130,7 @@ def test_wild_rows_seldom_warn(size, most):
 @pytest.mark.parametrize("offset", [0, -18, -40])
 def test_a_shifted_measure_of_any_sign_is_caught(offset):
     history = means(lambda index: offset + 5 * (60 <= index < 67), days=90)
-    assert [index for index in warned(MEASURES, history) if index > 40] == list(range(60, 67))
+    assert warned(MEASURES, history) == list(range(60, 67))
 
 
 def test_a_day_of_few_rows_has_a_wider_range():

@@ -74,7 +74,7 @@ def test_lost_and_repeated_rows_are_caught(size, factor, week):
     history = totals(size=size, week=week, days=90)
     days = list(history)[28:]
     caught = [judge(VOLUME, history, day, scaled(history[day], factor)).failing_rows for day in days]
-    assert np.mean(caught) >= (0.95 if size > 30 else 0.85)  # a quiet night has only 15 rows
+    assert np.mean(caught) >= 0.95
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_a_return_to_the_old_level_is_not_news():
     [
         pytest.param([*range(28, 35)], id="a week"),
         pytest.param([*range(50, 57), *range(59, 66)], id="two weeks, just apart"),
-        pytest.param([30, 33, 37, 38, 44], id="storms"),
+        pytest.param([30, 33, 37, 38, 44, 52], id="storms"),
     ],
 )
 def test_incidents_stay_out_of_the_baseline(incidents):

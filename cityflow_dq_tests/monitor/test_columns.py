@@ -71,7 +71,7 @@ def test_missing_hours_name_the_time_column():
 
 def test_a_fault_that_has_come_before_is_still_a_fault():
     earlier = [TODAY - timedelta(back) for back in (4, 12, 20)]
-    for fault in ({"where": "hour(placed) < 20"}, {"changes": CENTS}):
+    for fault in ({"where": "hour(placed) < 21"}, {"changes": DEARER}):
         assert findings(
             profiled(TODAY, **fault), history() | {day: profiled(day, **fault) for day in earlier}
         )

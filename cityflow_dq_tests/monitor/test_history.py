@@ -17,7 +17,7 @@ def results(shop, number=None):
 
 
 def build(shop):
-    """Four ordinary weeks, and then a day with its prices in cents and three times the rows."""
+    """Four ordinary weeks, and then a day with its prices in cents and three times the rows, each twice."""
     shop.changes = PLAIN
     for number in range(1, 29):
         shop.write(number)
@@ -31,7 +31,8 @@ shop = shared_project(build, Shop)
 def test_a_finding_is_stored_explained_and_in_the_view(shop):
     assert results(shop, 28)[NAME]["status"] == "not_evaluated"
     result = results(shop, 29)[NAME]
-    assert (result["status"], [each["column"] for each in result["findings"]]) == ("warn", ["at", "price"])
+    found = [(each["column"], each["measure"]) for each in result["findings"]]
+    assert (result["status"], found) == ("warn", [("at", "copies"), ("price", "size")])
     shown = shop.cli("explain", day(29), NAME).stdout
     assert all(text in shown for text in ("price has a typical size of 1,000", "this day", "usual", "####"))
     query = (

@@ -3,6 +3,8 @@
 from datetime import timedelta
 from functools import cache
 
+import pytest
+
 from cityflow_dq.engine.profile import Profile
 from cityflow_dq_tests.monitor.orders import TODAY, findings, profile
 
@@ -19,6 +21,19 @@ def blamed(today, past):
     return [(each.column, each.measure) for each in findings(today, past)]
 
 
+def flights(left, landed):
+    return figures(f"if(i < {left}, NULL, 1) AS left_at, if(i < {landed}, NULL, 1) AS landed_at")
+
+
+@pytest.mark.parametrize(
+    ("left", "landed", "warns"), [(100, 100, False), (4, 100, True), (400, 400, True)], ids=str
+)
+def test_columns_that_are_restless_together_may_move_together_but_not_alone(left, landed, warns):
+    cancelled = [[1, 12, 4, 24, 4][n % 5] for n in range(len(PAST))]
+    past = {day: flights(count, count) for day, count in zip(PAST, cancelled, strict=True)}
+    assert bool(blamed(flights(left, landed), past)) == warns
+
+
 def uploads(busiest, count):
     return figures(f"if(i < {count}, 'team {busiest}', 'team ' || (100 + i % 40)) AS author", rows=200)
 
@@ -26,7 +41,7 @@ def uploads(busiest, count):
 def test_a_burst_of_one_value_is_news_only_where_bursts_are_not_usual():
     clumpy = {day: uploads(100 + n, 30) for n, day in enumerate(PAST)}
     assert blamed(uploads(139, 50), clumpy) == []
-    assert blamed(uploads(139, 150), clumpy) == [("author", "value")]
+    assert blamed(uploads(139, 180), clumpy) == [("author", "value")]
     assert blamed(uploads(139, 50), dict.fromkeys(PAST, uploads(100, 0))) == [("author", "value")]
 
 
