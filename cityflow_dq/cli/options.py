@@ -48,7 +48,7 @@ Source = Annotated[
         envvar="CITYFLOW_SOURCE",
         metavar="PLACE",
         show_default="the contract's",
-        help="A file, folder, glob, Delta table, or an http, s3 or postgresql address.",
+        help="A file, folder, glob, Delta table, or an http, s3, postgresql or duckdb address.",
     ),
 ]
 # Its variable is read by hand, since the usual reading would split a path at its spaces.
