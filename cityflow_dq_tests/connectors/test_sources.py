@@ -395,7 +395,8 @@ def test_postgresql_types_keep_their_values(shop, postgres, unique, time_type, r
     )
     columns = {"id": "integer", "at": {"type": "timestamp", "nullable": False}, "region": "text"}
     columns |= {"amount": "decimal(20,2)", "rate": "decimal(6,3)", "tags": "text_list", "detail": "json"}
-    shop.declare(columns=columns, reading=reading | {"decimal": "comma"})
+    # Only two of the five rows are good, and a table with its times as text is one part, whose strays count.
+    shop.declare(columns=columns, reading=reading | {"decimal": "comma"}, min_pass_rate=0.4)
     shop.source = f"${{WAREHOUSE_URL}}?table={unique}"
     assert shop.run() == {day: "published"}
     assert shop.sql(
