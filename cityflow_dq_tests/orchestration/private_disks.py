@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -34,9 +35,8 @@ class PrivateDiskLauncher(RunLauncher, ConfigurableClass):
         folders = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "TMPDIR", "DAGSTER_HOME"), disk)
         run = ExecuteRunArgs(context.job_code_origin, context.dagster_run.run_id, instance_ref=None)
         script = '"$@"; rm -r "$HOME"'
-        subprocess.Popen(
-            ["sh", "-c", script, "sh", *run.get_command_args()], cwd=disk, env=os.environ | folders
-        )
+        command = [sys.executable, "-m", *run.get_command_args()]  # `dagster` may not be on the PATH
+        subprocess.Popen(["sh", "-c", script, "sh", *command], cwd=disk, env=os.environ | folders)
 
     def terminate(self, run_id):
         return False
