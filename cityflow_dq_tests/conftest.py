@@ -125,10 +125,17 @@ def either_home(request):
 
 
 @pytest.fixture
-def shop(tmp_path, request):
+def shop_kind():
+    """The kind of `Project` that `shop` is. A folder or file of tests that needs another table overrides this."""
     from cityflow_dq_tests.sales import Sales
 
-    made = Sales(tmp_path)
+    return Sales
+
+
+@pytest.fixture
+def shop(shop_kind, tmp_path, request):
+    """A contract, an empty source and a home, which is also tried in a bucket if the test takes `either_home`."""
+    made = shop_kind(tmp_path)
     if "either_home" in request.fixturenames:
         made.home = request.getfixturevalue("either_home")(made.home)
     return made

@@ -108,3 +108,16 @@ def serve(monkeypatch):
     finally:
         server.stop()
         server.socket.close()
+
+
+def accept_posts(server, monkeypatch):
+    """The list to which the server adds the body of each POST."""
+    posts = []
+
+    def do_post(handler):
+        posts.append(handler.rfile.read(int(handler.headers["Content-Length"])))
+        handler.send_response(200)
+        handler.end_headers()
+
+    monkeypatch.setattr(server.RequestHandlerClass, "do_POST", do_post, raising=False)
+    return posts

@@ -61,8 +61,8 @@ def hook(monkeypatch):
 
 
 @pytest.fixture
-def shop(tmp_path):
-    return Shop(tmp_path)
+def shop_kind():
+    return Shop
 
 
 def titles(hook):

@@ -17,8 +17,8 @@ def sent(monkeypatch):
 
 
 @pytest.fixture
-def shop(tmp_path):
-    return Shop(tmp_path)
+def shop_kind():
+    return Shop
 
 
 def deliver(shop, bad_by_day):

@@ -29,5 +29,5 @@ def unique():
 
 
 @pytest.fixture
-def shop(tmp_path):
-    return Shop(tmp_path)
+def shop_kind():
+    return Shop

@@ -3,13 +3,13 @@ import json
 import pytest
 from dagster import DagsterInstance
 
-from cityflow_dq_tests.http_server import serve
-from cityflow_dq_tests.orchestration.shop import Shop, accept_posts
+from cityflow_dq_tests.http_server import accept_posts, serve
+from cityflow_dq_tests.orchestration.orders import Shop
 
 
 @pytest.fixture
-def shop(tmp_path):
-    return Shop(tmp_path)
+def shop_kind():
+    return Shop
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from dagster_duckdb import DuckDBResource
 
 from cityflow_dq import Contract, contract_checks
-from cityflow_dq_tests.orchestration.shop import failure_of, values
+from cityflow_dq_tests.orchestration.recorded import failure_of, values
 
 CONTRACT = Contract(
     name="orders",

@@ -9,16 +9,9 @@ import pytest
 from dagster import AssetKey, DagsterRunStatus
 
 from cityflow_dq.orchestration.instance import marked_as_running
-from cityflow_dq_tests.http_server import serve
-from cityflow_dq_tests.orchestration.shop import (
-    BLOCKED,
-    GOOD,
-    accept_posts,
-    day_range,
-    march,
-    materializations,
-    orders_csv,
-)
+from cityflow_dq_tests.http_server import accept_posts, serve
+from cityflow_dq_tests.orchestration.orders import BLOCKED, GOOD, day_range, march, orders_csv
+from cityflow_dq_tests.orchestration.recorded import materializations
 from cityflow_dq_tests.orchestration.ticks import Ticks
 
 
@@ -41,7 +34,7 @@ def test_the_sensor_waits_for_a_file_that_is_still_being_copied(shop, instance):
     for amounts in [(1,), (1, 2)]:
         shop.drop(1, amounts, settled=False)
         assert "Waiting for orders_2024-03-01.csv" in ticks.sensor().skip_message
-    (shop.drops / "orders_2024-03-02.parquet").write_bytes(b"PAR1\x15 and here the copy stalls")
+    (shop.source / "orders_2024-03-02.parquet").write_bytes(b"PAR1\x15 and here the copy stalls")
     first, _, again = ticks.sensor(), ticks.sensor(), ticks.sensor()
     assert ticks.days(first) == ticks.days(again) == [march(1)]
     assert first.run_requests[0].run_key == again.run_requests[0].run_key  # so the daemon launches it once
@@ -106,7 +99,7 @@ def test_a_scheduled_run_downloads_what_is_out_and_waits_for_the_rest(shop, inst
     with serve(monkeypatch) as server:
         server.files[f"/{before}.csv"] = orders_csv({before: GOOD}).encode()
         source = server.url + "/{year}-{month}-{day}.csv"
-        ticks = Ticks(shop, instance, source=source, lookups={"shops": shop.drops / "shops.csv"})
+        ticks = Ticks(shop, instance, source=source, lookups={"shops": shop.source / "shops.csv"})
         assert ticks.sensor().skip_message and ticks.schedule().run_requests
         assert server.requests == []  # neither loading nor a tick downloads
         assert built() == built() == [str(before)]
@@ -186,7 +179,7 @@ def test_only_runs_read_a_table_and_they_find_a_change_to_an_old_day(shop, insta
     execute(f"CREATE TABLE orders AS FROM read_csv(['{shop.drop(1)}', '{shop.drop(2)}'])")
     places = {
         "source": f"duckdb://{tmp_path}/shop.duckdb?table=orders",
-        "lookups": {"shops": shop.drops / "shops.csv"},
+        "lookups": {"shops": shop.source / "shops.csv"},
     }
     ticks = without_reading(lambda: Ticks(shop, instance, **places))
     for change in (None, 'UPDATE orders SET amount = 8 WHERE amount = 7 AND day("at") = 1'):

@@ -10,7 +10,8 @@ from dagster._core.execution.backfill import PartitionBackfill
 from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.orchestration import backfills
 from cityflow_dq.orchestration.launch import run_partitions
-from cityflow_dq_tests.orchestration.shop import BLOCKED, GOOD, day_range, failure_of, march
+from cityflow_dq_tests.orchestration.orders import BLOCKED, GOOD, day_range, march
+from cityflow_dq_tests.orchestration.recorded import failure_of
 from cityflow_dq_tests.orchestration.ticks import Ticks
 
 pytestmark = pytest.mark.slow

@@ -14,17 +14,10 @@ from cityflow_dq.store.home import Home
 from cityflow_dq_tests import homes
 from cityflow_dq_tests.connectors.servers import postgres_url
 from cityflow_dq_tests.docs.pages import blocks, read
-from cityflow_dq_tests.http_server import serve
-from cityflow_dq_tests.orchestration.shop import (
-    GOOD,
-    WARNED,
-    accept_posts,
-    background,
-    march,
-    materializations,
-    orders_csv,
-    wait_for,
-)
+from cityflow_dq_tests.http_server import accept_posts, serve
+from cityflow_dq_tests.orchestration.orders import GOOD, WARNED, march, orders_csv
+from cityflow_dq_tests.orchestration.recorded import materializations
+from cityflow_dq_tests.processes import background, wait_for
 
 pytestmark = pytest.mark.slow
 LAUNCHER = (
@@ -37,7 +30,7 @@ def test_a_daemon_on_postgresql_and_workers_with_empty_disks_share_only_the_buck
 ):
     """A dropped file is published, and a replaced one rebuilds only the changed day."""
     pytest.importorskip("dagster_postgres")
-    home, source, days = to_bucket(shop.home), to_bucket(shop.drops), dict.fromkeys(march(1, 2, 3), GOOD)
+    home, source, days = to_bucket(shop.home), to_bucket(shop.source), dict.fromkeys(march(1, 2, 3), GOOD)
     (folder := tmp_path / "daemon").mkdir()
     (folder / "dagster.yaml").write_text(blocks(read("docs/deployment.md"), "yaml")[0] + LAUNCHER)
     (project := tmp_path / "definitions.py").write_text(
@@ -92,7 +85,7 @@ def test_a_schedules_tick_starts_a_run_that_downloads_on_a_stock_instance(shop, 
         options = {
             "home": str(shop.home),
             "source": server.url + "/{year}-{month}-{day}.csv",
-            "lookups": {"shops": str(shop.drops / "shops.csv")},
+            "lookups": {"shops": str(shop.source / "shops.csv")},
             "cron_schedule": "* * * * *",
         }
         (project := tmp_path / "definitions.py").write_text(

@@ -11,7 +11,7 @@ from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.orchestration.launch import run_partitions
 from cityflow_dq.orchestration.metadata import escape, markdown_table
 from cityflow_dq.store.ledgers import read_memory
-from cityflow_dq_tests.orchestration.shop import GOOD, march
+from cityflow_dq_tests.orchestration.orders import GOOD, march
 
 # A check's history follows its name, so a change here orphans what users have recorded.
 CHECKS = {

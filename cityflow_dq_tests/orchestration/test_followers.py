@@ -6,15 +6,8 @@ import pytest
 
 from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.orchestration.launch import run_partitions
-from cityflow_dq_tests.orchestration.shop import (
-    GOOD,
-    day_range,
-    failure_of,
-    march,
-    materializations,
-    observations,
-    values,
-)
+from cityflow_dq_tests.orchestration.orders import GOOD, day_range, march
+from cityflow_dq_tests.orchestration.recorded import failure_of, materializations, observations, values
 from cityflow_dq_tests.orchestration.ticks import Ticks
 
 [DAY] = march(1)

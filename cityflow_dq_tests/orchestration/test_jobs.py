@@ -9,15 +9,8 @@ import yaml
 
 from cityflow_dq.actions.next_steps import NextSteps
 from cityflow_dq.orchestration.launch import run_partitions
-from cityflow_dq_tests.orchestration.shop import (
-    BLOCKED,
-    CONTRACT,
-    WARNED,
-    day_range,
-    evaluations,
-    failure_of,
-    values,
-)
+from cityflow_dq_tests.orchestration.orders import BLOCKED, CONTRACT, WARNED, day_range
+from cityflow_dq_tests.orchestration.recorded import evaluations, failure_of, values
 from cityflow_dq_tests.orchestration.ticks import Ticks
 
 pytestmark = pytest.mark.slow
@@ -95,7 +88,7 @@ def test_any_partition_is_withdrawn_and_released_under_a_prefix(shop, instance, 
     shop.drop(1, WARNED)
     defs, asset = shop.definitions(key_prefix=["shop", "eu"]), dg.AssetKey(["shop", "eu", "clean_orders"])
     defs.resolve_job_def("shop_eu_daily_job").execute_in_process(instance=instance, partition_key=key or None)
-    shop.drops.rename(shop.drops.with_name("gone"))  # a source that is down must not stop anyone
+    shop.source.rename(shop.source.with_name("gone"))  # a source that is down must not stop anyone
     for label, is_served in (("Withdraw it", False), ("Release its newest build", True)):
         (dataset := shop.dataset).home.state()
         offered = "\n".join(f"{step.label} {step.path}" for step in NextSteps(dataset).for_partition(key))

@@ -8,7 +8,7 @@ import yaml
 from cityflow_dq import UsageError, build_definitions
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.status import dataset_status
-from cityflow_dq_tests.orchestration.shop import failure_of, materializations
+from cityflow_dq_tests.orchestration.recorded import failure_of, materializations
 from cityflow_dq_tests.orchestration.test_neighbours import merged, run
 from cityflow_dq_tests.orchestration.ticks import Ticks
 

@@ -10,7 +10,9 @@ from dagster import AssetSelection, DagsterInstance, Definitions, define_asset_j
 from cityflow_dq_tests.conftest import ROOT
 from cityflow_dq_tests.connectors import servers
 from cityflow_dq_tests.docs.pages import blocks, read
-from cityflow_dq_tests.orchestration.shop import BLOCKED, cli, evaluations
+from cityflow_dq_tests.orchestration.orders import BLOCKED
+from cityflow_dq_tests.orchestration.recorded import evaluations
+from cityflow_dq_tests.processes import cli
 
 
 @pytest.mark.slow

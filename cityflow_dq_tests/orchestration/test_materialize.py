@@ -17,18 +17,15 @@ from cityflow_dq.orchestration.metadata import result_fields
 from cityflow_dq.results import Distribution, Finding, Result
 from cityflow_dq.sql import one_row
 from cityflow_dq_tests.conftest import ROOT
-from cityflow_dq_tests.orchestration.shop import (
-    BLOCKED,
-    CONTRACT,
-    WARNED,
-    day_range,
+from cityflow_dq_tests.orchestration.orders import BLOCKED, CONTRACT, WARNED, day_range
+from cityflow_dq_tests.orchestration.recorded import (
     evaluations,
     failure_of,
-    free_port,
     materializations,
     observations,
     values,
 )
+from cityflow_dq_tests.processes import free_port
 
 FIRST = {"dagster/partition": "2024-03-01"}
 
@@ -130,7 +127,7 @@ def test_a_backfill_that_dagster_splits_builds_each_day_once_and_fails_a_blocked
     shop.drop(1), shop.drop(2, (1, 2))
     shop.materialize(instance, day_range(1, 1))
     shop.write_contract(min_pass_rate=0.9)
-    (shop.drops / "shops.csv").write_text("shop,city\n1,Cork\n2,Nice\n")
+    (shop.source / "shops.csv").write_text("shop,city\n1,Cork\n2,Nice\n")
     first, tag = ["raw_orders", "clean_orders", "quarantine_orders"], {"dagster/backfill": "b"}
     keys = [AssetKey(name) for name in (*first, "sales", "shops")]
     instance.add_backfill(
@@ -186,14 +183,14 @@ def test_the_checks_alone_judge_the_newest_stored_days(shop, instance, monkeypat
 @pytest.mark.slow
 def test_a_bad_lookup_stops_only_the_summary(shop, instance):
     shop.drop(1)
-    (shop.drops / "shops.csv").write_text("shop,city\n1,Cork\n1,Lyon\n")
+    (shop.source / "shops.csv").write_text("shop,city\n1,Cork\n1,Lyon\n")
     assert "shops_key_is_unique" in failure_of(shop.materialize(instance, FIRST))
     assert shop.day_states(instance, "clean_orders") == ([1], [])
     assert shop.day_states(instance, "sales") == ([], [1])
     assert not materializations(instance, "shops")
     assert [each.passed for each in evaluations(instance, "shops", "shops_key_is_unique")] == [False]
 
-    (shop.drops / "shops.csv").write_text("shop,city\n1,Cork\n")
+    (shop.source / "shops.csv").write_text("shop,city\n1,Cork\n")
     assert shop.materialize(instance, assets=["shops"]).success
     assert values(materializations(instance, "shops")[0])["dagster/row_count"] == 1
 
@@ -246,7 +243,7 @@ def test_with_no_source_and_no_network_a_run_says_what_to_do(tmp_path, instance)
 
 
 def test_a_secret_reaches_no_event(shop, instance, monkeypatch):
-    monkeypatch.setenv("DROPS", str(shop.drops / "hunter2"))
+    monkeypatch.setenv("DROPS", str(shop.source / "hunter2"))
     job = shop.definitions(source="${DROPS}").resolve_job_def("orders_daily_job")
     result = job.execute_in_process(instance=instance, tags=FIRST, raise_on_error=False)
     assert "${DROPS}" in failure_of(result)

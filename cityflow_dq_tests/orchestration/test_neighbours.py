@@ -13,16 +13,8 @@ from dagster.components.testing import create_defs_folder_sandbox
 from cityflow_dq import CityFlowComponent
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.status import dataset_status
-from cityflow_dq_tests.orchestration.shop import (
-    BLOCKED,
-    GOOD,
-    MARCH,
-    Shop,
-    day_range,
-    failure_of,
-    march,
-    materializations,
-)
+from cityflow_dq_tests.orchestration.orders import BLOCKED, GOOD, MARCH, Shop, day_range, march
+from cityflow_dq_tests.orchestration.recorded import failure_of, materializations
 from cityflow_dq_tests.orchestration.ticks import Ticks
 
 ONE_RUN = dg.BackfillPolicy.single_run()
@@ -143,7 +135,7 @@ class Warehouse(dg.IOManager):
 
 
 def from_asset(shop, source):
-    return shop.definitions(source=source, lookups={"shops": shop.drops / "shops.csv"})
+    return shop.definitions(source=source, lookups={"shops": shop.source / "shops.csv"})
 
 
 def test_a_daily_asset_is_the_source_for_a_range_and_the_sensor_follows_it(shop, instance):
@@ -204,7 +196,7 @@ def test_a_component_needs_only_a_contract_and_a_source(shop, instance):
         folder = sandbox.scaffold_component(CityFlowComponent, defs_yaml_contents=document)
         shutil.copy(shop.contract, folder)
         shop.drop(1)
-        shutil.copytree(shop.drops, sandbox.project_root / "drops")
+        shutil.copytree(shop.source, sandbox.project_root / "drops")
         with sandbox.load_component_and_build_defs(defs_path=folder) as (_, defs):
             assert run(defs, instance, day_range(1, 1)).success
         assert (sandbox.project_root / "cityflow_home" / "orders" / "warehouse.duckdb").exists()

@@ -7,7 +7,8 @@ import yaml
 from cityflow_dq import build_definitions
 from cityflow_dq.orchestration.launch import run_partitions
 from cityflow_dq.pipeline.project import open_project
-from cityflow_dq_tests.orchestration.shop import BLOCKED, GOOD, Shop, day_range, failure_of, materializations
+from cityflow_dq_tests.orchestration.orders import BLOCKED, GOOD, Shop, day_range
+from cityflow_dq_tests.orchestration.recorded import failure_of, materializations
 
 CLEAN_ORDERS, RAW_AUDITS = dg.AssetKey(["orders", "clean_orders"]), dg.AssetKey(["audits", "raw_audits"])
 
@@ -16,7 +17,7 @@ CLEAN_ORDERS, RAW_AUDITS = dg.AssetKey(["orders", "clean_orders"]), dg.AssetKey(
 def project(shop, tmp_path):
     """Each audit refers to an order of its own day, and the orders of day 2 are blocked."""
     audits = Shop(tmp_path / "audits")
-    (audits.drops / "shops.csv").unlink()
+    (audits.source / "shops.csv").unlink()
     audits.write_contract(
         name="audits",
         lookups={"orders": {"dataset": "orders", "key": ["id", "at"]}},

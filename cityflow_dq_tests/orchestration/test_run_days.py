@@ -12,7 +12,9 @@ from dagster import AssetKey, DagsterInstance, DagsterRun
 from cityflow_dq import StoreError, UsageError
 from cityflow_dq.orchestration.instance import prepare_instance
 from cityflow_dq.orchestration.launch import run_partitions
-from cityflow_dq_tests.orchestration.shop import BLOCKED, GOOD, march, materializations, python, wait_for
+from cityflow_dq_tests.orchestration.orders import BLOCKED, GOOD, march
+from cityflow_dq_tests.orchestration.recorded import materializations
+from cityflow_dq_tests.processes import python, wait_for
 
 # Sends itself a signal once the given number of days are done, and prints whether Dagster was imported.
 RUN = """
@@ -37,7 +39,7 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signa
 
 
 def run_apart(shop, stop_at=-1, number=0):
-    command = python(RUN, shop.home, shop.contract, shop.drops, stop_at, int(number))
+    command = python(RUN, shop.home, shop.contract, shop.source, stop_at, int(number))
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
@@ -87,7 +89,7 @@ def test_a_wiped_asset_is_recorded_again(shop):
     with shop.instance() as instance:
         assert shop.day_states(instance, "sales") == ([1, 2], [])
 
-    (shop.drops / "orders_2024-03-02.csv").unlink()
+    (shop.source / "orders_2024-03-02.csv").unlink()
     outcome = run_partitions(shop.dataset, None)
     assert (statuses(outcome), outcome.unavailable) == ({2: "stale"}, {})
     assert "Put the file back" in outcome.notes[0]

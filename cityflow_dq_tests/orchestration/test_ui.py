@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 from cityflow_dq_tests.conftest import ROOT
-from cityflow_dq_tests.orchestration.shop import BLOCKED, background, cli, free_port, graphql, wait_for
+from cityflow_dq_tests.orchestration.orders import BLOCKED
+from cityflow_dq_tests.processes import background, cli, free_port, graphql, wait_for
 
 pytestmark = pytest.mark.slow
 CHECK_PAGE = "/assets/clean_orders?view=checks&checkDetail=min_pass_rate"

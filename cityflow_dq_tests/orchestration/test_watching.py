@@ -10,7 +10,8 @@ from dagster.components.testing import create_defs_folder_sandbox
 from dagster_duckdb import DuckDBResource
 
 from cityflow_dq import CityFlowComponent, build_definitions, contract_checks
-from cityflow_dq_tests.orchestration.shop import MARCH, day_range, failure_of
+from cityflow_dq_tests.orchestration.orders import MARCH, day_range
+from cityflow_dq_tests.orchestration.recorded import failure_of
 from cityflow_dq_tests.orchestration.test_lengths import statuses, write_contract
 from cityflow_dq_tests.orchestration.test_neighbours import ONE_RUN, merged, run
 
