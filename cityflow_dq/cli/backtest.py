@@ -19,33 +19,35 @@ from cityflow_dq.pipeline.project import lookup_columns
 from cityflow_dq.results import add_totals
 from cityflow_dq.wording import counted
 
-_LISTED_DAYS = 20
+_MOST_LISTED = 20  # partitions that flip or were skipped; --json lists them all
 
 
 def replay(
     options: Options, changed: str, earlier: str | None, start: str | None, end: str | None
 ) -> tuple[Contract, Backtest]:
-    """Replay the home's days, or with `earlier` the source's, and return the changed contract and the outcome."""
+    """Replay the home's partitions under the changed contract, and return that contract and the outcome.
+
+    With an `earlier` contract, both contracts are run on the source instead.
+    """
     lookups = options.lookup_places
     with TemporaryDirectory(prefix="cityflow-") as folder, output.progress() as on_progress:
-        if earlier and not (options.project or options.name):
-            # A home that was not asked for may hold another table.
-            home = options.home or (Path(folder, "none") if options.source else None)
+        if earlier and not (options.project or options.dataset_name):
+            # The default home may hold another table than --source, so use an empty one.
+            home = options.home or (str(Path(folder, "none")) if options.source else None)
             options = replace(options, contract=changed, home=home)
-        stored = replace(options, lookups=None).dataset()
+        stored = replace(options, lookups=None).dataset
         project = stored.project_file
         contract = load_contract(changed, lookup_columns=lookup_columns(project) if project else None)
         dataset = with_contract(stored, contract, lookups)
-        days = chosen_partitions(stored, start, end)
+        partitions = chosen_partitions(stored, start, end)
         if earlier:
             stored = with_contract(stored, _earlier_contract(stored, earlier, changed), lookups)
         # Refuse a lookup that neither contract has.
-        given_lookups(
-            dataset.contract, {n: at for n, at in lookups.items() if n not in stored.contract.lookups}
-        )
+        new_lookups = {name: place for name, place in lookups.items() if name not in stored.contract.lookups}
+        given_lookups(dataset.contract, new_lookups)
         if earlier:
-            return contract, backtest_from_source(stored, dataset, Path(folder), days, on_progress)
-        return contract, backtest(stored, dataset, days, on_progress)
+            return contract, backtest_from_source(stored, dataset, Path(folder), partitions, on_progress)
+        return contract, backtest(stored, dataset, partitions, on_progress)
 
 
 def _earlier_contract(dataset: Dataset, earlier: str, changed: str) -> Contract:
@@ -57,8 +59,10 @@ def _earlier_contract(dataset: Dataset, earlier: str, changed: str) -> Contract:
     return load_earlier(places[dataset.name], its_project, changed, dataset.project_file)
 
 
-def show(changed: str, contract: Contract, outcome: Backtest, format_: str, *, fails_on_flip: bool) -> int:
-    """Print the outcome, and give the exit status."""
+def show_backtest(
+    changed: str, contract: Contract, outcome: Backtest, format_: str, *, fails_on_flip: bool
+) -> int:
+    """Print the outcome, and return the exit status."""
     noun = contract.partition
     if fails_on_flip and not outcome.days:
         raise UsageError(f"No {noun} could be replayed: {next(iter(outcome.skipped.values()))}")
@@ -81,11 +85,12 @@ def show(changed: str, contract: Contract, outcome: Backtest, format_: str, *, f
 
 
 def _causes(day: DayBacktest) -> list[str]:
+    """Name the checks that would begin or cease to fail."""
     return [name for name, flip in day.checks.items() if "fail" in (flip.before, flip.after)]
 
 
 def _flipped_checks(outcome: Backtest) -> list[tuple[str, str, str, int]]:
-    """List each check with its status before and after, and the number of days on which it changes so."""
+    """List each check with its status before and after, and the number of partitions on which it changes so."""
     flips = Counter(
         (name, flip.before or "absent", flip.after or "absent")
         for day in outcome.days
@@ -100,19 +105,17 @@ def _totals(outcome: Backtest) -> list[list[str]]:
     for name in outcome.totals_before | outcome.totals_after:
         old, new = outcome.totals_before.get(name, 0.0), outcome.totals_after.get(name, 0.0)
         share = f" ({float(new) / float(old) - 1:+.1%})" if old else ""
-        rows.append(
-            [name, output.total(old), output.total(new), output.total(add_totals(new, old, -1), "+") + share]
-        )
+        change = output.total(add_totals(new, old, -1), "+")
+        rows.append([name, output.total(old), output.total(new), change + share])
     return rows
 
 
 def _show_text(summary: list[str], outcome: Backtest, noun: str) -> None:
-    for line in summary:
-        output.say(line, "bold" if line is summary[0] else None)
-    for day in [day for day in outcome.days if day.before != day.after][:_LISTED_DAYS]:
-        output.say(
-            f"  {day.partition or 'the table'}: {day.before} -> {day.after} ({', '.join(_causes(day))})"
-        )
+    output.say(summary[0], "bold")
+    output.say("\n".join(summary[1:]))
+    for day in [day for day in outcome.days if day.before != day.after][:_MOST_LISTED]:
+        causes = ", ".join(_causes(day))
+        output.say(f"  {day.partition or 'the table'}: {day.before} -> {day.after} ({causes})")
     if flips := _flipped_checks(outcome):
         output.say()
         rows = ([name, output.status(old), output.status(new), f"{days:,}"] for name, old, new, days in flips)
@@ -121,22 +124,22 @@ def _show_text(summary: list[str], outcome: Backtest, noun: str) -> None:
         output.say()
         numbers = ["was", "would be", "change"]
         output.table(["published summary", *numbers], totals, numbers=numbers)
-    for skipped, why in list(outcome.skipped.items())[:_LISTED_DAYS]:
+    for skipped, why in list(outcome.skipped.items())[:_MOST_LISTED]:
         output.say(f"Skipped {skipped}: {why}", "dim")
 
 
-def _remarks(changed: str, contract: Contract, outcome: Backtest, of_a_flip: Level) -> list[Remark]:
-    documents, remarks = read_documents(changed), []
+def _remarks(changed: str, contract: Contract, outcome: Backtest, flip_level: Level) -> list[Remark]:
+    documents = read_documents(changed)
+    remarks = []
     for day in (day for day in outcome.days if day.before != day.after):
         causes = _causes(day)
         place = own_line(documents, key_of_check(contract, causes[0]) if causes else ())
         message = f"was {day.before}, and would be {day.after} ({', '.join(causes)})"
-        remarks.append(Remark(of_a_flip, "flip", day.partition or "the table", message, place))
+        remarks.append(Remark(flip_level, "flip", day.partition or "the table", message, place))
     for name, old, new, days in _flipped_checks(outcome):
         message = f"was {old}, and would be {new}, on {counted(days, contract.partition)}".replace("_", " ")
-        remarks.append(
-            Remark("notice", "check", name, message, own_line(documents, key_of_check(contract, name)))
-        )
+        place = own_line(documents, key_of_check(contract, name))
+        remarks.append(Remark("notice", "check", name, message, place))
     for name, old, new, change in (row for row in _totals(outcome) if row[1] != row[2]):
         message = f"was {old}, and would be {new}: {change}"
         remarks.append(Remark("notice", "total", name, message, own_line(documents, ("summaries",))))

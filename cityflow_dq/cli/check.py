@@ -1,9 +1,10 @@
-"""`check`: judge files or a table as one batch."""
+"""`check`: check files or a table as one batch."""
 
 import shutil
 import sys
 from dataclasses import replace
 from glob import glob
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import get_args
@@ -24,26 +25,30 @@ from cityflow_dq.sql import connect
 from cityflow_dq.wording import counted
 
 
-def check_and_show(files: list[str], options: Options, format_: str) -> int:
-    home = options.opened_home
-    is_in_project = not options.contract and (options.project_file or remembered(home).project)
-    if options.name or options.project or is_in_project:
-        dataset = options.dataset()
-    else:  # not opened, since the home may hold another table than these files
-        place = options.contract or remembered_contract(home)
-        dataset = Dataset(home, load_contract(place), lookups=remembered(home).lookups, contract_place=place)
+def check_and_show(options: Options, files: list[str], format_: str) -> int:
+    dataset = _dataset(options)
     with TemporaryDirectory(prefix="cityflow-") as folder:
-        dataset = _with_upstream_files(dataset, Path(folder)) if dataset.upstream else dataset
-        contract, lookups = dataset.contract, _local_lookups(dataset) | options.lookup_places
+        if dataset.upstream:
+            dataset = _with_upstream_files(dataset, Path(folder))
         paths = [_standard_input(Path(folder)) if file == "-" else file for file in dict.fromkeys(files)]
-        report = check(paths, contract, lookups=lookups)
+        report = check(paths, dataset.contract, lookups=_local_lookups(dataset) | options.lookup_places)
     if format_ == "json":
         output.print_json(report.model_dump(mode="json"))
     elif format_ == "text":
-        _show(contract, report)
+        _show_table(dataset.contract, report)
     else:
-        _show_for_review(dataset, report, format_)
+        _show_for_pull_request(dataset, report, format_)
     return int(report.status == "blocked")
+
+
+def _dataset(options: Options) -> Dataset:
+    home = options.opened_home
+    is_in_project = not options.contract and (options.project_file or remembered(home).project)
+    if options.dataset_name or options.project or is_in_project:
+        return options.dataset
+    # Opening the dataset would refuse a home that holds another table, which does not matter here.
+    place = options.contract or remembered_contract(home)
+    return Dataset(home, load_contract(place), lookups=remembered(home).lookups, contract_place=place)
 
 
 def _standard_input(folder: Path) -> Path:
@@ -79,15 +84,14 @@ def _local_lookups(dataset: Dataset) -> dict[str, str]:
     return places | {name: place for name, place in given.items() if name in dataset.contract.lookups}
 
 
-def _shown(contract: Contract, report: Report) -> list[Result]:
+def _relevant_results(contract: Contract, report: Report) -> list[Result]:
     """Leave out the checks against history, and for an empty batch those that were not evaluated."""
-    shown = [
-        each for each in report.results if not isinstance(contract.all_checks.get(each.name), HistoryCheck)
-    ]
-    return [each for each in shown if report.total_rows or each.status != "not_evaluated"]
+    need_history = {name for name, each in contract.all_checks.items() if isinstance(each, HistoryCheck)}
+    results = [each for each in report.results if each.name not in need_history]
+    return [each for each in results if report.total_rows or each.status != "not_evaluated"]
 
 
-def _verdict(report: Report) -> str:
+def _summary(report: Report) -> str:
     counts = f"{counted(report.total_rows, 'row')}: {report.rows_passed:,} clean, "
     counts += f"{report.rows_failed_any_check:,} quarantined"
     counts += f", {counted(report.repaired_cells, 'cell')} repaired. " if report.repaired_cells else ". "
@@ -97,26 +101,30 @@ def _verdict(report: Report) -> str:
     return (counts if report.total_rows else "") + (f"Blocked by {failed}." if failed else "Passed.")
 
 
-def _show_for_review(dataset: Dataset, report: Report, format_: str) -> None:
+def _show_for_pull_request(dataset: Dataset, report: Report, format_: str) -> None:
     # Imported here, since a plain check has to start quickly.
     from cityflow_dq.authoring.lint import key_of_check, own_line
     from cityflow_dq.cli.formats import LEVELS, Remark, Section, print_sections
 
-    contract, documents, remarks = dataset.contract, read_documents(str(dataset.contract_place)), []
-    for result in _shown(contract, report):
+    contract, documents = dataset.contract, read_documents(str(dataset.contract_place))
+    remarks = []
+    for result in _relevant_results(contract, report):
         place = own_line(documents, key_of_check(contract, result.name))
         label = result.label.replace("_", " ")
         remarks.append(Remark(LEVELS.get(result.label, "notice"), label, result.name, result.message, place))
     notes = "".join(f" Note: {note}" for note in dict.fromkeys(report.notes))
-    print_sections([Section(f"check {contract.name}", _verdict(report) + notes, remarks)], format_)
+    print_sections([Section(f"check {contract.name}", _summary(report) + notes, remarks)], format_)
 
 
-def _show(contract: Contract, report: Report) -> None:
-    shown = sorted(_shown(contract, report), key=lambda each: get_args(Dimension).index(each.dimension))
-    repaired = any(each.before_repair not in (None, each.failing_rows) for each in shown)
-    numbers = [*(["before repair"] if repaired else []), "failing", "of", "share"]
-    firsts = {each.dimension: each.name for each in reversed(shown)}
-    rows = (_cells(each, firsts[each.dimension] == each.name, repaired) for each in shown)
+def _show_table(contract: Contract, report: Report) -> None:
+    shown = sorted(
+        _relevant_results(contract, report), key=lambda each: get_args(Dimension).index(each.dimension)
+    )
+    has_repairs = any(each.before_repair not in (None, each.failing_rows) for each in shown)
+    numbers = [*(["before repair"] if has_repairs else []), "failing", "of", "share"]
+    rows = []
+    for dimension, results in groupby(shown, lambda each: each.dimension):
+        rows += [["" if n else dimension, *_cells(each, has_repairs)] for n, each in enumerate(results)]
     output.table(["dimension", "check", "result", *numbers, "limit"], rows, numbers=numbers)
     output.say()
     for result in shown:
@@ -125,15 +133,14 @@ def _show(contract: Contract, report: Report) -> None:
             line = f"{result.status.replace('_', ' ')}  {result.name}: {result.message}"
             output.say(line + (f" (by part: {parts})" if parts else ""))
     output.notes(report.notes)
-    output.say(_verdict(report), "bold red" if report.status == "blocked" else "bold green")
+    output.say(_summary(report), "bold red" if report.status == "blocked" else "bold green")
 
 
-def _cells(result: Result, names_dimension: bool, repaired: bool) -> list[object]:
+def _cells(result: Result, has_repairs: bool) -> list[object]:
     limits = (("warn", result.warn_above), ("fail", result.fail_above))
     limit = ", ".join(f"{word} > {above}" for word, above in limits if above is not None)
     counts = ["", "", ""]
     if result.status != "not_evaluated":
         counts = [f"{result.failing_rows:,}", f"{result.evaluated_rows:,}", percent(result.share or 0)]
-    before = ["" if result.before_repair is None else f"{result.before_repair:,}"] if repaired else []
-    dimension = result.dimension if names_dimension else ""
-    return [dimension, result.name, output.status(result.label), *before, *counts, limit or "quarantines"]
+    before = ["" if result.before_repair is None else f"{result.before_repair:,}"] if has_repairs else []
+    return [result.name, output.status(result.label), *before, *counts, limit or "quarantines"]

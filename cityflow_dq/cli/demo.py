@@ -1,6 +1,7 @@
-"""`demo`: synthetic trips through the real pipeline."""
+"""`demo`: run synthetic trips through the real pipeline."""
 
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 from cityflow_dq.cli import output
@@ -30,26 +31,26 @@ def run_demo(root: Path, as_json: bool) -> None:
         output.say(SYNTHETIC + "\n", "bold")
     with home.explaining_errors():
         incidents = write_demo_source(source)
-        for file in () if home.is_folder else source.iterdir():
-            home.store.upload(file, f"{SOURCE}/{file.name}")
+        if not home.is_folder:
+            for file in source.iterdir():
+                home.store.upload(file, f"{SOURCE}/{file.name}")
     dataset = open_dataset(home, source / "contract.yaml", home.location(SOURCE))
     months = sorted(month for path in source.glob("*.parquet") if (month := source_file(path).month))
+    days = dataset.contract.grain.overlapping(months[0], month_end(months[-1]))
     with output.progress() as on_progress:
-        outcome = run_partitions(
-            dataset,
-            dataset.contract.grain.overlapping(months[0], month_end(months[-1])),
-            on_progress=on_progress,
-        )
+        outcome = run_partitions(dataset, days, on_progress=on_progress)
     report = write_report(dataset)
     outcome = replace(outcome, notes=[note for note in outcome.notes if str(report) not in note])
     if as_json:
         planted = [{"day": str(each.day), "description": each.description} for each in incidents]
-        output.print_days(outcome.reports, [SYNTHETIC], incidents=planted, home=str(home), report=str(report))
+        output.print_reports(
+            outcome.reports, [SYNTHETIC], incidents=planted, home=str(home), report=str(report)
+        )
         return
     show_outcome(dataset, outcome)
     output.say("\nWhat was planted", "bold")
-    for description in dict.fromkeys(incident.description for incident in incidents):
-        days = [str(each.day) for each in incidents if each.description == description]
-        output.say(f"  {' to '.join(dict.fromkeys((days[0], days[-1])))}: {description}")
+    for description, planted_on in groupby(incidents, lambda each: each.description):
+        first, *later = (each.day for each in planted_on)
+        output.say(f"  {first} to {later[-1]}: {description}" if later else f"  {first}: {description}")
     output.say(f"\nOpen the Dagster UI: {commands_for(dataset)('ui')}")
     output.say(f"Health report: {report}")

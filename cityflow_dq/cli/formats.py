@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Literal
 from xml.etree import ElementTree
 
-from cityflow_dq.cli.output import printable, short
+from cityflow_dq.cli.output import printable, short_path
 
 Level = Literal["error", "warning", "notice", "passed", "skipped"]
 LEVELS: dict[str, Level] = {"fail": "error", "warn": "warning", "pass": "passed", "not_evaluated": "skipped"}
+_WORST_FIRST = {"error": 0, "warning": 1}
 
 
 @dataclass(frozen=True)
 class Remark:
-    """One thing to say about a check, a change or a day. Only an error fails the command."""
+    """One thing to say about a check, a change or a partition. Only an error fails the command."""
 
     level: Level
     label: str  # the command's own word for it, such as `fail` or `breaking`
@@ -25,8 +26,8 @@ class Remark:
     place: tuple[Path, int] | None = None  # the contract's file and line
 
     @property
-    def file(self) -> str:
-        return short(self.place[0].resolve()) if self.place else ""
+    def location(self) -> dict[str, str]:
+        return {"file": short_path(self.place[0].resolve()), "line": str(self.place[1])} if self.place else {}
 
 
 @dataclass(frozen=True)
@@ -45,19 +46,19 @@ def print_sections(sections: Sequence[Section], format_: str) -> None:
 def _markdown(sections: Sequence[Section]) -> str:
     lines = []
     for section in sections:
-        lines += [f"### {_as_text(section.title)}", "", _as_text(section.summary), ""]
+        lines += [f"### {_escape_markdown(section.title)}", "", _escape_markdown(section.summary), ""]
         if section.remarks:
             lines += ["| result | of | what |", "|---|---|---|"]
-            for each in sorted(
-                section.remarks, key=lambda each: (each.level != "error", each.level != "warning")
-            ):
+            for each in sorted(section.remarks, key=lambda each: _WORST_FIRST.get(each.level, 2)):
                 label = f"**{each.label}**" if each.level == "error" else each.label
-                lines.append(f"| {label} | {_as_text(each.subject)} | {_as_text(each.message)} |")
+                lines.append(
+                    f"| {label} | {_escape_markdown(each.subject)} | {_escape_markdown(each.message)} |"
+                )
             lines.append("")
     return "\n".join(lines)
 
 
-def _as_text(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     """Escape whatever Markdown or HTML could act on. An underscore within a word does nothing."""
     one_line = " ".join(printable(text).split())
     escaped = re.sub(r"[\\`*\[\]|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", one_line)
@@ -66,32 +67,28 @@ def _as_text(text: str) -> str:
 
 def _junit(sections: Sequence[Section]) -> str:
     def add(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
-        return ElementTree.SubElement(parent, tag, {key: _as_xml(each) for key, each in attributes.items()})
+        return ElementTree.SubElement(
+            parent, tag, {key: _valid_in_xml(each) for key, each in attributes.items()}
+        )
 
     root = ElementTree.Element("testsuites")
     for section in sections:
         remarks = section.remarks or [Remark("passed", "pass", section.title, section.summary)]
         levels = Counter(each.level for each in remarks)
-        counts = {
-            "tests": len(remarks),
-            "failures": levels["error"],
-            "errors": 0,
-            "skipped": levels["skipped"],
-        }
-        suite = add(root, "testsuite", name=section.title, **counts)
+        counts = {"failures": levels["error"], "errors": 0, "skipped": levels["skipped"]}
+        suite = add(root, "testsuite", name=section.title, tests=len(remarks), **counts)
         for each in remarks:
-            place = {"file": each.file, "line": each.place[1]} if each.place else {}
-            case = add(suite, "testcase", classname=section.title, name=each.subject, **place)
+            case = add(suite, "testcase", classname=section.title, name=each.subject, **each.location)
             if tag := {"error": "failure", "skipped": "skipped"}.get(each.level):
-                add(case, tag, message=each.message, type=each.label).text = _as_xml(each.message)
+                add(case, tag, message=each.message, type=each.label).text = _valid_in_xml(each.message)
             else:
-                add(case, "system-out").text = _as_xml(f"{each.label}: {each.message}")
-        add(suite, "system-out").text = _as_xml(section.summary)
+                add(case, "system-out").text = _valid_in_xml(f"{each.label}: {each.message}")
+        add(suite, "system-out").text = _valid_in_xml(section.summary)
     ElementTree.indent(root)
     return str(ElementTree.tostring(root, "us-ascii", xml_declaration=True), "ascii")
 
 
-def _as_xml(value: object) -> str:
+def _valid_in_xml(value: object) -> str:
     return re.sub("[\ud800-\udfff\ufffe\uffff]", "\ufffd", printable(value))
 
 
@@ -99,14 +96,13 @@ def _github(sections: Sequence[Section]) -> str:
     lines = []
     for section in sections:
         for each in (each for each in section.remarks if each.level in ("error", "warning", "notice")):
-            place = {"file": each.file, "line": str(each.place[1])} if each.place else {}
-            settings = place | {"title": f"{each.label}: {each.subject}"}
-            listed = ",".join(f"{key}={_encoded(value, ':,')}" for key, value in settings.items())
-            lines.append(f"::{each.level} {listed}::{_encoded(f'{each.subject}: {each.message}')}")
-        lines.append(_encoded(f"{section.title}: {section.summary}"))
+            settings = each.location | {"title": f"{each.label}: {each.subject}"}
+            listed = ",".join(f"{key}={_escape_github(value, ':,')}" for key, value in settings.items())
+            lines.append(f"::{each.level} {listed}::{_escape_github(f'{each.subject}: {each.message}')}")
+        lines.append(_escape_github(f"{section.title}: {section.summary}"))
     return "\n".join(lines)
 
 
-def _encoded(text: str, also: str = "") -> str:
-    """Keep text within its line, where it cannot begin a workflow command of its own."""
+def _escape_github(text: str, also: str = "") -> str:
+    """Percent-encode line breaks, and `also` these characters, so that text cannot start a workflow command."""
     return re.sub(f"[%\n{also}]", lambda found: f"%{ord(found[0]):02X}", printable(text))

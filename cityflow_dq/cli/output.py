@@ -1,4 +1,4 @@
-"""Printing: text stays text, JSON stands alone on standard output, and an error is a few lines."""
+"""Print text, tables, JSON, progress and errors. Text from the data is never read as markup."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from functools import cache
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal
 
 import typer
 
-from cityflow_dq.errors import CityFlowError, UsageError
+from cityflow_dq.errors import CityFlowError
 from cityflow_dq.secrets import mask
 from cityflow_dq.wording import counted
 
@@ -32,7 +32,10 @@ _STYLES = {
     **dict.fromkeys(("not_evaluated", "unchanged", "missing", "empty", "expired"), "dim"),
     **dict.fromkeys(("waived", "quarantined"), "cyan"),
 }
-_NOTES_SHOWN = 10
+_NOTES_SHOWN = 10  # more would push the result off the screen
+_PIPE_WIDTH = 200  # characters, so that tables in a log are not wrapped
+_INTERRUPTED = 130  # the shell's exit status for Ctrl-C
+_NOTE_ABOUT_FILE = re.compile(r"(?P<file>\S[^:]*\.\w{2,8}): (?P<note>.*)", re.DOTALL)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -41,7 +44,7 @@ def console(*, stderr: bool = False) -> Console:
     from rich.console import Console
 
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    width = None if is_terminal or "COLUMNS" in os.environ else 200
+    width = None if is_terminal or "COLUMNS" in os.environ else _PIPE_WIDTH
     return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
 
 
@@ -51,8 +54,9 @@ def printable(value: object) -> str:
 
 
 def total(value: Total, sign: str = "") -> str:
-    """Spell a total. A decimal keeps every digit."""
-    return f"{value:{sign},{'f' if isinstance(value, Decimal) else '.15g'}}"
+    """Format a total, with every digit of a decimal. A `sign` of + marks a positive one."""
+    digits = "f" if isinstance(value, Decimal) else ".15g"
+    return format(value, f"{sign},{digits}")
 
 
 def status(word: str) -> Text:
@@ -66,18 +70,25 @@ def say(line: str = "", style: str | None = None) -> None:
 
 
 def notes(lines: Iterable[str]) -> None:
-    """Print each note once, although it was made of many files, and only the first few."""
-    files: dict[str, list[str]] = {}
+    """Print the first few notes. One that is the same for many files is printed once."""
+    files_by_note: dict[str, list[str]] = {}
     for line in dict.fromkeys(lines):
-        named = re.fullmatch(r"(\S[^:]*\.\w{2,8}): (.*)", line, re.DOTALL)
-        files.setdefault(named[2] if named else line, []).extend([named[1]] if named else [])
-    for note, names in list(files.items())[:_NOTES_SHOWN]:
-        others = f" and {counted(len(names) - 1, 'other file')}" if names[1:] else ""
-        say(f"Note: {names[0]}{others}: {note}" if names else f"Note: {note}", "dim")
+        if match := _NOTE_ABOUT_FILE.fullmatch(line):
+            files_by_note.setdefault(match["note"], []).append(match["file"])
+        else:
+            files_by_note.setdefault(line, [])
+    for note, files in list(files_by_note.items())[:_NOTES_SHOWN]:
+        others = f" and {counted(len(files) - 1, 'other file')}" if len(files) > 1 else ""
+        say(f"Note: {files[0]}{others}: {note}" if files else f"Note: {note}", "dim")
+    if len(files_by_note) > _NOTES_SHOWN:
+        say(f"And {counted(len(files_by_note) - _NOTES_SHOWN, 'more note')}, which --json lists.", "dim")
 
 
-def error(message: str) -> None:
-    print(printable(mask(f"Error: {message}")), file=sys.stderr)
+def errors(messages: Sequence[str]) -> int:
+    """Print error messages, and return the exit status: 2 if there are any, or else 0."""
+    for message in messages:
+        print(printable(mask(f"Error: {message}")), file=sys.stderr)
+    return 2 if messages else 0
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Sequence[str] = ()) -> None:
@@ -99,8 +110,8 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
 
 
-def print_days(reports: Iterable[Report | str], notes: Sequence[str], **more: object) -> None:
-    """Print reports as JSON, one at a time so that years of them are never held. A string is JSON already."""
+def print_reports(reports: Iterable[Report | str], notes: Sequence[str], **more: object) -> None:
+    """Print reports as JSON, one at a time to save memory. A string is a report that is already JSON."""
     print('{"days": [', end="")
     for n, report in enumerate(reports):
         text = report if isinstance(report, str) else report.model_dump_json()
@@ -110,16 +121,8 @@ def print_days(reports: Iterable[Report | str], notes: Sequence[str], **more: ob
     print("\n],", json.dumps({"notes": notes, **more})[1:])
 
 
-def write_new(files: Mapping[Path, str]) -> None:
-    """Write the files, unless one of them holds something already."""
-    if taken := [path for path in files if path.is_file() and path.stat().st_size]:
-        raise UsageError(f"{short(taken[0])} exists already. Remove it, or give another --out.")
-    for path, text in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-
-
-def short(place: object) -> str:
+def short_path(place: object) -> str:
+    """Write a path relative to the working folder, if it lies inside it."""
     path = Path(str(place))
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else place)
 
@@ -160,23 +163,22 @@ def reporting_errors(as_json: bool) -> Iterator[None]:
     except (Exception, KeyboardInterrupt) as caught:
         if os.environ.get("CITYFLOW_DEBUG"):
             raise
-        message, code = _explained(caught)
+        message, code = _message_and_exit_status(caught)
         message = mask(message)
-        print(printable(message if code == 130 else f"Error: {message}"), file=sys.stderr)
+        print(printable(message if code == _INTERRUPTED else f"Error: {message}"), file=sys.stderr)
         if as_json:
             print_json({"error": message})
         raise typer.Exit(code) from None
 
 
-def _explained(error: BaseException) -> tuple[str, int]:
+def _message_and_exit_status(error: BaseException) -> tuple[str, int]:
     if isinstance(error, CityFlowError):
         return str(error), error.exit_code
     # DuckDB reports a Ctrl-C during a query as an error of its own.
     if isinstance(error, KeyboardInterrupt) or "query interrupted" in str(error).lower():
-        return "Interrupted. Every finished partition is kept; run the command again to go on.", 130
+        return "Interrupted. Every finished partition is kept; run the command again to go on.", _INTERRUPTED
     if isinstance(error, OSError):
-        return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.", 2
-    advice = (
-        "This is a fault in CityFlow DQ. Run again with CITYFLOW_DEBUG=1 for the traceback, and report it."
-    )
-    return f"{type(error).__name__}: {str(error)[:500]}\n{advice}", 2
+        file = f": {error.filename}" if error.filename else ""
+        return f"{error.strerror or error}{file}.", 2
+    advice = "Run again with CITYFLOW_DEBUG=1 for the traceback, and report it."
+    return f"{type(error).__name__}: {str(error)[:500]}\nThis is a fault in CityFlow DQ. {advice}", 2

@@ -1,4 +1,4 @@
-"""Run a command on the chosen days of a dataset, or of each dataset of a project in order."""
+"""Run a command on the chosen partitions of a dataset, or of each dataset of a project in order."""
 
 import json
 from collections.abc import Callable
@@ -14,27 +14,28 @@ from cityflow_dq.secrets import mask
 def for_each_dataset(
     options: Options, start: str | None, end: str | None, command: Callable[..., int]
 ) -> int:
-    """Give the highest exit status. One dataset's error does not stop the others."""
+    """Run the command, and return its highest exit status. One dataset's error does not stop the others."""
     as_json = options.as_json
     if not options.is_whole_project:
-        dataset = options.dataset()
+        dataset = options.dataset
         return command(dataset, chosen_partitions(dataset, start, end), as_json=as_json)
-    project, statuses = options.open_project(skip_broken=True), []
+    project = options.open_project(skip_broken=True)
+    statuses = []
     chosen = {
         name: chosen_partitions(each, start, end)
         for name, each in project.datasets.items()
         if each.contract.time_column
     }
     for n, name in enumerate([*project.datasets, *project.broken]):
-        if as_json:
+        if as_json:  # each command prints its own value, so write only the object around them
             print("," if n else '{"datasets": {', f"{json.dumps(name)}: ", end="")
         else:
             output.say(f"\n{name}" if n else name, "bold underline")
         try:
-            given = overridden(project.dataset(name), None, None, {}, options.publish_to)
-            statuses.append(command(given, chosen.get(name), as_json=as_json))
+            dataset = overridden(project.dataset(name), None, None, {}, options.publish_to)
+            statuses.append(command(dataset, chosen.get(name), as_json=as_json))
         except CityFlowError as error:
-            output.error(f"{name}: {error}")
+            output.errors([f"{name}: {error}"])
             statuses.append(error.exit_code)
             if as_json:
                 output.print_json({"error": mask(str(error))})

@@ -1,4 +1,4 @@
-"""The health report at a loopback address, since a browser will not follow the UI's link to a file."""
+"""Serve the health report on this machine, since a browser will not follow a web page's link to a file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,8 +20,9 @@ LOOPBACK = "127.0.0.1"
 
 @contextmanager
 def serve_report(served: Dataset | Project) -> Iterator[str]:
-    """Serve the report, written afresh for each visit, and give its address."""
-    path, one_at_a_time = f"/{token_urlsafe(9)}/health_report.html", Lock()  # no other page can guess it
+    """Serve the report, rendered anew for each visit, and yield its address."""
+    path = f"/{token_urlsafe(9)}/health_report.html"  # random, so that another website cannot guess it
+    one_at_a_time = Lock()
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
@@ -29,7 +30,7 @@ def serve_report(served: Dataset | Project) -> Iterator[str]:
                 return self.send_error(HTTPStatus.NOT_FOUND)
             try:
                 with one_at_a_time:
-                    page = _report(served)
+                    page = _render(served)
             except CityFlowError as error:
                 return self.send_error(HTTPStatus.CONFLICT, "There is no report", mask(str(error)))
             self.send_response(HTTPStatus.OK)
@@ -51,7 +52,7 @@ def serve_report(served: Dataset | Project) -> Iterator[str]:
             server.shutdown()
 
 
-def _report(served: Dataset | Project) -> bytes:
+def _render(served: Dataset | Project) -> bytes:
     if isinstance(served, Project):
         return render_project_page(open_project(served.file, str(served.root), skip_broken=True)).encode()
     # Use the contract that the stored partitions were last built with.

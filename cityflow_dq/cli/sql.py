@@ -1,4 +1,4 @@
-"""`sql`: a query's answer as a table, CSV or JSON."""
+"""`sql`: print a query's answer as a table, CSV or JSON."""
 
 import csv
 import json
@@ -19,7 +19,9 @@ from cityflow_dq.store.home import Home
 from cityflow_dq.store.query import query
 from cityflow_dq.wording import counted
 
-TABLE_ROWS = 1000
+_TABLE_ROWS = 1000  # a table is laid out in memory, unlike CSV and JSON
+_BATCH_ROWS = 10_000
+_FOLDED_WIDTH = 24  # characters; a wider column can be wrapped to this and still be read
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d*\.?\d+([eE][+-]?\d+)?")
 
@@ -29,9 +31,10 @@ def query_and_show(options: Options, sql: str, as_csv: bool) -> None:
     if as_csv and as_json:
         raise UsageError("Give --csv or --json, not both.")
     if not (as_csv or as_json):
-        _show_table(*query(homes, sql, lambda con: (_names(con), con.fetchmany(TABLE_ROWS + 1))))
+        names, rows = query(homes, sql, lambda con: (_names(con), con.fetchmany(_TABLE_ROWS + 1)))
+        _show_table(names, rows)
         return
-    # Held in a file until the query has finished, since it may have to be tried again.
+    # Print nothing until the query has finished, since it is retried if a run changes the home under it.
     with TemporaryFile("w+", encoding="utf-8", newline="") as answer:
 
         def write(con: Connection) -> None:
@@ -48,7 +51,7 @@ def _homes(options: Options) -> Home | dict[str, Home]:
     """Open the home to query, or each of a project's."""
     if options.is_whole_project:
         return {name: open_home(dataset) for name, dataset in options.open_project().datasets.items()}
-    return open_home(options.dataset()) if options.name else open_stored_home(options.opened_home)
+    return open_home(options.dataset) if options.dataset_name else open_stored_home(options.opened_home)
 
 
 def _names(con: Connection) -> list[str]:
@@ -56,7 +59,7 @@ def _names(con: Connection) -> list[str]:
 
 
 def _rows(con: Connection) -> Iterator[tuple[Any, ...]]:
-    while batch := con.fetchmany(10_000):
+    while batch := con.fetchmany(_BATCH_ROWS):
         yield from batch
 
 
@@ -79,7 +82,7 @@ def _write_csv(con: Connection, answer: IO[str]) -> None:
 
 
 def spreadsheet_safe(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    """Prepare a value for CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if isinstance(value, Decimal):
         return f"{value:f}"
     if isinstance(value, list | dict):
@@ -93,17 +96,17 @@ def _show_table(names: list[str], rows: list[tuple[Any, ...]]) -> None:
     numbers = [
         name for n, name in enumerate(names) if any(type(row[n]) in (int, float, Decimal) for row in rows)
     ]
-    cells = [[_text(value) for value in row] for row in rows[:TABLE_ROWS]]
+    cells = [[_text(value) for value in row] for row in rows[:_TABLE_ROWS]]
     widths = [max(len(text) for text in column) + 2 for column in zip(names, *cells, strict=True)]
-    if sum(min(width, 24) for width in widths) > output.console().width:
+    if sum(min(width, _FOLDED_WIDTH) for width in widths) > output.console().width:
         for row in cells:  # too wide for a table, so each row is set out as a list
             for name, text in zip(names, row, strict=True):
                 output.say(f"{name:>{max(map(len, names))}}  {text}")
             output.say()
     else:
         output.table(names, cells, numbers=numbers)
-    more = f"The first {TABLE_ROWS:,} rows; --csv and --json print them all."
-    output.say(more if len(rows) > TABLE_ROWS else f"({counted(len(rows), 'row')})", "dim")
+    more = f"The first {_TABLE_ROWS:,} rows; --csv and --json print them all."
+    output.say(more if len(rows) > _TABLE_ROWS else f"({counted(len(rows), 'row')})", "dim")
 
 
 def _text(value: Any) -> str:

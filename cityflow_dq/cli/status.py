@@ -1,78 +1,73 @@
 """`status`: each partition's state, and what is stale and why."""
 
-from collections.abc import Mapping
-
 from cityflow_dq.cli import output
-from cityflow_dq.cli.days import Line, hold_note, show_days, show_next_steps, show_waiting, warnings_note
+from cityflow_dq.cli.partition_table import (
+    TableRow,
+    hold_note,
+    show_next_steps,
+    show_partitions,
+    show_waiting,
+    warnings_note,
+)
 from cityflow_dq.delivery.destinations.follower import behind
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import Plan
-from cityflow_dq.pipeline.status import DatasetStatus, dataset_status
+from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.wording import counted
 
-_MOST_LISTED = 366  # partitions that were asked for by name, each on its own line
+_MOST_LISTED = 366  # up to a year of days that were asked for by name get a line each
 
 
 def show_status(dataset: Dataset, partitions: list[Partition] | None, as_json: bool) -> int:
     status = dataset_status(dataset, partitions)
     undelivered = behind(dataset, status.state.among(partitions))
     if as_json:
-        _print_json(status, undelivered)
+        output.print_reports(
+            map(status.report_json, status.with_gaps),
+            status.notes,
+            freshness=status.freshness.model_dump(mode="json"),
+            strays=[{"source_file": name, "rows": rows} for name, rows in status.strays.items()],
+            behind=[
+                {"day": key[:10] or None, "partition": key or None, "why": why}
+                for key, why in undelivered.items()
+            ],
+        )
         return 0
-    plans, fresh, home = status.with_gaps, status.freshness, dataset.home
+    plans, freshness = status.with_gaps, status.freshness
     if plans:
-        lines = [_line(plan, plan.partition in undelivered) for plan in plans]
-        show_days(
-            dataset.contract.grain,
-            lines,
-            every_day=partitions is not None and len(partitions) <= _MOST_LISTED,
-        )
-    elif inside := [output.short(each) for each in map(home.child, home.store.folders()) if each.exists]:
-        output.say(f"{output.short(home)} holds other homes. Give --home: {', '.join(inside)}.")
+        rows = [_table_row(plan, plan.partition in undelivered) for plan in plans]
+        list_all = partitions is not None and len(partitions) <= _MOST_LISTED
+        show_partitions(dataset.contract.grain, rows, list_all=list_all)
     else:
-        output.say(
-            f"{output.short(home)} has no {dataset.contract.partition}s yet. Build some with `cityflow-dq run`."
-        )
-    if fresh.status != "not_evaluated":
-        output.say(
-            f"Freshness: {fresh.message}.",
-            "yellow" if fresh.status == "warn" and not fresh.backfill else None,
-        )
+        output.say(_why_empty(dataset))
+    if freshness.status != "not_evaluated":
+        is_overdue = freshness.status == "warn" and not freshness.backfill
+        output.say(f"Freshness: {freshness.message}.", "yellow" if is_overdue else None)
     for why in dict.fromkeys(undelivered.values()):
         output.say(f"Behind: {why}", "yellow")
-    output.notes(
-        [*(plan.unavailable.message for plan in plans if plan.refused and plan.unavailable), *status.notes]
-    )
+    refusals = [plan.unavailable.message for plan in plans if plan.refused and plan.unavailable]
+    output.notes([*refusals, *status.notes])
     show_waiting(dataset, [plan.partition for plan in plans if plan.stored and plan.stored.waiting])
     if blocked := [plan.partition for plan in plans if plan.status == "blocked"]:
-        output.say(
-            f"To see why {blocked[-1] or 'the table'} is blocked: {commands_for(dataset)('explain', blocked[-1])}"
-        )
-        show_next_steps(dataset, blocked[-1])
+        show_next_steps(dataset, blocked[-1], f"To see why {blocked[-1] or 'the table'} is blocked")
     if undelivered or any(plan.needs_build and plan.status != "empty" for plan in plans):
         output.say(f"To bring them up to date: {commands_for(dataset)('run')}")
     return 0
 
 
-def _print_json(status: DatasetStatus, undelivered: Mapping[Partition, str]) -> None:
-    output.print_days(
-        map(status.report_json, status.with_gaps),
-        status.notes,
-        freshness=status.freshness.model_dump(mode="json"),
-        strays=[{"source_file": name, "rows": rows} for name, rows in status.strays.items()],
-        behind=[
-            {"day": key[:10] or None, "partition": key or None, "why": why}
-            for key, why in undelivered.items()
-        ],
-    )
+def _why_empty(dataset: Dataset) -> str:
+    home, name = dataset.home, output.short_path(dataset.home)
+    if inside := [output.short_path(each) for each in map(home.child, home.store.folders()) if each.exists]:
+        return f"{name} holds other homes. Give --home: {', '.join(inside)}."
+    return f"{name} has no {dataset.contract.partition}s yet. Build some with `cityflow-dq run`."
 
 
-def _line(plan: Plan, is_behind: bool) -> Line:
+def _table_row(plan: Plan, is_behind: bool) -> TableRow:
     if (stored := plan.stored) is None:
-        waiting = plan.unavailable.message if plan.unavailable else "not built yet"
-        return Line(plan.partition, plan.status, "no rows are expected" if plan.empty else waiting)
+        why = plan.unavailable.message if plan.unavailable else "not built yet"
+        return TableRow(plan.partition, plan.status, "no rows are expected" if plan.empty else why)
     notes = plan.messages
     if stored.expired:
         notes.append("only its results are kept")
@@ -90,4 +85,4 @@ def _line(plan: Plan, is_behind: bool) -> Line:
     if erased := stored.current.erased_rows:
         notes.append(f"{counted(erased, 'row')} erased")
     note = "; ".join(filter(None, notes))
-    return Line(plan.partition, plan.status, note, stored.current.total_rows, stored.current.rows_passed)
+    return TableRow(plan.partition, plan.status, note, stored.current.total_rows, stored.current.rows_passed)

@@ -21,17 +21,18 @@ from cityflow_dq.pipeline.project import Project, open_project
 from cityflow_dq.secrets import mask
 
 _OPTIONS = ("PROJECT", "CONTRACT", "SOURCE", "LOOKUP", "PUBLISH_TO")
-_GRACE_SECONDS = 15
-_LINES_SHOWN = 5
+_GRACE_SECONDS = 15  # for Dagster to stop by itself before it is killed
+_LOG_LINES_SHOWN = 5  # when it crashes; the cause is at the end
 _TRACEBACK = re.compile(r"^(Traceback.*(\n  .*)*|The above exception.*|During handling.*)", re.MULTILINE)
 
 
 def serve_ui(options: Options, port: int) -> int:
-    """Serve until Ctrl-C or SIGTERM, and leave no process behind. Gives the exit status."""
-    served = _served(options)
+    """Serve until Ctrl-C or SIGTERM, and leave no process behind. Return the exit status."""
+    served = _what_to_serve(options)
     os.environ.setdefault(URL_VARIABLE, f"http://{LOOPBACK}:{port}")  # for links in alerts and in the report
-    root, environment = served.root if isinstance(served, Project) else served.home, _environment(served)
-    _require_free(port)
+    root = served.root if isinstance(served, Project) else served.home
+    environment = _environment(served)
+    _require_free_port(port)
     with root.explaining_errors():
         folder = prepare_instance(root.local)
         log = folder / "logs" / "cityflow-ui.log"  # Dagster repeats there what the UI shows of each run
@@ -40,40 +41,35 @@ def serve_ui(options: Options, port: int) -> int:
     command = [sys.executable, "-m", "dagster", "dev", "--module-name", "cityflow_dq.definitions"]
     command += ["--host", LOOPBACK, "--port", str(port), "--log-level", "warning"]
     with output, serve_report(served) as report_url, _signals_as_interrupts():
-        environment |= {
-            "CITYFLOW_HOME": str(root),
-            "DAGSTER_HOME": str(folder),
-            "CITYFLOW_REPORT_URL": report_url,
-        }
+        environment.update(CITYFLOW_HOME=str(root), DAGSTER_HOME=str(folder), CITYFLOW_REPORT_URL=report_url)
         # In the instance's folder, so that no .env or dagster.yaml of the caller's folder is picked up.
         process = subprocess.Popen(
             command, env=environment, cwd=folder, stdout=output, stderr=output, start_new_session=True
         )
         try:
             print(f"Starting Dagster on {root} ...", flush=True)
-            if _comes_up(process, port):
+            if _wait_until_listening(process, port):
                 print(f"\n  Asset graph    http://{LOOPBACK}:{port}/asset-groups")
-                print(
-                    f"  Health report  {report_url}\n  Dagster's log  {log}\n\nCtrl-C stops it.", flush=True
-                )
+                print(f"  Health report  {report_url}")
+                print(f"  Dagster's log  {log}\n\nCtrl-C stops it.", flush=True)
             process.wait()
         except KeyboardInterrupt:
             return 0
         finally:
             _stop(process)
-    raise CityFlowError(f"Dagster stopped by itself. {log} ends:\n{_last_words(log)}")
+    raise CityFlowError(f"Dagster stopped by itself. {log} ends:\n{_end_of_log(log)}")
 
 
-def _served(options: Options) -> Dataset | Project:
+def _what_to_serve(options: Options) -> Dataset | Project:
     if options.is_whole_project:
         return options.open_project()
-    dataset = options.dataset()
-    if dataset.project_file:  # its days are recorded in the project's instance
+    dataset = options.dataset
+    if dataset.project_file:  # its runs are recorded in the project's instance
         return open_project(dataset.project_file, dataset.home.parent)
     return dataset
 
 
-def _comes_up(process: "subprocess.Popen[bytes]", port: int) -> bool:
+def _wait_until_listening(process: "subprocess.Popen[bytes]", port: int) -> bool:
     while process.poll() is None:
         with suppress(OSError), socket.create_connection((LOOPBACK, port), timeout=1):
             return True
@@ -81,29 +77,29 @@ def _comes_up(process: "subprocess.Popen[bytes]", port: int) -> bool:
     return False
 
 
-def _last_words(log: Path) -> str:
+def _end_of_log(log: Path) -> str:
     text = _TRACEBACK.sub("", mask(log.read_text(encoding="utf-8", errors="replace")))
     lines = list(dict.fromkeys(filter(None, map(str.strip, text.splitlines()))))
-    return "\n".join(f"  {line[:300]}" for line in lines[-_LINES_SHOWN:])
+    return "\n".join(f"  {line[:300]}" for line in lines[-_LOG_LINES_SHOWN:])
 
 
 def _environment(served: Dataset | Project) -> dict[str, str]:
-    given = {"PROJECT": str(served.file)} if isinstance(served, Project) else _unremembered(served)
+    given = {"PROJECT": str(served.file)} if isinstance(served, Project) else _options_unknown_to_home(served)
     options = {f"CITYFLOW_{name}": given.get(name, "") for name in _OPTIONS}
     quiet = ",".join(filter(None, [os.environ.get("PYTHONWARNINGS"), "ignore:Function `dev_command`"]))
     return {**os.environ, **options, "DAGSTER_DISABLE_TELEMETRY": "1", "PYTHONWARNINGS": quiet}
 
 
-def _unremembered(dataset: Dataset) -> dict[str, str]:
-    """Give the options that the home does not remember. The UI follows a later change to the others."""
+def _options_unknown_to_home(dataset: Dataset) -> dict[str, str]:
+    """Select the options to pass to Dagster. It reads the others from the home, and so follows their changes."""
     if dataset.contract_place is None:
         raise UsageError(
             "This contract is written in Python. Give it to build_definitions, and run `dagster dev`."
         )
-    usual = {}
+    remembered = {}
     with suppress(CityFlowError):
-        usual = _options(open_dataset(dataset.home))
-    return {name: value for name, value in _options(dataset).items() if value != usual.get(name)}
+        remembered = _options(open_dataset(dataset.home))
+    return {name: value for name, value in _options(dataset).items() if value != remembered.get(name)}
 
 
 def _options(dataset: Dataset) -> dict[str, str]:
@@ -115,18 +111,20 @@ def _options(dataset: Dataset) -> dict[str, str]:
     }
 
 
-def _require_free(port: int) -> None:
+def _require_free_port(port: int) -> None:
     try:
         socket.create_server((LOOPBACK, port)).close()
-    except (OSError, OverflowError) as error:
-        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
         raise UsageError(f"Cannot listen on port {port}: {cause}. Give another --port.") from None
 
 
 @contextmanager
 def _signals_as_interrupts() -> Iterator[None]:
-    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    numbers = [each for each in numbers if each.name != "SIGHUP" or signal.getsignal(each) != signal.SIG_IGN]
+    """Make each signal to stop act like Ctrl-C. Under `nohup`, a hang-up is still ignored."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
     earlier = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
     try:
         yield
@@ -136,7 +134,7 @@ def _signals_as_interrupts() -> Iterator[None]:
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
-    """Ask first. Then end whatever is left of its group: code servers and runs can outlive `dagster dev`."""
+    """Ask `dagster dev` to stop, then kill its process group, since code servers and runs can outlive it."""
     if sys.platform == "win32":
         subprocess.run(["taskkill", "/T", "/F", "/PID", str(process.pid)], capture_output=True, check=False)
     else:

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from cityflow_dq.cli import output
 from cityflow_dq_tests.trips import Project, cli, trip, trips
 
 ONE, TWO = "2024-01-01", "2024-01-02"
@@ -191,3 +192,10 @@ def test_an_error_shows_no_part_of_a_password(shop, password):
     without_table = f"postgresql://ann:{password}@127.0.0.1/db"  # refused before any connection is made
     said = cli("run", *shop.options[:4], "--source", without_table).stderr
     assert ("names no table" in said, "secret" in said, f":{password[:2]}" in said) == (True, False, False)
+
+
+def test_notes_that_are_not_printed_are_counted(capsys):
+    output.notes([*(f"sales_{n}.csv: it is empty" for n in range(3)), *(f"note {n}" for n in range(11))])
+    first, *_, last = capsys.readouterr().out.splitlines()
+    assert first == "Note: sales_0.csv and 2 other files: it is empty"
+    assert last == "And 2 more notes, which --json lists."

@@ -1,10 +1,10 @@
 """Convert the contracts that teams already have into ours, and ours into the open standard."""
 
 import json
-from dataclasses import dataclass
 from decimal import Decimal
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -20,8 +20,7 @@ from cityflow_dq.errors import ContractError, UsageError
 from cityflow_dq.extras import needs_extra
 
 
-@dataclass(frozen=True)
-class Conversion:
+class Conversion(NamedTuple):
     """The text of each file to write, and what could not be carried over."""
 
     files: dict[Path, str]
