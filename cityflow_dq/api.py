@@ -23,11 +23,10 @@ from cityflow_dq.partitions import Grain
 from cityflow_dq.pipeline.dataset import given_lookups
 from cityflow_dq.results import Report, Result
 from cityflow_dq.secrets import expand, mask
-from cityflow_dq.source.base import Source
+from cityflow_dq.source.base import FileRules, Source
 from cityflow_dq.source.database import DatabaseSource
 from cityflow_dq.source.download import is_url
 from cityflow_dq.source.lookups import read_lookup_parts
-from cityflow_dq.source.names import source_file
 from cityflow_dq.source.place import anchored, open_database, open_source
 from cityflow_dq.source.read import read_file, read_frame
 from cityflow_dq.source.rows import Part, Rows
@@ -189,7 +188,10 @@ def _read_places(
     for place in places:
         label = place.as_posix() if isinstance(place, Path) else mask(place).partition("?")[0]
         if isinstance(place, Path) and (path := place.expanduser().absolute()).is_file():
-            file = replace(source_file(path), name=place.name if are_names_distinct else label)
+            file = replace(
+                FileRules(contract.layout).part(path.name, path),
+                name=place.name if are_names_distinct else label,
+            )
             yield file, read_file(con, file, contract.layout, scratch)
             continue
         source = _open(place, contract, lookups, scratch)

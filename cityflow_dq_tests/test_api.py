@@ -1,4 +1,5 @@
 import pickle
+import zipfile
 
 import pandas as pd
 import pytest
@@ -110,3 +111,15 @@ def test_wrong_arguments(data, lookups, error, message):
 def test_a_number_is_not_taken_for_a_predicate():
     with pytest.raises(ContractError, match="true or false"):
         check(pd.DataFrame({"x": [1]}), contract({"c": "x - 1"}, {"x": "number"}))
+
+
+@pytest.mark.parametrize("given", ["file", "folder", "archive"])
+def test_the_hour_in_a_files_name_is_read_however_the_file_is_given(tmp_path, given):
+    columns = {"at": {"type": "timestamp", "from": "file_date"}, "x": "integer"}
+    hourly = contract({}, columns, time_column="at", partition="hour")
+    (file := tmp_path / "stock_2024-01-15-13.csv").write_text("x\n1\n")
+    if given == "archive":
+        with zipfile.ZipFile(tmp_path / "stock.zip", "w") as archive:
+            archive.write(file, file.name)
+    place = {"file": file, "folder": tmp_path, "archive": tmp_path / "stock.zip"}[given]
+    assert validate(place, hourly).clean["at"].tolist() == [pd.Timestamp("2024-01-15 13:00")]

@@ -123,7 +123,7 @@ class _Inferrer:
         reading = Reading(**keys)
         opening = Layout({name: Column(type="text", required=False) for name in self.nested}, reading)
         samples = []
-        with closing(Unpacker(file, reading.max_expansion, self.scratch).files()) as members:
+        with closing(Unpacker(file, opening, self.scratch).files()) as members:
             for member in members:
                 findings = SchemaFindings()
                 with open_table(self.con, member, opening, self.scratch, findings, file) as table:

@@ -106,7 +106,7 @@ class TypeFinder:
             f"CREATE OR REPLACE TEMP TABLE {name} AS SELECT text, count(*) AS times FROM ({selects}) "
             "WHERE text IS NOT NULL GROUP BY 1"
         )
-        is_token = f"NOT {values.is_written('text')} OR trim(text) IN {_GAPS}"
+        is_token = f"NOT {values.has_value('text')} OR trim(text) IN {_GAPS}"
         tokens = self.con.execute(f"SELECT DISTINCT trim(text) FROM {name} WHERE {is_token}").fetchall()
         is_typed_text = all(
             not t.is_copy and not f.is_from_path and f.type in (TEXT, "BLOB") for t, f in places
@@ -115,7 +115,7 @@ class TypeFinder:
 
     def _written(self, texts: _Texts) -> str:
         gaps = sql.literal(["", *self.gaps])
-        return f"FROM {texts.table} WHERE {values.is_written('text')} AND trim(text) NOT IN {gaps}"
+        return f"FROM {texts.table} WHERE {values.has_value('text')} AND trim(text) NOT IN {gaps}"
 
     def _every(self, texts: _Texts, pattern: str) -> bool:
         test = f"bool_and(regexp_full_match(trim(text), {sql.literal(pattern)}))"

@@ -11,13 +11,12 @@ from urllib.parse import unquote
 import duckdb
 
 from cityflow_dq import sql
-from cityflow_dq.checks.shape import type_name
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source import names
 from cityflow_dq.source.reader import conform
 from cityflow_dq.source.reader.delimited import open_delimited
 from cityflow_dq.source.reader.footers import is_like_data, set_footers_aside
-from cityflow_dq.source.reader.header import match_columns, missing_problem, name_key, spellings
+from cityflow_dq.source.reader.header import match_columns, name_key, spellings
 from cityflow_dq.source.reader.json_records import open_json
 from cityflow_dq.source.reader.parquet import open_parquet, parquet_problem
 from cityflow_dq.source.reader.table import ROW, SMALL_ROWS, TEXT, Refusal, Table, quoted, scratch_file
@@ -26,18 +25,18 @@ from cityflow_dq.source.rows import Part, Rows, SchemaFindings
 from cityflow_dq.source.unpack import Unpacker, format_of, is_named_parquet
 from cityflow_dq.wording import counted, listed
 
-_SCREENED_ROWS = 2048  # of a Parquet file, which are tried before all of it is read
+_TRIED_ROWS = 2048  # of a Parquet file, to find an encoding that DuckDB lacks before any later query does
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read_file(con: sql.Connection, file: Part, layout: Layout, scratch: Path) -> Rows:
-    """Conform a file of any accepted format. Bad content is never an error: it is in the findings."""
-    unpacker = Unpacker(file, layout.reading.max_expansion, scratch)
+    """Read a file of any accepted format into the layout's columns. Bad content is a finding, never an error."""
+    unpacker = Unpacker(file, layout, scratch)
     members: list[tuple[str, Rows]] = []
     try:
         with closing(unpacker.files()) as files:
             for member in files:
-                rows = _read(con, member, layout, scratch, file)
+                rows = _read_member(con, member, layout, scratch, file)
                 members.append((member.name.removeprefix(file.name).lstrip("/"), rows))
     except Refusal as refusal:
         return Rows(findings=SchemaFindings(problems=[refusal.finding]))
@@ -49,7 +48,7 @@ def read_file(con: sql.Connection, file: Part, layout: Layout, scratch: Path) ->
 
 
 def read_frame(con: sql.Connection, frame: object, layout: Layout, scratch: Path) -> Rows:
-    """Conform a pandas, Polars or Arrow table. Rows are numbered by position, and pandas' NaN is null."""
+    """Read a pandas, Polars or Arrow table likewise. Rows are numbered by position, and pandas' NaN is null."""
     from cityflow_dq.source.reader.frames import write_frame
 
     file, findings = Part("DataFrame", scratch_file(scratch, ".typed")), SchemaFindings()
@@ -64,14 +63,15 @@ def read_frame(con: sql.Connection, frame: object, layout: Layout, scratch: Path
     return rows
 
 
-def _read(con: sql.Connection, file: Part, layout: Layout, scratch: Path, delivered: Part) -> Rows:
-    """Conform `file`, which is the delivered file or was unpacked from it."""
+def _read_member(con: sql.Connection, file: Part, layout: Layout, scratch: Path, delivered: Part) -> Rows:
+    """Read `file`, which is the delivered file or was unpacked from it."""
     findings = SchemaFindings()
     try:
         with open_table(con, file, layout, scratch, findings, delivered) as table:
             named = replace(file, name=delivered.name)
-            is_unpacked = file is not delivered
-            return conform_table(con, table, named, layout, findings, scratch, is_unpacked)
+            return conform_table(
+                con, table, named, layout, findings, scratch, is_unpacked=file is not delivered
+            )
     except Refusal as refusal:
         findings.problems.append(refusal.finding)
         return Rows(findings=findings)
@@ -86,7 +86,7 @@ def open_table(
     format_ = format_of(file)
     if format_ == "parquet":
         try:
-            table = _screened(con, open_parquet(con, file.path, layout, findings))
+            table = _after_trial_read(con, open_parquet(con, file.path, layout, findings))
             yield _with_path_columns(_without_footer(con, table, layout, findings), from_path, layout)
         except (duckdb.OutOfMemoryException, duckdb.InterruptException):
             raise
@@ -95,17 +95,17 @@ def open_table(
                 raise
             raise Refusal(parquet_problem(error)) from None
         return
-    stored = layout
-    if not layout.reading.header:  # its fields are the columns that the path does not give
-        stored = replace(layout, columns={n: c for n, c in layout.columns.items() if n not in from_path})
+    in_file = layout
+    if not layout.reading.header:  # the fields are then the columns that the path does not give
+        in_file = replace(layout, columns={n: c for n, c in layout.columns.items() if n not in from_path})
     copy = scratch_file(scratch, ".txt")
     try:
         if format_ == "workbook":
             from cityflow_dq.source.reader.workbook import open_workbook
 
-            table = open_workbook(file.path, stored, copy, findings)
+            table = open_workbook(file.path, in_file, copy, findings)
         else:
-            table = _open_text(file, stored, copy, findings)
+            table = _open_text(file, in_file, copy, findings)
         yield _with_path_columns(_without_footer(con, table, layout, findings), from_path, layout)
     except RecursionError:
         raise Refusal("A value is nested too deeply to be read. Export it flatter.") from None
@@ -114,7 +114,7 @@ def open_table(
 
 
 def hive_values(file: Part) -> dict[str, str | None]:
-    """Read the folders in the part's name, and those just above a file that was named by itself."""
+    """Read the `key=value` folders in the part's name, and those just above the file."""
     above = takewhile(lambda folder: "=" in folder, reversed(file.path.absolute().parent.parts))
     folders = [*reversed(list(above)), *file.name.split("/")[:-1]]
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
@@ -151,22 +151,22 @@ def _with_path_columns(table: Table, values: dict[str, str | None], layout: Layo
     return table
 
 
-def _screened(con: sql.Connection, table: Table) -> Table:
-    """Read the first rows, to meet an encoding that DuckDB lacks now and not in a later query."""
+def _after_trial_read(con: sql.Connection, table: Table) -> Table:
+    """Read a Parquet file's first rows, so that a fault shows now. A small table keeps its cells."""
     if table.count > SMALL_ROWS:
-        con.execute(f"SELECT max(hash(COLUMNS(*))) FROM (FROM {table.relation} LIMIT {_SCREENED_ROWS})")
+        con.execute(f"SELECT max(hash(COLUMNS(*))) FROM (FROM {table.relation} LIMIT {_TRIED_ROWS})")
         return table
     rows = con.execute(f"SELECT COLUMNS(*)::VARCHAR FROM {table.relation}").fetchall()
     return replace(table, cells=[[cell or "" for cell in row[:-1]] for row in rows])
 
 
 def _open_text(file: Part, layout: Layout, copy: Path, findings: SchemaFindings) -> Table:
+    """Open a text file as JSON if it begins like JSON, and otherwise as delimited text."""
     encoding = encoding_of(file.path, layout.reading.encoding, findings)
     head = "".join(line[:1000] for line in islice(lines(file.path, encoding, whole=False), 100)).lstrip()
     is_named_json = re.search(r"\.(?:json|jsonl|ndjson)(?:\.gz)?$", file.name, re.IGNORECASE)
-    if re.match(r'(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*\[\s*["\d]', head) or (
-        is_named_json and re.search(r"(?m)^\s*[\[{]|\A\Z", head)
-    ):
+    begins_as_json = re.match(r'(?:\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*\[\s*["\d]', head)
+    if begins_as_json or (is_named_json and re.search(r"(?m)^\s*[\[{]|\A\Z", head)):
         return open_json(file.path, encoding, layout, copy, findings)
     table = open_delimited(file.path, encoding, layout, copy, findings)
     if is_named_parquet(file) and len(table.fields) == 1:
@@ -183,7 +183,7 @@ def conform_table(
     scratch: Path,
     is_unpacked: bool = False,
 ) -> Rows:
-    """Conform a table. If it is temporary, or has text to parse, it is converted once and kept in `scratch`."""
+    """Give a table the layout's columns and types."""
     if not table.count and not layout.may_be_empty:
         findings.refuse(no_rows_problem(table))
     elif not table.count and not table.fields[0].name:  # an empty JSON array names no columns
@@ -192,42 +192,20 @@ def conform_table(
     match = match_columns(con, table, layout, findings)
     if not (match.declared and (table.count or layout.may_be_empty)):
         return Rows("", table.count, findings)
-    conformer = conform.conformer(con, table, match, layout, file, findings)
+    conformer = conform.make_conformer(con, table, match, layout, file, findings)
     query = conformer.query(file.name)
-    as_text = [
-        name for name, field in match.declared.items() if field.type == TEXT and not field.is_from_path
-    ]
-    is_stored = table.is_copy or is_unpacked or any(layout.columns[name].type != "text" for name in as_text)
-    if is_stored:
+    texts = [name for name, field in match.declared.items() if field.type == TEXT and not field.is_from_path]
+    # A table that is temporary, or has text to parse, is converted once. Any other is read in place.
+    is_converted = table.is_copy or is_unpacked or any(layout.columns[name].type != "text" for name in texts)
+    if is_converted:
         typed = sql.write_parquet(con, query, scratch_file(scratch, ".typed"))
         query = f"SELECT * FROM {sql.read_parquet(typed)}"
-    if table.count >= conform.MIN_UNUSABLE_VALUES:
-        doubtful = conformer if is_stored else _doubtful_columns(con, conformer)
-        if doubtful.conversions:
-            judged = query if is_stored else doubtful.query(file.name)
-            conform.refuse_unusable(con, judged, conformer, findings)
+    conform.refuse_unusable(con, query if is_converted else None, conformer, findings)
     if not findings.problems:
-        _check_since(con, query, conformer, findings)
+        conform.check_since(con, query, conformer, findings)
         query = conform.without_working_columns(con, query, conformer, findings)
-        query = set_footers_aside(con, query, conformer, findings, is_stored)
+        query = set_footers_aside(con, query, conformer, findings, is_converted)
     return Rows("" if findings.problems else query, table.count, findings)
-
-
-def _check_since(
-    con: sql.Connection, query: str, conformer: conform.Conformer, findings: SchemaFindings
-) -> None:
-    """Refuse a file whose rows all need a column that it lacks. If only its later rows do, those are unreadable."""
-    layout = conformer.layout
-    for name in conformer.absent_since:
-        since, time = layout.columns[name].since, sql.ident(layout.time_column or "")
-        counts = f"count({time}) FILTER ({time} >= {sql.literal(since)}), count({time})"
-        due, dated = sql.one_row(con, f"SELECT {counts} FROM ({query})")
-        if due and due == dated:
-            findings.refuse(missing_problem([name], list(conformer.match.unknown.values()), layout))
-        elif due:
-            findings.warn(
-                f"Column {name} is missing, so its {counted(due, 'row')} from {since} on cannot be read."
-            )
 
 
 def no_rows_problem(table: Table) -> str:
@@ -236,6 +214,7 @@ def no_rows_problem(table: Table) -> str:
 
 
 def _without_footer(con: sql.Connection, table: Table, layout: Layout, findings: SchemaFindings) -> Table:
+    """Drop the last `reading.skip_footer` rows, and warn if the first of them looks like data."""
     if not (skipped := min(layout.reading.skip_footer or 0, table.count)):
         return table
     count = table.count - skipped
@@ -252,24 +231,8 @@ def _without_footer(con: sql.Connection, table: Table, layout: Layout, findings:
     return replace(table, relation=f"(FROM {table.relation} WHERE {ROW} <= {count})", count=count)
 
 
-def _doubtful_columns(con: sql.Connection, conformer: conform.Conformer) -> conform.Conformer:
-    """Keep the columns that are worth a full scan: those stored as another type, or with a bad value near the top."""
-    head = f"(FROM {conformer.table.relation} LIMIT {_SCREENED_ROWS})"
-    screen = replace(conformer, table=replace(conformer.table, relation=head), hidden={})
-    spotted = conform.unreadable_counts(con, screen.query(""))
-    return conformer.only(
-        name
-        for name, conversion in conformer.conversions.items()
-        if conversion.can_fail
-        and (
-            name in spotted
-            or type_name(conformer.match.declared[name].type) != conformer.layout.columns[name].type
-        )
-    )
-
-
 def _joined(members: list[tuple[str, Rows]]) -> Rows:
-    """Give an archive's members as one file, whose rows are counted on from each member to the next."""
+    """Join an archive's members into one file's rows. `source_row` counts on from each member to the next."""
     findings, queries, count = SchemaFindings(), [], 0
     for name, rows in members:
         findings.problems += [problem.prefixed(f"In {name}: ") for problem in rows.findings.problems]

@@ -14,6 +14,7 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, Literal
 
+from cityflow_dq.contract.columns import Layout
 from cityflow_dq.errors import SourceError
 from cityflow_dq.source import names
 from cityflow_dq.source.reader.table import Refusal, scratch_file
@@ -21,8 +22,8 @@ from cityflow_dq.source.rows import Part
 
 Format = Literal["parquet", "workbook", "zip", "gzip", "text"]
 
-ALWAYS_ALLOWED_BYTES = 64 * 2**20
-_MAX_DEPTH = 4
+ALWAYS_ALLOWED_BYTES = 64 * 2**20  # unpacked, whatever `reading.max_expansion` is
+_MAX_DEPTH = 4  # of archives within archives
 _ABOUT_THE_DATA = re.compile(r"(?:^|/)(?:readme|licen[cs]e|metadata|manifest|datapackage|schema)\.", re.I)
 _OTHER_FORMATS = {
     rb"PK\x03\x04.*opendocument\.spreadsheet": "an OpenDocument workbook. Save it as .xlsx or CSV",
@@ -62,7 +63,7 @@ def format_of(file: Part) -> Format:
         if re.match(pattern, head, re.DOTALL):
             raise Refusal(f"The file is {what}.")
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        with _unpacking("ZIP archive"), zipfile.ZipFile(file.path) as archive:
+        with _explaining_errors("ZIP archive"), zipfile.ZipFile(file.path) as archive:
             return "workbook" if "xl/workbook.xml" in archive.namelist() else "zip"
     return "gzip" if head.startswith(b"\x1f\x8b") else "text"
 
@@ -72,15 +73,16 @@ def is_named_parquet(file: Part) -> bool:
 
 
 class Unpacker:
-    """Unpacks one delivered file. Archives within archives share its allowance."""
+    """Unpacks one delivered file. Archives within archives count towards the same limit."""
 
-    def __init__(self, file: Part, max_expansion: int, scratch: Path) -> None:
-        self.file, self.max_expansion, self.scratch = file, max_expansion, scratch
+    def __init__(self, file: Part, layout: Layout, scratch: Path) -> None:
+        self.file, self.scratch = file, scratch
+        self.grain, self.max_expansion = layout.grain, layout.reading.max_expansion
         self.unpacked_bytes = 0
         self.skipped: list[str] = []  # the members that are not data
 
     def files(self) -> Generator[Part, None, None]:
-        """Yield the file itself, or each data file inside it, which lasts until the next is asked for."""
+        """Yield the file itself, or each data file inside it. Each is deleted when the next is asked for."""
         return self._files(self.file, 0)
 
     def _files(self, file: Part, depth: int) -> Generator[Part, None, None]:
@@ -88,12 +90,14 @@ class Unpacker:
             raise Refusal(f"The file has archives more than {_MAX_DEPTH} deep. Unpack it first.")
         match format_of(file):
             case "gzip":
-                with _unpacking("gzip stream"), gzip.open(file.path) as stream:
+                with _explaining_errors("gzip stream"), gzip.open(file.path) as stream:
                     yield from self._extract(stream, file, depth)
             case "zip":
-                with _unpacking("ZIP archive"), zipfile.ZipFile(file.path) as archive:
+                with _explaining_errors("ZIP archive"), zipfile.ZipFile(file.path) as archive:
                     for member in self._data_members(archive):
-                        inner = names.source_file(file.path, f"{file.name}/{member.filename}")
+                        inner = names.source_file(
+                            file.path, f"{file.name}/{member.filename}", grain=self.grain
+                        )
                         part = inner if inner.month else replace(file, name=inner.name)
                         try:
                             with archive.open(member) as content:
@@ -130,7 +134,7 @@ class Unpacker:
             )
 
     def _data_members(self, archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-        """List the members that hold rows, by name. The content decides only if no name looks like data."""
+        """List the members whose names look like data, in order. If none does, all are tried."""
         members = [
             member
             for member in sorted(archive.infolist(), key=lambda member: member.filename)
@@ -141,16 +145,16 @@ class Unpacker:
         data = [member for member in candidates if names.is_data(member.filename)] or candidates
         if not data:
             raise Refusal("The ZIP archive is empty. Export or download it again.")
-        if any(member.flag_bits & 1 for member in data):
+        if any(member.flag_bits & 1 for member in data):  # the bit that marks encryption
             raise Refusal("The ZIP archive has a password. Unpack it first.")
-        if twice := names.conflicts(names.source_file(Path(), member.filename) for member in data):
-            raise Refusal(f"In the ZIP archive, {min(twice.values())}")
+        if copies := names.conflicts(names.source_file(Path(), member.filename) for member in data):
+            raise Refusal(f"In the ZIP archive, {min(copies.values())}")
         self.skipped += [member.filename for member in members if member not in data]
         return data
 
 
 @contextmanager
-def _unpacking(what: str) -> Iterator[None]:
+def _explaining_errors(what: str) -> Iterator[None]:
     try:
         yield
     except EOFError:

@@ -366,3 +366,11 @@ def test_a_finding_can_be_told_without_values_and_never_has_sensitive_ones(tmp_p
     assert ("Ann" in str(problem), "Ann" in problem.without_values) == (True, False)
     layout = layout_of(v={"type": "integer", "sensitive": True}, w="text")
     assert "Ann" not in read(tmp_path, content, layout).findings.model_dump_json()
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
+@pytest.mark.parametrize("name", ["t", "😀"])
+def test_a_byte_order_mark_decides_wherever_the_characters_fall(tmp_path, encoding, name):
+    value = "x" * 4092 + "😀"  # in UTF-16 under `t`, its two halves lie on either side of byte 8,192
+    content = f"{name}\n{value}\n".encode(encoding)
+    assert read(tmp_path, content, layout_of({name: "text"})).columns[name] == [value]

@@ -15,12 +15,13 @@ from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS, lines
 from cityflow_dq.source.rows import SchemaFindings
 
 DELIMITERS = ",;\t|"
-_FIGURE = re.compile(r"\W*\d")
-_MOSTLY = 0.7  # of the lines within quotes: if this share look like records, the quotes may be stray
+_STARTS_WITH_NUMBER = re.compile(r"\W*\d")
+_RECORD_LIKE_SHARE = 0.7  # if more of the lines within quotes look like records, the quotes may be stray
 _SPACES = " \t\xa0\x1a\ufeff\r\n"
 
 
 def open_delimited(path: Path, encoding: str, layout: Layout, copy: Path, findings: SchemaFindings) -> Table:
+    """Open delimited text as a table, with the delimiter under which its header is most plausible."""
     reading = layout.reading
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
     source = partial(lines, path, encoding, None if reading.multiline else "")
@@ -29,8 +30,8 @@ def open_delimited(path: Path, encoding: str, layout: Layout, copy: Path, findin
     ]
     found = [find_header(mark, _Parser(source, mark, reading).records, layout) for mark in candidates]
     header = max(found, key=lambda each: each.rank)
-    parser = _Parser(source, header.grid, reading, header.width)
-    table = grid_table(parser.records, header, layout, copy, findings, header.grid)
+    parser = _Parser(source, header.found_in, reading, header.width)
+    table = grid_table(parser.records, header, layout, copy, findings, parser.delimiter)
     if parser.doubtful and reading.multiline is None:
         findings.refuse(
             f"Quotes join lines that each look like a record, at {quoted(parser.doubtful)}. "
@@ -42,7 +43,7 @@ def open_delimited(path: Path, encoding: str, layout: Layout, copy: Path, findin
 
 
 class _Parser:
-    """Feeds lines to `csv.reader`. After a record that it rejects, it starts again at that one's second line."""
+    """Feeds lines to `csv.reader`. If that rejects a record, its first line is broken and the rest are read again."""
 
     def __init__(
         self, source: Callable[[], Iterator[str]], delimiter: str, reading: Reading, width: int = 0
@@ -50,7 +51,8 @@ class _Parser:
         self.source, self.delimiter, self.reading, self.width = source, delimiter, reading, width
         self.quote = reading.quote
         self.escape = "" if reading.escape == reading.quote else reading.escape
-        self.doubtful = ""
+        self.doubtful = ""  # the first line of a record whose quotes may be stray
+        # These find a quoted field with spaces around it, an empty quoted field, and an escape.
         d, q, e = map(re.escape, (delimiter, self.quote or '"', self.escape or "\\"))
         self.padded = re.compile(f"(^|{d}) *({q}[^{q}]*(?:{q}{q}[^{q}]*)*(?:{q}|$))(?: +(?={d}|[\r\n]|$))?")
         self.empty_field = re.compile(f"(^|{d}) *{q}{q}(?!{q})" if self.quote else "^()")
@@ -58,12 +60,12 @@ class _Parser:
 
     def records(self) -> Iterator[Record]:
         source, blank_or_quote = self.source(), _SPACES + self.delimiter + self.quote
-        ahead: deque[str] = deque()
-        taken: list[str] = []
+        to_reread: deque[str] = deque()  # the lines to read again
+        taken: list[str] = []  # the lines of the present record
         while True:
             try:
                 for cells in csv.reader(
-                    self._feed(source, ahead, taken),
+                    self._feed(source, to_reread, taken),
                     delimiter=self.delimiter,
                     quotechar=self.quote or None,
                     quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
@@ -76,25 +78,27 @@ class _Parser:
                 return
             except csv.Error:
                 yield taken[0].rstrip("\r\n").replace(self.quote, "").split(self.delimiter), taken[0], False
-                ahead.extendleft(reversed(taken[1:]))
+                to_reread.extendleft(reversed(taken[1:]))
                 taken.clear()
 
-    def _feed(self, source: Iterator[str], ahead: deque[str], taken: list[str]) -> Iterator[str]:
-        """Yield lines, noting in `taken` those of the present record. Ending inside a record rejects it."""
+    def _feed(self, source: Iterator[str], to_reread: deque[str], taken: list[str]) -> Iterator[str]:
+        """Yield lines, and add each to `taken`. Stopping inside a record makes `csv.reader` reject it."""
         comment, quote, size = self.reading.comment, self.quote, 0
         may_be_padded = quote and not self.escape and self.delimiter != " "
         while not taken or (size <= MAX_RECORD_CHARACTERS and self.reading.multiline is not False):
-            if not (line := ahead.popleft() if ahead else next(source, "")):
+            if not (line := to_reread.popleft() if to_reread else next(source, "")):
                 return
             if comment and not taken and line.startswith(comment):
                 continue
             opening = quote if taken else ""
             size = len(line) + (size if taken else 0)
             taken.append(line)
-            if self.escape:  # the parser would drop it from C:\temp
+            if self.escape:  # double an escape that escapes nothing, or the parser would drop it from C:\temp
                 line = self.escaped.sub(lambda found: (found[0] * 2)[:2], line)
             elif may_be_padded and quote in line and (f" {quote}" in line or f"{quote} " in line):
-                line = self.padded.sub(r"\1\2", opening + line)[len(opening) :]
+                line = self.padded.sub(r"\1\2", opening + line)[
+                    len(opening) :
+                ]  # strict parsing rejects padding
             yield line
 
     def _is_blank(self, text: str) -> bool:
@@ -109,11 +113,11 @@ class _Parser:
         if len(rows) > 1 and min(len(rows[0]), len(rows[-1])) >= self.width > 1:
             # With two columns, a line that has one delimiter says too little by itself.
             are_alike = self.width > 2 or any(self._is_like(row, rows[0]) for row in rows[1:])
-            is_telling = are_alike and not self._is_prose(taken, cells)
+            look_like_records = are_alike and not self._is_prose(taken, cells)
             if not self._fits(cells) and not self.reading.multiline:
-                if is_telling or self.delimiter + self.quote in taken[-1]:
+                if look_like_records or self.delimiter + self.quote in taken[-1]:
                     raise csv.Error
-            elif is_telling and sum(map(self._fits, rows)) > len(rows) * _MOSTLY:
+            elif look_like_records and sum(map(self._fits, rows)) > len(rows) * _RECORD_LIKE_SHARE:
                 self.doubtful = self.doubtful or taken[0].strip()
         return "".join(taken)
 
@@ -121,12 +125,15 @@ class _Parser:
         return len(cells) >= self.width and not "".join(cells[self.width :]).strip()
 
     def _is_like(self, row: list[str], first: list[str]) -> bool:
-        """Tell whether a line has figures just where the first has them, empty and quoted cells aside."""
-        pairs = (pair for pair in zip(row, first, strict=False) if all(pair) and self.quote not in pair[1])
-        return all(bool(_FIGURE.match(cell)) == bool(_FIGURE.match(above)) for cell, above in pairs)
+        """Tell whether two lines have numbers in the same fields. Empty and quoted fields are not compared."""
+        return all(
+            bool(_STARTS_WITH_NUMBER.match(cell)) == bool(_STARTS_WITH_NUMBER.match(above))
+            for cell, above in zip(row, first, strict=False)
+            if cell and above and self.quote not in above
+        )
 
     def _is_prose(self, taken: list[str], cells: list[str]) -> bool:
-        """Tell whether a space follows each delimiter within the quotes, though not those between the fields."""
+        """Tell whether the quoted text reads as prose: a space follows its commas, unlike those between fields."""
         bare = re.compile(rf"{re.escape(self.delimiter)}\S")
         joined = (cell for cell in cells if "\n" in cell or "\r" in cell)
         return any(map(bare.search, taken)) and not any(map(bare.search, joined))

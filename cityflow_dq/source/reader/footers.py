@@ -18,13 +18,14 @@ from cityflow_dq.wording import listed
 
 _ROWS_BELOW_TOTAL = 4  # a mean or a count may follow the total
 _MAX_SEARCHED_ROWS = 100_000  # a larger table is not from a spreadsheet, so only a text file's ends are tried
-_MAX_SUBTOTALS = 2000
+_MAX_SUBTOTALS = 2000  # the search for them is quadratic
 _TOTAL = r"(?:grand|sub)?[ -]?(?:tota+l[eis]?|sum|summe|suma|somme|gesamt\w*|insgesamt|zwischensumme)"
 _HAS_TOTAL = rf"(?i)\b{_TOTAL}\b"
+_IS_TOTAL = rf"{_HAS_TOTAL}\W*"
 _MAY_BE_TOTAL = rf"{_HAS_TOTAL}|\b(?:all|overall)\b"
 _STATISTIC = re.compile(r"(?i)(?:average|avg|mean|median|min\w*|max\w*|count)\W*")
 _LOOSE_TOLERANCE = 0.05  # a row that is called Total may add up rounded or suppressed figures
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-3  # for a row whose label only suggests a total, such as "All"
 _UNLIKELY_DIGITS = 3  # a sum with this many significant digits is hardly chance
 
 
@@ -32,7 +33,7 @@ class _Row(NamedTuple):
     number: int
     labels: list[str]  # its text, and its unreadable values
     has_time: bool
-    figures: list[float | None]
+    figures: list[float | None]  # its value in each numeric column
 
     @property
     def filled(self) -> int:
@@ -44,7 +45,7 @@ class _Row(NamedTuple):
 
 @dataclass(frozen=True)
 class _Sums:
-    """The sum of each figure over some rows, and how many of its terms are not zero."""
+    """The sum of each numeric column over some rows, and how many of its terms are not zero."""
 
     totals: Sequence[float]
     terms: Sequence[int]
@@ -56,7 +57,7 @@ class _Sums:
         )
 
     def found_in(self, row: _Row, min_terms: int, tolerance: float = 1e-9) -> list[float]:
-        """List the row's figures that equal these sums. A row's own number does not count: 1 + 2 = 3."""
+        """List the row's figures that equal these sums. A running number is no sum, although 1 + 2 = 3."""
         return [
             value
             for value, total, terms in zip(row.figures, self.totals, self.terms, strict=True)
@@ -66,17 +67,17 @@ class _Sums:
 
 
 def set_footers_aside(
-    con: sql.Connection, query: str, conformer: Conformer, findings: SchemaFindings, is_stored: bool
+    con: sql.Connection, query: str, conformer: Conformer, findings: SchemaFindings, is_converted: bool
 ) -> str:
     """Make the rows that are not data unreadable, so that they are quarantined with the reason.
 
-    `is_stored` says that `query` reads converted rows, and so is cheap to plan.
+    `is_converted` says that `query` reads a file of converted rows. Otherwise the table's own fields are searched.
     """
     table, skipped = conformer.table, conformer.layout.reading.skip_footer
     if skipped == 0:
         return query
     reasons = {row: reason for row, reason in table.not_data.items() if row <= table.count}
-    totals, doubtful = _find_totals(con, query if is_stored else None, conformer)
+    totals, doubtful = _find_totals(con, query if is_converted else None, conformer)
     reasons |= dict.fromkeys(totals, TOTALS_ROW)
     first = min(reasons, default=doubtful)
     if not first:
@@ -94,9 +95,12 @@ def set_footers_aside(
 
 
 def is_like_data(row: Sequence[str], data: Sequence[str]) -> bool:
-    """Tell whether a row has figures, words and gaps just where a row of data has them, and no label of a total."""
-    shapes = [[bool(cell.strip()) + bool(re.match(r"\W*\d", cell)) for cell in each] for each in (row, data)]
-    return shapes[0] == shapes[1] and not re.search(_MAY_BE_TOTAL, " ".join(row))
+    """Tell whether a row has numbers, words and gaps just where a row of data has them, and no label of a total."""
+
+    def kinds(cells: Sequence[str]) -> list[tuple[bool, bool]]:
+        return [(not cell.strip(), bool(re.match(r"\W*\d", cell))) for cell in cells]
+
+    return kinds(row) == kinds(data) and not re.search(_MAY_BE_TOTAL, " ".join(row))
 
 
 def _as_unreadable(con: sql.Connection, query: str, conformer: Conformer, reasons: dict[int, str]) -> str:
@@ -116,14 +120,14 @@ def _as_unreadable(con: sql.Connection, query: str, conformer: Conformer, reason
     return f"SELECT * REPLACE ({', '.join(changes)}) FROM ({query})"
 
 
-def _find_totals(con: sql.Connection, stored: str | None, conformer: Conformer) -> tuple[list[int], int]:
-    """Give the rows that surely are totals, and one that may be, or else 0."""
+def _find_totals(con: sql.Connection, converted: str | None, conformer: Conformer) -> tuple[list[int], int]:
+    """Give the numbers of the rows that surely are totals, and of one that may be (0 if there is none)."""
     table = conformer.table
     last = table.count - sum(why == FOOTNOTE and row <= table.count for row, why in table.not_data.items())
     is_large = table.count > _MAX_SEARCHED_ROWS
     if last < 2 or (is_large and not table.is_copy) or _has_no_sign_of_totals(conformer):
         return [], 0
-    if not (described := _described(stored, conformer)):
+    if not (described := _rows_query(converted, conformer)):
         return [], 0
     query, width = described
     query = f"FROM ({query}) WHERE number <= {last}"
@@ -161,28 +165,28 @@ def _has_no_sign_of_totals(conformer: Conformer) -> bool:
     return True
 
 
-def _described(stored: str | None, conformer: Conformer) -> tuple[str, int] | None:
-    """Give a query for the fields of `_Row`, and the number of figures; or None if there are no figures."""
+def _rows_query(converted: str | None, conformer: Conformer) -> tuple[str, int] | None:
+    """Give a query for the fields of `_Row`, and the number of numeric columns. Give None if there are none."""
     match, columns = conformer.match, conformer.layout.columns
     fields = {name: each for name, each in (match.declared | match.unknown).items() if not each.is_from_path}
     figures, labels, times = [], [], ["false"]
     for name, field in fields.items():
-        value = sql.ident(name) if stored else field.sql
+        value = sql.ident(name) if converted else field.sql
         kind = type_name(columns[name].duckdb_type if name in match.declared else field.type)
         if kind in ("integer", "number") and name in match.declared:
             figures.append(f"TRY_CAST({value} AS DOUBLE)")
         elif kind in ("date", "timestamp"):
             times.append(f"{value} IS NOT NULL")
-        elif kind == "text" and (stored or field.type == TEXT):
+        elif kind == "text" and (converted or field.type == TEXT):
             labels.append(f"nullif(trim({value}), '')")
     figures = figures or [f"TRY_CAST({label} AS DOUBLE)" for label in labels]  # they may be declared as text
     texts = f"[{', '.join(labels)}]::VARCHAR[]"
-    if stored:
+    if converted:
         texts = f"list_concat({texts}, json_extract_string({sql.UNREADABLE}, '$.*'))"
-    query = f"""SELECT {sql.SOURCE_ROW if stored else ROW} AS number,
+    query = f"""SELECT {sql.SOURCE_ROW if converted else ROW} AS number,
         list_filter({texts}, lambda text: text <> '') AS labels,
         {" OR ".join(times)} AS has_time, [{", ".join(figures)}] AS figures
-        FROM {f"({stored})" if stored else conformer.table.relation}"""
+        FROM {f"({converted})" if converted else conformer.table.relation}"""
     return (query, len(figures)) if figures else None
 
 
@@ -201,7 +205,7 @@ def _are_subtotals(rows: list[_Row], labelled: set[int]) -> bool:
             any(math.isclose(abs(value), abs(here - other), rel_tol=_TOLERANCE) for other in boundaries)
             for here, value in stated
         ):
-            return len(labelled) > 1 or rows[min(labelled) - 1].is_called(rf"{_HAS_TOTAL}\W*")
+            return len(labelled) > 1 or rows[min(labelled) - 1].is_called(_IS_TOTAL)
     return False
 
 
@@ -211,20 +215,21 @@ def _statistics_below(rows: list[_Row], total: int) -> set[int]:
 
 def _totals_at_ends(rows: list[_Row], everything: _Sums, last: int) -> tuple[list[int], int]:
     """Compare each of the last rows with the sums of those above it, and the first row with all others."""
-    doubtful, above = 0, everything
+    doubtful, others = 0, everything
     by_number = {row.number: row for row in rows}
     for number in (*range(last, max(last - _ROWS_BELOW_TOTAL, 1), -1), 1):
         row, neighbour = by_number[number], by_number.get(number - 1 or 2, by_number[number])
-        above = (everything if number == 1 else above).without(row)
-        is_sparser, is_called_total = row.filled < neighbour.filled, row.is_called(rf"{_HAS_TOTAL}\W*")
+        others = (everything if number == 1 else others).without(row)
+        is_sparser, is_called_total = row.filled < neighbour.filled, row.is_called(_IS_TOTAL)
+        # The less a row's label says, the more exactly it must add up, and the more terms its sums need.
         is_sure = is_called_total and (
-            (is_sparser and not row.has_time) or above.found_in(row, 1, _LOOSE_TOLERANCE)
+            (is_sparser and not row.has_time) or others.found_in(row, min_terms=1, tolerance=_LOOSE_TOLERANCE)
         )
         if re.search(_MAY_BE_TOTAL, " ".join(row.labels)):
-            is_sure = is_sure or above.found_in(row, 2, _TOLERANCE)
+            is_sure = is_sure or others.found_in(row, min_terms=2, tolerance=_TOLERANCE)
         elif number > 1 and is_sparser and not (row.labels or row.has_time):
-            is_sure = above.found_in(row, 2)
-        elif number == last and (sums := above.found_in(row, 3)):
+            is_sure = others.found_in(row, min_terms=2)
+        elif number == last and (sums := others.found_in(row, min_terms=3)):
             digits = max(len(re.sub(r"\D", "", f"{each:.12g}").strip("0")) for each in sums)
             doubtful = number if digits >= _UNLIKELY_DIGITS or (digits > 1 and not row.has_time) else 0
             is_all_sums = len(sums) == sum(map(bool, row.figures))
@@ -232,5 +237,6 @@ def _totals_at_ends(rows: list[_Row], everything: _Sums, last: int) -> tuple[lis
         below = [each for each in rows if each.number > number > 1 and not each.is_called(_STATISTIC)]
         if is_sure and (is_called_total or not any(any(each.figures) for each in below)):
             return [number, *_statistics_below(rows, number)], 0
-        doubtful = doubtful or (number if is_called_total and number == last and not row.has_time else 0)
+        if is_called_total and number == last and not row.has_time:
+            doubtful = number
     return [], doubtful

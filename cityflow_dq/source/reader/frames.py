@@ -16,17 +16,17 @@ from cityflow_dq.source.reader.table import POINT, Refusal
 
 
 def write_frame(frame: Any, layout: Layout, path: Path) -> list[str] | None:
-    """Write the rows in order. Give the columns' names too, since the file numbers one that is repeated."""
+    """Write the rows in order, and give the columns' names, since the file would rename a repeated one."""
     if hasattr(type(frame), "shape") and frame.shape[0] == 0:
         # An empty frame's columns and types are arbitrary, so the layout's are written.
         types = {name: column.duckdb_type for name, column in layout.columns.items()}
         with sql.connect() as con:
             sql.write_parquet(con, sql.no_rows(types), path)
         return None
-    is_polars = hasattr(type(frame), "collect_schema")
-    if isinstance(frame, pd.DataFrame):
+    is_pandas, is_polars = isinstance(frame, pd.DataFrame), hasattr(type(frame), "collect_schema")
+    if is_pandas:
         nesting, stored = Nesting(layout), _with_declared_index(frame, layout).items()
-        columns = [pair for name, column in stored for pair in _opened(str(name), column, nesting)]
+        columns = [pair for name, column in stored for pair in _with_members(str(name), column, nesting)]
         names: list[str] | None = [name for name, _ in columns]
         storable = (_storable(column, layout, nesting.type_of(name)) for name, column in columns)
         frame = pd.DataFrame({f"c{i}": column for i, column in enumerate(storable)}, copy=False)
@@ -42,9 +42,8 @@ def write_frame(frame: Any, layout: Layout, path: Path) -> list[str] | None:
         frame.lazy().cast(dict.fromkeys(wide, str)).sink_parquet(path)  # Parquet would hold those as bytes
         return names
     aliases = sql.idents(name.replace("\0", "") or " " for name in names or ())
-    with sql.connect() as con:  # its own, which keeps the rows' order
+    with sql.connect() as con:  # the caller's connection may be set not to keep the rows' order
         try:
-            is_pandas = isinstance(frame, pd.DataFrame)
             con.register("frame", frame if is_pandas else con.from_arrow(frame.__arrow_c_stream__()))
             sql.write_parquet(con, f"FROM frame AS named({aliases})" if names else "FROM frame", path)
         except (*sql.BAD_VALUES, duckdb.BinderException) as error:
@@ -59,7 +58,9 @@ def _with_declared_index(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     return (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
 
 
-def _opened(name: str, column: "pd.Series[Any]", nesting: Nesting) -> list[tuple[str, "pd.Series[Any]"]]:
+def _with_members(
+    name: str, column: "pd.Series[Any]", nesting: Nesting
+) -> list[tuple[str, "pd.Series[Any]"]]:
     """Give the column, or the members of its dictionaries if the layout names any of them."""
     if not nesting.declared_below(name):
         return [(name, column)]
@@ -85,10 +86,11 @@ def _storable(column: "pd.Series[Any]", layout: Layout, wanted: str | None) -> "
 
 
 def _text(value: Any, wanted: str | None = None) -> str | None:
+    """Write a Python value as the text that the reader expects for the contract's type `wanted`."""
     if pd.isna(value) is True:
         return None
     if isinstance(value, dict) or (wanted == "json" and not isinstance(value, str)):
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_for_json)
     if isinstance(value, list | tuple | np.ndarray):
         return json.dumps([_text(item) for item in value], ensure_ascii=False)
     if isinstance(value, float | Decimal | np.floating):
@@ -98,5 +100,5 @@ def _text(value: Any, wanted: str | None = None) -> str | None:
     return str(value)
 
 
-def _plain(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.number | np.bool_) else _text(value)

@@ -11,15 +11,16 @@ from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.header import name_key, refuse_too_wide, spellings
 from cityflow_dq.source.reader.records import BLANK, Record, write_copy
 from cityflow_dq.source.reader.table import POINT, Refusal, Table, quoted
-from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS
+from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS, UNKNOWN_ENCODING
 from cityflow_dq.source.rows import SchemaFindings
 from cityflow_dq.sql import FOOTNOTE, TOTALS_ROW
 from cityflow_dq.wording import counted
 
 MAX_TITLE_LINES = 100
-_MAX_FOOTNOTES = 200
+_MAX_FOOTNOTES = 200  # only this many rows at the end are looked at
 _RARE_SHARE = 0.1  # a width that fewer records have than this may come from a lost or stray delimiter
-_SENTENCE_WORDS = 5
+_SENTENCE_WORDS = 5  # a shorter text may well be a value
+_HEADER_FULLNESS = 0.7  # a header may leave a few columns unnamed, but a title fills far fewer cells
 _NOTE_START = re.compile(
     r"(?:(?:data )?sources?|(?:foot)?notes?(?: \d+)?|n\.?b\.?|key|legend|quelle|fuente|(?:last )?updated) ?:"
     r"|(?:foot)?notes?$|(?:generated|exported|printed) (?:on|at|by) |copyright\b|©|[*†‡¹²³]+ ?\w+ \w"
@@ -33,59 +34,66 @@ MergedCells = Collection[tuple[int, int, int, int]]  # the top, left, bottom and
 
 @dataclass(frozen=True)
 class Header:
-    grid: str  # the delimiter or the sheet that it was found with
+    found_in: str  # the name of the sheet, or the delimiter that the lines were split at
     names: list[str]
     rank: tuple[int, ...] = ()  # higher for a likelier header
     matches: int = 0  # the layout's columns that it names; without a header, 1 if their number is right
     titles: Sequence[Record] = ()  # the records above it
-    start: int = 0  # the place of the record below it, counting blank ones
+    start: int = 0  # the index of the record below it, counting blank ones
 
     @property
     def width(self) -> int:
+        """The number of columns, up to the last that has a name."""
         return max((position for position, name in enumerate(self.names, 1) if name), default=1)
 
 
-def find_header(key: str, grid: Grid, layout: Layout, merged: MergedCells = ()) -> Header:
+def find_header(found_in: str, grid: Grid, layout: Layout, merged: MergedCells = ()) -> Header:
     """Find the header that names most of the layout's columns, or else the rows that look like a header."""
-    head, size = {}, 0
-    filled = ((place, record) for place, record in enumerate(grid()) if record is not BLANK)
-    for place, record in islice(filled, MAX_TITLE_LINES + layout.reading.header_rows):
-        head[place] = record
+    head, size = {}, 0  # the first records that are not blank, by index
+    filled = ((index, record) for index, record in enumerate(grid()) if record is not BLANK)
+    for index, record in islice(filled, MAX_TITLE_LINES + layout.reading.header_rows):
+        head[index] = record
         if (size := size + len(record[1])) > MAX_RECORD_CHARACTERS:
             break
     rows = [[cell.strip().replace(POINT, ".") for cell in cells] for cells, _, _ in head.values()]
     if not rows:
-        return Header(key, [])
-    width, regular = Counter(map(len, reversed(rows))).most_common(1)[0]
-    shape = (regular, width) if width > 1 else (0, 1)
+        return Header(found_in, [])
+    # The right delimiter gives many rows of the same width.
+    width, rows_of_width = Counter(map(len, reversed(rows))).most_common(1)[0]
+    regularity = (rows_of_width, width) if width > 1 else (0, 1)
     if not layout.reading.header:
         declared = list(layout.columns) or [f"column_{position + 1}" for position in range(width)]
         fits = width == len(layout.columns)
-        return Header(key, (declared + [""] * width)[:width], (fits, *shape), fits)
-    height, places, wanted = min(layout.reading.header_rows, len(rows)), list(head), spellings(layout).keys()
-    names = [
-        _joined(dict(zip(places[top : top + height], rows[top:], strict=False)), merged)
+        return Header(found_in, (declared + [""] * width)[:width], (fits, *regularity), fits)
+    height, indexes, wanted = min(layout.reading.header_rows, len(rows)), list(head), spellings(layout).keys()
+    candidates = [
+        _joined(dict(zip(indexes[top : top + height], rows[top:], strict=False)), merged)
         for top in range(len(rows) - height + 1)
     ]
-    matches = [len(wanted & set(map(name_key, each))) for each in names]
-    top = matches.index(max(matches)) if any(matches) else max(_by_shape(rows) - height + 1, 0)
-    rank = (matches[top], -top) if any(matches) else (0, *shape)
-    return Header(key, names[top], rank, matches[top], [*head.values()][:top], places[top + height - 1] + 1)
+    matches = [len(wanted & set(map(name_key, names))) for names in candidates]
+    top = matches.index(max(matches)) if any(matches) else max(_first_full_row(rows) - height + 1, 0)
+    rank = (matches[top], -top) if any(matches) else (0, *regularity)
+    titles = list(head.values())[:top]
+    return Header(found_in, candidates[top], rank, matches[top], titles, indexes[top + height - 1] + 1)
 
 
 def _joined(rows: dict[int, list[str]], merged: MergedCells) -> list[str]:
-    """Join a header of several rows, given by their places, with spaces. A group's name goes to all its columns."""
+    """Join a header's rows, given by index, with spaces. The name of a group goes to all its columns."""
     *upper, lowest = rows.values()
     if not upper:
         return lowest
-    spans = {
-        place: [range(b + 1, d + 1) for a, b, c, d in merged if a <= place <= c and d > b] for place in rows
+    continued = {  # the cells that are merged with the one to their left
+        (index, position)
+        for top, left, bottom, right in merged
+        for index in rows
+        if top <= index <= bottom
+        for position in range(left + 1, right + 1)
     }
     columns: list[list[str]] = []
     for position, cells in enumerate(map(list, zip_longest(*upper, lowest, fillvalue=""))):
-        for level, place in enumerate(rows):
-            if any(spans.values()):
-                continues = any(position in span for span in spans[place])
+        for level, index in enumerate(rows):
+            if continued:
+                continues = (index, position) in continued
             else:  # with no merged cells to say so, a group lasts until a name above its columns changes
                 both_are_named = bool(columns and cells[-1] and columns[-1][-1])
                 continues = both_are_named and columns[-1][:level] == cells[:level]
@@ -95,14 +103,15 @@ def _joined(rows: dict[int, list[str]], merged: MergedCells) -> list[str]:
     return [" ".join(dict.fromkeys(filter(None, cells))) for cells in columns]
 
 
-def _by_shape(rows: list[list[str]]) -> int:
+def _first_full_row(rows: list[list[str]]) -> int:
     """Find the first row that is about as full as most. Titles and the names of groups are sparser."""
     filled = [sum(map(bool, row)) for row in rows]
     usual = Counter(reversed(filled)).most_common(1)[0][0]
     indexes = [index for index, row in enumerate(rows) if not row[0].startswith(("# ", "sep="))] or [0]
     for above, index in zip([indexes[0], *indexes], indexes, strict=False):
-        if filled[index] >= min(usual, max(2, usual * 0.7)):
-            is_words = any(rows[above][1:]) and not _has_number(rows[above])  # with some columns unnamed
+        if filled[index] >= min(usual, max(2, usual * _HEADER_FULLNESS)):
+            # If this row has numbers and the one above has only words, that is a header with unnamed columns.
+            is_words = any(rows[above][1:]) and not _has_number(rows[above])
             is_above_data = len(rows[above]) == len(rows[index]) and _has_number(rows[index])
             return above if is_words and is_above_data else index
     return indexes[0]
@@ -121,7 +130,7 @@ def grid_table(
     delimiter: str = "",
     totals: Collection[int] = (),
 ) -> Table:
-    """Write the records below the header to `copy`. `totals` are the places of a workbook's own totals rows."""
+    """Write the records below the header to `copy`. `totals` are the indexes of a workbook's own totals rows."""
     _check_header(header, findings)
     widths = _Widths(header)
 
@@ -137,6 +146,7 @@ def grid_table(
             f"The file is truncated: it ends in the middle of a record, at {quoted(widths.last[1][-50:])}. "
             "Copy it again, or if that line is a footer, set `reading.skip_footer`."
         )
+    # Which widths are rare is known only after a first pass.
     return write() if widths.distrust_rare(table.count) else table
 
 
@@ -151,10 +161,11 @@ class _Body:
 
     def records(self, grid: Grid) -> Iterator[Record]:
         row, follows_gap = 0, False
-        for place, record in islice(enumerate(grid()), self.header.start, None):
+        for index, record in islice(enumerate(grid()), self.header.start, None):
             if record is not BLANK:
-                self.tail.append((row := row + 1, record[0], follows_gap))
-                if place in self.totals:
+                row += 1
+                self.tail.append((row, record[0], follows_gap))
+                if index in self.totals:
                     self.totals_rows.append(row)
                 yield record
             follows_gap = record is BLANK
@@ -163,14 +174,14 @@ class _Body:
         return dict.fromkeys(self._footnotes(), FOOTNOTE) | dict.fromkeys(self.totals_rows, TOTALS_ROW)
 
     def _footnotes(self) -> list[int]:
-        """Find the nearly empty rows at the end, from the first that is set apart or is worded like a note."""
+        """Find the footnotes: the nearly empty rows at the end, from the first that looks like a note."""
         named = sum(map(bool, self.header.names))
         rows = [(row, [cell.strip() for cell in cells if cell.strip()], gap) for row, cells, gap in self.tail]
 
         def is_sparse(texts: list[str]) -> bool:
-            return len(texts) <= 1 or (
-                len(texts) == 2 and (named > 3 or bool(_NOTE_START.fullmatch(texts[0])))
-            )
+            if len(texts) == 2:  # as in `Source:,Census`
+                return named > 3 or bool(_NOTE_START.fullmatch(texts[0]))
+            return len(texts) <= 1
 
         sparse = len(list(takewhile(is_sparse, (texts for _, texts, _ in reversed(rows)))))
         start = max(len(rows) - sparse, 1)
@@ -182,12 +193,11 @@ class _Body:
             text, is_apart = " ".join(texts), follows_gap and gaps_are_rare
             is_sentence = len(text.split()) >= _SENTENCE_WORDS and len(text) > 2 * longest
             is_worded = bool(_NOTE_START.match(text))
-            if sparse == len(rows):  # the data is as sparse as a note
+            is_note = (
+                is_worded or (is_sentence and not texts[1:]) or (is_apart and not _has_number(texts[-1:]))
+            )
+            if sparse == len(rows):  # the data is as sparse as a note, so it takes two signs
                 is_note = is_apart and is_worded
-            else:
-                is_note = (
-                    is_worded or (is_sentence and not texts[1:]) or (is_apart and not _has_number(texts[-1:]))
-                )
             if is_note:
                 return [row for row, _, _ in rows[index:]]
         return []
@@ -197,9 +207,7 @@ def _check_header(header: Header, findings: SchemaFindings) -> None:
     if not header.names:
         raise Refusal("The file is empty. Export or download it again.")
     if any("\0" in name for name in header.names):
-        raise Refusal(
-            "The file is not Parquet, nor text in a known encoding. If it is text, set `reading.encoding`."
-        )
+        raise Refusal(UNKNOWN_ENCODING)
     refuse_too_wide(len(header.names))
     for cells, text, _ in header.titles:
         filled = sum(bool(cell.strip()) for cell in cells)
@@ -210,15 +218,15 @@ def _check_header(header: Header, findings: SchemaFindings) -> None:
 
 
 class _Widths:
-    """Judges whether records line up with the header.
+    """Marks the records whose number of fields does not fit the header as broken.
 
-    A lost or stray delimiter shifts the values after it. Where that could pass for another number of
-    trailing delimiters, only a width that is common in the file is trusted.
+    A lost or stray delimiter shifts the values after it. Such a record can look like one with fewer or more
+    trailing delimiters, which are harmless, so a width that is rare in the file is not trusted.
     """
 
     def __init__(self, header: Header) -> None:
         self.names, self.named = header.names, header.width
-        self.counts: dict[int, int] = defaultdict(int)
+        self.counts: dict[int, int] = defaultdict(int)  # of records, by width
         self.may_end_empty: set[int] = set()  # the widths at which the last named cell was ever empty
         self.passed: set[int] = set()  # the widths beyond the header's at which a record was whole
         self.rare: set[int] = set()
@@ -226,8 +234,9 @@ class _Widths:
         self.last: Record = ([], "\n", True)
 
     def lined_up(self, records: Iterator[Record]) -> Iterator[Record]:
+        # Files that were joined may repeat the header. With only one column, that cannot be told from data.
         heading = [(position, name) for position, name in enumerate(self.names) if name][:10]
-        first, its_name = heading[0] if heading[1:] else (0, "\0")
+        first, first_name = heading[0] if len(heading) > 1 else (0, "\0")
         named, end, counts = self.named, len(self.names), self.counts
         for record in records:
             cells, text, is_whole = self.last = record
@@ -239,11 +248,12 @@ class _Widths:
                 if width > end or self.rare:
                     is_whole = self._fits(cells)
                     self.passed.update([width] if is_whole else [])
-            if is_whole and its_name in cells[first]:  # files that were joined with their headers
+            if is_whole and first_name in cells[first]:
                 is_whole = any(cells[position].strip(' "\ufeff') != name for position, name in heading)
             yield cells if width <= end else cells[:end], text, is_whole
 
     def _fits(self, cells: list[str]) -> bool:
+        """Tell whether a record of unusual width differs from the others only in trailing delimiters."""
         width = len(cells)
         if width in self.rare and width > self.usual:
             return self.usual not in self.may_end_empty and not "".join(cells[self.named :]).strip(" ")
@@ -251,7 +261,7 @@ class _Widths:
         return not (is_shifted or "".join(cells[len(self.names) :]).strip(" "))
 
     def distrust_rare(self, count: int) -> bool:
-        """Stop trusting the rare widths, and say whether any record passed with one."""
+        """Stop trusting the rare widths, and tell whether any record was taken as whole with one."""
         self.usual = min(self.counts, key=lambda width: (-self.counts[width], width), default=self.usual)
         least = max(2, count * _RARE_SHARE)
         self.rare = {width for width, times in self.counts.items() if times < least} - {self.usual}
@@ -259,6 +269,7 @@ class _Widths:
 
     @property
     def is_cut_short(self) -> bool:
+        """Whether the last line has no line end, and lacks fields or a closing quote."""
         cells, text, is_whole = self.last
         is_open = not is_whole and (text.count('"') % 2 == 1)
         return not text.endswith(("\n", "\r")) and (len(cells) < self.named or is_open)

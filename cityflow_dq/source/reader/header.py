@@ -14,11 +14,15 @@ from cityflow_dq.source.reader.table import Field, Refusal, Table, quoted, shown
 from cityflow_dq.source.rows import SchemaFindings
 from cityflow_dq.wording import listed
 
-_NAMELESS = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the last two are pandas' words for it
+_NAMELESS = re.compile(
+    r"|Unnamed: \d+|__index_level_\d+__"
+)  # pandas writes the last two for a column without a name
 
 
 @dataclass(frozen=True)
 class Match:
+    """A file's fields, divided into those that the layout declares and the others."""
+
     declared: dict[str, Field]  # by the layout's name
     unknown: dict[str, Field]  # by the name that each is kept under
 
@@ -29,31 +33,32 @@ def name_key(name: str) -> str:
 
 
 def spellings(layout: Layout) -> dict[str, str]:
-    """Map each accepted spelling to its column. A column's own name outranks another's alias."""
+    """Map the `name_key` of each name and alias to its column. A column's own name wins over another's alias."""
     aliases = {name_key(alias): name for name, column in layout.columns.items() for alias in column.aliases}
     return aliases | {name_key(name): name for name in layout.columns}
 
 
 class Nesting:
-    """Opens nested values as far as the layout's dotted names reach."""
+    """Finds the members of nested values that a layout declares by dotted names, such as `user.country`."""
 
     def __init__(self, layout: Layout) -> None:
         self.types = {key: layout.columns[name].type for key, name in spellings(layout).items()}
-        self.written = [each for name, column in layout.columns.items() for each in (name, *column.aliases)]
-        # These are asked of every key of every record.
+        self.names = [each for name, column in layout.columns.items() for each in (name, *column.aliases)]
+        # These are cached, since they are asked of every key of every record.
         self.type_of = cache(lambda name: self.types.get(name_key(name)))
         self.declared_below = cache(self._declared_below)
 
     def _declared_below(self, name: str) -> list[str]:
-        below = (each for each in self.written if name_key(each).startswith(f"{name_key(name)}."))
+        below = (each for each in self.names if name_key(each).startswith(f"{name_key(name)}."))
         return [name + each[len(name) :] for each in below]
 
     def flatten(self, record: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+        """Yield a record's values by dotted name. An object is opened only if a member of it is declared."""
         for key, value in record.items():
             name = f"{prefix}{key}"
             if not (below := self.declared_below(name)) or not isinstance(value, dict | None):
                 yield name, value
-            elif self.type_of(name):
+            elif self.type_of(name):  # the object is declared too, and so keeps its undeclared members
                 yield name, value
                 yield from (pair for pair in self.flatten(value or {}, f"{name}.") if self.type_of(pair[0]))
             else:
@@ -67,7 +72,7 @@ def refuse_too_wide(columns: int) -> None:
 
 def match_columns(con: sql.Connection, table: Table, layout: Layout, findings: SchemaFindings) -> Match:
     """Find each declared column's field. The second field of one name matches that name with `_2`."""
-    wanted, dropped = spellings(layout), _without_data(con, table)
+    wanted, dropped = spellings(layout), _nameless_without_data(con, table)
     keys = {field: name_key(_own_name(field)) for field in table.fields if field not in dropped}
     from_path = {field.name for field in table.fields if field.is_from_path}
     found: dict[str, list[Field]] = defaultdict(list)
@@ -93,7 +98,7 @@ def match_columns(con: sql.Connection, table: Table, layout: Layout, findings: S
         findings.refuse(missing_problem(missing or absent, others, layout))
     match = Match({name: fields[0] for name, fields in found.items()}, _free_names(others, layout))
     findings.absent_columns = [name for name in absent if name not in missing]
-    findings.unknown_columns = list(match.unknown) if found else []  # or they may be a row's values
+    findings.unknown_columns = list(match.unknown) if found else []  # with no match, the header may be data
     return match
 
 
@@ -126,7 +131,7 @@ def missing_problem(missing: list[str], unknown: list[Field], layout: Layout) ->
     return f"{problem} If a column is newer than these rows, give it {remedy}."
 
 
-def _without_data(con: sql.Connection, table: Table) -> set[Field]:
+def _nameless_without_data(con: sql.Connection, table: Table) -> set[Field]:
     """Find the nameless columns that are empty, or are an index of whole numbers."""
     nameless = [field for field in table.fields if _NAMELESS.fullmatch(field.name)]
     if not nameless:
@@ -142,7 +147,7 @@ def _without_data(con: sql.Connection, table: Table) -> set[Field]:
 
 
 def _free_names(fields: list[Field], layout: Layout) -> dict[str, Field]:
-    """Name each field by its own name, with the first numeric suffix that it needs to be unlike all others."""
+    """Name the unknown fields. One whose name is taken gets the first free suffix, as in `day_2`."""
     taken = set(map(name_key, (*layout.columns, *layout.reserved, *sql.BOOKKEEPING, sql.BROKEN_LINE)))
     taken |= {SOURCE_DAY} if layout.day_copy else set()
     in_file = {name_key(_own_name(field)) for field in fields}

@@ -20,13 +20,15 @@ from cityflow_dq.wording import listed
 
 Parsed = tuple[Any, str, bool]  # a value, its text, and whether all of it was read
 
-_BETWEEN = re.compile(r"[\s,]*")
-_USUAL_ARRAYS = re.compile(r"(?i)(?:.*\.)?(?:data|results?|records|rows|features|value|hits)")
+_SEPARATORS = re.compile(r"[\s,]*")
+_USUAL_ARRAYS = re.compile(
+    r"(?i)(?:.*\.)?(?:data|results?|records|rows|features|value|hits)"
+)  # as APIs name them
 _NO_ENVELOPE = "."  # as `reading.records`, it says that the outer objects are the records
 
 
 class _Number(str):
-    """A number's own text."""
+    """A JSON number, kept as the text that it was written as."""
 
 
 class _Decoder(json.JSONDecoder):
@@ -47,6 +49,7 @@ class _Decoder(json.JSONDecoder):
 
 
 def open_json(path: Path, encoding: str, layout: Layout, copy: Path, findings: SchemaFindings) -> Table:
+    """Open JSON as a table. JSON Lines is read line by line, so that a broken line costs only itself."""
     head = "".join(islice(lines(path, encoding, whole=False), 2)).lstrip()
     if re.match(r'\[\s*\[\s*["\d]', head):
         raise Refusal("The file is JSON, but of lists and not objects. Export one object for each row.")
@@ -58,9 +61,11 @@ def open_json(path: Path, encoding: str, layout: Layout, copy: Path, findings: S
         values = _documents(lines(path, encoding, whole=False))
     else:
         values = _line_by_line(lines(path, encoding), layout.reading.comment)
-    nesting, first = Nesting(layout), list(islice(values, 2))
-    values = chain(first, values)
-    array = layout.reading.records or (first and _find_array(first[0][0], not first[1:], nesting, findings))
+    nesting, array = Nesting(layout), layout.reading.records
+    first_two = list(islice(values, 2))
+    values = chain(first_two, values)
+    if first_two and not array:
+        array = _find_array(first_two[0][0], len(first_two) == 1, nesting, findings)
     if array and array != _NO_ENVELOPE:
         values = _unwrapped(values, array)
     names: list[str] = []
@@ -68,7 +73,7 @@ def open_json(path: Path, encoding: str, layout: Layout, copy: Path, findings: S
 
 
 def _arrays(value: Any, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
-    """Yield the dotted path and the items of each array in an object that holds objects, or nothing."""
+    """Yield the dotted path and the items of each array within an object, if it is empty or holds objects."""
     for key, member in value.items() if isinstance(value, dict) else ():
         if isinstance(member, list) and (not member or any(isinstance(item, dict) for item in member)):
             yield prefix + key, member
@@ -78,33 +83,33 @@ def _arrays(value: Any, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
 def _find_array(document: Any, is_alone: bool, nesting: Nesting, findings: SchemaFindings) -> str | None:
     """Give the path of the array that holds the records, if the file's first object is an envelope."""
 
-    def matches(record: Any) -> int:
+    def declared_keys(record: Any) -> int:
         members = nesting.flatten(record) if isinstance(record, dict) else ()
         return sum(bool(nesting.type_of(name)) for name, _ in members)
 
     arrays = {path: items for path, items in _arrays(document) if not nesting.type_of(path)}
     filled = {path: items for path, items in arrays.items() if any(items)}
-    if not filled:  # a page with no records, unless it has the columns itself
+    if not filled:  # it is an API's page with no records, unless it has the columns itself
         usual = [path for path in arrays if _USUAL_ARRAYS.fullmatch(path) or path == "items"]
-        return usual[0] if usual and not matches(document) and (nesting.types or is_alone) else None
+        return usual[0] if usual and not declared_keys(document) and (nesting.types or is_alone) else None
     if nesting.types:
-        scores = {path: max(map(matches, items[:10])) for path, items in filled.items()}
-        fitting = (
-            [path for path in filled if scores[path]] if max(scores.values()) > matches(document) else []
-        )
+        scores = {path: max(map(declared_keys, items[:10])) for path, items in filled.items()}
+        is_envelope = max(scores.values()) > declared_keys(document)
+        fitting = [path for path in filled if is_envelope and scores[path]]
     else:  # one of many objects with an array is more likely a record, such as an order with its items
         likely = [path for path in filled if is_alone or _USUAL_ARRAYS.fullmatch(path)]
         fitting = sorted(likely, key=lambda path: (not _USUAL_ARRAYS.fullmatch(path), -len(filled[path])))[:1]
-    if fitting[1:]:
+    if not fitting:
+        return None
+    if len(fitting) > 1:
         raise Refusal(
             f"More than one array may hold the records: {listed(fitting, 8)}. Set `reading.records`."
         )
-    for path in fitting:
-        others = (
-            f", and not {listed([each for each in filled if each != path], 8)}" if len(filled) > 1 else ""
-        )
-        findings.note(f"The records were read from the array {path}{others}.", key="records", guess=path)
-    return next(iter(fitting), None)
+    [path] = fitting
+    others = listed([each for each in filled if each != path], 8)
+    unread = f", and not {others}" if others else ""
+    findings.note(f"The records were read from the array {path}{unread}.", key="records", guess=path)
+    return path
 
 
 def _unwrapped(envelopes: Iterable[Parsed], path: str) -> Iterator[Parsed]:
@@ -137,19 +142,19 @@ def _line_by_line(source: Iterator[str], comment: str | None) -> Iterator[Parsed
                 at = following
             except (ValueError, RecursionError):
                 salvaged = None
-                with suppress(ValueError):  # for its time; a number that the cut ends may be short of digits
+                with suppress(ValueError):  # its time is needed; a number at the cut may have lost digits
                     salvaged = from_json(text[at:].rstrip("0123456789."), allow_partial=True)
                 yield salvaged, text[at:], False
                 break
 
 
 def _skip_separators(text: str, at: int) -> int:
-    return _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
+    return _SEPARATORS.match(text, at).end()  # type: ignore[union-attr]
 
 
 def _documents(source: Iterator[str]) -> Iterator[Parsed]:
     """Yield the items of an array, or objects that follow one another, holding only a few at a time."""
-    decoder, text, at, is_open = _Decoder(), "", 0, False
+    decoder, text, at, in_array = _Decoder(), "", 0, False
     while True:
         if len(text) - at < MAX_RECORD_CHARACTERS:
             pieces, size = [], 0
@@ -158,35 +163,31 @@ def _documents(source: Iterator[str]) -> Iterator[Parsed]:
                 size += len(piece)
             text, at = (text[at:] + "".join(pieces), 0) if size else (text, at)
         start = at = _skip_separators(text, at)
-        if at == len(text) and not is_open:
+        if at == len(text) and not in_array:
             return
-        if text.startswith("]" if is_open else "[", at):
-            at, is_open = at + 1, not is_open
+        if text.startswith("]" if in_array else "[", at):
+            at, in_array = at + 1, not in_array
             continue
         try:
             value, at, is_whole = decoder.read(text, at)
         except (ValueError, RecursionError) as error:
-            if (
-                len(text) - at > MAX_RECORD_CHARACTERS
-                and text[at] == "{"
-                and not is_open
-                and (rest := "".join(source))
-            ):
+            may_be_envelope = not in_array and len(text) - at > MAX_RECORD_CHARACTERS and text[at] == "{"
+            if may_be_envelope and (rest := "".join(source)):
                 text += rest  # an envelope can be as long as the file
                 continue
-            at = _after_broken(text, start, is_open, error)
+            at = _after_broken(text, start, in_array, error)
             yield None, text[start:at], False
         else:
             yield value, text[start:at], is_whole
 
 
-def _after_broken(text: str, start: int, is_open: bool, error: Exception) -> int:
-    """Find where a broken item ends, which only a line that is indented like its first can show."""
+def _after_broken(text: str, start: int, in_array: bool, error: Exception) -> int:
+    """Find where an array's broken item ends: at the next line that is indented like its first. Else refuse."""
     indent = text[text.rfind("\n", 0, start) + 1 : start]
-    starts_line = is_open and text.startswith("{", start) and not indent.strip()
+    starts_line = in_array and text.startswith("{", start) and not indent.strip()
     if starts_line and (end := re.compile(rf",\s*\n{indent}\{{|\n\]\s*\Z").search(text, start)):
         return end.start()
-    is_cut = not text.rstrip().endswith("]" if is_open else "}")
+    is_cut = not text.rstrip().endswith("]" if in_array else "}")
     raise Refusal(
         f"The file is {'truncated, or ' if is_cut else ''}not valid JSON at {quoted(text[start : start + 60])} "
         f"({getattr(error, 'msg', 'too deeply nested')}). Export it again."

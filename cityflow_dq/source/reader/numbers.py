@@ -3,7 +3,7 @@
 from typing import Literal
 
 from cityflow_dq import sql
-from cityflow_dq.source.reader.table import Field, Refusal, Table, quoted
+from cityflow_dq.source.reader.table import Field, Table, quoted
 from cityflow_dq.source.rows import SchemaFindings
 
 DecimalMark = Literal["point", "comma"]
@@ -11,13 +11,14 @@ MARKS: tuple[DecimalMark, ...] = ("point", "comma")
 
 _SPACE = r"[\s\x{a0}\x{202f}\x{2009}]"
 _CURRENCY = "[$€£¥₹]"
+DIGITS_IN_DOUBLE = 15  # a double holds every number of up to this many digits exactly
 _DIGITS = {
     "point": r"(\d+|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?|\.\d+",
     "comma": r"(\d+|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?|,\d+",
 }
 
 
-def _bare(text: str) -> str:
+def _normalized(text: str) -> str:
     """Give SQL that drops a currency sign, and writes any minus sign or accountant's brackets as a leading `-`."""
     spaced = f"trim(regexp_replace(translate({text}, '\u2212\u2019', '-'''), '{_SPACE}+', ' ', 'g'))"
     signed = rf"regexp_replace({spaced}, '^(?:\((.*)\)|(.*\d)-)$', '-\1\2')"
@@ -30,13 +31,15 @@ def _is_written_with(bare: str, mark: DecimalMark) -> str:
 
 
 def plain_number(text: str, mark: DecimalMark) -> str:
-    """Give SQL for the text as a programmer writes a number; null if it is no number."""
+    """Give SQL for a number's text with a decimal point and no thousands separators, or null if it is no number."""
     digits = "translate(bare, ', ''', '')" if mark == "point" else "translate(bare, ',. ''', '.')"
-    return f"[CASE WHEN {_is_written_with('bare', mark)} THEN {digits} END FOR bare IN [{_bare(text)}]][1]"
+    return (
+        f"[CASE WHEN {_is_written_with('bare', mark)} THEN {digits} END FOR bare IN [{_normalized(text)}]][1]"
+    )
 
 
 def number(text: str, mark: DecimalMark) -> str:
-    """Give SQL for the text as a DOUBLE, which may be infinite or NaN. Ordinary values need no pattern."""
+    """Give SQL for the text as a DOUBLE, which may be infinite or NaN. The quick cast is tried first."""
     odd = f"contains({text}, '_') OR contains({text}, '+-')"  # which DuckDB's cast would accept
     ordinary = text
     if mark == "comma":
@@ -47,7 +50,7 @@ def number(text: str, mark: DecimalMark) -> str:
 
 
 def once(name: str, value: str, expression: str) -> str:
-    """Evaluate `value` once, as `name`: DuckDB repeats whatever a CASE mentions twice."""
+    """Give SQL for `expression`, in which `name` is `value`. DuckDB would compute a repeated value each time."""
     return f"list_transform([{value}], lambda {name}: {expression})[1]"
 
 
@@ -69,21 +72,20 @@ def loses_digits(text: str, double: str) -> str:
     digits = "trim(regexp_replace({}, '[eE].*|\\D', '', 'g'), '0')".format
     rewritten = f"printf('%.*e', least(greatest(len(digits) - 1, 0), 60), {double})"
     differs = once("digits", digits(text), f"digits <> {digits(rewritten)}")
-    return f"CASE WHEN strlen({text}) > 15 THEN {differs} END"
+    return f"CASE WHEN strlen({text}) > {DIGITS_IN_DOUBLE} THEN {differs} END"
 
 
-def settle_decimal_mark(
+def find_decimal_mark(
     con: sql.Connection, table: Table, fields: list[Field], findings: SchemaFindings
 ) -> DecimalMark:
     """Find the decimal mark by the values that only one mark can read, which `1,234` and `1.234` are not."""
-    if not fields:
+    has_semicolons = table.delimiter == ";"
+    if not fields or not (has_semicolons or _has_comma(con, table, fields)):
         return "point"
     cells = f"(SELECT unnest([{', '.join(field.sql for field in fields)}]) AS value FROM {table.relation})"
-    values = f"{cells} WHERE contains(value, ',') OR contains(value, '.')"
-    if table.delimiter != ";" and not _has_comma(con, table, fields):
-        return "point"
+    distinct = f"""SELECT {_normalized("value")} AS bare, count(*) AS times FROM {cells}
+        WHERE contains(value, ',') OR contains(value, '.') GROUP BY value"""
     point, comma = _is_written_with("bare", "point"), _is_written_with("bare", "comma")
-    distinct = f"SELECT {_bare('value')} AS bare, count(*) AS times FROM {values} GROUP BY value"
     found = con.execute(f"""
         SELECT CASE WHEN point AND comma THEN if(contains(bare, ','), '1,234', '1.234')
                     WHEN point THEN 'point' WHEN comma THEN 'comma' END, sum(times), min(bare)
@@ -94,22 +96,22 @@ def settle_decimal_mark(
     points, commas = counts.get("point", 0), counts.get("comma", 0)
     unsure_points, unsure_commas = counts.get("1.234", 0), counts.get("1,234", 0)
     # Outside semicolon files a decimal comma is rare, so it must also outnumber the values like `1.234`.
-    rivals = points + (0 if table.delimiter == ";" and commas > 1 else unsure_points)
-    is_lone = commas == 1 and unsure_commas and table.delimiter == ","
-    if commas > rivals and not is_lone:
+    against_comma = points + (0 if has_semicolons and commas > 1 else unsure_points)
+    may_be_typo = commas == 1 and unsure_commas and table.delimiter == ","
+    if commas > against_comma and not may_be_typo:
         findings.note(f"Numbers were read with a decimal comma, as in {quoted(examples['comma'])}.")
         return "comma"
-    is_told = points > commas and (points > 1 or unsure_commas <= 1)
-    is_in_doubt = unsure_commas or (table.delimiter == ";" and (commas or unsure_points))
-    if is_told or table.delimiter == "," or not is_in_doubt:
-        if unsure_commas:
-            findings.note(f"The comma in {quoted(examples['1,234'])} was read as a thousands separator.")
-        return "point"
-    example = examples.get("1,234") or examples.get("1.234") or examples["comma"]
-    raise Refusal(
-        f"Nothing settles whether the decimal mark is a point or a comma, as in {quoted(example)}. "
-        "Set `reading.decimal` to `point` or `comma`."
-    )
+    is_clearly_point = points > commas and (points > 1 or unsure_commas <= 1)
+    is_in_doubt = unsure_commas or (has_semicolons and (commas or unsure_points))
+    if is_in_doubt and not is_clearly_point and table.delimiter != ",":
+        example = examples.get("1,234") or examples.get("1.234") or examples["comma"]
+        findings.refuse(
+            f"Nothing settles whether the decimal mark is a point or a comma, as in {quoted(example)}. "
+            "Set `reading.decimal` to `point` or `comma`."
+        )
+    elif unsure_commas:
+        findings.note(f"The comma in {quoted(examples['1,234'])} was read as a thousands separator.")
+    return "point"
 
 
 def _has_comma(con: sql.Connection, table: Table, fields: list[Field]) -> bool:

@@ -26,15 +26,15 @@ def open_parquet(
 ) -> Table:
     """Open the file as a table. `names`, if given, take the place of the file's own."""
     file, nesting = sql.path_literal(path.absolute()), Nesting(layout)
-    leaves = list(_schema(con, file))
-    names = names or [path[0] for path, _, _ in leaves if len(path) == 1]
+    elements = list(_schema(con, file))
+    names = names or [path[0] for path, _, _ in elements if len(path) == 1]
     refuse_too_wide(len(names))
-    _check_lossy_types(leaves, layout, findings)
+    _check_lossy_types(elements, layout, findings)
     _check_units(con, file, names, layout, findings)
     # Parquet statistics leave NaN out, and DuckDB trusts them unless it is told otherwise.
     scan = f"read_parquet({file}, hive_partitioning = false, can_have_nan = true)"
     stored = enumerate(zip(names, con.sql(f"FROM {scan}").types, strict=True))
-    columns = [each for i, (name, of) in stored for each in _opened(name.strip(), f"c{i}", of, nesting)]
+    columns = [each for i, (name, of) in stored for each in _with_members(name.strip(), f"c{i}", of, nesting)]
     fields = [Field(position, name, of) for position, (name, _, of) in enumerate(columns)]
     values = ", ".join(
         f"{value} AS {field.sql}" for field, (_, value, _) in zip(fields, columns, strict=True)
@@ -57,7 +57,7 @@ def parquet_problem(error: Exception) -> str:
 
 
 def _schema(con: sql.Connection, file: str) -> Iterator[tuple[list[str], str | None, int | None]]:
-    """Yield each element's path, physical type and precision. `read_parquet` would change a repeated name."""
+    """Yield each element's path, physical type and precision. Unlike `read_parquet`, this keeps repeated names."""
     _root, *elements = con.execute(
         f"SELECT name, num_children, type, precision FROM parquet_schema({file})"
     ).fetchall()
@@ -69,10 +69,11 @@ def _schema(con: sql.Connection, file: str) -> Iterator[tuple[list[str], str | N
 
 
 def _check_lossy_types(
-    leaves: list[tuple[list[str], str | None, int | None]], layout: Layout, findings: SchemaFindings
+    elements: list[tuple[list[str], str | None, int | None]], layout: Layout, findings: SchemaFindings
 ) -> None:
+    """Report the declared columns that DuckDB cannot read exactly: INT96 times, and very wide decimals."""
     wanted = spellings(layout)
-    for path, physical, precision in leaves:
+    for path, physical, precision in elements:
         if not (name := wanted.get(name_key(".".join(path)))):
             continue
         if physical == "INT96" and not layout.reading.timezone:
@@ -134,14 +135,16 @@ def _duration_units(message: bytes) -> Iterator[tuple[int, str]]:
             yield position, ("s", "ms", "us", "ns")[number(unit, "<h")] if unit else "ms"
 
 
-def _opened(name: str, value: str, of: DuckDBPyType, nesting: Nesting) -> Iterator[tuple[str, str, str]]:
+def _with_members(
+    name: str, value: str, of: DuckDBPyType, nesting: Nesting
+) -> Iterator[tuple[str, str, str]]:
     """Yield a column's name, SQL and type, and its members' if the layout names any of them."""
     below = nesting.declared_below(name)
     if not below or of.id != "struct" or nesting.type_of(name):
         yield name, value, str(of)
     if below and of.id == "struct":
         for key, its_type in of.children:
-            members = _opened(f"{name}.{key}", f"{value}[{sql.literal(key)}]", its_type, nesting)  # type: ignore[arg-type]
+            members = _with_members(f"{name}.{key}", f"{value}[{sql.literal(key)}]", its_type, nesting)  # type: ignore[arg-type]
             yield from (each for each in members if nesting.type_of(each[0]) or not nesting.type_of(name))
     elif of.id in ("map", "null") or str(of) == "JSON":
         for path in below:

@@ -1,4 +1,4 @@
-"""A file's values as they came, before any contract is applied."""
+"""The table that every format is opened as: a file's values as they came, before any contract is applied."""
 
 import uuid
 from collections.abc import Collection
@@ -9,18 +9,18 @@ from cityflow_dq.quotes import quote, unmarked
 from cityflow_dq.source.rows import ReadFinding
 from cityflow_dq.sql import INTERNAL_PREFIX, literal
 
-ROW = f"{INTERNAL_PREFIX}row"
-BROKEN = f"{INTERNAL_PREFIX}broken"
+ROW = f"{INTERNAL_PREFIX}row"  # the column with a record's number, counted from 1
+BROKEN = f"{INTERNAL_PREFIX}broken"  # the column with the text of a broken record, and null for a whole one
 TEXT = "VARCHAR"
-# Unicode sets these characters aside for a program's own use.
-POINT = "\ufdd0"  # the point of a number cell, which no decimal convention may reread
+# Two markers within text. Unicode sets these characters aside for a program's own use.
+POINT = "\ufdd0"  # the decimal point of a cell that was stored as a number, and so is no thousands separator
 CELL_ERROR = "\ufdd4"  # begins a workbook's error or uncalculated formula
-SMALL_ROWS = 100  # a table of no more rows is also held in memory, where a look at it needs no query
+SMALL_ROWS = 100  # up to this size a table's cells are also kept in Python, which saves queries
 _SHOWN_CHARACTERS = 60
 
 
 class Refusal(Exception):
-    """The file cannot be read any further, for the reason that this sentence gives."""
+    """Stops the reading of a file. Its sentence says why, and becomes a problem in the file's findings."""
 
     def __init__(self, sentence: str) -> None:
         super().__init__(unmarked(sentence))
@@ -44,14 +44,14 @@ class Field:
 
 @dataclass(frozen=True)
 class Table:
-    """`relation` has each field, then ROW, and in a working copy BROKEN: the text of a broken record."""
+    """A file's rows as SQL. `relation` has a column for each field, then ROW, and if `is_copy` also BROKEN."""
 
     relation: str
     fields: list[Field]
     count: int
-    is_copy: bool = False  # a working copy, in which every value is text
-    delimiter: str = ""  # of a delimited file
-    may_hold_commas: bool = True  # inside a value
+    is_copy: bool = False  # it was copied from CSV, JSON or a workbook, and every value is text
+    delimiter: str = ""  # empty unless the file is delimited text
+    may_hold_commas: bool = True  # false if it is known that no value has a comma
     has_points: bool = False  # its text may have POINT
     has_errors: bool = False  # its text may begin with CELL_ERROR
     not_data: dict[int, str] = field(default_factory=dict)  # rows that are a FOOTNOTE or a TOTALS_ROW
@@ -74,13 +74,14 @@ class Table:
         return replace(self, relation=relation) if values else self
 
     def with_points(self, as_commas: Collection[Field] = ()) -> "Table":
-        """Give the number cells of JSON, a workbook or a DataFrame a decimal mark."""
+        """Replace POINT with a point, or in the fields `as_commas` with a comma."""
         texts = [field for field in self.fields if self.has_points and field.type == TEXT]
         return self.with_values(
             {f: f"replace({f.sql}, '{POINT}', '{',' if f in as_commas else '.'}')" for f in texts}
         )
 
     def with_constant(self, name: str, text: str | None) -> "Table":
+        """Add a field that has the same text in every row, such as a value from the file's path."""
         field = Field(len(self.fields), name, is_from_path=True)
         relation = f"(SELECT *, {literal(text)}::VARCHAR AS {field.sql} FROM {self.relation})"
         cells = self.cells and [[*row, text or ""] for row in self.cells]
@@ -98,5 +99,5 @@ def shown(text: str) -> str:
 
 
 def quoted(text: str, column: str = "") -> str:
-    """Show a value in a message, marked so that it can be left out. Without a column it may be a whole line."""
+    """Quote a row's value in a message, marked so that alerts can hide it. Leave out `column` for a whole line."""
     return quote(shown(text.replace(POINT, ".").replace(CELL_ERROR, "")), column)

@@ -10,7 +10,7 @@ from typing import Literal
 from cityflow_dq import sql
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.numbers import once
-from cityflow_dq.source.reader.table import Field, Refusal, Table, quoted
+from cityflow_dq.source.reader.table import Field, Table, quoted
 from cityflow_dq.source.rows import Part, SchemaFindings
 
 DateOrder = Literal["month_first", "day_first"]
@@ -24,10 +24,12 @@ _OFFSET = r"z|utc|gmt|[+-](?:0\d|1[0-4])(?::?[0-5]\d)?"
 _CLOCK = rf"(\d\d?):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)? ?(?:([ap])\.?m\.?)? ?({_OFFSET})?"
 _TIME = rf"^(?:({_YEAR_FIRST})|({_YEAR_LAST})|({_NAMED_MONTH}))(?:(?:,? |t){_CLOCK})?$"
 _PARTS = ["year_first", "year_last", "named", "hour", "minute", "second", "fraction", "half", "zone"]
+# The commonest form after ISO. It is read by `strptime`, which is much quicker than reading it by parts.
 _USUAL = r"\d\d?/\d\d?/\d{4} (\d\d?:\d\d(:\d\d)?|(0?[1-9]|1[0-2]):\d\d:\d\d [AP]M)"
 _DAY_AND_MONTH = {"month_first": "%m/%d", "day_first": "%d/%m"}
 _NAMED_FORMATS = ["%d %b %y", "%d %B %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
-_TELLING_SHARE = 0.05  # fewer of a file's dates than this may be typing mistakes
+_DECISIVE_SHARE = 0.05  # fewer of a file's dates than this may be typing mistakes
+_MIXED_SHARE = 0.1  # with more dates than this in the other order, a file has both
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,11 @@ class Zones:
         return cls(layout.timezone, layout.reading.offsets == "convert", assumed)
 
     def from_instant(self, instant: str) -> str:
+        """Give SQL that converts a TIMESTAMPTZ."""
         return f"timezone({sql.literal(self.target)}, {instant})"
 
     def from_local(self, time: str) -> str:
+        """Give SQL that converts a time that has no zone."""
         if not self.assumed:
             return time
         return f"try(timezone({sql.literal(self.target)}, timezone({sql.literal(self.assumed)}, {time})))"
@@ -58,7 +62,7 @@ def repeated_offset(wall: str, utc: str, timezone: str) -> str:
     elapsed = f"epoch(timezone({zone}, {wall})) - epoch(timezone({zone}, {wall} - INTERVAL 2 HOUR))"
     is_instant = f"timezone({zone}, timezone('UTC', utc)) = {wall}"  # a time without an offset is not
     offset = f"CASE WHEN {is_instant} THEN epoch({wall} - utc)::INTEGER END"
-    return f"CASE WHEN {elapsed} > 7201 THEN {once('utc', utc, offset)} END"
+    return f"CASE WHEN {elapsed} > 2 * 3600 + 1 THEN {once('utc', utc, offset)} END"
 
 
 def _tidy(text: str) -> str:
@@ -80,10 +84,12 @@ def timestamp(text: str, order: DateOrder, zones: Zones) -> str:
         WHEN regexp_full_match({text}, '{_ISO}|\d{{4}}-\d\d-\d\d') THEN {iso}
         WHEN regexp_full_match({text}, '{_ISO}(Z|[+-](0\d|1[0-4]):[0-5]\d)') THEN {with_offset}
         WHEN regexp_full_match({text}, '{_USUAL}') THEN {usual}
-        WHEN {text} <> '' THEN [{_from_parts(day, zones)} FOR part IN [{parts}]][1] END"""
+        WHEN {text} <> '' THEN {once("part", parts, _from_parts(day, zones))} END"""
 
 
 def _from_parts(day_and_month: str, zones: Zones) -> str:
+    """Give SQL that makes a time of `part`, a struct with the groups of the pattern _TIME."""
+
     def whole(name: str) -> str:
         return f"coalesce(TRY_CAST(part.{name} AS BIGINT), 0)"
 
@@ -105,7 +111,7 @@ def _from_parts(day_and_month: str, zones: Zones) -> str:
     offset = "CASE WHEN part.zone[1] IN ('+', '-') THEN part.zone ELSE '+00' END"
     instant = f"TRY_CAST(strftime(local, '%Y-%m-%d %H:%M:%S.%f') || {offset} AS TIMESTAMPTZ)"
     converted = f"if(part.zone = '', {zones.from_local('local')}, {zones.from_instant(instant)})"
-    return f"[{converted} FOR local IN [{local}]][1]"
+    return once("local", local, converted)
 
 
 @dataclass(frozen=True)
@@ -117,6 +123,7 @@ class TimeSurvey:
 
 
 def survey_times(con: sql.Connection, table: Table, fields: dict[str, Field]) -> dict[str, TimeSurvey]:
+    """Survey the text columns that hold times, in one query."""
     if not fields:
         return {}
     measures = []
@@ -138,6 +145,7 @@ def survey_times(con: sql.Connection, table: Table, fields: dict[str, Field]) ->
 
 
 def _readings(text: str) -> dict[DateOrder, date]:
+    """Give the date that a text means in each order in which it is valid."""
     slashed = re.sub("[-.]", "/", text)
     year = "%y" if slashed[-3] == "/" else "%Y"
     readings = {}
@@ -148,13 +156,15 @@ def _readings(text: str) -> dict[DateOrder, date]:
 
 
 class _Evidence:
-    """Votes for each order. The fullest column speaks for the file, so one bad row is one vote."""
+    """Counts the dates that speak for each order. The best column's count is taken, so one bad row is one vote."""
 
     def __init__(self, surveys: dict[str, TimeSurvey], file: Part, time_column: str | None) -> None:
-        self.by_values: Counter[DateOrder] = Counter()
-        self.by_name: Counter[DateOrder] = Counter()
-        self.telling: dict[DateOrder, str] = {}
-        self.ambiguous = ""
+        self.by_values: Counter[DateOrder] = Counter()  # the dates that only this order can read
+        self.by_name: Counter[DateOrder] = (
+            Counter()
+        )  # those that this order puts in the period of the file's name
+        self.examples: dict[DateOrder, str] = {}
+        self.ambiguous = ""  # a date that the two orders read differently
         self.dates = max((sum(survey.dates.values()) for survey in surveys.values()), default=0)
         for name, survey in surveys.items():
             votes: Counter[DateOrder] = Counter()
@@ -163,7 +173,7 @@ class _Evidence:
                 if len(readings) == 1:
                     [order] = readings
                     votes[order] += count
-                    self.telling.setdefault(order, text)
+                    self.examples.setdefault(order, text)
                 elif len(set(readings.values())) == 2:
                     self.ambiguous = self.ambiguous or text
                     if time_column in (name, None):
@@ -176,37 +186,40 @@ def _is_in(day: date, file: Part) -> bool:
 
 
 def _leader(votes: Counter[DateOrder]) -> tuple[DateOrder, int, int]:
+    """Give the order with more votes, its votes, and the other's."""
     first, second = sorted(ORDERS, key=lambda order: -votes[order])
     return first, votes[first], votes[second]
 
 
-def settle_date_order(
+def find_date_order(
     surveys: dict[str, TimeSurvey], file: Part, layout: Layout, findings: SchemaFindings
 ) -> DateOrder:
     """Find the order by the values, then the file's name, then the contract. A few odd values do not decide."""
     evidence = _Evidence(surveys, file, layout.time_column)
     order, votes, against = _leader(evidence.by_values)
-    named, inside, inside_otherwise = _leader(evidence.by_name)
+    order_by_name, name_votes, name_votes_against = _leader(evidence.by_name)
     if not (votes or evidence.ambiguous):
         return order  # both orders read the file alike
-    if against > max(1, votes * _TELLING_SHARE * 2):
-        raise Refusal(
-            f"The dates are in both orders: {' and '.join(map(quoted, evidence.telling.values()))}. "
+    if against > max(1, votes * _MIXED_SHARE):
+        findings.refuse(
+            f"The dates are in both orders: {' and '.join(map(quoted, evidence.examples.values()))}. "
             "Export the file again with ISO dates."
         )
-    is_clear = votes - against >= max(min(2, evidence.dates), evidence.dates * _TELLING_SHARE)
-    if not is_clear and inside > inside_otherwise:
-        order, reason = named, "to fit the file's name"
+        return ORDERS[0]
+    is_clear = votes - against >= max(min(2, evidence.dates), evidence.dates * _DECISIVE_SHARE)
+    if not is_clear and name_votes > name_votes_against:
+        order, reason = order_by_name, "to fit the file's name"
     elif not is_clear and layout.reading.date_order:
         order, reason = layout.reading.date_order, "as the contract says"
     elif votes > against:
-        reason = f"as in {quoted(evidence.telling[order])}"
+        reason = f"as in {quoted(evidence.examples[order])}"
     else:
-        raise Refusal(
-            f"Nothing settles whether {quoted(evidence.ambiguous or evidence.telling[order])} has the day or "
+        findings.refuse(
+            f"Nothing settles whether {quoted(evidence.ambiguous or evidence.examples[order])} has the day or "
             "the month first. Set `reading.date_order` to `month_first` or `day_first`, "
             "or put the month in the file's name."
         )
+        return ORDERS[0]
     words = order.replace("_", " ")
     if layout.reading.date_order not in (None, order):
         findings.refuse(

@@ -13,17 +13,16 @@ from cityflow_dq.source.reader.table import TEXT, Field, Table
 
 NULL_SPELLINGS = ("", "null", "na", "n/a", "nan", "none", "\\n")  # in any case, and never in a text column
 BOOLEANS = {True: ("true", "t", "yes", "y", "1", "1.0"), False: ("false", "f", "no", "n", "0", "0.0")}
-ZONED = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS")
+ZONED_TYPES = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS")
 ZONED_FORMAT = re.compile("^epoch|%z|Z$|%Z")  # a literal Z says UTC
-UNTYPED = '"NULL"'
-
-_FLOATS = ("DOUBLE", "FLOAT")
-WIDE_INTEGERS = ("UBIGINT", "HUGEINT", "UHUGEINT")
-EXACT_IN_DOUBLE = 2**53
+UNTYPED = '"NULL"'  # DuckDB's type for a column that holds only nulls
+FLOATS = ("DOUBLE", "FLOAT")
+WIDE_INTEGERS = ("UBIGINT", "HUGEINT", "UHUGEINT")  # these may not fit a BIGINT
+EXACT_IN_DOUBLE = 2**53  # a double holds every whole number below this
 _MICROSECONDS = {"epoch_s": 1_000_000, "epoch_ms": 1000, "epoch_us": 1}
 _DATE = r"[12]\d{3}-\d\d-\d\d"
 _TIME = rf"{_DATE}[ T]\d\d:\d\d:\d\d(?:\.\d{{1,6}})?"
-_PLAIN_FORMS = (
+_PLAIN_FORMS = (  # a contract's type, DuckDB's type, and the text that a plain cast reads exactly
     ("integer", "BIGINT", r"-?\d{1,15}"),
     ("number", "DOUBLE", r"-?\d{1,9}(?:\.\d{1,4})?"),
     ("date", "DATE", _DATE),
@@ -43,8 +42,8 @@ class Conventions:
 
 @dataclass(frozen=True)
 class Conversion:
-    value: str
-    is_present: str  # true where the file has a value, readable or not
+    value: str  # SQL for the converted value, which is null if it is missing or unreadable
+    is_present: str  # SQL that is true where the file has a value, readable or not
     can_fail: bool = True
 
 
@@ -53,12 +52,13 @@ def trimmed(text: str) -> str:
     return f"nullif(trim({text}), '')"
 
 
-def is_written(text: str) -> str:
+def has_value(text: str) -> str:
+    """Give SQL that is true if text is neither empty nor a spelling of null."""
     return f"coalesce(lower({trimmed(text)}), '') NOT IN ({', '.join(map(sql.literal, NULL_SPELLINGS))})"
 
 
 def convert(value: str, found: str, column: Column, conventions: Conventions) -> Conversion | None:
-    """Give the conversion from DuckDB's type `found`, or None if there is no sound one."""
+    """Convert SQL's `value`, of DuckDB's type `found`, to the column's type. Give None if that is not sound."""
     is_present, wanted, text = f"{value} IS NOT NULL", column.type, f"{value}::VARCHAR"
     is_text = type_name(found) in ("text", "json")
     if found == UNTYPED:
@@ -73,7 +73,7 @@ def convert(value: str, found: str, column: Column, conventions: Conventions) ->
     if wanted == "json":
         if not is_text:
             return Conversion(f"to_json({value})", is_present, can_fail=False)
-        is_present = is_written(text)
+        is_present = has_value(text)
         return Conversion(f"CASE WHEN {is_present} THEN TRY_CAST(trim({text}) AS JSON) END", is_present)
     if wanted.endswith("_list"):
         return _list(value, found, column.model_copy(update={"type": wanted.removesuffix("_list")}))
@@ -81,12 +81,12 @@ def convert(value: str, found: str, column: Column, conventions: Conventions) ->
         return None
     if wanted == "text":
         text = trimmed(text) if column.trim else text
-        if found in _FLOATS:  # pandas turns a column of codes into floats when one is missing
+        if found in FLOATS:  # pandas turns a column of codes into floats when one is missing
             whole = f"{_whole(value)}::VARCHAR"
             return Conversion(f"CASE WHEN isfinite({value}) THEN coalesce({whole}, {text}) END", is_present)
         return Conversion(text, f"{text} IS NOT NULL", can_fail=False)
     if is_text:
-        return Conversion(_from_text(text, column, conventions), is_written(text))
+        return Conversion(_from_text(text, column, conventions), has_value(text))
     if type_name(found) in ("integer", "number") and (column.format or decimal_digits(wanted)):
         written = f"coalesce({_whole(value)}::VARCHAR, {text})" if column.format else text
         return Conversion(_from_text(written, column, replace(conventions, decimal="point")), is_present)
@@ -156,7 +156,7 @@ def _from_text(text: str, column: Column, conventions: Conventions) -> str:
         case "number":
             return once("parsed", numbers.number(text, conventions.decimal), _finite("parsed"))
         case "integer":
-            is_short = f"strlen({text}) <= 15 AND abs(parsed) < {EXACT_IN_DOUBLE}"
+            is_short = f"strlen({text}) <= {numbers.DIGITS_IN_DOUBLE} AND abs(parsed) < {EXACT_IN_DOUBLE}"
             long = f"TRY_CAST({numbers.exact_decimal(text, conventions.decimal, 19, 0)} AS BIGINT)"
             exact = f"CASE WHEN {is_short} THEN {_whole('parsed')} WHEN parsed IS NOT NULL THEN {long} END"
             return once("parsed", numbers.number(text, conventions.decimal), exact)
@@ -176,32 +176,35 @@ def _from_text(text: str, column: Column, conventions: Conventions) -> str:
 
 
 def _formatted(text: str, column: Column, conventions: Conventions) -> str:
-    """Read a time in the column's format. One that a workbook or a DataFrame held as a time is ISO text."""
+    """Give SQL that reads a time in the column's format, or as ISO text, which is how a workbook's times come."""
     format_, found = column.format or "", "TIMESTAMP"
     if format_ in NUMERIC_TIME_FORMATS:
         count = f"TRY_CAST({numbers.plain_number(text, conventions.decimal)} AS DECIMAL(30,12))"
-        if format_ == "spreadsheet":  # which counts a 29 February 1900, and keeps milliseconds
+        if format_ == "spreadsheet":  # its day 60 is 29 February 1900, which never was; it keeps milliseconds
             days = "CASE WHEN serial >= 61 THEN serial WHEN serial >= 1 AND serial < 60 THEN serial + 1 END"
             since = once("serial", f"{count}::DOUBLE", f"round({days} * 86400000)")
             time = f"try(TIMESTAMP '1899-12-30' + to_milliseconds({since}::BIGINT))"
         else:
             micro = f"floor({count} * {_MICROSECONDS[format_]})::BIGINT"
-            time, found = f"try(timezone('UTC', make_timestamp({micro})))", ZONED[0]
+            time, found = f"try(timezone('UTC', make_timestamp({micro})))", ZONED_TYPES[0]
     else:
-        text = f"nullif(trim({text}), 'epoch')"  # which DuckDB reads under any pattern
-        found = ZONED[0] if ZONED_FORMAT.search(format_) else "TIMESTAMP_NS" if "%n" in format_ else found
+        text = f"nullif(trim({text}), 'epoch')"  # DuckDB would read that word as 1970 under any pattern
+        found = (
+            ZONED_TYPES[0] if ZONED_FORMAT.search(format_) else "TIMESTAMP_NS" if "%n" in format_ else found
+        )
         time = f"try_strptime({text}, {sql.literal(format_)})"
-        if found == ZONED[0] and not conventions.zones.converts_offsets:
+        if found == ZONED_TYPES[0] and not conventions.zones.converts_offsets:
             in_utc = rf"regexp_replace({text}, '(:\d\d[.\d]* ?)[+-]\d\d:?\d*', '\1+00')"
             time = f"try_strptime({in_utc}, {sql.literal(format_)})"
     read = once("time", time, f"{_from_typed('time', found, column.type, conventions.zones)}")
-    if "%Y" in format_:  # which would take 24 for the year 24
+    if "%Y" in format_:  # %Y would read "24" as the year 24
         read = once("time", read, "CASE WHEN year(time) >= 100 THEN time END")
     iso = rf"regexp_extract({text}, '^\d{{4}}-\d\d-\d\d( \d\d:\d\d:.*)?$')"
     return f"coalesce({read}, {_from_text(iso, Column(type=column.type), conventions)})"
 
 
 def _from_typed(value: str, found: str, wanted: str, zones: times.Zones) -> str | None:
+    """Give SQL that converts a stored number, boolean or time, or None if the types do not go together."""
     match type_name(found), wanted:
         case "integer", "integer":
             return f"TRY_CAST({value} AS BIGINT)"
@@ -218,21 +221,23 @@ def _from_typed(value: str, found: str, wanted: str, zones: times.Zones) -> str 
         case "timestamp" | "date", "timestamp":
             return _wall_clock(value, found, zones)
         case "timestamp" | "date", "date":
-            readings = dict.fromkeys([times.Zones(), zones if found in ZONED else times.Zones()])
+            # An instant is a date if it is midnight in UTC, or else in the contract's zone.
+            readings = dict.fromkeys([times.Zones(), zones if found in ZONED_TYPES else times.Zones()])
             days = (_at_midnight(_wall_clock(value, found, each)) for each in readings)
             return f"coalesce({', '.join(days)})"
     return None
 
 
 def _wall_clock(value: str, found: str, zones: times.Zones) -> str:
-    if found.endswith("_NS"):  # a cast would round, and text is cut
+    """Give SQL for a stored date or time as a TIMESTAMP on the contract's clock."""
+    if found.endswith("_NS"):  # cut off the nanoseconds, as reading text does; a cast would round them
         cut = f"try(make_timestamp(epoch_ns({value}) // 1000))"
         time = f"CASE WHEN isfinite({value}::TIMESTAMP_NS) THEN {cut} END"
-    elif found in ZONED:
+    elif found in ZONED_TYPES:
         time = _in_calendar(f"try(make_timestamp(epoch_us({value})))")
     else:
         time = _in_calendar(f"TRY_CAST({value} AS TIMESTAMP)")
-    if found in ZONED and zones.converts_offsets:
+    if found in ZONED_TYPES and zones.converts_offsets:
         return zones.from_instant(f"timezone('UTC', {time})")
     return zones.from_local(time)
 
@@ -245,7 +250,7 @@ def _list(value: str, found: str, item_column: Column) -> Conversion | None:
         items = f"""CASE WHEN NOT starts_with({text}, '[') THEN NULL
             WHEN contains({text}, '"') AND json_valid({text}) THEN json_extract_string({text}, '$[*]')
             ELSE TRY_CAST({text} AS VARCHAR[]) END"""
-        is_present, found_item = is_written(f"{value}::VARCHAR"), TEXT
+        is_present, found_item = has_value(f"{value}::VARCHAR"), TEXT
     elif found.endswith("[]"):
         items, is_present, found_item = value, f"{value} IS NOT NULL", found[:-2]
     else:

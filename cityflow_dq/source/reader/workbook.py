@@ -21,6 +21,7 @@ from cityflow_dq.source.rows import SchemaFindings
 
 MAX_SHEET_CELLS = 50_000_000
 _EXCEL_DIGITS = 15  # the digits that Excel shows; the rest are the noise of binary arithmetic
+# A cell with an error, and a cell with a formula, in a sheet's XML.
 _ERROR = re.compile(rb'(<(?:\w+:)?c [^>]*?\bt=")e("[^>/]*>.*?<(?:\w+:)?v>)', re.DOTALL)
 _FORMULA = re.compile(
     rb"<(?P<prefix>(?:\w+:)?)c (?P<attributes>[^>/]*)>\s*<(?P=prefix)f\b[^>]*?(?:/>|>(?P<formula>[^<]*)</[\w:]+>)"
@@ -31,7 +32,9 @@ _FORMULA = re.compile(
 @dataclass(frozen=True)
 class _Sheet:
     cells: CalamineSheet
-    merged: list[tuple[int, int, int, int]]  # top, left, bottom and right, as places among the records
+    merged: list[
+        tuple[int, int, int, int]
+    ]  # top, left, bottom and right, as indexes of records and their cells
 
     @classmethod
     def of(cls, cells: CalamineSheet) -> "_Sheet":
@@ -70,13 +73,14 @@ def open_workbook(path: Path, layout: Layout, copy: Path, findings: SchemaFindin
             book = CalamineWorkbook.from_filelike(_with_errors_as_text(archive))
             sheets = {name: _Sheet.of(book.get_sheet_by_name(name)) for name in _candidates(book, layout)}
             header = _choose(sheets, layout, findings)
-            totals = _totals_rows(archive, header.grid)
+            totals = _totals_rows(archive, header.found_in)
     except (CalamineError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError) as error:
         raise Refusal(f"The workbook is damaged ({error}). Save it again.") from None
-    return grid_table(sheets[header.grid].records, header, layout, copy, findings, totals=totals)
+    return grid_table(sheets[header.found_in].records, header, layout, copy, findings, totals=totals)
 
 
 def _candidates(book: CalamineWorkbook, layout: Layout) -> list[str]:
+    """List the sheet that the layout names, or else the visible ones."""
     wanted, names = layout.reading.sheet, book.sheet_names
     if wanted is None:
         shown_sheet = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
@@ -90,30 +94,33 @@ def _candidates(book: CalamineWorkbook, layout: Layout) -> list[str]:
 
 def _choose(sheets: dict[str, _Sheet], layout: Layout, findings: SchemaFindings) -> Header:
     """Find the header of the sheet that names most of the layout's columns, or else has the most data."""
-    headers = [find_header(name, sheet.records, layout, sheet.merged) for name, sheet in sheets.items()]
+    headers = {name: find_header(name, sheet.records, layout, sheet.merged) for name, sheet in sheets.items()}
     if len(headers) == 1:
-        return headers[0]
-    cells = {each.grid: sheets[each.grid].filled_cells(each.start) for each in headers}
-    best = max(headers, key=lambda each: (each.matches, each.width > 1, cells[each.grid], bool(each.names)))
-    others = [each for each in headers if each.names and each is not best]
+        return next(iter(headers.values()))
+    cells = {name: sheets[name].filled_cells(header.start) for name, header in headers.items()}
+    best = max(
+        headers.values(),
+        key=lambda each: (each.matches, each.width > 1, cells[each.found_in], bool(each.names)),
+    )
+    others = [name for name, header in headers.items() if header.names and header is not best]
     wanted, required = spellings(layout), {name for name, each in layout.columns.items() if each.required}
 
     def fits(header: Header) -> bool:
         has_required = required and required <= {wanted.get(name_key(name)) for name in header.names}
         names_enough = has_required or header.matches == best.matches
-        return bool(header.matches and cells[header.grid] and names_enough)
+        return bool(header.matches and cells[header.found_in] and names_enough)
 
-    if rivals := [shown(each.grid) for each in others if fits(each)]:
-        names = ", ".join([shown(best.grid), *rivals])
+    if rivals := [name for name in others if fits(headers[name])]:
+        names = ", ".join(map(shown, [best.found_in, *rivals]))
         raise Refusal(f"More than one sheet fits the contract: {names}. Set `reading.sheet` to choose.")
     if others:
-        unread = ", ".join(shown(each.grid) for each in others)
-        findings.note(f"Sheet {shown(best.grid)} was read, and not {unread}.", key="sheet", guess=best.grid)
+        message = f"Sheet {shown(best.found_in)} was read, and not {', '.join(map(shown, others))}."
+        findings.note(message, key="sheet", guess=best.found_in)
     return best
 
 
 def _with_errors_as_text(archive: zipfile.ZipFile) -> io.BytesIO:
-    """Copy the workbook with its errors and uncalculated formulas as marked text, which calamine would lose."""
+    """Copy the workbook, turning its errors and uncalculated formulas into marked text. calamine would lose them."""
     # A library that cannot calculate stores 0 as each formula's result, and asks Excel to calculate on opening.
     is_uncalculated = re.search(rb'fullCalcOnLoad="(?:1|true)"', archive.read("xl/workbook.xml"))
 
@@ -147,7 +154,7 @@ def _refuse_too_large(sheet: bytes) -> None:
 
 
 def _totals_rows(archive: zipfile.ZipFile, sheet: str) -> set[int]:
-    """Give the places, counted from 0, of the totals rows of the sheet's Excel tables."""
+    """Give the indexes of the totals rows of the sheet's Excel tables, by following the workbook's links."""
 
     def elements(part: str, tag: str) -> list[dict[str, str]]:
         root = ElementTree.fromstring(archive.read(part) if part in archive.namelist() else b"<none/>")
