@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from html import unescape
 
 from cityflow_dq.delivery.alerts import delivery
-from cityflow_dq.orchestration.aftermath import finish_run
+from cityflow_dq.orchestration.followers import finish_run
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
 from cityflow_dq_tests.trips import Project

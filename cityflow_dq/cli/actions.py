@@ -11,7 +11,7 @@ from cityflow_dq.cli import output
 from cityflow_dq.cli.options import Options
 from cityflow_dq.delivery.destinations.follower import deliver
 from cityflow_dq.errors import CityFlowError, SourceError
-from cityflow_dq.orchestration.aftermath import finish_run
+from cityflow_dq.orchestration.followers import finish_run
 from cityflow_dq.orchestration.launch import run_partitions
 from cityflow_dq.partitions import label
 from cityflow_dq.pipeline.periods import one_partition

@@ -84,7 +84,7 @@ def place_lookups(
 
 
 class Upstream:
-    """What an instance knows of an asset source, and how the asset's partitions make up the dataset's."""
+    """Maps an upstream asset's partitions to the dataset's, tells which are materialised, and lands them."""
 
     def __init__(self, source: AssetSource, keys: Keys, instance: DagsterInstance, asset_graph: Any) -> None:
         self.source, self._keys, self._instance = source, keys, instance
@@ -113,22 +113,24 @@ class Upstream:
         return [MultiPartitionKey({time.name: key, other.name: each}) for key in times for each in values]
 
     def missing(self, partition: Partition) -> list[str]:
-        """List the needed keys that are not materialised. An external asset has no events, and lacks none."""
+        """List the needed keys that are not materialised. An external asset has no events, so it counts as complete."""
         return [key for key in self.needed(partition) if key not in self._events] if self._events else []
 
     def changed(self, home: Home) -> dict[Partition, list[int]]:
-        """Give the complete partitions that have news since they were landed, with the ids of those events."""
-        landed, found = _landed(home), dict[Partition, list[int]]()
+        """Give the complete partitions that were materialised since they were last landed, with the events' ids."""
+        landed, found = _landed_event_ids(home), dict[Partition, list[int]]()
         for key, event in self._events.items():
             for partition in self._fed_by(key) if landed.get(self._prefix + key) != event else ():
                 found.setdefault(partition, []).append(event)
         return {each: sorted(found[each]) for each in sorted(found) if not self.missing(each)}
 
     def complete(self) -> list[Partition]:
+        """List the partitions for which everything that they need is materialised."""
         fed = {partition for key in self._events for partition in self._fed_by(key)}
         return [partition for partition in sorted(fed) if not self.missing(partition)]
 
     def _fed_by(self, key: str) -> list[Partition]:
+        """List the dataset's partitions that get rows from one of the asset's."""
         theirs, ours = self._partitions, self._keys.partitions
         if not (self._times and ours):
             return [WHOLE_TABLE]
@@ -139,7 +141,7 @@ class Upstream:
     def land(
         self, context: OpExecutionContext, run: Run, partitions: Collection[Partition]
     ) -> dict[Partition, str]:
-        """Land what each partition needs, all of it or none. Say why, for each partition that got none."""
+        """Land all that each partition needs, or none of it. Give the reason for each partition that was refused."""
         landed, refused = dict[str, int | None](), dict[Partition, str]()
         name = self.source.key.to_user_string()
         for partition in partitions if self._times else [WHOLE_TABLE]:
@@ -162,7 +164,7 @@ class Upstream:
                 )
                 landed[self._prefix + key] = self._events.get(key)
         with run.home.store.lock("landed"):
-            run.home.store.put(layout.LANDED, json.dumps(_landed(run.home) | landed).encode())
+            run.home.store.put(layout.LANDED, json.dumps(_landed_event_ids(run.home) | landed).encode())
         return refused
 
     def _load(self, context: OpExecutionContext, key: str) -> Any:
@@ -221,7 +223,7 @@ def land_assets(
     partitions: Collection[Partition] | None,
     most: int,
 ) -> dict[Partition, str]:
-    """Land the assets for `partitions`, or else what has changed. Say why, for each partition that must wait."""
+    """Land the assets for `partitions`, or else what has changed. Give the reason for each that was refused."""
     refused: dict[Partition, str] = {}
     for each in upstream:
         if each.source.lookup:
@@ -248,7 +250,7 @@ def _overlapping(
 
 
 def replace_files(home: Home, folder: str, files: Mapping[str, Path]) -> None:
-    """Make the folder hold these files. One that is the same is left alone, as another run may be reading it."""
+    """Make the folder hold exactly these files. An unchanged one is left alone, as another run may be reading it."""
     wanted = {f"{folder}/{name}": staged for name, staged in files.items()}
     for key, staged in wanted.items():
         if not ((landed := home.store.file(key)).exists() and filecmp.cmp(staged, landed, shallow=False)):
@@ -256,6 +258,6 @@ def replace_files(home: Home, folder: str, files: Mapping[str, Path]) -> None:
     home.store.each(home.store.delete, set(home.store.keys(folder)) - wanted.keys())
 
 
-def _landed(home: Home) -> dict[str, int | None]:
+def _landed_event_ids(home: Home) -> dict[str, int | None]:
     """Give the id of the event at which each of the assets' partitions was landed."""
     return dict(json.loads(home.store.get(layout.LANDED) or "{}"))

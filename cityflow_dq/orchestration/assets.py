@@ -28,7 +28,7 @@ from cityflow_dq.orchestration.metadata import escape
 from cityflow_dq.orchestration.step import Setup, execute_step
 from cityflow_dq.sql import FAILED_CHECKS, SOURCE_FILE, SOURCE_ROW, UNREADABLE
 
-_BOOKKEEPING = {
+_ADDED_COLUMNS = {
     SOURCE_FILE: "The file that the row came from.",
     SOURCE_ROW: "Its position in that file.",
     UNREADABLE: "The original text of any value that was not of its column's type.",
@@ -116,7 +116,10 @@ def _schema(contract: Contract, asset: str, types: Mapping[str, str]) -> TableSc
     for name, its_asset in contract.lookup_assets.items():
         if its_asset == asset:
             declared = contract.lookups[name].columns
-    said = _BOOKKEEPING | {name: column.description for name, column in declared.items()}
+    descriptions = _ADDED_COLUMNS | {name: column.description for name, column in declared.items()}
     return TableSchema(
-        [TableColumn(name, of, description=escape(said.get(name, "")) or None) for name, of in types.items()]
+        [
+            TableColumn(name, of, description=escape(descriptions.get(name, "")) or None)
+            for name, of in types.items()
+        ]
     )

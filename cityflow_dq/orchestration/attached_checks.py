@@ -1,4 +1,4 @@
-"""A contract's checks on an asset that a user already has. They judge it, and never change it."""
+"""Put a contract's checks on a user's own asset, which they never change. With a home, see watched.py."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -41,7 +41,9 @@ from cityflow_dq.sql import BAD_SQL, Connection, first_line, ident, literal, wri
 from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
 
-_ADDRESS = re.compile(r"[/\\]|^\$\{")  # what a table's name does not have
+_ADDRESS = re.compile(
+    r"[/\\]|^\$\{"
+)  # an address has a slash or starts with a variable, and a table's name does not
 
 
 def contract_checks(
@@ -92,28 +94,30 @@ def contract_checks(
         values = {name: load(each.key, python_type=each.python_type) for name, each in from_assets.items()}
         report = api.check(rows, loaded, lookups=cast("api.Lookups", {**(lookups or {}), **values}))
         judged = [
-            _as_kept(loaded, result) for result in shareable(loaded, report).results if result.name in specs
+            _warn_of_kept_rows(loaded, result)
+            for result in shareable(loaded, report).results
+            if result.name in specs
         ]
         judged = [each for each in judged if specs[each.name].key in context.selected_asset_check_keys]
         for result in judged:
-            yield AssetCheckResult(asset_key=key, check_name=result.name, **result_fields(result))
+            yield AssetCheckResult(asset_key=key, check_name=result.name, **result_fields(loaded, result))
         if failed := [f"{each.name}: {each.message}" for each in judged if each.blocks]:
             raise Failure("\n".join(failed), allow_retries=False)
 
-    def of_value(context: AssetCheckExecutionContext, rows: Any) -> Iterator[AssetCheckResult]:
+    def check_value(context: AssetCheckExecutionContext, rows: Any) -> Iterator[AssetCheckResult]:
         with errors_as_failures():
-            yield from results(context, _judgeable(rows, key))
+            yield from results(context, _as_checkable(rows, key))
 
-    def of_table(context: AssetCheckExecutionContext) -> Iterator[AssetCheckResult]:
+    def check_table(context: AssetCheckExecutionContext) -> Iterator[AssetCheckResult]:
         with errors_as_failures(), TemporaryDirectory(prefix="cityflow-") as folder:
-            yield from results(context, address or exported(context, Path(folder)))
+            yield from results(context, address or export_table(context, Path(folder)))
 
-    def exported(context: AssetCheckExecutionContext, folder: Path) -> Path:
+    def export_table(context: AssetCheckExecutionContext, folder: Path) -> Path:
         with getattr(context.resources, duckdb_resource).get_connection() as con, con:
             con.execute(f"SET TimeZone = {literal(loaded.timezone)}")  # for times with an offset
             return _export(con, name, _window_filter(context, loaded, partitions), folder)
 
-    compute: Callable[..., Any] = of_table if table else of_value
+    compute: Callable[..., Any] = check_table if table else check_value
     with partitioned_checks_allowed():
         return multi_asset_check(
             name=f"{key.to_python_identifier()}_{loaded.name}_checks",
@@ -132,14 +136,14 @@ def _address_or_name(table: str | Path | Sequence[str] | None) -> tuple[str | No
 
 
 def _batch_checks(contract: Contract) -> list[str]:
-    """Name the checks that need neither a history nor files of ours to read back."""
+    """Name the checks that can run without a home: they need no history and no written files."""
     written = checks_of_writing(contract)
     checks = contract.all_checks.items()
     return [name for name, check in checks if name not in written and not isinstance(check, HistoryCheck)]
 
 
-def _as_kept(contract: Contract, result: Result) -> Result:
-    """Make a warning of rows that would be quarantined or repaired, since the asset keeps them."""
+def _warn_of_kept_rows(contract: Contract, result: Result) -> Result:
+    """Warn of rows that would be quarantined or repaired, since the asset keeps them as they are."""
     check = contract.all_checks[result.name]
     bad_rows = result.before_repair or (
         isinstance(check, RowCheck) and check.quarantines and result.failing_rows
@@ -152,7 +156,7 @@ def _as_kept(contract: Contract, result: Result) -> Result:
     )
 
 
-def _judgeable(value: Any, key: AssetKey) -> "api.Data":
+def _as_checkable(value: Any, key: AssetKey) -> "api.Data":
     import pandas as pd
 
     if isinstance(value, dict) and value and all(isinstance(each, pd.DataFrame) for each in value.values()):

@@ -1,4 +1,4 @@
-"""The schedule and the file sensor, which ask for the partitions that are due, and the status sensor."""
+"""The schedule and the file sensor, which request runs, and the status sensor, which only reports."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -21,12 +21,12 @@ from cityflow_dq.delivery.alerts import notify
 from cityflow_dq.delivery.destinations.follower import behind
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.orchestration.asset_source import Upstream
-from cityflow_dq.orchestration.backlog import Backlog, look_for_work
+from cityflow_dq.orchestration.backlog import Backlog, find_backlog
 from cityflow_dq.orchestration.changes import record_changes
-from cityflow_dq.orchestration.checks import dataset_checks, dataset_results
+from cityflow_dq.orchestration.checks import dataset_check_keys, dataset_results
 from cityflow_dq.orchestration.events import Events
 from cityflow_dq.orchestration.failures import errors_as_failures
-from cityflow_dq.orchestration.idle import Watch, rest
+from cityflow_dq.orchestration.idle import IdleCheck, mark_idle
 from cityflow_dq.orchestration.partitions import run_tags
 from cityflow_dq.orchestration.recorded import runs_under_way, unrecorded
 from cityflow_dq.orchestration.step import CATCH_UP_TAG, Setup
@@ -34,15 +34,13 @@ from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.secrets import mask
 
-_ALERT_INTERVAL_SECONDS = 900
-_SECOND_LOOK_SECONDS = 3
+_ALERT_INTERVAL_SECONDS = 900  # how often the file sensor checks for overdue data
+_RECHECK_SECONDS = 3  # a new file whose size holds for this long is taken to be complete
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60, 6 * 3600
 _OBSTACLES_SHOWN = 5
-_WORK_TAG = "cityflow/work"  # the same for every try at the same partitions from the same inputs
-_HOURLY_CRON, _DAILY_CRON = (
-    "5 * * * *",
-    "0 6 * * *",
-)  # weeks and months too are asked for daily: files come late
+_WORK_TAG = "cityflow/work"  # shared by all attempts to build the same partitions from the same inputs
+_HOURLY_CRON = "5 * * * *"
+_DAILY_CRON = "0 6 * * *"  # for weeks and months too, since their files can arrive on any day
 
 TickContext = ScheduleEvaluationContext | SensorEvaluationContext
 
@@ -52,18 +50,18 @@ def schedule(setup: Setup, job: Any, cron: str | None) -> ScheduleDefinition:
 
     def tick(context: ScheduleEvaluationContext) -> Iterator[RunRequest | SkipReason]:
         with errors_as_failures():
-            _alert(dataset := setup.open_dataset(), context)
-            if busy := _busy(context.instance, setup, dataset):
+            _send_due_alerts(dataset := setup.open_dataset(), context)
+            if busy := _skip_if_running(context.instance, setup, dataset):
                 yield busy
                 return
-            backlog = look_for_work(dataset, {})
-            if backlog.young:  # the next tick is too far off to wait for
-                time.sleep(_SECOND_LOOK_SECONDS)
-                backlog = look_for_work(dataset, backlog.young)
+            backlog = find_backlog(dataset, {})
+            if backlog.recent_files:  # check them again now, since the next tick may be a day away
+                time.sleep(_RECHECK_SECONDS)
+                backlog = find_backlog(dataset, backlog.recent_files)
         if backlog.is_remote:
-            yield _catch_up(setup, "download", [])
+            yield _catch_up_request(setup, "download", [])
         else:
-            yield from next(_batches(context, setup, backlog), [SkipReason(_why_idle(backlog))])
+            yield from next(_due_requests(context, setup, backlog), [SkipReason(_why_idle(backlog))])
 
     return ScheduleDefinition(
         name=f"{setup.keys.name}_daily_schedule",
@@ -76,25 +74,25 @@ def schedule(setup: Setup, job: Any, cron: str | None) -> ScheduleDefinition:
 
 
 def file_sensor(setup: Setup, job: Any, interval_seconds: int) -> SensorDefinition:
-    watch = Watch(setup)
+    idle = IdleCheck(setup)
 
     def tick(context: SensorEvaluationContext) -> list[RunRequest] | SkipReason:
         with errors_as_failures():
-            began, (cursor, is_idle) = time.time(), watch.start(context)
+            began, (cursor, is_idle) = time.time(), idle.start(context)
             if is_idle:
                 return SkipReason(cursor.why_idle)
-            dataset = watch.open()
+            dataset = idle.reopen()
             if began - cursor.alerted > _ALERT_INTERVAL_SECONDS:
-                _alert(dataset, context)
+                _send_due_alerts(dataset, context)
                 cursor.alerted = began
                 context.update_cursor(cursor.model_dump_json())
-            if busy := _busy(context.instance, setup, dataset):
+            if busy := _skip_if_running(context.instance, setup, dataset):
                 return busy
-            backlog = look_for_work(dataset, cursor.young)
-            cursor.young = backlog.young
-            if not (answer := _next_runs(context, setup, backlog)):
+            backlog = find_backlog(dataset, cursor.recent_files)
+            cursor.recent_files = backlog.recent_files
+            if not (answer := _ready_requests(context, setup, backlog)):
                 answer = SkipReason(why := _why_idle(backlog))
-                rest(cursor, backlog, began, why)
+                mark_idle(cursor, backlog, began, why)
         context.update_cursor(cursor.model_dump_json())
         return answer
 
@@ -107,50 +105,56 @@ def file_sensor(setup: Setup, job: Any, interval_seconds: int) -> SensorDefiniti
     )
 
 
-def _next_runs(context: TickContext, setup: Setup, backlog: Backlog) -> list[RunRequest] | SkipReason | None:
-    """Give the first runs that may be tried now, or else why all must wait. Give None if none is due."""
-    resting = None
-    for batch in _batches(context, setup, backlog):
-        tries = [_next_try(context.instance, request) for request in batch]
+def _ready_requests(
+    context: TickContext, setup: Setup, backlog: Backlog
+) -> list[RunRequest] | SkipReason | None:
+    """Give the first batch of runs that may start now, or why they must wait, or None if nothing is due."""
+    postponed = None
+    for batch in _due_requests(context, setup, backlog):
+        tries = [_with_backoff(context.instance, request) for request in batch]
         if ready := [each for each in tries if isinstance(each, RunRequest)]:
             return ready
-        resting = resting or next(each for each in tries if isinstance(each, SkipReason))
-    return resting
+        postponed = postponed or next(each for each in tries if isinstance(each, SkipReason))
+    return postponed
 
 
-def _busy(instance: DagsterInstance, setup: Setup, dataset: Dataset) -> SkipReason | None:
-    """Wait for a run that is under way: another would be judged against a history that is being written."""
+def _skip_if_running(instance: DagsterInstance, setup: Setup, dataset: Dataset) -> SkipReason | None:
+    """Skip the tick while a run is under way, since a second run would see an incomplete history."""
     runs = runs_under_way(instance, setup.keys, dataset.home)
     return SkipReason(f"Run {runs[0].run_id[:8]} is under way.") if runs else None
 
 
-def _batches(context: TickContext, setup: Setup, backlog: Backlog) -> Iterator[list[RunRequest]]:
-    """Give the runs that are due, oldest partitions first, as many at a time as a tick may ask for."""
+def _due_requests(context: TickContext, setup: Setup, backlog: Backlog) -> Iterator[list[RunRequest]]:
+    """Give the runs that are due in batches of one tick each, with the oldest partitions first."""
     keys, status, instance = setup.keys, backlog.status, context.instance
     graph = context.repository_def.asset_graph if setup.asset_sources and context.repository_def else None
     upstream = [Upstream(each, keys, instance, graph) for each in setup.asset_sources]
     changed = [each.changed(status.dataset.home) for each in upstream]
-    if any(changed) or backlog.unfetched:
-        yield [_catch_up(setup, "source", [changed, backlog.unfetched])]
-    # Of the partitions that Dagster lacks, those that its own runs built. The status sensor sees to rollbacks.
+    if any(changed) or backlog.unread_versions:
+        yield [_catch_up_request(setup, "source", [changed, backlog.unread_versions])]
+    # Run a partition again if a run of this instance built it, but ended before recording it.
+    # Rollbacks and releases are left to the status sensor.
     stored = [plan.stored for plan in backlog.plans if plan.stored and not plan.unavailable]
     lacking = [each for each in unrecorded(instance, keys, stored) if not (each.hold or each.release)]
     own_runs = set(filter(instance.has_run, {each.current.run_id for each in lacking}))
-    cut_short = {each.partition for each in lacking if each.current.run_id in own_runs}
-    due = {plan.partition: plan for plan in backlog.plans if plan.needs_build or plan.partition in cut_short}
+    interrupted = {each.partition for each in lacking if each.current.run_id in own_runs}
+    due = {
+        plan.partition: plan for plan in backlog.plans if plan.needs_build or plan.partition in interrupted
+    }
     due = {key: plan for key, plan in due.items() if not any(each.missing(key) for each in upstream)}
-    for start in range(0, 0 if backlog.unfetched else len(due), setup.max_days):
+    for start in range(0, 0 if backlog.unread_versions else len(due), setup.max_partitions):
         yield [
-            _request(setup, [_inputs(due[key]) for key in own], tags)
-            for own, tags in run_tags(keys, list(due)[start : start + setup.max_days])
+            _request(setup, [_work_identity(due[key]) for key in own], tags)
+            for own, tags in run_tags(keys, list(due)[start : start + setup.max_partitions])
         ]
     if len(backlog.plans) == len(status.plans) and (
         undelivered := behind(status.dataset, status.state.among(None))
     ):
-        yield [_catch_up(setup, "destination", list(undelivered))]
+        yield [_catch_up_request(setup, "destination", list(undelivered))]
 
 
-def _inputs(plan: Plan) -> list[object]:
+def _work_identity(plan: Plan) -> list[object]:
+    """List what must be equal for two attempts at a partition to count as the same work."""
     fingerprints = plan.inputs and dict(plan.inputs)
     return [
         plan.partition,
@@ -165,16 +169,18 @@ def _request(setup: Setup, inputs: Sequence[object], tags: dict[str, str], **sel
     return RunRequest(run_key=work, tags=tags | {_WORK_TAG: work}, **selection)
 
 
-def _catch_up(setup: Setup, reason: str, inputs: Sequence[object]) -> RunRequest:
-    """Ask for a run that finds its own partitions. It selects only what has no partitions, so none shows as skipped."""
-    keys = setup.keys
-    checks = [keys.check(keys.contract.clean, name) for name in dataset_checks(keys.contract)]
+def _catch_up_request(setup: Setup, reason: str, inputs: Sequence[object]) -> RunRequest:
+    """Request a run that finds its own partitions.
+
+    It selects only the unpartitioned checks, so that Dagster shows no partition as skipped.
+    """
+    checks = dataset_check_keys(setup.keys)
     selection = {"asset_selection": [], "asset_check_keys": checks} if checks else {}
     return _request(setup, inputs, {CATCH_UP_TAG: reason}, **selection)
 
 
-def _next_try(instance: DagsterInstance, request: RunRequest) -> RunRequest | SkipReason:
-    """Hold back or rename a request that was tried before. Each try waits twice as long as the last."""
+def _with_backoff(instance: DagsterInstance, request: RunRequest) -> RunRequest | SkipReason:
+    """Delay a request that was tried before, twice as long each time, and then give it a new run key."""
     work = request.tags[_WORK_TAG]
     tries = instance.get_run_records(RunsFilter(tags={_WORK_TAG: work}), limit=10)
     if not tries:
@@ -197,42 +203,42 @@ def _why_idle(backlog: Backlog) -> str:
     return mask(" ".join(words))
 
 
-def _alert(dataset: Dataset, context: TickContext) -> None:
+def _send_due_alerts(dataset: Dataset, context: TickContext) -> None:
     for note in notify.alert_now(dataset):
         context.log.info(mask(note))
 
 
 def status_sensor(setup: Setup, interval_seconds: int) -> SensorDefinition:
-    """Define a sensor that is on from the start: it launches no run, and downloads and sends nothing."""
-    watch = Watch(setup)
+    """Define a sensor that is on from the start: it builds, downloads and sends nothing."""
+    idle = IdleCheck(setup)
 
     def tick(context: SensorEvaluationContext) -> SensorResult | SkipReason:
         instance = context.instance
         with errors_as_failures():
-            began, (cursor, is_idle) = time.time(), watch.start(context)
+            began, (cursor, is_idle) = time.time(), idle.start(context)
             if is_idle:
                 return SkipReason(cursor.why_idle)
-            if not (dataset := watch.open()).home.exists:
+            if not (dataset := idle.reopen()).home.exists:
                 return SkipReason("Nothing is stored yet.")
-            if busy := _busy(instance, setup, dataset):
+            if busy := _skip_if_running(instance, setup, dataset):
                 return busy
-            backlog = look_for_work(dataset, cursor.young)
-            cursor.young = backlog.young
+            backlog = find_backlog(dataset, cursor.recent_files)
+            cursor.recent_files = backlog.recent_files
             events = Events(instance, setup.keys, dataset)
             record_changes(instance, setup.keys, dataset)
         results = list(events.of_results(dataset_results(backlog.status)))
         keys = [each.asset_check_key for each in results]
         shown = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
         current = [last.evaluation for last in shown.values() if last.status.value != "PLANNED"]
-        news = [each for each in results if each not in current]
-        rest(cursor, backlog, began, why := "Freshness and staleness are as last shown.")
+        changed = [each for each in results if each not in current]
+        mark_idle(cursor, backlog, began, why := "Freshness and staleness are as last shown.")
         return SensorResult(
-            asset_events=news, skip_reason=None if news else why, cursor=cursor.model_dump_json()
+            asset_events=changed, skip_reason=None if changed else why, cursor=cursor.model_dump_json()
         )
 
     return SensorDefinition(
         name=f"{setup.keys.name}_status_sensor",
-        description="Keeps freshness and no_stale_days up to date, and records rollbacks. It launches no runs.",
+        description="Keeps the checks on the whole dataset up to date, and records rollbacks. It builds nothing.",
         minimum_interval_seconds=2 * interval_seconds,
         default_status=DefaultSensorStatus.RUNNING,
         evaluation_fn=tick,

@@ -7,13 +7,12 @@ from dagster import DagsterInstance, DagsterRun, DagsterRunStatus, RunsFilter
 
 from cityflow_dq.engine.evaluate import dataset_checks
 from cityflow_dq.orchestration.keys import Keys
-from cityflow_dq.orchestration.partitions import partitions_asked_for
+from cityflow_dq.orchestration.partitions import START_TAGS, partitions_asked_for
 from cityflow_dq.partitions import Partition
 from cityflow_dq.store.home import Home
 
 BACKFILL_TAG = "dagster/backfill"
-_START_TAGS = ("dagster/partition", "dagster/asset_partition_range_start")
-_PATIENCE_SECONDS = 90  # the daemon takes up to a minute to launch the next run of a backfill
+_LAUNCH_DELAY_SECONDS = 90  # the daemon takes up to a minute to launch the next run of a backfill
 _LONGEST_WAIT_SECONDS = 3600  # a run that was killed can stay "started" for ever
 _POLL_SECONDS = 3
 
@@ -23,8 +22,8 @@ def wait_for_earlier_partitions(
 ) -> None:
     """Wait while the backfill is at work on earlier partitions that have never been built.
 
-    Under a check of the whole dataset, the first of two clashing partitions is published, and that should be the
-    earlier. The wait ends when no earlier run is active, since this run may hold the place that one is queued for.
+    If two partitions repeat a key, the one that is built first is published, and that should be the earlier one.
+    The wait also ends when no earlier run is active, since that run may be queued behind this one.
     """
     if not (partitions and partitions[0] and dataset_checks(keys.contract)):
         return
@@ -34,9 +33,9 @@ def wait_for_earlier_partitions(
         runs = instance.get_runs(RunsFilter(tags={BACKFILL_TAG: backfill_id}))
         unbuilt = _still_to_run(instance, backfill_id, keys, runs) - home.state().partitions.keys()
         active = (run for run in runs if run.status == DagsterRunStatus.STARTED)
-        if any(run.tags.get(tag, first) < first for run in active for tag in _START_TAGS):
+        if any(run.tags.get(tag, first) < first for run in active for tag in START_TAGS):
             last_active = time.monotonic()
-        deadline = min(last_active + _PATIENCE_SECONDS, began + _LONGEST_WAIT_SECONDS)
+        deadline = min(last_active + _LAUNCH_DELAY_SECONDS, began + _LONGEST_WAIT_SECONDS)
         if min(unbuilt, default=partitions[0]) >= partitions[0] or time.monotonic() > deadline:
             return
         time.sleep(_POLL_SECONDS)
@@ -45,13 +44,12 @@ def wait_for_earlier_partitions(
 def _still_to_run(
     instance: DagsterInstance, backfill_id: str, keys: Keys, runs: Sequence[DagsterRun]
 ) -> set[Partition]:
-    """List the partitions that the backfill is for, and has neither run nor given up."""
+    """List the backfill's partitions that it has not yet run or given up on."""
     backfill, raw = instance.get_backfill(backfill_id), keys.asset(keys.contract.raw)
     wanted = (backfill and backfill.partition_names) or []
     if backfill and (data := backfill.asset_backfill_data):
-        left = (data.target_subset - data.failed_and_downstream_subset).partitions_subsets_by_asset_key.get(
-            raw
-        )
+        remaining = data.target_subset - data.failed_and_downstream_subset
+        left = remaining.partitions_subsets_by_asset_key.get(raw)
         wanted = list(left.get_partition_keys()) if left else []
     finished = (run for run in runs if run.is_finished and raw in (run.asset_selection or [raw]))
     done = {partition for run in finished for partition in partitions_asked_for(keys, run.tags)}

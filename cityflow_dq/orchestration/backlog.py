@@ -1,4 +1,4 @@
-"""Find the partitions that are due. A tick only looks; reading a table and downloading are left to runs."""
+"""Find the partitions that are due. A tick must be quick, so only a run reads a table or downloads a file."""
 
 import time
 from collections.abc import Collection, Iterable
@@ -22,9 +22,9 @@ from cityflow_dq.source.rows import Part
 from cityflow_dq.sql import Connection, connect
 from cityflow_dq.store.workspace import Workspace
 
-Stamps = dict[str, list[int]]  # each young file's size and time of modification
+Stamps = dict[str, list[int]]  # the size and modification time of each recently written file
 
-_YOUNG_SECONDS = 120  # a file that has not been written to for this long has arrived
+_RECENT_SECONDS = 120  # a file that has not been written to for this long is taken to be complete
 _REVALIDATED_DAYS = 93  # how far back a remote source is asked whether it has replaced a file
 
 
@@ -33,35 +33,35 @@ class Backlog:
     status: DatasetStatus
     plans: list[Plan]  # of the partitions whose files have arrived
     obstacles: list[str]  # why some partitions cannot be built yet
-    young: Stamps
-    unfetched: list[str]  # what identifies the news that only a run may read
+    recent_files: Stamps
+    unread_versions: list[str]  # of a changed table, or of files that a run must download
     is_remote: bool
-    is_waiting: bool  # for a file that may still be being copied
+    is_copying: bool  # some file may still be incomplete
 
 
-def look_for_work(dataset: Dataset, seen: Stamps) -> Backlog:
-    """Plan every known partition. `seen` is the last look's `young`."""
+def find_backlog(dataset: Dataset, seen: Stamps) -> Backlog:
+    """Plan every known partition. `seen` is the `recent_files` of the previous backlog."""
     open_home(dataset)
     with (
         dataset.home.explaining_errors(),
         Workspace(dataset.home) as workspace,
         connect(workspace.new_path()) as con,
     ):
-        scanner, young, waiting = Scanner(dataset, workspace.folder), Stamps(), list[Part]()
-        source, unfetched = scanner.source, []
+        scanner, recent_files, waiting = Scanner(dataset, workspace.folder), Stamps(), list[Part]()
+        source, unread_versions = scanner.source, []
         if source.is_table:
             scanner.recall(lambda ledger: True)
             try:
                 token = source.change_token()
-                unfetched = [] if token == scanner.memory.change_token else [str(token)]
+                unread_versions = [] if token == scanner.memory.change_token else [str(token)]
             except SourceError as error:
                 scanner.error = error
         else:
             scanner.list_parts(None)
             if source.downloads_to_read:
-                unfetched = [source.version(part) for part in scanner.unread]
+                unread_versions = [source.version(part) for part in scanner.unread]
             elif scanner.listing.files:
-                young, waiting = _read_arrived_files(con, scanner, seen)
+                recent_files, waiting = _read_arrived_files(con, scanner, seen)
         planner = Planner(scanner, read_lookups(con, dataset, workspace.folder, download=False))
         status = DatasetStatus(planner, planner.plan())
     obstacles = [f"Waiting for {part.name}, which may still be being copied." for part in waiting]
@@ -70,45 +70,47 @@ def look_for_work(dataset: Dataset, seen: Stamps) -> Backlog:
     unready = {key for part in waiting for key in part.named_partitions(dataset.contract.grain)}
     is_any_undated = any(not (part.month and dataset.contract.time_column) for part in waiting)
     ready = [plan for plan in status.plans if not (is_any_undated or plan.partition in unready)]
-    return Backlog(status, ready, obstacles, young, unfetched, source.is_remote, bool(waiting))
+    return Backlog(status, ready, obstacles, recent_files, unread_versions, source.is_remote, bool(waiting))
 
 
 def _read_arrived_files(con: Connection, scanner: Scanner, seen: Stamps) -> tuple[Stamps, list[Part]]:
-    """Store the ledgers of new local files, so that neither the next look nor the run reads them again.
+    """Read the new local files that have stopped growing, and store their ledgers for the next tick and the run.
 
-    It gives the stamps of the young files that were new, and the files that may still be being copied.
+    It gives the stamps of the recently written files, and the files that may still be incomplete.
     """
     is_copied = not (scanner.source.is_remote or scanner.dataset.is_landed)  # our own files appear whole
     parts = scanner.listing.files
-    young = _young_files(scanner.unread if is_copied else ())
+    recent_files = _recently_written(scanner.unread if is_copied else ())
     waiting = [
-        part for part in scanner.unread if part.name in young and young[part.name] != seen.get(part.name)
+        part
+        for part in scanner.unread
+        if part.name in recent_files and recent_files[part.name] != seen.get(part.name)
     ]
-    scanner.stores = True  # only now, or the listing would have downloaded
+    scanner.stores = True  # set after listing, since a scanner that stores also downloads
     changing = {part.name for part in waiting}
     scanner.read(con, lambda part: part.name not in changing)
     # A copy that has stalled looks like a truncated file.
     unreadable = {name for name, ledger in scanner.ledgers.items() if ledger.findings.problems}
-    stalled = _young_files(part for part in parts if is_copied and part.name in unreadable)
-    return young, waiting + [part for part in parts if part.name in stalled]
+    stalled = _recently_written(part for part in parts if is_copied and part.name in unreadable)
+    return recent_files, waiting + [part for part in parts if part.name in stalled]
 
 
 def _is_named_for(part: Part, day: date) -> bool:
     return part.day == day if part.day else part.month == month_of(day)
 
 
-def _young_files(parts: Iterable[Part]) -> Stamps:
+def _recently_written(parts: Iterable[Part]) -> Stamps:
     found = {}
     for part in parts:
         with suppress(OSError):
             stat = part.path.stat()
-            if time.time() - stat.st_mtime < _YOUNG_SECONDS:
+            if time.time() - stat.st_mtime < _RECENT_SECONDS:
                 found[part.name] = [stat.st_size, stat.st_mtime_ns]
     return found
 
 
 def download_missing(run: Run, wanted: int) -> list[Unavailable]:
-    """Revalidate the newest stored days' files, then fetch `wanted` missing days. Say what is not there."""
+    """Download any recent file that was replaced, and then `wanted` missing days. Give why others are absent."""
     source, grain = run.scanner.source, run.contract.grain
     stored = sorted(
         {day for key in run.home.state().partitions if key for day in days_between(*grain.days(key))}
@@ -129,7 +131,7 @@ def download_missing(run: Run, wanted: int) -> list[Unavailable]:
 
 
 def _missing_days(dataset: Dataset, stored: Collection[date]) -> list[date]:
-    """List them from `first_day`, else from the first stored day, else from the last month that is due."""
+    """List the days that are not stored, from `first_day`, the first stored day, or else the last month that is due."""
     contract = dataset.contract
     today = contract.now().date()
     last_due = month_of(today - timedelta(contract.source.expected_delay_days - 1)) - timedelta(1)

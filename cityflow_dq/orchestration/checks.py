@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from dagster import AssetCheckSpec, AssetKey, PartitionsDefinition, PreviewWarning
+from dagster import AssetCheckKey, AssetCheckSpec, AssetKey, PartitionsDefinition, PreviewWarning
 
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract import Contract, builtin
@@ -21,12 +21,12 @@ NO_STALE_DAYS = "no_stale_days"
 NO_OPEN_INCIDENTS = "no_open_incidents"
 NO_WAITING_BUILDS = "no_waiting_builds"
 
-_MOST_LISTED = 62
-_MOST_NAMED = 5
+_MOST_LISTED = 62  # rows in a result's table: two months of days
+_MOST_NAMED = 5  # incidents in its one-line message
 _DATASET_CHECKS = {
     builtin.FRESHNESS: "Over the whole dataset: the newest published partition is as recent as the contract expects.",
     NO_STALE_DAYS: "Over the whole dataset: what is published is what today's source and contract would give.",
-    NO_OPEN_INCIDENTS: "Over the whole dataset: no incident goes on, or leaves a partition blocked, unacknowledged.",
+    NO_OPEN_INCIDENTS: "Over the whole dataset: every incident is either resolved or acknowledged.",
     NO_WAITING_BUILDS: "Over the whole dataset: no newer build waits behind a rollback or a withdrawal.",
 }
 
@@ -80,12 +80,16 @@ def dataset_checks(contract: Contract) -> list[str]:
     return [name for name in names if name not in contract.all_checks]
 
 
+def dataset_check_keys(keys: Keys) -> list[AssetCheckKey]:
+    return [keys.check(keys.contract.clean, name) for name in dataset_checks(keys.contract)]
+
+
 def dataset_results(status: DatasetStatus) -> list[Result]:
-    results = [status.freshness, _staleness(status), _open_incidents(status), _waiting_builds(status)]
+    results = [status.freshness, _stale_partitions(status), _open_incidents(status), _waiting_builds(status)]
     return [result for result in results if result.name in dataset_checks(status.dataset.contract)]
 
 
-def _staleness(status: DatasetStatus) -> Result:
+def _stale_partitions(status: DatasetStatus) -> Result:
     stored, noun = [plan for plan in status.plans if plan.stored], status.dataset.contract.partition
     stale = [
         {noun: plan.partition or "the table", "why": why} for plan in stored if (why := _why_stale(plan))
@@ -93,7 +97,7 @@ def _staleness(status: DatasetStatus) -> Result:
     message = f"{len(stale):,} of {len(stored):,} stored {noun}s are stale"
     if stale:
         message += f"; the newest is {stale[-1][noun]}: {stale[-1]['why']}"
-    return _listing(status, NO_STALE_DAYS, stale, message)
+    return _warning_about(status, NO_STALE_DAYS, stale, message)
 
 
 def _open_incidents(status: DatasetStatus) -> Result:
@@ -113,11 +117,10 @@ def _open_incidents(status: DatasetStatus) -> Result:
         }
         for each in found
     ]
-    names = (
-        listed([f"{each.name} on {each.period}" for each in reversed(found)], _MOST_NAMED) if found else ""
-    )
-    message = f"{counted(len(found), 'open incident')}: {names}" if found else "no incident is open"
-    return _listing(status, NO_OPEN_INCIDENTS, rows, message)
+    message = "no incident is open"
+    if names := [f"{each.name} on {each.period}" for each in reversed(found)]:
+        message = f"{counted(len(found), 'open incident')}: {listed(names, _MOST_NAMED)}"
+    return _warning_about(status, NO_OPEN_INCIDENTS, rows, message)
 
 
 def _waiting_builds(status: DatasetStatus) -> Result:
@@ -134,10 +137,12 @@ def _waiting_builds(status: DatasetStatus) -> Result:
     ]
     held = status.dataset.contract.grain.describe(str(row["partition"]) for row in rows)
     message = f"{held}: a newer build is waiting" if rows else "no build is waiting"
-    return _listing(status, NO_WAITING_BUILDS, rows, message)
+    return _warning_about(status, NO_WAITING_BUILDS, rows, message)
 
 
-def _listing(status: DatasetStatus, name: str, rows: Sequence[Mapping[str, Any]], message: str) -> Result:
+def _warning_about(
+    status: DatasetStatus, name: str, rows: Sequence[Mapping[str, Any]], message: str
+) -> Result:
     """Make a result that warns if there is anything to list."""
     contract, stored = status.dataset.contract, len(status.state.partitions)
     return Result(
@@ -155,7 +160,7 @@ def _listing(status: DatasetStatus, name: str, rows: Sequence[Mapping[str, Any]]
 
 
 def _why_stale(plan: Plan) -> str:
-    """Say why what is published for a partition is not what its inputs give now, if it is not."""
+    """Say why a partition's published data is out of date. The text is empty if it is up to date."""
     if plan.status == "stale":
         return "; ".join(plan.messages)
     if not (stored := plan.stored) or not stored.pointer.left_behind:

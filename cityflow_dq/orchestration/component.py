@@ -78,6 +78,7 @@ class CityFlowComponent(Component, Model, Resolvable):
 
     def build_defs(self, context: ComponentLoadContext) -> Definitions:
         def located(place: str | None) -> str | None:
+            """Make a relative path absolute. Of a glob, only the folders before its first wildcard must exist."""
             if not place or "://" in place or place.startswith(("${", "~")) or Path(place).anchor:
                 return place
             is_beside = glob(re.sub(r"/[^/]*[*?].*", "", place), root_dir=context.path)  # noqa: PTH207

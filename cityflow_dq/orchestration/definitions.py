@@ -26,13 +26,13 @@ from cityflow_dq.errors import UsageError
 from cityflow_dq.orchestration.asset_source import Asset, AssetSource, place_lookups
 from cityflow_dq.orchestration.assets import define_assets, define_job
 from cityflow_dq.orchestration.automation import file_sensor, schedule, status_sensor
-from cityflow_dq.orchestration.checks import dataset_checks
+from cityflow_dq.orchestration.checks import dataset_check_keys
 from cityflow_dq.orchestration.failures import NotPublished
 from cityflow_dq.orchestration.jobs import action_jobs
 from cityflow_dq.orchestration.keys import PROJECT_JOB, Keys
 from cityflow_dq.orchestration.partitions import implied_keys, partitions_of, require_fit
 from cityflow_dq.orchestration.resources import resources_for
-from cityflow_dq.orchestration.step import CATCH_UP_TAG, MAX_DAYS_PER_TICK, Setup
+from cityflow_dq.orchestration.step import CATCH_UP_TAG, MAX_PARTITIONS_PER_TICK, Setup
 from cityflow_dq.orchestration.watched import WatchedAsset
 from cityflow_dq.pipeline.dataset import Dataset, Place, open_dataset
 from cityflow_dq.pipeline.project import open_project
@@ -58,7 +58,7 @@ def build_definitions(
     dask_address: str | None = None,
     cron_schedule: str | None = None,
     sensor_interval_seconds: int = 30,
-    max_days_per_tick: int = MAX_DAYS_PER_TICK,
+    max_days_per_tick: int = MAX_PARTITIONS_PER_TICK,
     report_url: str | None = None,
     dagster_url: str | None = None,
 ) -> Definitions:
@@ -78,55 +78,52 @@ def build_definitions(
     if project and (contract or source or lookups or publish_to):
         raise UsageError("A project's file gives its contracts, sources, lookups and destinations.")
 
-    root, parents = Home.at(home or "_".join([DEFAULT_HOME, *prefix])), _deps(deps := list(deps))
-    asset = AssetSource.of(source) if isinstance(source, Asset) else None
-    places, assets = place_lookups(lookups, root)
-    assets += [asset] if asset else []
-    theirs = asset.partitions if asset else None
-    openers: list[Callable[[], Dataset]]
+    root, deps = Home.at(home or "_".join([DEFAULT_HOME, *prefix])), list(deps)
+    source_asset = AssetSource.of(source) if isinstance(source, Asset) else None
+    lookup_places, lookup_assets = place_lookups(lookups, root)
     if project:
         opened = open_project(project, home)
-        openers = [partial(_project_dataset, opened.file, str(opened.root), name) for name in opened.datasets]
         datasets = list(opened.datasets.values())
+        openers = [partial(_project_dataset, opened.file, str(opened.root), name) for name in opened.datasets]
     else:
         place = root.location(layout.LANDING) if isinstance(source, Asset) else source
-        openers = [partial(open_dataset, str(root), contract, place, places, publish_to)]
+        openers = [partial(open_dataset, str(root), contract, place, lookup_places, publish_to)]
         datasets = [openers[0]()]
-    implied, served_by = implied_keys(partitions_def or theirs), ServedBy(url=dagster_url, key_prefix=prefix)
+    source_partitions = source_asset.partitions if source_asset else None
+    implied = implied_keys(partitions_def or source_partitions)
     datasets = [each.implying(implied) for each in datasets]
     if partitions_def:
         require_fit(partitions_def, [each.contract for each in datasets])
-    # A dataset that stores no rows has no assets of its own: its checks sit on the user's.
-    parts = []
-    for dataset, opener in list(zip(datasets, openers, strict=True)):
-        if watched := None if dataset.contract.store_rows else asset or _dep_for(dataset, deps):
+
+    # A dataset that stores no rows has no assets of its own: its checks go on the user's asset.
+    parts, with_assets = [], []
+    for dataset, opener in zip(datasets, openers, strict=True):
+        if not dataset.contract.store_rows and (watched := source_asset or _watched_dep(dataset, deps)):
             looked_up = {each.dataset for each in dataset.contract.lookups.values()}
-            others = [key for key in parents if not project or key.path[-1] in looked_up]
-            checks = WatchedAsset(watched, opener, [each for each in assets if each.lookup], others)
+            waits_for = [key for key in _by_key(deps) if not project or key.path[-1] in looked_up]
+            checks = WatchedAsset(watched, opener, lookup_assets, waits_for)
             parts.append(Definitions(asset_checks=[checks.checks(partitions_def or watched.partitions)]))
-            del openers[position := datasets.index(dataset)], datasets[position]
-    if not datasets:
-        return Definitions.merge(*parts)
-    parents = {each.key: AssetDep(each.key) for each in assets} | parents
-    all_keys = [
-        Keys.of(dataset, partitions, prefix, list(parents.values()))
-        for dataset, partitions in zip(
-            datasets, partitions_of(datasets, partitions_def or theirs, theirs), strict=True
-        )
-    ]
+        else:
+            with_assets.append((dataset, opener))
+
+    datasets = [dataset for dataset, _ in with_assets]
+    asset_sources = [*lookup_assets, source_asset] if source_asset else lookup_assets
+    parents = list(_by_key([*(each.key for each in asset_sources), *deps]).values())
+    partitions = partitions_of(datasets, partitions_def or source_partitions, source_partitions)
+    all_keys = [Keys.of(*each, prefix, parents) for each in zip(datasets, partitions, strict=True)]
     project_assets = {key for keys in all_keys for key in keys.assets}
-    all_assets = []
-    for dataset, keys, opener in zip(datasets, all_keys, openers, strict=True):
-        setup = Setup(
-            keys, partial(_open, opener, implied, served_by), assets, max_days_per_tick, project_assets
-        )
+    served_by, all_assets = ServedBy(url=dagster_url, key_prefix=prefix), []
+    for (dataset, opener), keys in zip(with_assets, all_keys, strict=True):
+        reopen = partial(_reopen, opener, implied, served_by)
+        setup = Setup(keys, reopen, asset_sources, max_days_per_tick, project_assets)
         with connect() as con:
             columns = catalog_for(con, dataset.contract, dataset.home.catalog).columns
-        all_assets.append(define_assets(setup, columns, report_url))
-        own_job = define_job(keys.job, all_assets[-1])
+        assets = define_assets(setup, columns, report_url)
+        all_assets.append(assets)
+        own_job = define_job(keys.job, assets)
         parts.append(
             Definitions(
-                assets=all_assets[-1:],
+                assets=[assets],
                 jobs=[own_job, *action_jobs(setup)],
                 schedules=[schedule(setup, own_job, cron_schedule)],
                 sensors=[
@@ -137,27 +134,30 @@ def build_definitions(
             )
         )
     defs, name = Definitions.merge(*parts), "_".join([*prefix, PROJECT_JOB])
-    if not project:
+    if not (project and all_assets):
         return defs
-    is_mixed = len({keys.partitions for keys in all_keys} - {None}) > 1
-    project_job = _catch_up_job(name, defs, all_keys) if is_mixed else define_job(name, *all_assets)
+    has_mixed_partitions = len(set(partitions) - {None}) > 1
+    project_job = (
+        _catch_up_job(name, defs, all_keys) if has_mixed_partitions else define_job(name, *all_assets)
+    )
     return Definitions.merge(defs, Definitions(jobs=[project_job]))
 
 
 def _catch_up_job(name: str, defs: Definitions, all_keys: Sequence[Keys]) -> JobDefinition:
-    """Define a job that starts one run for each dataset in turn, since the assets of one run share their partitions."""
+    """Define a job that starts a run for each dataset in turn, since one run cannot mix partition lengths."""
 
     @op(name=f"{name}_op")
     def catch_up(context: OpExecutionContext) -> None:
         failed = []
         for keys in all_keys:
-            checks = {keys.check(keys.contract.clean, check) for check in dataset_checks(keys.contract)}
+            checks = set(dataset_check_keys(keys))
             own = defs.resolve_job_def(keys.job).get_subset(
                 asset_selection=set(), asset_check_selection=checks
             )
             tags = {CATCH_UP_TAG: "project"}
             result = own.execute_in_process(instance=context.instance, tags=tags, raise_on_error=False)
-            failed += [] if result.success else [f"{keys.prefix[-1]} failed. Run {result.run_id} says why."]
+            if not result.success:
+                failed.append(f"{keys.prefix[-1]} failed. Run {result.run_id} says why.")
         if failed:
             raise NotPublished("\n".join(failed), allow_retries=False)
 
@@ -172,14 +172,14 @@ def _catch_up_job(name: str, defs: Definitions, all_keys: Sequence[Keys]) -> Job
     return project_job
 
 
-def _dep_for(dataset: Dataset, deps: Sequence[Any]) -> AssetSource | None:
-    """Find the asset in `deps` that a watched dataset judges: the one of its name, or else the first."""
+def _watched_dep(dataset: Dataset, deps: Sequence[Any]) -> AssetSource | None:
+    """Find the asset in `deps` to check: the one with the dataset's name or, outside a project, the first."""
     specs = [spec for dep in deps if isinstance(dep, AssetsDefinition) for spec in dep.specs]
     partitions = {spec.key: spec.partitions_def for spec in [*specs, *deps] if isinstance(spec, AssetSpec)}
-    keys = list(_deps(deps))
+    keys = list(_by_key(deps))
     key = next((key for key in keys if key.path[-1] == (dataset.name or dataset.contract.name)), None)
     if keys and not (key or dataset.name):
-        if len(_deps(deps[:1])) > 1:
+        if len(_by_key(deps[:1])) > 1:
             raise UsageError(
                 f"No asset in `deps` is named {dataset.contract.name}. Give the key of its asset first."
             )
@@ -187,7 +187,7 @@ def _dep_for(dataset: Dataset, deps: Sequence[Any]) -> AssetSource | None:
     return AssetSource(key, partitions.get(key)) if key else None
 
 
-def _open(opener: Callable[[], Dataset], implied: Mapping[str, str], dagster: ServedBy) -> Dataset:
+def _reopen(opener: Callable[[], Dataset], implied: Mapping[str, str], dagster: ServedBy) -> Dataset:
     return replace(opener().implying(implied), dagster=dagster)
 
 
@@ -195,7 +195,8 @@ def _project_dataset(file: Place, root: Place, name: str) -> Dataset:
     return open_project(file, root, skip_broken=True).dataset(name)
 
 
-def _deps(deps: Iterable[Any]) -> dict[AssetKey, AssetDep]:
+def _by_key(deps: Iterable[Any]) -> dict[AssetKey, AssetDep]:
+    """Turn each way of naming an asset into an AssetDep. A definition stands for all of its assets."""
     found = [
         AssetDep.from_coercible(each)
         for dep in deps

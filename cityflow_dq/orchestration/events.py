@@ -22,7 +22,7 @@ from cityflow_dq.orchestration.dagster_private import AssetMaterializationPlanne
 from cityflow_dq.orchestration.keys import Keys
 from cityflow_dq.orchestration.metadata import (
     Metadata,
-    day_metadata,
+    partition_metadata,
     result_fields,
     steps_metadata,
     table_metadata,
@@ -96,7 +96,7 @@ class Events:
         for asset in assets:
             key, dagster_key = self.keys.asset(asset), self.keys.dagster_key(report.partition)
             if asset in served:
-                metadata = day_metadata(self.contract, report, asset)
+                metadata = partition_metadata(self.contract, report, asset)
                 rows = _SUMMARY_PREVIEW_ROWS if asset in self.contract.summaries else _PREVIEW_ROWS * preview
                 metadata |= self._table(con, asset, report.partition, report.assets[asset], rows)
                 metadata |= steps
@@ -165,7 +165,7 @@ class Events:
                 and CheckTarget(
                     storage_id=latest.storage_id, run_id=latest.run_id, timestamp=latest.timestamp
                 ),
-                **result_fields(result, steps),
+                **result_fields(self.contract, result, steps),
             )
 
     def _steps_for_listed(self, result: Result) -> list[Step]:

@@ -1,4 +1,4 @@
-"""Show our errors in Dagster as the messages that they are."""
+"""Show our errors in Dagster as plain messages, without tracebacks."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,11 +10,11 @@ from cityflow_dq.secrets import mask
 
 
 class NotPublished(Failure):
-    """The run did its work, and some partition was blocked, withdrawn, without a source or not delivered."""
+    """The run finished, but some partition was blocked, withdrawn, without a source or not delivered."""
 
 
 class Stopped(Failure):
-    """One of our errors, without the chain of causes, which could quote a secret."""
+    """Wraps a CityFlowError, and hides its causes because they could quote a secret."""
 
     def __init__(self, error: CityFlowError) -> None:
         super().__init__(mask(str(error)))

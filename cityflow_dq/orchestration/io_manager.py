@@ -40,10 +40,8 @@ class CityFlowIOManager(IOManager):
         types = {
             name: of for name, of in column_types(con, scan).items() if not name.startswith(INTERNAL_PREFIX)
         }
-        query, library = (
-            f"SELECT {', '.join(map(ident, types))} FROM {scan}",
-            wanted.__module__.partition(".")[0],
-        )
+        query = f"SELECT {', '.join(map(ident, types))} FROM {scan}"
+        library = wanted.__module__.partition(".")[0]
         if library == "polars":
             return con.sql(query).pl().lazy() if wanted.__name__ == "LazyFrame" else con.sql(query).pl()
         if library == "pyarrow":
@@ -86,6 +84,7 @@ class CityFlowIOManager(IOManager):
 
 
 def _why_not_served(stored: StoredPartition | None, asset: str) -> str | None:
+    """Say why a partition may not be loaded. A blocked one is refused even if it has an earlier build."""
     if stored and stored.serving(asset) and not (stored.blocked_by and asset in stored.pointer.left_behind):
         return None
     if stored and stored.hold and stored.hold.withdrawn:

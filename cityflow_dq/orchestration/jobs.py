@@ -1,4 +1,4 @@
-"""The jobs with which a person puts things right from Dagster's launchpad. Each calls what its command calls."""
+"""The jobs with which a person puts things right from Dagster's launchpad. Each does what its command does."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -22,11 +22,11 @@ from cityflow_dq.actions.release import describe_release, release
 from cityflow_dq.actions.review import apply
 from cityflow_dq.actions.review.rules import propose_rule
 from cityflow_dq.actions.rollback import describe_rollback, roll_back
-from cityflow_dq.orchestration.aftermath import finish_run
 from cityflow_dq.orchestration.changes import record_changes
 from cityflow_dq.orchestration.checks import dataset_results
 from cityflow_dq.orchestration.events import Events
 from cityflow_dq.orchestration.failures import NotPublished, errors_as_failures
+from cityflow_dq.orchestration.followers import finish_run
 from cityflow_dq.orchestration.instance import marked_as_running
 from cityflow_dq.orchestration.step import Setup
 from cityflow_dq.partitions import Partition, label
@@ -104,14 +104,14 @@ class _Action:
         report = roll_back(
             self.dataset, partition, config.reason, self.by, to=config.to, withdraw=config.withdraw
         )
-        self._say(describe_rollback(report), str(NextSteps(self.dataset).release(partition)))
-        self._follow()
+        self._log(describe_rollback(report), str(NextSteps(self.dataset).release(partition)))
+        self._update_followers()
 
     def release(self, config: ActionConfig) -> None:
-        """Put a partition's newest build in service, after a rollback or when only its history doubts it."""
+        """Put a partition's newest build in service, after a rollback or if only a history check blocks it."""
         partition = one_partition(self.dataset, config.day, "release")
-        self._say(describe_release(release(self.dataset, partition, config.reason, self.by)))
-        self._follow()
+        self._log(describe_release(release(self.dataset, partition, config.reason, self.by)))
+        self._update_followers()
 
     def ack(self, config: AckConfig) -> None:
         """Acknowledge an incident, which stops its alerts unless it gets worse."""
@@ -124,33 +124,33 @@ class _Action:
             until=config.until,
             expected=config.expected,
         )
-        self._say(*describe_ack(incident))
-        self._follow()
+        self._log(*describe_ack(incident))
+        self._update_followers()
 
     def review(self, config: ReviewConfig) -> None:
         """Accept or reject the quarantined rows that fail a check, and build their partition again."""
         dataset, reason = self.dataset, require_reason(config.reason)
         proposal = propose_rule(dataset, config.day, config.check, config.where, config.decision)
-        self._say(*proposal.notes)
+        self._log(*proposal.notes)
         if not proposal.entries:
             return
         if config.dry_run:
             outcomes, notes = apply.preview(dataset, proposal)
-            self._say(
+            self._log(
                 *notes, "This was a dry run: nothing was stored. Set dry_run to false to decide the rows."
             )
         else:
-            self._say(f"Stored {counted(apply.store(dataset, proposal, self.by, reason), 'new decision')}.")
-            self._follow(proposal.partitions)
+            self._log(f"Stored {counted(apply.store(dataset, proposal, self.by, reason), 'new decision')}.")
+            self._update_followers(proposal.partitions)
             outcomes = apply.stored_outcomes(dataset, proposal.entries)
             for stored in dataset.home.last_state.among(proposal.partitions):
                 waiting = f"; {stored.waiting.as_waiting()}" if stored.waiting else ""
-                self._say(f"{label(stored.partition)} is {stored.status}{waiting}.")
-        self._say(*apply.describe_outcomes(outcomes))
-        self._say(f"Their ids: {listed([each.row_id for each in outcomes], _ROW_IDS_SHOWN)}.")
+                self._log(f"{label(stored.partition)} is {stored.status}{waiting}.")
+        self._log(*apply.describe_outcomes(outcomes))
+        self._log(f"Their ids: {listed([each.row_id for each in outcomes], _ROW_IDS_SHOWN)}.")
         self.context.add_output_metadata(Counter[str](each.result for each in outcomes))
 
-    def _follow(self, to_build: Collection[Partition] = ()) -> None:
+    def _update_followers(self, to_build: Collection[Partition] = ()) -> None:
         """Bring the destination, the alerts and Dagster's own record up to date."""
         instance, failures = self.context.instance, []
         with Run(self.dataset) as run, connect(run.workspace.new_path()) as con:
@@ -159,7 +159,7 @@ class _Action:
                 list(run.execute(con, plans, self.context.run.run_id))
                 failures = [plan.unavailable.message for plan in plans if plan.unavailable]
             finish_run(run)
-        self._say(*run.notes)
+        self._log(*run.notes)
         record_changes(instance, self.keys, self.dataset, to_build)
         status = dataset_status(self.dataset, skip=lambda part: True)
         for result in Events(instance, self.keys, self.dataset).of_results(dataset_results(status)):
@@ -167,7 +167,7 @@ class _Action:
         if failures := [*dict.fromkeys(failures), *run.undelivered]:
             raise NotPublished(mask("\n".join(["It is stored, but:", *failures])), allow_retries=False)
 
-    def _say(self, *lines: str) -> None:
+    def _log(self, *lines: str) -> None:
         for line in lines:
             self.context.log.info(mask(line))
 
@@ -192,7 +192,7 @@ def _job(setup: Setup, act: Callable[[_Action, Any], None], form: type[ActionCon
             with marked_as_running(dataset.home, context.run.run_id):
                 act(_Action(context, setup, dataset, config.by), config)  # type: ignore[attr-defined]
 
-    # The op has the job's name, so that the form is easy to write. The graph between them must have another.
+    # The op is named after the job, which keeps the launchpad's form simple. Its graph then needs another name.
     graph = GraphDefinition(f"{name}_graph", node_defs=[action])
     return graph.to_job(
         name, act.__doc__, resource_defs={"io_manager": mem_io_manager}, executor_def=in_process_executor

@@ -11,14 +11,14 @@ from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.dataset import Dataset
 
 PROJECT_JOB = "project_job"
-HOUR_FORMAT, DAY_FORMAT = (
-    "%Y-%m-%d-%H:%M",
-    "%Y-%m-%d",
-)  # Dagster's default formats of a key, which are ours too
+# Dagster's default formats of a partition key, which are ours too.
+HOUR_FORMAT, DAY_FORMAT = "%Y-%m-%d-%H:%M", "%Y-%m-%d"
 
 
 @dataclass(frozen=True)
 class Keys:
+    """Names one dataset's definitions, and converts between its partitions and Dagster's keys."""
+
     contract: Contract
     prefix: Sequence[str]
     partitions: TimeWindowPartitionsDefinition | None
@@ -33,7 +33,7 @@ class Keys:
         prefix: Sequence[str] = (),
         deps: Sequence[AssetDep] = (),
     ) -> "Keys":
-        """A dataset of a project has its name at the end of its prefix."""
+        """Make a dataset's keys. In a project, the dataset's name is added to the prefix."""
         upstream = {
             lookup: AssetKey([*prefix, str(other.name), other.contract.clean])
             for lookup, other in dataset.upstream.items()
@@ -53,6 +53,7 @@ class Keys:
         return {self.asset(name) for name in (*self.contract.assets, *self.contract.lookup_assets.values())}
 
     def parents(self, asset: str) -> list[AssetDep]:
+        """List the assets that this one is made from."""
         contract, lookups = self.contract, self.contract.lookup_assets
         joined = {name for summary in contract.summaries.values() for name in summary.join}
         if asset == contract.raw:
@@ -66,8 +67,8 @@ class Keys:
         return [AssetDep(self.asset(name)) for name in own]
 
     def dagster_key(self, partition: Partition) -> str | None:
-        """Give Dagster's key for a partition. It is the same, unless the user's has its own format or clock."""
-        if not (partition and self.partitions and self._has_own_keys):
+        """Give Dagster's key for a partition. It differs only if `partitions_def` has its own format or time zone."""
+        if not (partition and self.partitions and self._keys_differ):
             return partition or None
         start = self.contract.grain.start(partition)
         if self.contract.partition == "hour":
@@ -75,13 +76,13 @@ class Keys:
         return start.strftime(self.partitions.fmt)
 
     def partition(self, dagster_key: str) -> Partition:
-        if not (self.partitions and self._has_own_keys):
+        if not (self.partitions and self._keys_differ):
             return dagster_key
         start = self.partitions.start_time_for_partition_key(dagster_key)
         return self.contract.grain.at(start if self.contract.partition == "hour" else start.date())
 
     @cached_property
-    def _has_own_keys(self) -> bool:
+    def _keys_differ(self) -> bool:
         theirs, contract = self.partitions, self.contract
         if theirs and contract.partition == "hour":
             return (theirs.fmt, theirs.timezone) != (HOUR_FORMAT, contract.timezone)

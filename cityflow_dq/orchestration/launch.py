@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 
 from cityflow_dq.delivery.destinations.follower import check_destination
-from cityflow_dq.orchestration.aftermath import finish_run
+from cityflow_dq.orchestration.followers import finish_run
 from cityflow_dq.orchestration.instance import RecordedVersions
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.pipeline.dataset import Dataset

@@ -1,4 +1,4 @@
-"""What the UI shows of a result and of a published table. Numbers stay numbers, so that it plots them."""
+"""Make the metadata that Dagster shows for a result or a table. Numbers stay numbers, so that it plots them."""
 
 import re
 from base64 import b64encode
@@ -56,7 +56,7 @@ def steps_metadata(steps: Sequence[Step]) -> Metadata:
     return {"next": MetadataValue.md("\n".join(lines))} if lines else {}
 
 
-def result_fields(result: Result, steps: Sequence[Step] = ()) -> dict[str, Any]:
+def result_fields(contract: Contract, result: Result, steps: Sequence[Step] = ()) -> dict[str, Any]:
     """Give the fields that an AssetCheckEvaluation and an AssetCheckResult share."""
     words = filter(None, [result.message, result.finding, result.waiver])
     blocks = result.blocks or (result.status != "warn" and result.fail_above is not None)
@@ -64,48 +64,48 @@ def result_fields(result: Result, steps: Sequence[Step] = ()) -> dict[str, Any]:
         "passed": not (result.blocks or result.status == "warn"),
         "severity": AssetCheckSeverity.ERROR if blocks else AssetCheckSeverity.WARN,
         "description": _LABELS.get(result.status, "") + escape("; ".join(words)),
-        "metadata": steps_metadata(steps) | _result_metadata(result),
+        "metadata": steps_metadata(steps) | _result_metadata(result, contract.grain.length),
     }
 
 
-def _result_metadata(result: Result) -> Metadata:
+def _result_metadata(result: Result, length: str) -> Metadata:
     """Describe a result. Dagster stores each entry three times, so a pass leaves out what the check's spec says."""
     entries: Metadata = {
         "status": result.status,
         "finding": result.finding,
-        "findings": MetadataValue.md(_findings(result.findings)) if result.findings else None,
+        "findings": MetadataValue.md(_findings(result.findings, length)) if result.findings else None,
         "waiver": result.waiver,
         "null_rows": result.null_rows or None,
         "before_repair": result.before_repair,
-        "value": _real(result.value),
-        "expected": _real(result.expected),
-        "usual_min": _real(result.expected_min),
-        "usual_max": _real(result.expected_max),
+        "value": _rounded(result.value),
+        "expected": _rounded(result.expected),
+        "usual_min": _rounded(result.expected_min),
+        "usual_max": _rounded(result.expected_max),
         "compared_with": result.compared_with,
         "parts": MetadataValue.json(result.parts) if any(result.parts.values()) else None,
         "sample": MetadataValue.md(markdown_table(result.sample)) if result.sample else None,
     }
     if result.status != "not_evaluated":  # a zero that was never counted must not be plotted
         entries["failing_rows"], entries["evaluated_rows"] = result.failing_rows, result.evaluated_rows
-        entries["share"] = _real(result.share)
+        entries["share"] = _rounded(result.share)
     if result.status not in ("pass", "not_evaluated"):
         entries |= result.model_dump(include={"unit", "warn_above", "fail_above", "dimension"})
         entries["stops"] = ", ".join(result.stops) if result.status == "fail" else None
-    return _present(entries)
+    return _without_blanks(entries)
 
 
-def _findings(findings: Sequence[Finding]) -> str:
+def _findings(findings: Sequence[Finding], length: str) -> str:
     """List the findings, the first few with the partition's distribution beside the usual one."""
     paragraphs = []
     for rank, finding in enumerate(findings):
         paragraphs.append(escape(finding.message))
         if finding.distribution and rank < _DRAWN_FINDINGS:
-            image = b64encode(distribution_svg(finding.distribution).encode()).decode()
-            paragraphs.append(f"![This partition beside the usual](data:image/svg+xml;base64,{image})")
+            image = b64encode(distribution_svg(finding.distribution, length).encode()).decode()
+            paragraphs.append(f"![This {length} beside the usual](data:image/svg+xml;base64,{image})")
     return "\n\n".join(paragraphs)
 
 
-def _real(value: float | None) -> float | None:
+def _rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.10g}")
 
 
@@ -113,7 +113,7 @@ def _floats(totals: Mapping[str, Any]) -> Metadata:
     return {name: float(total) for name, total in totals.items()}
 
 
-def _present(entries: Metadata) -> Metadata:
+def _without_blanks(entries: Metadata) -> Metadata:
     shown = {name: value for name, value in entries.items() if value not in (None, "")}
     return {name: mask(value) if isinstance(value, str) else value for name, value in shown.items()}
 
@@ -133,7 +133,7 @@ def table_metadata(
     return entries
 
 
-def day_metadata(contract: Contract, report: Report, asset: str) -> Metadata:
+def partition_metadata(contract: Contract, report: Report, asset: str) -> Metadata:
     """Describe one partition of an asset."""
     entries: Metadata = {}
     for label, status in [("blocked_by", "fail"), ("warnings", "warn")]:
@@ -157,4 +157,6 @@ def day_metadata(contract: Contract, report: Report, asset: str) -> Metadata:
     elif asset == contract.raw:
         entries["notes"] = " ".join(report.notes)
     sources = ", ".join(source.name for source in report.sources)
-    return _present(entries | {"pass_rate": report.pass_rate, "source": sources, "build": report.build_id})
+    return _without_blanks(
+        entries | {"pass_rate": report.pass_rate, "source": sources, "build": report.build_id}
+    )

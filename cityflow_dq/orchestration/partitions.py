@@ -1,4 +1,4 @@
-"""Our partitions as Dagster's, and as the tags that ask a run for them."""
+"""Make Dagster's partitions definitions, and the tags that tell a run which partitions to build."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -21,9 +21,10 @@ _UNKNOWN_FIRST_DAY = date(2009, 1, 1)  # for a source that is remote, or holds n
 _EARLIEST_DAY = date(1970, 1, 1)  # a row dated 1900 must not give the UI a century of empty partitions
 _MOST_BYTES_READ = 50 * 2**20  # while definitions load; about a second's work
 _MOST_IN_A_RUN = 1000  # Dagster plans a check's partitions in one SQL statement, and those have limits
-_ONE = "dagster/partition"
-_FIRST, _LAST = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
-_OUTSIDE = "cityflow/days"  # FIRST..LAST, for partitions that Dagster's definition lacks
+_PARTITION_TAG = "dagster/partition"
+_RANGE_START_TAG, _RANGE_END_TAG = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
+START_TAGS = (_PARTITION_TAG, _RANGE_START_TAG)  # one of them names a run's first partition
+_OUTSIDE_TAG = "cityflow/days"  # FIRST..LAST, for partitions that Dagster's definition lacks
 _CRON: dict[Length, str] = {
     "hour": "0 * * * *",
     "day": "0 0 * * *",
@@ -61,7 +62,7 @@ def fits(partitions: PartitionsDefinition | None, contract: Contract) -> bool:
 
 
 def require_fit(partitions: PartitionsDefinition, contracts: Sequence[Contract]) -> None:
-    """Refuse a `partitions_def` that is of use to none of the contracts."""
+    """Raise an error unless `partitions_def` fits at least one of the contracts."""
     if not (length := length_of(partitions)):
         raise UsageError(
             "partitions_def must be hourly, daily, weekly or monthly, such as a DailyPartitionsDefinition, "
@@ -82,11 +83,11 @@ def require_fit(partitions: PartitionsDefinition, contracts: Sequence[Contract])
 
 
 def time_partitions(
-    contracts: Sequence[Contract], held: Collection[Partition]
+    contracts: Sequence[Contract], known: Collection[Partition]
 ) -> TimeWindowPartitionsDefinition:
-    """Define partitions from the first that is held to the contracts' last day, or else to the last that has ended.
+    """Define partitions from the first known one to the contracts' last day, or else to the last that has ended.
 
-    The present one is included only if it is held: an eager condition waits for the last partition.
+    The current one is included only if the source has it, since an eager condition waits for the last partition.
     """
     grain, now = contracts[0].grain, contracts[0].now()
     present = grain.at(now)
@@ -94,18 +95,18 @@ def time_partitions(
         min(grain.at(datetime.combine(each.last_day, time.max)), present) if each.last_day else present
         for each in contracts
     )
-    first = min(max(min(held, default=_unknown_start(contracts[0])), grain.at(_EARLIEST_DAY)), last)
+    first = min(max(min(known, default=_guessed_start(contracts[0])), grain.at(_EARLIEST_DAY)), last)
     return TimeWindowPartitionsDefinition(
         start=first,
         end=grain.shift(last, 1) if last < present else None,
-        end_offset=int(last == present and (present in held or first == present)),
+        end_offset=int(last == present and (present in known or first == present)),
         cron_schedule=_CRON[contracts[0].partition].format((grain.week_start + 1) % 7),
         fmt=HOUR_FORMAT if grain.length == "hour" else DAY_FORMAT,
         timezone=grain.timezone,
     )
 
 
-def _unknown_start(contract: Contract) -> Partition:
+def _guessed_start(contract: Contract) -> Partition:
     """Guess where partitions begin. Hours go back only to last year, since Dagster lists every one."""
     guess = date(contract.now().year - 1, 1, 1) if contract.partition == "hour" else _UNKNOWN_FIRST_DAY
     return contract.grain.at(contract.first_day or guess)
@@ -118,41 +119,43 @@ def partitions_of(
 
     `source` has the partitions of the asset that is the source.
     """
-    alike: dict[tuple[str, str], list[Dataset]] = {}
+    groups: dict[tuple[str, str], list[Dataset]] = {}
     for each in datasets:
         if each.contract.time_column and not fits(given, each.contract):
-            alike.setdefault(_kind(each.contract), []).append(each)
+            groups.setdefault(_sharing_key(each.contract), []).append(each)
     made = {
         kind: time_partitions(
-            [each.contract for each in group], {key for each in group for key in _held(each, source)}
+            [each.contract for each in group],
+            {key for each in group for key in _known_partitions(each, source)},
         )
-        for kind, group in alike.items()
+        for kind, group in groups.items()
     }
     return [
-        (made.get(_kind(each.contract)) or time_dimension(given)) if each.contract.time_column else None
+        (made.get(_sharing_key(each.contract)) or time_dimension(given))
+        if each.contract.time_column
+        else None
         for each in datasets
     ]
 
 
-def _kind(contract: Contract) -> tuple[str, str]:
+def _sharing_key(contract: Contract) -> tuple[str, str]:
     """Give what datasets must have in common to share their partitions."""
-    return contract.partition, {"hour": contract.timezone, "week": contract.week_start}.get(
-        contract.partition, ""
-    )
+    boundaries = {"hour": contract.timezone, "week": contract.week_start}
+    return contract.partition, boundaries.get(contract.partition, "")
 
 
-def _held(dataset: Dataset, asset_partitions: PartitionsDefinition | None) -> list[Partition]:
+def _known_partitions(dataset: Dataset, asset_partitions: PartitionsDefinition | None) -> list[Partition]:
     """List partitions that the source is known to hold, from the home, file names and a table's statistics."""
     contract, grain = dataset.contract, dataset.contract.grain
     upgrade(dataset)
-    held, starts = [], [contract.first_day]
+    known, starts = [], [contract.first_day]
     with scratch_connection() as (con, scratch), suppress(CityFlowError, OSError):  # a run says what is wrong
         scanner = Scanner(dataset, scratch)
-        held += [key for ledger in scanner.remembered.values() for key in ledger.partitions]
+        known += [key for ledger in scanner.remembered.values() for key in ledger.partitions]
         if times := time_dimension(asset_partitions):
             starts.append(times.start)
         elif dataset.is_landed or scanner.source.is_remote or scanner.source.downloads_to_read:
-            held.append(_unknown_start(contract))
+            known.append(_guessed_start(contract))
         elif scanner.source.is_table:
             starts.append(contract.first_day or scanner.source.first_day())
         else:
@@ -160,14 +163,12 @@ def _held(dataset: Dataset, asset_partitions: PartitionsDefinition | None) -> li
             parts = scanner.listing.files
             starts += [part.day or part.month for part in parts]
             # The one case in which rows are read: small files without dates in their names, before any run.
-            if (
-                not (held or any(starts))
-                and sum(part.path.stat().st_size for part in parts) < _MOST_BYTES_READ
-            ):
+            is_undated = not (known or any(starts))
+            if is_undated and sum(part.path.stat().st_size for part in parts) < _MOST_BYTES_READ:
                 scanner.read(con, lambda part: True)
-                held += [key for ledger in scanner.remembered.values() for key in ledger.partitions]
+                known += [key for ledger in scanner.remembered.values() for key in ledger.partitions]
     first = grain.at(contract.first_day) if contract.first_day else ""
-    return [key for key in (*held, *map(grain.at, filter(None, starts))) if key >= first]
+    return [key for key in (*known, *map(grain.at, filter(None, starts))) if key >= first]
 
 
 def run_tags(keys: Keys, partitions: Collection[Partition]) -> list[tuple[list[Partition], dict[str, str]]]:
@@ -178,8 +179,12 @@ def run_tags(keys: Keys, partitions: Collection[Partition]) -> list[tuple[list[P
     inside, runs = {each for each in partitions if defined(str(keys.dagster_key(each)))}, []
     for own in _stretches(keys, inside):
         start, end = str(keys.dagster_key(own[0])), str(keys.dagster_key(own[-1]))
-        runs.append((own, {_ONE: start} if start == end else {_FIRST: start, _LAST: end}))
-    runs += [(own, {_OUTSIDE: f"{own[0]}..{own[-1]}"}) for own in _stretches(keys, set(partitions) - inside)]
+        runs.append(
+            (own, {_PARTITION_TAG: start} if start == end else {_RANGE_START_TAG: start, _RANGE_END_TAG: end})
+        )
+    runs += [
+        (own, {_OUTSIDE_TAG: f"{own[0]}..{own[-1]}"}) for own in _stretches(keys, set(partitions) - inside)
+    ]
     return sorted(runs, key=lambda run: run[0][0])
 
 
@@ -194,7 +199,8 @@ def partitions_asked_for(keys: Keys, tags: Mapping[str, str]) -> list[Partition]
     grain = keys.contract.grain
     if grain.is_whole_table:
         return [WHOLE_TABLE]
-    if _OUTSIDE in tags:
-        return grain.between(*tags[_OUTSIDE].split(".."))
-    first, last = tags.get(_ONE) or tags.get(_FIRST), tags.get(_ONE) or tags.get(_LAST)
+    if _OUTSIDE_TAG in tags:
+        return grain.between(*tags[_OUTSIDE_TAG].split(".."))
+    first = tags.get(_PARTITION_TAG) or tags.get(_RANGE_START_TAG)
+    last = tags.get(_PARTITION_TAG) or tags.get(_RANGE_END_TAG)
     return grain.between(keys.partition(first), keys.partition(last)) if first and last else []

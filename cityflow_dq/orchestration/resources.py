@@ -1,4 +1,4 @@
-"""The resource on which a user sets how partitions are built."""
+"""The resource that configures DuckDB and Dask."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -13,7 +13,6 @@ from dagster import AssetExecutionContext, AssetKey, DagsterEvent, Output
 
 from cityflow_dq.delivery.destinations.follower import check_destination
 from cityflow_dq.errors import SourceError, UsageError
-from cityflow_dq.orchestration.aftermath import finish_run
 from cityflow_dq.orchestration.asset_source import AssetSource, Upstream, land_assets
 from cityflow_dq.orchestration.backfills import BACKFILL_TAG, wait_for_earlier_partitions
 from cityflow_dq.orchestration.backlog import download_missing
@@ -25,6 +24,7 @@ from cityflow_dq.orchestration.dagster_private import (
 )
 from cityflow_dq.orchestration.events import AssetEvent, Events, why_stopped
 from cityflow_dq.orchestration.failures import NotPublished
+from cityflow_dq.orchestration.followers import finish_run
 from cityflow_dq.orchestration.instance import marked_as_running
 from cityflow_dq.orchestration.keys import Keys
 from cityflow_dq.orchestration.partitions import partitions_asked_for
@@ -38,13 +38,14 @@ from cityflow_dq.results import Report, Result
 from cityflow_dq.secrets import mask
 from cityflow_dq.sql import Connection
 
-CATCH_UP_TAG = "cityflow/catch_up"  # the run finds its own days; at "download" it first fetches new files
-MAX_DAYS_PER_TICK = 62
-NEWEST_DAYS = 31  # what the checks judge when they are launched without a partition
+# A run with this tag finds its own partitions. If its value is "download", it first fetches new files.
+CATCH_UP_TAG = "cityflow/catch_up"
+MAX_PARTITIONS_PER_TICK = 62  # two months of days
+RECHECKED_PARTITIONS = 31  # the newest ones, when checks are launched without a partition
 
 _FAILURES_SHOWN = 20
 _FAILED_TAG = "cityflow/failed/{}"
-_OWN_FILES = (
+_SOURCE_ADVICE = (
     "To use files of your own, set CITYFLOW_SOURCE to a file or a folder (`source=` in Python) and restart "
     "Dagster. To try it offline, run `cityflow-dq demo`."
 )
@@ -52,7 +53,7 @@ _OWN_FILES = (
 
 @dataclass(frozen=True)
 class Command:
-    """What the command line brings: its options, its progress bar, and the run that has read the source."""
+    """What the command line passes to the op: its options, its progress bar, and its open run."""
 
     run: Run
     last: Partition  # the command ends with the Dagster run that has this partition
@@ -62,12 +63,12 @@ class Command:
 
 @dataclass(frozen=True)
 class Setup:
-    """What the op and the automation know of their dataset."""
+    """What the op, the schedule and the sensors need to know about their dataset."""
 
     keys: Keys
-    open_dataset: Callable[[], Dataset]  # for each run and tick, so that all agree about an edited contract
+    open_dataset: Callable[[], Dataset]  # called by each run and tick, so that they see an edited contract
     asset_sources: Sequence[AssetSource] = ()  # the source and the lookups that are assets
-    max_days: int = MAX_DAYS_PER_TICK
+    max_partitions: int = MAX_PARTITIONS_PER_TICK
     project_assets: Collection[AssetKey] = ()
     command: Command | None = None
 
@@ -87,7 +88,7 @@ def execute_step(context: AssetExecutionContext, setup: Setup, force: bool) -> I
         except SourceError as error:
             if setup.command or run.dataset.source:
                 raise
-            raise SourceError(f"{error}\n{_OWN_FILES}") from None
+            raise SourceError(f"{error}\n{_SOURCE_ADVICE}") from None
         if step.is_last:
             finish_run(run)
             if run.home.last_state.cleared:
@@ -116,11 +117,12 @@ class _Step:
         backfill = context.instance.get_backfill(tags[BACKFILL_TAG]) if BACKFILL_TAG in tags else None
         self.in_other_runs = set((backfill and backfill.asset_selection) or ()) - selected
 
-        # If this step failed, Dagster would skip all of a later dataset, which itself holds back only what it must.
+        # If this step failed, Dagster would skip every partition of the project's later datasets.
+        # So the failure is left to the last of them, and each holds back only the partitions that it must.
         graph = context.job_def.asset_layer.asset_graph
         children = {child for key in selected for child in graph.get(key).child_keys} - self.keys.assets
-        followers = children & graph.executable_asset_keys
-        self.defers_failure = bool(followers) and followers <= set(setup.project_assets)
+        downstream = children & graph.executable_asset_keys
+        self.defers_failure = bool(downstream) and downstream <= set(setup.project_assets)
         self.events = Events(context.instance, self.keys, run.dataset, blocking=not self.defers_failure)
 
     def build(self, force: bool) -> Iterator[AssetEvent]:
@@ -148,8 +150,8 @@ class _Step:
                 elif plan := planned.get(report.partition):
                     self._plan_stopped_assets(plan, report)
                     yield from self.events.of_partition(self.con, report, only, preview=plan is plans[-1])
-                    self._fail(report.partition, why_stopped(shareable(self.contract, report)))
-                else:  # the run has freed a partition that it was not asked for
+                    self._add_failure(report.partition, why_stopped(shareable(self.contract, report)))
+                else:  # a partition outside the run, which this run has unblocked
                     yield from self.events.of_partition(self.con, report, preview=False)
                 if self.setup.command:
                     self.setup.command.on_report(report)
@@ -163,20 +165,18 @@ class _Step:
             return run.plan(self.con, self.partitions, force=setup.command.force)
         if not (self.partitions or self.catch_up):
             raise UsageError(f"Choose one or more {self.contract.partition}s to materialise.")
-        context, most = (
-            self.context.op_execution_context,
-            None if self.catch_up == "project" else setup.max_days,
-        )
+        context = self.context.op_execution_context
+        most = None if self.catch_up == "project" else setup.max_partitions
         graph = context.job_def.asset_layer.asset_graph
         upstream = [Upstream(each, self.keys, context.instance, graph) for each in setup.asset_sources]
         refused = land_assets(
-            context, run, upstream, None if self.catch_up else self.partitions, setup.max_days
+            context, run, upstream, None if self.catch_up else self.partitions, setup.max_partitions
         )
         self.failures += refused.values()
         if not self.catch_up:
             ready = [each for each in self.partitions if each not in refused]
             return run.plan(self.con, ready, assets, force=force) if ready else []
-        absent = download_missing(run, setup.max_days) if self.catch_up == "download" else []
+        absent = download_missing(run, setup.max_partitions) if self.catch_up == "download" else []
         due = [plan for plan in run.plan(self.con) if plan.needs_build and plan.partition not in refused]
         due = [plan for plan in due if not any(each.missing(plan.partition) for each in upstream)][:most]
         for why in absent:
@@ -187,7 +187,7 @@ class _Step:
         return due
 
     def _plan_stopped_assets(self, plan: Plan, report: Report) -> None:
-        """Plan the stopped assets that Dagster has not planned, since only then can they show as failed."""
+        """Add a partition's blocked assets to the run's plan, since only a planned asset can show as failed."""
         is_in_range = (
             self.context.has_partition_key or self.context.has_partition_key_range or not plan.partition
         )
@@ -196,7 +196,7 @@ class _Step:
             stopped = [asset for asset in plan.assets if asset not in planned and asset not in report.assets]
             self.events.plan(self.context.op_execution_context, plan.partition, stopped)
 
-    def _fail(self, partition: Partition, reasons: list[str]) -> None:
+    def _add_failure(self, partition: Partition, reasons: list[str]) -> None:
         if reasons:
             self.failures += reasons
             steps = self.events.next_steps.for_partition(partition)
@@ -205,12 +205,12 @@ class _Step:
             )
 
     def _record_lookups(self) -> Iterator[AssetEvent]:
-        """Record the lookups that are selected, have changed or fail, but none that another run will."""
+        """Record the lookups that are selected, changed or failing, unless another run of the backfill will."""
         tables, results = self.run.publish_lookups(self.con), self.run.lookup_results(self.con)
         for name, asset in self.contract.lookup_assets.items():
             key, table = self.keys.asset(asset), tables.get(name)
-            is_news = not table or table.digest != self.events.data_version(asset)
-            if key in self.context.selected_asset_keys or (is_news and key not in self.in_other_runs):
+            has_changed = not table or table.digest != self.events.data_version(asset)
+            if key in self.context.selected_asset_keys or (has_changed and key not in self.in_other_runs):
                 if table:
                     yield from self.events.of_lookup(self.con, asset, table)
                 yield from self._record_results(each for each in results if each.asset == asset)
@@ -226,7 +226,7 @@ class _Step:
             yield from self._record_results(self.run.lookup_results(self.con))
         if set(checked) & set(self.contract.assets):
             stored = [each.partition for each in self.run.home.state().among(self.partitions or None)]
-            days = stored if self.partitions else stored[-NEWEST_DAYS:]
+            days = stored if self.partitions else stored[-RECHECKED_PARTITIONS:]
             if not days:
                 self.context.log.warning(
                     f"There is nothing to check: materialise these {self.contract.partition}s first."
@@ -250,11 +250,11 @@ class _Step:
             may_block = is_selected or bool(self.context.selected_asset_keys) or self.has_partitions_to_build
             if result.status == "fail" and may_block:
                 message = shareable(self.contract, result).message
-                self._fail(day, [f"{day or result.asset} is blocked by {result.name}: {message}"])
+                self._add_failure(day, [f"{day or result.asset} is blocked by {result.name}: {message}"])
             yield from self.events.of_results([result], day, may_block=may_block)
 
     def _note_unavailable(self, plans: Iterable[Plan]) -> None:
-        """Fail for partitions without a source, unless it is not due yet or they are up to date without it."""
+        """Fail for each partition that has no source, unless its source is not due yet or it is up to date."""
         days: dict[tuple[str, bool], list[Partition]] = defaultdict(list)
         for plan in plans:
             if why := plan.unavailable:
@@ -267,7 +267,7 @@ class _Step:
             else:
                 self.failures.append(f"{self.contract.grain.describe(its_days)} has no source: {message}")
         if self.failures and not (self.run.dataset.source or self.run.scanner.remembered):
-            self.failures.append(_OWN_FILES)
+            self.failures.append(_SOURCE_ADVICE)
 
     def conclude(self) -> Iterator[DagsterEvent | Output[None]]:
         """Fail with the reasons, or give the outputs that later steps of the run wait for."""
@@ -298,21 +298,21 @@ class _Step:
 @contextmanager
 def _built_in_background(reports: Any) -> Iterator[Iterator[Report]]:
     """Produce the reports in a thread, so that partitions are built while Dagster stores earlier events."""
-    drawn, stopped = SimpleQueue[Report | None](), Event()
+    queue, stopped = SimpleQueue[Report | None](), Event()
 
-    def draw() -> None:
+    def produce() -> None:
         try:
             while not stopped.is_set() and (report := next(reports, None)):
-                drawn.put(report)
+                queue.put(report)
         finally:
-            drawn.put(None)
+            queue.put(None)
 
     def results() -> Iterator[Report]:
-        yield from iter(drawn.get, None)
-        drawing.result()  # which raises what stopped the thread
+        yield from iter(queue.get, None)
+        producer.result()  # which raises what stopped the thread
 
     with closing(reports), ThreadPoolExecutor(1, thread_name_prefix="partitions") as thread:
-        drawing = thread.submit(draw)
+        producer = thread.submit(produce)
         try:
             yield results()
         finally:

@@ -1,4 +1,4 @@
-"""A contract's checks on a user's own asset, with a home that keeps their history and none of the rows."""
+"""Check a user's own asset, with a home that keeps the results but none of the rows."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
@@ -24,11 +24,11 @@ from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine.batch import checks_of_writing
 from cityflow_dq.engine.evaluate import dataset_checks
 from cityflow_dq.errors import SourceError, UsageError
-from cityflow_dq.orchestration.aftermath import finish_run
 from cityflow_dq.orchestration.asset_source import AssetSource, Upstream, land_assets, replace_files
 from cityflow_dq.orchestration.checks import check_spec, partitioned_checks_allowed
 from cityflow_dq.orchestration.dagster_private import CheckTarget
 from cityflow_dq.orchestration.failures import NotPublished, errors_as_failures
+from cityflow_dq.orchestration.followers import finish_run
 from cityflow_dq.orchestration.keys import Keys
 from cityflow_dq.orchestration.metadata import result_fields
 from cityflow_dq.orchestration.partitions import (
@@ -81,6 +81,7 @@ class WatchedAsset:
             )(judge)
 
     def _dataset(self, partitions: PartitionsDefinition | None) -> Dataset:
+        """Open the dataset, and make sure that it stores no rows and fits the asset's partitions."""
         dataset = self.open_dataset()
         stored = dataset.home.last_state.partitions.values() if dataset.contract.store_rows else ()
         has_rows = any(dataset.contract.raw in each.newest.files for each in stored)
@@ -116,13 +117,15 @@ class WatchedAsset:
             if result.name in selected
         ]
         if len(asked) > 1 and all(spec.partitions_def for spec in context.check_specs):
-            yield from _for_each_partition(op, key, keys, found)
+            yield from _evaluations_by_partition(op, key, keys, found)
             yield from (Output(None, name) for name in sorted(op.selected_output_names))
         else:
-            for partition, result in _most_telling(found):
+            for partition, result in _worst_of_each_check(found):
                 if partition and len(asked) != 1:
                     result = result.model_copy(update={"message": f"{partition}: {result.message}"})
-                yield AssetCheckResult(asset_key=key, check_name=result.name, **result_fields(result))
+                yield AssetCheckResult(
+                    asset_key=key, check_name=result.name, **result_fields(keys.contract, result)
+                )
         blocking = [(partition, result) for partition, result in found if result.blocks]
         problems += [
             f"{label(at)} is blocked by {each.name}: {each.message}"
@@ -130,7 +133,7 @@ class WatchedAsset:
         ]
         if blocking:
             problems.append(f"To see why, run: {commands_for(dataset)('explain', blocking[-1][0])}")
-            problems += _not_stopped(op, key)
+            problems += _advice_on_same_step(op, key)
         if problems:
             raise NotPublished(mask("\n".join(problems)), allow_retries=False)
 
@@ -156,31 +159,26 @@ class WatchedAsset:
             plans = run.plan(con, asked or None)
             due = [plan for plan in plans if plan.needs_build]
             built = {report.partition: report for report in run.execute(con, due, context.run.run_id)}
-            shown = plans if asked else _worth_showing(run.contract, plans)
+            shown = plans if asked else _partitions_to_show(run.contract, plans)
             reports = {
                 plan.partition: run.stored_report(plan) for plan in shown if not plan.needs_build
             } | built
             finish_run(run)
         for note in dict.fromkeys([*run.source_notes, *run.notes]):
             context.log.info(mask(note))
-        lacking = [plan for plan in plans if plan.unavailable and plan.reasons and not plan.empty]
         problems = [
             f"{label(plan.partition)} was not checked: {plan.unavailable.message}"
-            for plan in lacking
-            if plan.unavailable
+            for plan in plans
+            if plan.unavailable and plan.reasons and not plan.empty
         ]
-        problems += (
-            []
-            if plans
-            else [f"{self.asset.key.to_user_string()} has no rows with a time, so nothing was checked."]
-        )
-        return [reports[key] for key in asked or sorted(reports)], [
-            *problems[-_FAILURES_SHOWN:],
-            *run.problems,
-        ]
+        if not plans:
+            problems.append(
+                f"{self.asset.key.to_user_string()} has no rows with a time, so nothing was checked."
+            )
+        return [reports[key] for key in asked or sorted(reports)], problems[-_FAILURES_SHOWN:] + run.problems
 
 
-def _not_stopped(context: OpExecutionContext, asset: AssetKey) -> list[str]:
+def _advice_on_same_step(context: OpExecutionContext, asset: AssetKey) -> list[str]:
     """Name the assets downstream that no check can stop, because they are built in the asset's own step."""
     node = context.job_def.asset_layer.asset_graph.get(asset)
     names = sorted(key.to_user_string() for key in node.child_keys & node.assets_def.keys)
@@ -188,29 +186,29 @@ def _not_stopped(context: OpExecutionContext, asset: AssetKey) -> list[str]:
     return [f"{advice}: {', '.join(names)}."] if names else []
 
 
-def _worth_showing(contract: Contract, plans: Sequence[Plan]) -> list[Plan]:
-    """Choose the newest partition, and for each check the latest that it blocks and that it warns of.
+def _partitions_to_show(contract: Contract, plans: Sequence[Plan]) -> list[Plan]:
+    """Choose the newest partition and, for each check, the latest one on which it fails or warns.
 
     An old warning against history is left out, since no change to the table would end it.
     """
-    latest, passing = dict[object, Plan](), checks_against_history(contract)
+    latest, against_history = dict[object, Plan](), checks_against_history(contract)
     for plan in plans:
         if plan.stored and not plan.needs_build:
             latest |= {("fail", name): plan for name in plan.stored.blocked_by}
-            latest |= {("warn", name): plan for name in plan.stored.warnings if name not in passing}
+            latest |= {("warn", name): plan for name in plan.stored.warnings if name not in against_history}
     return [*latest.values(), *plans[-1:]]
 
 
-def _most_telling(found: Sequence[tuple[Partition, Result]]) -> list[tuple[Partition, Result]]:
+def _worst_of_each_check(found: Sequence[tuple[Partition, Result]]) -> list[tuple[Partition, Result]]:
     """Keep one result of each check: the worst, and of equally bad ones the latest."""
     ranked = sorted(found, key=lambda each: (each[1].blocks, each[1].status == "warn", each[0]))
     return list({result.name: (partition, result) for partition, result in ranked}.values())
 
 
-def _for_each_partition(
+def _evaluations_by_partition(
     context: OpExecutionContext, asset: AssetKey, keys: Keys, found: Sequence[tuple[Partition, Result]]
 ) -> Iterator[AssetCheckEvaluation]:
-    """Give the results of a run over a range, in which an AssetCheckResult would belong to no partition."""
+    """Give each partition its own results. In a run over a range, an AssetCheckResult would have no partition."""
     for partition, own in groupby(found, lambda each: str(keys.dagster_key(each[0]))):
         wanted = AssetRecordsFilter(asset, asset_partitions=[partition])
         targets = [
@@ -224,5 +222,5 @@ def _for_each_partition(
                 partition=partition,
                 blocking=result.blocks,
                 target_materialization_data=next(iter(targets), None),
-                **result_fields(result),
+                **result_fields(keys.contract, result),
             )

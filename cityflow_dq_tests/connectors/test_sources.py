@@ -228,13 +228,13 @@ def test_a_wrong_password_is_named_and_not_shown(shop, source, monkeypatch):
 
 @every_server
 def test_the_command_line_and_the_sensor(shop, source):
-    from cityflow_dq.orchestration.backlog import look_for_work
+    from cityflow_dq.orchestration.backlog import find_backlog
 
     source.write(ORDERS)
     days = json.loads(shop.cli("run", "--json").stdout)["days"]
     assert [day["total_rows"] for day in days] == [3, 1, 1]
     source.write([*ORDERS, order(6, 2), order(7, 4)])
-    assert look_for_work(shop.dataset, {}).unfetched  # so the sensor starts a run, which reads it
+    assert find_backlog(shop.dataset, {}).unread_versions  # so the sensor starts a run, which reads it
     assert shop.files_with(PASSWORD) == []
 
 

@@ -12,7 +12,7 @@ from dagster import AssetCheckSeverity, AssetKey, AssetSelection, Definitions, d
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 from dagster_duckdb import DuckDBResource
 
-from cityflow_dq import Contract, build_definitions
+from cityflow_dq import Contract, build_definitions, load_contract
 from cityflow_dq.orchestration.metadata import result_fields
 from cityflow_dq.results import Distribution, Finding, Result
 from cityflow_dq.sql import one_row
@@ -151,7 +151,7 @@ def test_a_backfill_that_dagster_splits_builds_each_day_once_and_fails_a_blocked
 
 @pytest.mark.slow
 def test_the_checks_alone_judge_the_newest_stored_days(shop, instance, monkeypatch):
-    monkeypatch.setattr("cityflow_dq.orchestration.step.NEWEST_DAYS", 2)
+    monkeypatch.setattr("cityflow_dq.orchestration.step.RECHECKED_PARTITIONS", 2)
     shop.drop(1), shop.drop(2), shop.drop(3)
     shop.materialize(instance, day_range(1, 3))
     shop.write_contract(min_pass_rate=0.9)
@@ -256,9 +256,10 @@ def test_a_finding_is_drawn_in_its_checks_metadata():
     result = Result(
         name="columns_as_usual", asset="raw", dimension="validity", status="warn", findings=[finding]
     )
-    text = result_fields(result)["metadata"]["findings"].value
+    monthly = load_contract("yellow").model_copy(update={"partition": "month"})
+    text = result_fields(monthly, result)["metadata"]["findings"].value
     assert text.startswith(r"tip is \*zero\*")
-    assert b"<svg" in base64.b64decode(re.search(r"base64,(.*)\)", text)[1])
+    assert b">this month</text>" in base64.b64decode(re.search(r"base64,(.*)\)", text)[1])
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""What follows every run: the home's views, the destination, the alerts and the saved health report."""
+"""After a run, update the home's views, the destination, the alerts and the saved health report."""
 
 from cityflow_dq.delivery.alerts.notify import alert_after_run, noting_failure
 from cityflow_dq.delivery.destinations.follower import behind, deliver
@@ -8,7 +8,7 @@ from cityflow_dq.report import refresh_saved_reports, write_report
 
 
 def finish_run(run: Run) -> None:
-    """Bring every follower of the change log up to date, and add what came of that to the run."""
+    """Bring every follower of the change log up to date, and add their notes to the run."""
     dataset = run.dataset
 
     def save_reports() -> list[str]:
