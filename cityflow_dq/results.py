@@ -46,6 +46,12 @@ class Record(BaseModel):
 
     model_config = ConfigDict(defer_build=True)
 
+    def __init_subclass__(cls) -> None:
+        # Pydantic would deep-copy an empty default for each record, which doubles the time to load one.
+        for name, default in list(vars(cls).items()):
+            if default in ([], {}) and not name.startswith("_"):
+                setattr(cls, name, Field(default_factory=type(default)))
+
 
 class Distribution(Record):
     """A day's shares of some bins or codes, beside the usual ones."""

@@ -88,4 +88,17 @@ def _plan(
     with ThreadPoolExecutor(1) as thread, connect(run.workspace.new_path()) as con:
         if (force or is_new) and run.scanner.unread:
             thread.submit(import_module, f"{__package__}.in_process")
-        return run.plan(con, partitions, force=force)
+        plans = run.plan(con, partitions, force=force)
+    if plans[1:] and _is_week_before_the_data(run, first := plans[0].partition):
+        run.notes.append(f"The week of {first} was left out: it begins in the month before, and has no rows.")
+        return plans[1:]
+    return plans
+
+
+def _is_week_before_the_data(run: Run, partition: Partition) -> bool:
+    """Tell whether a week only overlaps the month in which the dataset begins, and so is not missing."""
+    first_day, last_day = run.contract.grain.days(partition)
+    if first_day.month == last_day.month:
+        return False
+    known = run.scanner.snapshot().known_partitions(run.home.last_state)
+    return bool(known) and partition < known[0]

@@ -12,19 +12,21 @@ from threading import RLock
 from typing import Any
 
 import sqlalchemy
-from dagster import AssetCheckEvaluation, DagsterInstance, EventLogEntry
+from dagster import AssetCheckEvaluation, DagsterEventType, DagsterInstance, EventLogEntry
 
 from cityflow_dq.orchestration.dagster_private import InstanceRef, SqliteEventLogStorage
 from cityflow_dq.orchestration.recorded import LAST_CHECK
 
 _OPEN_SHARDS = 4  # each run has a file of its own
 _BUSY_SECONDS = 30
+_FREQUENT = (DagsterEventType.ASSET_CHECK_EVALUATION, DagsterEventType.ASSET_MATERIALIZATION)
 
 
 class KeptEngineEventLog(SqliteEventLogStorage):
     def __init__(self, base_dir: str, inst_data: Any = None) -> None:
         self._connections: dict[str, sqlalchemy.Connection] = {}  # the most recently used comes last
         self._tables: set[str] = set()
+        self._has_index_columns = False
         self._waiting: list[EventLogEntry] = []  # check results, until the last of their partition
         self._lock = RLock()
         super().__init__(base_dir, inst_data)
@@ -57,6 +59,12 @@ class KeptEngineEventLog(SqliteEventLogStorage):
             self._tables.add(table_name)
         return table_name in self._tables
 
+    def _has_asset_key_index_cols_on_connection(self, conn: sqlalchemy.Connection) -> bool:
+        self._has_index_columns = self._has_index_columns or super()._has_asset_key_index_cols_on_connection(
+            conn
+        )
+        return self._has_index_columns
+
     def store_event(self, event: EventLogEntry) -> None:
         """Store an event, after those that wait. If a kill loses those, the next run records their partition again."""
         data = event.dagster_event and event.dagster_event.event_specific_data
@@ -64,7 +72,7 @@ class KeptEngineEventLog(SqliteEventLogStorage):
         with self._lock:
             if self._waiting and self._waiting[0].run_id != event.run_id:
                 self._store_waiting()
-            self._waiting.append(_without_repeats(event) if result else event)
+            self._waiting.append(_without_repeats(event) if event.dagster_event_type in _FREQUENT else event)
             if not result or result.check_name == LAST_CHECK:
                 self._store_waiting()
 
@@ -90,8 +98,9 @@ class KeptEngineEventLog(SqliteEventLogStorage):
 
 
 def _without_repeats(event: EventLogEntry) -> EventLogEntry:
-    """Drop the second copy of an event's message, and its logger's tags. Dagster stores each result three times."""
-    return event._replace(user_message="", dagster_event=event.get_dagster_event()._replace(logging_tags={}))
+    """Drop the fields that repeat an event's message and its step's key. Dagster stores each event three times."""
+    inner = event.get_dagster_event()._replace(logging_tags={}, step_handle=None)
+    return event._replace(user_message="", dagster_event=inner)
 
 
 class CityFlowInstance(DagsterInstance):

@@ -35,13 +35,9 @@ def _day_folder(partition: Partition) -> str:
     return f"day={partition[:10]}/" if partition else ""
 
 
-def _hour(partition: Partition) -> str:
-    """Give `13` for `2025-03-01-13:00`, and nothing for a longer partition."""
-    return partition[11:].replace(":00", "")
-
-
 def builds_folder(partition: Partition) -> str:
-    return f"builds/{_day_folder(partition)}{_hour(partition)}".rstrip("/")
+    hour = partition[11:].replace(":00", "")  # `13` for `2025-03-01-13:00`, and nothing for a day
+    return f"builds/{_day_folder(partition)}{hour}".rstrip("/")
 
 
 def build_file(build: Verdict, name: str) -> str:
@@ -53,14 +49,12 @@ def build_file(build: Verdict, name: str) -> str:
 
 def published_file(name: str, partition: Partition = WHOLE_TABLE) -> str:
     """Give the key under which other tools find a partition's table, profile or report, or a lookup."""
-    folder, hour = _day_folder(partition), f"-{_hour(partition)}" if partition[10:] else ""
+    folder, hour = _day_folder(partition), partition[10:].replace(":00", "")
     if name == REPORT:
         return f"reports/{folder}validation_report{hour}.json"
-    return (
-        f"profiles/{folder}profile{hour}.json"
-        if name == PROFILE
-        else f"data/{name}/{folder}data{hour}.parquet"
-    )
+    if name == PROFILE:
+        return f"profiles/{folder}profile{hour}.json"
+    return f"data/{name}/{folder}data{hour}.parquet"
 
 
 def table_folder(table: str) -> str:

@@ -59,3 +59,15 @@ def test_a_waiver_can_name_one_hour(tmp_path):
     shop = Sales(tmp_path, f"{CONTRACT}partition: hour\nwaivers: [{waiver}]\n")
     shop.write([{"id": n, "at": at, "amount": "x"} for n, at in enumerate(TIMES[:2])], "all.csv")
     assert [report.status for report in shop.run().values()] == ["published", "blocked"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["all.csv", "sales_2025-04.csv"])
+def test_a_week_that_only_overlaps_the_first_month_is_not_missing(tmp_path, name):
+    shop = Sales(tmp_path, f"{CONTRACT}partition: week\n")
+    weeks = [f"2025-04-{day:02}" for day in (7, 14, 21, 28)]
+    shop.write([{"id": n, "at": f"{day} 09:00:00", "amount": 1} for n, day in enumerate(weeks)], name)
+    result = shop.cli("run", "2025-04")
+    assert (result.exit_code, "The week of 2025-03-31 was left out" in result.output) == (0, True)
+    assert shop.sql('SELECT "partition" FROM days') == [(week,) for week in weeks]
+    assert shop.cli("run", "2025-04-01").exit_code
