@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # A file stays with one worker, so that its tests share what they build.
-PYTEST := -m pytest -n 2 --dist loadfile --no-loadscope-reorder -rs
+PYTEST := -m pytest -n 2 --dist loadfile --no-loadscope-reorder -rsfE
 export DAGSTER_DISABLE_TELEMETRY := 1
 # Or each process that a test starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -17,9 +17,12 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
-$(VENV)/.dev-installed: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
-	touch $@
+# uv installs the many development packages minutes sooner than pip does.
+$(VENV)/.dev-installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(VENV) --constraint constraints.txt --editable ".[dev]"
+	touch $(VENV)/.installed $@
 
 # The oldest versions that pyproject.toml allows.
 $(VENV)-lowest/.installed: constraints-lowest.txt $(VENV)/.dev-installed
@@ -54,7 +57,7 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/mypy
 
 soak: $(VENV)/.dev-installed
-	CITYFLOW_TEST_KILLS=200 $(BIN)/python -m pytest -n 2 -rs cityflow_dq_tests/safety cityflow_dq_tests/connectors/test_bucket_home.py
+	CITYFLOW_TEST_KILLS=200 $(BIN)/python -m pytest -n 2 -rsfE cityflow_dq_tests/safety cityflow_dq_tests/connectors/test_bucket_home.py
 
 bench: $(VENV)/.dev-installed
 	$(BIN)/python -m benchmarks.speed

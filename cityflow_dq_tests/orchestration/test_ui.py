@@ -154,8 +154,14 @@ def test_the_ui_says_why_dagster_did_not_start(shop, port):
 
 
 def test_dagster_dev_loads_the_graph_from_the_repository_and_leaves_no_litter(port, tmp_path):
-    def names():  # other tests make caches meanwhile
-        return {path.name for path in ROOT.iterdir() if not re.search("cache|hypothesis|^build$", path.name)}
+    # A copy, since other tests write in the repository meanwhile.
+    (checkout := tmp_path / "checkout").mkdir()
+    for name in ("workspace.yaml", "dagster.yaml", "pyproject.toml"):
+        shutil.copy(ROOT / name, checkout)
+    (checkout / "cityflow_dq").symlink_to(ROOT / "cityflow_dq")
+
+    def names():
+        return {path.name for path in checkout.iterdir()}
 
     def ticks():
         query = """{repositoriesOrError {... on RepositoryConnection {nodes {
@@ -165,7 +171,7 @@ def test_dagster_dev_loads_the_graph_from_the_repository_and_leaves_no_litter(po
 
     before, log = names(), tmp_path / "log"
     command = [sys.executable, "-m", "dagster", "dev", "--port", str(port)]
-    with log.open("w") as output, background(command, cwd=ROOT, stdout=output, stderr=output) as dev:
+    with log.open("w") as output, background(command, cwd=checkout, stdout=output, stderr=output) as dev:
         found = wait_for(lambda: graphql(port, "{assetNodes {assetKey {path}}}") or dev.poll() is not None)
         assert dev.poll() is None, log.read_text()
         assert {node["assetKey"]["path"][0] for node in found["assetNodes"]} == {
