@@ -19,6 +19,7 @@ checks:
 waivers:
   - {check: min_pass_rate, days: 2024-01-03, reason: A test., owner: tests, expires: 2999-12-31}
 """
+ERASED_ZONE = 3
 REMADE = ("dagster", ".work", "warehouse.duckdb", "views", "health_report.html")
 
 
@@ -35,6 +36,7 @@ def fill(home):
         trip("2024-01-01", 8, tip_amount=500),
         trip("2024-01-01", 9, fare_amount="abc"),
         trip("2009-01-01"),
+        trip("2009-01-01", 1, DOLocationID=ERASED_ZONE),
     ]
     for bad in (1, 5):
         rows = [*trips("2024-01-01"), *odd, *trips("2024-01-02", 3, bad), *trips("2024-01-03", 1, 2)]
@@ -45,6 +47,9 @@ def fill(home):
     write_csv(sheet, [row | {"decision": "reject"} for row in csv.DictReader(sheet.read_text().splitlines())])
     cli("review", "apply", sheet, *options)
     cli("ack", "min_pass_rate", "2024-01-02", *options)
+    cli("rollback", "2024-01-03", "--withdraw", *options)
+    cli("release", "2024-01-03", *options)
+    cli("erase", "DOLocationID", ERASED_ZONE, *options)
     cli("run", "2024-01-01", "--force", "--home", home)
     cli("rollback", "2024-01-01", *options)
 
