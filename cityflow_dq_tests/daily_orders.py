@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from html import unescape
 
-from cityflow_dq.delivery.alerts import delivery
+from cityflow_dq.delivery.alerts import transport
 from cityflow_dq.orchestration.followers import finish_run
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
@@ -96,5 +96,5 @@ def listen(monkeypatch):
     """Give a list that takes the messages just before Apprise, which test_alerts.py covers."""
     messages = []
     monkeypatch.setenv("CITYFLOW_ALERT_URL", "json://127.0.0.1/hook")
-    monkeypatch.setattr(delivery, "deliver", lambda _, message: messages.append(message))
+    monkeypatch.setattr(transport, "send", lambda _, message: messages.append(message))
     return messages

@@ -1,1 +1,1 @@
-"""What follows the change log: local files and views, destinations and alerts."""
+"""Pass on what a home publishes: copies to a destination, and alerts to people."""

@@ -37,7 +37,7 @@ def hear(listener, script):
         listener.add_report(
             Report(partition=str(day(int(number))), status="published", results=results), word, is_build=True
         )
-    return " ".join(f"{int(event.partition[-2:])}:{event.kind}" for event in listener.outbox.waiting)
+    return " ".join(f"{int(event.partition[-2:])}:{event.kind}" for event in listener.outbox.events)
 
 
 def message_of(listener):
@@ -117,7 +117,7 @@ def test_findings_are_drawn_and_another_column_is_news():
         listener.add_report(
             Report(partition=str(day(number)), status="published", results=[result]), "", is_build=True
         )
-    assert [(int(event.partition[-2:]), event.kind) for event in listener.outbox.waiting] == [
+    assert [(int(event.partition[-2:]), event.kind) for event in listener.outbox.events] == [
         (1, "new"),
         (3, "worse"),
     ]
@@ -129,7 +129,7 @@ def test_findings_are_drawn_and_another_column_is_news():
 def test_a_recovery_names_the_days_that_still_fail():
     listener = listener_for()
     hear(listener, "1:fail 2:fail")
-    listener.outbox.waiting.clear()
+    listener.outbox.events.clear()
     hear(listener, "3:pass")
     message = message_of(listener)
     assert (message.title, message.tone) == (f"orders: {NAME} recovered on 2024-01-03", "success")
@@ -164,5 +164,14 @@ def test_a_warning_that_has_become_usual_is_not_called_recovered():
         Report(partition=str(day(2)), status="published", results=[usual]), "2", is_build=True
     )
     assert f"Now usual on: {day(2)}" in message_of(listener).bodies[0]
-    del listener.outbox.waiting[0]
+    del listener.outbox.events[0]
     assert message_of(listener).title.endswith(f"{NAME} is now usual on {day(2)}")
+
+
+def test_an_outbox_that_an_earlier_version_stored_is_read_whole():
+    result = {"name": "volume", "asset": "orders", "dimension": "volume", "status": "fail"}
+    event = {"kind": "new", "partition": "2024-01-01", "result": result}
+    known = {"partition": "2024-01-01", "version": "1", "troubles": {"volume": {"status": "fail"}}}
+    outbox = Outbox.model_validate({"days": [known], "waiting": [event], "heard": ["2024-01-02T00:00:00Z"]})
+    assert (list(outbox.partitions[0].failing), len(outbox.events), len(outbox.told_of)) == (["volume"], 1, 1)
+    assert Outbox.model_validate_json(outbox.model_dump_json()) == outbox

@@ -11,7 +11,7 @@ import pytest
 import requests
 from aiosmtpd.controller import Controller
 
-from cityflow_dq.delivery.alerts import delivery, sender
+from cityflow_dq.delivery.alerts import sender, transport
 from cityflow_dq_tests.daily_orders import Shop
 
 pytestmark = pytest.mark.slow
@@ -53,7 +53,7 @@ def posted(monkeypatch):
         monkeypatch.setattr(
             requests, "post", lambda _, **rest: post(f"http://127.0.0.1:{server.server_port}", **rest)
         )
-        monkeypatch.setattr(delivery, "deliver", deliver)
+        monkeypatch.setattr(transport, "send", deliver)
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         yield received
         server.shutdown()

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 from aiosmtpd.controller import Controller
 
-from cityflow_dq.delivery.alerts import delivery
+from cityflow_dq.delivery.alerts import transport
 from cityflow_dq.delivery.alerts.notify import alert_after_run, alert_now
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
@@ -146,14 +146,14 @@ def test_a_failed_delivery_is_retried_and_no_secret_gets_out(shop, hook, caplog,
 
 @pytest.mark.slow
 def test_a_service_that_hangs_holds_neither_the_run_nor_the_home(shop, hook, monkeypatch):
-    monkeypatch.setattr(delivery, "TIME_LIMIT_SECONDS", 1)
+    monkeypatch.setattr(transport, "TIME_LIMIT_SECONDS", 1)
     over = threading.Event()
     hook.meanwhile = lambda: over.wait(30) and "hang up"
     shop.write(1, 5)
     notes = shop.run()
     over.set()
     assert "did not answer" in notes[0]
-    monkeypatch.setattr(delivery, "TIME_LIMIT_SECONDS", 20)
+    monkeypatch.setattr(transport, "TIME_LIMIT_SECONDS", 20)
 
     def commit_meanwhile():
         with shop.dataset.home.store.lock("create"):

@@ -12,7 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 from cityflow_dq.actions.rollback import roll_back
-from cityflow_dq.delivery.destinations import Incompatible, Owner, open_destination, partition_tables
+from cityflow_dq.delivery.destinations.base import Incompatible, Owner
+from cityflow_dq.delivery.destinations.follower import open_destination
+from cityflow_dq.delivery.destinations.tables import partition_tables
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.retention import expire
 from cityflow_dq.source.place import open_database

@@ -1,1 +1,1 @@
-"""Alerts: what each route is owed, worked out from what the home holds, and sent through Apprise."""
+"""Work out which alerts each route has not had yet, and send them through Apprise."""

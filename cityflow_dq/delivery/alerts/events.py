@@ -1,90 +1,100 @@
-"""Which results are news to a route. docs/alerts.md gives the rules."""
+"""Decide which results a route should be alerted to. docs/alerts.md gives the rules."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 
+from cityflow_dq.checks import FailingShare
 from cityflow_dq.contract import Contract
 from cityflow_dq.delivery.alerts.outbox import (
     Event,
+    EventKind,
     FailingCheck,
     HoldNews,
-    Kind,
     KnownPartition,
     Outbox,
     RolledBack,
 )
 from cityflow_dq.delivery.alerts.routes import Route
-from cityflow_dq.delivery.alerts.usual import usual_range
+from cityflow_dq.engine.judge import percent
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.results import Release, Report, Result, Rollback
 from cityflow_dq.store.incidents import WORSE_FACTOR, WORSE_ROWS, Incident
 from cityflow_dq.store.state import StoredPartition
 
 ROLLBACK = "rollback"  # what a route's `checks` call a rollback or a withdrawal
-_RANK = {"waived": 0, "warn": 1, "fail": 2}
+_SEVERITY = {"waived": 0, "warn": 1, "fail": 2}
 
 
 class AlertQueue:
-    """Brings a route's outbox up to date. Give it partitions in time order."""
+    """Queues alerts in a route's outbox. Add partitions in time order."""
 
     def __init__(self, contract: Contract, route: Route, outbox: Outbox) -> None:
         self.contract, self.route, self.outbox = contract, route, outbox
-        self._names = contract.renames
-        for known in outbox.days if self._names else ():
-            known.troubles = {self._names.get(name, name): each for name, each in known.troubles.items()}
-            known.unjudged = [self._names.get(name, name) for name in known.unjudged]
+        self._renames = contract.renames
+        if self._renames:
+            for known in outbox.partitions:
+                known.failing = {self._present_name(name): each for name, each in known.failing.items()}
+                known.unjudged = [self._present_name(name) for name in known.unjudged]
 
-    def _known(self, partition: Partition) -> KnownPartition | None:
-        return next(
-            (
-                each
-                for each in self.outbox.days[self._position(partition) :][:1]
-                if each.partition == partition
-            ),
-            None,
-        )
+    def _present_name(self, check: str) -> str:
+        return self._renames.get(check, check)
 
-    def _position(self, partition: Partition) -> int:
-        return bisect_left(self.outbox.days, partition, key=lambda each: each.partition)
+    def _find(self, partition: Partition) -> tuple[int, KnownPartition | None]:
+        """Find a partition's position in the outbox, and what the route knows of it."""
+        known = self.outbox.partitions
+        position = bisect_left(known, partition, key=lambda each: each.partition)
+        is_known = position < len(known) and known[position].partition == partition
+        return position, known[position] if is_known else None
+
+    def _remember(self, known: KnownPartition) -> None:
+        position, earlier = self._find(known.partition)
+        if earlier:
+            self.outbox.partitions[position] = known
+        else:
+            self.outbox.partitions.insert(position, known)
 
     def add_report(
         self, report: Report, version: str, *, is_build: bool, past: Callable[[], Iterable[Report]] = tuple
     ) -> None:
-        """Queue what is news in a partition's report. `past` gives the earlier ones, and is only called for news."""
-        already_waiting = len(self.outbox.waiting)
-        earlier, position = self._known(report.partition), self._position(report.partition)
+        """Queue what has changed in a partition's report. `past` reads the reports before it, when they are needed."""
+        already_queued = len(self.outbox.events)
+        position, earlier = self._find(report.partition)
         now = KnownPartition(partition=report.partition, version=version)
-        results = {self._names.get(result.name, result.name): result for result in report.results}
+        results = {self._present_name(result.name): result for result in report.results}
         for name in filter(self.route.watches, self.contract.all_checks):
             result = results.get(name)
             if result and result.status != "not_evaluated":
                 event = Event(kind="new", partition=report.partition, result=result, is_build=is_build)
-                if failing := self._compare(name, event, earlier, position):
-                    now.troubles[name] = failing
-            elif earlier and name not in earlier.unjudged:  # not evaluated, so the last result stands
-                now.troubles |= {name: earlier.troubles[name]} if name in earlier.troubles else {}
-            else:
+                if failing := self._queue_if_changed(name, event, earlier, position):
+                    now.failing[name] = failing
+            elif not earlier or name in earlier.unjudged:
                 now.unjudged.append(name)
-        self.outbox.days[position : position + bool(earlier)] = [now]
-        for event in self.outbox.waiting[already_waiting:]:
-            event.usual = usual_range(self.contract, event.result, report, past())
+            elif name in earlier.failing:  # it was not evaluated this time, so the earlier result stands
+                now.failing[name] = earlier.failing[name]
+        self._remember(now)
+        for event in self.outbox.events[already_queued:]:
+            event.usual = _usual_range(self.contract, event.result, report, past())
 
-    def _compare(
+    def _queue_if_changed(
         self, name: str, event: Event, earlier: KnownPartition | None, position: int
     ) -> FailingCheck | None:
-        """Queue the event if it is news, and return what the route should remember of the check."""
-        days, failing = self.outbox.days, self._failing(event.result)
+        """Queue the event if the check's result has changed, and return what the route should remember of it.
+
+        A rebuilt partition is compared with its `earlier` build, and a new one with the last that has a result.
+        """
+        known, failing = self.outbox.partitions, self._as_failing(event.result)
         event.rebuilt = earlier is not None and not earlier.inherited and name not in earlier.unjudged
-        preceding = (days[n] for n in reversed(range(position)) if name not in days[n].unjudged)
+        preceding = (known[n] for n in reversed(range(position)) if name not in known[n].unjudged)
         reference = earlier if event.rebuilt else next(preceding, None)
-        before = reference.troubles.get(name) if reference else None
-        kind = _change(before, failing, event.result)
+        before = reference.failing.get(name) if reference else None
+        kind = _kind_of_change(before, failing, event.result)
         if kind is None:
             if failing and not event.rebuilt:
-                self._continue(name, event)
+                self._extend_queued_event(name, event)
+            # Keep the size that the route was told of, so that slow growth still adds up to "worse".
             return before if failing and before and before.status == failing.status else failing
         # A partition that fills a gap cannot end an alert, since later ones have been judged already.
-        later = days[position + bool(earlier) :]
+        later = known[position + 1 if earlier else position :]
         if kind in ("new", "worse") or event.rebuilt or all(name in each.unjudged for each in later):
             event.kind = kind
             self._queue(name, event)
@@ -94,41 +104,42 @@ class AlertQueue:
 
     def _queue(self, name: str, event: Event) -> None:
         event.result = event.result.model_copy(update={"name": name, "sample": [], "parts": {}})
-        self.outbox.waiting.append(event)
+        self.outbox.events.append(event)
 
-    def _failing(self, result: Result) -> FailingCheck | None:
+    def _as_failing(self, result: Result) -> FailingCheck | None:
+        """Summarise a result, unless it counts as a pass for this route."""
         status = result.status
         if (
             status == "pass"
             or status == "not_evaluated"
-            or not (status == "waived" or self.route.hears(status))
+            or (status == "warn" and not self.route.wants("warn"))
         ):
             return None
+        distance = result.distance_from_expected
+        size = (result.share or 0) if distance is None else distance
         columns = sorted({finding.column for finding in result.findings})
-        return FailingCheck(
-            status=status, failing_rows=result.failing_rows, size=_size(result), columns=columns
-        )
+        return FailingCheck(status=status, failing_rows=result.failing_rows, size=size, columns=columns)
 
-    def _continue(self, name: str, event: Event) -> None:
-        last = next((each for each in reversed(self.outbox.waiting) if each.result.name == name), None)
+    def _extend_queued_event(self, name: str, event: Event) -> None:
+        last = next((each for each in reversed(self.outbox.events) if each.result.name == name), None)
         if last and last.result.status == event.result.status:
             last.continued.append(event.partition)
 
     def add_hold(self, stored: StoredPartition, version: str) -> None:
         """Queue one alert each for a rollback, the first build that waits behind it, and a release.
 
-        If that build is blocked, the first that passes is news too. A withdrawn partition's results are forgotten.
+        If that build is blocked, the first that passes gets one too. A withdrawn partition's results are forgotten.
         """
         outbox, partition, hold, release = self.outbox, stored.partition, stored.hold, stored.release
-        position, earlier = self._position(partition), self._known(partition)
-        is_wanted = self.route.watches(ROLLBACK) or bool(earlier and earlier.troubles)
-        if (moved := hold or release) and moved.at not in outbox.heard:
-            outbox.heard.append(moved.at)
+        _, earlier = self._find(partition)
+        is_wanted = self.route.watches(ROLLBACK) or bool(earlier and earlier.failing)
+        if (action := hold or release) and action.at not in outbox.told_of:
+            outbox.told_of.append(action.at)
             if hold and is_wanted:
-                rollback = Rollback(**dict(hold))
-                outbox.rollbacks.append(
-                    RolledBack(partition=partition, build_id=hold.to_build, rollback=rollback)
+                news = RolledBack(
+                    partition=partition, build_id=hold.to_build, rollback=Rollback(**dict(hold))
                 )
+                outbox.rollbacks.append(news)
             elif release and is_wanted:
                 outbox.holds.append(HoldNews(partition=partition, release=Release(**dict(release))))
         if hold and (build := stored.waiting) and hold.at not in outbox.told_of_waiting:
@@ -137,66 +148,81 @@ class AlertQueue:
                 told.append(hold.at)
                 outbox.holds.append(HoldNews(partition=partition, waiting=build.as_waiting()))
         if stored.is_withdrawn:
-            outbox.days[position : position + bool(earlier)] = [
-                KnownPartition(partition=partition, version=version)
-            ]
+            self._remember(KnownPartition(partition=partition, version=version))
 
     def add_incident(self, incident: Incident, latest: Callable[[Partition], Report]) -> None:
         """Drop the alerts that an acknowledgement stops, and queue one when it has lapsed."""
         name, acknowledged_at, outbox = incident.name, incident.acknowledged_at, self.outbox
 
         def alarms() -> list[Event]:
-            raised = (each for each in outbox.waiting if each.kind in ("new", "worse", "reopened"))
+            raised = (each for each in outbox.events if each.kind in ("new", "worse", "reopened"))
             return [each for each in raised if each.result.name == name and incident.covers(each.partition)]
 
         if incident.status == "acknowledged":
             for event in alarms():
-                outbox.waiting.remove(event)
-        elif incident.status == "open" and acknowledged_at and acknowledged_at not in outbox.heard:
-            outbox.heard.append(acknowledged_at)
+                outbox.events.remove(event)
+        elif incident.status == "open" and acknowledged_at and acknowledged_at not in outbox.told_of:
+            outbox.told_of.append(acknowledged_at)
             if not alarms() and self.route.watches(name):
                 for result in latest(incident.last_partition).results:
-                    if self._names.get(result.name, result.name) == name and self.route.hears(result.status):
-                        self._queue(
-                            name, Event(kind="reopened", partition=incident.last_partition, result=result)
-                        )
+                    if self._present_name(result.name) == name and self.route.wants(result.status):
+                        event = Event(kind="reopened", partition=incident.last_partition, result=result)
+                        self._queue(name, event)
         for event in alarms():
-            facts = (
-                [f"{incident.period}, {incident.days:,} {self.contract.partition}s"]
-                if incident.days > 1
-                else []
-            )
-            if acknowledged_at:
-                until = f" until {incident.until}" if incident.until else ""
-                facts.append(f"{incident.acknowledged_by} had acknowledged it{until}: {incident.reason}")
-            event.incident = "; ".join(facts)
+            event.incident = _describe_incident(incident, self.contract.partition)
 
-    def add_freshness(self, result: Result, *, may_raise: bool) -> None:
+    def add_freshness(self, result: Result, *, may_alert: bool) -> None:
+        """Queue an alert when overdue data arrives and, if `may_alert` is set, when data becomes overdue."""
         if not self.route.watches(result.name) or result.status == "not_evaluated":
             return
-        overdue = self._failing(result) is not None
-        if overdue != self.outbox.overdue and (may_raise or not overdue):
+        overdue = self._as_failing(result) is not None
+        if overdue != self.outbox.overdue and (may_alert or not overdue):
             self.outbox.overdue = overdue
-            self.outbox.waiting.append(
-                Event(kind="new" if overdue else "recovered", partition=WHOLE_TABLE, result=result)
-            )
+            kind: EventKind = "new" if overdue else "recovered"
+            self.outbox.events.append(Event(kind=kind, partition=WHOLE_TABLE, result=result))
 
 
-def _size(result: Result) -> float:
-    """Give the failing share or, for a check against history, the distance from the expected value."""
-    distance = result.distance_from_expected
-    return (result.share or 0) if distance is None else distance
+def _describe_incident(incident: Incident, noun: str) -> str:
+    facts = [f"{incident.period}, {incident.days:,} {noun}s"] if incident.days > 1 else []
+    if incident.acknowledged_at:
+        until = f" until {incident.until}" if incident.until else ""
+        facts.append(f"{incident.acknowledged_by} had acknowledged it{until}: {incident.reason}")
+    return "; ".join(facts)
 
 
-def _change(before: FailingCheck | None, now: FailingCheck | None, result: Result) -> Kind | None:
-    was, rank = (_RANK[each.status] if each else 0 for each in (before, now))
-    if rank > was:
-        return "worse" if was else "new"
-    if rank < was:
-        return "waived" if result.status == "waived" else "eased" if result.status == "warn" else "recovered"
-    if before and now and rank and not set(now.columns) <= set(before.columns):
-        return "worse"
-    if before and now and rank and now.size >= WORSE_FACTOR * before.size > 0:
-        grew = result.expected is not None or now.failing_rows >= before.failing_rows + WORSE_ROWS
-        return "worse" if grew else None
-    return None
+def _kind_of_change(
+    before: FailingCheck | None, now: FailingCheck | None, result: Result
+) -> EventKind | None:
+    old_severity = _SEVERITY[before.status] if before else 0
+    severity = _SEVERITY[now.status] if now else 0
+    if severity > old_severity:
+        return "worse" if old_severity else "new"
+    if severity < old_severity:
+        if result.status == "waived":
+            return "waived"
+        return "eased" if result.status == "warn" else "recovered"
+    if not (before and now and severity):
+        return None
+    has_new_column = not set(now.columns) <= set(before.columns)
+    has_grown = now.size >= WORSE_FACTOR * before.size > 0
+    is_notable = result.expected is not None or now.failing_rows >= before.failing_rows + WORSE_ROWS
+    return "worse" if has_new_column or (has_grown and is_notable) else None
+
+
+def _usual_range(contract: Contract, result: Result, report: Report, earlier: Iterable[Report]) -> str | None:
+    """Describe a row check's usual failing share: by the `failing_share` check on it, or by `earlier` reports."""
+    if result.unit != "rows":
+        return None
+    for other in report.results:
+        check, low, high = contract.checks.get(other.name), other.expected_min, other.expected_max
+        watches = isinstance(check, FailingShare) and check.check == result.name
+        if watches and low is not None and high is not None:
+            return f"{percent(low)} to {percent(high)} of rows fail"
+    shares = [
+        each.share or 0 for past in earlier for each in past.with_status("pass") if each.name == result.name
+    ]
+    if not shares:
+        return None
+    span = " to ".join(dict.fromkeys([percent(min(shares)), percent(max(shares))]))
+    when = contract.partition if len(shares) == 1 else f"{len(shares)} {contract.partition}s"
+    return f"{span} of rows failed on the last {when} that it passed"

@@ -1,22 +1,24 @@
-"""One message for all that a route is owed."""
+"""Write one message from all the alerts that are queued for a route."""
 
 import re
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 
 from cityflow_dq.actions.next_steps import NextSteps, Step
 from cityflow_dq.contract import builtin
-from cityflow_dq.delivery.alerts.delivery import Message, Topic
 from cityflow_dq.delivery.alerts.outbox import Event, HoldNews, Outbox, RolledBack
+from cityflow_dq.delivery.alerts.transport import Message, Topic
 from cityflow_dq.engine.judge import share
 from cityflow_dq.partitions import Grain, Partition
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.results import Finding, Release, Result, Rollback
 from cityflow_dq.wording import counted
 
-LENGTHS = (3500, 1800, 900)  # of the bodies on offer; each service gets the longest that it takes
+LENGTHS = (3500, 1800, 900)  # characters; each service gets the longest body that it accepts
 _LINES_IN_A_PARAGRAPH = 9  # so each line gets a ninth of the body, and the first paragraph always fits
-_NARROW = 100  # a paragraph whose lines are cut to this has room only for the result
+_NARROW = 100  # characters; with lines this short, a paragraph has room only for the result
+_FINDINGS_SHOWN, _BINS_SHOWN, _BAR_WIDTH = 3, 4, 10  # to keep a paragraph readable on a phone
+_ROOM_FOR_COUNT = 30  # characters, for the line that counts what did not fit
+_TONES = {"fail": "failure", "warn": "warning", "pass": "success"}  # Apprise's word for each status
 # Look-alikes for what chat services read as a mention, a link or markup, even in plain text.
 _INERT = str.maketrans(
     "@<>&[]*~`|\\#", "\uff20\uff1c\uff1e\uff06\uff3b\uff3d\uff0a\uff5e\uff40\uff5c\uff3c\uff03"
@@ -32,52 +34,56 @@ def inert(text: str, length: int = 300) -> str:
 
 
 def compose(dataset: Dataset, outbox: Outbox) -> Message:
-    """Write one message of all that waits: rollbacks first, then a paragraph for each check, worst first."""
-    by_check: dict[str, list[Event]] = {}
-    for event in outbox.waiting:
-        by_check.setdefault(event.result.name, []).append(event)
-    stories = sorted(by_check.values(), key=lambda events: _urgency(_lead(events)), reverse=True)
-    blocked = [day for each in outbox.waiting if _blocks(each) for day in (each.partition, *each.continued)]
-    grain, steps, bodies = dataset.contract.grain, NextSteps(dataset), []
+    """Write the message: rollbacks and holds first, then a paragraph for each check, worst first."""
+    by_name: dict[str, list[Event]] = {}
+    for event in outbox.events:
+        by_name.setdefault(event.result.name, []).append(event)
+    checks = sorted(by_name.values(), key=lambda events: _urgency(_worst(events)), reverse=True)
+    blocked = _partitions_of(filter(_blocks, outbox.events))
+    opening = [f"Blocked: {dataset.contract.grain.describe_latest(blocked)}"] if len(blocked) > 1 else []
+    steps = NextSteps(dataset)
+    bodies = []
     for length in LENGTHS:
         writer = _Writer(outbox, steps, length // _LINES_IN_A_PARAGRAPH)
-        paragraphs = [f"Blocked: {grain.describe_latest(blocked)}"] if len(set(blocked)) > 1 else []
-        paragraphs += [*map(writer.rollback, outbox.rollbacks), *map(writer.hold, outbox.holds)]
-        paragraphs += map(writer.check, stories)
+        paragraphs = [*opening, *map(writer.rollback, outbox.rollbacks), *map(writer.hold, outbox.holds)]
+        paragraphs += map(writer.check, checks)
         bodies.append(_fit(paragraphs, length, f"See them all: {steps.command('report')}"))
-    headlines = [_rollback_headline(each) for each in outbox.rollbacks[-1:]]
-    headlines += map(_hold_headline, outbox.holds[-1:])
-    status = _lead(stories[0]).result.status if stories else None
-    if stories:
-        headlines.append(_headline(_lead(stories[0])))
-    more = f", and {counted(len(stories) - 1, 'more check')}" if len(stories) > 1 else ""
-    tone = "failure" if status == "fail" else "warning" if status == "warn" or outbox.rollbacks else None
-    title = f"{dataset.contract.name}: {'; '.join(headlines)}{more}"
-    return Message(
-        title, bodies, tone or ("success" if status == "pass" else "info"), _topics(stories, outbox, steps)
-    )
+
+    headlines = [*map(_rollback_headline, outbox.rollbacks[-1:]), *map(_hold_headline, outbox.holds[-1:])]
+    tone = "info"
+    if checks:
+        worst = _worst(checks[0])
+        more = f", and {counted(len(checks) - 1, 'more check')}" if len(checks) > 1 else ""
+        headlines.append(_headline(worst) + more)
+        tone = _TONES.get(worst.result.status, "info")
+    if outbox.rollbacks and tone != "failure":
+        tone = "warning"
+    title = f"{dataset.contract.name}: {'; '.join(headlines)}"
+    return Message(title, bodies, tone, _topics(checks, outbox, steps))
 
 
-def _topics(stories: Sequence[Sequence[Event]], outbox: Outbox, steps: NextSteps) -> list[Topic]:
-    """Give a topic for each hold and check. A check's good news counts only if its newest partition passes."""
-    dataset, writer = (
-        steps.dataset.name or steps.dataset.contract.name,
-        partial(_Writer, outbox, steps, _NARROW),
-    )
-    topics = [
-        Topic(f"{dataset}/rollback/{each.partition}", dataset, writer().rollback(each), "warning")
-        for each in outbox.rollbacks
-    ]
-    for news in outbox.holds:
-        key = f"{dataset}/rollback/{news.partition}"
-        topics.append(Topic(key, dataset, writer().hold(news), "success" if news.release else "warning"))
-    for events in stories:
+def _topics(checks: Sequence[Sequence[Event]], outbox: Outbox, steps: NextSteps) -> list[Topic]:
+    """Make a topic for each hold and check. A check's topic is resolved only if its newest partition passes."""
+    dataset = steps.dataset.name or steps.dataset.contract.name
+    topics = []
+
+    def writer() -> _Writer:  # a new one for each topic, so that each offers its own next step
+        return _Writer(outbox, steps, _NARROW)
+
+    for news in outbox.rollbacks:
+        topics.append(
+            Topic(f"{dataset}/rollback/{news.partition}", dataset, writer().rollback(news), "warning")
+        )
+    for hold in outbox.holds:
+        tone = "success" if hold.release else "warning"
+        topics.append(Topic(f"{dataset}/rollback/{hold.partition}", dataset, writer().hold(hold), tone))
+    for events in checks:
         name = events[0].result.name
-        tone = {"fail": "failure", "warn": "warning"}.get(_lead(events).result.status)
-        judged = (known.troubles.get(name) for known in reversed(outbox.days) if name not in known.unjudged)
-        newest = next(judged, None)
-        if tone or not newest or newest.status == "waived":
-            topics.append(Topic(f"{dataset}/{name}", dataset, writer().check(events), tone or "success"))
+        tone = _TONES.get(_worst(events).result.status, "success")
+        judged = (known for known in reversed(outbox.partitions) if name not in known.unjudged)
+        newest = next((known.failing.get(name) for known in judged), None)
+        if tone != "success" or not newest or newest.status == "waived":
+            topics.append(Topic(f"{dataset}/{name}", dataset, writer().check(events), tone))
     return topics
 
 
@@ -88,50 +94,50 @@ class _Writer:
         self.outbox, self.steps, self.width = outbox, steps, width
         self._offered: set[Step] = set()
 
-    def rollback(self, moved: RolledBack) -> str:
-        facts = self._who_and_why(moved.rollback)
-        facts["In service"] = (
-            "no clean rows and no summary" if moved.rollback.withdrawn else f"the build {moved.build_id}"
-        )
-        lines = _paragraph(f"ROLLBACK: {_rollback_headline(moved)}", facts)
-        return "\n".join([*lines, *self._next(moved.partition)])
+    def rollback(self, news: RolledBack) -> str:
+        facts = self._who_and_why(news.rollback)
+        is_withdrawn = news.rollback.withdrawn
+        facts["In service"] = "no clean rows and no summary" if is_withdrawn else f"the build {news.build_id}"
+        lines = _paragraph(f"ROLLBACK: {_rollback_headline(news)}", facts)
+        return "\n".join([*lines, *self._next_steps(news.partition)])
 
     def hold(self, news: HoldNews) -> str:
         if news.release:
             lines = _paragraph(f"RELEASE: {_hold_headline(news)}", self._who_and_why(news.release))
         else:
-            result = (
-                f"{build}, with {counted(build.rows_passed, 'clean row')}"
-                if (build := news.waiting)
-                else None
-            )
+            build = news.waiting
+            result = f"{build}, with {counted(build.rows_passed, 'clean row')}" if build else None
             lines = _paragraph(f"WAITING: {_hold_headline(news)}", {"Result": result})
-        return "\n".join([*lines, *self._next(news.partition, is_wrong=not news.release)])
+        return "\n".join([*lines, *self._next_steps(news.partition, is_wrong=not news.release)])
 
     def check(self, events: Sequence[Event]) -> str:
-        lead, width = _lead(events), self.width
-        result, is_freshness = lead.result, lead.result.name == builtin.FRESHNESS
-        label = "BLOCKED" if _blocks(lead) else {"pass": "OK"}.get(result.status, result.status.upper())
+        worst, width = _worst(events), self.width
+        result, is_freshness = worst.result, worst.result.name == builtin.FRESHNESS
+        label = "BLOCKED" if _blocks(worst) else {"pass": "OK"}.get(result.status, result.status.upper())
         facts = {
             "Result": inert(result.message, width),
             "Limit": None if is_freshness or result.status == "pass" else _limit(result),
-            "Usual": lead.usual,
+            "Usual": worst.usual,
             "Why": result.finding and inert(result.finding, width),
-            "Incident": lead.incident and inert(lead.incident, width),
+            "Incident": worst.incident and inert(worst.incident, width),
             "Waiver": result.waiver and inert(result.waiver, width),
-            "Not published": ", ".join(result.stops) if _blocks(lead) else None,
-            **_other_partitions(events, lead, self.outbox, self.steps.dataset.contract.grain),
+            "Not published": ", ".join(result.stops) if _blocks(worst) else None,
+            **_other_partitions(events, worst, self.outbox, self.steps.dataset.contract.grain),
         }
-        lines, is_wrong = _paragraph(f"{label}: {_headline(lead)}", facts), result.status in ("warn", "fail")
+        lines = _paragraph(f"{label}: {_headline(worst)}", facts)
         if is_freshness:
             return "\n".join([*lines, f"Next: {self.steps.command('status')}"])
-        lines += _findings(result.findings, width) if is_wrong and width > _NARROW else []
-        return "\n".join([*lines, *self._next(lead.partition, result.name, is_wrong=is_wrong)])
+        is_wrong = result.status in ("warn", "fail")
+        if is_wrong and width > _NARROW:
+            lines += _findings(result.findings, width)
+        return "\n".join([*lines, *self._next_steps(worst.partition, result.name, is_wrong=is_wrong)])
 
     def _who_and_why(self, action: Rollback | Release) -> dict[str, str | None]:
         return {"By": inert(action.by, self.width), "Reason": inert(action.reason, self.width)}
 
-    def _next(self, partition: Partition, check: str | None = None, *, is_wrong: bool = True) -> list[str]:
+    def _next_steps(
+        self, partition: Partition, check: str | None = None, *, is_wrong: bool = True
+    ) -> list[str]:
         """List what can be done, and then how to learn more. A narrow body has room for one link."""
         steps = self.steps.for_partition(partition, check) if is_wrong else []
         if self.width <= _NARROW:
@@ -145,10 +151,9 @@ def _paragraph(heading: str, facts: Mapping[str, str | None]) -> list[str]:
     return [heading, *(f"{key}: {value}" for key, value in facts.items() if value)]
 
 
-def _rollback_headline(moved: RolledBack) -> str:
-    return (
-        f"{moved.partition or 'the table'} was {'withdrawn' if moved.rollback.withdrawn else 'rolled back'}"
-    )
+def _rollback_headline(news: RolledBack) -> str:
+    verb = "withdrawn" if news.rollback.withdrawn else "rolled back"
+    return f"{news.partition or 'the table'} was {verb}"
 
 
 def _hold_headline(news: HoldNews) -> str:
@@ -164,7 +169,7 @@ def _urgency(event: Event) -> tuple[int, Partition]:
     return ("pass", "waived", "warn", "fail").index(event.result.status), event.partition
 
 
-def _lead(events: Sequence[Event]) -> Event:
+def _worst(events: Sequence[Event]) -> Event:
     """Choose the worst event, and of those the latest."""
     return max(reversed(events), key=_urgency)
 
@@ -183,22 +188,22 @@ def _headline(event: Event) -> str:
         "waived": "is waived",
         "recovered": "is now usual" if event.result.now_usual else "recovered",
     }[event.kind]
-    return (
-        f"{name} {what}{when}{' (rebuilt)' if event.rebuilt and event.is_build and event.partition else ''}"
-    )
+    rebuilt = " (rebuilt)" if event.rebuilt and event.is_build and event.partition else ""
+    return f"{name} {what}{when}{rebuilt}"
 
 
 def _findings(findings: Sequence[Finding], width: int) -> list[str]:
     """List the first findings, each with bars for the bins of its distribution that moved most."""
 
     def bar(part: float) -> str:
-        filled = round(10 * part)
-        return f"{'▓' * filled}{'░' * (10 - filled)} {share(part, 1)}"
+        filled = round(_BAR_WIDTH * part)
+        return f"{'▓' * filled}{'░' * (_BAR_WIDTH - filled)} {share(part, 1)}"
 
     lines = []
-    for finding in findings[:3]:
+    for finding in findings[:_FINDINGS_SHOWN]:
         lines.append(f"Finding: {inert(finding.message, width)}")
-        for label, today, usual in finding.distribution.most_changed(4) if finding.distribution else ():
+        bins = finding.distribution.most_changed(_BINS_SHOWN) if finding.distribution else []
+        for label, today, usual in bins:
             lines.append(f"  {bar(today)}, usually {bar(usual)}: {inert(label, 30)}")
     return lines
 
@@ -208,62 +213,59 @@ def _limit(result: Result) -> str | None:
         return None  # its message gives the usual range, which is its limit
     limits = (("warns", result.warn_above), ("blocks", result.fail_above))
     rules = ", ".join(f"{verb} above {limit}" for verb, limit in limits if limit is not None)
-    return (
-        f"{result.failing_rows:,} of {result.evaluated_rows:,} {result.unit} fail; it {rules}"
-        if rules
-        else None
-    )
+    counts = f"{result.failing_rows:,} of {result.evaluated_rows:,} {result.unit} fail"
+    return f"{counts}; it {rules}" if rules else None
 
 
-def _other_partitions(events: Sequence[Event], lead: Event, outbox: Outbox, grain: Grain) -> dict[str, str]:
-    spans = grain.describe_latest
+def _partitions_of(events: Iterable[Event]) -> set[Partition]:
+    return {partition for event in events for partition in (event.partition, *event.continued)}
 
-    def days_with(*statuses: str) -> set[Partition]:
-        found = {
-            day
-            for each in events
-            if each.result.status in statuses
-            for day in (each.partition, *each.continued)
-        }
-        return found - {lead.partition}
 
-    name, troubled = lead.result.name, days_with("warn", "fail")
-    standing = {each.partition: each.troubles[name].status for each in outbox.days if name in each.troubles}
-    passing = [each for each in events if each is not lead and each.kind == "recovered"]
+def _other_partitions(events: Sequence[Event], worst: Event, outbox: Outbox, grain: Grain) -> dict[str, str]:
+    """Say how a check did on other partitions than that of its `worst` event."""
+    describe = grain.describe_latest
+
+    def others_with(*statuses: str) -> set[Partition]:
+        return _partitions_of(each for each in events if each.result.status in statuses) - {worst.partition}
+
+    passing = [each for each in events if each is not worst and each.kind == "recovered"]
     recovered = [each.partition for each in passing if not each.result.now_usual]
-    found = {
-        "Also on": spans(troubled),
-        "Waived on": spans(days_with("waived")),
-        "Now usual on": spans(each.partition for each in passing if each.result.now_usual),
-        "Passed again on": spans(recovered) or ("another build" if recovered else ""),
+    facts = {
+        "Also on": describe(others_with("warn", "fail")),
+        "Waived on": describe(others_with("waived")),
+        "Now usual on": describe(each.partition for each in passing if each.result.now_usual),
+        "Passed again on": describe(recovered) or ("another build" if recovered else ""),
     }
-    if lead.result.status == "pass":  # one partition's recovery does not mend the others
-        found["Still failing on"] = spans(day for day, status in standing.items() if status == "fail")
-        later = (
-            day
-            for day, status in standing.items()
-            if status == "warn" and day and day > (lead.partition or day)
-        )
-        found["Still warning on"] = spans(later)
-    return found
+    if worst.result.status == "pass":  # one partition's recovery does not mend the others
+        name = worst.result.name
+        statuses = {
+            each.partition: each.failing[name].status for each in outbox.partitions if name in each.failing
+        }
+        later = [key for key in statuses if worst.partition and key > worst.partition]
+        facts["Still failing on"] = describe(key for key in statuses if statuses[key] == "fail")
+        facts["Still warning on"] = describe(key for key in later if statuses[key] == "warn")
+    return facts
 
 
 def _fit(paragraphs: list[str], length: int, closing: str) -> str:
-    """Keep whole paragraphs while they fit, then only their first lines, then a count."""
+    """Join paragraphs within `length`. Those that do not fit are cut to their headings, and the last only counted."""
     if len(whole := "\n\n".join(paragraphs)) <= length:
         return whole
-    room, kept = length - len(closing) - 30, [paragraphs[0]]
-    brief = [each.partition("\n")[0] for each in paragraphs[1:]]
-    room -= len(kept[0])
-    for paragraph in paragraphs[1:]:
-        if room - len(paragraph) < min(length // 4, sum(map(len, brief[1:]))) + 2:
+    first, *others = paragraphs
+    kept = [first]
+    headings = [each.partition("\n")[0] for each in others]
+    room = length - len(first) - len(closing) - _ROOM_FOR_COUNT
+    for paragraph in others:
+        room_for_headings = min(length // 4, sum(map(len, headings[1:])))
+        if len(paragraph) + 2 + room_for_headings > room:
             break
         kept.append(paragraph)
         room -= len(paragraph) + 2
-        del brief[0]
+        del headings[0]
     lines = []
-    while brief and (room := room - len(brief[0]) - 1) >= 0:
-        lines.append(brief.pop(0))
-    if brief:
-        lines.append(f"And {len(brief):,} more.")
+    while headings and len(headings[0]) < room:
+        room -= len(headings[0]) + 1
+        lines.append(headings.pop(0))
+    if headings:
+        lines.append(f"And {len(headings):,} more.")
     return "\n\n".join([*kept, "\n".join([*lines, closing])])[:length]

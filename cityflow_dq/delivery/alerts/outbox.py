@@ -1,33 +1,35 @@
-"""What is stored for each route: what it knows of each partition, and what it has yet to be sent."""
+"""What is stored for each route: what it has been told of each partition, and the alerts that are queued."""
 
 from datetime import datetime
 from typing import Literal
 
-from cityflow_dq.delivery.alerts.delivery import PartlySent
+from pydantic import AliasChoices, Field
+
+from cityflow_dq.delivery.alerts.transport import PartlySent
 from cityflow_dq.results import Record, Release, Result, Rollback, ShownPartition, WaitingBuild
 
-Kind = Literal["new", "worse", "eased", "waived", "recovered", "reopened"]
+EventKind = Literal["new", "worse", "eased", "waived", "recovered", "reopened"]
 
 
 class Event(Record):
     """A change in one check's result."""
 
-    kind: Kind
+    kind: EventKind
     partition: ShownPartition
     result: Result
     is_build: bool = False  # false when only the checks ran, which blocks nothing
     rebuilt: bool = False  # it is a change from the same partition's earlier build
-    continued: list[ShownPartition] = []  # the later partitions on which it stayed so, until it was sent
+    continued: list[ShownPartition] = []  # later partitions with the same status, found before this was sent
     usual: str | None = None  # for a row check, the usual share of failing rows
     incident: str | None = None  # since when it has gone on, and who acknowledged it
 
 
 class FailingCheck(Record):
-    """A result that did not pass, with the size that the route last heard of."""
+    """A result that did not pass, as the route was last told of it."""
 
     status: Literal["warn", "fail", "waived"]
     failing_rows: int = 0
-    size: float = 0
+    size: float = 0  # the failing share, or the distance from the expected value
     columns: list[str] = []  # those that its findings have named
 
 
@@ -36,8 +38,8 @@ class KnownPartition(Record):
 
     partition: ShownPartition
     version: str
-    troubles: dict[str, FailingCheck] = {}
-    unjudged: list[str] = []
+    failing: dict[str, FailingCheck] = Field(default={}, validation_alias=AliasChoices("failing", "troubles"))
+    unjudged: list[str] = []  # the checks that were not evaluated
     inherited: bool = False  # it was built before the route existed
 
 
@@ -56,25 +58,28 @@ class HoldNews(Record):
 
 
 class Outbox(Record):
-    days: list[KnownPartition] = []
-    overdue: bool = False
-    waiting: list[Event] = []
-    rollbacks: list[RolledBack] = []  # waiting too, as is the next
+    """A route's memory and its queue. The aliases are the names that earlier versions stored."""
+
+    partitions: list[KnownPartition] = Field(default=[], validation_alias=AliasChoices("partitions", "days"))
+    overdue: bool = False  # whether the route was last told that new data is overdue
+    # The queue.
+    events: list[Event] = Field(default=[], validation_alias=AliasChoices("events", "waiting"))
+    rollbacks: list[RolledBack] = []
     holds: list[HoldNews] = []
-    told_of_waiting: list[datetime] = []  # the times of the holds behind which it knows that a build waits
-    told_of_blocked: list[datetime] = []  # the same, where it has heard only of blocked builds
-    # The times of the rollbacks, releases and lapsed acknowledgements that it has been told of.
-    heard: list[datetime] = []
+    # So that nothing is told twice, each hold, release and lapsed acknowledgement is remembered by its time.
+    told_of: list[datetime] = Field(default=[], validation_alias=AliasChoices("told_of", "heard"))
+    told_of_waiting: list[datetime] = []  # holds behind which a build that passes is waiting
+    told_of_blocked: list[datetime] = []  # holds behind which a blocked build is waiting
     partly_sent: list[PartlySent] = []
-    failures: int = 0  # of delivery, in a row
+    failures: int = 0  # consecutive failures to send
     failed_at: datetime | None = None
 
     @property
-    def has_news(self) -> bool:
-        return bool(self.waiting or self.rollbacks or self.holds or self.partly_sent)
+    def has_queued(self) -> bool:
+        return bool(self.events or self.rollbacks or self.holds)
 
 
-class Settled(Record):
-    """Builds up to this time belong to runs that finished, so a route added later is not owed them."""
+class LastFinishedRun(Record):
+    """A route that is added later gets no alerts for the builds up to this time."""
 
     until: datetime

@@ -13,12 +13,12 @@ from hashlib import sha256
 from threading import Timer
 from typing import Any
 
-# A mail server took the message for some of its addresses, such as all but one copy.
+# What Apprise logs when a mail server accepts a message for only some of its addresses.
 _PARTLY_REFUSED = re.compile(r'was refused:.*\nSending email to "(.*)" failed')
 
 
 def send(job: dict[str, Any]) -> dict[str, Any]:
-    """Give the `problem`, if there was one, and a digest of each recipient that the message has `reached`."""
+    """Send the message. Return the `problem`, if any, and a digest of each recipient that it has `reached`."""
     import apprise
 
     sender = apprise.Apprise(asset=apprise.AppriseAsset(app_id="CityFlow DQ", app_desc="CityFlow DQ"))
@@ -27,7 +27,7 @@ def send(job: dict[str, Any]) -> dict[str, Any]:
     reached, problem = set(job["reached"]), None
     for number in range(len(sender)):
         service: Any = sender[number]
-        # Apprise's services ask and tell which of their recipients have the message.
+        # Apprise calls these two, to skip the recipients that have the message and to record new ones.
         service.is_delivered = lambda target, *_, **__: _digest(target) in reached
         service.mark_delivered = lambda target, *_, **__: reached.add(_digest(target))
         for title, body, tone in _notifications(service, job):
@@ -36,16 +36,14 @@ def send(job: dict[str, Any]) -> dict[str, Any]:
                 log = "\n".join(entry.message for entry in outcome.logs())
                 reached.update(map(_digest, _PARTLY_REFUSED.findall(log)))
                 status = re.search(r"error=([1-5]\d\d)\b", log)
-                problem = (
-                    f"it answered HTTP {status[1]}"
-                    if status
-                    else "it could not be reached, or refused the message"
-                )
+                problem = "it could not be reached, or refused the message"
+                if status:
+                    problem = f"it answered HTTP {status[1]}"
     return {"problem": problem, "reached": sorted(reached)}
 
 
 def _notifications(service: Any, job: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
-    """Shape the message for a service, and give each title, body and tone to send."""
+    """Shape the message for a service, and yield each title, body and tone to send."""
     bodies, kind = job["bodies"], type(service).__name__
     if kind == "NotifyPagerDuty":
         service.action = "map"  # a success resolves the incident that has its key
@@ -66,7 +64,7 @@ def _digest(recipient: object) -> str:
 
 if __name__ == "__main__":
     given = json.load(sys.stdin)
-    watchdog = Timer(given["seconds"] + 1, os._exit, [1])  # in case the run that would end it is killed
+    watchdog = Timer(given["seconds"] + 1, os._exit, [1])  # ends this process if its parent was killed
     watchdog.daemon = True
     watchdog.start()
     print(f"\n{json.dumps(send(given))}", flush=True)

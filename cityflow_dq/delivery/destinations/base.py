@@ -14,7 +14,7 @@ _PUBLISHED_FOR = "CityFlow DQ publishes this table for"
 _HOME = re.compile(r" Its home is (\S+)\.")
 _UNKNOWN_HOME = "unknown"  # of a table from before homes had ids
 
-# Is given an Arrow table of the distinct values of some columns, and picks those whose rows are to go.
+# Takes an Arrow table of some columns' distinct values, and returns those whose rows should be deleted.
 Chooser = Callable[[object], list[dict[str, object]]]
 
 
@@ -35,13 +35,13 @@ class Owner:
     """The home that is delivering."""
 
     home_id: str
-    has_delivered: bool = False  # to this destination, so a table that names no home is its own
+    has_delivered: bool = False  # if it has delivered here before, it adopts our tables that name no home
 
 
 class Destination(ABC):
-    """Holds a copy of each published partition. Making one checks its address, and connects to nothing.
+    """Holds a copy of each published partition. The constructor checks the address, and does not connect.
 
-    A table's description says whose it is, so that the claim goes when the table is dropped.
+    A table's owner is written in its description, so that dropping the table also ends the ownership.
     """
 
     address: str  # without credentials, so that a new password is not a new destination
@@ -49,7 +49,7 @@ class Destination(ABC):
 
     @abstractmethod
     def _describe(self, names: Collection[str]) -> dict[str, tuple[str, str]]:
-        """Give the id and the description of each of these tables that exists."""
+        """Return the id and the description of each of these tables that exists."""
 
     @abstractmethod
     def _write(self, con: Connection, tables: Sequence[PartitionTable], owner: Owner) -> None:
@@ -64,7 +64,7 @@ class Destination(ABC):
         """Delete rows from any partition of a table, chosen by their values in `columns` (named in lower case)."""
 
     def table_ids(self, names: Collection[str], owner: Owner) -> dict[str, str]:
-        """Identify the tables that exist and that this home has published to, so that a lost one is noticed."""
+        """Return the ids of the tables that this home owns or shares. An id changes if its table is recreated."""
         return {
             name: table_id
             for name, (table_id, description) in self._describe(names).items()
@@ -72,7 +72,7 @@ class Destination(ABC):
         }
 
     def replace(self, con: Connection, tables: Sequence[PartitionTable], owner: Owner) -> None:
-        """Make one partition's rows equal these. If a table refuses, rows that must go are still removed."""
+        """Replace one partition's rows. If that fails, still remove it from the tables that should not have it."""
         try:
             self._write(con, tables, owner)
         except DestinationError:
@@ -82,25 +82,22 @@ class Destination(ABC):
     def remove(self, con: Connection, tables: Sequence[PartitionTable], owner: Owner) -> None:
         """Remove a partition from those of the tables that are this home's, whatever their columns."""
         found = self._describe([table.name for table in tables]) if tables else {}
-        if ours := [
-            table.without_rows()
-            for table in tables
-            if table.name in found and not self._refusal(table, found[table.name][1], owner)
-        ]:
-            self._write(con, ours, owner)
+        existing = [table for table in tables if table.name in found]
+        if ours := [table for table in existing if not self._refusal(table, found[table.name][1], owner)]:
+            self._write(con, [table.without_rows() for table in ours], owner)
 
     def _claim(self, table: PartitionTable, description: str, owner: Owner) -> str:
-        """Refuse a table that this home may not change. Otherwise give the description that it should have."""
+        """Refuse a table that this home may not change. Otherwise return the description that it should have."""
         if refusal := self._refusal(table, description, owner):
             raise NotOurs(
                 f"The destination already has a table {table.name}, which was left alone. {refusal}"
             )
         if _home_of(description) == owner.home_id:
             return description
-        return _HOME.sub("", description).replace(_mark(table), new_description(table, owner))
+        return _HOME.sub("", description).replace(_ownership_sentence(table), new_description(table, owner))
 
     def _refusal(self, table: PartitionTable, description: str, owner: Owner) -> str | None:
-        if _mark(table) not in description:
+        if _ownership_sentence(table) not in description:
             whose = description if "CityFlow DQ" in description else "CityFlow DQ did not create it."
             return f"{whose} Publish to another schema or path, or rename or drop that table."
         if _is_own(description, owner) or (home := _home_of(description)) == self.take_over:
@@ -112,7 +109,9 @@ class Destination(ABC):
 
 
 def new_description(table: PartitionTable, owner: Owner) -> str:
-    return _mark(table) + ("" if table.belongs_to == ALL_DATASETS else f" Its home is {owner.home_id}.")
+    return _ownership_sentence(table) + (
+        "" if table.belongs_to == ALL_DATASETS else f" Its home is {owner.home_id}."
+    )
 
 
 def is_shared(description: str) -> bool:
@@ -126,8 +125,8 @@ def _is_own(description: str, owner: Owner) -> bool:
     return home == owner.home_id or is_adopted or is_shared(description)
 
 
-def _mark(table: PartitionTable) -> str:
-    """Give the sentence by which a table is known to be ours, and to be divided in the same way."""
+def _ownership_sentence(table: PartitionTable) -> str:
+    """Write the sentence that says which dataset a table belongs to, and which columns divide it."""
     divided_by = " and ".join(table.divided_by) or "replacing it"
     return f"{_PUBLISHED_FOR} {table.belongs_to}, by {divided_by}."
 
@@ -139,7 +138,7 @@ def _home_of(description: str) -> str:
 def fit_columns(
     table: str, columns: Mapping[str, str], existing: Mapping[str, str], stored_as: Callable[[str], str]
 ) -> dict[str, str]:
-    """Give each column the name that the table has for it, after checking that its values fit there."""
+    """Map each column to its spelling in the existing table. Refuse one whose values do not fit the type there."""
     known = {name.lower(): name for name in existing}
     names = {name: known.get(name.lower(), name) for name in columns}
     for name, there in names.items():
@@ -153,5 +152,6 @@ def fit_columns(
 
 def _fits(wanted: str, existing: str) -> bool:
     if (new := _DECIMAL.fullmatch(wanted)) and (old := _DECIMAL.fullmatch(existing)):
-        return int(new[2]) <= int(old[2]) and int(new[1]) - int(new[2]) <= int(old[1]) - int(old[2])
+        digits, scale, old_digits, old_scale = map(int, (*new.groups(), *old.groups()))
+        return scale <= old_scale and digits - scale <= old_digits - old_scale
     return wanted == existing

@@ -26,7 +26,7 @@ from cityflow_dq.sql import Connection, ident, idents
 if TYPE_CHECKING:
     from deltalake import DeltaTable
 
-_BATCH_ROWS = 50_000
+_BATCH_ROWS = 50_000  # sent at a time, which bounds the memory that a large partition needs
 
 
 class DeltaDestination(Destination):
@@ -66,7 +66,8 @@ class DeltaDestination(Destination):
             checked = [(table, found, self._select(con, table, found, owner)) for table, found in opened]
             for table, found, query in checked:
                 rows = query and con.sql(query).to_arrow_reader(_BATCH_ROWS)
-                if not (target := found or (rows and self._create(table, rows.schema, owner))):
+                target = found or (rows and self._create(table, rows.schema, owner))
+                if not target:  # no table, and no rows for one
                     continue
                 description = target.metadata().description or ""
                 if (claimed := self._claim(table, description, owner)) != description:
@@ -83,7 +84,7 @@ class DeltaDestination(Destination):
     def _select(
         self, con: Connection, table: PartitionTable, found: DeltaTable | None, owner: Owner
     ) -> str | None:
-        """Check that the table is ours and takes the columns, and select the rows as it has them."""
+        """Check that the table is ours and that the columns fit, and write a query that casts the rows to its types."""
         import pyarrow  # type: ignore[import-untyped]
 
         existing = {}
@@ -108,7 +109,7 @@ class DeltaDestination(Destination):
         return any(path.name != DELTA_LOG for path in Path(uri).glob("*"))
 
     def _create(self, table: PartitionTable, schema: object, owner: Owner) -> DeltaTable:
-        """Commit the table before any of its files, so that a kill leaves nothing that looks like another's."""
+        """Create the table before writing its files, so that a kill leaves none that look like another program's."""
         from deltalake import DeltaTable
 
         return DeltaTable.create(
@@ -136,7 +137,7 @@ class DeltaDestination(Destination):
         with explaining_delta_errors(DestinationError, self._task):
             for name in self.table_ids(names, owner):
                 table = self._opened[name]
-                # A file that no log names is left from a kill, unless another dataset is writing it now.
+                # A file that no log names was left by a kill, unless another dataset is still writing it.
                 unnamed_hours = 1 if is_shared(table.metadata().description or "") else 0
                 table.vacuum(0, dry_run=False, enforce_retention_duration=False)
                 table.vacuum(unnamed_hours, dry_run=False, enforce_retention_duration=False, full=True)

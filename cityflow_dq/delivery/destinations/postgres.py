@@ -23,8 +23,8 @@ from cityflow_dq.sql import Connection, ident, idents, literal
 if TYPE_CHECKING:
     from adbc_driver_manager.dbapi import Cursor
 
-_NAME_BYTES = 63
-_BATCH_ROWS = 50_000
+_NAME_BYTES = 63  # PostgreSQL's limit
+_BATCH_ROWS = 50_000  # sent at a time, which bounds the memory that a large partition needs
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 _TYPES = {
     "DOUBLE": "double precision",
@@ -33,9 +33,10 @@ _TYPES = {
     "JSON": "jsonb",
     "BLOB": "bytea",
 }
-# A table's file, which unlike its oid changes when it is truncated; its description; and whether it is replicated
-# without a way to identify its rows, in which case PostgreSQL refuses to delete any.
-_TABLE = """SELECT coalesce(pg_relation_filenode(c.oid), c.oid)::text, coalesce(obj_description(c.oid, 'pg_class'), ''),
+# Selects three things about a table: its file's id, which unlike its oid changes when it is truncated; its
+# description; and whether it is replicated with no row identity, in which case PostgreSQL refuses to delete rows.
+_ABOUT_TABLE = """SELECT coalesce(pg_relation_filenode(c.oid), c.oid)::text,
+        coalesce(obj_description(c.oid, 'pg_class'), ''),
         relreplident = 'd' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
         AND EXISTS (SELECT FROM pg_publication_tables WHERE schemaname = nspname AND tablename = relname)
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass($1)"""
@@ -56,7 +57,9 @@ class PostgresDestination(Destination):
 
     def _describe(self, names: Collection[str]) -> dict[str, tuple[str, str]]:
         with self._database.transaction(self._task) as cursor:
-            found = {name: cursor.execute(_TABLE, (self._qualified(name),)).fetchall() for name in names}
+            found = {
+                name: cursor.execute(_ABOUT_TABLE, (self._qualified(name),)).fetchall() for name in names
+            }
         return {name: (rows[0][0], rows[0][1]) for name, rows in found.items() if rows}
 
     def delete_rows(self, name: str, columns: Collection[str], choose: Chooser) -> None:
@@ -70,12 +73,9 @@ class PostgresDestination(Destination):
             if not texts:
                 return
             selected = ", ".join(f"{text} AS {ident(each)}" for each, text in texts.items())
-            for values in choose(
-                cursor.execute(f"SELECT DISTINCT {selected} FROM {target}").fetch_arrow_table()
-            ):
-                tests = (
-                    f"{texts[each]} IS NOT DISTINCT FROM {literal(value)}" for each, value in values.items()
-                )
+            distinct = cursor.execute(f"SELECT DISTINCT {selected} FROM {target}").fetch_arrow_table()
+            for values in choose(distinct):
+                tests = (f"{texts[each]} IS NOT DISTINCT FROM {literal(values[each])}" for each in values)
                 cursor.execute(f"DELETE FROM {target} WHERE {' AND '.join(tests)}")
 
     def purge(self, names: Collection[str], owner: Owner) -> None:
@@ -97,7 +97,8 @@ class PostgresDestination(Destination):
 
     def _write_table(self, con: Connection, cursor: Cursor, table: PartitionTable, owner: Owner) -> None:
         target = self._qualified(table.name)
-        for _, description, lacks_identity in (found := cursor.execute(_TABLE, (target,)).fetchall()):
+        if found := cursor.execute(_ABOUT_TABLE, (target,)).fetchall():
+            _, description, lacks_identity = found[0]
             if (claimed := self._claim(table, description, owner)) != description:
                 cursor.execute(f"COMMENT ON TABLE {target} IS {literal(claimed)}")
             if lacks_identity:
@@ -125,9 +126,9 @@ class PostgresDestination(Destination):
             cursor.execute(f"COMMENT ON TABLE {target} IS {literal(new_description(table, owner))}")
         elif added:
             cursor.execute(f"ALTER TABLE {target} ADD {', ADD '.join(added)}")
-        # The driver writes binary values without looking at the columns' types, so they go by a table of its own.
+        # The driver ignores the columns' types, so load a temporary table first and cast from there.
         sent = ", ".join(
-            f"{_sent(ident(name), of)} AS c{n}" for n, (name, of) in enumerate(table.columns.items())
+            f"{_for_transfer(ident(name), of)} AS c{n}" for n, (name, of) in enumerate(table.columns.items())
         )
         rows = con.sql(f"SELECT {sent} FROM ({table.query})").to_arrow_reader(_BATCH_ROWS)
         cursor.adbc_ingest("arriving", rows, temporary=True)
@@ -147,7 +148,7 @@ class PostgresDestination(Destination):
 
 
 def _column_names(names: Sequence[str], existing: Collection[str]) -> dict[str, str]:
-    """Give each column a name that PostgreSQL takes: no system column's, within its length, and unlike the rest."""
+    """Give each column a distinct name that fits PostgreSQL's limit and is not a system column's."""
 
     def cut(name: str, length: int) -> str:
         return name.encode()[:length].decode(errors="ignore")
@@ -167,10 +168,10 @@ def _postgres_type(portable: str) -> str:
     return portable.replace(item, _TYPES.get(item, item.lower().replace("decimal", "numeric")))
 
 
-def _sent(value: str, of: str) -> str:
+def _for_transfer(value: str, of: str) -> str:
     """Send decimals as text, and the NUL character, which PostgreSQL cannot store, as U+FFFD."""
     if of.endswith("[]"):
-        return f"list_transform({value}, lambda item: {_sent('item', of.removesuffix('[]'))})"
+        return f"list_transform({value}, lambda item: {_for_transfer('item', of.removesuffix('[]'))})"
     if of == "JSON":
         return rf"replace(replace({value}::VARCHAR, '\\', '\u005c'), '\u0000', '\ufffd')"
     if of == "VARCHAR":

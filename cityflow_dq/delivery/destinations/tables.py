@@ -20,7 +20,7 @@ _WIDER = {
     "FLOAT": "DOUBLE",
 }
 
-Key = dict[str, date | str | None]
+RowKey = dict[str, date | str | None]
 
 
 class KnownColumns(Protocol):
@@ -39,7 +39,7 @@ class PartitionTable:
 
     name: str
     belongs_to: str  # in words: one dataset, or ALL_DATASETS
-    key: Key  # the values that mark the partition's rows; empty when they are all the table's rows
+    key: RowKey  # the values that mark the partition's rows; empty when they are all the table's rows
     divided_by: list[str]  # the columns of the key that every dataset in this table uses
     columns: dict[str, str] = field(default_factory=dict)  # with portable types
     query: str | None = None  # None removes the partition's rows, and makes no table
@@ -65,11 +65,11 @@ def partition_tables(
     taken = {name.lower() for name in (*known.columns[contract.clean], *known.unknown_columns)}
     day_column = "partition_day" if "day" in taken else "day"
 
-    def hour_key(columns: Iterable[str]) -> Key:
+    def hour_key(columns: Iterable[str]) -> RowKey:
         name = "partition_key" if "partition" in map(str.lower, columns) else "partition"
         return {name: partition} if is_hour else {}
 
-    row_key: Key = {day_column: day, **hour_key(taken)} if day else {}
+    row_key: RowKey = {day_column: day, **hour_key(taken)} if day else {}
     keys = dict.fromkeys((contract.clean, contract.quarantine), row_key)
     for asset, summary in contract.summaries.items():
         own = [*taken, summary.day_column, *summary.group_by, *summary.measures]
@@ -99,7 +99,7 @@ def _with_rows(
 
 
 def portable(duckdb_type: str) -> str:
-    """Give a type that every destination has, and that loses nothing of this one."""
+    """Choose a type that every destination has, and that can hold every value of this one."""
     item = duckdb_type.removesuffix("[]")
     if _SCALAR.fullmatch(wider := _WIDER.get(item, item)):
         return duckdb_type.replace(item, wider)

@@ -1,4 +1,4 @@
-"""Send a message to a route, within a time limit, and say what went wrong without its address."""
+"""Send a message within a time limit. A failure is described without the address, which is a secret."""
 
 import json
 import subprocess
@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, field
 from cityflow_dq.delivery.alerts import sender
 from cityflow_dq.results import Record
 
-TIME_LIMIT_SECONDS = 20.0
-_MOST_RETRIES = 10  # for a recipient who refuses what the others took, and so probably does not exist
+TIME_LIMIT_SECONDS = 20.0  # a service that hangs delays the end of a run by this much
+_MOST_RETRIES = 10  # a recipient who keeps refusing what the others accept probably does not exist
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,14 @@ class Failure:
 
 
 class PartlySent(Record):
-    """A message that only some of a route's recipients took."""
+    """A message that only some of a route's recipients accepted."""
 
     message: Message
     reached: list[str]
     retries: int = 0
 
 
-def deliver(address: str, message: Message, reached: Sequence[str] = ()) -> Failure | None:
+def send(address: str, message: Message, reached: Sequence[str] = ()) -> Failure | None:
     """Send the message to the recipients that it has not yet reached."""
     job = {"address": address, "seconds": TIME_LIMIT_SECONDS, "reached": reached, **asdict(message)}
     try:
@@ -66,11 +66,12 @@ def deliver(address: str, message: Message, reached: Sequence[str] = ()) -> Fail
 
 
 def retry_partly_sent(address: str, partly_sent: Sequence[PartlySent]) -> list[PartlySent]:
-    """Offer messages again to the recipients that lack them, until one fails. Give those that are still owed."""
+    """Resend messages to the recipients that lack them, until one fails. Return those to try again later."""
     for number, each in enumerate(partly_sent):
-        if failure := deliver(address, each.message, each.reached):
+        if failure := send(address, each.message, each.reached):
             each.reached = failure.reached or each.reached
-            for owed in partly_sent[number:]:
-                owed.retries += 1
-            return [owed for owed in partly_sent[number:] if owed.retries < _MOST_RETRIES]
+            unsent = partly_sent[number:]
+            for left in unsent:
+                left.retries += 1
+            return [left for left in unsent if left.retries < _MOST_RETRIES]
     return []
