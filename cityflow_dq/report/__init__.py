@@ -11,7 +11,7 @@ from cityflow_dq.store.home import Home
 
 
 def write_report(dataset: Dataset, out: Path | None = None) -> str:
-    """Write the report on a dataset's status, by default into its home, and say where it is."""
+    """Write the report on a dataset's status, by default into its home, and return its location."""
     from cityflow_dq.report.page import render_page
 
     with dataset.home.explaining_errors():
@@ -27,18 +27,20 @@ def write_project_report(project: Project, out: Path | None = None) -> str:
 
 
 def refresh_saved_reports(dataset: Dataset) -> None:
-    """Write again the saved reports that show the dataset, if its home has changed since."""
+    """Rewrite each saved report that shows the dataset and is older than the dataset's last change."""
     home = dataset.home
 
     def written_at(place: Home, key: str) -> int | None:
-        """Give a file's time, or None if it is absent. A bucket gives 0, so its report is always rewritten."""
-        return (stat[1] or 0) if (stat := place.store.stat(key)) else None
+        """Return a file's time, or None if it is absent. In a bucket it is 0, so the report is always rewritten."""
+        stat = place.store.stat(key)
+        return (stat[1] or 0) if stat else None
 
     records = (layout.log_entry(home.state().entry), layout.LEDGERS, layout.STALE_MARKS, layout.RECEIPTS)
     changed_at = max(written_at(home, key) or 0 for key in records)
 
     def is_behind(place: Home) -> bool:
-        return (saved_at := written_at(place, layout.HEALTH_REPORT)) is not None and saved_at <= changed_at
+        saved_at = written_at(place, layout.HEALTH_REPORT)
+        return saved_at is not None and saved_at <= changed_at
 
     if is_behind(home):
         write_report(dataset)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cityflow_dq.days import days_between, month_end
 from cityflow_dq.partitions import Grain, Partition
-from cityflow_dq.report.facts import LOOKS, Facts
+from cityflow_dq.report.facts import LOOKS, DatasetFacts
 from cityflow_dq.report.timeline import MOST_HOURS
 
 _WORST_FIRST = list(LOOKS)
@@ -16,14 +16,14 @@ _WORST_FIRST = list(LOOKS)
 
 class Square(NamedTuple):
     label: str
-    look: str = "outside"  # of the dataset's range
+    look: str = "outside"  # by default, it lies outside the dataset's range
     title: str = ""
-    partition: Partition = ""  # whose details it leads to
+    partition: Partition = ""  # the square links to this partition's details
 
 
 @dataclass(frozen=True)
 class Year:
-    """A year of days, as a page for each month."""
+    """The squares of each month of a year, and how many partitions have each look."""
 
     months: dict[date, list[Square]]
     counts: dict[str, int]
@@ -37,30 +37,33 @@ class Calendar:
     years: dict[str, Year]  # newest first
 
 
-def calendar_of(grain: Grain, facts: Facts) -> Calendar | None:
-    """Lay out the partitions. Of many hours only the latest built ones have strips, and all are shown by the day."""
-    if not (partitions := list(filter(None, facts.looks))):
+def calendar_of(grain: Grain, facts: DatasetFacts) -> Calendar | None:
+    partitions = list(filter(None, facts.looks))
+    if not partitions:
         return None
     if grain.length == "day":
         return Calendar({}, _years(facts, partitions))
     if grain.length == "hour":
-        days = list(_grouped(partitions, _day))
-        last_built = _day(max(facts.built, default=partitions[-1]))
-        latest = [day for day in reversed(days) if day <= last_built][: MOST_HOURS // 24]
-        strips = {
-            f"{date.fromisoformat(day):%a} {day}": [
-                _square(facts, hour, hour[11:13]) for hour in grain.between(*grain.parse(day))
-            ]
-            for day in latest
-        }
-        return Calendar(strips, _years(facts, partitions) if len(days) > len(strips) else {})
-    form, strips = "{0:%b}" if grain.length == "month" else "{0.day} {0:%b}", {}
+        return _calendar_of_hours(grain, facts, partitions)
+    label = "{0:%b}" if grain.length == "month" else "{0.day} {0:%b}"
+    strips = {}
     for year in reversed(_grouped(partitions, _year)):
-        own = grain.overlapping(date(int(year), 1, 1), date(int(year), 12, 31))
-        strips[year] = [
-            _square(facts, each, form.format(grain.start(each))) for each in own if _year(each) == year
-        ]
+        overlapping = grain.overlapping(date(int(year), 1, 1), date(int(year), 12, 31))
+        own = [each for each in overlapping if _year(each) == year]
+        strips[year] = [_square(facts, each, label.format(grain.start(each))) for each in own]
     return Calendar(strips, {})
+
+
+def _calendar_of_hours(grain: Grain, facts: DatasetFacts, partitions: list[Partition]) -> Calendar:
+    """Show the latest built days hour by hour. If there are more days, also show them all as months."""
+    days = list(_grouped(partitions, _day))
+    last_built = _day(max(facts.built, default=partitions[-1]))
+    latest = [day for day in reversed(days) if day <= last_built][: MOST_HOURS // 24]
+    strips = {}
+    for day in latest:
+        hours = grain.between(*grain.parse(day))
+        strips[f"{date.fromisoformat(day):%a} {day}"] = [_square(facts, hour, hour[11:13]) for hour in hours]
+    return Calendar(strips, _years(facts, partitions) if len(days) > len(strips) else {})
 
 
 def _day(partition: Partition) -> str:
@@ -78,7 +81,7 @@ def _grouped(partitions: Iterable[Partition], key: Callable[[Partition], str]) -
     return groups
 
 
-def _square(facts: Facts, partition: Partition, label: str) -> Square:
+def _square(facts: DatasetFacts, partition: Partition, label: str) -> Square:
     if not (look := facts.looks.get(partition)):
         return Square(label)
     built = facts.built.get(partition)
@@ -86,7 +89,7 @@ def _square(facts: Facts, partition: Partition, label: str) -> Square:
     return Square(label, look, f"{partition}: {words}", partition)
 
 
-def _years(facts: Facts, partitions: list[Partition]) -> dict[str, Year]:
+def _years(facts: DatasetFacts, partitions: list[Partition]) -> dict[str, Year]:
     by_day = _grouped(partitions, _day)
 
     def square(day: date) -> Square:
@@ -94,7 +97,7 @@ def _years(facts: Facts, partitions: list[Partition]) -> dict[str, Year]:
         if not (own := by_day.get(str(day))):
             return Square(str(day.day))
         worst = min(own, key=lambda each: _WORST_FIRST.index(facts.looks[each]))
-        if not own[1:]:
+        if len(own) == 1:
             return _square(facts, worst, str(day.day))
         counts = Counter(LOOKS[facts.looks[each]] for each in own)
         words = ", ".join(f"{count} {word}" for word, count in counts.items())
@@ -102,10 +105,10 @@ def _years(facts: Facts, partitions: list[Partition]) -> dict[str, Year]:
 
     years = {}
     for year, own in reversed(_grouped(partitions, _year).items()):
-        firsts = [date.fromisoformat(f"{month}-01") for month in _grouped(own, lambda each: each[:7])]
-        months = {
-            first: [*[Square("")] * first.weekday(), *map(square, days_between(first, month_end(first)))]
-            for first in firsts
-        }
+        months = {}
+        for month in _grouped(own, lambda each: each[:7]):
+            first = date.fromisoformat(f"{month}-01")
+            blanks = [Square("")] * first.weekday()  # so that each week starts on Monday
+            months[first] = [*blanks, *map(square, days_between(first, month_end(first)))]
         years[year] = Year(months, facts.counts(own))
     return years

@@ -1,7 +1,8 @@
 """What reviews and repairs did to partitions' rows: who, why, how many, and which values."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cityflow_dq.engine.repair import REPAIRS
@@ -9,9 +10,9 @@ from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.status import DatasetStatus
 from cityflow_dq.privacy import sensitive_columns
 from cityflow_dq.quotes import HIDDEN
-from cityflow_dq.report.facts import Facts
+from cityflow_dq.report.facts import DatasetFacts
 from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, connect, read_parquet
-from cityflow_dq.store.decisions import Entry, Review, by_partition, read_reviews, with_entries
+from cityflow_dq.store.decisions import Review, by_partition, read_reviews, with_entries
 
 _VALUES_SHOWN = 5  # for each review or repairing check of a partition
 _MOST_REPAIR_LOGS = 60  # each is a file to read; older partitions show only their count
@@ -35,45 +36,39 @@ class Edit:
     check: str = ""
 
 
-def read_edits(status: DatasetStatus, facts: Facts) -> dict[Partition, list[Edit]]:
-    """Give each partition's edits, without the values of sensitive columns."""
-    sensitive, edits = sensitive_columns(status.dataset.contract), dict[Partition, list[Edit]]()
+def read_edits(status: DatasetStatus, facts: DatasetFacts) -> dict[Partition, list[Edit]]:
+    """Read each partition's edits, with the values of sensitive columns hidden."""
+    sensitive = sensitive_columns(status.dataset.contract)
+    edits: dict[Partition, list[Edit]] = {}
     for partition, edit in [*_reviews(status), *_repairs(status, facts)]:
-        edit.examples[:] = [
+        examples = [
             cell._replace(before=HIDDEN, after=HIDDEN) if cell.column in sensitive else cell
             for cell in edit.examples[:_VALUES_SHOWN]
         ]
-        edits.setdefault(partition, []).append(edit)
+        edits.setdefault(partition, []).append(replace(edit, examples=examples))
     return edits
 
 
-def _reviews(status: DatasetStatus) -> list[tuple[Partition, Edit]]:
+def _reviews(status: DatasetStatus) -> Iterator[tuple[Partition, Edit]]:
     """Describe the decisions that are still in force, review by review."""
     reviews = list(read_reviews(status.dataset.home, status.state))
     in_force = with_entries({}, (entry for review in reviews for entry in review.entries))
-
-    def edit(review: Review, entries: list[Entry]) -> Edit:
-        cells = [
-            ChangedCell(change.column_name, change.value_before, change.value_after, entry.source_row)
-            for entry in entries
-            for change in entry.changes
-        ]
-        return Edit(Counter(_PAST_TENSE[entry.decision] for entry in entries), cells, review)
-
-    return [
-        (partition, edit(review, entries))
-        for review in reviews
-        for partition, entries in by_partition(
-            entry for entry in review.entries if in_force.get(entry.full_id) is entry
-        ).items()
-    ]
+    for review in reviews:
+        standing = (entry for entry in review.entries if in_force.get(entry.full_id) is entry)
+        for partition, entries in by_partition(standing).items():
+            cells = [
+                ChangedCell(change.column_name, change.value_before, change.value_after, entry.source_row)
+                for entry in entries
+                for change in entry.changes
+            ]
+            yield partition, Edit(Counter(_PAST_TENSE[entry.decision] for entry in entries), cells, review)
 
 
-def _repairs(status: DatasetStatus, facts: Facts) -> list[tuple[Partition, Edit]]:
-    home, found = status.dataset.home, list[tuple[Partition, Edit]]()
+def _repairs(status: DatasetStatus, facts: DatasetFacts) -> Iterator[tuple[Partition, Edit]]:
+    home = status.dataset.home
     repaired = [each.stored for each in facts.built.values() if each.report.repaired_cells]
     if not repaired:
-        return found
+        return
     with connect() as con:
         for stored in repaired[-_MOST_REPAIR_LOGS:]:
             build = stored.current
@@ -86,7 +81,4 @@ def _repairs(status: DatasetStatus, facts: Facts) -> list[tuple[Partition, Edit]
                     FROM {read_parquet(home.build_file(build, REPAIRS))} GROUP BY 1 ORDER BY 1"""
             ).fetchall()
             for check, counts, cells in by_check:
-                found.append(
-                    (stored.partition, Edit(counts, [ChangedCell(*each) for each in cells], check=check))
-                )
-    return found
+                yield stored.partition, Edit(counts, [ChangedCell(*each) for each in cells], check=check)

@@ -1,4 +1,4 @@
-"""What the report is drawn from: a dataset's status, read once and cut down to what is shown."""
+"""Read a dataset's status once, and keep only what the report shows."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -17,7 +17,8 @@ from cityflow_dq.store.state import StoredPartition
 
 ATTENTION: tuple[Status, ...] = ("fail", "warn", "waived")  # worst first
 
-# A look is an icon and a colour. These are the looks of partitions with their words, the most worrying first.
+# A look is a CSS class that gives an icon and a colour. These are the looks that a partition can have, worst
+# first, each with its word in the legend.
 LOOKS = {
     "fail": "blocked",
     "withdrawn": "withdrawn",
@@ -40,8 +41,8 @@ class Cell(NamedTuple):
     note: str = ""
 
 
-class Point(NamedTuple):
-    """The figures of one check on one partition."""
+class ResultFacts(NamedTuple):
+    """The figures of one check on one partition. Years of whole results would fill the memory."""
 
     status: Status
     failing: int
@@ -52,7 +53,7 @@ class Point(NamedTuple):
     high: float | None
     warn_above: int | str | None
     fail_above: int | str | None
-    before_repair: int
+    repaired: int  # rows that failed before the repairs and pass after them
     now_usual: bool
     message: str
 
@@ -66,27 +67,27 @@ class CheckFacts:
     quarantines: bool
     latest: Result
     latest_partition: Partition = WHOLE_TABLE
-    points: dict[Partition, Point] = field(default_factory=dict)
+    results: dict[Partition, ResultFacts] = field(default_factory=dict)
 
     @cached_property
     def statuses(self) -> Counter[Status]:
-        return Counter(point.status for point in self.points.values())
+        return Counter(figures.status for figures in self.results.values())
 
     @property
     def quarantined(self) -> int:
-        return sum(point.failing for point in self.points.values()) if self.quarantines else 0
+        return sum(figures.failing for figures in self.results.values()) if self.quarantines else 0
 
     @property
     def repaired(self) -> int:
-        return sum(point.before_repair for point in self.points.values())
+        return sum(figures.repaired for figures in self.results.values())
 
     @property
     def cells(self) -> dict[Partition, Cell]:
-        def look(point: Point) -> str:
-            only_quarantined = self.quarantines and point.failing and point.status == "pass"
-            return "quarantined" if only_quarantined else point.status
+        def look(figures: ResultFacts) -> str:
+            only_quarantined = self.quarantines and figures.failing and figures.status == "pass"
+            return "quarantined" if only_quarantined else figures.status
 
-        return {partition: Cell(look(point)) for partition, point in self.points.items()}
+        return {partition: Cell(look(figures)) for partition, figures in self.results.items()}
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class PartitionFacts:
     stale_reasons: list[str]
     problems: list[Result]  # worst first
     quarantined_by: dict[str, int]
-    report: Report  # without its results, of which years would fill the memory
+    report: Report  # without its results, to save memory
 
     @property
     def reviewed(self) -> Reviewed:
@@ -107,7 +108,7 @@ class PartitionFacts:
 
     @cached_property
     def remarks(self) -> dict[str, str]:
-        """The words for what has happened to it besides its status, each with its look."""
+        """What has happened to the partition besides its status: each word, with its look."""
         stored, reviewed = self.stored, self.reviewed
         remarks = [
             ("waived", "waived", stored.waived),
@@ -136,15 +137,15 @@ class PartitionFacts:
 
 
 @dataclass(frozen=True)
-class Facts:
+class DatasetFacts:
     """A dataset's partitions and checks."""
 
     built: dict[Partition, PartitionFacts]  # in time order
     missing: dict[Partition, str]  # those that the source has or promises, and why they are not built
     gaps: list[Partition]  # those between others for which the source has nothing
-    looks: dict[Partition, str]  # of all of these, and of those that have no rows and need none
+    looks: dict[Partition, str]  # of every partition, including the missing and the empty ones
     checks: dict[str, CheckFacts]  # in the contract's order, then those that it no longer has
-    columns: dict[str, dict[Partition, Cell]]  # what the column monitors found, if they ever judged
+    columns: dict[str, dict[Partition, Cell]]  # what the monitors found in each column, if they have run
 
     def with_status(self, status: str) -> list[PartitionFacts]:
         return [each for each in self.built.values() if each.status == status]
@@ -157,14 +158,16 @@ class Facts:
         """Count the partitions of each look that needs attention. One that is waived and warns counts as both."""
         counts: Counter[str] = Counter()
         for partition in self.looks if partitions is None else partitions:
-            each = self.built.get(partition)
-            is_published = each and each.status == "published"
-            counts.update({*each.remarks.values()} if each and is_published else {self.looks[partition]})
-        calm = ("pass", "edited", "empty")
-        return {look: counts[look] for look in LOOKS if counts[look] and look not in calm}
+            built = self.built.get(partition)
+            if built and built.status == "published":
+                counts.update(set(built.remarks.values()))
+            else:
+                counts[self.looks[partition]] += 1
+        harmless = ("pass", "edited", "empty")
+        return {look: counts[look] for look in LOOKS if counts[look] and look not in harmless}
 
 
-def read_facts(status: DatasetStatus) -> Facts:
+def read_facts(status: DatasetStatus) -> DatasetFacts:
     contract = status.dataset.contract
     declared, renames = contract.all_checks, contract.renames
     quarantining = {
@@ -183,14 +186,13 @@ def read_facts(status: DatasetStatus) -> Facts:
         report = status.report(plan)
         for result in report.results:
             name = renames.get(result.name, result.name)
-            point = _point(result, report, contract, name)
-            if name != result.name:
-                result.name = name
+            figures = _result_facts(result, report, contract, name)
+            result.name = name
             if name not in checks:
                 description = declared[name].describe() if name in declared else "no longer in the contract"
                 checks[name] = CheckFacts(name, description, name in quarantining, result)
             check = checks[name]
-            check.points[partition], check.latest, check.latest_partition = point, result, partition
+            check.results[partition], check.latest, check.latest_partition = figures, result, partition
             if name == COLUMNS_AS_USUAL and name not in contract.checks and result.status != "not_evaluated":
                 monitored[partition] = result
         built[partition] = PartitionFacts(
@@ -202,11 +204,9 @@ def read_facts(status: DatasetStatus) -> Facts:
             {name: rows for name, rows in report.checks.items() if rows and name in quarantining},
             report.model_copy(update={"results": [], "observations": {}}),
         )
-    looks = {
-        plan.partition: built[plan.partition].look if plan.stored else plan.status
-        for plan in status.with_gaps
-    }
-    return Facts(
+    looks: dict[Partition, str] = {plan.partition: plan.status for plan in status.with_gaps}
+    looks |= {partition: each.look for partition, each in built.items()}
+    return DatasetFacts(
         built,
         missing,
         [plan.partition for plan in status.gaps],
@@ -219,19 +219,21 @@ def read_facts(status: DatasetStatus) -> Facts:
 def _column_cells(
     contract: Contract, monitored: dict[Partition, Result], partitions: Iterable[Partition]
 ) -> dict[str, dict[Partition, Cell]]:
+    """Make a row of cells for each column, from the results of the column monitors."""
     usual = {each: Cell("pass" if each in monitored else "not_evaluated") for each in partitions}
     columns = {name: dict(usual) for name in contract.columns if not contract.monitors.ignores(name)}
     for partition, result in monitored.items():
         for finding in reversed(result.findings):  # so that the most important one overwrites the others
             cells = dict.fromkeys(finding.also, Cell("moved", f"moved with {finding.column}"))
-            for name, cell in (cells | {finding.column: Cell(result.status, finding.message)}).items():
+            cells[finding.column] = Cell(result.status, finding.message)
+            for name, cell in cells.items():
                 if name not in columns:
                     columns[name] = dict(usual)
                 columns[name][partition] = cell
     return columns
 
 
-def _point(result: Result, report: Report, contract: Contract, name: str) -> Point:
+def _result_facts(result: Result, report: Report, contract: Contract, name: str) -> ResultFacts:
     value = result.value
     # A partition with too little history to be judged still has its observed value.
     if value is None and (seen := report.observations.get(result.name, {}).get("")):
@@ -240,7 +242,7 @@ def _point(result: Result, report: Report, contract: Contract, name: str) -> Poi
             value = seen.value / seen.rows
         elif isinstance(check, Volume) and not check.by:
             value = seen.value
-    return Point(
+    return ResultFacts(
         result.status,
         result.failing_rows,
         result.evaluated_rows,
@@ -250,7 +252,7 @@ def _point(result: Result, report: Report, contract: Contract, name: str) -> Poi
         result.expected_max,
         result.warn_above,
         result.fail_above,
-        result.before_repair or 0,
+        max((result.before_repair or 0) - result.failing_rows, 0),
         result.now_usual,
         result.message,
     )

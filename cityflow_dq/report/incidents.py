@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.status import DatasetStatus
-from cityflow_dq.report.facts import ATTENTION, Facts, PartitionFacts, Point
+from cityflow_dq.report.facts import ATTENTION, DatasetFacts, PartitionFacts, ResultFacts
 from cityflow_dq.store.incidents import Incident, find_incidents
 
 
@@ -15,7 +15,7 @@ class IncidentFacts:
     incident: Incident
     message: str
     handled: Counter[str]  # how many of its partitions were waived, withdrawn and so on
-    last_unhandled: Partition  # the one to offer actions for
+    last_unhandled: Partition  # the partition to offer actions for
     usual_since: Partition | None  # where the check began to pass only because the change had lasted
 
     @property
@@ -26,11 +26,13 @@ class IncidentFacts:
 
     @property
     def badge(self) -> tuple[str, str]:
-        """Its look and its word."""
+        """The look and the text of its badge."""
         incident = self.incident
         if incident.status == "open":
             return incident.severity, "open"
-        look = "info" if not self.needs_action else "fail" if incident.failing_days else "warn"
+        look = "info"
+        if self.needs_action:
+            look = "fail" if incident.failing_days else "warn"
         if self.usual_since is not None:
             return look, "now usual"
         if incident.unhandled_days:
@@ -41,49 +43,58 @@ class IncidentFacts:
         return "pass", "resolved"
 
 
-def incidents_of(status: DatasetStatus, facts: Facts) -> list[IncidentFacts]:
+def incidents_of(status: DatasetStatus, facts: DatasetFacts) -> list[IncidentFacts]:
     """List the incidents: first those that need action, with failures before warnings, and then the latest."""
-    partitions, found = list(facts.built), []
-    for incident in find_incidents(status.state, status.dataset.contract.renames):
-        points = facts.checks[incident.name].points if incident.name in facts.checks else {}
-        first = bisect_left(partitions, incident.first_partition)
-        end = bisect_right(partitions, incident.last_partition)
-        own = [
-            each
-            for each in partitions[first:end]
-            if each in points and points[each].status != "not_evaluated"
-        ]
-        outcomes = {each: _how_handled(facts.built[each], points[each]) for each in own}
-        handled = Counter(filter(None, outcomes.values()))
-        unhandled = max((each for each in own if not outcomes[each]), default=incident.last_partition)
-        passes = (each for each in partitions[end - 1 :] if each in points and points[each].status == "pass")
-        passed = next(passes, None) if incident.status == "resolved" else None
-        # The log's message has no row values, so the result's own is better while it still tells of the problem.
-        last = points.get(incident.last_partition)
-        message = last.message if last and last.status in ATTENTION else incident.message
-        usual_since = passed if passed is not None and points[passed].now_usual else None
-        found.append(IncidentFacts(incident, message, handled, unhandled, usual_since))
+    partitions = list(facts.built)
+    incidents = find_incidents(status.state, status.dataset.contract.renames)
+    return sorted((_facts_of(each, facts, partitions) for each in incidents), key=_urgency, reverse=True)
 
-    def urgency(each: IncidentFacts) -> tuple[bool, bool, bool, Partition]:
-        incident = each.incident
-        return (
-            each.needs_action,
-            incident.failing_days > 0,
-            incident.status != "resolved",
-            incident.last_partition,
+
+def _urgency(each: IncidentFacts) -> tuple[bool, bool, bool, Partition]:
+    incident = each.incident
+    return (
+        each.needs_action,
+        incident.failing_days > 0,
+        incident.status != "resolved",
+        incident.last_partition,
+    )
+
+
+def _facts_of(incident: Incident, facts: DatasetFacts, partitions: list[Partition]) -> IncidentFacts:
+    results = facts.checks[incident.name].results if incident.name in facts.checks else {}
+    first = bisect_left(partitions, incident.first_partition)
+    end = bisect_right(partitions, incident.last_partition)
+    handled: Counter[str] = Counter()
+    last_unhandled = incident.last_partition
+    for partition in partitions[first:end]:
+        if partition not in results or results[partition].status == "not_evaluated":
+            continue
+        if how := _how_handled(facts.built[partition], results[partition]):
+            handled[how] += 1
+        else:
+            last_unhandled = partition
+    usual_since = None
+    if incident.status == "resolved":
+        passes = (
+            each for each in partitions[end - 1 :] if each in results and results[each].status == "pass"
         )
+        first_pass = next(passes, None)
+        if first_pass is not None and results[first_pass].now_usual:
+            usual_since = first_pass
+    # The incident's own message has no row values, so prefer the result's while that still shows the problem.
+    last = results.get(incident.last_partition)
+    message = last.message if last and last.status in ATTENTION else incident.message
+    return IncidentFacts(incident, message, handled, last_unhandled, usual_since)
 
-    return sorted(found, key=urgency, reverse=True)
 
-
-def _how_handled(partition: PartitionFacts, point: Point) -> str | None:
+def _how_handled(partition: PartitionFacts, result: ResultFacts) -> str | None:
     stored = partition.stored
     if stored.expired:
         return "expired"
     if stored.is_withdrawn:
         return "withdrawn"
-    if point.status == "waived":
+    if result.status == "waived":
         return "released" if stored.release else "waived"
-    if point.status == "pass":
+    if result.status == "pass":
         return "rolled back" if stored.hold else "built again"
     return None

@@ -24,14 +24,14 @@ from cityflow_dq.report.charts import HEIGHT, WIDTH, chart_of
 from cityflow_dq.report.details import BUDGET_BYTES, needing_details, render_details
 from cityflow_dq.report.distribution import distribution_svg
 from cityflow_dq.report.edits import read_edits
-from cityflow_dq.report.facts import ATTENTION, LOOKS, CheckFacts, Facts, read_facts
+from cityflow_dq.report.facts import ATTENTION, LOOKS, CheckFacts, DatasetFacts, read_facts
 from cityflow_dq.report.incidents import IncidentFacts, incidents_of
+from cityflow_dq.report.notices import Notice, NoticeWriter
 from cityflow_dq.report.restatements import restatements_of
 from cityflow_dq.report.scores import RECENT, scores_of
 from cityflow_dq.report.summaries import quarantined_totals, read_summaries
 from cityflow_dq.report.timeline import Timeline
 from cityflow_dq.report.trends import group_trend, trend_of
-from cityflow_dq.report.verdict import Notice, Verdict
 from cityflow_dq.secrets import mask
 from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW
 from cityflow_dq.wording import counted
@@ -44,9 +44,9 @@ class Chapter:
     """One dataset's part of the page, with what a project's overview says of it."""
 
     html: Markup
-    verdict: Notice
+    verdict: Notice  # the one that gives the headline
     noun: str
-    facts: Facts
+    facts: DatasetFacts
     incidents: list[IncidentFacts]
 
 
@@ -85,22 +85,17 @@ def render_project_page(project: Project) -> str:
                 chapters[name] = _chapter(dataset, name, f"{name}-", BUDGET_BYTES // len(project.datasets))
         except CityFlowError as error:
             errors[name] = error
-    unreadable = {
-        name: Notice(
-            "fail",
-            "; ".join(str(error).splitlines()),
-            command=project_command(project.file, project.root, name, "lint"),
-        )
-        for name, error in errors.items()
-    }
+    unreadable = {}
+    for name, cause in errors.items():
+        lint = project_command(project.file, project.root, name, "lint")
+        unreadable[name] = Notice("fail", "; ".join(str(cause).splitlines()), command=lint)
     return _page(project.file.parent.name, chapters, unreadable)
 
 
 def _page(title: str, chapters: Mapping[str, Chapter], unreadable: Mapping[str, Notice] | None) -> str:
     """Render the page. A project has an overview, which also lists its `unreadable` datasets."""
-    return (
-        _templates().get_template("page.html").render(title=title, chapters=chapters, unreadable=unreadable)
-    )
+    template = _templates().get_template("page.html")
+    return template.render(title=title, chapters=chapters, unreadable=unreadable)
 
 
 def _chapter(dataset: Dataset, name: str, prefix: str, budget: int) -> Chapter:
@@ -108,63 +103,59 @@ def _chapter(dataset: Dataset, name: str, prefix: str, budget: int) -> Chapter:
     contract, status, steps = dataset.contract, dataset_status(dataset), NextSteps(dataset)
     facts = read_facts(status)
     timeline, incidents = Timeline.of(contract.grain, facts.built), incidents_of(status, facts)
-    notices = Verdict(status, facts, incidents, steps).notices()
+    notices = NoticeWriter(status, facts, incidents, steps).notices()
     verdict = next(each for each in notices if each.headline)
-    macro = vars(_templates().get_template("partition.html").module)["partition"]
+    partition_macro = vars(_templates().get_template("partition.html").module)["partition"]
+    render = partial(partition_macro, prefix, steps, read_edits(status, facts))
     listed = needing_details(facts)
-    details = render_details(listed, partial(macro, prefix, steps, read_edits(status, facts)), budget)
+    details = render_details(listed, render, budget)
     problems = sum(len(facts.built[each].problems) for each in details)
     chart_numbers = count()
-    html = (
-        _templates()
-        .get_template("dataset.html")
-        .render(
-            name=name,
-            prefix=prefix,
-            steps=steps,
-            command=steps.command,
-            contract=contract,
-            noun=contract.partition,
-            facts=facts,
-            counts=facts.counts(),
-            verdict=verdict,
-            notices=notices,
-            incidents=incidents,
-            strays=sum(status.strays.values()),
-            details=details,
-            left_out=len(listed) - len(details),
-            linked=details if problems <= _MOST_GRID_LINKS else {},
-            restatements=restatements_of(dataset, facts),
-            scores=scores_of(facts, RECENT[contract.partition]),
-            recent=RECENT[contract.partition],
-            calendar=calendar_of(contract.grain, facts),
-            timeline=timeline,
-            ticks=timeline.ticks(),
-            ranked=_ranked(facts, contract),
-            check_chart=lambda check: chart_of(trend_of(check, facts, contract, timeline), timeline),
-            group_chart=lambda group, measure: chart_of(
-                group_trend(group.trend, measure, timeline), timeline
-            ),
-            chart_id=lambda: f"{prefix}{next(chart_numbers)}",
-            summaries=read_summaries(dataset, facts),
-            quarantined_totals=quarantined_totals(contract, facts),
-        )
+    template = _templates().get_template("dataset.html")
+    html = template.render(
+        name=name,
+        prefix=prefix,
+        steps=steps,
+        command=steps.command,
+        contract=contract,
+        noun=contract.partition,
+        facts=facts,
+        counts=facts.counts(),
+        verdict=verdict,
+        notices=notices,
+        incidents=incidents,
+        strays=sum(status.strays.values()),
+        details=details,
+        left_out=len(listed) - len(details),
+        linked=details if problems <= _MOST_GRID_LINKS else {},
+        restatements=restatements_of(dataset, facts),
+        scores=scores_of(facts, RECENT[contract.partition]),
+        recent=RECENT[contract.partition],
+        calendar=calendar_of(contract.grain, facts),
+        timeline=timeline,
+        ticks=timeline.ticks(),
+        ranked=_ranked(facts, contract),
+        check_chart=lambda check: chart_of(trend_of(check, facts, contract, timeline), timeline),
+        group_chart=lambda group, measure: chart_of(group_trend(group.trend, measure, timeline), timeline),
+        chart_id=lambda: f"{prefix}{next(chart_numbers)}",
+        summaries=read_summaries(dataset, facts),
+        quarantined_totals=quarantined_totals(contract, facts),
     )
     return Chapter(Markup(html), verdict, contract.partition, facts, incidents)
 
 
-def _ranked(facts: Facts, contract: Contract) -> tuple[list[CheckFacts], list[CheckFacts]]:
+def _ranked(facts: DatasetFacts, contract: Contract) -> tuple[list[CheckFacts], list[CheckFacts]]:
     """Split the checks into those with something to show, the worst first, and the rest."""
 
     def shows_something(check: CheckFacts) -> bool:
         # A failing share that stayed usual would only repeat its row check's chart.
         measures = isinstance(contract.all_checks.get(check.name), Volume | SummaryMeasures)
         return any(
-            point.failing
-            or point.before_repair
-            or point.status in ATTENTION
-            or (measures and point.value is not None)
-            for point in check.points.values()
+            result.failing
+            or result.repaired
+            or result.status in ATTENTION
+            or (measures and result.value is not None)
+            for result in check.results.values()
         )
 
     shown = {name: check for name, check in facts.checks.items() if shows_something(check)}

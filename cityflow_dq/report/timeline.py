@@ -9,29 +9,28 @@ from itertools import groupby, pairwise
 from cityflow_dq.partitions import WHOLE_TABLE, Grain, Partition
 from cityflow_dq.report.facts import ATTENTION, Cell
 
-LONGEST_GAP = 62  # partitions; a longer gap is cut out, or one row dated 2009 would squeeze all the rest
+_LONGEST_GAP = 62  # partitions; a longer gap is cut out, or one row dated 2009 would squeeze all the rest
 MOST_HOURS = 14 * 24  # with more hours than this, a column stands for a whole day
-_CUT_SLOTS = 4
+_CUT_SLOTS = 4  # the width of the break that is left where a gap was cut out
 _MOST_TICKS = 5  # as many labels as fit on a phone
-_FEWEST_TICKS = 3
+_FEWEST_TICKS = 3  # with fewer, a finer period is labelled
 _BLANK = Cell("blank")
 _CELL_LOOKS = (*ATTENTION, "moved", "quarantined", "pass", "not_evaluated", "blank")  # worst first
 
-# Where an axis can have labels, coarsest first: at the start of each such period, and in this format.
-_TICKS: list[tuple[Callable[[datetime], object], str]] = [
+# The periods whose starts an axis can label, coarsest first: what changes with each period, and the label's format.
+_Period = tuple[Callable[[datetime], object], str]
+_MONTHS_AND_LONGER: list[_Period] = [
     (lambda at: at.year, "{0:%Y}"),
     (lambda at: (at.month - 1) // 3, "{0:%b %Y}"),
     (lambda at: at.month, "{0:%b %Y}"),
-    (lambda at: at.day >= 15, "{0.day} {0:%b}"),
-    (lambda at: at.date(), "{0.day} {0:%b}"),
-    (lambda at: at.hour // 6, "{0:%H}:00"),
-    (lambda at: at.hour, "{0:%H}:00"),
 ]
+_DAYS: list[_Period] = [(lambda at: at.day >= 15, "{0.day} {0:%b}"), (lambda at: at.date(), "{0.day} {0:%b}")]
+_HOURS: list[_Period] = [(lambda at: at.hour // 6, "{0:%H}:00"), (lambda at: at.hour, "{0:%H}:00")]
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Partitions in a row. Each has a slot, and each column of a grid or a chart shows one slot or a day's."""
+    """Partitions in time order, one in each slot. A column of a grid or chart shows one slot, or a day of hours."""
 
     grain: Grain
     slots: list[Partition]  # empty where a gap was cut out
@@ -41,8 +40,10 @@ class Timeline:
         partitions = list(filter(None, built))
         slots = partitions[:1]
         for before, partition in pairwise(partitions):
-            is_cut = grain.shift(before, LONGEST_GAP + 1) < partition
-            slots += [*[""] * _CUT_SLOTS, partition] if is_cut else grain.between(before, partition)[1:]
+            if grain.shift(before, _LONGEST_GAP + 1) < partition:
+                slots += [""] * _CUT_SLOTS + [partition]
+            else:
+                slots += grain.between(before, partition)[1:]
         return cls(grain, slots)
 
     @property
@@ -63,19 +64,20 @@ class Timeline:
         return [self.grain.start(first) if first else None for first in firsts]
 
     def percent(self, column: int) -> float:
-        """Give the middle of a column, as a percentage of the axis."""
+        """Return the middle of a column, as a percentage of the axis."""
         return round(100 * (column + 0.5) / len(self.columns), 2)
 
     def ticks(self) -> list[tuple[float, str]]:
         """Label the starts of the longest period that occurs a few times, leaving out labels that would touch."""
         grain = self.grain
+        # Each column, with the start of the partition before it and its own.
         steps = [
             (column, grain.start(grain.shift(grain.at(start), -1)), start)
             for column, start in enumerate(self._starts)
             if start
         ]
-        found: list[tuple[int, str]] = []
-        for period, form in _TICKS[: {"hour": None, "month": 3}.get(grain.length, 5)]:
+        shorter = {"month": [], "hour": _DAYS + _HOURS}.get(grain.length, _DAYS)
+        for period, form in _MONTHS_AND_LONGER + shorter:
             found = [
                 (column, form.format(at)) for column, before, at in steps if period(before) != period(at)
             ]
@@ -95,12 +97,12 @@ class Timeline:
         return ("{0:%Y}", "{0.month}") if self.grain.length == "month" else ("{0:%b %Y}", "{0.day}")
 
     def headings(self) -> list[tuple[str, int]]:
-        """Give each heading of a grid, with the number of columns under it."""
+        """Return each heading of a grid, with the number of columns under it."""
         labels = (self._grid_formats[0].format(start) if start else "…" for start in self._starts)
         return [(label, len(list(same))) for label, same in groupby(labels)]
 
     def numbers(self) -> list[str]:
-        """Give each column's hour, day or month."""
+        """Return each column's hour, day or month."""
         return [self._grid_formats[1].format(start) if start else "" for start in self._starts]
 
     def runs(

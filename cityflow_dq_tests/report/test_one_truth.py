@@ -71,7 +71,7 @@ def test_a_day_that_is_blocked_later_is_not_the_latest_published_and_the_saved_r
 
 def test_repairs_are_not_nothing(shop):
     repair = {"kind": "range", "column": "price", "min": 0, "repair": "median"}
-    shop.changes["checks"] = {"price_in_range": repair}
+    shop.changes["checks"] = {"price_in_range": repair, "in_the_south": {"expect": "shop = 'south'", "warn_above": 0}}
     shop.run()
     text = agreed(shop)[1]
     assert "Repaired 5 cells" in text
@@ -79,6 +79,7 @@ def test_repairs_are_not_nothing(shop):
         "Repaired by price_in_range: 5 cells of price. column before after source_row price -1.0 20.0" in text
     )
     assert text.index("5 rows repaired") < text.index("other checks found nothing")
+    assert text.count("rows repaired") == 1  # the same five rows still fail in_the_south
 
 
 @pytest.mark.slow

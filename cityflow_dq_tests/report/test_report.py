@@ -185,7 +185,7 @@ def test_a_chart_puts_values_limits_and_marks_where_its_scale_says():
         "", [0, 40, nan, 20], band=([10] * 4, [30] * 4), limits=[("fail", [20] * 4)], marks={1: "fail"}
     )
     chart = chart_of(trend, timeline)
-    assert (chart.levels[0], chart.levels[-1]) == ((0, "0"), (100, "40"))
+    assert (chart.gridlines[0], chart.gridlines[-1]) == ((0, "0"), (100, "40"))
     assert chart.marks == [(37.5, 100, "fail")]
     assert chart.paths["line"].startswith(f"M{WIDTH // 8} {HEIGHT}L{3 * WIDTH // 8} 0M")
     assert chart.paths["limit-fail"].startswith(f"M0 {HEIGHT // 2}L{WIDTH} {HEIGHT // 2}")
@@ -194,9 +194,9 @@ def test_a_chart_puts_values_limits_and_marks_where_its_scale_says():
 
 def test_a_reading_names_its_measure_and_usual_range_and_a_finger_gets_the_worst_days():
     values, band = [float(n) for n in range(90)], ([10] * 90, [30] * 90)
-    trend = Trend("", values, band=band, marks={3: "warn"}, words=("", " rows"))
-    readings = chart_of(trend, timeline_of(day(n) for n in range(1, 91))).readings
-    targets = [each.text for each in readings if each.is_touch_target]
+    trend = Trend("", values, band=band, marks={3: "warn"}, after=" rows")
+    tooltips = chart_of(trend, timeline_of(day(n) for n in range(1, 91))).tooltips
+    targets = [each.text for each in tooltips if each.is_touch_target]
     assert len(targets) == 9 and targets[0] == "2024-01-04: 3 rows; usually 10 to 30"
 
 
