@@ -11,8 +11,9 @@ from dataclasses import dataclass
 HIDDEN = "(hidden)"  # stands where a value is left out
 _START, _TEXT, _END = "\ufdd0", "\ufdd1", "\ufdd2"  # Unicode sets these aside for a program's own use
 _WITHOUT_MARKS = str.maketrans("", "", _START + _TEXT + _END)
+_FIGURE = 2  # the digit that follows the first mark; 0 is a value, and 1 a shareable value
 # The end is optional, since a long message may have been cut short.
-_MARKED = re.compile(f"{_START}([01])([^{_TEXT}]*){_TEXT}([^{_END}]*){_END}?")
+_MARKED = re.compile(f"{_START}([012])([^{_TEXT}]*){_TEXT}([^{_END}]*){_END}?")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Quote:
     text: str
     column: str = ""  # empty if the text may come from any column, as a whole line does
     shareable: bool = False  # it is a number, a time or a code, which an alert may show
+    is_figure: bool = (
+        False  # it is computed from the column, but may equal one row's value, as a maximum does
+    )
 
 
 Sentence = list[str | Quote]
@@ -29,8 +33,17 @@ Sentence = list[str | Quote]
 
 def quote(text: object, column: str = "", *, shareable: bool = False) -> str:
     """Mark some text as taken from a row. See `Quote` for the arguments."""
+    return _mark(int(shareable), column, text)
+
+
+def quote_figure(text: object, column: str) -> str:
+    """Mark a figure that is computed from a column's values, such as their maximum or their sum."""
+    return _mark(_FIGURE, column, text)
+
+
+def _mark(kind: int, column: str, text: object) -> str:
     name, value = (str(each).translate(_WITHOUT_MARKS) for each in (column, text))
-    return f"{_START}{shareable:d}{name}{_TEXT}{value}{_END}"
+    return f"{_START}{kind}{name}{_TEXT}{value}{_END}"
 
 
 def split_quotes(marked: str) -> Sentence:
@@ -38,7 +51,9 @@ def split_quotes(marked: str) -> Sentence:
     parts: Sentence = []
     start = 0
     for found in _MARKED.finditer(marked):
-        parts += [marked[start : found.start()], Quote(found[3], found[2], found[1] == "1")]
+        kind = int(found[1])
+        quoted = Quote(found[3], found[2], shareable=bool(kind), is_figure=kind == _FIGURE)
+        parts += [marked[start : found.start()], quoted]
         start = found.end()
     return [part for part in (*parts, marked[start:]) if part]
 

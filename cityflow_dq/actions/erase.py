@@ -1,6 +1,5 @@
 """Erase the rows that have one value in one column, and keep them out from then on."""
 
-import secrets
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -48,15 +47,14 @@ def erase(
     with home.explaining_errors(), scratch_connection() as (con, _):
         column, duckdb_type = _find_column(dataset, column)
         values = _spellings(con, column, duckdb_type, value)
-        declared, new_salt = dataset.contract.columns.get(column), secrets.token_hex(16)
+        declared = dataset.contract.columns.get(column)
 
         def request(state: State) -> Change:
-            salt = state.erasures[0].salt if state.erasures else new_salt  # so a run hashes each cell once
             erasure = Erasure(
                 column=column,
                 aliases=declared.aliases if declared else [],
-                salt=salt,
-                digests=[digest(salt, each) for each in values],
+                salt=state.salt,
+                digests=[digest(state.salt, each) for each in values],
                 reason=without_words(reason, values),
                 by=without_words(by, values),
                 at=datetime.now(UTC),

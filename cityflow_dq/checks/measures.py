@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from cityflow_dq.checks.base import NUMERIC, Bounded, Dimension, Names, Scope, Share
 from cityflow_dq.checks.tables import SAMPLE_ROWS, TableCheck, any_null
-from cityflow_dq.quotes import HIDDEN
+from cityflow_dq.quotes import quote_figure
 from cityflow_dq.results import Measurement
 from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, idents, literal, one_row, records
 
@@ -71,18 +71,18 @@ class Measure(Bounded, TableCheck):
         found = Measurement(
             failing_rows=failing, evaluated_rows=evaluated, null_rows=null_rows, unit="groups"
         )
-        is_secret = self.reveals_values and not scope.sensitive.isdisjoint(self.skips_nulls_of())
         if not self.by and only is not None:
-            found.value = float(only) if math.isfinite(only) and not is_secret else None
-            figure = HIDDEN if is_secret else f"{only:{',' if exact else ',.10g'}}"
+            found.value = float(only) if math.isfinite(only) else None
+            figure = f"{only:{',' if exact else ',.10g'}}"
+            if self.reveals_values:
+                figure = quote_figure(figure, *self.skips_nulls_of())
             found.message = f"{self.subject()} is {figure}; expected {self.bounds}"
             found.message += f", with no nulls ({null_rows:,} found)" if self.nulls == "fail" else ""
         elif not evaluated and not self.by:
             found.message = f"there are too few values for {self.subject()}"
         elif failing and self.by:
             failed = f"FROM ({groups}) WHERE {INTERNAL_PREFIX}failed ORDER BY ALL LIMIT {SAMPLE_ROWS}"
-            figure = literal(HIDDEN) if is_secret else value
-            found.sample = records(con, f"SELECT {keys} {figure} AS {ident(self.kind)} {failed}")
+            found.sample = records(con, f"SELECT {keys} {value} AS {ident(self.kind)} {failed}")
         return found
 
     def expectation(self) -> str:

@@ -5,7 +5,7 @@ from cityflow_dq.checks.history import HistoryCheck, QuarantinedShare
 from cityflow_dq.contract import Aggregate, Contract, builtin
 from cityflow_dq.engine.session import Session
 from cityflow_dq.engine.summary import aggregate_sql
-from cityflow_dq.privacy import segment_alias, sensitive_columns
+from cityflow_dq.privacy import sensitive_columns
 from cityflow_dq.results import Observation, Observations
 from cityflow_dq.sql import ident, one_row
 
@@ -25,7 +25,7 @@ def observe(session: Session, tables: dict[str, str]) -> dict[str, Observations]
                 elif isinstance(check, QuarantinedShare):
                     observed[name] = _failing_share(session, builtin.MIN_PASS_RATE)
                 elif isinstance(check, SummaryMeasures):
-                    observed[name] = _measures(session, check, tables[session.contract.clean])
+                    observed[name] = observe_measures(session, check, tables[session.contract.clean])
     # A partition without rows has a volume, but no share or measure.
     return {
         name: seen
@@ -42,8 +42,7 @@ def _volume(session: Session, check: Volume, rows: str) -> Observations:
         f"""SELECT {segment}, _dq_rows, sum(_dq_rows) OVER ()
             FROM ({counts} FROM {rows} WHERE {check.applies} GROUP BY ALL) ORDER BY 2 DESC, 1 LIMIT {MAX_SEGMENTS}"""
     ).fetchall()
-    named = segment_alias if check.by in sensitive_columns(session.contract) else str
-    return {named(segment): Observation(value=count, rows=total) for segment, count, total in found}
+    return {segment: Observation(value=count, rows=total) for segment, count, total in found}
 
 
 def _failing_share(session: Session, name: str) -> Observations:
@@ -65,7 +64,7 @@ def watched_measures(contract: Contract, check: SummaryMeasures) -> dict[str, Ag
     return watched
 
 
-def _measures(session: Session, check: SummaryMeasures, clean: str) -> Observations:
+def observe_measures(session: Session, check: SummaryMeasures, clean: str) -> Observations:
     measures = watched_measures(session.contract, check)
     aggregates = "".join(f", {aggregate_sql(measure)}" for measure in measures.values())
     rows, *values = one_row(session.con, f"SELECT count(*){aggregates} FROM {clean} WHERE {check.applies}")

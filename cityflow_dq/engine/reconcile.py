@@ -7,7 +7,7 @@ from cityflow_dq.checks.tables import SAMPLE_ROWS
 from cityflow_dq.contract import Contract
 from cityflow_dq.engine.summary import additive, summary_key, unrounded_totals
 from cityflow_dq.partitions import Partition
-from cityflow_dq.quotes import HIDDEN
+from cityflow_dq.quotes import quote_figure
 from cityflow_dq.results import Measurement
 from cityflow_dq.sql import (
     FAILED_CHECKS,
@@ -71,7 +71,9 @@ def summary_reconciles(
             good, digits = isclose(wanted, joined, rel_tol=1e-14, abs_tol=half_unit), ",.15g"
             good &= isclose(joined, found, rel_tol=1e-14, abs_tol=half_unit * groups * 1.001)
         failing += not good
-        total, due = (HIDDEN if measure in scope.sensitive else f"{n:{digits}}" for n in (found, wanted))
+        total, due = f"{found:{digits}}", f"{wanted:{digits}}"
+        if column := measures[measure].column:
+            total, due = quote_figure(total, column), quote_figure(due, column)
         lines.append(f"{measure} {total}" + ("" if good else f", but the clean rows give {due}"))
     return Measurement(
         failing_rows=failing, evaluated_rows=len(measures), unit="totals", message="; ".join(lines)

@@ -13,7 +13,7 @@ from cityflow_dq.monitor.series import Figures, Judged, Reading, as_size, judge_
 from cityflow_dq.monitor.window import Window
 from cityflow_dq.monitor.wording import percent, rounded
 from cityflow_dq.privacy import codes_among
-from cityflow_dq.quotes import quote
+from cityflow_dq.quotes import quote, quote_figure
 from cityflow_dq.results import Measurement, Observation, Observations
 
 # However steady a series has been, a smaller change than these is not news.
@@ -94,10 +94,7 @@ def compare_observations(
         counts = [_whole_numbers(each) for each in judge(partial(_counts, window=window, is_total=not by))]
         ranges = _segment_ranges(by, counts, window, codes) if by else _volume_ranges(counts, window)
     elif isinstance(check, SummaryMeasures):
-        ranges = [
-            _Range.of(each, f"{each.label} is {rounded(each.verdict.value)}", rounded)
-            for each in judge(_measures)
-        ]
+        ranges = [_measure_range(each) for each in judge(_measures)]
     else:
         ranges = [_share_range(each, today[""].value) for each in judge(_shares)]
     if not ranges:
@@ -229,6 +226,13 @@ def _share_range(judged: Judged, failing: float) -> _Range:
     low = found.expected * (found.low / found.expected) ** SHARE_FALL_MARGIN if found.expected else 0
     says = f"{percent(found.value)} of rows fail ({failing:,.0f} of {judged.rows:,})"
     return replace(found, low=low if low * judged.rows >= 1 else 0, says=says)
+
+
+def _measure_range(judged: Judged) -> _Range:
+    def write(figure: float) -> str:
+        return quote_figure(rounded(figure), judged.label)
+
+    return _Range.of(judged, f"{judged.label} is {write(judged.verdict.value)}", write)
 
 
 def _measures(partitions: Sequence[Observations]) -> Iterator[Figures]:

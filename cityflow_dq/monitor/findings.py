@@ -7,7 +7,7 @@ from cityflow_dq.engine.profile import ColumnProfile, Profile
 from cityflow_dq.monitor.distributions import distribution, quoted
 from cityflow_dq.monitor.series import Judged
 from cityflow_dq.monitor.wording import percent, rounded
-from cityflow_dq.quotes import quote
+from cityflow_dq.quotes import quote, quote_figure
 from cityflow_dq.results import Finding
 
 MOST_FINDINGS = 4
@@ -139,9 +139,12 @@ def finding(judged: Judged, also: list[str], profiles: Sequence[Profile]) -> Fin
     value, low, high = (float(f"{each / usual:.6g}") for each in amounts)
     write = rounded if measure in _PLAIN_NUMBERS else percent
     ends = [rounded(x) if measure in _PLAIN_NUMBERS else percent(round(x, 7), 2) for x in (low, high)]
+    found, usually = write(value), " to ".join(dict.fromkeys(ends))
+    if measure == "size":  # the other measures are shares and ratios
+        found, usually = quote_figure(found, name), quote_figure(usually, name)
     message = WORDING[measure].format(
-        value=write(value),
-        usual=" to ".join(dict.fromkeys(ends)),
+        value=found,
+        usual=usually,
         cell=quote(rounded(amounts[0], 5), name, shareable=True),
         cell_range=quote(f"{rounded(amounts[1])} to {rounded(amounts[2])}", name, shareable=True),
         **_words(judged, columns, profiles[-1]),

@@ -16,6 +16,7 @@ from cityflow_dq.engine.profiler import profile_rows
 from cityflow_dq.errors import StoreError
 from cityflow_dq.monitor.history import Expected, against_history
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
+from cityflow_dq.privacy import sensitive_columns, with_aliases
 from cityflow_dq.results import Measurement, Observations, Record
 from cityflow_dq.sql import connect, read_parquet
 from cityflow_dq.store import layout
@@ -72,6 +73,9 @@ class History:
     def measure(self, staged: StagedBuild, state: State) -> dict[str, Measurement]:
         """Measure a build's checks against history."""
         contract, partition = staged.inputs.contract, staged.inputs.partition
+        staged.observations = with_aliases(
+            staged.observations, contract, sensitive_columns(contract), state.salt
+        )
         builds = self._before(state, partition) if partition else self._of_table(state)
         earlier = [self._known.get(each.build_id) or self._add(each) for each in builds if each.total_rows]
         expected = [

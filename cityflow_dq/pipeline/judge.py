@@ -83,7 +83,9 @@ def changes_since(
         summarised = next(filter(None, map(stored.serving, contract.summaries)), None)
         before = read_report(home, summarised).totals if summarised else {}
         changes.totals = {
-            name: add_totals(total, before.get(name, 0.0), -1) for name, total in report.totals.items()
+            name: add_totals(total, before.get(name, 0.0), -1)
+            for name, total in report.totals.items()
+            if before or not summarised  # the earlier totals go with the evidence
         }
     quarantine = contract.quarantine
     held = stored.serving(quarantine)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.privacy import without_values
+from cityflow_dq.privacy import without_rows
 from cityflow_dq.store import layout
 from cityflow_dq.store.decisions import read_reviews
 from cityflow_dq.store.evidence import verdicts_of
@@ -53,7 +53,7 @@ def _has_rows_to_drop(stored: StoredPartition) -> bool:
 def _drop_rows(dataset: Dataset, state: State, due: list[StoredPartition], scratch: Path) -> Change:
     """Take the values out of the partitions' evidence and decisions, and give the change that drops their tables."""
     home, change = dataset.home, Change(at=datetime.now(UTC), expired=[each.partition for each in due])
-    rewrite_evidence(home, verdicts_of(due), without_values)
+    rewrite_evidence(home, verdicts_of(due), without_rows)
     for record, review in zip(state.reviews, read_reviews(home, state), strict=True):
         # The new values are a person's decision, which a rebuild must still follow.
         old = [

@@ -2,9 +2,8 @@
 
 from datetime import UTC, datetime
 
-from cityflow_dq.checks import Volume
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.privacy import segment_alias, sensitive_columns, without_sensitive
+from cityflow_dq.privacy import sensitive_columns, with_aliases, without_sensitive
 from cityflow_dq.results import Report
 from cityflow_dq.store.evidence import verdicts_of
 from cityflow_dq.store.ledgers import changing_memory
@@ -16,6 +15,7 @@ from cityflow_dq.store.workspace import Workspace
 
 
 def hide_sensitive(dataset: Dataset, workspace: Workspace) -> None:
+    """Do that for each column that the change log does not yet list as sensitive."""
     contract, home, sensitive = dataset.contract, dataset.home, sensitive_columns(dataset.contract)
     if sensitive == set(home.last_state.sensitive):
         return
@@ -24,14 +24,9 @@ def hide_sensitive(dataset: Dataset, workspace: Workspace) -> None:
         change = Change(at=datetime.now(UTC), sensitive=sorted(sensitive))
         if not (new := sensitive - set(state.sensitive)):
             return change
-        watching = [
-            name for name, check in contract.checks.items() if isinstance(check, Volume) and check.by in new
-        ]
 
         def hide(report: Report) -> Report:
-            for name in report.observations.keys() & watching:
-                series = report.observations[name].items()
-                report.observations[name] = {segment_alias(key): seen for key, seen in series}
+            report.observations = with_aliases(report.observations, contract, new, state.salt)
             return without_sensitive(contract, report)
 
         rewrite_evidence(home, verdicts_of(state.with_history), hide)

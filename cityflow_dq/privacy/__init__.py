@@ -1,20 +1,24 @@
 """Keep row values out of what is stored or sent: copy a result or a report with only what an audience may see."""
 
-import hashlib
+import hmac
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from cityflow_dq.checks import Volume
 from cityflow_dq.contract import Contract
-from cityflow_dq.privacy.audiences import AfterErasure, Audience, Elsewhere, Home, Row
+from cityflow_dq.privacy.audiences import AfterErasure, Audience, Elsewhere, Expired, Home, Row, Unsearched
 from cityflow_dq.privacy.columns import codes_among as codes_among
 from cityflow_dq.privacy.columns import sensitive_columns as sensitive_columns
 from cityflow_dq.quotes import HIDDEN, Quote, Sentence, as_text, split_quotes, unmarked
-from cityflow_dq.results import Finding, Report, Result
+from cityflow_dq.results import Finding, Observations, Report, Result, Total
 
 AnyResult = TypeVar("AnyResult", bound=Result)
 Judged = TypeVar("Judged", bound=Result | Report)
+
+_NO_FIGURES = dict.fromkeys(("value", "expected", "expected_min", "expected_max"))
+_ALIAS_DIGITS = 12  # enough that no two of a column's values share one
 
 
 def without_sensitive(contract: Contract, judged: Judged) -> Judged:
@@ -28,8 +32,18 @@ def shareable(contract: Contract, judged: Judged) -> Judged:
 
 
 def without_values(report: Report) -> Report:
-    """Give a report as history keeps it for ever: with its counts and figures, and no row's values."""
+    """Give a report as the change log keeps it for ever: with counts and shares, and nothing that a row holds."""
     return _redact(report, Audience())
+
+
+def without_rows(report: Report) -> Report:
+    """Give a report as an expired partition keeps it: with its figures, but no samples or quoted values."""
+    return _redact(report, Expired())
+
+
+def without_single_values(contract: Contract, report: Report) -> Report:
+    """Take out of a report whatever could be any one row's value. Its totals stay."""
+    return _redact(report, Unsearched(contract))
 
 
 def without_erased(
@@ -46,10 +60,23 @@ def without_words(text: str, values: Iterable[str]) -> str:
     return text
 
 
-def segment_alias(value: str) -> str:
-    """Give the name under which a check against history knows a value of a sensitive column."""
-    is_alias = re.fullmatch(r"null|#[0-9a-f]{8}", value)
-    return value if is_alias else f"#{hashlib.md5(value.encode()).hexdigest()[:8]}"
+def segment_alias(salt: str, value: str) -> str:
+    """Give the name under which `volume` counts a sensitive value. No guess can be tested without the home's salt."""
+    if re.fullmatch(rf"null|#[0-9a-f]{{{_ALIAS_DIGITS}}}", value):
+        return value
+    return f"#{hmac.digest(salt.encode(), value.encode(), 'sha256').hex()[:_ALIAS_DIGITS]}"
+
+
+def with_aliases(
+    observations: Mapping[str, Observations], contract: Contract, columns: Collection[str], salt: str
+) -> dict[str, Observations]:
+    """Put aliases in the place of the values that `volume` checks have counted in these columns."""
+    aliased = dict(observations)
+    for name, check in contract.checks.items():
+        if isinstance(check, Volume) and check.by in columns:
+            for key in aliased.keys() & {name, *check.renamed_from}:
+                aliased[key] = {segment_alias(salt, value): seen for value, seen in aliased[key].items()}
+    return aliased
 
 
 def shareable_rows(contract: Contract, rows: Sequence[Row]) -> list[Row]:
@@ -70,7 +97,10 @@ def mark_old_report(report: Report) -> Report:
         texts += [label for distribution in drawn for label in distribution.labels]
         if result.findings or (result.failing_rows and result.unit in ("segments", "files")):
             texts.append(result.message)
-        results.append(result.model_copy(update={"quoting": [[Quote(text)] for text in texts if text]}))
+        quoting: list[Sentence] = [[Quote(text)] for text in texts if text]
+        if result.unit == "totals" or (result.unit in ("groups", "measures") and result.value is not None):
+            quoting.append([Quote(result.message, shareable=True, is_figure=True)])
+        results.append(result.model_copy(update={"quoting": quoting}))
     return report.model_copy(update={"results": results, "quoting": [[Quote(note)] for note in report.notes]})
 
 
@@ -82,15 +112,26 @@ class _Sentences:
         self.quoting: list[Sentence] = []
         self._known = {as_text(each): each for each in sorted(quoting, key=lambda each: -len(as_text(each)))}
 
+    def hides_figure_in(self, text: str) -> bool:
+        """Tell whether a sentence quotes a figure that is hidden."""
+        quotes = (part for part in self._split(text) if isinstance(part, Quote))
+        return any(each.is_figure and self.audience.hides(each) for each in quotes)
+
     def rewrite(self, text: str) -> str:
         parts = [
             HIDDEN if isinstance(part, Quote) and self.audience.hides(part) else part
-            for piece in split_quotes(text)
-            for part in (self._parts_of(piece) if isinstance(piece, str) else [piece])
+            for part in self._split(text)
         ]
         if any(isinstance(part, Quote) for part in parts) and parts not in self.quoting:
             self.quoting.append(parts)
         return as_text(parts)
+
+    def _split(self, text: str) -> Sentence:
+        """Divide a sentence into words and values, whether it still has its marks or was stored."""
+        pieces = split_quotes(text)
+        return [
+            part for each in pieces for part in (self._parts_of(each) if isinstance(each, str) else [each])
+        ]
 
     def _parts_of(self, text: str) -> Sentence:
         """Look up the parts of a stored sentence. Words may have been added around it since."""
@@ -113,19 +154,17 @@ def _redact_finding(finding: Finding, sentences: _Sentences, result: Result) -> 
     if drawn and not audience.hides(Quote("", finding.column, shareable=True)):
         labels = list(map(sentences.rewrite, drawn.labels))
         update["distribution"] = drawn.model_copy(update={"labels": labels})
-    if audience.is_sensitive(finding.column):
+    hides_size = finding.measure == "size" and audience.hides(Quote("", finding.column, True, is_figure=True))
+    if hides_size or audience.is_sensitive(finding.column):
         update |= dict.fromkeys(("value", "expected_min", "expected_max"))
     return finding.model_copy(update=update)
 
 
 def _redact_result(result: AnyResult, audience: Audience) -> AnyResult:
-    if result.value is not None and audience.hides_figure(
-        result
-    ):  # it was judged before its column was marked
-        result = result.model_copy(update={"value": None, "message": f"the figure is {HIDDEN}"})
     has_values = result.sample or result.findings or result.quoting or result.codes
     if not (has_values or result.error or result.finding) and unmarked(result.message) == result.message:
         return result  # as most are
+    audience = audience.for_result(result)
     sentences = _Sentences(audience, result.quoting)
     message = sentences.rewrite(result.message)
     if message == HIDDEN and not result.error:
@@ -134,15 +173,20 @@ def _redact_result(result: AnyResult, audience: Audience) -> AnyResult:
         column: [code for code in codes if not audience.hides(Quote(code, column, shareable=True))]
         for column, codes in result.codes.items()
     }
-    update = {
+    findings = [_redact_finding(each, sentences, result) for each in result.findings]
+    update: dict[str, Any] = {
         "message": message,
         "error": result.error and sentences.rewrite(result.error),
         "finding": result.finding and sentences.rewrite(result.finding),
-        "findings": [_redact_finding(each, sentences, result) for each in result.findings],
+        "findings": findings,
         "sample": audience.sample(result),
         "codes": {column: shown for column, shown in codes.items() if shown},
         "quoting": sentences.quoting,
     }
+    # A result with findings repeats the figures of the first.
+    hides_figures = findings[0].value is None if findings else sentences.hides_figure_in(result.message)
+    if hides_figures:
+        update |= _NO_FIGURES
     return result.model_copy(update=update)
 
 
@@ -154,19 +198,31 @@ def _redact(judged: Judged, audience: Audience) -> Judged:
     for before, after in zip(judged.results, results, strict=True):
         if before.message != after.message:  # a reason repeats its check's message
             reasons = [reason.replace(before.message, after.message) for reason in reasons]
-    # A series is named by a segment's value, unless it is one of a summary's measures.
-    observations = dict(judged.observations)
-    for name in observations.keys() - {result.name for result in results if result.unit == "measures"}:
-        shown = {key: at for key, at in observations[name].items() if not audience.hides_series(key)}
-        if shown == observations[name] or "" in shown or isinstance(audience, AfterErasure):
-            observations[name] = shown
-        else:  # the hidden segments would seem to have had no rows
-            del observations[name]
+
+    def shown(totals: Mapping[str, Total]) -> dict[str, Total]:
+        return {name: total for name, total in totals.items() if not audience.hides_measure(name)}
+
+    changes = judged.changes
     update = {
         "results": results,
         "reasons": list(map(sentences.rewrite, reasons)),
         "notes": [note for note in map(sentences.rewrite, judged.notes) if note != HIDDEN],
         "quoting": sentences.quoting,
-        "observations": observations,
+        "observations": _redact_observations(judged, audience),
+        "totals": shown(judged.totals),
+        "quarantined_totals": shown(judged.quarantined_totals),
+        "changes": changes and changes.model_copy(update={"totals": shown(changes.totals)}),
     }
     return judged.model_copy(update=update)
+
+
+def _redact_observations(report: Report, audience: Audience) -> dict[str, Observations]:
+    """Drop the hidden series. Each is named after a measure or a segment, or is "" for the whole partition."""
+    of_measures, kept = {result.name for result in report.results if result.unit == "measures"}, {}
+    for check, series in report.observations.items():
+        hides = audience.hides_measure if check in of_measures else audience.hides_segment
+        shown = {name: seen for name, seen in series.items() if not (name and hides(name))}
+        # With only some segments left, the others would seem to have had no rows. That is true only of erased ones.
+        if shown == series or "" in shown or check in of_measures or isinstance(audience, AfterErasure):
+            kept[check] = shown
+    return kept

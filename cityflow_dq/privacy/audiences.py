@@ -20,31 +20,65 @@ Codes = Mapping[str, Sequence[str]]  # by column
 _NOT_ROW_VALUES = (SOURCE_FILE, SOURCE_ROW, FAILED_CHECKS, EARLIER_DAY, "row_id")
 _TEXT_TYPES = ("text", "text_list", "json", "binary")
 _TIME_OR_DECIMAL = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+-]+)?|-?(\d+\.\d+|inf)|nan")
+_SHORT_CODE = re.compile(r"null|[A-Z0-9]{1,3}")
 _SHAPE_LENGTH = 20  # enough to tell an address from a date
 _QUOTED_CHARACTERS = 20  # a message may cut a long value short, so only its start is sought
 _SHORTEST_PART = 4  # a shorter value would turn up inside other text by chance
 
 
 class Audience:
-    """Decides which values someone may see. This base class is the permanent history, which sees none."""
+    """Decides which values someone may see. This base class is the change log, which is kept for ever and sees none."""
+
+    def for_result(self, result: Result) -> "Audience":
+        """Give the audience whose rules apply to one result."""
+        return self
+
+    def hides(self, quoted: Quote) -> bool:
+        """Tell whether a value in a sentence is hidden."""
+        return True
+
+    def sample(self, result: Result) -> list[Row]:
+        """Give a result's sample rows as they may be shown."""
+        return []
+
+    def is_sensitive(self, column: str) -> bool:
+        """Tell whether even a column's shares, such as that of its negative values, are hidden."""
+        return False
+
+    def hides_measure(self, name: str) -> bool:
+        """Tell whether a total or another figure of a summary's measure is hidden."""
+        return True
+
+    def hides_segment(self, value: str) -> bool:
+        """Tell whether `volume` must forget a value that it counts rows by."""
+        return True
+
+
+class Expired(Audience):
+    """What an expired partition keeps: its figures, and the counts of short codes, which the monitors still need."""
+
+    def hides(self, quoted: Quote) -> bool:
+        return not quoted.is_figure
+
+    def hides_measure(self, name: str) -> bool:
+        return False
+
+    def hides_segment(self, value: str) -> bool:
+        return not _SHORT_CODE.fullmatch(value)
+
+
+class Unsearched(Expired):
+    """What an erasure leaves of a build whose rows are not stored: no figure that is one row's value."""
+
+    def __init__(self, contract: Contract) -> None:
+        measures = (item for summary in contract.summaries.values() for item in summary.measures.items())
+        self.row_measures = {name for name, each in measures if each.function in ("min", "max", "median")}
 
     def hides(self, quoted: Quote) -> bool:
         return True
 
-    def sample(self, result: Result) -> list[Row]:
-        return []
-
-    def is_sensitive(self, column: str) -> bool:
-        """Tell whether even the figures of a column, such as its median, are hidden."""
-        return False
-
-    def hides_figure(self, result: Result) -> bool:
-        """Tell whether a result's figure, such as a maximum, is a value of a hidden column."""
-        return False
-
-    def hides_series(self, segment: str) -> bool:
-        """Tell whether a segment's name is hidden. Nothing says which column it is of, so only short codes are not."""
-        return not re.fullmatch(r"null|[A-Z0-9]{0,3}", segment)
+    def hides_measure(self, name: str) -> bool:
+        return name in self.row_measures
 
 
 class Home(Audience):
@@ -67,22 +101,23 @@ class Home(Audience):
         return bool(self.sensitive) if from_any_column else column.lower() in self.sensitive
 
     def hides(self, quoted: Quote) -> bool:
-        return self.is_sensitive(quoted.column)
+        return self.hides_measure(quoted.column) if quoted.is_figure else self.is_sensitive(quoted.column)
 
-    def hides_series(self, segment: str) -> bool:
-        return False
+    def hides_measure(self, name: str) -> bool:
+        measure = name.rpartition(".")[2].removesuffix("_per_row")  # as totals and monitors name it
+        return self.is_sensitive(name) or self.is_sensitive(measure)
 
-    def hides_figure(self, result: Result) -> bool:
-        check = self.contract.checks.get(result.name)
-        columns = check.skips_nulls_of() if isinstance(check, Measure) and check.reveals_values else ()
-        return any(map(self.is_sensitive, columns))
+    def hides_segment(self, value: str) -> bool:
+        return False  # a sensitive column's values are stored under aliases
 
     def sample(self, result: Result) -> list[Row]:
         check, rows = self.contract.all_checks.get(result.name), result.sample
-        if check and self.hides_figure(result):
+        if self.sensitive and not check:  # it has left the contract, so nothing says what its rows hold
+            return []
+        if isinstance(check, Measure) and check.reveals_values and self.is_sensitive(*check.skips_nulls_of()):
             rows = [row | {check.kind: HIDDEN} for row in rows]
         if result.unit == "measures":  # its rows name a summary's measures
-            return [row for row in rows if not self.is_sensitive(row["segment"])]
+            return [row for row in rows if not self.hides_measure(row["segment"])]
         if isinstance(check, Query) and self.sensitive:
             # A query can give a value any name, so only columns that it passes through untouched are safe.
             is_involved = names_in(check.query, self.sensitive)
@@ -111,8 +146,6 @@ class Home(Audience):
 class Elsewhere(Home):
     """Alerts and Dagster see numbers, times and codes. Of other text they see only its shape."""
 
-    hides_series = Audience.hides_series
-
     @cached_property
     def columns(self) -> dict[str, Column]:
         return dict(declared_columns(self.contract))
@@ -133,6 +166,9 @@ class Elsewhere(Home):
         is_figure = declared.type not in _TEXT_TYPES if declared else _TIME_OR_DECIMAL.fullmatch(value)
         is_code = value in codes.get(column, ()) or self._is_listed(column, value)
         return value if is_figure or is_code else _shape(value)
+
+    def hides_segment(self, value: str) -> bool:
+        return not _SHORT_CODE.fullmatch(value)
 
     def unreadable_text(self, column: str, text: str | None) -> str | None:
         text = super().unreadable_text(column, text)
@@ -157,13 +193,20 @@ class AfterErasure(Audience):
         self.sought = [_letters_and_digits(value)[:_QUOTED_CHARACTERS] for value in values]
         self.positions = positions
 
-    def hides(self, quoted: Quote) -> bool:
-        return bool(self.positions) or self.hides_series(quoted.text)
+    def for_result(self, result: Result) -> Audience:
+        is_figure_of_whole_dataset = result.unit == "groups" and result.compared_with
+        return Audience() if is_figure_of_whole_dataset else self
 
-    def hides_series(self, segment: str) -> bool:
-        text = _letters_and_digits(segment)
+    def hides(self, quoted: Quote) -> bool:
+        return bool(self.positions) or (not quoted.is_figure and self.hides_segment(quoted.text))
+
+    def hides_measure(self, name: str) -> bool:
+        return bool(self.positions)
+
+    def hides_segment(self, value: str) -> bool:
+        text = _letters_and_digits(value)
         return bool(text) and any(
-            value in text if len(value) >= _SHORTEST_PART else value == text for value in self.sought
+            each in text if len(each) >= _SHORTEST_PART else each == text for each in self.sought
         )
 
     def sample(self, result: Result) -> list[Row]:
@@ -172,7 +215,7 @@ class AfterErasure(Audience):
             for row in result.sample
             if (row.get(SOURCE_FILE), row.get(SOURCE_ROW)) not in self.positions
             and (SOURCE_ROW in row or not self.positions)
-            and not any(self.hides_series(str(row[name])) for name in row if name not in _NOT_ROW_VALUES)
+            and not any(self.hides_segment(str(row[name])) for name in row if name not in _NOT_ROW_VALUES)
         ]
 
 

@@ -212,6 +212,7 @@ class Home:
         """
         while change := decide(state := self.state()):
             change.home_id = "" if state.home_id else uuid4().hex[:12]
+            change.salt = "" if state.salt else uuid4().hex
             key, content = layout.log_entry(state.entry + 1), change.model_dump_json(exclude_defaults=True)
             # A request that was repeated after its answer was lost finds its own entry.
             if self.store.create(key, content.encode()) or self.store.get(key) == content.encode():

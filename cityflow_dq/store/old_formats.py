@@ -117,7 +117,8 @@ class _Migration:
     def write(self) -> None:
         for key in [*self.store.keys(layout.LOG), layout.CHECKPOINT]:  # those of an attempt that was killed
             self.store.delete(key)
-        self._append(Change(at=datetime.now(UTC), home_id=uuid4().hex[:12], catalog=self._catalog()))
+        identity = {"home_id": uuid4().hex[:12], "salt": uuid4().hex}
+        self._append(Change(at=datetime.now(UTC), catalog=self._catalog()).model_copy(update=identity))
         for _, partitions in groupby(sorted(self.old.days), lambda partition: partition[:7]):
             change = Change(at=datetime.now(UTC))
             for partition in partitions:

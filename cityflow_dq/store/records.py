@@ -169,7 +169,7 @@ class Erasure(Record):
 
     column: str
     aliases: list[str] = []
-    salt: str  # random, and the same for all of a home's erasures
+    salt: str  # the home's
     digests: list[str]  # salted, of each way to write the value
     reason: str
     by: str
@@ -201,6 +201,7 @@ class Change(Record):
 
     at: datetime
     home_id: str = ""  # in the first entry
+    salt: str = ""  # likewise: a random secret, which is part of every hash of a row's value
     catalog: Catalog | None = None
     builds: list[Build] = []
     rechecks: list[Verdict] = []

@@ -35,7 +35,13 @@ def profile_file(profile: Profile, scratch: Path) -> dict[str, Path]:
 
 
 def bare_profile(
-    home: Home, build: Build, scratch: Path, hidden: Collection[str] = (), *, keep_other_text: bool = False
+    home: Home,
+    build: Build,
+    scratch: Path,
+    hidden: Collection[str] = (),
+    *,
+    keep_other_text: bool = False,
+    keep_extremes: bool = True,
 ) -> dict[str, Path]:
     """Write a build's profile with no text but codes, and with no value of the `hidden` columns.
 
@@ -50,6 +56,9 @@ def bare_profile(
     for column in profile.columns:
         counts = column.tallies["value"].counts if "value" in column.tallies else {}
         is_figure = column.type.startswith(("integer", "number", "boolean", "date", "timestamp"))
+        if not keep_extremes:  # the least and the greatest value are each one row's
+            inner = column.quantiles[1:-1]
+            column.quantiles = [*inner[:1], *inner, *inner[-1:]]
         if column.name.lower() in map(str.lower, hidden):
             column.quantiles, column.mean, column.sizes = [], None, {}
             column.by_segment, column.by_entity = [], []

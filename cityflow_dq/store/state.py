@@ -164,6 +164,7 @@ def version_token(build_id: str, moved_at: datetime | None) -> str:
 class State(Record):
     entry: int = 0  # the number of the last log entry that it includes
     home_id: str = ""
+    salt: str = ""
     catalog: Catalog | None = None
     partitions: dict[Partition, StoredPartition] = {}  # in time order
     cleared: dict[Partition, StoredPartition] = {}  # those that have a history, but no longer a pointer
@@ -213,6 +214,7 @@ class State(Record):
         return State.model_construct(
             entry=entry,
             home_id=self.home_id or change.home_id,
+            salt=self.salt or change.salt,
             catalog=change.catalog or self.catalog,
             partitions=partitions if is_ordered else dict(sorted(partitions.items())),
             cleared=cleared,

@@ -17,7 +17,7 @@ from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.history import History
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
-from cityflow_dq_tests.people import HERS, MAIL, NAME, OTHERS, People, hers, holders, visit
+from cityflow_dq_tests.people import CONTRACT, HERS, MAIL, NAME, OTHERS, People, hers, holders, visit
 from cityflow_dq_tests.release.make_home import rows_of
 from cityflow_dq_tests.safety.killing import was_killed
 from cityflow_dq_tests.sales import ONE, THREE, TWO
@@ -64,6 +64,60 @@ def test_nothing_of_her_is_left_and_the_rest_is_as_it_was(people):
     assert statuses(reports) == PUBLISHED
     assert reports[ONE].totals == {"sold": 5, "total": 5}
     assert [row["name"] for row in reports[ONE].result("positive").sample] == ["Person 4"]
+
+
+FIGURES = """  highest: {kind: max, column: amount, max: 100, warn_above: 0}
+  highest_ever: {kind: max, column: amount, max: 100, warn_above: 0, scope: dataset}
+  by_id: {kind: volume, by: id}
+  usual: {kind: summary_measures, summary: takings}
+summaries:
+  takings: {measures: {total: {function: sum, column: amount}, top: {function: max, column: amount}}}
+"""
+HER_NUMBERS = ("987654.25", "987,654.25", '"424242"')
+
+
+@pytest.fixture
+def spender(tmp_path):
+    """She is alone on one day, so that its sums are her amount too."""
+    people = People(tmp_path, base=CONTRACT.partition("summaries:")[0] + FIGURES)
+    people.write([hers(ONE, 1, id=424242, amount=987654.25), visit(TWO, 2)])
+    people.run()
+    assert people.status()[TWO].result("highest_ever").value == 987654.25
+    assert holders(people.home / "log", *HER_NUMBERS) == []
+    return people
+
+
+def test_her_numbers_go_from_every_figure(spender):
+    assert spender.sql("SELECT message FROM incidents WHERE name = 'highest'") == [
+        ("the maximum of amount is (hidden); expected at most 100",)
+    ]
+    spender.erase()
+    assert holders(spender.home, *HER_NUMBERS) == []
+    assert spender.status()[TWO].result("highest").value == 1
+
+
+def test_a_column_that_is_marked_late_leaves_its_figures_only_in_the_tables(spender):
+    spender.base = spender.base.replace("amount: number", "amount: {type: number, sensitive: true}")
+    spender.base = spender.base.replace("id: integer", "id: {type: integer, sensitive: true}")
+    spender.extend()
+    spender.run()
+    assert {Path(key).suffix for key in holders(spender.home, *HER_NUMBERS)} == {".parquet"}
+
+
+def test_a_sensitive_segment_has_an_alias_that_only_its_home_knows_and_that_goes_with_her(tmp_path):
+    aliases = []
+    for name in ("one", "other"):
+        people = People(
+            tmp_path / name, CONTRACT.replace("mail: text", "mail: {type: text, sensitive: true}")
+        )
+        people.write([hers(ONE, 1), hers(TWO, 2)])
+        first, second = (list(report.observations["visits"]) for report in people.run().values())
+        assert first == second
+        aliases += first
+    assert len(set(aliases)) == 2
+    assert holders(people.home, aliases[1]) and not holders(people.home / "log", aliases[1])
+    people.erase()
+    assert holders(people.home, aliases[1]) == []
 
 
 def test_a_dry_run_changes_nothing(people):

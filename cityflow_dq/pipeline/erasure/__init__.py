@@ -18,7 +18,7 @@ import duckdb
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.erasure.search import Search
 from cityflow_dq.pipeline.erasure.tables import Rewriter
-from cityflow_dq.privacy import segment_alias, without_erased, without_values, without_words
+from cityflow_dq.privacy import segment_alias, without_erased, without_single_values, without_words
 from cityflow_dq.results import Report
 from cityflow_dq.sql import connect
 from cityflow_dq.store import layout
@@ -85,15 +85,16 @@ def _remove_leftovers(home: Home, state: State) -> None:
 
 
 def _erase_evidence(home: Home, state: State, search: Search, rewriter: Rewriter) -> None:
-    values = [*search.own_values, *map(segment_alias, search.own_values)]
+    values = [*search.own_values, *(segment_alias(state.salt, each) for each in search.own_values)]
     affected = {
         each.build.partition for each in search.builds.values() if each.positions or not each.is_certain
     }
 
     def rewrite(report: Report) -> Report:
         found = search.builds.get(report.build_id or "")  # None if only the checks ran
-        if not found.is_certain if found else report.partition in affected:
-            report = without_values(report)
+        may_have_had_them = not found.is_certain if found else report.partition in affected
+        if may_have_had_them:
+            report = without_single_values(search.contract, report)
         return rewriter.recount(without_erased(report, values, found.positions if found else ()))
 
     rewrite_evidence(home, verdicts_of(state.with_history), rewrite)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import duckdb
 
+from cityflow_dq.checks import Volume
 from cityflow_dq.engine.digest import ROW_ID, with_row_ids
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.sql import (
@@ -104,8 +105,13 @@ class Search:
                 self.strays[key] = set()
 
     def _text_columns(self, rows: str) -> list[str]:
-        types = column_types(self.con, rows).items()
-        return [name for name, of in types if of in ("VARCHAR", "VARCHAR[]") and name not in BOOKKEEPING]
+        """Name the columns whose values the evidence keeps as text: text columns, and those that name segments."""
+        segmented_by = {check.by for check in self.contract.checks.values() if isinstance(check, Volume)}
+        return [
+            name
+            for name, of in column_types(self.con, rows).items()
+            if (of in ("VARCHAR", "VARCHAR[]") or name in segmented_by) and name not in BOOKKEEPING
+        ]
 
     def _search_file(self, path: Path) -> set[Position]:
         """Give the positions of a table's erased rows, and keep their text."""
@@ -118,7 +124,7 @@ class Search:
                 if name.lower() in self.columns and value is not None and not isinstance(value, list):
                     self.values.update(each for each in [str(value)] if self.is_erased(each))
                 if name in texts and value:
-                    self._texts.update(filter(None, value if isinstance(value, list) else [value]))
+                    self._texts.update(filter(None, value if isinstance(value, list) else [str(value)]))
             self._texts.update(filter(None, json.loads(row.get(UNREADABLE) or "{}").values()))
         return {(row[SOURCE_FILE], row[SOURCE_ROW]) for row in found}
 

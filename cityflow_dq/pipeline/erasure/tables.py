@@ -5,13 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
+from cityflow_dq.checks import SummaryMeasures
+from cityflow_dq.engine.observe import observe_measures
 from cityflow_dq.engine.profiler import profile_rows
 from cityflow_dq.engine.session import Session
 from cityflow_dq.engine.summary import summary_query, totals
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.erasure.search import Search, SearchedBuild
 from cityflow_dq.pipeline.lookups import published_lookups
-from cityflow_dq.results import Report, Total
+from cityflow_dq.results import Observations, Report, Total
 from cityflow_dq.sql import (
     BAD_SQL,
     BAD_VALUES,
@@ -35,6 +37,7 @@ class Rewriter:
         self.con, self.lookups = search.con, published_lookups(dataset)
         self.revised: dict[str, Build] = {}
         self._totals: dict[tuple[str, str], dict[str, Total]] = {}  # by build and table
+        self._observed: dict[str, dict[str, Observations]] = {}  # by build and check
 
     def rewrite(self, found: SearchedBuild) -> None:
         contract, build, files, counts = self.contract, found.build, dict(found.tables), {}
@@ -76,7 +79,11 @@ class Rewriter:
 
     def _summary(self, build: Build, name: str, files: dict[str, Path]) -> str:
         contract, clean = self.contract, read_parquet(files[self.contract.clean])
-        scope = Session(self.con, contract, self.lookups, contract.now()).scope(clean)
+        session = Session(self.con, contract, self.lookups, contract.now())
+        scope, observed = session.scope(clean), self._observed.setdefault(build.build_id, {})
+        for check_name, check in contract.all_checks.items():
+            if isinstance(check, SummaryMeasures) and check.summary == name:
+                observed[check_name] = observe_measures(session, check, clean)
         for table in files.keys() & {contract.clean, contract.quarantine}:
             summed = totals(self.con, contract, name, read_parquet(files[table]), scope.decimals)
             self._totals.setdefault((build.build_id, table), {}).update(summed)
@@ -98,7 +105,7 @@ class Rewriter:
         if raw := files.get(self.contract.raw):
             with suppress(*BAD_SQL, *BAD_VALUES):  # its columns are no longer the contract's
                 return profile_file(profile_rows(self.con, self.contract, read_parquet(raw)), self.scratch)
-        return bare_profile(self.home, found.build, self.scratch, self.search.columns)
+        return bare_profile(self.home, found.build, self.scratch, self.search.columns, keep_extremes=False)
 
     def recount(self, report: Report) -> Report:
         """Give a report the counts and totals of its build's new revision. Its results stay as they were judged."""
@@ -106,6 +113,7 @@ class Rewriter:
             for name in ("total_rows", "rows_passed", "rows_failed_any_check", "erased_rows"):
                 setattr(report, name, getattr(build, name))
             report.assets = {name: build.tables.get(name, rows) for name, rows in report.assets.items()}
+            report.observations |= self._observed.get(build.build_id, {})
             report.totals |= self._totals.get((build.build_id, self.contract.clean), {})
             report.quarantined_totals |= self._totals.get((build.build_id, self.contract.quarantine), {})
         return report
