@@ -5,8 +5,10 @@ import shlex
 import pytest
 
 from cityflow_dq.actions.next_steps import NextSteps
+from cityflow_dq.actions.release import release
+from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq_tests.review.sheets import FIRST, Shop, order
-from cityflow_dq_tests.sales import ONE, Sales, sale
+from cityflow_dq_tests.sales import ONE, TWO, Sales, sale
 from cityflow_dq_tests.trips import cli
 
 
@@ -50,3 +52,21 @@ def test_an_hour_whose_key_a_later_hour_has_is_offered_only_what_works(tmp_path)
     assert cli(*shlex.split(withdraw.command)[1:]).exit_code == 0
     assert offered() == [ack]
     assert shop.run(early)[early].status == "published"
+
+
+def test_a_withdrawn_day_is_not_offered_a_release_while_another_has_its_key(tmp_path):
+    shop = Sales(tmp_path)
+    shop.extend("checks: {once: {kind: unique, column: id, scope: dataset}}")
+
+    def offered():
+        (dataset := shop.dataset).home.state()
+        return [step.label for step in NextSteps(dataset).for_partition(ONE)]
+
+    shop.write([sale(ONE), sale(TWO)])
+    shop.run(ONE)
+    roll_back(shop.dataset, ONE, "doubtful", "ann", withdraw=True)
+    shop.run(TWO)
+    assert offered() == [f"If {TWO} is at fault, withdraw it and release this one"]
+    roll_back(shop.dataset, TWO, "a repeat", "ann", withdraw=True)
+    assert offered() == ["Release its newest build"]
+    assert release(shop.dataset, ONE, "right after all", "ann").status == "published"

@@ -139,7 +139,7 @@ def _other_holders(con: Connection, dataset: Dataset, state: State, values: set[
 
 
 def _beyond_the_home(dataset: Dataset, state: State) -> Iterator[str]:
-    yield "the source, and any copy of it that a later run downloads into cache/"
+    yield "the source"
     yield "backups and copies of the home, and exported sheets and reports"
     yield "alerts already sent and Dagster's records, which have numbers and codes, and rows from earlier versions"
     if not dataset.home.is_folder:

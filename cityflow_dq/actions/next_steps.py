@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import yaml
 
+from cityflow_dq.actions.common import dataset_failures
 from cityflow_dq.actions.release import is_whole, releasable_checks
 from cityflow_dq.actions.rollback import previous_build
 from cityflow_dq.checks.tables import EARLIER_DAY
@@ -15,6 +16,7 @@ from cityflow_dq.engine.evaluate import dataset_checks
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.results import Result
 from cityflow_dq.store.evidence import read_report
 from cityflow_dq.store.state import StoredPartition
 
@@ -63,13 +65,19 @@ class NextSteps:
         return [*back, self.withdraw(stored.partition)]
 
     def _ways_to_publish(self, stored: StoredPartition) -> list[Step]:
-        contract, blocked_by = self.dataset.contract, stored.newest.blocked_by
+        contract, home, blocked_by = self.dataset.contract, self.dataset.home, stored.newest.blocked_by
         if not (stored.hold or stored.blocked_by):
             return []
         if set(blocked_by) & dataset_checks(contract).keys():
-            return self._withdraw_later_copies(stored)
+            return self._withdraw_later_copies(stored, read_report(home, stored.newest).with_status("fail"))
         if set(blocked_by) <= releasable_checks(contract, blocked_by):
-            return [self.release(stored.partition)] if is_whole(contract, stored) else []
+            if not is_whole(contract, stored):
+                return []
+            # Since the build was judged, another partition may have published its keys.
+            clashes = dataset_failures(self.dataset, home.last_state, stored.newest)
+            return (
+                self._withdraw_later_copies(stored, clashes) if clashes else [self.release(stored.partition)]
+            )
         if not (contract.store_rows and builtin.MIN_PASS_RATE in blocked_by):
             return []
         results = read_report(self.dataset.home, stored.newest).results
@@ -78,15 +86,15 @@ class NextSteps:
         )
         return [self.review(worst.name, stored.partition)] if worst else []
 
-    def _withdraw_later_copies(self, stored: StoredPartition) -> list[Step]:
+    def _withdraw_later_copies(self, stored: StoredPartition, failed: list[Result]) -> list[Step]:
         """Offer to withdraw the later partitions that have this one's keys only because they were built first."""
-        grain, report = self.dataset.contract.grain, read_report(self.dataset.home, stored.newest)
-        rows = [row for result in report.with_status("fail") for row in result.sample]
+        grain, rows = self.dataset.contract.grain, [row for result in failed for row in result.sample]
         named = {str(row[EARLIER_DAY]) for row in rows if row.get(EARLIER_DAY)}
         keys = named if grain.length == "hour" else {grain.at(date.fromisoformat(day)) for day in named}
+        then = "release this one" if stored.hold else "run this one again"
         clean, others = self.dataset.contract.clean, self.dataset.home.last_state.among(keys)
         return [
-            replace(self.withdraw(later), label=f"If {later} is at fault, withdraw it and run this one again")
+            replace(self.withdraw(later), label=f"If {later} is at fault, withdraw it and {then}")
             for later in (each.partition for each in others if each.serving(clean))
             if later > stored.partition
         ]

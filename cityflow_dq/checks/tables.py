@@ -21,6 +21,7 @@ from cityflow_dq.sql_guard import bracket
 
 SAMPLE_ROWS = 5
 EARLIER_DAY = "also_on"  # in a sample of copies: the first other day, or hour, that has the key
+EXPIRED_ON = f"{INTERNAL_PREFIX}expired_on"  # the same, in a row that stands in for an expired one
 _PUBLISHED, _FAILING = f"{INTERNAL_PREFIX}published", f"{INTERNAL_PREFIX}failing"
 _MAX_SORTED_HASHES = 32_000_000  # at 16 bytes each
 _MAX_LISTED_HASHES = 1000  # a longer list is slower to plan than a subquery
@@ -154,11 +155,15 @@ class UniqueColumns(HasColumns, ExtraCopies):
             )
         return self
 
+    @property
+    def key(self) -> list[str]:
+        return list(dict.fromkeys([*self.by, *self.columns]))
+
     def skips_nulls_of(self) -> list[str]:
         return self.columns
 
     def copies(self, scope: Scope) -> str:
-        key, has_null = list(dict.fromkeys([*self.by, *self.columns])), any_null(self.columns)
+        key, has_null = self.key, any_null(self.columns)
         # Of the published rows, only those that share a key with the new ones need sorting.
         shared = f"hash({idents(key)}) IN (SELECT hash({idents(key)}) FROM {scope.rows})"
         among = f"NOT {has_null} AND {shared if scope.published else 'true'}"

@@ -8,7 +8,7 @@ from cityflow_dq.checks.base import Scope
 from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.shape import ShapeCheck
-from cityflow_dq.checks.tables import TableCheck, UniqueColumns
+from cityflow_dq.checks.tables import EXPIRED_ON, TableCheck, UniqueColumns
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import gate
 from cityflow_dq.engine.repair import repair
@@ -17,7 +17,7 @@ from cityflow_dq.engine.row_pass import JudgedRows, judge_rows
 from cityflow_dq.engine.session import Session, needs_lookup
 from cityflow_dq.engine.summary import summary_query
 from cityflow_dq.results import Decision, Reviewed
-from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, ident, literal, union_by_name
+from cityflow_dq.sql import SOURCE_FILE, SOURCE_ROW, column_types, ident, literal, union_by_name
 
 Write = Callable[[str, str], str]  # stores an asset's query, and gives the table that reads it back
 NO_FAILED_CELLS = f"""SELECT NULL::VARCHAR AS {SOURCE_FILE}, NULL::BIGINT AS {SOURCE_ROW},
@@ -209,6 +209,8 @@ def measure_on_dataset(session: Session, name: str, rows: str, others: str | Non
     if day and contract.grain.length == "hour" and asset not in contract.summaries:
         offset = scope.offsets.get(day)
         published_on = contract.grain.key_sql(ident(day), offset and ident(offset))
+    if others and EXPIRED_ON in column_types(session.con, others):
+        published_on = f"coalesce({EXPIRED_ON}, ({published_on})::VARCHAR)"
     scope = replace(scope, published=others, published_on=published_on)
     cells = _measure_table_check(session, name, check, scope)
     return cells if scope.positions else []

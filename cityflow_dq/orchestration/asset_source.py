@@ -29,14 +29,15 @@ from cityflow_dq.errors import SourceError, UsageError
 from cityflow_dq.orchestration.keys import Keys
 from cityflow_dq.orchestration.partitions import time_dimension
 from cityflow_dq.partitions import WHOLE_TABLE, Partition, label
+from cityflow_dq.pipeline.copies import without_erased_rows
 from cityflow_dq.pipeline.dataset import Place
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.source.folders import find_files
 from cityflow_dq.source.reader.table import Refusal
 from cityflow_dq.sql import connect
 from cityflow_dq.store import layout
-from cityflow_dq.store.erased import drop_erased
 from cityflow_dq.store.home import Home
+from cityflow_dq.store.ledgers import changing_memory
 from cityflow_dq.wording import listed
 
 Asset = AssetsDefinition | AssetSpec | SourceAsset | AssetKey
@@ -157,11 +158,10 @@ class Upstream:
                     refused[each] = f"{str(error).rstrip('.')}. {label(each)} was left as it is."
                 continue
             for key, files in staged.items():
-                if not self.source.lookup:
-                    files.update({name: _without_erased(run, name, path) for name, path in files.items()})
-                replace_files(
-                    run.home, f"{self.source.folder}/{self._folder_name(key, run)}".rstrip("/"), files
-                )
+                folder = f"{self.source.folder}/{self._folder_name(key, run)}".rstrip("/")
+                if run.home.last_state.erasures and not self.source.lookup:
+                    _drop_erased_rows(run, folder, files)
+                replace_files(run.home, folder, files)
                 landed[self._prefix + key] = self._events.get(key)
         with run.home.store.lock("landed"):
             run.home.store.put(layout.LANDED, json.dumps(_landed_event_ids(run.home) | landed).encode())
@@ -209,11 +209,15 @@ class Upstream:
         return f"partition={quote(key, safe='')}" if key else "" if run.contract.store_rows else "table"
 
 
-def _without_erased(run: Run, name: str, path: Path) -> Path:
-    if not ((erasures := run.home.last_state.erasures) and name.endswith(".parquet")):
-        return path
-    with connect() as con:
-        return drop_erased(con, run.contract, path, erasures, run.workspace.folder)[0]
+def _drop_erased_rows(run: Run, folder: str, files: dict[str, Path]) -> None:
+    """Take the erased rows out of files that are about to be landed, and note how many each had."""
+    with connect() as con, changing_memory(run.home) as memory:
+        for name, path in files.items():
+            part = f"{folder}/{name}".removeprefix(f"{layout.LANDING}/")
+            kept, counts = without_erased_rows(con, run.dataset, part, path, run.workspace.folder)
+            files[name] = kept or path  # a file that cannot be rewritten is deleted after the run
+            memory.erased_from_landed[part] = counts
+        run.scanner.memory.erased_from_landed = memory.erased_from_landed
 
 
 def land_assets(

@@ -14,6 +14,7 @@ from cityflow_dq.pipeline.lookups import read_lookups
 from cityflow_dq.pipeline.migration import open_home
 from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.pipeline.planner import Planner
+from cityflow_dq.pipeline.retention import is_past_retention
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.pipeline.scanner import Scanner
 from cityflow_dq.pipeline.status import DatasetStatus
@@ -115,7 +116,8 @@ def download_missing(run: Run, wanted: int) -> list[Unavailable]:
     stored = sorted(
         {day for key in run.home.state().partitions if key for day in days_between(*grain.days(key))}
     )
-    listing = source.listing(stored[-_REVALIDATED_DAYS:])
+    kept = [day for day in stored if not is_past_retention(run.contract, grain.at(day))]
+    listing = source.listing(kept[-_REVALIDATED_DAYS:])
     run.source_notes += listing.notes
     if any(part.month is None for part in listing.files):
         return []  # one address holds every day

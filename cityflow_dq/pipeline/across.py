@@ -11,8 +11,18 @@ from cityflow_dq.engine.evaluate import dataset_checks, measure_on_dataset
 from cityflow_dq.engine.judge import judge, percent
 from cityflow_dq.engine.session import Session
 from cityflow_dq.partitions import Partition
+from cityflow_dq.pipeline.expired_keys import ExpiredKeys
 from cityflow_dq.results import Measurement, Result
-from cityflow_dq.sql import BAD_SQL, BAD_VALUES, Connection, column_types, ident, read_parquet, scalar
+from cityflow_dq.sql import (
+    BAD_SQL,
+    BAD_VALUES,
+    Connection,
+    column_types,
+    ident,
+    read_parquet,
+    scalar,
+    union_by_name,
+)
 from cityflow_dq.store import layout
 from cityflow_dq.store.columns import with_present_columns
 from cityflow_dq.store.home import Home
@@ -83,16 +93,34 @@ class Comparison:
             for name, asset in checks.items():
                 if not self.contract.store_rows:
                     self._on_source(session, name, candidate)
-                    continue
-                if harm := self._harm_to_others(candidate, asset):
+                elif harm := self._harm_to_others(candidate, asset):
                     session.measurements[name] = Measurement(error=f"it cannot see the whole dataset: {harm}")
-                    continue
-                others = list(self._others(candidate, asset, list(self.state.partitions)).values())
-                rows = self._read(cursor, asset, [candidate.files[asset]])
-                measure_on_dataset(session, name, rows, self._read(cursor, asset, others) if others else None)
-                noun = self.contract.partition
-                session.measurements[name].compared_with = f"{len(others):,} other published {noun}s"
+                else:
+                    self._on_stored(session, name, asset, candidate)
         return {name: session.measurements[name] for name in checks}
+
+    def _on_stored(self, session: Session, name: str, table: str, candidate: Candidate) -> None:
+        """Measure a check on the whole dataset with the rows in service, and with the keys of expired partitions."""
+        served = self._others(candidate, table, list(self.state.partitions))
+        rows = self._read(session.con, table, [candidate.files[table]])
+        others = [f"FROM {self._read(session.con, table, list(served.values()))}"] if served else []
+        expired = [
+            each
+            for key, each in self.state.partitions.items()
+            if each.expired_at and not each.is_withdrawn and key not in served and key != candidate.partition
+        ]
+        keys = ExpiredKeys.of(session, self.home, name) if expired else None
+        known = keys.known(expired) if keys else {}
+        others += [keys.repeats(rows, known)] if keys and known else []
+        measure_on_dataset(session, name, rows, f"({union_by_name(others)})" if others else None)
+        measured, noun = session.measurements[name], self.contract.partition
+        measured.compared_with = f"{len(served) + len(known):,} other published {noun}s"
+        if unseen := len(expired) - len(known):
+            measured.compared_with += f", but not {counted(unseen, f'expired {noun}')}"
+            if keys and not (measured.failing_rows or measured.error):
+                measured.message = (
+                    f"no key repeats, but the keys of {counted(unseen, f'expired {noun}')} are not known"
+                )
 
     def _read(self, con: Connection, table: str, files: Sequence[Path]) -> str:
         return with_present_columns(con, self.state.catalog, table, read_parquet(*files), only_renamed=True)

@@ -306,12 +306,15 @@ def _without_source(
         kept.raw_from = _raw_rows_to_conform(given, kept, stored)
     if kept.reasons and kept.raw_from:
         return kept
+    absent = [each for each in ledgers if each.name not in snapshot.present]
+    if absent and all(each.has_erased_rows for each in absent) and not (kept.reasons or asked.forced):
+        return kept  # the home itself has deleted those copies
     is_current_period = bool(partition) and contract.grain.days(partition)[1] >= given.today
     if not (stored or snapshot.error) and is_current_period and contract.allows_no_rows(partition):
         return replace(
             kept, empty=True, unavailable=Unavailable("It has no rows yet, and may have none.", True)
         )
-    gone = [each.name for each in ledgers if each.name not in snapshot.present]
+    gone = [each.name for each in absent]
     noun = contract.partition
     message = (
         snapshot.error or f"No file in {snapshot.place} covers the {noun}. Check the {noun} and --source."

@@ -4,9 +4,15 @@ from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from cityflow_dq.contract import Contract
+from cityflow_dq.engine.evaluate import dataset_checks
+from cityflow_dq.engine.session import Session
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.expired_keys import ExpiredKeys
+from cityflow_dq.pipeline.lookups import published_lookups
 from cityflow_dq.privacy import without_rows
+from cityflow_dq.sql import scratch_connection
 from cityflow_dq.store import layout
 from cityflow_dq.store.decisions import read_reviews
 from cityflow_dq.store.evidence import verdicts_of
@@ -18,7 +24,14 @@ from cityflow_dq.store.state import State, StoredPartition
 from cityflow_dq.store.views import refresh_views
 from cityflow_dq.store.workspace import Workspace
 
-_KEPT_WHEN_ASKED_FOR = timedelta(days=1)  # so that whoever rebuilds an expired partition can look at its rows
+KEPT_WHEN_ASKED_FOR = timedelta(days=1)  # so that whoever rebuilds an expired partition can look at its rows
+
+
+def is_past_retention(contract: Contract, partition: Partition) -> bool:
+    """Tell whether a partition ended more than `retain_days` ago."""
+    if not (contract.retain_days and partition):
+        return False
+    return contract.grain.days(partition)[1] < contract.now().date() - timedelta(contract.retain_days)
 
 
 def expire(dataset: Dataset, workspace: Workspace, undelivered: Collection[Partition] = ()) -> list[str]:
@@ -26,10 +39,10 @@ def expire(dataset: Dataset, workspace: Workspace, undelivered: Collection[Parti
     contract, home = dataset.contract, dataset.home
     if not (contract.retain_days and contract.time_column):
         return []
-    first_kept, due = contract.now().date() - timedelta(contract.retain_days), list[StoredPartition]()
+    due: list[StoredPartition] = []
 
     def is_old(partition: Partition) -> bool:
-        return contract.grain.days(partition)[1] < first_kept and partition not in undelivered
+        return is_past_retention(contract, partition) and partition not in undelivered
 
     def decide(state: State) -> Change | None:
         due[:] = [each for key, each in state.partitions.items() if is_old(key) and _has_rows_to_drop(each)]
@@ -47,12 +60,13 @@ def expire(dataset: Dataset, workspace: Workspace, undelivered: Collection[Parti
 def _has_rows_to_drop(stored: StoredPartition) -> bool:
     if not stored.expired_at:
         return True
-    return stored.expired_at < stored.newest.checked_at < datetime.now(UTC) - _KEPT_WHEN_ASKED_FOR
+    return stored.expired_at < stored.newest.checked_at < datetime.now(UTC) - KEPT_WHEN_ASKED_FOR
 
 
 def _drop_rows(dataset: Dataset, state: State, due: list[StoredPartition], scratch: Path) -> Change:
     """Take the values out of the partitions' evidence and decisions, and give the change that drops their tables."""
     home, change = dataset.home, Change(at=datetime.now(UTC), expired=[each.partition for each in due])
+    _keep_keys(dataset, due)
     rewrite_evidence(home, verdicts_of(due), without_rows)
     for record, review in zip(state.reviews, read_reviews(home, state), strict=True):
         # The new values are a person's decision, which a rebuild must still follow.
@@ -73,13 +87,24 @@ def _drop_rows(dataset: Dataset, state: State, due: list[StoredPartition], scrat
     return change
 
 
+def _keep_keys(dataset: Dataset, due: list[StoredPartition]) -> None:
+    """Store hashes of the keys that must stay unique over the whole dataset."""
+    contract = dataset.contract
+    for name in dataset_checks(contract) if contract.store_rows else ():
+        with scratch_connection() as (con, scratch):
+            session = Session(con, contract, published_lookups(dataset), contract.now())
+            if keys := ExpiredKeys.of(session, dataset.home, name):
+                for stored in due:
+                    keys.store(stored, scratch)
+
+
 def _drop_parts(dataset: Dataset, is_old: Callable[[Partition], bool]) -> None:
     """Delete the strays, the quoted values and any landed copy of the parts whose partitions are all old."""
     home, contract = dataset.home, dataset.contract
     stored, landed = home.last_state.partitions, set(home.store.keys(layout.LANDING))
 
     def is_spent(ledger: StoredLedger) -> bool:
-        own = list(ledger.partitions) or ledger.named_partitions(contract.grain)
+        own = ledger.own_partitions(contract.grain)
         is_built = ledger.partitions.keys() <= stored.keys()
         has_rows = not ledger.expired or f"{layout.LANDING}/{ledger.name}" in landed
         return bool(own) and is_built and has_rows and all(map(is_old, own))

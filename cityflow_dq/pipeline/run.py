@@ -14,6 +14,7 @@ from cityflow_dq.engine.lookup import LookupTable
 from cityflow_dq.errors import SourceError
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.builders import open_builder
+from cityflow_dq.pipeline.copies import delete_spent_copies
 from cityflow_dq.pipeline.dataset import Dataset, remembered
 from cityflow_dq.pipeline.erasure import finish_erasures
 from cityflow_dq.pipeline.lookups import Lookups, read_lookups
@@ -70,6 +71,7 @@ class Run:
             self.scanner = Scanner(
                 self.dataset, self.workspace.folder, stores=True, on_progress=self.on_progress
             )
+            stack.callback(delete_spent_copies, self.scanner, self.workspace)
             self._publisher = Publisher(self.dataset, self.scanner.opened_at, self.scanner.all_rows)
             self._stack = stack.pop_all()
         return self
@@ -194,6 +196,7 @@ class Run:
         """Judge stored partitions again from their raw rows. Only history is written."""
         with self.home.explaining_errors(), con.cursor() as cursor, open_builder(con) as builder:
             adopt_contract(cursor, self.home, self.contract)
+            hide_sensitive(self.dataset, self.workspace)
             self._planner = planner = Planner(self.scanner, self.lookups.tables(cursor))
             plans = list(map(planner.plan_replay, planner.state.among(partitions)))
             builds = self._stager(cursor, [plan for plan in plans if plan.raw_from]).builds(builder)

@@ -32,9 +32,9 @@ from cityflow_dq.source.base import Listing, Source
 from cityflow_dq.source.download import OnProgress, shown
 from cityflow_dq.source.place import open_source
 from cityflow_dq.source.rows import Part, Rows
-from cityflow_dq.sql import Connection, write_parquet
+from cityflow_dq.sql import Connection, scalar, write_parquet
 from cityflow_dq.store import layout
-from cityflow_dq.store.erased import drop_erased
+from cityflow_dq.store.erased import drop_erased, is_erased_sql
 from cityflow_dq.store.ledgers import StoredLedger, changing_memory, read_memory
 from cityflow_dq.store.records import StoredFile
 
@@ -88,6 +88,11 @@ class Scanner:
         """An asset's frame may be empty. A file that is empty has more likely been cut short."""
         declared = self.contract.layout
         return replace(declared, may_be_empty=declared.may_be_empty or self.dataset.is_landed)
+
+    @property
+    def reads_copies(self) -> bool:
+        """Whether the parts are the home's own copies: downloads, or what an asset has landed."""
+        return self.source.is_remote or self.dataset.is_landed
 
     def list_parts(self, partitions: Collection[Partition] | None) -> None:
         """List the source once, and again only to download what further partitions need."""
@@ -301,6 +306,10 @@ class Scanner:
         if erasures := self.home.last_state.erasures:
             strays = strays and drop_erased(con, self.contract, strays, erasures, self.scratch)[0]
             ledger.findings.hide_all()  # they may quote an erased row
+            if self.reads_copies and not ledger.findings.problems:
+                rows = f"({opened.rows.query})"
+                is_erased = is_erased_sql(con, self.contract, rows, erasures)
+                ledger.has_erased_rows = bool(scalar(con, f"SELECT count(*) FROM {rows} WHERE {is_erased}"))
         if strays:
             ledger.strays_file = StoredFile.of(strays)
             self.home.store.upload(strays, self._strays_key(part.name))
@@ -352,7 +361,7 @@ class Scanner:
             for partition in {*ledger.partitions, *ledger.named_partitions(grain)}:
                 by_partition[partition].append(ledger)
         for ledger in gone:
-            partitions = list(ledger.partitions) or ledger.named_partitions(grain)
+            partitions = ledger.own_partitions(grain)
             # The same bytes under another day's name can be other rows, which take their date from it.
             successors = [] if ledger.day and ledger.partitions else by_checksum[ledger.sha256]
             if not successors and all(is_replaced(ledger, by_partition[each], each) for each in partitions):

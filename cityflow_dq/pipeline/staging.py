@@ -9,7 +9,7 @@ from threading import Lock
 from uuid import uuid4
 
 from cityflow_dq.engine.build import BuildInputs, StagedBuild
-from cityflow_dq.engine.ledger import FILES_AT_ONCE, SMALL_FILE_ROWS, STAGED, Ledger
+from cityflow_dq.engine.ledger import FILES_AT_ONCE, SMALL_FILE_ROWS, STAGED, Ledger, PartitionRows
 from cityflow_dq.engine.lookup import CheckedLookups
 from cityflow_dq.errors import StoreError
 from cityflow_dq.partitions import Partition, label
@@ -106,16 +106,16 @@ class Stager:
 
     def _inputs(self, plan: Plan) -> BuildInputs:
         (folder := self.scanner.scratch / uuid4().hex).mkdir()
-        ledgers = list[Ledger](plan.ledgers)
+        dropped = self.scanner.memory.erased_from_landed
+        ledgers = [_counting_too(ledger, dropped.get(ledger.name, {})) for ledger in plan.ledgers]
         if plan.raw_from:
             files, ledgers = self._stored_raw(plan.raw_from, ledgers, folder)
         else:
             pieces = self.pieces.take(self.con, plan)
             files = [piece.rename(folder / f"piece-{n}.{STAGED}") for n, piece in enumerate(pieces)]
-        erased, erasures = (
-            plan.raw_from.erased_rows if plan.raw_from else 0,
-            self.scanner.home.last_state.erasures,
-        )
+        on_arrival = sum(dropped.get(ledger.name, {}).get(plan.partition, 0) for ledger in ledgers)
+        erased = plan.raw_from.erased_rows if plan.raw_from else on_arrival
+        erasures = self.scanner.home.last_state.erasures
         for n, file in enumerate(files):
             files[n], count = drop_erased(self.con, self.contract, file, erasures, folder)
             erased += count
@@ -156,6 +156,15 @@ class Stager:
         if rows.findings.problems:
             return [], declared
         return [write_parquet(self.con, rows.query, folder / f"conformed.{STAGED}")], declared
+
+
+def _counting_too(ledger: Ledger, erased: Mapping[Partition, int]) -> Ledger:
+    """Add to a landed file's ledger the erased rows that were taken out of the file."""
+    if not erased:
+        return ledger
+    added = {key: PartitionRows(ledger.rows_in(key) + rows, digest=0) for key, rows in erased.items()}
+    total = ledger.rows + sum(erased.values())
+    return ledger.model_copy(update={"rows": total, "partitions": ledger.partitions | added})
 
 
 def _parts_with_rows(plan: Plan) -> list[str]:

@@ -13,6 +13,7 @@ CHECKPOINT = "state/checkpoint.json"
 CONTRACT_COPY = "state/contract.yaml"
 LANDING = "landing"  # the rows that an upstream asset gave
 LANDED_LOOKUPS = "landed_lookups"  # and those of lookups that are assets
+EXPIRED_KEYS = "expired_keys"  # hashes of the keys that expired partitions had
 LEDGERS = "state/snapshot.json"
 FILES_CURSOR = "state/files.json"
 VIEWS_CURSOR = "state/views/cursor.json"
@@ -63,6 +64,10 @@ def table_folder(table: str) -> str:
 
 def strays_file(table: str, part: str) -> str:
     return f"data/{table}/{fingerprint(part)}.parquet"
+
+
+def expired_keys_file(check: str, partition: Partition) -> str:
+    return f"{EXPIRED_KEYS}/{check}/{partition[:10]}{_hour(partition)}.parquet"
 
 
 def contract_file(name: str) -> str:

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cityflow_dq.engine.ledger import Ledger
+from cityflow_dq.partitions import Grain, Partition
 from cityflow_dq.results import Record, SourceVersion
 from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import StoredFile
+
+RowsByPartition = dict[Partition, int]
 
 
 class StoredLedger(Ledger):
@@ -21,6 +24,13 @@ class StoredLedger(Ledger):
     replaces: list[str] = []  # the parts that live on in this one: renamed, converted, split or revised
     read_again: bool = False  # an earlier release made it, so the next run reads the part once more
     expired: bool = False  # `retain_days` has dropped its strays
+    has_erased_rows: bool = (
+        False  # it is a download or a landed file with some, and so does not outlast a run
+    )
+
+    def own_partitions(self, grain: Grain) -> list[Partition]:
+        """List the partitions that it has rows for, or if it has none those that its name promises."""
+        return list(self.partitions) or self.named_partitions(grain)
 
     @property
     def source_version(self) -> SourceVersion:
@@ -37,6 +47,7 @@ class LookupUse(Record):
 class SourceMemory(Record):
     ledgers: dict[str, StoredLedger] = {}  # by name; parts that have left the source are still here
     lookup_uses: dict[str, LookupUse] = {}  # by build
+    erased_from_landed: dict[str, RowsByPartition] = {}  # by part: rows that its ledger does not count
     change_token: str | None = None  # a table's, from just before all of it was last read
 
 

@@ -17,6 +17,7 @@ from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.history import History
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.sql import connect
+from cityflow_dq_tests.http_server import serve
 from cityflow_dq_tests.people import CONTRACT, HERS, MAIL, NAME, OTHERS, People, hers, holders, visit
 from cityflow_dq_tests.release.make_home import rows_of
 from cityflow_dq_tests.safety.killing import was_killed
@@ -143,6 +144,20 @@ def test_she_stays_out_and_is_counted_whether_or_not_the_source_keeps_her(people
     assert people.run()[ONE].erased_rows == 13
     people.write([*OTHERS, LATE])
     assert [each.status for each in people.run(ONE, TWO).values()] == ["published"] * 2
+
+
+def test_a_download_that_still_has_her_does_not_outlast_its_run(tmp_path, monkeypatch):
+    people = People(tmp_path)
+    with serve(monkeypatch) as server:
+        server.files["/2025-03.csv"] = people.write([visit(ONE, 1), hers(ONE, 2)]).read_bytes()
+        people.source = f"{server.url}/{{year}}-{{month}}.csv"
+        people.run(ONE)
+        people.erase()
+        assert people.run(ONE, force=True)[ONE].erased_rows == 1
+        assert (holders(people.home), statuses(people.status())) == ([], {"03": "published"})
+        server.files["/2025-03.csv"] = b"id,at,name,mail,amount\n1,2025-03-03 10:01:00,Bo,b@x,1\n"
+        people.run(ONE)
+        assert holders(people.home / "cache", "b@x")
 
 
 def test_a_hold_outlasts_it_and_any_build_can_still_be_put_in_service(people):

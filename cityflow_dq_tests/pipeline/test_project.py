@@ -9,6 +9,8 @@ from cityflow_dq.actions.review.propose import propose_file
 from cityflow_dq.actions.review.sheet import exported_lines
 from cityflow_dq.errors import ContractError
 from cityflow_dq.pipeline.project import open_project, overridden
+from cityflow_dq.pipeline.retention import expire
+from cityflow_dq.store.workspace import Workspace
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.sql import connect

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from cityflow_dq.actions.erase import erase
 from cityflow_dq.actions.rollback import roll_back
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.history import History
@@ -11,7 +12,8 @@ from cityflow_dq.pipeline.retention import expire
 from cityflow_dq.pipeline.sensitive import hide_sensitive
 from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.store.workspace import Workspace
-from cityflow_dq_tests.people import HERS, OTHERS, People, holders, visit
+from cityflow_dq_tests.http_server import serve
+from cityflow_dq_tests.people import CONTRACT, HERS, MAIL, OTHERS, People, hers, holders, visit
 from cityflow_dq_tests.sales import ONE, THREE, TWO
 from cityflow_dq_tests.trips import cli, shared_project
 
@@ -80,6 +82,49 @@ def test_only_force_builds_an_expired_partition_again(people):
 def test_a_partition_waits_for_its_destination(people):
     expire_now(people, TWO)
     assert people.status()[TWO].status == "published"
+
+
+@pytest.mark.parametrize("key", ["column: mail", "columns: [mail, id], where: amount > 0"])
+def test_a_key_of_an_expired_partition_cannot_be_repeated(tmp_path, key):
+    people = People(
+        tmp_path, CONTRACT.replace("checks:", f"checks:\n  once: {{kind: unique, {key}, scope: dataset}}")
+    )
+    people.extend("retain_days: 30")
+    people.write([visit(ONE, 1), hers(TWO, 2)])
+    people.run()
+    expire_now(people)
+    assert holders(people.home) == []
+    people.write([hers(RECENT, 2), visit(RECENT, 3)], f"sales_{RECENT}.csv")
+    repeated = people.run(RECENT)[RECENT].result("once")
+    assert (repeated.status, repeated.failing_rows) == ("fail", 1)
+    assert f"already published on {TWO}" in repeated.message
+    assert people.run(TWO, force=True)[TWO].status == "published"  # its own keys are no repeat
+    erase(people.dataset, "mail", MAIL, "asked", "ann")
+    assert people.count(f"read_parquet('{people.home}/expired_keys/*/*')") == 1
+
+
+def test_a_key_that_is_declared_after_partitions_expired_says_what_it_cannot_see(people):
+    expire_now(people)
+    people.base = CONTRACT.replace("checks:", "checks:\n  once: {kind: unique, column: id, scope: dataset}")
+    people.extend("retain_days: 30")
+    assert "the keys of 3 expired days are not known" in people.run(RECENT)[RECENT].result("once").message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("address", ["{year}-{month}.csv", "2025-03.csv"])
+def test_a_download_goes_when_all_its_rows_have_expired(tmp_path, monkeypatch, address):
+    people = People(tmp_path)
+    people.extend("retain_days: 30")
+    with serve(monkeypatch) as server:
+        server.files["/2025-03.csv"] = people.write([*OTHERS, *HERS]).read_bytes()
+        people.source = f"{server.url}/{address}"
+        people.ran(ONE)
+        assert holders(people.home / "cache")  # its other days are still to be built
+        for days in ([ONE, THREE], [ONE], []):
+            assert people.cli("run", *days).exit_code == 0
+            assert holders(people.home) == []
+        assert statuses(people.status()) == EXPIRED
+        assert people.ran(ONE, "--force")[ONE].status == "published"
 
 
 @pytest.mark.slow

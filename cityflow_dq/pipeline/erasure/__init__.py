@@ -7,17 +7,18 @@ killed process can finish its work, without knowing the value.
 import hashlib
 import json
 import shutil
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import duckdb
-
+from cityflow_dq.pipeline.copies import without_erased_rows
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.erasure.search import Search
 from cityflow_dq.pipeline.erasure.tables import Rewriter
+from cityflow_dq.pipeline.expired_keys import erase_expired_keys
 from cityflow_dq.privacy import segment_alias, without_erased, without_single_values, without_words
 from cityflow_dq.results import Report
 from cityflow_dq.sql import connect
@@ -57,7 +58,8 @@ def finish_erasures(dataset: Dataset, workspace: Workspace, values: Collection[s
         _erase_evidence(home, state, search, rewriter)
         _erase_decisions(home, state, search)
         _erase_alerts(home, search.own_values)
-        _erase_landed(home, search, scratch)
+        _erase_copies(dataset, search, scratch)
+        erase_expired_keys(con, dataset.contract, home, erasures, scratch)
         _erase_strays(home, search, scratch)
         change = Change(at=datetime.now(UTC), revised=list(rewriter.revised.values()))
         home.commit(lambda _: change if change.revised else None)
@@ -139,19 +141,27 @@ def _erase_alerts(home: Home, values: Collection[str]) -> None:
                 home.store.put(key, json.dumps(erased(outbox)).encode())
 
 
-def _erase_landed(home: Home, search: Search, scratch: Path) -> None:
-    """Take the rows out of what was landed from a Dagster asset."""
-    found = [*search.strays.values(), *(each.positions for each in search.builds.values())]
-    holders = {f"{layout.LANDING}/{name}" for positions in found for name, _ in positions}
-    for key in home.store.keys(layout.LANDING):
-        if key.endswith(".parquet"):
-            path, count = home.store.file(key), 0
-            with suppress(duckdb.InvalidInputException):  # it is damaged, so no row was read from it
-                path, count = drop_erased(search.con, search.contract, path, search.erasures, scratch)
-            if count:
-                home.store.upload(path, key)
-        elif key in holders:
-            home.store.delete(key)
+def _erase_copies(dataset: Dataset, search: Search, scratch: Path) -> None:
+    """Take the rows out of what an asset has landed, and have each file searched when it is next downloaded."""
+    home = dataset.home
+    with changing_memory(home) as memory:
+        downloads = (
+            name for name, ledger in memory.ledgers.items() if Path(ledger.path).is_relative_to(home.cache)
+        )
+        deleted = list(downloads)  # they go with the cache
+        for key in home.store.keys(layout.LANDING):
+            name, file = key.removeprefix(f"{layout.LANDING}/"), home.store.file(key)
+            kept, counts = without_erased_rows(search.con, dataset, name, file, scratch)
+            if not kept:
+                home.store.delete(key)
+                deleted.append(name)
+            elif kept != file:
+                home.store.upload(kept, key)
+                memory.erased_from_landed[name] = Counter(memory.erased_from_landed.get(name)) + Counter(
+                    counts
+                )
+        for name in memory.ledgers.keys() & deleted:
+            memory.ledgers[name].has_erased_rows = memory.ledgers[name].read_again = True
 
 
 def _erase_strays(home: Home, search: Search, scratch: Path) -> None:
