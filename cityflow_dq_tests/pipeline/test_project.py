@@ -10,10 +10,10 @@ from cityflow_dq.actions.review.sheet import exported_lines
 from cityflow_dq.errors import ContractError
 from cityflow_dq.pipeline.project import open_project, overridden
 from cityflow_dq.pipeline.retention import expire
-from cityflow_dq.store.workspace import Workspace
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.pipeline.status import dataset_status
 from cityflow_dq.sql import connect
+from cityflow_dq.store.workspace import Workspace
 from cityflow_dq_tests.sales import ONE, THREE, TWO
 from cityflow_dq_tests.trips import cli, write_csv
 
@@ -88,6 +88,22 @@ def test_a_project_runs_in_order_and_is_queried_as_one(team):
     assert cli("status", "--home", team.home / "orders").stdout.count("published") >= 2
     assert cli("explain", ONE, "--home", team.home, "--dataset", "orders").exit_code == 0
     assert "${RATES_FOLDER}" in (team.home / "rates/settings.json").read_text()
+
+
+def test_a_day_whose_lookup_rows_have_expired_keeps_its_build_and_gets_no_other(team):
+    (team.root / "rates.yaml").write_text(f"{RATES}retain_days: 30")
+    team.run()
+    rates = open_project(team.file, team.home).dataset("rates")
+    with Workspace(rates.home) as workspace:
+        assert expire(rates, workspace)
+    team.run()
+    assert team.orders() == [("published",)] * 2
+    team.order(ONE, "b")
+    team.run()
+    assert team.orders()[0][0] == "stale"
+    assert "expired" in team.cli("run", ONE, "--dataset", "orders").output
+    orders = open_project(team.file, team.home).dataset("orders").home.state().partitions
+    assert [(len(each.builds), each.current.rows_passed) for each in orders.values()] == [(1, 1)] * 2
 
 
 def test_a_day_depends_only_on_the_lookup_rows_that_it_uses(team):
