@@ -67,7 +67,7 @@ def strays_file(table: str, part: str) -> str:
 
 
 def expired_keys_file(check: str, partition: Partition) -> str:
-    return f"{EXPIRED_KEYS}/{check}/{partition[:10]}{(partition)}.parquet"
+    return f"{EXPIRED_KEYS}/{check}/{partition.replace(':', '')}.parquet"
 
 
 def contract_file(name: str) -> str:
