@@ -1,1 +1,1 @@
-"""Help with writing a contract: draft one from data, and lint one."""
+"""Help with writing contracts: draft them from data, convert them from other formats, and lint them."""

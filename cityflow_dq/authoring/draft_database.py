@@ -49,9 +49,8 @@ def _declared(found: CatalogueTable, name: str) -> Table:
 
 def _add_foreign_key(table: Table, key: ForeignKey, tables: dict[str, Table]) -> None:
     """Add the check. A table that is not being drafted becomes a lookup of its address."""
-    columns, references = (
-        [table.declared_name(each) for each in names] for names in (key.columns, key.references)
-    )
+    columns = [table.declared_name(each) for each in key.columns]
+    references = [table.declared_name(each) for each in key.references]
     if key.address in tables:
         other = tables[key.address].name
     else:

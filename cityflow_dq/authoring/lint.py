@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import PlainSerializer
 
-from cityflow_dq.authoring.changes import Kind, changes_between
+from cityflow_dq.authoring.changes import ChangeKind, ContractChange, changes_between
 from cityflow_dq.checks.measures import Measure
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.contract.document import Document, Where, line_of, problem_at, read_document
@@ -21,14 +21,14 @@ from cityflow_dq.pipeline.project import lookup_columns, open_project, read_proj
 from cityflow_dq.results import Record
 from cityflow_dq.store.home import Home
 
-Findings = Iterator[tuple[Where, str]]
+Complaints = Iterator[tuple[Where, str]]  # each is a key of the contract, and what is wrong there
 Problems = list[Annotated[Problem, PlainSerializer(str)]]  # in JSON, each is one line of text
 
 
 class LocatedChange(Record):
     """A change since the earlier contract. A removed key has the line of the key that held it."""
 
-    kind: Kind
+    kind: ChangeKind
     key: str
     message: str
     file: str
@@ -61,25 +61,25 @@ def lint(
     unbound, unchecked = sql_problems(loaded)
     warnings = [(where, "it reads a file, so it was not checked; consider a lookup") for where in unchecked]
     warnings += [*_expired_waivers(loaded), *_thresholds_without_effect(loaded)]
-    report = LintReport(
-        errors=_located(documents, [*unbound.items(), *_unknown_calendar(loaded)]), checks=len(loaded.checks)
-    )
+    errors = _located(documents, [*unbound.items(), *_unknown_calendar(loaded)])
+    report = LintReport(errors=errors, checks=len(loaded.checks))
     try:
         before = load_earlier(earlier, earlier_project, contract, project) if earlier else None
         warnings += _lost_history(loaded, home, before)
     except (ContractError, StoreError) as error:
-        report.errors.append(
-            Problem(f"There is nothing to compare with: {' '.join(str(error).splitlines())}")
-        )
+        cause = " ".join(str(error).splitlines())
+        report.errors.append(Problem(f"There is nothing to compare with: {cause}"))
     else:
-        for change in changes_between(before, loaded) if before else ():
-            file, line = own_line(documents, change.where)
-            key = ".".join(map(str, change.where))
-            report.changes.append(
-                LocatedChange(kind=change.kind, key=key, message=change.message, file=str(file), line=line)
-            )
+        if before:
+            report.changes = [_with_line(documents, change) for change in changes_between(before, loaded)]
     report.warnings = _located(documents, warnings)
     return report
+
+
+def _with_line(documents: Sequence[Document], change: ContractChange) -> LocatedChange:
+    file, line = own_line(documents, change.where)
+    key = ".".join(map(str, change.where))
+    return LocatedChange(kind=change.kind, key=key, message=change.message, file=str(file), line=line)
 
 
 def lint_project(
@@ -100,10 +100,13 @@ def lint_project(
         if only in (None, name)
     }
     if not any(report.errors for report in reports.values()):
-        project = open_project(file, root)  # which finds cycles, and lookups of what is not there
+        project = open_project(
+            file, root
+        )  # opening it finds cycles, and lookups of datasets that do not exist
         if only:
-            project.dataset(only)
-    for name in sorted(before.keys() ^ entries.keys()) if before and not only else ():
+            project.dataset(only)  # raises if there is no such dataset
+    added_or_removed = before.keys() ^ entries.keys() if before and not only else set()
+    for name in sorted(added_or_removed):
         _, line = line_of([read_document(file)], ("datasets", name))
         change = LocatedChange(
             kind="harmless" if name in entries else "breaking",
@@ -136,7 +139,8 @@ def load_earlier(
     documents, present = read_documents(earlier), read_documents(now)
     if not (its_project or any("name" in each.data for each in (*documents, *present))):
         documents[0].data["name"] = contract_of(present, lookup_columns(project) if project else None).name
-    return contract_of(documents, lookup_columns(file) if (file := its_project or project) else None)
+    project = its_project or project
+    return contract_of(documents, lookup_columns(project) if project else None)
 
 
 def own_line(documents: Sequence[Document], where: Where) -> tuple[Path, int]:
@@ -150,74 +154,74 @@ def key_of_check(contract: Contract, name: str) -> Where:
         return ("checks", name)
     if name in (builtin.SCHEMA, builtin.UNKNOWN_COLUMNS, builtin.UNREADABLE_VALUE):
         return ("columns",)
-    lookups = (
-        each for each in contract.lookups if name in (builtin.key_is_unique(each), builtin.is_readable(each))
-    )
-    return next((("lookups", each) for each in lookups), (name,))
+    for lookup in contract.lookups:
+        if name in (builtin.key_is_unique(lookup), builtin.is_readable(lookup)):
+            return ("lookups", lookup)
+    return (name,)
 
 
-def _located(documents: Sequence[Document], findings: Iterable[tuple[Where, str]]) -> list[Problem]:
-    """Give each finding its line. One about the whole contract names only the file."""
+def _located(documents: Sequence[Document], complaints: Iterable[tuple[Where, str]]) -> list[Problem]:
+    """Give each complaint its line. One about the whole contract names only the file."""
     problems = (
-        problem_at(documents, at, text) if at else Problem(text, documents[0].path) for at, text in findings
+        problem_at(documents, at, text) if at else Problem(text, documents[0].path) for at, text in complaints
     )
     return list(dict.fromkeys(problems))
 
 
-def _unknown_calendar(contract: Contract) -> Findings:
+def _unknown_calendar(contract: Contract) -> Complaints:
     try:
         occasion_of(contract.now().date(), contract.holidays)
     except ContractError as error:
         yield ("holidays",), error.problems[0].message
 
 
-def _expired_waivers(contract: Contract) -> Findings:
+def _expired_waivers(contract: Contract) -> Complaints:
     for n, waiver in enumerate(contract.waivers):
         if waiver.expires < contract.now().date():
             message = f"the waiver of {waiver.check} expired on {waiver.expires}; renew or remove it"
             yield ("waivers", n, "expires"), message
 
 
-def _thresholds_without_effect(contract: Contract) -> Findings:
+def _thresholds_without_effect(contract: Contract) -> Complaints:
     for name, check in contract.checks.items():
         warn, fail = check.warn_above, check.fail_above
         if isinstance(check, Measure) and not check.by and any(type(n) is int and n for n in (warn, fail)):
-            yield ("checks", name), "without `by` one group can fail, so no count over 0 is ever exceeded"
-        if warn is None or fail is None or not (type(warn) is type(fail) or fail == 0):
+            yield (
+                ("checks", name),
+                "without `by` there is only one group, so no count over 0 is ever exceeded",
+            )
+        are_comparable = type(warn) is type(fail) or fail == 0  # both counts, or both shares
+        if warn is None or fail is None or not are_comparable:
             continue
         if Fraction(str(warn).rstrip("%")) > Fraction(str(fail).rstrip("%")):
             yield ("checks", name), f"it never warns: warn_above ({warn}) is over fail_above ({fail})"
 
 
-def _lost_history(contract: Contract, home: Home | None, before: Contract | None) -> Findings:
+def _lost_history(contract: Contract, home: Home | None, before: Contract | None) -> Complaints:
     if home and (catalog := home.catalog):
-        yield from _moved_table(contract, catalog.raw, catalog.time_column, catalog.grain)
+        yield from _needs_new_home(contract, catalog.raw, catalog.time_column, catalog.grain)
         yield from _lost_checks(contract, catalog.checks, catalog.renames)
     if before:
-        yield from _moved_table(contract, before.raw, before.time_column, before.grain)
+        yield from _needs_new_home(contract, before.raw, before.time_column, before.grain)
         yield from _lost_checks(contract, list(before.all_checks), {})
 
 
-def _moved_table(contract: Contract, raw: str, time_column: str | None, grain: Grain) -> Findings:
+def _needs_new_home(contract: Contract, raw: str, time_column: str | None, grain: Grain) -> Complaints:
     advice = "which needs a new home; the history stays in the old one"
     if (raw, time_column) != (contract.raw, contract.time_column):
-        was, now = (
-            f"{table} by {column or 'no time column'}"
-            for table, column in ((raw, time_column), (contract.raw, contract.time_column))
-        )
+        was = f"{raw} by {time_column or 'no time column'}"
+        now = f"{contract.raw} by {contract.time_column or 'no time column'}"
         yield (), f"{was} becomes {now}, {advice}"
     elif time_column and grain.length != contract.grain.length:
-        yield (
-            ("partition",),
-            f"a partition was one {grain.length} and becomes one {contract.partition}, {advice}",
-        )
+        change = f"a partition was one {grain.length} and becomes one {contract.partition}"
+        yield ("partition",), f"{change}, {advice}"
     elif grain.length == "week" and grain.week_start != contract.grain.week_start:
         yield ("week_start",), f"weeks start on another day, {advice}"
 
 
-def _lost_checks(contract: Contract, names: Sequence[str], renames: Mapping[str, str]) -> Findings:
+def _lost_checks(contract: Contract, names: Sequence[str], renames: Mapping[str, str]) -> Complaints:
     carried = {former for check in contract.checks.values() for former in check.renamed_from}
-    new = [name for name, check in contract.checks.items() if name not in names]
+    new = [name for name in contract.checks if name not in names]
     for name in names:
         if name not in contract.all_checks and name not in carried and name not in renames:
             hint = "".join(f" (is it now {similar!r}?)" for similar in get_close_matches(name, new, n=1))

@@ -50,9 +50,10 @@ def column_type(sql_type: str) -> str | None:
         return list_of(column_type(items[1] or items[2]))
     if sql_type.endswith("]"):  # an array of a fixed size
         return "json"
-    return next(
-        (ours for ours, theirs in _SQL_TYPES.items() if re.match(rf"({theirs})\d*\b", sql_type)), None
-    )
+    for ours, theirs in _SQL_TYPES.items():
+        if re.match(rf"({theirs})\d*\b", sql_type):
+            return ours
+    return None
 
 
 def list_of(item_type: str | None) -> str:
@@ -66,7 +67,7 @@ def dataset_name(name: str, taken: Collection[str]) -> str:
 
 
 def table_address(database: str, schema: str | None, name: str) -> str:
-    """Give the address of a table in the database at this address."""
+    """Make the address of a table in the database at this address."""
     parts = (
         each if each.isidentifier() and each.islower() else ident(each) for each in (schema, name) if each
     )
@@ -74,13 +75,13 @@ def table_address(database: str, schema: str | None, name: str) -> str:
 
 
 def enclosed(sql: str) -> str:
-    """Put SQL in brackets. The last gets its own line if a comment might swallow it."""
+    """Put SQL in brackets. The closing one goes on a new line if the SQL may end in a comment."""
     return f"({sql}\n)" if "--" in sql else f"({sql})"
 
 
 @dataclass
 class Table:
-    """A contract's keys, with a list of what could not be carried over."""
+    """A contract that is being drafted or converted, with a list of what could not be carried over."""
 
     name: str
     keys: Keys = field(default_factory=dict)  # all but `columns` and `checks`
@@ -119,7 +120,7 @@ class Table:
         self.left_out.append(f"{self.name}{'.' if what else ''}{what}: {why}")
 
     def keep_text_as_it_is(self) -> None:
-        """Tell " a" from "a", as databases do. An empty field is still how a CSV file spells null."""
+        """Do not trim text, and read only an empty field as null, so that values equal those in a database."""
         self.keys["reading"] = {"nulls": [""]}
         for column in self.columns.values():
             if column["type"] in ("text", "text_list"):
@@ -135,7 +136,9 @@ class Table:
     def judge_keys_across_partitions(self) -> None:
         """Make the checks of a table as a whole, such as its keys, span all of its partitions."""
         time = self.keys.get("time_column")
-        for check in self.checks.values() if time else ():
+        if not time:
+            return
+        for check in self.checks.values():
             # Rows that share a time are in one partition anyway.
             includes_time = time in check.get("columns", ()) or check.get("kind") == "no_duplicate_rows"
             if issubclass(KINDS.get(check.get("kind", ""), Check), TableCheck) and not includes_time:
@@ -162,9 +165,8 @@ class Table:
                 if path and holder.pop(str(path[0]), None) is not None:
                     self.leave_out(str(path[0]), problem)
             if len(self.left_out) == before:
-                raise ContractError(
-                    f"{self.name} cannot be converted: {'.'.join(map(str, where))}: {problem}"
-                )
+                key = ".".join(map(str, where))
+                raise ContractError(f"{self.name} cannot be converted: {key}: {problem}")
 
 
 def _problems(contract: Keys) -> dict[Where, str]:
@@ -183,37 +185,42 @@ def link(tables: Mapping[str, Table]) -> list[str]:
     upstream: dict[str, set[str]] = {name: set() for name in tables}
     notes = []
     for table in tables.values():
-        uses = [(table.checks[name], other) for name in table.checks for other in table.reads.get(name, ())]
-        for check, other in [(check, other) for check, other in uses if other in tables]:
-            lookups, theirs = table.keys.setdefault("lookups", {}), tables[other].columns
-            if other not in lookups:
-                closes_cycle = not _add_edge(upstream, table.name, other)
-                lookups[other] = _lookup(tables[other], check.get("references"), closes_cycle)
-                if closes_cycle:
-                    notes.append(
-                        f"{table.name} and {other} need each other, so the first reads the other's source."
-                    )
-                if other in ("days", "report", "repairs") or other.endswith(f"_{table.name}"):
-                    lookups[other]["asset"] = f"{other}_lookup"  # a view may already have its name
-            query = check.get("query", "")
-            read = list(theirs) if compares_whole_rows(query) else names_in(query, theirs)
-            declared = {*lookups[other]["columns"], *(check.get("references") or read or list(theirs)[:1])}
-            lookups[other]["columns"] = {
-                name: {key: value for key, value in column.items() if key != "description"}
-                for name, column in theirs.items()
-                if name in declared
-            }
+        for name, check in table.checks.items():
+            for other in (tables[each] for each in table.reads.get(name, ()) if each in tables):
+                lookups = table.keys.setdefault("lookups", {})
+                if other.name not in lookups:
+                    closes_cycle = not _add_edge(upstream, table.name, other.name)
+                    lookups[other.name] = _lookup(table, other, check.get("references"), closes_cycle)
+                    if closes_cycle:
+                        pair = f"{table.name} and {other.name}"
+                        notes.append(f"{pair} need each other, so the first reads the other's source.")
+                _declare_columns_read(lookups[other.name], check, other)
     return notes
 
 
-def _lookup(table: Table, references: list[str] | None, closes_cycle: bool) -> Keys:
-    """Make a lookup of a table's clean rows, or of its source if the table itself depends on ours."""
-    lookup = {"place": table.place, "reading": table.keys.get("reading")}
+def _declare_columns_read(lookup: Keys, check: Keys, other: Table) -> None:
+    """Add to a lookup the columns of the `other` table that a check reads. A lookup needs at least one."""
+    query, available = check.get("query", ""), list(other.columns)
+    in_query = available if compares_whole_rows(query) else names_in(query, available)
+    declared = {*lookup["columns"], *(check.get("references") or in_query or available[:1])}
+    lookup["columns"] = {
+        name: {key: value for key, value in column.items() if key != "description"}
+        for name, column in other.columns.items()
+        if name in declared
+    }
+
+
+def _lookup(table: Table, other: Table, references: list[str] | None, closes_cycle: bool) -> Keys:
+    """Make a lookup of the `other` table's clean rows, or of its source if it depends on `table` in turn."""
+    lookup = {"place": other.place, "reading": other.keys.get("reading")}
     if closes_cycle:
-        lookup["place"] = table.place or Path("data", table.name)
+        lookup["place"] = other.place or Path("data", other.name)
     else:
-        lookup = {"dataset": table.name, "key": table.is_key(references) and references} | lookup
-    return {key: value for key, value in lookup.items() if value} | {"columns": {}}
+        lookup = {"dataset": other.name, "key": other.is_key(references) and references} | lookup
+    keys: Keys = {key: value for key, value in lookup.items() if value} | {"columns": {}}
+    if other.name in ("days", "report", "repairs") or other.name.endswith(f"_{table.name}"):
+        keys["asset"] = f"{other.name}_lookup"  # a view may already have its name
+    return keys
 
 
 def compares_whole_rows(query: str) -> bool:

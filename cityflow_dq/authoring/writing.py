@@ -14,15 +14,18 @@ from cityflow_dq.contract.parts import identifier
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.project import PROJECT_FILE
 
-_WIDTH = 110
+_WIDTH = 110  # characters in a line of YAML
 
 
 def contract_files(
     tables: Sequence[Table], out: Path, how_to_pick: str, *, with_project: bool = True
 ) -> dict[Path, str]:
-    """Give the text of each file to write. `out` is a YAML file for one table, or else a folder."""
+    """Return the text of each file to write. `out` is a YAML file for one table, or else a folder.
+
+    `how_to_pick` tells the user how to choose one table, if there are several and `out` is a file.
+    """
     is_file = out.suffix in (".yaml", ".yml") and not out.is_dir()
-    if tables[1:] and is_file:
+    if len(tables) > 1 and is_file:
         raise UsageError(
             f"The input has {len(tables)} tables. Give --out FOLDER, or pick one with {how_to_pick}."
         )
@@ -59,7 +62,8 @@ def contract_text(table: Table) -> str:
 
 
 def _entry(key: str, value: Any, comment: str | None) -> str:
-    line = dump({key: value}, default_flow_style=True).strip()[1:-1]
+    """Write a key and its value on one line if they fit, with the comment beside or above them."""
+    line = dump({key: value}, default_flow_style=True).strip()[1:-1]  # without the outer braces
     if "\n" in line or line.startswith("? ") or len(line) > _WIDTH:
         line = dump({key: value}).removesuffix("...\n").removesuffix("\n")
     if not comment:
@@ -69,12 +73,12 @@ def _entry(key: str, value: Any, comment: str | None) -> str:
 
 
 def _comment(text: str) -> str:
-    """Make a comment of one line, which nothing in the text can end."""
+    """Make a one-line comment. Line breaks in the text are escaped, so that it cannot become YAML."""
     return "# " + "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def _relative(value: Any, folder: Path) -> Any:
-    """Spell each path as seen from the folder that is written to."""
+    """Make each path in a value relative to the folder that is written to."""
     if isinstance(value, Mapping):
         return {key: _relative(each, folder) for key, each in value.items()}
     if isinstance(value, str) and (database := re.fullmatch(r"duckdb://([^$].*?)(\?table=.*)", value)):

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from cityflow_dq.authoring.changes import KINDS
+from cityflow_dq.authoring.changes import CHANGE_KINDS
 from cityflow_dq.authoring.lint import LintReport, lint, lint_project
 from cityflow_dq.cli import output
 from cityflow_dq.cli.formats import Level, Remark, Section, print_sections
@@ -19,7 +19,7 @@ def lint_and_show(options: Options, earlier: str | None, fail_on: str | None, fo
     if fail_on and not earlier:
         raise UsageError("--fail-on judges the changes since an earlier version. Give that with --earlier.")
     reports = _reports(options, earlier)
-    failing_kinds = KINDS[: KINDS.index(fail_on) + 1] if fail_on else ()
+    failing_kinds = CHANGE_KINDS[: CHANGE_KINDS.index(fail_on) + 1] if fail_on else ()
     if format_ == "json":
         documents = {name: report.model_dump(mode="json") for name, report in reports.items()}
         output.print_json({"datasets": documents} if options.is_whole_project else documents.popitem()[1])

@@ -16,41 +16,46 @@ from cityflow_dq.days import days_between, month_end, month_of
 from cityflow_dq.demo import zones
 from cityflow_dq.sql import connect, literal
 
-Kind = Literal["vendor_outage", "negative_fares", "missing_passengers", "lost_tips"]
+IncidentKind = Literal["vendor_outage", "negative_fares", "missing_passengers", "lost_tips"]
 
+# The shares and the weekly and hourly patterns below resemble those of the real trips.
 _FLEX_SHARE = 0.047
 _REFUND_SHARE = 0.012
 _FLAW_SHARE = 0.00002  # of each: a distance, a fare and a passenger count out of range, a negative duration
-_DEMO_TRIPS_PER_DAY = 3000
+_DEMO_TRIPS_PER_DAY = 3000  # enough for steady baselines, and few enough for a quick demo
 _GROUP_ROWS = 1_048_576  # as in the real files
-_WEEK = (0.86, 0.97, 1.04, 1.11, 1.06, 1.07, 0.89)  # from Monday
-_HOLIDAY = 0.74
+_WEEK = (0.86, 0.97, 1.04, 1.11, 1.06, 1.07, 0.89)  # trips from Monday on, relative to an average day
+_HOLIDAY = 0.74  # trips on a holiday, relative to that weekday's
 _DAILY_NOISE = 0.025
 _WORKDAY_HOURS = (16, 8, 4, 3, 3, 7, 16, 33, 46, 48, 49, 51, 55, 56, 62, 65, 65, 72, 76, 63, 57, 56, 50, 35)
 _WEEKEND_HOURS = (48, 41, 29, 18, 8, 5, 9, 12, 18, 33, 43, 51, 58, 59, 62, 63, 65, 63, 64, 59, 49, 48, 46, 44)
 
 
 @dataclass(frozen=True)
-class Incident:
-    """Something planted in one day's trips."""
+class PlantedIncident:
+    """A fault that is planted in one day's trips."""
 
     day: date
     description: str
-    kind: Kind
+    kind: IncidentKind
 
 
 _DEMO_INCIDENTS = (
-    *(Incident(date(2024, 5, 6 + n), "Vendor 1 sends no trips.", "vendor_outage") for n in (1, 2, 3)),
-    Incident(
+    *(PlantedIncident(date(2024, 5, 6 + n), "Vendor 1 sends no trips.", "vendor_outage") for n in (1, 2, 3)),
+    PlantedIncident(
         date(2024, 5, 15), f"Vendor 2's fares from zone {zones.BUSIEST} turn negative.", "negative_fares"
     ),
-    Incident(date(2024, 5, 22), "Seven trips in ten lose their passenger count.", "missing_passengers"),
-    Incident(date(2024, 5, 29), "Vendor 1's tips all arrive as zero, which breaks no rule.", "lost_tips"),
+    PlantedIncident(
+        date(2024, 5, 22), "Seven trips in ten lose their passenger count.", "missing_passengers"
+    ),
+    PlantedIncident(
+        date(2024, 5, 29), "Vendor 1's tips all arrive as zero, which breaks no rule.", "lost_tips"
+    ),
 )
 
 
-def write_demo_source(folder: Path) -> list[Incident]:
-    """Write the zones, two small months and their contract. Returns an incident for each day that has one planted."""
+def write_demo_source(folder: Path) -> list[PlantedIncident]:
+    """Write the zones, two small months and their contract. Return the planted incidents."""
     zones.write_zones(folder / "taxi_zone_lookup.csv")
     for month in (date(2024, 4, 1), date(2024, 5, 1)):
         path = folder / f"yellow_tripdata_{month:%Y-%m}.parquet"
@@ -60,9 +65,9 @@ def write_demo_source(folder: Path) -> list[Incident]:
 
 
 def write_month(
-    path: Path, month: date, rows: int, *, seed: int = 0, incidents: Collection[Incident] = ()
+    path: Path, month: date, rows: int, *, seed: int = 0, incidents: Collection[PlantedIncident] = ()
 ) -> None:
-    """Write `rows` trips as Parquet, less any that an outage removes; a seed always gives the same."""
+    """Write `rows` trips as Parquet, less any that an outage removes; the same seed gives the same file."""
     if rows < 0:
         raise ValueError(f"rows must not be negative, and is {rows}")
     query = _trips(month_of(month), rows, seed, incidents)
@@ -75,25 +80,25 @@ def write_month(
     partial.replace(path)
 
 
-def _runs(month: date, rows: int, seed: int) -> str:
-    """Give a query for each run of consecutive rows: its hour, whether it is Flex Fare, its size and first row."""
+def _hour_batches(month: date, rows: int, seed: int) -> str:
+    """Write a query with a row for each batch of trips: its hour, whether it is Flex Fare, its size and first row."""
     weights = _hourly_weights(month, seed)
-    strays = min(rows // 10_000, max(6, round(rows / 165_000)))
+    strays = min(rows // 10_000, max(6, round(rows / 165_000)))  # a real month has about 18
     flex = round(rows * _FLEX_SHARE)
     first, hour = min(weights), timedelta(hours=1)
     long_ago = datetime(2009 if month.year > 2009 else 2002, 1, 1)  # a meter whose clock was reset
     before, ancient, after = _apportion(strays, (3, 1, 1))
     ordinary = zip(weights, _apportion(rows - strays - flex, weights.values()), strict=True)
-    runs = [(first - hour, False, before), *((start, False, size) for start, size in ordinary)]
-    runs.insert(len(runs) // 3, (long_ago, False, ancient))
-    runs.append((max(weights) + hour, False, after))
+    batches = [(first - hour, False, before), *((start, False, size) for start, size in ordinary)]
+    batches.insert(len(batches) // 3, (long_ago, False, ancient))
+    batches.append((max(weights) + hour, False, after))
     # As in the real files, the Flex Fare trips come last and go through the month again.
-    runs += [
+    batches += [
         (start, True, size) for start, size in zip(weights, _apportion(flex, weights.values()), strict=True)
     ]
-    starts = accumulate((size for _, _, size in runs), initial=0)
+    starts = accumulate((size for _, _, size in batches), initial=0)
     # One text to cast, since a VALUES list this long takes longer to plan than a small month to write.
-    text = ", ".join(str((str(at), *rest, row)) for (at, *rest), row in zip(runs, starts, strict=False))
+    text = ", ".join(str((str(at), *rest, row)) for (at, *rest), row in zip(batches, starts, strict=False))
     fields = "hour TIMESTAMP, flex BOOLEAN, size BIGINT, first_row BIGINT"
     return f"SELECT unnest({literal(f'[{text}]')}::STRUCT({fields})[], recursive := true)"
 
@@ -127,33 +132,34 @@ def _exists(wall_clock: datetime) -> bool:
 
 
 def _pick(shares: Mapping[int, float], draw: str, slots: int = 1000) -> str:
-    """Give SQL that turns a uniform draw into one of the values, each with its share."""
+    """Write SQL that turns a uniform draw into one of the values, each with its share."""
     sizes = _apportion(slots, shares.values())
     table = ",".join(str(value) for value, size in zip(shares, sizes, strict=True) for _ in range(size))
     return f"('[{table}]'::INTEGER[])[1 + floor({draw} * {slots})::INTEGER]"
 
 
-def _trips(month: date, rows: int, seed: int, incidents: Collection[Incident]) -> str:
+def _trips(month: date, rows: int, seed: int, incidents: Collection[PlantedIncident]) -> str:
     salt = int(Random(f"{seed} {month}").random() * 2**53)
 
     def draw(stream: int, row: str = "trip") -> str:
-        """Give SQL for a uniform number between 0 and 1. Each stream is independent of the others."""
+        """Write SQL for a uniform number between 0 and 1. Each stream is independent of the others."""
         return f"(((hash({salt} + {row} * 32 + {stream}) >> 24)::DOUBLE + 0.5) / {2**40})"
 
-    def during(kind: Kind) -> str:
+    def during(kind: IncidentKind) -> str:
         days = [incident.day for incident in incidents if incident.kind == kind]
         return f"hour::DATE IN ({', '.join(map(literal, days))})" if days else "false"
 
     def flaw(number: int) -> str:
+        """Write a condition that picks the few trips with one flaw. No trip has two."""
         return f"floor(luck / {_FLAW_SHARE}) = {number}"
 
     passengers = {0: 1, 1: 77.5, 2: 14.4, 3: 3.2, 4: 1.8, 5: 1.2, 6: 0.9}
     return f"""
     WITH blocks AS (  -- in two steps, or every row's number would be in memory at once
-        SELECT *, unnest(range(0, size, 256)) AS block FROM ({_runs(month, rows, seed)})
+        SELECT *, unnest(range(0, size, 256)) AS block FROM ({_hour_batches(month, rows, seed)})
     ), numbered AS (
         SELECT *, unnest(range(block, least(block + 256, size))) AS position FROM blocks
-    ), twinned AS (  -- a refund repeats the trip before it
+    ), with_refunds AS (  -- a refund repeats the trip before it
         SELECT hour, flex, size // 3600 + 1 AS laps,
             position % 2 = 1 AND NOT flex
                 AND {draw(0, "(first_row + position)")} < {2 * _REFUND_SHARE} AS refund,
@@ -172,7 +178,7 @@ def _trips(month: date, rows: int, seed: int, incidents: Collection[Incident]) -
             hour(hour) AS clock, isodow(hour) <= 5 AS workday,
             {zones.FAR_AIRPORT} IN (origin, destination) AS far,
             {zones.NEAR_AIRPORT} IN (origin, destination) AS near
-        FROM twinned
+        FROM with_refunds
     ), driven AS (
         SELECT *,
             round(CASE WHEN luck > 0.985 THEN 0 WHEN far THEN 17 * exp(0.15 * normal)

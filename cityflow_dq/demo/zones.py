@@ -14,7 +14,7 @@ _BOROUGHS = (
     ("Bronx", 43, 0.0023, 0.006),
     ("Staten Island", 20, 0.0002, 0.0005),
 )
-# Id to borough, name, service zone, and the same two shares.
+# By id: borough, name, service zone, share of pickups, share of drop-offs.
 _SPECIAL = {
     1: ("EWR", "Westmarsh Airport", "EWR", 0.0003, 0.0025),
     FAR_AIRPORT: ("Queens", "Gull Bay Airport", "Airports", 0.047, 0.009),
@@ -27,12 +27,13 @@ _FIRST_WORDS = (
     "Nutmeg Osprey Pewter Quill Russet Sorrel Thimble"
 )
 _SECOND_WORDS = "Wharf Commons Row Green Crossing Yards Rise Market Landing Fields Gate Quay Mews"
-_FALL_PER_RANK = 0.945  # each zone of a borough is this much as busy as the one before
+_FALL_PER_RANK = 0.945  # each zone of a borough has this share of the trips of the one before
 
 
 def _zones() -> dict[int, tuple[str, str, str, float, float]]:
     free = [zone for zone in range(1, 266) if zone not in _SPECIAL]
     names = dict(zip(free, map(" ".join, product(_FIRST_WORDS.split(), _SECOND_WORDS.split())), strict=True))
+    # A stride that shares no factor with the number of ids visits each once, and mixes the boroughs.
     scattered = iter(free[(n * 97 + 150) % len(free)] for n in range(len(free)))
     zones = dict(_SPECIAL)
     for borough, count, pickups, dropoffs in _BOROUGHS:

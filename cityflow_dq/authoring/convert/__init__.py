@@ -69,7 +69,7 @@ def _read(file: Path) -> tuple[list[Table], list[str]]:
     try:
         return read_odcs(keys, file.parent)
     except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError):
-        # Files in use often stray from the schema, so it is asked only why one could not be read.
+        # Real files often break the schema in harmless ways, so it is used only to explain a failure.
         if problem := _schema_problem(keys):
             raise ContractError(f"{file} is not valid ODCS: {problem}") from None
         raise
@@ -80,9 +80,9 @@ def _schema_problem(document: Keys) -> str | None:
         import jsonschema
 
         schema = json.loads((files("open_data_contract_standard") / "schema.json").read_bytes())
-    errors = jsonschema.Draft201909Validator(schema).iter_errors(
-        json.loads(json.dumps(document, default=_as_json))
-    )
+    as_json = json.loads(json.dumps(document, default=_as_json))
+    errors = jsonschema.Draft201909Validator(schema).iter_errors(as_json)
+    # The deepest error is the most precise. One about unevaluated properties is usually a result of another.
     error = max(
         errors, key=lambda each: (each.validator != "unevaluatedProperties", len(each.path)), default=None
     )

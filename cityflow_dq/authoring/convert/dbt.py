@@ -20,7 +20,7 @@ from cityflow_dq.authoring.tables import (
 )
 from cityflow_dq.sql import Connection, ident, literal
 
-CHECK_PREFIX = "dq_"  # in Dagster, dbt's own test is already a check of the same asset under the bare name
+CHECK_PREFIX = "dq_"  # in Dagster, dbt's own test already has the name without it
 # dbt counts these tests' values or groups, where our own kinds would count rows.
 _QUERIES = {
     "unique": "SELECT {column} FROM {rows} WHERE {column} IS NOT NULL GROUP BY ALL HAVING count(*) > 1",
@@ -53,6 +53,9 @@ _TYPE_HINTS = {
     "number": r"§ *([-+*/%<>](?!>)|(=|!=|<>|(not )?in *\() *-?\d|between)|([-+*/%]|(?<!<)[<>]=?) *§",
 }
 
+# The nodes that a test depends on, by id, each with the table that was made of it.
+Dependencies = dict[str, tuple[Keys, Table]]
+
 
 def read_dbt(manifest: Keys, folder: Path) -> tuple[list[Table], list[str]]:
     """Return a table for each model, seed, snapshot and source, and what was left out besides."""
@@ -68,12 +71,12 @@ def read_dbt(manifest: Keys, folder: Path) -> tuple[list[Table], list[str]]:
         elif node["resource_type"] in ("model", "seed", "snapshot", "source"):
             name = node["name"] + ("" if node.get("version") is None else f"_v{node['version']}")
             taken = [table.name for table in tables.values()]
-            name = f"{node['source_name']}_{name}" if name in taken and "source_name" in node else name
+            if name in taken and "source_name" in node:
+                name = f"{node['source_name']}_{name}"
             table = tables[key] = Table(dataset_name(name, taken), place=_place(node, adapter, project))
             if not table.place and node.get("relation_name"):
-                table.leave_out(
-                    "", f"its relation, {node['relation_name']}. Give a `source` that we can read"
-                )
+                relation = node["relation_name"]
+                table.leave_out("", f"its relation, {relation}. Give a `source` that we can read")
             _declare_columns(table, node, built.get(key, {}).get("columns", {}))
     disabled = [node for versions in (manifest.get("disabled") or {}).values() for node in versions]
     left_out += [f"{node['name']}: it is disabled" for node in disabled]
@@ -86,7 +89,8 @@ def read_dbt(manifest: Keys, folder: Path) -> tuple[list[Table], list[str]]:
     by_name = {table.name: table for table in tables.values()}
     with sql.connect() as con:
         for table in by_name.values():
-            _complete_columns(con, table, by_name)
+            _guess_missing_types(table, _declare_columns_in_sql(con, table), by_name)
+            table.keep_text_as_it_is()
     return list(tables.values()), left_out
 
 
@@ -125,12 +129,11 @@ def _declare_columns(table: Table, node: Keys, built: Keys) -> None:
     spellings = {name.lower(): name for name in types}  # in the table's own order
     spellings |= {name: each["name"].strip('"`') for name, each in declared.items() if name not in spellings}
     for lowered, name in spellings.items():
-        theirs, about = stated.get(lowered) or types.get(name), declared.get(lowered, {})
-        table.add_column(
-            name, type=theirs and (column_type(theirs) or "text"), description=about.get("description")
-        )
-        if theirs and not column_type(theirs):
-            table.leave_out(name, f"its type ({theirs}), so it is read as text")
+        sql_type, about = stated.get(lowered) or types.get(name), declared.get(lowered, {})
+        our_type = sql_type and (column_type(sql_type) or "text")
+        table.add_column(name, type=our_type, description=about.get("description"))
+        if sql_type and not column_type(sql_type):
+            table.leave_out(name, f"its type ({sql_type}), so it is read as text")
     if node.get("constraints") or any(column.get("constraints") for column in declared.values()):
         table.leave_out("", "its constraints, which the warehouse enforces")
     limits = (node.get("freshness") or {}).values()
@@ -138,9 +141,10 @@ def _declare_columns(table: Table, node: Keys, built: Keys) -> None:
         table.leave_out("", "its freshness; give the contract a time_column and source.expected_delay_days")
 
 
-def _referenced_table(code: str, used: dict[str, tuple[Keys, Table]]) -> Table:
+def _referenced_table(code: str, used: Dependencies) -> Table:
     """Find the table that the first call of ref() or source() means. A ref without a version means the latest."""
-    function, arguments = call.groups() if (call := re.search(_REFERENCE, code)) else ("", "")
+    call = re.search(_REFERENCE, code)
+    function, arguments = call.groups() if call else ("", "")
     names, *version = re.split(r"\bv(?:ersion)?\s*=", arguments)
     *owner, name = re.findall(r"""['"]([^'",]+)['"]""", names) or [""]
     for node, table in used.values():
@@ -152,7 +156,8 @@ def _referenced_table(code: str, used: dict[str, tuple[Keys, Table]]) -> Table:
     raise LeftOut("it is on no table of the project")
 
 
-def _add_test(test: Keys, used: dict[str, tuple[Keys, Table]]) -> None:
+def _add_test(test: Keys, used: Dependencies) -> None:
+    """Add a check for a test to the table that it tests, or raise LeftOut."""
     config, generic = test["config"], test.get("test_metadata")
     if generic:
         arguments = generic["kwargs"] | generic["kwargs"].get("arguments", {})
@@ -164,26 +169,23 @@ def _add_test(test: Keys, used: dict[str, tuple[Keys, Table]]) -> None:
             raise LeftOut(f"{generic['namespace']}.{generic['name']} is not a test that we know")
         if unknown := [each for each in arguments if not _KNOWN_ARGUMENTS.fullmatch(each)]:
             raise LeftOut(f"{unknown[0]} is not an argument that we know")
-        check = _generic(generic["name"], arguments, config.get("where") or "", table, (*others, table)[0])
+        other = others[0] if others else table
+        check = _generic_check(generic["name"], arguments, config.get("where") or "", table, other)
     else:
         code = re.sub(r"\{\{\s*config\(.*?\)\s*\}\}|\{#.*?#\}", "", test["raw_code"], flags=re.DOTALL)
         table, others = _referenced_table(code, used), [each for _, each in used.values()]
-        check = {"query": _singular(code, table, used)}
+        check = {"query": _singular_query(code, table, used)}
     if re.search(r"\{[{%]", json.dumps(list(check.values()))):
         raise LeftOut("its SQL has Jinja")
     counts_rows = config.get("fail_calc", "count(*)") in ("count(*)", "sum(coalesce(diff_count, 0))")
     if config.get("limit") or not counts_rows:
         table.leave_out(test["name"], "its limit or fail_calc; every failing row is counted")
-    limits = {"warn_above": _threshold(config.get("warn_if", "!= 0"))}
-    if config.get("severity", "error").lower() == "error":
-        limits["fail_above"] = _threshold(config.get("error_if", "!= 0"))
-        limits = {key: at for key, at in limits.items() if key == "fail_above" or at < limits["fail_above"]}
     description = {"description": test["description"]} if test.get("description") else {}
     reads = [other.name for other in others]
-    table.add_check(CHECK_PREFIX + test["name"], check | limits | description, reads)
+    table.add_check(CHECK_PREFIX + test["name"], check | _limits(config) | description, reads)
 
 
-def _singular(code: str, table: Table, used: dict[str, tuple[Keys, Table]]) -> str:
+def _singular_query(code: str, table: Table, used: Dependencies) -> str:
     """Put a table's name in place of each ref() and source() of a singular test."""
     hidden: dict[str, str] = {}  # the tables whose names the test also gives to its own subqueries
 
@@ -200,6 +202,15 @@ def _singular(code: str, table: Table, used: dict[str, tuple[Keys, Table]]) -> s
 
 def _sql_name(table: Table, judged: Table) -> str:
     return "this" if table is judged else ident(table.name)
+
+
+def _limits(config: Keys) -> Keys:
+    """Turn a test's severity, `warn_if` and `error_if` into a check's thresholds."""
+    warn = _threshold(config.get("warn_if", "!= 0"))
+    if config.get("severity", "error").lower() != "error":
+        return {"warn_above": warn}
+    fail = _threshold(config.get("error_if", "!= 0"))
+    return {"warn_above": warn, "fail_above": fail} if warn < fail else {"fail_above": fail}
 
 
 def _threshold(condition: str) -> int:
@@ -219,24 +230,25 @@ def _column(table: Table, written: str) -> str | None:
     return next(known, None) or table.add_column(name)
 
 
-def _generic(kind: str, arguments: Keys, where: str, table: Table, other: Table) -> Keys:
+def _generic_check(kind: str, arguments: Keys, where: str, table: Table, other: Table) -> Keys:
+    """Make the check for a generic test. `other` is the table that it compares with."""
     written = arguments.get("column_name") or ""
     name = _column(table, written)
-    column, only = ident(name) if name else written, {"where": where} if where else {}
+    column, condition = ident(name) if name else written, {"where": where} if where else {}
     if kind == "not_null":
-        return ({"kind": kind, "column": name} if name else {"expect": f"({column}) IS NOT NULL"}) | only
+        return ({"kind": kind, "column": name} if name else {"expect": f"({column}) IS NOT NULL"}) | condition
     if kind == "relationships" and name and (field := _column(other, arguments["field"])):
         return table.foreign_key([name], other.name, [field], where)
     if kind == "expression_is_true":
-        return {"expect": f"{column} {arguments['expression']}".strip(), **only}
+        return {"expect": f"{column} {arguments['expression']}".strip(), **condition}
     if kind == "not_empty_string":
         text = f"trim({column})" if arguments.get("trim_whitespace", True) else f"({column})"
-        return {"expect": f"{text} != ''", **only}
+        return {"expect": f"{text} != ''", **condition}
     if kind == "accepted_range":
         equal = "=" if arguments.get("inclusive", True) else ""
         sides = {">": arguments.get("min_value"), "<": arguments.get("max_value")}
         bounds = (f"{column} {op}{equal} {at}" for op, at in sides.items() if at is not None)
-        return {"expect": " AND ".join(bounds), **only}
+        return {"expect": " AND ".join(bounds), **condition}
     if kind not in _QUERIES or (kind == "equal_rowcount" and arguments.get("group_by_columns")):
         raise LeftOut(f"{kind} is not a test that we know")
     if field := arguments.get("field"):
@@ -262,8 +274,8 @@ def _generic(kind: str, arguments: Keys, where: str, table: Table, other: Table)
     return {"query": query} | ({"dimension": "uniqueness"} if kind.startswith("unique") else {})
 
 
-def _complete_columns(con: Connection, table: Table, tables: dict[str, Table]) -> None:
-    """Declare the columns that the tests' SQL reads, and give a type to each that has none."""
+def _declare_columns_in_sql(con: Connection, table: Table) -> list[str]:
+    """Declare the columns that the checks' SQL reads, hide our own columns from it, and return it in lower case."""
     texts = []
     for name, check in table.checks.items():
         for key in (key for key in ("where", "expect", "query") if key in check):
@@ -276,6 +288,11 @@ def _complete_columns(con: Connection, table: Table, tables: dict[str, Table]) -
         if compares_whole_rows(query := check.get("query", "")):
             ours = sql.idents([sql.SOURCE_FILE, sql.SOURCE_ROW, sql.UNREADABLE])
             check["query"] = f"WITH this AS (SELECT * EXCLUDE ({ours}) FROM this) FROM {enclosed(query)}"
+    return texts
+
+
+def _guess_missing_types(table: Table, texts: list[str], tables: dict[str, Table]) -> None:
+    """Give a type to each column that has none, from its foreign keys or from how the SQL `texts` use it."""
     guessed = [name for name, column in table.columns.items() if "type" not in column]
     for name in guessed:
         mention = rf'"?\b{re.escape(name.lower())}\b"?'
@@ -285,7 +302,6 @@ def _complete_columns(con: Connection, table: Table, tables: dict[str, Table]) -
         if type_ == "number" and re.search(r"(_at|_on|date|time|_ts)$", name.lower()):
             type_ = "timestamp"
         table.columns[name] = {"type": _foreign_key_type(table, name, tables) or type_, **table.columns[name]}
-    table.keep_text_as_it_is()
     if guessed:
         types = ", ".join(f"{name} ({table.columns[name]['type']})" for name in guessed)
         table.leave_out("", f"dbt gives no type for {types}. Check these, or run `dbt docs generate` first")
@@ -296,7 +312,9 @@ def _foreign_key_type(table: Table, column: str, tables: dict[str, Table]) -> An
     for child in tables.values():
         for check in (check for check in child.checks.values() if "lookup" in check):
             ends = {(child.name, check["columns"][0]), (check["lookup"], check["references"][0])}
-            for name, other in ends - {(table.name, column)} if (table.name, column) in ends else ():
+            if (table.name, column) not in ends:
+                continue
+            for name, other in ends - {(table.name, column)}:
                 if type_ := tables[name].columns[other].get("type"):
                     return type_
     return None

@@ -12,14 +12,14 @@ _DAYS_IN = {"d": 1, "day": 1, "days": 1, "h": 1 / 24, "hr": 1 / 24, "hour": 1 / 
 
 
 def take_owners(document: Keys, is_only_table: bool) -> list[str]:
-    """List the team's present members whom Dagster accepts as owners."""
+    """List the team's present members whom Dagster accepts as owners.
+
+    With only one table, members of whom the file says nothing else are taken out of the document.
+    """
     team = document.get("team") or []
-    members = team.get("members") or [] if isinstance(team, dict) else team
-    owners = [
-        each
-        for each in members
-        if re.search("@|^team:", str(each.get("username"))) and not each.get("dateOut")
-    ]
+    members = (team.get("members") or []) if isinstance(team, dict) else team  # a list before ODCS 3.1
+    present = [each for each in members if not each.get("dateOut")]
+    owners = [each for each in present if re.search("@|^team:", str(each.get("username")))]
     if is_only_table:
         members[:] = [each for each in members if each not in owners or len(each) > 1]
     return [each["username"] for each in owners]
@@ -42,7 +42,8 @@ def production_server(servers: list[Keys]) -> Keys | None:
     marked = [
         each for each in servers if _PRODUCTION.search(str(each.get("environment") or each.get("server")))
     ]
-    return chosen[0] if len(chosen := marked or servers) == 1 else None
+    candidates = marked or servers
+    return candidates[0] if len(candidates) == 1 else None
 
 
 def place_on(server: Keys, name: str, folder: Path, is_only_table: bool) -> Path | str | None:

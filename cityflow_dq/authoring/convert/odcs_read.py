@@ -36,8 +36,8 @@ _FORMATS = {"uuid": r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "email": r
 Targets = dict[str, tuple[str, str]]  # each way to refer to a property, with its table and column
 
 
-def heading(name: str) -> Keys:
-    """Give the keys that the standard requires and our contracts lack."""
+def required_keys(name: str) -> Keys:
+    """Make up the keys that the standard requires and our contracts lack."""
     return {"id": name, "name": name, "version": "1.0.0", "status": "active"}
 
 
@@ -51,7 +51,7 @@ def read_odcs(document: Keys, folder: Path) -> tuple[list[Table], list[str]]:
     for element in objects:
         tables.append(Table(dataset_name(str(element["name"]), [table.name for table in tables])))
         names[tables[-1].name] = _physical_names(element, tables[-1].name)
-        for column, path in _paths(element, "", f"schema/{element.get('id', element['name'])}"):
+        for column, path in _property_paths(element, "", f"schema/{element.get('id', element['name'])}"):
             targets[path] = targets[f"{element['name']}.{column}"] = (tables[-1].name, column)
             targets.setdefault(f"{element.get('physicalName')}.{column}", targets[path])
             targets.setdefault(f"{element['name']}.{path.rpartition('/')[2]}", targets[path])  # by its id
@@ -76,11 +76,12 @@ def _copy_without_anchors(value: Any) -> Any:
     return [_copy_without_anchors(each) for each in value] if isinstance(value, list) else value
 
 
-def _paths(element: Keys, prefix: str, path: str) -> Iterator[tuple[str, str]]:
+def _property_paths(element: Keys, prefix: str, path: str) -> Iterator[tuple[str, str]]:
+    """Yield the dotted name and the reference path of each property, including nested ones."""
     for each in element.get("properties") or []:
         own = f"{path}/properties/{each.get('id', each['name'])}"
         yield f"{prefix}{each['name']}", own
-        yield from _paths(each, f"{prefix}{each['name']}.", own)
+        yield from _property_paths(each, f"{prefix}{each['name']}.", own)
 
 
 def _unread_keys(element: Keys, *ignored: str) -> Keys:
@@ -110,8 +111,11 @@ def _summary(value: Any) -> str:
     return str(value)
 
 
-def restored(read: Keys, saved: Keys) -> Keys:
-    """Apply what our export saved in its custom property, except to keys that someone has since edited."""
+def _restored(read: Keys, saved: Keys) -> Keys:
+    """Apply what our export saved in its custom property, except to keys that someone has since edited.
+
+    `keep` holds the contract's own values, and `instead_of` what reading the standard's keys gave at the time.
+    """
     keep, instead_of = saved.get("keep", {}), saved.get("instead_of", {})
     edited = {key for key, value in instead_of.items() if read.get(key) != value}
     if edited and "kind" in instead_of:  # it was written as SQL, and that SQL is now the check
@@ -142,28 +146,30 @@ class _ObjectReader:
         about = document.get("description") if is_only_table and not element.get("description") else None
         table.keys["description"] = about.pop("purpose", "") if about else element.pop("description", "")
         for each in element.pop("properties", None) or []:
-            self._property(each, "", parent_is_required=True)
+            self._read_property(each, "", parent_is_required=True)
         if key_columns := sorted(self.primary_key, key=self.primary_key.__getitem__):
             table.add_check("primary_key", {"kind": "primary_key", "columns": key_columns})
-        self._rules(element, None)
-        self._delivery(document, folder, is_only_table)
+        self._read_rules(element, None)
+        self._read_relationships(element, None)
+        self._read_delivery(document, folder, is_only_table)
         if left := _unread_keys(element, "logicalType", "id", "physicalName"):
             table.leave_out("", _summary(left))
-        for key, value in heading(table.name).items() if self.saved else ():
-            if document.get(key) == value:
-                del document[key]
-        if not self.saved:  # our own export settles both
+        if self.saved:  # it is our own export, so the keys that it made up are not worth a mention
+            for key, value in required_keys(table.name).items():
+                if document.get(key) == value:
+                    del document[key]
+        else:
             table.judge_keys_across_partitions()
             table.keep_text_as_it_is()
         self._restore()
 
-    def _property(self, element: Keys, prefix: str, parent_is_required: bool) -> None:
+    def _read_property(self, element: Keys, prefix: str, parent_is_required: bool) -> None:
         table, name = self.table, f"{prefix}{element.pop('name')}"
         physical = element.pop("physicalName", None) if not prefix else None
         is_required = parent_is_required and element.pop("required", False)
         children = element.pop("properties", None) or []
         options = element.get("logicalTypeOptions") or {}
-        type_ = "json" if children else self._type(element, name)
+        type_ = "json" if children else self._read_type(element, name)
         if name in table.columns:
             table.leave_out(name, "the type and description of an earlier property of this name")
         column = table.add_column(
@@ -177,28 +183,30 @@ class _ObjectReader:
             table.columns[column]["nullable"] = False
         elif is_required:
             table.add_check(f"{column}_not_null", {"kind": "not_null", "columns": [column]})
-        self._constraints(element, options, column, type_)
-        self._rules(element, column)
+        self._read_constraints(element, options, column, type_)
+        self._read_rules(element, column)
+        self._read_relationships(element, column)
         for child in children:
             if child["name"] in options.get("required", ()):
                 child["required"] = True
                 options["required"].remove(child["name"])
-            self._property(child, f"{name}.", is_required)
+            self._read_property(child, f"{name}.", is_required)
         if left := _unread_keys(element, "id", *(["logicalType", "physicalType"] if children else [])):
             table.leave_out(name, _summary(left))
 
-    def _constraints(self, element: Keys, options: Keys, column: str, type_: str) -> None:
+    def _read_constraints(self, element: Keys, options: Keys, column: str, type_: str) -> None:
         """Read what a property's own keys say of its values."""
         table = self.table
         if element.pop("unique", False):
             table.add_check(f"{column}_unique", {"kind": "unique", "columns": [column]})
         if element.pop("primaryKey", False):
             self.primary_key[column] = element.pop("primaryKeyPosition", None) or 0
-        may_give_days = type_ in ("date", "timestamp") and "time_column" not in table.keys
-        if may_give_days and element.pop("partitioned", False):
+        may_be_time_column = type_ in ("date", "timestamp") and "time_column" not in table.keys
+        if may_be_time_column and element.pop("partitioned", False):
             table.keys["time_column"] = column
             element.pop("partitionKeyPosition", None)
-        if (zone := options.get("defaultTimezone")) and table.keys.setdefault("timezone", zone) == zone:
+        zone = options.get("defaultTimezone")
+        if zone and table.keys.setdefault("timezone", zone) == zone:  # a contract has only one
             del options["defaultTimezone"]
         if members := element.get("enum"):
             values = [value for each in members if (value := each.pop("value")) is not None]
@@ -209,18 +217,19 @@ class _ObjectReader:
         for suffix, check in _option_checks(options, column, type_):
             table.add_check(f"{column}_{suffix}", check)
 
-    def _type(self, element: Keys, name: str) -> str:
+    def _read_type(self, element: Keys, name: str) -> str:
         logical, physical = element.pop("logicalType", None), str(element.get("physicalType") or "")
         ours, by_physical = _TYPES.get(logical), column_type(physical)
         format_ = str((element.get("logicalTypeOptions") or {}).get("format"))
         if logical == "array" and (items := element.get("items")) and not items.get("properties"):
-            ours = list_of(self._type(items, name))
+            ours = list_of(self._read_type(items, name))
         elif ours == "date" and (by_physical == "timestamp" or "HH" in format_):
             ours = "timestamp"  # ODCS 3.0 has no timestamp type
         elif logical == "object" and physical:  # it may be XML or bytes
             ours = by_physical
         elif ours in (None, "number") and str(by_physical).startswith("decimal"):
             ours, physical = by_physical, ""
+        # A size, as in VARCHAR(20), is not carried over, so such a type stays and is reported as left out.
         if not re.search(r"\(\d", physical) and (by_physical or not physical):
             element.pop("physicalType", None)
         if not (ours or by_physical):
@@ -229,8 +238,8 @@ class _ObjectReader:
             )
         return ours or by_physical or "text"
 
-    def _rules(self, element: Keys, column: str | None) -> None:
-        """Add the checks for an object's or a property's quality rules and relationships."""
+    def _read_rules(self, element: Keys, column: str | None) -> None:
+        """Add the checks for an object's or a property's quality rules."""
         table = self.table
         for number, rule in enumerate(element.pop("quality", None) or [], 1):
             subject = rule.get("metric") or rule.get("rule") or f"rule_{number}"
@@ -245,9 +254,13 @@ class _ObjectReader:
                 table.add_check(name, check, reads=names_in(check.get("query", ""), tables))
                 if left := _unread_keys(rule):
                     table.leave_out(name, _summary(left))
+
+    def _read_relationships(self, element: Keys, column: str | None) -> None:
+        table = self.table
         for relationship in element.pop("relationships", None) or []:
-            ours = [column] if column else [name for _, name in self._resolved(relationship.pop("from"))]
-            others, theirs = zip(*self._resolved(to := relationship.pop("to")), strict=True)
+            ours = [column] if column else [name for _, name in self._resolve(relationship.pop("from"))]
+            to = relationship.pop("to")
+            others, theirs = zip(*self._resolve(to), strict=True)
             name = f"{'_'.join(ours)}_in_{others[0]}"
             if len(set(others)) > 1 or len(ours) != len(theirs) or not others[0]:
                 reason = f"its relationship to {_summary(to)}, which is not one key of a table here"
@@ -257,7 +270,7 @@ class _ObjectReader:
             if left := _unread_keys(relationship, "type", "id"):
                 table.leave_out(name, _summary(left))
 
-    def _resolved(self, references: str | list[str]) -> list[tuple[str, str]]:
+    def _resolve(self, references: str | list[str]) -> list[tuple[str, str]]:
         """Find each reference's table and column. A table that is not in the file may be a saved lookup."""
         found = []
         for reference in [references] if isinstance(references, str) else references:
@@ -267,7 +280,7 @@ class _ObjectReader:
             found.append((table, column) if is_lookup else target)
         return found
 
-    def _delivery(self, document: Keys, folder: Path, is_only_table: bool) -> None:
+    def _read_delivery(self, document: Keys, folder: Path, is_only_table: bool) -> None:
         """Read who owns the table, when it is due, and where it is."""
         table = self.table
         table.keys["owners"] = take_owners(document, is_only_table)
@@ -284,17 +297,17 @@ class _ObjectReader:
     def _restore(self) -> None:
         """Complete the table with what `convert --to odcs` saved because the standard cannot express it."""
         table, saved = self.table, self.saved
-        source = restored(table.keys.pop("source", {}), saved.get("source", {}))
+        source = _restored(table.keys.pop("source", {}), saved.get("source", {}))
         read = {key: value for key, value in table.keys.items() if value}
-        table.keys = restored(read, saved.get("contract", {})) | {"source": source}
+        table.keys = _restored(read, saved.get("contract", {})) | {"source": source}
         table.columns = {
-            name: restored(each, saved.get("columns", {}).get(name, {}))
+            name: _restored(each, saved.get("columns", {}).get(name, {}))
             for name, each in table.columns.items()
         }
         checks = {}
         for name, each in saved.get("checks", {}).items():
             if (check := table.checks.pop(each.get("read_as", name), None)) is not None:
-                checks[name] = restored(check, each)
+                checks[name] = _restored(check, each)
             elif "keep" in each:
                 table.leave_out(
                     name, f"its saved {', '.join(each['keep'])}, since the file no longer has the rule"

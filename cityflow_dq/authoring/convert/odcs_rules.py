@@ -16,13 +16,15 @@ from cityflow_dq.sql import ident, idents, literal, names_in
 ENGINE = "cityflow"
 DIMENSIONS = {"conformity": "validity", "coverage": "completeness"}
 DIMENSIONS |= {same: same for same in ("accuracy", "completeness", "consistency", "timeliness", "uniqueness")}
-# The queries that we write for row checks and for our own queries, which are read back as those.
+# The SQL that our export writes for a row check and for a query, and the patterns that recognise it again.
 ROWS_SQL = "SELECT {function}(CASE WHEN NOT ({expect}) THEN 1 ELSE 0 END) FROM {{object}}"
 QUERY_SQL = "WITH this AS (SELECT * FROM {{object}}) SELECT count(*) FROM ({query}) AS failing"
-_ROWS = r"SELECT (sum|100\.0 \* avg)\(CASE WHEN NOT \((.*)\) THEN 1 ELSE 0 END\) FROM this(?: WHERE (.*))?"
-_QUERY = r"WITH this AS \(SELECT \* FROM this\) SELECT count\(\*\) FROM \((.*)\) AS failing"
+_ROWS_PATTERN = (
+    r"SELECT (sum|100\.0 \* avg)\(CASE WHEN NOT \((.*)\) THEN 1 ELSE 0 END\) FROM this(?: WHERE (.*))?"
+)
+_QUERY_PATTERN = r"WITH this AS \(SELECT \* FROM this\) SELECT count\(\*\) FROM \((.*)\) AS failing"
 _CONDITION = r"(?:(?!\b(?:select|group|having|limit|order)\b).)*"
-_COUNT = rf'select\s+count\([*1]\)\s+from\s+(\w+|"[^"]+")\s+where\s+({_CONDITION})'
+_COUNT_PATTERN = rf'select\s+count\([*1]\)\s+from\s+(\w+|"[^"]+")\s+where\s+({_CONDITION})'
 _OPERATORS = {
     "mustBe": "value = {}",
     "mustNotBe": "value != {}",
@@ -54,9 +56,11 @@ class PhysicalNames:
 
 def whole_match(pattern: str) -> str:
     """Rewrite a pattern that may match anywhere, as the standard's do, to one for the whole text."""
-    if (ours := re.fullmatch(r"\^\(\?:(.*)\)\$", pattern, re.DOTALL)) and not re.match(r"[^(]*\)", ours[1]):
-        return ours[1]
-    return pattern if re.fullmatch(r"\^[^|]*[^\\|]\$", pattern) else f"(?s).*(?:{pattern}).*"
+    exported = re.fullmatch(r"\^\(\?:(.*)\)\$", pattern, re.DOTALL)  # our export writes ^(?:...)$
+    if exported and not re.match(r"[^(]*\)", exported[1]):
+        return exported[1]
+    is_anchored = re.fullmatch(r"\^[^|]*[^\\|]\$", pattern)
+    return pattern if is_anchored else f"(?s).*(?:{pattern}).*"
 
 
 def check_of(rule: Keys, column: str | None, tables: Sequence[PhysicalNames]) -> Keys:
@@ -121,10 +125,10 @@ def _failing_count_sql(check: Keys) -> str:
     if check["kind"] == "unique":
         known = " AND ".join(f"{ident(column)} IS NOT NULL" for column in check["columns"])
         return f"(count(*) FILTER ({known}) - count(DISTINCT ({idents(check['columns'])})) FILTER ({known}))"
-    return f"count(*) FILTER (NOT ({' AND '.join(map(_holds_sql, check.get('of', [check])))}))"
+    return f"count(*) FILTER (NOT ({' AND '.join(map(_passes_sql, check.get('of', [check])))}))"
 
 
-def _holds_sql(check: Keys) -> str:
+def _passes_sql(check: Keys) -> str:
     match check:
         case {"kind": "not_null", "columns": [column]}:
             return f"{ident(column)} IS NOT NULL"
@@ -151,11 +155,12 @@ def _not_missing(column: str, missing: list[Any]) -> Keys:
 
 def _is_upper_limit(operators: Keys) -> bool:
     """Tell whether the operators only put an upper limit on a count."""
-    return len(operators) < 2 and all(
-        key in ("mustBeLessThan", "mustBeLessOrEqualTo") or (key, value) == ("mustBe", 0)
-        or (key == "mustBeBetween" and value[0] < 0)
-        for key, value in operators.items()
-    )  # fmt: skip
+    match list(operators.items()):
+        case [] | [("mustBeLessThan" | "mustBeLessOrEqualTo", _)] | [("mustBe", 0)]:
+            return True
+        case [("mustBeBetween", bounds)]:
+            return bool(bounds[0] < 0)
+    return False
 
 
 def _threshold(operators: Keys, in_percent: bool) -> int | str | None:
@@ -164,7 +169,7 @@ def _threshold(operators: Keys, in_percent: bool) -> int | str | None:
         return None
     ((key, value),) = operators.items()
     highest = Decimal(str(value[1] if key == "mustBeBetween" else value))
-    if key != "mustBeLessOrEqualTo":  # a result at our threshold passes, so it lies just below
+    if key != "mustBeLessOrEqualTo":  # this bound itself fails, but a result at our threshold passes
         highest -= Decimal("1e-9")
     return f"{highest.normalize():f}%" if in_percent else math.floor(highest)
 
@@ -195,15 +200,15 @@ def _sql_check(
     views = _physical_views(query, tables)
     if operators and _is_upper_limit(operators):
         limit = _threshold(operators, in_percent=False)
-        if counted := re.fullmatch(_COUNT, query, re.DOTALL | re.IGNORECASE):
+        if counted := re.fullmatch(_COUNT_PATTERN, query, re.DOTALL | re.IGNORECASE):
             if views:
                 return {"kind": "query", "query": f"{views}FROM {counted[1]} WHERE {counted[2]}"}, limit
             if counted[1] == "this":
                 return {"kind": "expect", "expect": f"NOT {enclosed(counted[2])}"}, limit
-        if not views and (rows := re.fullmatch(_ROWS, query, re.DOTALL)):
+        if not views and (rows := re.fullmatch(_ROWS_PATTERN, query, re.DOTALL)):
             check = {"kind": "expect", "expect": rows[2].strip()} | ({"where": rows[3]} if rows[3] else {})
             return check, _threshold(operators, in_percent=rows[1] != "sum")
-        if not views and (own := re.fullmatch(_QUERY, query, re.DOTALL)):
+        if not views and (own := re.fullmatch(_QUERY_PATTERN, query, re.DOTALL)):
             return {"kind": "query", "query": own[1].strip()}, limit
     return _value_check(f"{views}FROM {enclosed(query)}" if views else query, operators), None
 

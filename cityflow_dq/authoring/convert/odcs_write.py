@@ -11,7 +11,7 @@ from datetime import date
 from pathlib import Path
 
 from cityflow_dq import checks
-from cityflow_dq.authoring.convert.odcs_read import BOUNDS, heading, read_odcs
+from cityflow_dq.authoring.convert.odcs_read import BOUNDS, read_odcs, required_keys
 from cityflow_dq.authoring.convert.odcs_rules import DIMENSIONS, ENGINE, QUERY_SQL, ROWS_SQL
 from cityflow_dq.authoring.tables import Keys, enclosed
 from cityflow_dq.checks.base import Check, Scope, stated_settings
@@ -25,49 +25,59 @@ from cityflow_dq.contract.parts import identifier
 from cityflow_dq.secrets import mask
 from cityflow_dq.sql import BOOKKEEPING, ident, names_in
 
-_OUR_DIMENSIONS = {ours: theirs for theirs, ours in DIMENSIONS.items()}  # the last of two wins
+_OUR_DIMENSIONS = {
+    ours: theirs for theirs, ours in DIMENSIONS.items()
+}  # both completeness and coverage map to ours; this picks completeness
 _OPTION_TYPES = {"range": "integer number date timestamp", "length": "string", "list_size": "array"}
 
 
 def write_odcs(contract: Contract, documents: Sequence[Document]) -> tuple[Keys, list[str]]:
     """Make the ODCS document for a contract and the files that it was read from, and say what is left out."""
-    properties = {name: {"name": name, **_typed(each.type)} for name, each in contract.columns.items()}
+    properties = {name: {"name": name, **_odcs_type(each.type)} for name, each in contract.columns.items()}
     element: Keys = {"name": contract.name, "logicalType": "object", "properties": list(properties.values())}
     document: Keys = {
         "apiVersion": "v3.1.0",
         "kind": "DataContract",
-        **heading(contract.name),
+        **required_keys(contract.name),
         "schema": [element],
     }
-    _describe(contract, document, properties)
-    read_as: dict[str, str] = {}
+    _add_metadata(contract, document, properties)
+    read_as: dict[str, str] = {}  # the name that each check gets when the document is read back
     for name, check in contract.checks.items():
         taken = {*contract.checks, *read_as.values()} - {name}
         if not (implied := _write_as_property_keys(contract, check, element, properties, taken)):
-            rule, column = _rule(contract, check)
+            rule, column = _quality_rule(contract, check)
             properties.get(column, element).setdefault("quality", []).append({"id": name, **rule})
         read_as[name] = implied or name
+    return document, _save_the_rest(contract, documents, document, read_as)
 
+
+def _save_the_rest(
+    contract: Contract, documents: Sequence[Document], document: Keys, read_as: dict[str, str]
+) -> list[str]:
+    """Add the custom property with all that reading the document back would lose. Return what is left out."""
     written = {key: value for key, value in combine(documents).items() if key not in ("columns", "checks")}
     left_out = list(_replace_secrets(written))
     for name, lookup in (written.get("lookups") or {}).items():  # a project may have given the columns
         written["lookups"][name] = {"columns": stated_settings(contract.lookups[name].columns)} | lookup
     saved: Keys = {"not_nullable": [name for name, each in contract.columns.items() if not each.nullable]}
     saved["contract"] = {"keep": {"lookups": written.get("lookups") or {}}}
-    element["customProperties"] = [{"property": ENGINE, "value": saved}]
-    (back,), _ = read_odcs(document, Path())
-    del back.keys["lookups"]
-    saved["source"] = _difference(written.pop("source", None) or {}, back.keys.pop("source"))
-    saved["contract"] = _difference(written | {"name": contract.name}, back.keys | {"name": back.name})
+    document["schema"][0]["customProperties"] = [{"property": ENGINE, "value": saved}]
+    (read_back,), _ = read_odcs(document, Path())
+    del read_back.keys["lookups"]
+    saved["source"] = _difference(written.pop("source", None) or {}, read_back.keys.pop("source"))
+    saved["contract"] = _difference(
+        written | {"name": contract.name}, read_back.keys | {"name": read_back.name}
+    )
     declared = stated_settings(contract.columns)
-    columns = {name: _difference(each, back.columns[name]) for name, each in declared.items()}
+    columns = {name: _difference(each, read_back.columns[name]) for name, each in declared.items()}
     saved["columns"] = {name: difference for name, difference in columns.items() if difference}
     saved["checks"] = {
         name: ({} if implied == name else {"read_as": implied})
-        | _difference(stated_settings(contract.checks[name]), back.checks[implied])
+        | _difference(stated_settings(contract.checks[name]), read_back.checks[implied])
         for name, implied in read_as.items()
     }
-    return document, left_out
+    return left_out
 
 
 def _replace_secrets(written: Keys) -> Iterator[str]:
@@ -89,9 +99,9 @@ def _difference(wanted: Keys, read: Keys) -> Keys:
     return {name: keys for name, keys in (("keep", keep), ("instead_of", instead_of)) if keys}
 
 
-def _typed(type_: str) -> Keys:
+def _odcs_type(type_: str) -> Keys:
     if type_.endswith("_list"):
-        return {"logicalType": "array", "items": _typed(type_.removesuffix("_list"))}
+        return {"logicalType": "array", "items": _odcs_type(type_.removesuffix("_list"))}
     if type_ == "binary":
         return {"logicalType": "object", "physicalType": type_}
     if type_.startswith("decimal"):
@@ -99,7 +109,7 @@ def _typed(type_: str) -> Keys:
     return {"logicalType": {"text": "string", "json": "object"}.get(type_, type_)}
 
 
-def _describe(contract: Contract, document: Keys, properties: dict[str, Keys]) -> None:
+def _add_metadata(contract: Contract, document: Keys, properties: dict[str, Keys]) -> None:
     if contract.description:
         document["description"] = {"purpose": contract.description}
     if contract.owners:
@@ -160,7 +170,7 @@ def _write_as_property_keys(
     return None
 
 
-def _rule(contract: Contract, check: Check) -> tuple[Keys, str]:
+def _quality_rule(contract: Contract, check: Check) -> tuple[Keys, str]:
     """Make a check's quality rule, with the column that it belongs to if there is just one."""
     columns = check.named_columns()
     column = columns[0] if len(columns) == 1 else ""
@@ -206,7 +216,9 @@ def _library_rule(check: Check, column: str) -> Keys | None:
 
 def _counting_query(contract: Contract, check: Check, in_percent: bool) -> str | None:
     """Write the SQL that counts a check's failing rows."""
-    if isinstance(check, checks.Query) and not (check.where or in_percent or _is_by_day(contract, check)):
+    if isinstance(check, checks.Query) and not (
+        check.where or in_percent or _is_per_partition(contract, check)
+    ):
         return QUERY_SQL.format(query=enclosed(check.query.strip().rstrip(";"))[1:-1])
     if isinstance(check, checks.Expect):
         expect = check.expect.strip().rstrip(";")
@@ -222,12 +234,12 @@ def _counting_query(contract: Contract, check: Check, in_percent: bool) -> str |
     return f"{query} WHERE {check.where}" if check.where else query
 
 
-def _is_by_day(contract: Contract, check: Check) -> bool:
+def _is_per_partition(contract: Contract, check: Check) -> bool:
     return bool(contract.time_column) and getattr(check, "scope", None) == "day"
 
 
 def _measure_rule(contract: Contract, check: Measure) -> Keys | None:
-    if check.by or check.where or check.kind == "row_count_ratio" or _is_by_day(contract, check):
+    if check.by or check.where or check.kind == "row_count_ratio" or _is_per_partition(contract, check):
         return None
     rule: Keys = {"type": "sql", "query": f"SELECT {check.aggregate()} FROM {{object}}"}
     rule = {"metric": "rowCount"} if check.kind == "row_count" else rule
