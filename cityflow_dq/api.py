@@ -26,7 +26,7 @@ from cityflow_dq.secrets import expand, mask
 from cityflow_dq.source.base import FileRules, Source
 from cityflow_dq.source.database import DatabaseSource
 from cityflow_dq.source.download import is_url
-from cityflow_dq.source.lookups import read_lookup_parts
+from cityflow_dq.source.lookups import open_lookup
 from cityflow_dq.source.place import anchored, open_database, open_source
 from cityflow_dq.source.read import read_file, read_frame
 from cityflow_dq.source.rows import Part, Rows
@@ -120,6 +120,7 @@ def check(data: Data, contract: str | Path | Contract, *, lookups: Lookups | Non
 
 @contextmanager
 def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[tuple[sql.Connection, Batch]]:
+    """Read and judge the data. The batch's tables can be queried until the `with` block ends."""
     with sql.scratch_connection() as (con, scratch):
         notes: list[str] = []
         if isinstance(data, str | Path | Sequence):
@@ -168,6 +169,7 @@ def _places(given: Sequence[str | Path]) -> list[Path | str]:
 
 
 def _open(place: Path | str, contract: Contract, lookups: Lookups, scratch: Path) -> Source:
+    """Open a folder or an address as a source."""
     if isinstance(place, str) and (database := open_database(expand(place))):
         return DatabaseSource(database, replace(contract.layout, grain=Grain("table")))  # read in one query
     exclude = [each for each in lookups.values() if isinstance(each, str | Path)]
@@ -225,9 +227,8 @@ def _lookups(
             tables[name] = conform_lookup(con, name, read, scratch)
             continue
         try:
-            read = read_lookup_parts(
-                con, name, contract, places.get(name), beside, None, scratch, download=False
-            )
+            found = open_lookup(name, contract, places.get(name), beside, None, download=False)
+            read = found.read(con, scratch)
         except SourceError as error:
             if name in given:
                 raise

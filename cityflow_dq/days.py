@@ -3,6 +3,7 @@
 import re
 from calendar import monthrange
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date, timedelta
 from functools import cache
 from itertools import groupby
@@ -17,14 +18,14 @@ def month_end(day: date) -> date:
 
 
 def named_days(month: date | None, day: date | None) -> list[date]:
-    """The days that a file's name promises."""
+    """List the days that a file named for this day or month should cover."""
     if day:
         return [day]
     return days_between(month, month_end(month)) if month else []
 
 
 def days_between(first: date, last: date) -> list[date]:
-    """Both ends included."""
+    """List the days from the first to the last, both included."""
     return [first + timedelta(n) for n in range((last - first).days + 1)]
 
 
@@ -35,32 +36,12 @@ def with_gaps_in_months(days: Iterable[date]) -> set[date]:
 
 
 def parse_period(text: str) -> tuple[date, date]:
-    """The first and last day of `2024-01-15` or `2024-01`."""
-    try:
-        if match := re.fullmatch(r"(\d{4})-(\d\d?)(?:-(\d\d?))?", text.strip()):
+    """Give the first and last day of `2024-01-15` or `2024-01`."""
+    if match := re.fullmatch(r"(\d{4})-(\d\d?)(?:-(\d\d?))?", text.strip()):
+        with suppress(ValueError):
             first = date(int(match[1]), int(match[2]), int(match[3] or 1))
             return first, first if match[3] else month_end(first)
-    except ValueError:
-        pass
     raise ValueError(f"{text!r} is not a day (2024-01-15) or a month (2024-01)")
-
-
-def stretches(days: Iterable[date]) -> list[tuple[date, date]]:
-    """The first and last day of each unbroken run of days."""
-    found: list[tuple[date, date]] = []
-    for day in sorted(set(days)):
-        if found and (day - found[-1][1]).days == 1:
-            found[-1] = (found[-1][0], day)
-        else:
-            found.append((day, day))
-    return found
-
-
-def name_days(days: Iterable[date | None]) -> str:
-    """Name days by the stretch, so that a year without files is one line."""
-    spans = stretches(day for day in days if day)
-    named = (str(first) if first == last else f"{first} to {last}" for first, last in spans)
-    return ", ".join(named) or "The table"
 
 
 def is_public_holiday(code: str | None, day: date) -> bool:

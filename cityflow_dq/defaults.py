@@ -1,4 +1,4 @@
-"""Defaults that `--help` shows, and so must be had without loading anything else."""
+"""The defaults that `--help` shows. They are apart so that it need not load the rest of the package."""
 
 DEFAULT_HOME = "cityflow_home"
 DEFAULT_DEMO_HOME = "cityflow_demo"

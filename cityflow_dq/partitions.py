@@ -34,7 +34,7 @@ def label(partition: Partition) -> str:
 
 
 @cache
-def _is_steady(day: str, timezone: str) -> bool:
+def _has_no_clock_change(day: str, timezone: str) -> bool:
     """Tell whether the clock does not change on a day, so that its hours can simply be counted."""
     start = datetime.fromisoformat(day).replace(tzinfo=ZoneInfo(timezone))
     return start.utcoffset() == start.replace(hour=23, minute=59, fold=1).utcoffset()
@@ -86,12 +86,11 @@ class Grain:
         return first, first + timedelta(6 if self.length == "week" else 0)
 
     def shift(self, partition: Partition, steps: int) -> Partition:
-        """Give the partition that is so many later, or earlier."""
+        """Give the partition that is `steps` later, or earlier if that is negative."""
         if self.length == "hour":
-            if 0 <= (hour := int(partition[11:13]) + steps) < 24 and _is_steady(
-                partition[:10], self.timezone
-            ):
-                return f"{partition[:11]}{hour:02}:00"
+            day, hour = partition[:10], int(partition[11:13]) + steps
+            if 0 <= hour < 24 and _has_no_clock_change(day, self.timezone):
+                return f"{day}-{hour:02}:00"
             return self.at(self.start(partition).astimezone(UTC) + steps * _HOUR)
         first = date.fromisoformat(partition)
         if self.length == "month":
@@ -124,9 +123,8 @@ class Grain:
         try:
             if not (match := _TYPED_HOUR.fullmatch(text.strip())):
                 return self.bounds(*parse_period(text))
-            hour = self.at(
-                datetime.combine(parse_period(match[1])[0], time(int(match[2]), fold=bool(match[3])))
-            )
+            day, clock = parse_period(match[1])[0], time(int(match[2]), fold=bool(match[3]))
+            hour = self.at(datetime.combine(day, clock))
         except ValueError:
             raise ValueError(
                 f"{text!r} is not an hour (2024-01-15-13:00), a day (2024-01-15) or a month (2024-01)"
@@ -144,7 +142,7 @@ class Grain:
         return found
 
     def describe(self, partitions: Iterable[Partition]) -> str:
-        """Name partitions by the stretch, so that a year without files is one line."""
+        """Name each unbroken run of partitions, as in "2025-03-01 to 2025-03-31"."""
         stretches = self.stretches(filter(None, partitions))
         return label(", ".join(first if first == last else f"{first} to {last}" for first, last in stretches))
 
@@ -152,11 +150,8 @@ class Grain:
         """Name the latest few stretches, and count the partitions if there are more. The whole table has no name."""
         keys = set(filter(None, partitions))
         named = [first if first == last else f"{first} to {last}" for first, last in self.stretches(keys)]
-        return (
-            ", ".join(named)
-            if len(named) <= most
-            else f"{len(keys):,} {self.length}s, lastly {', '.join(named[-most:])}"
-        )
+        latest = ", ".join(named[-most:])
+        return latest if len(named) <= most else f"{len(keys):,} {self.length}s, lastly {latest}"
 
     def is_repeated_hour(self, partition: Partition) -> bool:
         """Tell whether this is the second of two hours that have the same time on the clock."""
@@ -166,12 +161,10 @@ class Grain:
         """Give the SQL for the date, or for an hour the time, at which the partition of a time starts."""
         if self.length == "hour":
             hour = f"date_trunc('hour', {column}::TIMESTAMP)"
-            # There and back again moves a time that the clock skipped to the hour after.
-            return (
-                hour
-                if self.timezone == "UTC"
-                else f"timezone({self._zone_sql}, timezone({self._zone_sql}, {hour}))"
-            )
+            if self.timezone == "UTC":
+                return hour
+            # Converting to an instant and back moves a time that the clock skipped to the hour after.
+            return f"timezone({self._zone_sql}, timezone({self._zone_sql}, {hour}))"
         if self.length == "week":
             return f"({column}::DATE - ((isodow({column}) + {6 - self.week_start}) % 7)::INT)"
         if self.length == "month":

@@ -27,7 +27,7 @@ ShownPartition = Annotated[
 ]
 Status = Literal["pass", "warn", "fail", "waived", "not_evaluated"]
 DayStatus = Literal["published", "blocked", "unchanged", "stale", "missing", "withdrawn", "empty", "expired"]
-ONLY_CHECKS = "only the checks ran; nothing was published"  # the note of a report that is no build's
+ONLY_CHECKS = "only the checks ran; nothing was published"  # a note on a report that has no build
 # The sum of a decimal column stays exact, as text in JSON.
 Total = Annotated[
     float | Decimal, BeforeValidator(lambda value: Decimal(value) if isinstance(value, str) else value)
@@ -92,7 +92,7 @@ class Measurement(Record):
     value: float | None = None
     expected: float | None = None  # the usual value, for a check against history
     expected_min: float | None = None  # the lowest usual value
-    expected_max: float | None = None  # the highest
+    expected_max: float | None = None  # the highest usual value
     compared_with: str | None = None  # the history or the clock that the check depended on
     parts: dict[str, int] = {}  # failing rows of each part of a combined check
     before_repair: int | None = None  # failing rows in the first round
@@ -102,7 +102,7 @@ class Measurement(Record):
     missing_lookup: str | None = None  # the missing lookup that kept it from being evaluated
     now_usual: bool = False  # it passes only because a lasting change has become the usual
     codes: dict[str, list[str]] = {}  # by column: the text in `sample` and `findings` that is plainly a code
-    quoting: list[Sentence] = []  # the parts of each of its sentences that quotes row values
+    quoting: list[Sentence] = []  # its sentences that quote row values, split at those values
 
 
 class Result(Measurement):
@@ -122,25 +122,24 @@ class Result(Measurement):
     @property
     def label(self) -> str:
         """The status for people: a check that passes by quarantining its failing rows says so."""
-        return (
-            "quarantined" if self.status == "pass" and self.quarantines and self.failing_rows else self.status
-        )
+        has_quarantined = self.status == "pass" and self.quarantines and self.failing_rows
+        return "quarantined" if has_quarantined else self.status
 
     @property
     def blocks(self) -> bool:
-        """Whether it must stop what is downstream: it failed, or it could and its lookup was missing."""
+        """Whether it stops what is downstream: it failed, or it is a blocking check whose lookup was missing."""
         return self.status == "fail" or bool(self.missing_lookup and self.stops)
 
     @property
     def distance_from_expected(self) -> float | None:
         """How far a partition's figure lies from the expected one, for a check against history."""
         if (
-            self.unit in ("hours", "days", "weeks", "months")
-            and self.value is not None
-            and self.expected is not None
+            self.value is None
+            or self.expected is None
+            or self.unit not in ("hours", "days", "weeks", "months")
         ):
-            return abs(self.value - self.expected)
-        return None
+            return None
+        return abs(self.value - self.expected)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -212,11 +211,11 @@ class Changes(Record):
     rows_passed: int = 0
     totals: dict[str, Total] = {}
     released: int | None = None  # rows that left quarantine; known only if both builds judged the same rows
-    newly_quarantined: int | None = None  # rows that entered it; likewise
+    newly_quarantined: int | None = None  # rows that entered quarantine, on the same condition
 
 
 class Decision(Record):
-    """A person's ruling on the quarantined rows that have one content."""
+    """A reviewer's decision on a quarantined row. It applies to every row with the same content."""
 
     row_id: str
     action: Literal["accept", "correct", "reject"]
@@ -247,7 +246,7 @@ class Rollback(Record):
 
 
 class Release(Record):
-    """A person's putting of the newest build in service."""
+    """Who released a partition's newest build, and why."""
 
     reason: str
     by: str
@@ -287,7 +286,7 @@ class Report(Record):
     stale: bool = False  # what is published for the day is not what its inputs give now
     reasons: list[str] = []  # why the day is blocked, stale or missing
     notes: list[str] = []
-    quoting: list[Sentence] = []  # the parts of each note that quotes row values
+    quoting: list[Sentence] = []  # each note that quotes row values, split at those values
     repaired_cells: int = 0
     totals: dict[str, Total] = {}  # the summaries' counts and sums over the whole day
     quarantined_totals: dict[str, Total] = {}  # the same, over the rows held in quarantine

@@ -82,6 +82,7 @@ def idents(names: Iterable[str]) -> str:
 
 
 def literal(value: object) -> str:
+    """Write a Python value as SQL."""
     match value:
         case None:
             return "NULL"

@@ -58,26 +58,26 @@ def row_condition(condition: str) -> str:
     try:
         enclosed = bracket(condition)
     except ContractError as error:
-        raise UsageError(
-            f"`where` must be one SQL condition: {str(error).removeprefix(_ONLY_READ)}"
-        ) from None
+        cause = str(error).removeprefix(_ONLY_READ)
+        raise UsageError(f"`where` must be one SQL condition: {cause}") from None
     with _parser().cursor() as con:
         tree = f"json_serialize_sql({literal(f'SELECT {enclosed}')})"
         kinds, called = one_row(con, f"SELECT {tree} ->> '$..class', {tree} ->> '$..function_name'")
-        volatile = scalar(
-            con, "SELECT list(function_name) FROM duckdb_functions() WHERE stability = 'VOLATILE'"
-        )
+        volatile = _functions(con, "stability = 'VOLATILE'")
     outside = [f"{name}()" for name in called if name.lower() in (*volatile, *_READING_SCALARS)]
     if "SUBQUERY" in kinds or outside:
-        raise UsageError(
-            f"`where` can read only the row, so it cannot use {outside[0] if outside else 'a query'}."
-        )
+        used = outside[0] if outside else "a query"
+        raise UsageError(f"`where` can read only the row, so it cannot use {used}.")
     return enclosed
 
 
 @cache
 def _parser() -> Connection:
     return duckdb.connect(config={"threads": 1, "enable_external_access": False})
+
+
+def _functions(con: Connection, condition: str) -> list[str]:
+    return list(scalar(con, f"SELECT list(function_name) FROM duckdb_functions() WHERE {condition}"))
 
 
 def _parses(con: Connection, sql: str) -> bool:
@@ -88,6 +88,7 @@ def _parses(con: Connection, sql: str) -> bool:
 
 
 def _faults(con: Connection, query: str) -> Iterator[str]:
+    """Yield each reason why this is not one query that only reads."""
     kinds = [statement.type for statement in con.extract_statements(query)]
     if kinds == [duckdb.StatementType.SELECT]:
         yield from _faults_in_select(con, query)
@@ -121,8 +122,8 @@ def _faults_in_select(con: Connection, query: str) -> Iterator[str]:
 
 def _faults_in_pivot(con: Connection, query: str) -> Iterator[str]:
     """Judge a PIVOT by its tokens, since DuckDB gives no syntax tree for one that looks up its own columns."""
-    listed = "SELECT list(function_name) FROM duckdb_functions() WHERE function_type LIKE 'table%'"
-    refused = {name for name in scalar(con, listed) if not _READERS.fullmatch(name)} | _WRITING_SCALARS
+    table_functions = _functions(con, "function_type LIKE 'table%'")
+    refused = {name for name in table_functions if not _READERS.fullmatch(name)} | _WRITING_SCALARS
     text = query.encode()
     spans = pairwise([*duckdb.tokenize(query), (len(text), None)])
     tokens = [

@@ -114,12 +114,19 @@ def test_a_number_is_not_taken_for_a_predicate():
 
 
 @pytest.mark.parametrize("given", ["file", "folder", "archive"])
-def test_the_hour_in_a_files_name_is_read_however_the_file_is_given(tmp_path, given):
+@pytest.mark.parametrize(
+    ("name", "partition", "at"),
+    [
+        ("stock_2024-01-15-13.csv", "hour", "2024-01-15 13:00"),
+        ("Stock March 2024.csv", "month", "2024-03-01"),
+    ],
+)
+def test_the_time_in_a_files_name_is_read_however_the_file_is_given(tmp_path, given, name, partition, at):
     columns = {"at": {"type": "timestamp", "from": "file_date"}, "x": "integer"}
-    hourly = contract({}, columns, time_column="at", partition="hour")
-    (file := tmp_path / "stock_2024-01-15-13.csv").write_text("x\n1\n")
+    dated = contract({}, columns, time_column="at", partition=partition)
+    (file := tmp_path / name).write_text("x\n1\n")
     if given == "archive":
         with zipfile.ZipFile(tmp_path / "stock.zip", "w") as archive:
-            archive.write(file, file.name)
+            archive.write(file, name)
     place = {"file": file, "folder": tmp_path, "archive": tmp_path / "stock.zip"}[given]
-    assert validate(place, hourly).clean["at"].tolist() == [pd.Timestamp("2024-01-15 13:00")]
+    assert validate(place, dated).clean["at"].tolist() == [pd.Timestamp(at)]

@@ -80,6 +80,7 @@ def as_percent(share: Decimal) -> str:
 
 
 def _threshold(value: object) -> int | str:
+    """Read a threshold as a count, or as a percentage in text, which keeps it exact."""
     if isinstance(value, float) and 0 <= value < 1:
         value = as_percent(Decimal(str(value))) if value else 0
     text = str(value).replace(" ", "")
@@ -123,7 +124,7 @@ def exceeds(threshold: int | str | None, failing: int, evaluated: int) -> bool:
 class Scope:
     """The rows that a check judges, and what its SQL may rely on."""
 
-    rows: str  # SQL that can follow FROM
+    rows: str  # a table or subquery, to follow FROM
     columns: Mapping[str, str]  # name to DuckDB type, without bookkeeping
     now: datetime  # aware, in the contract's zone
     derived_from: Mapping[str, list[str]] = field(default_factory=dict)  # a derived column's source columns
@@ -131,7 +132,7 @@ class Scope:
     lookup_offsets: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # each lookup's `offsets`
     absent: frozenset[str] = frozenset()  # optional columns that the source lacked
     is_source: bool = False  # the rows as they arrived, where derived columns are not yet stored
-    positions: tuple[str, ...] = ()  # the columns that address a source row, where there are any
+    positions: tuple[str, ...] = ()  # `source_file` and `source_row`, if the rows have them
     published: str | None = None  # the other partitions' rows, for a check on the whole dataset
     published_on: str | None = None  # SQL for the date of a published row, or for the key of its hour
     row_count: int | None = None  # where it is already known
@@ -139,8 +140,10 @@ class Scope:
     decimals: Mapping[str, int] = field(default_factory=dict)  # the exact columns, and their decimal places
     offsets: Mapping[str, str] = field(default_factory=dict)  # a time column's hidden column of UTC offsets
     copies: Mapping[str, str] = field(default_factory=dict)  # a hidden copy, and the column that it follows
-    accepted: Mapping[str, str] = field(default_factory=dict)  # by check: SQL for the rows let through it
-    rejected: str | None = None  # SQL for the rows that a person has kept out
+    accepted: Mapping[str, str] = field(
+        default_factory=dict
+    )  # by check: SQL for the rows a reviewer accepted
+    rejected: str | None = None  # SQL for the rows that a reviewer rejected
     sensitive: frozenset[str] = frozenset()  # the columns whose values no result may show
 
     @property
@@ -153,7 +156,7 @@ class Scope:
         return [each for name in columns for each in (name, self.offsets.get(name)) if each]
 
     def as_seen_from(self, column: str, other: str) -> str:
-        """Give SQL for a column. If the clocks changed between two times, it moves one to the other's offset."""
+        """Give SQL for a time column at the UTC offset of `other`, so that the two compare across a clock change."""
         if column not in self.offsets or other not in self.offsets:
             return ident(column)
         shift = f"coalesce({ident(self.offsets[other])} - {ident(self.offsets[column])}, 0)"
@@ -167,7 +170,7 @@ class Scope:
         return f"coalesce({instant}, epoch_us({ident(column)}::TIMESTAMPTZ))"
 
     def rewritten(self, new: Mapping[str, str], *, derived: bool = False) -> str:
-        """Give a select list of the stored columns, with new values for some."""
+        """Give a select list of the stored columns, in which those in `new` have that SQL for their value."""
         names = [name for name in self.columns if derived or name not in self.derived_from]
         values = {name: new.get(name, ident(name)) for name in (*names, *self.copies)}
         values |= {copy: values[name] for copy, name in self.copies.items()}
@@ -189,7 +192,7 @@ class Scope:
 
 
 NUMERIC = ("integer", "number")
-KINDS: dict[str, type["Check"]] = {}
+KINDS: dict[str, type["Check"]] = {}  # each subclass of Check adds itself, by its `kind`
 
 
 class Check(Model):
@@ -207,7 +210,7 @@ class Check(Model):
     renamed_from: Names = []
 
     declarable: ClassVar[bool] = True  # whether a contract may name this kind
-    column_types: ClassVar[tuple[str, ...]] = ()  # those that `column` and `other` may have; empty for any
+    column_types: ClassVar[tuple[str, ...]] = ()  # the types that its columns may have; empty for any
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -216,7 +219,7 @@ class Check(Model):
             KINDS.setdefault(kind, cls)
 
     @model_validator(mode="after")
-    def _sits_in_one_place(self) -> Self:
+    def _has_one_placement(self) -> Self:
         if self.input_of and self.output_of:
             raise ValueError("give input_of or output_of, not both")
         return self
@@ -234,7 +237,7 @@ class Check(Model):
         return f"coalesce({bracket(self.where)}, false)" if self.where else "true"
 
     def covers(self, scope: Scope) -> str:
-        """Give `applies` without the rows in which `where` would mistake an unreadable value for a null."""
+        """Give `applies`, less the rows in which `where` reads an unreadable value and would take it for a null."""
         if not self.where:
             return "true"
         return f"({self.applies} AND NOT {scope.unreadable(names_in(self.where, scope.columns))})"
@@ -295,33 +298,22 @@ def bounds_sql(expression: str, low: object, high: object) -> str:
     return " AND ".join(f"{expression} {op} {literal(bound)}" for op, bound in sides if bound is not None)
 
 
-def bounds_text(low: object, high: object) -> str:
-    if low is None:
-        return f"at most {high}"
-    if high is None:
-        return f"at least {low}"
-    return f"exactly {low}" if low == high else f"between {low} and {high}"
-
-
-def require_bounds(low: Any, high: Any) -> None:
-    if low is None and high is None:
-        raise ValueError("give min, max or both")
-    if any(bound != bound for bound in (low, high)):
-        raise ValueError("a bound cannot be NaN")
-    comparable = type(low) is type(high) or {type(low), type(high)} <= {int, float, Decimal}
-    if comparable and low > high:
-        raise ValueError(f"min ({low}) is above max ({high})")
-
-
 class Bounded(Model):
-    """Inclusive numeric bounds."""
+    """Inclusive bounds, of which at least one is given."""
 
     min: Number | None = None
     max: Number | None = None
 
     @model_validator(mode="after")
     def _has_bounds(self) -> Self:
-        require_bounds(self.min, self.max)
+        low, high = self.min, self.max
+        if low is None and high is None:
+            raise ValueError("give min, max or both")
+        if low != low or high != high:
+            raise ValueError("a bound cannot be NaN")
+        are_comparable = type(low) is type(high) or {type(low), type(high)} <= {int, float, Decimal}
+        if low is not None and high is not None and are_comparable and low > high:
+            raise ValueError(f"min ({low}) is above max ({high})")
         return self
 
     def within(self, expression: str) -> str:
@@ -329,7 +321,11 @@ class Bounded(Model):
 
     @property
     def bounds(self) -> str:
-        return bounds_text(self.min, self.max)
+        if self.min is None:
+            return f"at most {self.max}"
+        if self.max is None:
+            return f"at least {self.min}"
+        return f"exactly {self.min}" if self.min == self.max else f"between {self.min} and {self.max}"
 
 
 class HasColumns(Model):

@@ -55,9 +55,8 @@ class EveryDay(CalendarCheck):
         floor = Fraction(str(self.min_share_of_median or 0)) * Fraction(usual)
         low = [(day, rows) for day, rows in sorted(counts.items()) if not rows or rows < floor]
         named = ", ".join(f"{day} ({rows:,} rows)" for day, rows in low[:3]) + (", ..." if low[3:] else "")
-        message = (
-            f"{len(low)} of {len(counts)} days fall short: {named}; the median day has {usual:,.10g} rows"
-        )
+        message = f"{len(low)} of {len(counts)} days fall short: {named}; "
+        message += f"the median day has {usual:,.10g} rows"
         return Measurement(
             failing_rows=len(low),
             evaluated_rows=len(counts) if calendar.rows else 0,
@@ -68,7 +67,6 @@ class EveryDay(CalendarCheck):
         )
 
     def expectation(self) -> str:
-        share = self.min_share_of_median
-        return "every day has rows" + (
-            f", and at least {share * 100:.10g}% of the median day's" if share else ""
-        )
+        if share := self.min_share_of_median:
+            return f"every day has rows, and at least {share * 100:.10g}% of the median day's"
+        return "every day has rows"

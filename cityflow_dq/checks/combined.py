@@ -11,7 +11,7 @@ from cityflow_dq.checks.rows import RowCheck
 _WHOLE_CHECK_KEYS = ("quarantine", "repair", "warn_above", "fail_above", "input_of", "output_of")
 
 
-def _only_a_predicate(value: Any) -> RowCheck:
+def _as_part(value: Any) -> RowCheck:
     if not isinstance(part := by_kind(value), RowCheck):
         raise ValueError(f"a part must be a row check, and {part.kind} is not one")
     for key in _WHOLE_CHECK_KEYS:
@@ -20,11 +20,11 @@ def _only_a_predicate(value: Any) -> RowCheck:
     return part
 
 
-def _named(parts: Any) -> Any:
+def _numbered_if_listed(parts: Any) -> Any:
     return {f"part_{n}": part for n, part in enumerate(parts, 1)} if isinstance(parts, list) else parts
 
 
-Part = Annotated[SerializeAsAny[RowCheck], BeforeValidator(_only_a_predicate)]
+CheckPart = Annotated[SerializeAsAny[RowCheck], BeforeValidator(_as_part)]
 
 
 def part_verdict(part: RowCheck, scope: Scope) -> str:
@@ -36,6 +36,8 @@ def part_verdict(part: RowCheck, scope: Scope) -> str:
 
 
 class Combined(RowCheck):
+    """A row check that is made of other row checks, its parts."""
+
     def named_columns(self) -> list[str]:
         return [column for part in self.parts().values() for column in part.named_columns()]
 
@@ -51,9 +53,10 @@ class Combined(RowCheck):
 
 class Joined(Combined):
     of: Annotated[
-        dict[str, Part], BeforeValidator(_named, json_schema_input_type=dict[str, Part] | list[Part])
+        dict[str, CheckPart],
+        BeforeValidator(_numbered_if_listed, json_schema_input_type=dict[str, CheckPart] | list[CheckPart]),
     ] = Field(min_length=1)
-    word: ClassVar[str]
+    word: ClassVar[str]  # SQL's operator between the parts
 
     def parts(self) -> dict[str, RowCheck]:
         return self.of
@@ -83,7 +86,7 @@ class Not(Combined):
     """The part does not hold."""
 
     kind: Literal["not"] = "not"
-    of: Part
+    of: CheckPart
 
     def parts(self) -> dict[str, RowCheck]:
         return {"of": self.of}
@@ -99,9 +102,9 @@ class When(Combined):
     """Where `when` holds so does `then`; where it does not, `otherwise` does."""
 
     kind: Literal["when"] = "when"
-    when: Part
-    then: Part
-    otherwise: Part | None = None
+    when: CheckPart
+    then: CheckPart
+    otherwise: CheckPart | None = None
 
     def parts(self) -> dict[str, RowCheck]:
         branches = {"when": self.when, "then": self.then, "otherwise": self.otherwise}

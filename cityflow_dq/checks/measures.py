@@ -14,7 +14,7 @@ from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, idents, literal,
 
 
 def decimal_aggregate(function: str, column: str, scale: int, places: int) -> str:
-    """Give SQL that aggregates a decimal without using floats. A mean or median is rounded to `places`."""
+    """Give SQL that aggregates a decimal of this `scale` without floats. A mean or median is rounded to `places`."""
     if function == "median":
         lower, upper = (
             f"{sign}quantile_disc({sign}{column}::DECIMAL(38, {scale}), 0.5)" for sign in ("", "-")
@@ -46,6 +46,7 @@ class Measure(Bounded, TableCheck):
         return None
 
     def subject(self) -> str:
+        """Name the aggregate for a message, as in "the sum of amount"."""
         raise NotImplementedError
 
     def skips_nulls_of(self) -> list[str]:
@@ -125,8 +126,8 @@ class RowCountRatio(Measure):
 
 class ColumnMeasure(Measure):
     column: str
-    template: ClassVar[str]
-    noun: ClassVar[str]
+    template: ClassVar[str]  # the aggregate's SQL, with {} for the column
+    noun: ClassVar[str]  # its name in messages
     column_types: ClassVar[tuple[str, ...]] = NUMERIC
 
     def aggregate(self) -> str:

@@ -20,7 +20,7 @@ _LINE_FAULTS = {
     FOOTNOTE: "the line is a footnote",
 }
 _NAMED_COLUMNS = 3  # in a message
-_MOST_UNREADABLE = "1%"  # more than this is seldom a few slips: the column's type or format is probably wrong
+_UNREADABLE_WARN_ABOVE = "1%"  # more than this suggests that a column's type or format is wrong
 
 
 class Repair(Model):
@@ -91,9 +91,7 @@ def _null_if(unreadable: str, verdict: str) -> str:
 def _worst_columns(measured: Measurement, fault: str) -> str:
     """Name the columns in which the most rows fail."""
     counts = Counter(measured.parts)
-    counts[BROKEN_LINE] -= (
-        counts[TOTALS_ROW] + counts[FOOTNOTE]
-    )  # those keep their text as a broken line does
+    counts[BROKEN_LINE] -= counts[TOTALS_ROW] + counts[FOOTNOTE]  # those also have a broken line's key
     worst = [(name, rows) for name, rows in counts.most_common() if rows > 0]
     named = [
         f"{_LINE_FAULTS.get(name, f'{name} {fault}')} in {rows:,}" for name, rows in worst[:_NAMED_COLUMNS]
@@ -120,8 +118,8 @@ class Expect(RowCheck):
 class EachColumn(HasColumns, RowCheck):
     """The same test on several columns, each judged and located by itself."""
 
-    test: ClassVar[str]
-    fault: ClassVar[str]
+    test: ClassVar[str]  # the SQL that follows a column's name
+    fault: ClassVar[str]  # what a message says of a failing column
 
     def judge(self, column: str, scope: Scope) -> str:
         return _null_if(scope.unreadable([column]), f"{ident(column)} {self.test}")
@@ -185,7 +183,7 @@ class Readable(RowCheck):
     @property
     def thresholds(self) -> tuple[int | str | None, int | str | None]:
         warn_above, fail_above = super().thresholds
-        return _MOST_UNREADABLE if warn_above is None else warn_above, fail_above
+        return _UNREADABLE_WARN_ABOVE if warn_above is None else warn_above, fail_above
 
     def detail(self, measured: Measurement) -> str:
         return _worst_columns(measured, "is unreadable")

@@ -1,4 +1,4 @@
-"""Checks on a table's columns and their types."""
+"""The contract's column types, and the checks on a table's columns and their types."""
 
 import re
 from typing import Annotated, Any, Literal

@@ -23,7 +23,7 @@ SAMPLE_ROWS = 5
 EARLIER_DAY = "also_on"  # in a sample of copies: the first other day, or hour, that has the key
 EXPIRED_ON = f"{INTERNAL_PREFIX}expired_on"  # the same, in a row that stands in for an expired one
 _PUBLISHED, _FAILING = f"{INTERNAL_PREFIX}published", f"{INTERNAL_PREFIX}failing"
-_MAX_SORTED_HASHES = 32_000_000  # at 16 bytes each
+_MAX_SORTED_HASHES = 32_000_000  # sorting this many takes about 500 MB
 _MAX_LISTED_HASHES = 1000  # a longer list is slower to plan than a subquery
 
 
@@ -55,7 +55,7 @@ def any_null(columns: list[str]) -> str:
 
 
 class FailingRows(TableCheck):
-    """A query that selects the failing rows."""
+    """A check that selects its failing rows with a query."""
 
     def failing(self, con: Connection, scope: Scope) -> str:
         """Give a subquery for the failing rows."""
@@ -119,7 +119,7 @@ class ExtraCopies(FailingRows):
 
 
 class FirstCopy(RowCheck):
-    """The row check that stands for an `ExtraCopies` check with `quarantine`, since only row checks can quarantine."""
+    """The row check that replaces an `ExtraCopies` check with `quarantine`. Only row checks can quarantine."""
 
     kind: str = "first_copy"
     of: ExtraCopies

@@ -7,16 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from cityflow_dq.checks.base import (
-    NUMERIC,
-    Bounded,
-    Dimension,
-    Number,
-    Scope,
-    bounds_sql,
-    bounds_text,
-    require_bounds,
-)
+from cityflow_dq.checks.base import NUMERIC, Bounded, Dimension, Number, Scope, bounds_sql
 from cityflow_dq.checks.rows import RowCheck, Value
 from cityflow_dq.sql import ident, literal
 
@@ -24,6 +15,7 @@ TIMES = ("date", "timestamp")
 LISTS = ("integer_list", "number_list", "text_list")
 # These make the median and the mean distance from the centre comparable to a standard deviation.
 _MAD_SCALE, _MEAN_DISTANCE_SCALE = 1.4826, 1.2533
+_DECIMAL_LIMIT = 1e38  # a decimal has at most 38 digits
 Operator = Literal["<", "<=", "=", "!=", ">=", ">"]
 
 
@@ -40,11 +32,11 @@ class ColumnCheck(RowCheck):
         """Convert a constant to the column's terms: an instant to wall-clock time, a float to a decimal."""
         if isinstance(value, datetime) and value.tzinfo:
             return value.astimezone(scope.now.tzinfo).replace(tzinfo=None)
-        is_exact = self.column in scope.decimals and isinstance(value, float) and abs(value) < 1e38
+        is_exact = self.column in scope.decimals and isinstance(value, float) and abs(value) < _DECIMAL_LIMIT
         return Decimal(repr(value)) if is_exact else value
 
     def spellings(self, value: object, scope: Scope) -> list[object]:
-        """List the column's values that equal a constant. In text, YAML's `true` may be in any of its cases."""
+        """List the column's values that equal a constant. In a text column, `true` matches true, True and TRUE."""
         if not scope.columns.get(self.column, "").startswith("VARCHAR"):
             return [self.constant(value, scope)]
         text = str(value)
@@ -67,34 +59,25 @@ class ValuesCheck(ColumnCheck):
         return ", ".join(map(str, self.values))
 
 
-class Range(ColumnCheck):
+class Range(Bounded, ColumnCheck):
     """The value lies within inclusive bounds."""
 
     kind: Literal["range"] = "range"
-    min: Number | datetime | date | None = None
-    max: Number | datetime | date | None = None
+    min: Number | datetime | date | None = None  # type: ignore[assignment]
+    max: Number | datetime | date | None = None  # type: ignore[assignment]
     column_types = (*NUMERIC, *TIMES)
-
-    @model_validator(mode="after")
-    def _has_bounds(self) -> Self:
-        require_bounds(self.min, self.max)
-        return self
 
     def constants(self) -> list[Any]:
         return [bound for bound in (self.min, self.max) if bound is not None]
 
-    def _bounds(self, scope: Scope) -> list[object]:
-        return [self.constant(bound, scope) for bound in (self.min, self.max)]
-
     def holds(self, scope: Scope) -> str:
-        return bounds_sql(self.cell, *self._bounds(scope))
+        return bounds_sql(self.cell, self.constant(self.min, scope), self.constant(self.max, scope))
 
     def limits(self, scope: Scope) -> tuple[str, str]:
-        low, high = self._bounds(scope)
-        return literal(low), literal(high)
+        return literal(self.constant(self.min, scope)), literal(self.constant(self.max, scope))
 
     def expectation(self) -> str:
-        return f"{self.column} is {bounds_text(self.min, self.max)}"
+        return f"{self.column} is {self.bounds}"
 
 
 class Compare(ColumnCheck):
@@ -266,9 +249,8 @@ class Outlier(ColumnCheck):
             centre = f"median({value})"
             distance = f"abs({value} - (SELECT {centre} FROM {scope.rows} WHERE {self.applies}))"
             # Where most values are equal the median distance is 0, and any other value would be an outlier.
-            spread = (
-                f"coalesce(nullif({_MAD_SCALE} * mad({value}), 0), {_MEAN_DISTANCE_SCALE} * avg({distance}))"
-            )
+            fallback = f"{_MEAN_DISTANCE_SCALE} * avg({distance})"
+            spread = f"coalesce(nullif({_MAD_SCALE} * mad({value}), 0), {fallback})"
         low, high = (
             f"(SELECT {centre} {sign} {self.deviations} * {spread} FROM {scope.rows} WHERE {self.applies})"
             for sign in "-+"

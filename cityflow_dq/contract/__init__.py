@@ -3,18 +3,18 @@
 from cityflow_dq.contract.columns import Column, Reading
 from cityflow_dq.contract.declaration import Contract
 from cityflow_dq.contract.load import load_contract
-from cityflow_dq.contract.monitors import Monitors
 from cityflow_dq.contract.parts import (
     Aggregate,
     AlertRoute,
-    Delivery,
     Derived,
     Lookup,
+    Monitors,
+    SourceSettings,
     Summary,
     Waiver,
 )
 
-Source = Delivery  # the public name, after the contract's key
+Source = SourceSettings  # the public name, after the contract's key
 
 __all__ = [
     "Aggregate",

@@ -5,7 +5,9 @@ from decimal import Decimal
 from typing import Literal
 
 from cityflow_dq.checks.base import Check, Dimension, as_percent
-from cityflow_dq.contract.parts import Lookup, RowsKept, Summary
+from cityflow_dq.checks.history import ColumnsAsUsual, FailingShare, QuarantinedShare, RowsAsBefore, Volume
+from cityflow_dq.checks.rows import RowCheck
+from cityflow_dq.contract.parts import Lookup, Monitors, RowsKept, Summary
 
 SCHEMA = "schema"
 UNKNOWN_COLUMNS = "unknown_columns"
@@ -18,7 +20,16 @@ UNREADABLE_VALUE = "unreadable_value"
 MIN_PASS_RATE = "min_pass_rate"
 ROWS_RECONCILE = "rows_reconcile"
 QUARANTINE_HAS_REASONS = "quarantine_has_reasons"
+VOLUME = "volume"
+QUARANTINED_SHARE = "quarantined_share"
+COLUMNS_AS_USUAL = "columns_as_usual"
 FRESHNESS = "freshness"  # on the whole dataset, so in no day's report
+
+_TOLERANCES = {
+    "low": 1.5,
+    "normal": 1,
+    "high": 0.7,
+}  # by sensitivity: a factor on the width of the usual range
 
 
 def reconciles(summary: str) -> str:
@@ -43,17 +54,17 @@ class Builtin(Check):
         return self.description
 
 
-def _on(asset: str, dimension: Dimension, description: str, warn_above: int | None = None) -> Builtin:
+def _check(asset: str, dimension: Dimension, description: str, warn_above: int | None = None) -> Builtin:
     return Builtin(output_of=asset, dimension=dimension, description=description, warn_above=warn_above)
 
 
 def gate_checks() -> dict[str, Check]:
-    """Make the checks that come before any row work."""
+    """Make the checks that must pass before any row is judged."""
     return {
-        SCHEMA: _on("raw", "schema", "the files are readable, with the required columns in usable types"),
-        UNKNOWN_COLUMNS: _on("raw", "schema", "the files have no column that the contract lacks", 0),
-        HAS_ROWS: _on("raw", "completeness", "there are rows"),
-        FILE_RECONCILES: _on("raw", "reconciliation", "every row of the files is raw or stray"),
+        SCHEMA: _check("raw", "schema", "the files are readable, with the required columns in usable types"),
+        UNKNOWN_COLUMNS: _check("raw", "schema", "the files have no column that the contract lacks", 0),
+        HAS_ROWS: _check("raw", "completeness", "there are rows"),
+        FILE_RECONCILES: _check("raw", "reconciliation", "every row of the files is raw or stray"),
     }
 
 
@@ -64,13 +75,33 @@ def rows_kept(limits: RowsKept) -> Builtin:
 
 
 def source_warnings(*, strays: bool) -> dict[str, Check]:
-    """Make the warnings about the files as a whole; the one about strays only if it is wanted."""
+    """Make the warnings about the files as a whole. `strays` adds the one about stray rows."""
     checks: dict[str, Check] = {
-        READ_AS_INTENDED: _on("raw", "schema", "nothing suggests that the files were misread", 0)
+        READ_AS_INTENDED: _check("raw", "schema", "nothing suggests that the files were misread", 0)
     }
     if strays:
-        checks[STRAY_ROWS] = _on("raw", "timeliness", "every row of the files belongs to a partition", 0)
+        checks[STRAY_ROWS] = _check("raw", "timeliness", "every row of the files belongs to a partition", 0)
     return checks
+
+
+def monitor_checks(
+    monitors: Monitors, checks: Mapping[str, Check], *, is_partitioned: bool
+) -> dict[str, Check]:
+    """Make the checks against history, except those that the contract's own `checks` already cover."""
+    if not monitors.enabled:
+        return {}
+    tolerance = _TOLERANCES[monitors.sensitivity]
+    made: dict[str, Check] = {}
+    if not is_partitioned:
+        made[VOLUME] = RowsAsBefore(tolerance=tolerance)
+    elif not any(isinstance(each, Volume) and not (each.by or each.where) for each in checks.values()):
+        made[VOLUME] = Volume(tolerance=tolerance)
+    quarantining = {name for name, each in checks.items() if isinstance(each, RowCheck) and each.quarantines}
+    watched = {each.check for each in checks.values() if isinstance(each, FailingShare)}
+    if is_partitioned and quarantining - watched:
+        made[QUARANTINED_SHARE] = QuarantinedShare(tolerance=tolerance)
+    made[COLUMNS_AS_USUAL] = ColumnsAsUsual(tolerance=tolerance, block=monitors.block)
+    return {name: check for name, check in made.items() if name not in checks}  # a declared name wins
 
 
 def output_checks(
@@ -84,14 +115,16 @@ def output_checks(
             description=f"at least {rate * 100:.10g}% of the rows are clean",
             fail_above=as_percent(1 - Decimal(str(rate))),
         ),
-        ROWS_RECONCILE: _on("clean", "reconciliation", "every raw row is clean or quarantined, once"),
-        QUARANTINE_HAS_REASONS: _on("quarantine", "reconciliation", "every quarantined row has a reason"),
+        ROWS_RECONCILE: _check("clean", "reconciliation", "every raw row is clean or quarantined, once"),
+        QUARANTINE_HAS_REASONS: _check("quarantine", "reconciliation", "every quarantined row has a reason"),
     }
     for name in summaries:
-        checks[reconciles(name)] = _on(name, "reconciliation", "its counts and sums match the clean rows")
-        checks[key_is_unique(name)] = _on(name, "integrity", "its key is unique over the whole table")
+        checks[reconciles(name)] = _check(name, "reconciliation", "its counts and sums match the clean rows")
+        checks[key_is_unique(name)] = _check(name, "integrity", "its key is unique over the whole table")
     for name, lookup in lookups.items():
-        checks[is_readable(name)] = _on(name, "schema", "the lookup is readable, with its required columns")
+        checks[is_readable(name)] = _check(
+            name, "schema", "the lookup is readable, with its required columns"
+        )
         if lookup.key:
-            checks[key_is_unique(name)] = _on(name, "integrity", f"{', '.join(lookup.key)} is unique")
+            checks[key_is_unique(name)] = _check(name, "integrity", f"{', '.join(lookup.key)} is unique")
     return checks

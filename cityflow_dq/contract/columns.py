@@ -15,7 +15,7 @@ from cityflow_dq.partitions import Grain
 
 MAX_COLUMNS = 2000
 NUMERIC_TIME_FORMATS = ("epoch_s", "epoch_ms", "epoch_us", "spreadsheet")
-SOURCE_DAY = "source_day"
+SOURCE_DAY = "source_day"  # see `Layout.day_copy`
 
 
 def offset_column(name: str) -> str:
@@ -130,7 +130,7 @@ class Reading(Model):
 
 @dataclass(frozen=True)
 class Layout:
-    """All that a reader needs to know to conform a file."""
+    """The part of a contract that the reader needs: the columns, and how their files are written."""
 
     columns: dict[str, Column]
     reading: Reading = field(default_factory=Reading)
@@ -144,12 +144,18 @@ class Layout:
     def sensitive(self) -> list[str]:
         return [name for name, column in self.columns.items() if column.sensitive]
 
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether the rows take their time from their file's name."""
+        time = self.columns.get(self.time_column or "")
+        return time is not None and time.from_ == "file_date"
+
     def is_dated(self, name: str) -> bool:
         """Tell whether a column is required only of the rows from its `since` on."""
         return bool(self.columns[name].since) and self.time_column not in (None, name)
 
     @property
     def day_copy(self) -> str | None:
-        """The declared column that is also stored as SOURCE_DAY, since a day's folder hides its name."""
+        """The declared column named `day`, if any. A `day=` folder hides it, so it is also stored as SOURCE_DAY."""
         names = {name.lower(): name for name in self.columns}
         return names.get("day") if self.time_column and SOURCE_DAY not in names else None

@@ -16,14 +16,14 @@ from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.tables import FirstCopy
 from cityflow_dq.contract import builtin
 from cityflow_dq.contract.columns import MAX_COLUMNS, Column, Layout, Reading, Zone
-from cityflow_dq.contract.monitors import Monitors, monitor_checks
 from cityflow_dq.contract.parts import (
     AlertRoute,
-    Delivery,
     Derived,
     Identifier,
     Lookup,
+    Monitors,
     RowsKept,
+    SourceSettings,
     Summary,
     Waiver,
 )
@@ -34,7 +34,7 @@ from cityflow_dq.partitions import Grain, Length, Partition
 from cityflow_dq.results import Day
 from cityflow_dq.sql import BOOKKEEPING, names_in
 
-DEFAULT_LATE_DAYS = 31  # for a file that is named by its day
+DEFAULT_LATE_DAYS = 31  # how much older than its name a daily file's rows may be
 
 Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 EmptyDay = Literal[Weekday, "holidays", "any"]
@@ -69,13 +69,13 @@ class Contract(Model):
     last_day: date | None = None  # of a dataset that has ended
     holidays: str | None = None  # a country, or country-subdivision, whose public holidays baselines know
     empty_days: EmptyDays = []  # days on which no rows are expected
-    owners: Names = []  # with the next two: what Dagster shows on the assets
-    group: Identifier | None = None
-    tags: dict[str, str] = {}
-    keep_builds: int = Field(default=5, ge=1)  # of each day; those in service are kept besides
+    owners: Names = []  # of the assets in Dagster
+    group: Identifier | None = None  # of the assets in Dagster
+    tags: dict[str, str] = {}  # on the assets in Dagster
+    keep_builds: int = Field(default=5, ge=1)  # for each partition, in addition to those in service
     retain_days: int | None = Field(default=None, ge=1)  # older partitions keep only their results
     store_rows: bool = True  # when false, the table is watched where it is, and not copied
-    source: Delivery = Field(default_factory=Delivery)
+    source: SourceSettings = Field(default_factory=SourceSettings)
     reading: Reading = Field(default_factory=Reading)
     columns: dict[str, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
     derived: dict[str, Derived] = {}
@@ -118,11 +118,11 @@ class Contract(Model):
         return "holidays" in self.empty_days and is_public_holiday(self.holidays, day)
 
     def allows_no_rows(self, partition: Partition) -> bool:
-        """Whether a partition may be empty. A repeated hour may, since plain times all fall in the first."""
-        if not (partition and self.empty_days):
-            return "any" in self.empty_days or self.grain.is_repeated_hour(partition)
-        days = days_between(*self.grain.days(partition))
-        return all(map(self.may_be_empty, days)) or self.grain.is_repeated_hour(partition)
+        """Whether a partition may be empty. A repeated hour may, since times without an offset fall in the first."""
+        if "any" in self.empty_days or self.grain.is_repeated_hour(partition):
+            return True
+        days = days_between(*self.grain.days(partition)) if partition and self.empty_days else []
+        return bool(days) and all(map(self.may_be_empty, days))
 
     def days_held(self, month: date | None, day: date | None) -> tuple[date, date]:
         """Give the first and last day that a file named for this period may hold. Other rows are strays."""
@@ -190,51 +190,56 @@ class Contract(Model):
     @cached_property
     def all_checks(self) -> dict[str, Check]:
         """The declared checks and the built-in ones, in the order of a report."""
-        readable = {builtin.UNREADABLE_VALUE: Readable()}
-        declared = {name: FirstCopy.standing_for(check) for name, check in self.checks.items()}
+        declared: dict[str, Check] = {builtin.UNREADABLE_VALUE: Readable()}
+        declared |= {name: FirstCopy.standing_for(check) for name, check in self.checks.items()}
         outputs = builtin.output_checks(self.min_pass_rate, self.summaries, self.lookups)
-        has_own = any(isinstance(check, InFileMonth) for check in declared.values())
-        gate = builtin.gate_checks() | builtin.source_warnings(strays=bool(self.time_column) and not has_own)
+        checks_strays = any(isinstance(check, InFileMonth) for check in declared.values())
+        gate = builtin.gate_checks()
+        gate |= builtin.source_warnings(strays=bool(self.time_column) and not checks_strays)
         if builtin.ROWS_KEPT not in declared:
             gate[builtin.ROWS_KEPT] = builtin.rows_kept(self.rows_kept)
-        monitors = monitor_checks(self.monitors, readable | declared, is_partitioned=bool(self.time_column))
-        return gate | readable | declared | monitors | outputs
+        monitors = builtin.monitor_checks(self.monitors, declared, is_partitioned=bool(self.time_column))
+        return gate | declared | monitors | outputs
 
     @cached_property
     def placements(self) -> dict[str, Placement]:
         checks = self.all_checks.items()
-        return {name: Placement(self.judged_asset(check), self._stops(name)) for name, check in checks}
+        return {
+            name: Placement(self.judged_asset(check), self._assets_stopped_by(name)) for name, check in checks
+        }
 
     def _guarded_asset(self, check: Check) -> str:
+        """Give the asset on whose input or output a check sits."""
         default = check.summary if isinstance(check, SummaryMeasures) else "clean"
         return self.asset_names[check.output_of or check.input_of or default]
 
     def judged_asset(self, check: Check) -> str:
+        """Give the asset whose rows a check judges. For a check on an input, that is the one upstream."""
         guarded = self._guarded_asset(check)
         if check.output_of or isinstance(check, SummaryMeasures):
             return guarded
         return self.clean if guarded in self.summaries else self.raw
 
-    def _stops(self, name: str) -> tuple[str, ...]:
+    def _assets_stopped_by(self, name: str) -> tuple[str, ...]:
         guarded = self._guarded_asset(self.all_checks[name])
         if guarded == self.raw:
             return self.assets
         if guarded in self.summaries:
             return (guarded,)
         if guarded not in self.assets:
-            return (guarded, *self._needs_lookup(guarded))
+            return (guarded, *self._assets_needing_lookup(guarded))
         # Without its quarantine, a day's clean rows would not account for every row.
         both = guarded == self.quarantine or name == builtin.ROWS_RECONCILE
         return (self.clean, *([self.quarantine] if both else []), *self.summaries)
 
-    def _needs_lookup(self, asset: str) -> tuple[str, ...]:
+    def _assets_needing_lookup(self, asset: str) -> tuple[str, ...]:
         """The assets that cannot be trusted without a lookup."""
         name = next(name for name, its_asset in self.lookup_assets.items() if its_asset == asset)
         needed = {key for key, summary in self.summaries.items() if name in summary.join}
         for key, check in self.all_checks.items():
             decides = check.thresholds[1] is not None or (isinstance(check, RowCheck) and check.quarantines)
             if decides and self.judged_asset(check) in self.assets and name in self.lookups_used(check):
-                needed.update(self._stops(key))
+                needed.update(self._assets_stopped_by(key))
         return tuple(name for name in self.assets if name in needed)
 
     def lookups_used(self, check: Check) -> set[str]:
@@ -251,11 +256,11 @@ class Contract(Model):
 
     def waivers_for(self, partition: Partition, today: date) -> dict[str, Waiver]:
         """The waivers in force, by check. One for any day of a week or a month covers all of it."""
-        named = (
-            {partition, *days_between(*self.grain.days(partition))} if partition and self.waivers else set()
-        )
-        covering = (waiver for waiver in self.waivers if named & {*waiver.days} or not self.time_column)
-        return {waiver.check: waiver for waiver in covering if today <= waiver.expires}
+        waivers = [waiver for waiver in self.waivers if today <= waiver.expires]
+        if self.time_column and waivers:
+            covering = {partition, *days_between(*self.grain.days(partition))} if partition else set()
+            waivers = [waiver for waiver in waivers if covering.intersection(waiver.days)]
+        return {waiver.check: waiver for waiver in waivers}
 
     @cached_property
     def reading_fingerprint(self) -> str:
@@ -268,15 +273,13 @@ class Contract(Model):
     def fingerprint(self) -> str:
         """A digest that changes when the same rows would give other outputs or results."""
         keys = {"holidays", "derived", "lookups", "min_pass_rate", "checks", "summaries"}
-        # These came after the first release, and count only where they are set.
-        keys |= {
-            key for key, meant in self._meaning({"empty_days", "monitors", "rows_kept"}).items() if meant
-        }
+        # These count only where they are set, so that adding them has made no stored partition stale.
+        keys |= {key for key in ("empty_days", "monitors", "rows_kept") if _meaning(getattr(self, key))}
         keys |= set() if self.store_rows else {"store_rows"}
         return fingerprint(self.reading_fingerprint, self.assets, self._meaning(keys))
 
     def meanings(self) -> dict[str, str]:
-        """Say what each check, column and other key that shapes a build means, to compare two versions."""
+        """Give each check, column and other key that shapes a build as JSON, so that two versions can be compared."""
         found: dict[str, str] = {}
         for key, meant in self._meaning(set(type(self).model_fields) - _NOT_IN_A_BUILD).items():
             named = isinstance(getattr(self, key), dict)
@@ -285,7 +288,6 @@ class Contract(Model):
         return found
 
     def _meaning(self, keys: set[str]) -> dict[str, Any]:
-        # Defaults are left out so that a release which adds a key does not make every day stale.
         return {key: _meaning(getattr(self, key)) for key in sorted(keys)}
 
 
@@ -294,10 +296,10 @@ _ONLY_FOR_PEOPLE = {"description", "renamed_from", "place", "file", "sensitive"}
 
 
 def _meaning(value: Any) -> Any:
+    """Reduce a setting to what affects a build. Defaults are left out, so a new key makes nothing stale."""
     if isinstance(value, Model):
-        return {
-            key: _meaning(getattr(value, key)) for key in sorted(set(stated_keys(value)) - _ONLY_FOR_PEOPLE)
-        }
+        keys = sorted(set(stated_keys(value)) - _ONLY_FOR_PEOPLE)
+        return {key: _meaning(getattr(value, key)) for key in keys}
     if isinstance(value, dict):
         return {key: _meaning(item) for key, item in value.items()}
     return value

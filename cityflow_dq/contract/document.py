@@ -22,7 +22,9 @@ MAX_DESCRIPTION = 20_000
 MAX_OPEN_BRACKETS = 200  # within one text, which a parser of SQL, patterns or Markdown may be given
 _ADVISED_CHARACTERS = 300  # of a line that is not valid YAML
 
-Where = tuple[str | int, ...]
+Where = tuple[
+    str | int, ...
+]  # the keys and list indexes that lead to a value, such as ("checks", "positive")
 
 # What a line that is not valid YAML looks like, and what to do about it.
 _NO_SPACE = (r"^ *\w+:[^\s]", "Put a space after each key's colon.")
@@ -92,7 +94,8 @@ def line_of(documents: Sequence[Document], where: Where) -> tuple[Path, int]:
 
 
 def _deepest_written(documents: Sequence[Document], where: Where) -> tuple[Document, Where]:
-    # Parts that are written as a list are named by their place in it.
+    """Find the longest start of a key path that is written in a document, and that document."""
+    # The parts of a combined check may be written as a list, and are then called part_1 and so on.
     listed = tuple(int(m[1]) - 1 if (m := re.fullmatch(r"part_(\d+)", str(step))) else step for step in where)
     return next(
         (document, spelling[:depth])
@@ -136,9 +139,8 @@ def _read_text(path: Path, what: str) -> str:
         raise ContractError(f"{path} is not text in UTF-8. Save it in that encoding.") from None
     for number, line in enumerate(text.splitlines(), 1):
         if re.match(r"[ -]*(\w+:)?\xa0", line):  # YAML would take it for part of a key
-            raise ContractError(
-                Problem("it has a no-break space. Replace it with a plain one.", path, number)
-            )
+            message = "it has a no-break space. Replace it with a plain one."
+            raise ContractError(Problem(message, path, number))
     return text
 
 
@@ -149,6 +151,7 @@ def _advice(text: str, line: int, *mistakes: tuple[str, str]) -> str:
 
 
 def _refuse_deep_nesting(path: Path, text: str) -> None:
+    """Measure the depth before composing the nodes, since that recurses and could overflow the stack."""
     depth = 0
     try:
         for event in yaml.parse(text, Loader=Loader):
@@ -180,7 +183,7 @@ class _Converter:
             return [self.convert(item, (*where, n)) for n, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, where)
-        self._measure(node.value, line, MAX_DESCRIPTION if where[-1] == "description" else MAX_BYTES)
+        self._check_size(node.value, line, MAX_DESCRIPTION if where[-1] == "description" else MAX_BYTES)
         return self._scalar(node, line)
 
     def _mapping(self, node: yaml.MappingNode, where: Where) -> dict[str, Any]:
@@ -190,11 +193,10 @@ class _Converter:
             name, line = key.value, key.start_mark.line + 1
             if not isinstance(name, str):
                 raise self._error(line, "a key must be text. Put it in quotes.")
-            self._measure(name, line, MAX_KEY)
+            self._check_size(name, line, MAX_KEY)
             if (*where, name) in self.lines:
-                raise self._error(
-                    line, f"{shown_key(name)!r} is repeated; it is also on line {self.lines[*where, name]}."
-                )
+                earlier = self.lines[*where, name]
+                raise self._error(line, f"{shown_key(name)!r} is repeated; it is also on line {earlier}.")
             self.lines[*where, name] = line
             converted = self.convert(value, (*where, name))
             if key.tag.endswith(":merge"):
@@ -202,9 +204,9 @@ class _Converter:
             elif converted is not None or value.value:
                 mapping[name] = converted
             elif where:  # an empty section is harmless, but a blank value must not pass for `null`
-                comma = " Within { }, put text that holds a comma in quotes." if node.flow_style else ""
+                hint = " Within { }, put text that holds a comma in quotes." if node.flow_style else ""
                 raise self._error(
-                    line, f"{shown_key(name)!r} has no value. Give it one, or write null.{comma}"
+                    line, f"{shown_key(name)!r} has no value. Give it one, or write null.{hint}"
                 )
         return merged | mapping
 
@@ -223,10 +225,10 @@ class _Converter:
             raise self._error(line, f"the curly quotes of {shown} would be text. Use straight ones.")
         try:
             return self.loader.construct_object(node)
-        except (ValueError, ArithmeticError, LookupError, AttributeError) as error:  # or has a wrong tag
+        except (ValueError, ArithmeticError, LookupError, AttributeError) as error:  # as for a wrong tag
             raise self._error(line, f"{shown!r} cannot be read: {str(error)[:200]}.") from None
 
-    def _measure(self, text: str, line: int, longest: int) -> None:
+    def _check_size(self, text: str, line: int, longest: int) -> None:
         """Refuse a text that is too long, by itself or with all before it, or whose brackets go too deep."""
         self.characters += len(text)
         if self.characters > MAX_CHARACTERS:

@@ -7,8 +7,8 @@ from cityflow_dq.checks.base import did_you_mean, kind_of
 from cityflow_dq.contract.document import Document, Where, problem_at
 from cityflow_dq.errors import ContractError
 
-_NAMED = ("checks", "columns", "derived", "lookups", "summaries")
-_SAME_SETTING = {"column": "columns", "columns": "column"}
+_NAMED_SECTIONS = ("checks", "columns", "derived", "lookups", "summaries")
+_SAME_SETTING = {"column": "columns", "columns": "column"}  # in a check, each replaces the other
 
 
 def combine(documents: Sequence[Document]) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def _is_check(where: Where) -> bool:
 
 
 def _without_shorthand(value: Any, where: Where) -> Any:
-    """Give a shorthand as the mapping that it stands for, so that it changes only that key."""
+    """Expand a shorthand such as `amount: number` to its mapping, so that it overrides only that key."""
     if isinstance(value, str) and _is_check(where):
         return {"expect": value}
     is_column = where[-2:-1] == ("columns",) and where[0] != "checks"
@@ -66,7 +66,7 @@ def _missing_parent_problem(parent: dict[str, Any], value: Any, where: Where) ->
     hint = did_you_mean(where[-1], parent)
     if value is None and _is_check(where[:-1]) and where[-1] == "repair":
         return "write `repair: set_null` to repair with null"
-    if value is None and len(where) == 2 and where[0] in _NAMED:
+    if value is None and len(where) == 2 and where[0] in _NAMED_SECTIONS:
         return f"null removes what is inherited, and nothing has this name{hint}"
     if _is_check(where) and hint and isinstance(value, dict) and not kind_of(value):
         return f"a new check needs `expect` or a `kind`, and no inherited one has this name{hint}"

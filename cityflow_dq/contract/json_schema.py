@@ -51,6 +51,7 @@ def contract_schema() -> Schema:
 
 
 def _allow_overrides(model: Schema) -> None:
+    """Let each key be left out or be null, as it may in a contract that extends another."""
     model.pop("required", None)
     for key, setting in model["properties"].items():
         setting.pop("minProperties", None)

@@ -59,7 +59,7 @@ def load_with_text(
         return contract, _as_yaml(contract)
     documents = read_documents(contract)
     loaded = contract_of(documents, lookup_columns)
-    texts = (f"# {document.path.name}\n{_without_alerts(document).rstrip()}\n" for document in documents)
+    texts = (f"# {document.path.name}\n{_with_alerts_hidden(document).rstrip()}\n" for document in documents)
     return loaded, "---\n".join(texts)
 
 
@@ -87,9 +87,8 @@ def read_documents(contract: str | Path) -> list[Document]:
         if any(path.samefile(document.path) for document in documents):
             raise ContractError(problem(f"{path} extends itself, directly or through another contract."))
         if len(documents) > MAX_PARENTS:
-            raise ContractError(
-                problem(f"contracts extend each other past the limit of {MAX_PARENTS} levels.")
-            )
+            message = f"contracts extend each other past the limit of {MAX_PARENTS} levels."
+            raise ContractError(problem(message))
         documents.append(_anchored(read_document(path)))
     return documents
 
@@ -127,7 +126,7 @@ def _as_yaml(value: Any) -> str:
     return yaml.safe_dump(to_jsonable_python(stated_settings(value)), sort_keys=False, allow_unicode=True)
 
 
-def _without_alerts(document: Document) -> str:
+def _with_alerts_hidden(document: Document) -> str:
     """Hide each alert's address in a document's text, since the whole of one may be a secret."""
     text, routes = document.text, document.data.get("alerts")
     for route in routes if isinstance(routes, list) else ():
@@ -151,7 +150,7 @@ def _find(name: str, beside: Path, problem: Callable[[str], Problem]) -> Path:
 
 
 def _anchored(document: Document) -> Document:
-    """Make local places relative to the document's own folder."""
+    """Resolve the local places in a document against its own folder."""
     lookups = document.data.get("lookups")
     for part in (document.data.get("source"), *(lookups.values() if isinstance(lookups, dict) else ())):
         place = part.get("place") if isinstance(part, dict) else None

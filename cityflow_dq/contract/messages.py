@@ -12,17 +12,17 @@ from cityflow_dq.contract import parts
 from cityflow_dq.contract.columns import Column, Reading
 from cityflow_dq.contract.declaration import Contract
 from cityflow_dq.contract.document import Document, Where, problem_at, shown_key
-from cityflow_dq.contract.monitors import Monitors
 from cityflow_dq.errors import Problem
 
 MAX_ERRORS = 20
+_MAX_MESSAGE = 600  # characters
 # The model of a mapping, by its own key or by the key of the collection that holds it.
 _BY_KEY: dict[object, type[Model]] = {
     "rows_kept": parts.RowsKept,
-    "source": parts.Delivery,
+    "source": parts.SourceSettings,
     "reading": Reading,
     "repair": Repair,
-    "monitors": Monitors,
+    "monitors": parts.Monitors,
 }
 _BY_COLLECTION: dict[object, type[Model]] = {
     "columns": Column,
@@ -41,7 +41,7 @@ def explain(error: ValidationError, documents: Sequence[Document], data: dict[st
     """Give a problem for each of the first errors. `data` is what was validated: the documents, combined."""
     distinct: dict[tuple[Where, str], ErrorDetails] = {}
     for each in error.errors(include_url=False):
-        where = _written(each["loc"], data)
+        where = _present_part(each["loc"], data)
         # A value that fits no member of a union has an error for each; the first stands for all.
         in_union = len(where) < len(each["loc"]) and each["type"] not in _NOT_FROM_A_UNION
         distinct.setdefault((where, "" if in_union else f"{each['loc'][-1:]} {each['msg']}"), each)
@@ -55,7 +55,7 @@ def explain(error: ValidationError, documents: Sequence[Document], data: dict[st
 
 def _shortened(message: str) -> str:
     """Cut out the middle of a message that quotes a long value."""
-    return message if len(message) <= 600 else f"{message[:200]} ... {message[-300:]}"
+    return message if len(message) <= _MAX_MESSAGE else f"{message[:200]} ... {message[-300:]}"
 
 
 def _value_at(where: Where, data: Any) -> Any:
@@ -65,12 +65,12 @@ def _value_at(where: Where, data: Any) -> Any:
     return data
 
 
-def _written(where: Where, data: Any) -> Where:
+def _present_part(where: Where, data: Any) -> Where:
     """Shorten an error's location to the part that is in the data."""
     try:
         _value_at(where, data)
     except (LookupError, TypeError, ValueError):
-        return _written(where[:-1], data)
+        return _present_part(where[:-1], data)
     return where
 
 
@@ -110,7 +110,7 @@ def _keys_of(where: Where, data: dict[str, Any]) -> list[str]:
     """List the keys that a mapping could have."""
     if not where:
         return [*Contract.model_fields, "extends"]
-    mapping = _value_at(_written(where, data), data)
+    mapping = _value_at(_present_part(where, data), data)
     if where[0] == "checks" and (kind := KINDS.get(kind_of(mapping))):
         return [*kind.model_fields, *(["column"] if "columns" in kind.model_fields else [])]
     model = _BY_COLLECTION.get(where[-2]) if where[1:] and where[0] != "checks" else None

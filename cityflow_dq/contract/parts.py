@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from datetime import date
+from fnmatch import fnmatchcase
 from itertools import chain, count
 from typing import Annotated, Any, Literal, Self
 
@@ -10,11 +11,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_va
 
 from cityflow_dq.checks.base import Model, Names, Threshold
 from cityflow_dq.contract.columns import MAX_COLUMNS, Column, Reading
-from cityflow_dq.days import days_between, parse_period
+from cityflow_dq.days import days_between
 from cityflow_dq.partitions import Grain, Partition
 
 MAX_NAME = 100
-MAX_WAIVED_DAYS = 3660
+MAX_WAIVED_DAYS = 3660  # ten years
 
 
 def _valid_name(name: str) -> str:
@@ -35,17 +36,17 @@ def identifier(text: str, taken: Collection[str] = ()) -> str:
     return next(name for name in chain([stem], numbered) if name not in taken)
 
 
-class Delivery(Model):
+class SourceSettings(Model):
     """Where the files come from, and when."""
 
     place: str | None = None  # used when no --source is given
     ignore: Names = []  # patterns for files in a source folder that belong to something else
     expected_delay_days: int = Field(default=1, ge=0)  # from a file's last day until it is due
     grace_days: int = Field(default=1, ge=0)  # from then until it is overdue
-    # The same for the freshness of hourly partitions, from the end of an hour. Each is 1 if hours come one by one.
+    # The same two for hourly partitions, from the end of an hour. Each defaults to 1 if hours come one by one.
     expected_delay_hours: int | None = Field(default=None, ge=0, le=24 * 366)
     grace_hours: int | None = Field(default=None, ge=0, le=24 * 366)
-    late_days: int | None = Field(default=None, ge=0, le=3660)  # 31 for a daily file, 0 for a monthly one
+    late_days: int | None = Field(default=None, ge=0, le=3660)  # by default 31, or 0 for a monthly file
 
 
 class RowsKept(Model):
@@ -53,6 +54,25 @@ class RowsKept(Model):
 
     warn_above: Threshold = "10%"
     fail_above: Threshold = "50%"
+
+
+class Monitors(Model):
+    """How `columns_as_usual` watches the columns. `monitors: false` turns it off."""
+
+    enabled: bool = True
+    ignore: Names = []  # columns, or patterns such as `load_*`
+    segments: Names | None = None  # the columns to look within; by default, a few with few values
+    sensitivity: Literal["low", "normal", "high"] = "normal"
+    block: Names = []  # the columns whose drift blocks the day
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, value: Any) -> Any:
+        switch = {"on": True, "off": False}.get(value, value) if isinstance(value, str) else value
+        return {"enabled": switch} if isinstance(switch, bool) else value
+
+    def ignores(self, column: str) -> bool:
+        return any(column == each or fnmatchcase(column, each) for each in self.ignore)
 
 
 class Lookup(Model):
@@ -114,20 +134,20 @@ class Summary(Model):
 
 def _waived_days(value: Any) -> Any:
     """Accept an hour, a day, a month, `START..END`, or a list of those. An hour is kept as its partition's key."""
-    days: list[date | Partition] = []
+    waived: list[date | Partition] = []
+    days = 0
     for item in value if isinstance(value, list) else [value]:
         start, _, end = str(item).partition("..")
-        if ":" in start:
-            hours = Grain("hour")
-            days += hours.between(hours.parse(start)[0], hours.parse(end or start)[1])
-            continue
-        first, last = parse_period(start)[0], parse_period(end or start)[1]
+        grain = Grain("hour" if ":" in str(item) else "day")
+        first, last = grain.parse(start)[0], grain.parse(end or start)[1]
         if last < first:
             raise ValueError(f"{item} ends before it starts")
-        if len(days) + (last - first).days >= MAX_WAIVED_DAYS:
+        first_day, last_day = grain.days(first)[0], grain.days(last)[1]
+        days += (last_day - first_day).days + 1
+        if days > MAX_WAIVED_DAYS:
             raise ValueError(f"a waiver covers at most {MAX_WAIVED_DAYS:,} days")
-        days += days_between(first, last)
-    return days
+        waived += grain.between(first, last) if grain.length == "hour" else days_between(first_day, last_day)
+    return waived
 
 
 class Waiver(Model):

@@ -19,7 +19,7 @@ from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.tables import FirstCopy, TableCheck
 from cityflow_dq.contract import builtin
 from cityflow_dq.contract.document import Where
-from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX
+from cityflow_dq.sql import BOOKKEEPING, INTERNAL_PREFIX, SOURCE_FILE, SOURCE_ROW
 
 if TYPE_CHECKING:
     from cityflow_dq.contract.declaration import Contract
@@ -32,14 +32,12 @@ _STORE_NAMES = ("failed_cells", "repairs", "check_results", "days", "report")
 
 def raise_for_bad_references(contract: Contract) -> None:
     """Raise a ValidationError with the first names that refer to nothing, or to two things."""
-    found = chain(*(find(contract) for find in (_columns, _days, _monitors, _tables, _checks, _waivers)))
-    if problems := list(islice(found, _MAX_PROBLEMS)):
-        details = [
-            InitErrorDetails(
-                type=PydanticCustomError("reference", "{text}", {"text": text}), loc=at, input=None
-            )
-            for at, text in problems
-        ]
+    finders = (_in_columns, _in_empty_days, _in_monitors, _in_tables, _in_checks, _in_waivers)
+    details = []
+    for where, text in islice(chain.from_iterable(find(contract) for find in finders), _MAX_PROBLEMS):
+        error = PydanticCustomError("reference", "{text}", {"text": text})
+        details.append(InitErrorDetails(type=error, loc=where, input=None))
+    if details:
         raise ValidationError.from_exception_data("Contract", details)
 
 
@@ -71,7 +69,7 @@ def _repeated(where: Where, what: str, names: Iterable[str]) -> Problems:
             yield where, f"{name!r} names more than one {what} (letter case aside)"
 
 
-def _columns(contract: Contract) -> Problems:
+def _in_columns(contract: Contract) -> Problems:
     spellings = [
         spelling
         for name, column in contract.columns.items()
@@ -88,14 +86,14 @@ def _columns(contract: Contract) -> Problems:
         yield from _unknown(("derived", name), "timestamp column", derived.elapsed_minutes or (), times)
 
 
-def _days(contract: Contract) -> Problems:
+def _in_empty_days(contract: Contract) -> Problems:
     if "holidays" in contract.empty_days and not contract.holidays:
         yield ("empty_days",), "say whose holidays these are, with a key such as `holidays: US-NY`"
     if not contract.time_column and set(contract.empty_days) - {"any"}:
         yield ("empty_days",), "a table without a time_column has no days; only `any` applies to it"
 
 
-def _monitors(contract: Contract) -> Problems:
+def _in_monitors(contract: Contract) -> Problems:
     monitors = contract.monitors
     yield from _unknown(("monitors", "block"), "column", monitors.block, contract.columns)
     yield from _unknown(("monitors", "segments"), "column", monitors.segments or [], contract.columns)
@@ -105,7 +103,7 @@ def _monitors(contract: Contract) -> Problems:
         yield ("monitors", "block"), f"{name!r} is ignored, so it cannot block"
 
 
-def _tables(contract: Contract) -> Problems:
+def _in_tables(contract: Contract) -> Problems:
     names = [*contract.assets, contract.stray, *contract.lookup_assets.values(), *_STORE_NAMES]
     yield from _repeated((), "asset or view", names)
     yield from _repeated(("lookups",), "lookup", contract.lookups)
@@ -128,7 +126,7 @@ def _summary_columns(contract: Contract, name: str) -> list[str]:
     return [*([summary.day_column] if contract.time_column else []), *summary.group_by, *summary.measures]
 
 
-def _checks(contract: Contract) -> Problems:
+def _in_checks(contract: Contract) -> Problems:
     taken = {
         *builtin.gate_checks(),
         *builtin.output_checks(contract.min_pass_rate, contract.summaries, contract.lookups),
@@ -152,12 +150,16 @@ def _checks(contract: Contract) -> Problems:
             *_unknown((*where, "output_of"), "asset", [check.output_of], contract.asset_names),
             *_unknown((*where, "input_of"), "asset with an input", [check.input_of], consumers),
             *_unknown(where, "summary", [getattr(check, "summary", None)], contract.summaries),
-            *(problem for at, part in with_parts(where, check) for problem in _lookups(contract, at, part)),
+            *(
+                problem
+                for at, part in with_parts(where, check)
+                for problem in _in_lookup_names(contract, at, part)
+            ),
         ]
-        yield from misplaced or _placed_check(contract, where, check, contract.judged_asset(check))
+        yield from misplaced or _in_placed_check(contract, where, check, contract.judged_asset(check))
 
 
-def _lookups(contract: Contract, where: Where, check: Check) -> Problems:
+def _in_lookup_names(contract: Contract, where: Where, check: Check) -> Problems:
     yield from _unknown(where, "lookup", [getattr(check, "lookup", None)], contract.lookups)
     if isinstance(check, ForeignKey) and (lookup := contract.lookups.get(check.lookup)):
         yield from _unknown(where, f"column of {check.lookup}", check.references, lookup.columns)
@@ -166,8 +168,9 @@ def _lookups(contract: Contract, where: Where, check: Check) -> Problems:
             yield where, f"give as many columns {theirs} as in `columns`"
 
 
-def _placed_check(contract: Contract, where: Where, check: Check, asset: str) -> Problems:
-    columns = [*contract.columns, *contract.derived, *BOOKKEEPING[:2]]
+def _in_placed_check(contract: Contract, where: Where, check: Check, asset: str) -> Problems:
+    """Find the problems that depend on `asset`, whose rows the check judges."""
+    columns = [*contract.columns, *contract.derived, SOURCE_FILE, SOURCE_ROW]
     if asset in contract.summaries:
         columns = _summary_columns(contract, asset)
     for name, lookup_asset in contract.lookup_assets.items():
@@ -199,7 +202,7 @@ def _placed_check(contract: Contract, where: Where, check: Check, asset: str) ->
             yield (*where, "repair"), "only range and outlier checks have bounds to clamp to"
 
 
-def _waivers(contract: Contract) -> Problems:
+def _in_waivers(contract: Contract) -> Problems:
     for index, waiver in enumerate(contract.waivers):
         where = ("waivers", index)
         yield from _unknown((*where, "check"), "check", [waiver.check], contract.all_checks)

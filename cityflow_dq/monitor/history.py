@@ -7,7 +7,7 @@ from itertools import islice, takewhile
 
 from cityflow_dq.checks.history import ColumnsAsUsual, HistoryCheck, QuarantinedShare, RowsAsBefore
 from cityflow_dq.contract import Contract
-from cityflow_dq.contract.monitors import VOLUME
+from cityflow_dq.contract.builtin import VOLUME
 from cityflow_dq.engine.profile import Profile
 from cityflow_dq.monitor.baselines import compare_observations
 from cityflow_dq.monitor.builds import compare_filling, compare_rows

@@ -107,10 +107,8 @@ def _watched_paths(dataset: Dataset, parts: Iterable[Path]) -> set[Path]:
         given = dataset.lookups.get(name)
         if lookup_change_token(name, contract, given) is None:
             with suppress(CityFlowError):
-                _, found = open_lookup(
-                    name, contract, given, dataset.source_place, home.cache, download=False
-                )
-                paths.update(part.path for part in found)
+                found = open_lookup(name, contract, given, dataset.source_place, home.cache, download=False)
+                paths.update(part.path for part in found.parts)
             paths.update(_with_folders(given, []) if given else ())
     return paths
 

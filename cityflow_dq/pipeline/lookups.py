@@ -11,7 +11,7 @@ from cityflow_dq.fingerprint import file_sha256, fingerprint
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.upstream import read_upstream
 from cityflow_dq.source.download import OnProgress
-from cityflow_dq.source.lookups import read_lookup_parts
+from cityflow_dq.source.lookups import open_lookup
 from cityflow_dq.sql import Connection
 from cityflow_dq.store import layout
 
@@ -28,18 +28,10 @@ def read_lookups(
             tables[name] = read_upstream(con, dataset, name, scratch)
             continue
         try:
-            parts = read_lookup_parts(
-                con,
-                name,
-                contract,
-                given,
-                source,
-                home.cache,
-                scratch,
-                download=download,
-                on_progress=on_progress,
+            found = open_lookup(
+                name, contract, given, source, home.cache, download=download, on_progress=on_progress
             )
-            tables[name] = conform_lookup(con, name, parts, scratch)
+            tables[name] = conform_lookup(con, name, found.read(con, scratch), scratch)
         except SourceError:
             published = home.store.file(layout.published_file(contract.lookup_assets[name]))
             if download and (given or not published.exists()):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cityflow_dq.checks import FailingShare, Volume
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract import Contract
-from cityflow_dq.contract.monitors import COLUMNS_AS_USUAL
+from cityflow_dq.contract.builtin import COLUMNS_AS_USUAL
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.pipeline.status import DatasetStatus
 from cityflow_dq.results import Report, Result, Reviewed, Status

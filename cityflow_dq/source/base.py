@@ -24,7 +24,7 @@ class Unavailable:
     """Why a day has no part."""
 
     message: str
-    waiting: bool  # not published yet, which is no error until the deadline
+    waiting: bool  # true if it is not published yet and its deadline has not passed
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Listing:
 
     files: list[Part] = field(default_factory=list)  # sorted by name
     unavailable: dict[date, Unavailable] = field(default_factory=dict)
-    conflicts: dict[str, str] = field(default_factory=dict)  # by name; these are in `files` too
+    conflicts: dict[str, str] = field(default_factory=dict)  # a message for each file that repeats another
     notes: list[str] = field(default_factory=list)
     covers: tuple[date, date] | None = None  # if set, parts outside these days were not looked for
 
@@ -43,14 +43,12 @@ class FileRules:
     """What a contract says about the files of a source or a lookup."""
 
     layout: Layout
-    ignore: Collection[str] = ()  # patterns of names
-    exclude: Collection[str] = ()  # places
+    ignore: Collection[str] = ()  # patterns for the names of files to pass over
+    exclude: Collection[str] = ()  # the places of lookups, which may lie among the source's files
 
     def part(self, name: str, path: Path) -> Part:
-        time = self.layout.columns.get(self.layout.time_column or "")
-        return source_file(
-            path, name, is_snapshot=time is not None and time.from_ == "file_date", grain=self.layout.grain
-        )
+        """Make a file's part, with the period that its name states."""
+        return source_file(path, name, is_snapshot=self.layout.is_snapshot, grain=self.layout.grain)
 
     def listing(self, found: Selection) -> Listing:
         files = [self.part(name, path) for name, path in sorted(found.files.items())]
@@ -66,13 +64,13 @@ class Source(ABC):
 
     @abstractmethod
     def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
-        """List the parts, after fetching or revalidating the remote ones that cover `days`.
+        """List the parts. A remote source first fetches those that cover `days`, or checks that they are current.
 
-        A database lists only the range of `days`, which the listing's `covers` then gives.
+        A database lists only the range of `days`, and says so in the listing's `covers`.
         """
 
     def change_token(self) -> str | None:
-        """Give text that changes when the source may have, without reading rows. None if listing is as cheap."""
+        """Give text that changes whenever the source may have changed. Give None if a listing is as cheap."""
         return None
 
     def first_day(self) -> date | None:
@@ -80,7 +78,7 @@ class Source(ABC):
         return None
 
     def version(self, part: Part) -> str:
-        """Identify the part as it is now, cheaply."""
+        """Give text that changes whenever the part does, without reading it."""
         return file_stamp(part.path)
 
     def checksum(self, part: Part) -> str:
@@ -99,14 +97,14 @@ class Source(ABC):
         return mask(str(part.path))
 
     def was_deleted(self, location: str) -> bool:
-        """Tell whether a part that is no longer listed was deleted, and is not merely another source's."""
+        """Tell whether a part that is no longer listed was deleted. It may instead belong to an earlier source."""
         with suppress(UsageError):
             location = expand(location)
         return Path(location).parent.exists() and not Path(location).exists()
 
 
 class FetchedSource(Source):
-    """A source whose listing gives each part's version, and whose parts are fetched into a file to be read."""
+    """A source whose parts are fetched into a local file to be read. Its listing sets `versions`."""
 
     def __init__(self, label: str) -> None:
         self.label = label  # the place, without its secrets
@@ -142,7 +140,7 @@ class FetchedSource(Source):
 
 
 def file_stamp(path: Path) -> str:
-    """Give a file's size, mtime and ctime, since a copy can keep the first two. It is empty if there is no file."""
+    """Give a file's size, mtime and ctime, or "" if it is missing. A copy can keep the first two, but not ctime."""
     try:
         stat = path.stat()
     except OSError:
@@ -150,7 +148,7 @@ def file_stamp(path: Path) -> str:
     return f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
 
 
-def stage(con: Connection, stream: object, columns: str, file: Path) -> int:
+def write_stream(con: Connection, stream: object, columns: str, file: Path) -> int:
     """Write an Arrow stream to a Parquet file, a batch at a time, and count its rows."""
     with con.cursor() as cursor:
         cursor.register("stream", stream)

@@ -13,7 +13,7 @@ from cityflow_dq.source.place import open_database
 from cityflow_dq.source.postgres import decimal_type
 from cityflow_dq.sql import Connection, ident
 
-SAMPLE_ROWS = 20_000
+SAMPLE_ROWS = 20_000  # enough to propose rules from, and quick to read for each of many tables
 # PostgreSQL's and DuckDB's types in a contract's words. Any other, such as an enum or a UUID, is read as text.
 _TYPES = {
     r"u?((tiny|small|big|huge)int|integer)": "integer",
@@ -92,12 +92,13 @@ class Catalogue:
     def write_sample(
         self, con: Connection, table: CatalogueTable, file: Path, rows: int = SAMPLE_ROWS
     ) -> bool:
-        """Write about so many of a table's rows to a Parquet file, and tell whether they are all of them."""
+        """Write about this many of a table's rows to a Parquet file. Tell whether that is the whole table."""
         with self._database.table(_table_option(table.schema, table.name), Layout({})) as opened:
             opened.copy(con, clauses := opened.sample(rows), file)
         return not clauses
 
     def _address(self, schema: str, name: str) -> str:
+        """Give one table's address, with the password replaced by a variable."""
         server, *options = re.split(r"[?&](?=\w+=)", with_password_variable(self._place, "PGPASSWORD"))
         kept = [option for option in options if not option.startswith(("schema=", "table="))]
         query = "&".join([*kept, f"table={quote(_table_option(schema, name))}"])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from pathlib import Path
 from time import time as now
-from typing import Any
+from typing import Any, NamedTuple
 
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.days import month_of
@@ -27,13 +27,13 @@ _ZONE_MARGIN = timedelta(2)  # more than the difference between any two zones
 
 
 @dataclass
-class Table(ABC):
+class DatabaseTable(ABC):
     """A table or view in one open snapshot of its database. Queries call it `t`."""
 
     name: str  # quoted, with its schema
     columns: dict[str, str]  # with the database's own types
     row_hash: str  # SQL for a number that changes whenever the row does
-    alterations: list[object] = field(default_factory=list)  # changes that no row's hash shows
+    alterations: list[object] = field(default_factory=list)  # changes to the table that no row's hash shows
 
     @abstractmethod
     def query(self, query: str) -> list[tuple[Any, ...]]:
@@ -41,15 +41,15 @@ class Table(ABC):
 
     @abstractmethod
     def copy(self, con: Connection, clauses: str, file: Path) -> int:
-        """Stream the rows that the clauses after `FROM table t` choose to a Parquet file, and count them."""
+        """Write `SELECT * FROM table t`, followed by `clauses`, to a Parquet file, and count the rows."""
 
     @abstractmethod
-    def least(self, column: str) -> str | None:
-        """Give a time column's least value as text, if it can be had without reading rows."""
+    def earliest(self, column: str) -> str | None:
+        """Give a time column's earliest value as text, if it can be had without reading rows."""
 
     @abstractmethod
     def sample(self, rows: int) -> str:
-        """Give the clauses that choose about so many rows from all over the table, or none if it is no larger."""
+        """Give the clauses that choose about this many rows from all over the table, or "" if it is no larger."""
 
     def zone(self, name: str) -> str:
         """Write a time zone's name as SQL."""
@@ -63,7 +63,7 @@ class Database(ABC):
     options: dict[str, str]  # those of the address that are ours, such as `table`
 
     @abstractmethod
-    def table(self, name: str, layout: Layout) -> AbstractContextManager[Table]:
+    def table(self, name: str, layout: Layout) -> AbstractContextManager[DatabaseTable]:
         """Open a table for reading, for as long as the `with` block."""
 
     @abstractmethod
@@ -83,12 +83,12 @@ class Database(ABC):
 
 
 def clock_token() -> str:
-    """Give a change token that moves with time, for a table whose rows can change without a sign."""
+    """Give a change token that changes at regular intervals, for a table whose rows can change unnoticed."""
     return str(now() // _RECHECK_SECONDS)
 
 
 def session_zone(layout: Layout) -> str:
-    """Name the zone on whose clock the database shows times that have an offset."""
+    """Name the zone in which the database should show times that have an offset."""
     return layout.timezone if layout.reading.offsets == "convert" else "UTC"
 
 
@@ -99,6 +99,11 @@ def time_column(columns: Mapping[str, str], layout: Layout) -> str | None:
     names = spellings(layout)
     times = (name for name, of in columns.items() if TIME_TYPE.fullmatch(of))
     return next((name for name in times if names.get(name_key(name)) == layout.time_column), None)
+
+
+class _TimeColumn(NamedTuple):
+    stored: str  # SQL for its value as it is stored, which an index can serve
+    local: str  # SQL for its value on the contract's clock
 
 
 class DatabaseSource(FetchedSource):
@@ -123,9 +128,9 @@ class DatabaseSource(FetchedSource):
     def first_day(self) -> date | None:
         with self._database.table(self._name, self._layout) as table:
             column = time_column(table.columns, self._layout)
-            if not (column and (least := table.least(column))):
+            if not (column and (earliest := table.earliest(column))):
                 return None
-            row = f"(SELECT {literal(least)}::{table.columns[column]} AS {ident(column)}) t"
+            row = f"(SELECT {literal(earliest)}::{table.columns[column]} AS {ident(column)}) t"
             [(day,)] = table.query(f"SELECT {self._day(table)} FROM {row}")
         return day if isinstance(day, date) else None
 
@@ -157,7 +162,7 @@ class DatabaseSource(FetchedSource):
         """Give the first and the last day of the part that holds a day."""
         return self._grain.days(self._grain.at(day))
 
-    def _versions(self, table: Table, where: str) -> dict[date | None, str]:
+    def _versions(self, table: DatabaseTable, where: str) -> dict[date | None, str]:
         """Have the database count and hash each day's rows, and give each part's version by its first day."""
         totals = f"{self._day(table)}, count(*), sum({table.row_hash})::text"
         days = defaultdict(list)
@@ -165,33 +170,32 @@ class DatabaseSource(FetchedSource):
             days[row[0] and self._span(row[0])[0]].append(row)
         return {first: fingerprint(table.columns, *rows, *table.alterations) for first, rows in days.items()}
 
-    def _time(self, table: Table) -> tuple[str, str] | None:
-        """Give SQL for the time column as stored, and on the contract's clock. None if there is none."""
+    def _time(self, table: DatabaseTable) -> _TimeColumn | None:
         if not (column := time_column(table.columns, self._layout)):
             return None
         if (of := table.columns[column].lower()) == "date":
-            return ident(column), ident(column)
+            return _TimeColumn(ident(column), ident(column))
         if re.search("with time zone|tz", of):
             stored = f"{ident(column)}::timestamptz"
-            return stored, stored
+            return _TimeColumn(stored, stored)
         stored, zone = f"{ident(column)}::timestamp", self._layout.reading.timezone
-        return stored, f"({stored} AT TIME ZONE {table.zone(zone)})" if zone else stored
+        return _TimeColumn(stored, f"({stored} AT TIME ZONE {table.zone(zone)})" if zone else stored)
 
-    def _day(self, table: Table) -> str:
+    def _day(self, table: DatabaseTable) -> str:
         """Give SQL for a row's day, or null."""
         time = self._time(table)
-        return f"CASE WHEN NOT ({self._undated(table)}) THEN {time[1]}::date END" if time else "NULL::date"
+        return f"CASE WHEN NOT ({self._undated(table)}) THEN {time.local}::date END" if time else "NULL::date"
 
-    def _undated(self, table: Table) -> str:
+    def _undated(self, table: DatabaseTable) -> str:
         """Give the condition for rows with no time, or with one near the ends of Python's calendar."""
         if not (time := self._time(table)):
             return "true"
-        return f"{time[0]} IS NULL OR {time[0]} < '1000-01-03' OR {time[0]} >= '9998-12-30'"
+        return f"{time.stored} IS NULL OR {time.stored} < '1000-01-03' OR {time.stored} >= '9998-12-30'"
 
-    def _within(self, table: Table, first: date, last: date) -> str:
+    def _within(self, table: DatabaseTable, first: date, last: date) -> str:
         if not (time := self._time(table)):
             raise SourceError(f"The time column of {self.label} changed while it was read. Run again.")
         # The plain range lets the database use an index.
         start, end = first - _ZONE_MARGIN, min(last, date.max - 2 * _ZONE_MARGIN) + _ZONE_MARGIN
-        nearby = f"{time[0]} >= '{start}' AND {time[0]} <= '{end + timedelta(1)}'"
+        nearby = f"{time.stored} >= '{start}' AND {time.stored} <= '{end + timedelta(1)}'"
         return f"{nearby} AND {self._day(table)} BETWEEN '{first}' AND '{last}'"

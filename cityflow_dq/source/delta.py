@@ -21,7 +21,7 @@ from cityflow_dq.errors import CityFlowError, SourceError
 from cityflow_dq.extras import needs_extra
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.secrets import mask
-from cityflow_dq.source.base import FetchedSource, Listing, file_stamp, stage
+from cityflow_dq.source.base import FetchedSource, Listing, file_stamp, write_stream
 from cityflow_dq.source.database import session_zone, time_column
 from cityflow_dq.source.folders import DELTA_LOG
 from cityflow_dq.source.rows import Part
@@ -43,7 +43,7 @@ def delta_uri(address: str) -> str:
 
 
 def storage_options(uri: str) -> Callable[[], dict[str, str]]:
-    """Make a function that gives deltalake's options now. It cannot renew keys, so reopen a table if they change."""
+    """Make a function that gives deltalake's options. When temporary keys change them, reopen the table."""
     settings = cache(AwsSettings)
     return lambda: settings().options() if uri.startswith("s3://") else {}
 
@@ -112,13 +112,14 @@ class DeltaSource(FetchedSource):
             column = time_column(_column_types(table), self._layout)
             files = _files(table, f"min.{column}", f"partition.{column}")
         times = [time for file in files for name, time in file.items() if time and name != "path"]
-        if not isinstance(least := min(times, default=None), datetime):
-            return least
-        if not least.tzinfo and (zone := self._layout.reading.timezone):
-            least = least.replace(tzinfo=ZoneInfo(zone))
-        with suppress(OverflowError):
-            least = least.astimezone(ZoneInfo(session_zone(self._layout))) if least.tzinfo else least
-        return least.date()
+        if not isinstance(earliest := min(times, default=None), datetime):
+            return earliest
+        if not earliest.tzinfo and (zone := self._layout.reading.timezone):
+            earliest = earliest.replace(tzinfo=ZoneInfo(zone))
+        if earliest.tzinfo:
+            with suppress(OverflowError):
+                earliest = earliest.astimezone(ZoneInfo(session_zone(self._layout)))
+        return earliest.date()
 
     def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
         with explaining_delta_errors(SourceError, self._task):
@@ -135,7 +136,7 @@ class DeltaSource(FetchedSource):
             self._partitions[name := self._name(partition)] = partition
             by_part[name].append(file)
         names, schema = sorted(by_part) or [self._name({})], self._table.schema().to_json()
-        self.versions = {
+        self.versions = {  # the None keeps these equal to the versions that homes have stored
             name: fingerprint(name, (schema, None), sorted(map(_file_id, by_part[name]))) for name in names
         }
         self._row_counts = {
@@ -172,7 +173,7 @@ class DeltaSource(FetchedSource):
             values = ", ".join(
                 f"{_partition_value(name, types[name])} AS {ident(name)}" for name in partitioned_by
             )
-            count = stage(con, rows, f"* REPLACE ({values})" if values else "*", file)
+            count = write_stream(con, rows, f"* REPLACE ({values})" if values else "*", file)
         if count != (logged := self._row_counts.get(part.name, count)):
             raise SourceError(
                 f"Cannot {self._task}: its log counts {logged:,} rows in {part.name}, but its files gave {count:,}. "
@@ -185,7 +186,7 @@ def _column_types(table: DeltaTable) -> dict[str, str]:
 
 
 def _files(table: DeltaTable, *wanted: str) -> list[dict[str, Any]]:
-    """List the table's files with only some of their details, since Python cannot hold every statistic."""
+    """List the table's files with only the wanted details. Some statistics are beyond the range of Python's dates."""
     import pyarrow
 
     files = pyarrow.table(table.get_add_actions(flatten=False)).flatten()
@@ -198,7 +199,7 @@ def _file_id(file: Mapping[str, object]) -> str:
 
 
 def _partition_value(name: str, of: str) -> str:
-    """Select a partition column as the protocol defines it. The engine leaves a binary one in its escapes."""
+    """Select a partition column as the protocol defines it: empty is null, and binary is unescaped."""
     column = ident(name)
     if of != "binary":
         return f"nullif({column}, '')" if of == "string" else column

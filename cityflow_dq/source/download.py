@@ -1,7 +1,7 @@
 """Download a file into the cache. The cached copy is replaced atomically, and only when the file has changed.
 
-A cached file is `<cache>/<place>/<period>/<name>`, with its validators beside it. Each place has one lock,
-and one partial file that only the lock's holder writes.
+A cached file is `<cache>/<place>/<period>/<name>`, and its ETag or date is kept beside it. Each place has one
+lock, and one partial file that only the lock's holder writes.
 """
 
 from __future__ import annotations
@@ -39,23 +39,22 @@ _CREDENTIALS = re.compile(r"://[^/?#]*@|://[^/:?#[]*:(?!\d+(?:[/?#]|$))[^@]*@")
 
 
 class DownloadError(SourceError):
-    """An address gave no usable file; `reason` completes a sentence about it."""
+    """An address gave no usable file. `about` makes the whole message."""
 
     def __init__(self, reason: str, advice: str = "Try again later.") -> None:
         super().__init__(reason)
-        self.reason = reason
-        self.advice = advice
+        self.reason, self.advice = reason, advice
 
     def about(self, url: str) -> str:
         return f"Could not download {shown(url)}: {self.reason}. {self.advice}"
 
 
 class NotThere(DownloadError):
-    """403 or 404, which servers answer alike for a wrong path and for a file that is not out yet."""
+    """The file is not there. A server answers alike for a wrong path and for a file that is not published yet."""
 
 
 class _Transient(DownloadError):
-    """Worth another try."""
+    """A failure that may pass, and so is worth another try."""
 
     retry_after = ""  # the server's header
 
@@ -79,7 +78,7 @@ def bare(url: str) -> str:
 
 
 def place_folder(cache: Path, pattern: str) -> Path:
-    """Give the folder where the cache keeps the files of one address or pattern, whoever's credentials fetch them."""
+    """Name the cache's folder for an address or a pattern. Its credentials do not change the name."""
     try:
         parts = urlsplit(pattern)
         host, _ = parts.hostname, parts.port
@@ -100,7 +99,7 @@ def _safe(name: str) -> str:
 
 
 def sweep(cache: Path) -> None:
-    """Remove what killed downloads left, but not a running one's file."""
+    """Remove the partial files that killed downloads left. A running download holds its lock, and is spared."""
     for partial in cache.glob(f"*/{_PARTIAL}"):
         from filelock import FileLock
 
@@ -145,14 +144,14 @@ class Downloader:
         # Not urllib3's Retry, which cannot try again after a body that was cut or is not the file.
         import tenacity
 
-        def is_worth_a_wait(error: BaseException) -> bool:
-            """Retry passing trouble, but not being offline when there is a copy to work from."""
+        def should_retry(error: BaseException) -> bool:
+            """When offline with a cached copy, use that copy at once."""
             is_offline = isinstance(error, _Unreachable) and not error.retry_after
             return isinstance(error, _Transient) and not (is_offline and target.exists())
 
         backoff = tenacity.wait_chain(*map(tenacity.wait_fixed, BACKOFF_SECONDS))
         tenacity.Retrying(
-            retry=tenacity.retry_if_exception(is_worth_a_wait),
+            retry=tenacity.retry_if_exception(should_retry),
             stop=tenacity.stop_after_attempt(1 + len(BACKOFF_SECONDS)),
             wait=lambda state: max(backoff(state), _pause_asked_for(state)),
             reraise=True,
@@ -250,6 +249,7 @@ def _conditions(target: Path) -> dict[str, str]:
 
 
 def _keep(partial: Path, target: Path, response: Response) -> None:
+    """Move a finished download into place, and note its ETag or date."""
     validators = target.with_name(_VALIDATORS)
     validators.unlink(missing_ok=True)  # first, so that a crash cannot pair them with the wrong bytes
     target.parent.mkdir(exist_ok=True)

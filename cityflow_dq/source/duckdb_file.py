@@ -1,4 +1,4 @@
-"""A DuckDB file as a source. Any reader locks a writer out, so it is open for one listing or one part at a time."""
+"""A DuckDB file as a source. A reader locks writers out, so the file is open only for one listing or one part."""
 
 import re
 import time
@@ -17,7 +17,7 @@ from cityflow_dq.contract.columns import Layout
 from cityflow_dq.errors import SourceError
 from cityflow_dq.secrets import mask
 from cityflow_dq.source.base import file_stamp
-from cityflow_dq.source.database import Database, Table, clock_token, session_zone
+from cityflow_dq.source.database import Database, DatabaseTable, clock_token, session_zone
 from cityflow_dq.sql import Connection, ident, literal
 
 WRITER_WAIT_SECONDS = 10.0  # enough for a small load to finish, and well within a sensor's tick
@@ -26,7 +26,9 @@ _IN_USE = re.compile("could not set lock|file handle conflict|used by another pr
 _READS_OUTSIDE = re.compile(
     r"read_\w+\(|_scan\(|\.(csv|parquet|json)|\b(now|today)\(|current_", re.IGNORECASE
 )
-_PLAIN = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL[^[]*|DATE|TIMESTAMP[^[]*")
+_HASHED_AS_THEY_ARE = re.compile(
+    r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL[^[]*|DATE|TIMESTAMP[^[]*"
+)
 _CHANGED_BY_PARQUET = re.compile(r"\b(U?HUGEINT|BIGNUM|VARINT|INTERVAL|BIT|TIME WITH TIME ZONE|UNION)\b")
 _COLUMNS = """SELECT schema_name, table_name, column_name, data_type, is_nullable
     FROM duckdb_columns() WHERE database_name = current_database() AND NOT internal
@@ -56,14 +58,16 @@ class DuckDBFile(Database):
 
     def change_token(self, name: str) -> str:
         stamp = f"{file_stamp(self._path)} {file_stamp(Path(f'{self._path}.wal'))}"
-        return f"{stamp} {clock_token()}" if _may_change_unwritten(str(self._path), name, stamp) else stamp
+        return (
+            f"{stamp} {clock_token()}" if _may_change_without_a_write(str(self._path), name, stamp) else stamp
+        )
 
     def catalogue(self, schema: str | None) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
         with self.open("list the tables") as con:
             return con.execute(_COLUMNS, [schema]).fetchall(), con.execute(_KEYS).fetchall()
 
     @contextmanager
-    def table(self, name: str, layout: Layout) -> Iterator[Table]:
+    def table(self, name: str, layout: Layout) -> Iterator[DatabaseTable]:
         with self.open(f"read {name}") as con:
             con.execute(f"SET TimeZone = {literal(session_zone(layout))}")
             database = sql.scalar(con, "SELECT current_database()")
@@ -73,7 +77,7 @@ class DuckDBFile(Database):
                 if wanted in (spelling.replace('"', "").lower() for spelling in spellings if spelling):
                     quoted = ".".join(map(ident, (database, schema, table)))
                     columns = sql.column_types(con, quoted)
-                    yield _Table(quoted, columns, _row_hash(columns), con=con)
+                    yield _DuckDBTable(quoted, columns, _row_hash(columns), con=con)
                     return
             raise self.no_such_table(name)
 
@@ -115,7 +119,7 @@ class DuckDBFile(Database):
 
 
 @lru_cache
-def _may_change_unwritten(path: str, name: str, stamp: str) -> bool:
+def _may_change_without_a_write(path: str, name: str, stamp: str) -> bool:
     """Tell whether this is a view, in a file whose views read other files or the clock.
 
     The answer is cached by the file's stamp, so that an idle tick does not lock a writer out.
@@ -128,16 +132,16 @@ def _may_change_unwritten(path: str, name: str, stamp: str) -> bool:
 
 
 def _row_hash(columns: dict[str, str]) -> str:
-    """Hash most types as bytes of text, since `hash` overlooks case under a collation, and the ends of lists."""
+    """Give SQL for a row's hash. Most types go as text, since `hash` can overlook letter case and where lists end."""
     values = [
-        ident(name) if _PLAIN.fullmatch(of) else f"encode({ident(name)}::VARCHAR)"
+        ident(name) if _HASHED_AS_THEY_ARE.fullmatch(of) else f"encode({ident(name)}::VARCHAR)"
         for name, of in columns.items()
     ]
     return f"hash(hash({', '.join(values)}))"
 
 
 @dataclass
-class _Table(Table):
+class _DuckDBTable(DatabaseTable):
     con: Connection = field(kw_only=True)
 
     def query(self, query: str) -> list[tuple[Any, ...]]:
@@ -145,7 +149,9 @@ class _Table(Table):
 
     def copy(self, con: Connection, clauses: str, file: Path) -> int:
         def write(huge_as: str) -> int:
-            values = [f"{_written(name, of, huge_as)} AS {ident(name)}" for name, of in self.columns.items()]
+            values = [
+                f"{_for_parquet(name, of, huge_as)} AS {ident(name)}" for name, of in self.columns.items()
+            ]
             query = f"SELECT {', '.join(values)} FROM {self.name} t {clauses}"
             return sql.copy_to_parquet(self.con, query, file)
 
@@ -154,7 +160,7 @@ class _Table(Table):
         except duckdb.ConversionException:  # an integer of 39 digits
             return write("VARCHAR")
 
-    def least(self, column: str) -> str | None:
+    def earliest(self, column: str) -> str | None:
         own_name = "concat_ws('.', database_name, schema_name, table_name)"
         unquoted = self.name.replace('"', "")
         is_stored = self.query(f"FROM duckdb_tables() WHERE {own_name} = {literal(unquoted)}")
@@ -166,8 +172,8 @@ class _Table(Table):
         return f"USING SAMPLE reservoir({rows} ROWS) REPEATABLE (1)" if count > rows else ""
 
 
-def _written(name: str, of: str, huge_as: str) -> str:
-    """Select a column in a type that Parquet holds exactly. It would make a double of a sum's HUGEINT."""
+def _for_parquet(name: str, of: str, huge_as: str) -> str:
+    """Select a column in a type that Parquet holds exactly. A HUGEINT would otherwise become a double."""
     if of in ("HUGEINT", "UHUGEINT"):
         return f"{ident(name)}::{huge_as}"
     if of.startswith("ENUM") or not _CHANGED_BY_PARQUET.search(of):

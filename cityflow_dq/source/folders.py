@@ -21,7 +21,9 @@ _FORMATS = "Parquet, CSV, TSV, JSON, Excel or ZIP"
 _PLACES = "Give a file, folder or glob, or an http(s), s3, postgresql or delta address."
 _NOT_DATA = "not a data file"
 _COMPANION = "not a delivery of its own"
-_UNREAD_TABLE = re.compile(r"\.(?:xls|ods|7z|bz2|xz|zst|tar|tgz|avro|orc|feather|duckdb|db|sqlite3?)$", re.I)
+_UNSUPPORTED_TABLE = re.compile(
+    r"\.(?:xls|ods|7z|bz2|xz|zst|tar|tgz|avro|orc|feather|duckdb|db|sqlite3?)$", re.I
+)
 _ENDING = re.compile(r"\.[a-z][a-z\d]{0,9}$", re.I)
 _ABOUT_A_FOLDER = re.compile(
     r"_|(?:readme|licen[cs]e|notice|changelog|makefile|manifest|success|done)$", re.I
@@ -38,7 +40,7 @@ class Selection:
     ignored: dict[str, str] = field(default_factory=dict)  # name to reason
 
     def reason_to_skip(self, name: str, is_folder: bool) -> str | None:
-        """Judge a file or folder by its name alone."""
+        """Say why a file or folder is passed over, judging only by its name. Give None to take it."""
         base = name.rpartition("/")[2]
         if is_litter(base):
             return "hidden or temporary"
@@ -56,7 +58,7 @@ class Selection:
         return has_no_ending and pattern.name != "**" and fnmatchcase(base, pattern.name)
 
     def finish(self, place: str, root: Path, table_format: Callable[[Path], str | None]) -> None:
-        """Drop the companions. Refuse a place without data, and files that belong to a table."""
+        """Drop the files that only accompany data. Refuse a place with no data, or with a table's loose files."""
         for name in companions(self.files):
             if not self._is_asked_for(name):
                 del self.files[name]
@@ -80,9 +82,9 @@ class Selection:
 
     @property
     def notes(self) -> list[str]:
-        """Name the files that a person may believe are being checked."""
+        """Notes on the skipped files that a person might expect to be checked."""
         reasons = self.ignored.items()
-        unread = [name for name, why in reasons if why == _NOT_DATA and _UNREAD_TABLE.search(name)]
+        unread = [name for name, why in reasons if why == _NOT_DATA and _UNSUPPORTED_TABLE.search(name)]
         notes = [f"Not read, since they are not {_FORMATS} files: {listed(unread, 5)}."] if unread else []
         if beside := [name for name, why in reasons if why == _COMPANION]:
             notes.append(
@@ -93,7 +95,7 @@ class Selection:
 
 
 def table_format(folder: Path) -> str | None:
-    """Tell a Delta or an Iceberg table's folder by its metadata."""
+    """Give "Delta" or "Iceberg" if the folder has such a table's metadata."""
     if os.path.isdir(folder / DELTA_LOG):  # noqa: PTH112 (false, not an error, where it may not be read)
         return "Delta"
     names = glob.iglob("*.json*", root_dir=folder / "metadata")  # noqa: PTH207 (it never raises)
@@ -117,7 +119,7 @@ def split_place(place: str) -> tuple[Path, str]:
 def find_files(
     place: str, home: Path | None = None, ignore: Collection[str] = (), exclude: Collection[Path] = ()
 ) -> Selection:
-    """Find the data files at a place, of which there is at least one. A file named outright is always taken."""
+    """Find the data files at a place, or raise SourceError if there is none. A file given by name is always taken."""
     root, pattern = split_place(place)
     if not pattern and not root.is_dir():
         return Selection(files={root.name: root})
@@ -134,7 +136,7 @@ class _Search:
 
     def __init__(self, root: Path, home: Path | None, exclude: Collection[Path], found: Selection) -> None:
         self.found, self._root = found, root
-        # A folder that was chosen inside the home, as the demo's is, is meant.
+        # The home is passed over, unless the source itself lies inside it, as the demo's does.
         self._home = home.resolve() if home and home.resolve() not in root.resolve().parents else None
         self._exclude = {path.resolve() for path in exclude}
         self._entered: set[Path] = set()

@@ -3,8 +3,10 @@
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
+from cityflow_dq.contract.columns import Layout
 from cityflow_dq.contract.declaration import Contract
 from cityflow_dq.errors import SourceError
 from cityflow_dq.secrets import expand
@@ -17,23 +19,15 @@ from cityflow_dq.source.s3 import S3Path
 from cityflow_dq.sql import Connection
 
 
-def read_lookup_parts(
-    con: Connection,
-    name: str,
-    contract: Contract,
-    given: str | None,
-    source_place: str | None,
-    cache: Path | None,
-    scratch: Path,
-    *,
-    download: bool = True,
-    on_progress: OnProgress | None = None,
-) -> list[tuple[Part, Rows]]:
-    """Read the parts that together make a lookup's table."""
-    source, parts = open_lookup(
-        name, contract, given, source_place, cache, download=download, on_progress=on_progress
-    )
-    return [(part, source.read(con, part, contract.lookup_layout(name), scratch)) for part in parts]
+class LookupParts(NamedTuple):
+    """The parts that together make a lookup's table."""
+
+    source: Source
+    parts: list[Part]
+    layout: Layout
+
+    def read(self, con: Connection, scratch: Path) -> list[tuple[Part, Rows]]:
+        return [(part, self.source.read(con, part, self.layout, scratch)) for part in self.parts]
 
 
 def open_lookup(
@@ -45,17 +39,18 @@ def open_lookup(
     *,
     download: bool = True,
     on_progress: OnProgress | None = None,
-) -> tuple[Source, list[Part]]:
-    """Find a lookup's source, and its parts. They have no month, so none of their rows is stray."""
+) -> LookupParts:
+    """Find a lookup's parts. They are given no period, so none of their rows is a stray."""
+    layout = contract.lookup_layout(name)
 
-    def listed(place: str) -> tuple[Source, list[Part]]:
-        source = open_place(place, FileRules(contract.lookup_layout(name)), cache, on_progress)
+    def listed(place: str) -> LookupParts:
+        source = open_place(place, FileRules(layout), cache, on_progress)
         listing = source.listing([], download=download)
         if listing.conflicts:
             raise SourceError(next(iter(listing.conflicts.values())))
         if not listing.files:
             raise SourceError(f"{shown(place)} has not been downloaded, and this command downloads nothing.")
-        return source, [Part(part.name, part.path) for part in listing.files]
+        return LookupParts(source, [Part(part.name, part.path) for part in listing.files], layout)
 
     file_names, fallback = lookup_file_names(name, contract), contract.lookups[name].place
     if not given and source_place:
@@ -84,6 +79,7 @@ def lookup_change_token(name: str, contract: Contract, given: str | None) -> str
 
 
 def _beside(source_place: str, file_names: list[str]) -> list[str]:
+    """List the places that files of these names would have in the source's folder."""
     if is_url(source_place):
         address, mark, query = as_pattern(source_place).partition("?")
         folder = re.match(r"[^/]*//[^{]*/", address)

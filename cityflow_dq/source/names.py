@@ -1,6 +1,6 @@
 """Read a file's name: whether it is data, which period it holds, and whether another file holds it too.
 
-A wrong period turns good rows into strays and a missing one costs little, so a doubtful name has none.
+A wrong period turns good rows into strays, while a missing one costs little. So a doubtful name gives none.
 """
 
 import re
@@ -37,13 +37,14 @@ _DATE = re.compile(
 )
 _LONE_YEAR = re.compile(rf"(?<!\d){_YEAR}(?![\da-z])", re.I)
 _UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", re.I)
-_STAMP = re.compile(
+_EXPORT_STAMP = re.compile(  # says when the file was made, and not which rows it holds
     r"(?<![a-z])(?:(?:export|download|extract|dump)(?:ed)?|generated|created|updated|snapshot|backup|as.?of)"
     rf"(?:[-_ ](?:on|at))?[-_ ]*{_YEAR}[-_.]?\d\d[-_.]?\d\d(?:[-_ t]\d\d(?:[-_.:]?\d\d){{1,2}}z?)?(?!\d)",
     re.I,
 )
 # Open-data portals name a download for the dataset's title and the day on which it was fetched.
 _PORTAL_DOWNLOAD = re.compile(rf"(?:^|_)[A-Z][^_]*_(?:[^_]*_)*[A-Z][^_]*_+{_YEAR}\d{{4}}$")
+# Text beside a date that makes it one end of a range, or part of an id, a version or a count such as "01 of 12".
 _SPAN_WORD = r"(?:to|thru|through|till?|until|since|from|before|after|and|onwards?|ytd|week|wk|quarter|fy)"
 _DOUBTFUL_BEFORE = re.compile(
     rf"(?:(?<![a-z])(?:{_SPAN_WORD}|id|no|v|version)[-_ #]*"
@@ -69,9 +70,10 @@ _MONTH_NAME = rf"(?<![a-z])({'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in _
 def source_file(
     path: Path, name: str | None = None, *, is_snapshot: bool = False, grain: Grain | None = None
 ) -> Part:
-    """Give a file the period that its name or its Hive folders state.
+    """Make a file's part, with the period that its name or its Hive folders state.
 
-    An hour, a week and the name of a month count only under a `grain` of that length.
+    An hour, a week and the name of a month count only under a `grain` of that length. A snapshot is a file
+    whose time column has `from: file_date`.
     """
     name = name or path.name
     plain, hour = _with_plain_date(name, grain or Grain())
@@ -82,7 +84,7 @@ def source_file(
 
 
 def _with_plain_date(name: str, grain: Grain) -> tuple[str, int | None]:
-    """Rewrite an hour, an ISO week or a month's name in a file's name as a date, and give the hour apart."""
+    """Rewrite an hour, an ISO week or a month's name in a file's name as a plain date. Give the hour beside it."""
     if grain.length == "hour" and (folder := _HOUR_FOLDER.search(name)):
         return name, int(folder[1])
     if grain.length == "hour" and (hour := _HOUR.search(name)) and (grain.timezone == "UTC" or not hour[3]):
@@ -108,7 +110,7 @@ def _dated_file(name: str, path: Path) -> Part:
 
 
 def file_date(name: str) -> date | None:
-    """Give the date that a name gives a snapshot. An export's stamp counts here, and a month gives its first day."""
+    """Give the date for `from: file_date`. Here an export's stamp counts too, and a month gives its first day."""
     named = source_file(Path(name), name)
     written = (_period(*date_.group("year", "month", "day")) for date_ in _DATE.finditer(_UUID.sub("", name)))
     dates = {day or month for month, day in filter(None, written)}
@@ -138,12 +140,13 @@ def companions(names: Collection[str]) -> list[str]:
 
 
 def _series(name: str) -> str:
-    """Give a name without what tells one delivery from the next: its date, number or letter."""
+    """Reduce a name to what a series of deliveries has in common, by masking its date, number or letter."""
     stem = _DATE.sub("*", _UUID.sub("", _stem(name.rpartition("/")[2]))).casefold()
     return re.sub(r"[-_. ]+", "_", re.sub(r"\d+|(?<![a-z])[a-z](?![a-z])", "#", stem))
 
 
 def _may_repeat(document: Part, table: Part) -> bool:
+    """Tell whether a JSON, Excel or ZIP file may hold the same rows as a Parquet or CSV file."""
     if not document.month and document.name.lower().endswith(".zip"):
         return True
     if document.month != table.month or (document.day and table.day and document.day != table.day):
@@ -162,7 +165,9 @@ def conflicts(files: Iterable[Part]) -> dict[str, str]:
     groups = defaultdict(list)
     for file in files:
         groups[_identity(file)].append(file)
-    return {file.name: _twice(group) for group in groups.values() if len(group) > 1 for file in group}
+    return {
+        file.name: _conflict_message(group) for group in groups.values() if len(group) > 1 for file in group
+    }
 
 
 def is_same_name(one: str, other: str) -> bool:
@@ -172,6 +177,7 @@ def is_same_name(one: str, other: str) -> bool:
 
 
 def _identity(file: Part, across_folders: bool = False) -> tuple[object, ...]:
+    """Give what a file has in common with its copies and its other formats."""
     *folders, base = file.name.split("/")
     stem = _stem(base).casefold()
     if file.month or across_folders:
@@ -182,7 +188,7 @@ def _identity(file: Part, across_folders: bool = False) -> tuple[object, ...]:
     return file.month, file.day, stem, *folders
 
 
-def _twice(group: list[Part]) -> str:
+def _conflict_message(group: list[Part]) -> str:
     first = group[0]
     period = first.day or (f"{first.month:%Y-%m}" if first.month else "the same data")
     return (
@@ -192,11 +198,12 @@ def _twice(group: list[Part]) -> str:
 
 
 def _stem(base: str) -> str:
+    """Drop a name's endings, and any mark of a copy such as `(1)`."""
     return _SUFFIXES.sub("", _COPY_MARK.sub("", _SUFFIXES.sub("", base)))
 
 
 def _period_in_name(base: str) -> Period | None:
-    stem = _STAMP.sub("", _UUID.sub("", _stem(base)))
+    stem = _EXPORT_STAMP.sub("", _UUID.sub("", _stem(base)))
     match = _DATE.search(stem)
     if not match or _PORTAL_DOWNLOAD.search(stem):
         return None

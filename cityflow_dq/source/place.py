@@ -1,4 +1,4 @@
-"""Open a place as a source. Here too are the sources of local files, and of files at an http(s) address."""
+"""Open a place as a source. The sources for local files and for http(s) addresses are here too."""
 
 import glob
 import os
@@ -10,7 +10,7 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 
 from cityflow_dq.contract.declaration import Contract
-from cityflow_dq.contract.parts import Delivery
+from cityflow_dq.contract.parts import SourceSettings
 from cityflow_dq.days import month_end, month_of, parse_period
 from cityflow_dq.errors import SourceError
 from cityflow_dq.secrets import expand
@@ -46,31 +46,31 @@ def open_source(
     *,
     exclude: Collection[str | Path] = (),
 ) -> Source:
-    """Pick the class for a place, which may hold `${NAME}`. `exclude` names places that are lookups."""
+    """Open a contract's source. The place may hold `${NAME}`, and `exclude` gives the places of lookups."""
     lookups = [file for name in contract.lookups for file in lookup_file_names(name, contract)]
     ignore = [*contract.source.ignore, *map(glob.escape, lookups)]
     if is_url(place) and _FIELD.search(pattern := as_pattern(expand(place))):
-        return _Pattern(pattern, contract, cache, on_progress)
+        return _PatternSource(pattern, contract, cache, on_progress)
     rules = FileRules(contract.layout, ignore, [expand(str(each)) for each in exclude])
     return open_place(place, rules, cache, on_progress)
 
 
 def open_place(place: str, rules: FileRules, cache: Path | None, on_progress: OnProgress | None) -> Source:
-    """Open a source's or a lookup's place."""
+    """Open any place but a pattern of addresses, for a source or a lookup."""
     address = expand(place)
     if database := open_database(address):
         return DatabaseSource(database, rules.layout)
     scheme, _, rest = address.partition("://")
     match scheme.lower() if rest else None:
         case "http" | "https":
-            return _Address(address, rules, cache, on_progress)
+            return _AddressSource(address, rules, cache, on_progress)
         case "delta" | "delta+s3":
             return DeltaSource(address, rules.layout)
         case "s3":
             return DeltaSource(address, rules.layout) if is_delta_table(address) else S3Source(address, rules)
     if table_format(Path(address).expanduser()) == "Delta":
         return DeltaSource(address, rules.layout)
-    return _Local(address, rules, cache.parent if cache else None)
+    return _LocalSource(address, rules, cache.parent if cache else None)
 
 
 def open_database(address: str) -> Database | None:
@@ -93,17 +93,18 @@ def anchored(place: str | Path, base: Path) -> str:
     return os.path.normpath(base / Path(text).expanduser())
 
 
-def due(last_day: date, source: Delivery) -> date:
+def due(last_day: date, source: SourceSettings) -> date:
     """Give the date by which the file that ends on `last_day` is expected."""
     return _later(last_day, source.expected_delay_days)
 
 
-def deadline(last_day: date, source: Delivery) -> date:
-    """Give the last day on which that file's absence is no error."""
+def deadline(last_day: date, source: SourceSettings) -> date:
+    """Give the last day on which the absence of that file is not yet an error."""
     return _later(due(last_day, source), source.grace_days)
 
 
 def _later(day: date, days: int) -> date:
+    """Add days, stopping at the end of the calendar."""
     return day + timedelta(min(days, (date.max - day).days))
 
 
@@ -120,7 +121,7 @@ def lookup_file_names(name: str, contract: Contract) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Local(Source):
+class _LocalSource(Source):
     place: str
     rules: FileRules
     home: Path | None
@@ -131,7 +132,7 @@ class _Local(Source):
 
 
 @dataclass(frozen=True)
-class _Address(Source):
+class _AddressSource(Source):
     """One remote file, which may hold any days."""
 
     url: str
@@ -161,8 +162,8 @@ class _Address(Source):
         return Listing(unavailable=dict.fromkeys(days or (), Unavailable(problem, waiting=False)))
 
 
-class _Pattern(Source):
-    """A remote file for each month or day. A period is known by its first day."""
+class _PatternSource(Source):
+    """One remote file for each month or day. The methods name a period by its first day."""
 
     is_remote = True
 
@@ -189,22 +190,23 @@ class _Pattern(Source):
         return Listing(self._cached(), unavailable, notes=notes)
 
     def _refresh(self, first: date, downloader: Downloader | None, notes: list[str]) -> Unavailable | None:
+        """Download or revalidate the file of the period that starts on `first`. Say why if there is none."""
         url, path = self._url(first), self._file(first).path
         today, source = self._contract.now().date(), self._contract.source
         last = first if self._daily else month_end(first)
-        in_time = today <= deadline(last, source)
-        not_out = f"{self._label(first)} is not published yet; it is expected by {due(last, source)}."
+        before_deadline = today <= deadline(last, source)
+        not_published = f"{self._label(first)} is not published yet; it is expected by {due(last, source)}."
         if first > today:
-            return None if path.exists() else Unavailable(not_out, waiting=True)
+            return None if path.exists() else Unavailable(not_published, waiting=True)
         if not downloader:
-            return None if path.exists() else Unavailable(_not_downloaded(url), waiting=in_time)
+            return None if path.exists() else Unavailable(_not_downloaded(url), waiting=before_deadline)
         try:
             downloader.fetch(url, path)
         except DownloadError as error:
             if path.exists():
                 notes.append(_using_copy(path, error))
-            elif isinstance(error, NotThere) and in_time:
-                return Unavailable(not_out, waiting=True)
+            elif isinstance(error, NotThere) and before_deadline:
+                return Unavailable(not_published, waiting=True)
             else:
                 return Unavailable(error.about(url), waiting=False)
         return None

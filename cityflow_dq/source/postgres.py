@@ -19,8 +19,8 @@ from cityflow_dq.errors import CityFlowError, SourceError
 from cityflow_dq.extras import needs_extra
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.secrets import escape_password, mask
-from cityflow_dq.source.base import stage
-from cityflow_dq.source.database import TIME_TYPE, Database, Table, clock_token, session_zone
+from cityflow_dq.source.base import write_stream
+from cityflow_dq.source.database import TIME_TYPE, Database, DatabaseTable, clock_token, session_zone
 from cityflow_dq.source.download import bare, shown
 from cityflow_dq.source.reader.header import name_key, spellings
 from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, literal
@@ -30,26 +30,31 @@ if TYPE_CHECKING:
 
 _OUR_OPTIONS = ("table", "schema", "take_over")  # libpq gets the others
 _DEFAULT_OPTIONS = {"connect_timeout": "10", "keepalives_idle": "30", "application_name": "cityflow-dq"}
-_NATIVE = re.compile(r"boolean|smallint|integer|bigint|real|double precision|text|bytea")
+_ARROW_TYPES = re.compile(r"boolean|smallint|integer|bigint|real|double precision|text|bytea")
 _NUMERIC = re.compile(r"numeric[^[]*|money")
+_PAGE_SAMPLING = (
+    500  # whole pages are quicker to sample, but miss most days unless a table is this much larger
+)
 
 # Each type's oid, with the type and modifier that it stands for: a domain counts as what it restricts.
 _BASE_TYPES = """WITH RECURSIVE base(type, base, modifier) AS (
     SELECT oid, oid, -1 FROM pg_type WHERE typtype <> 'd'
     UNION ALL SELECT oid, base, greatest(modifier, typtypmod) FROM pg_type JOIN base ON typbasetype = type)"""
-# The text of a user's type, such as an enum, or of a virtual column can change though no row is written.
+# A table's columns. The fourth value is true for a user's type, such as an enum, and for a virtual column:
+# their text can change though no row is written. PostgreSQL's own types have oids below 16384.
 _COLUMNS = f"""{_BASE_TYPES}
     SELECT attname::text, format_type(base, greatest(atttypmod, modifier)),
         has_column_privilege(attrelid, attnum, 'SELECT'), base >= 16384 OR attgenerated = 'v', attnum
     FROM pg_attribute JOIN base ON type = atttypid
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
-# Only stored rows have an `xmin`, and a grant on some columns does not include it.
+# A table's quoted name, and whether its `xmin` can be read. Only stored rows have one, and a grant on
+# some columns does not include it.
 _RELATION = """SELECT format('%s.%I', relnamespace::regnamespace, relname),
         has_table_privilege(c.oid, 'SELECT') AND coalesce(relkind = 'r' AND NOT relhassubclass
         OR (SELECT bool_and(relkind IN ('r', 'p')) FROM pg_partition_tree(c.oid) JOIN pg_class ON oid = relid), false)
     FROM pg_class c WHERE oid = coalesce(to_regclass($1), to_regclass($2))"""
-# The write counters and catalogue rows of a relation, its partitions and a view's base tables, with the times at
-# which counters were reset by hand and by a crash. Then whether its rows can change without any of those.
+# The first value changes with the write counters and the definition of a relation, its partitions and a view's
+# base tables, and when the counters are reset. The second is true if its rows can change without any of those.
 _CHANGES = """WITH RECURSIVE uses(parent, child) AS NOT MATERIALIZED (
         SELECT inhparent, inhrelid FROM pg_inherits
         UNION ALL SELECT ev_class, refobjid FROM pg_rewrite r JOIN pg_depend ON objid = r.oid
@@ -77,7 +82,7 @@ _SCHEMA_COLUMNS = f"""{_BASE_TYPES}
         AND relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition AND attnum > 0 AND NOT attisdropped
         AND has_schema_privilege(n.oid, 'USAGE') AND has_column_privilege(c.oid, attnum, 'SELECT')
     ORDER BY nspname, relname, attnum"""
-# A unique index is a key too, unless it is partial or on an expression.
+# A schema's keys. A unique index is a key too, unless it is partial or on an expression.
 _SCHEMA_KEYS = """WITH keys(own, kind, numbers, other, other_numbers) AS (
         SELECT indrelid, CASE WHEN indisprimary THEN 'p' ELSE 'u' END, indkey[0:indnkeyatts - 1], 0::oid, NULL::int2[]
         FROM pg_index WHERE indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
@@ -94,7 +99,7 @@ _SCHEMA_KEYS = """WITH keys(own, kind, numbers, other, other_numbers) AS (
 
 
 class Postgres(Database):
-    """A server's address. Its failures are raised as `error`."""
+    """A PostgreSQL server, as a source or a destination. `error` is the class that its failures are raised as."""
 
     def __init__(self, address: str, error: type[CityFlowError] = SourceError) -> None:
         server, *pairs = re.split(r"[?&](?=\w+=)", escape_password(address))
@@ -124,7 +129,9 @@ class Postgres(Database):
 
     def change_token(self, name: str) -> str:
         with self.transaction(f"read {name}") as cursor:
-            [(counters, is_uncounted)] = cursor.execute(_CHANGES, self._find(cursor, name)[:1]).fetchall()
+            [(counters, is_uncounted)] = cursor.execute(
+                _CHANGES, self._find_table(cursor, name)[:1]
+            ).fetchall()
         return fingerprint(counters, is_uncounted and clock_token())
 
     def catalogue(self, schema: str | None) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:
@@ -133,7 +140,7 @@ class Postgres(Database):
             return columns, cursor.execute(_SCHEMA_KEYS).fetchall()
 
     @contextmanager
-    def table(self, name: str, layout: Layout) -> Iterator[Table]:
+    def table(self, name: str, layout: Layout) -> Iterator[DatabaseTable]:
         with self.transaction(f"read {name}") as cursor:
             cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             cursor.execute(f"SET LOCAL TIME ZONE {literal(session_zone(layout))}")
@@ -142,15 +149,15 @@ class Postgres(Database):
             cursor.execute("SET LOCAL max_parallel_workers_per_gather = 0")
             yield self._describe(cursor, name, layout)
 
-    def _find(self, cursor: Cursor, name: str) -> tuple[str, bool]:
+    def _find_table(self, cursor: Cursor, name: str) -> tuple[str, bool]:
         """Give a table's quoted name, and whether its rows' `xmin` can be read."""
         as_written = ".".join(map(ident, name.split(".", 1)))
         if not (found := cursor.execute(_RELATION, (as_written, name)).fetchall()):
             raise self.no_such_table(name)
         return found[0][0], found[0][1]
 
-    def _describe(self, cursor: Cursor, name: str, layout: Layout) -> Table:
-        (quoted, has_xmin), declared = self._find(cursor, name), spellings(layout)
+    def _describe(self, cursor: Cursor, name: str, layout: Layout) -> DatabaseTable:
+        (quoted, has_xmin), declared = self._find_table(cursor, name), spellings(layout)
         columns, hashed, numbers = {}, [], []
         for column, of, may_read, changes_unwritten, number in cursor.execute(_COLUMNS, (quoted,)).fetchall():
             if may_read:
@@ -162,12 +169,13 @@ class Postgres(Database):
         if not columns:
             raise SourceError(f"Cannot read {name} at {self.label}: grant SELECT on it.")
         # The transaction that last wrote a stored row is six times cheaper to hash than the row itself.
-        stamps = ["t.xmin::text"] * has_xmin + [f"ROW({', '.join(hashed)})::text"] * bool(hashed)
+        stamps = ["t.xmin::text"] if has_xmin else []
+        stamps += [f"ROW({', '.join(hashed)})::text"] if hashed else []
         # A column that is dropped and added again has the same name, and a new number.
         alterations: list[object] = [numbers] if numbers[-1] != len(numbers) else []
         row_hash = f"hashtextextended({' || '.join(stamps)}, 0)"
         mark = "," if layout.reading.decimal == "comma" else "."
-        return _Table(quoted, columns, row_hash, alterations, cursor=cursor, decimal_mark=mark)
+        return _PostgresTable(quoted, columns, row_hash, alterations, cursor=cursor, decimal_mark=mark)
 
 
 def column_types(cursor: Cursor, table: str) -> dict[str, str]:
@@ -184,7 +192,7 @@ def decimal_type(of: str) -> str | None:
 
 
 @dataclass
-class _Table(Table):
+class _PostgresTable(DatabaseTable):
     cursor: Cursor = field(kw_only=True)
     decimal_mark: str = field(kw_only=True)  # the one that the reader expects in text
 
@@ -198,12 +206,12 @@ class _Table(Table):
         with self.cursor.connection.cursor(adbc_stmt_kwargs={"adbc.postgresql.use_copy": "false"}) as cursor:
             return str(cursor.execute(f"EXPLAIN (FORMAT json) {query}").fetchall()[0][0])
 
-    def least(self, column: str) -> str | None:
+    def earliest(self, column: str) -> str | None:
         exact = f"SELECT min({ident(column)})::text FROM {self.name}"
         self.cursor.execute("SET LOCAL enable_seqscan = off")
         if "Limit" in (plan := self._plan(exact)) and not re.search("Seq Scan|Sort", plan):
             return cast(str | None, self.query(exact)[0][0])  # it is the first entry of an index
-        # Otherwise take the least of the values that ANALYZE has sampled.
+        # Otherwise take the earliest of the values that ANALYZE has sampled.
         values = "histogram_bounds::text::text[] || most_common_vals::text::text[]"
         sampled = f"""SELECT min(value::{self.columns[column]})::text FROM pg_stats, unnest({values}) value
             WHERE format('%I.%I', schemaname, tablename) = {literal(self.name)} AND attname = {literal(column)}"""
@@ -214,18 +222,17 @@ class _Table(Table):
         relation = f"{literal(self.name)}::regclass"
         [(kind,)] = self.query(f"SELECT relkind::text FROM pg_class WHERE oid = {relation}")
         if estimate > 2 * rows and kind in "rpm":  # a view or a foreign table has no pages to sample
-            # Whole pages are quicker to sample, but they leave out most of a small table's days.
-            method = "SYSTEM" if estimate > 500 * rows else "BERNOULLI"
+            method = "SYSTEM" if estimate > _PAGE_SAMPLING * rows else "BERNOULLI"
             return f"TABLESAMPLE {method} ({100 * rows / estimate:.9f}) REPEATABLE (1) LIMIT {2 * rows}"
         [(count,)] = self.query(f"SELECT count(*) FROM (SELECT FROM {self.name} LIMIT {2 * rows + 1}) t")
         return f"LIMIT {2 * rows}" if count > 2 * rows else ""
 
     def copy(self, con: Connection, clauses: str, file: Path) -> int:
         def write(as_decimals: bool) -> int:
-            sent = ", ".join(_sent(name, of) for name, of in self.columns.items())
+            sent = ", ".join(_to_send(name, of) for name, of in self.columns.items())
             self.cursor.execute(f"SELECT {sent} FROM {self.name} t {clauses}")
             received = ", ".join(self._received(name, of, as_decimals) for name, of in self.columns.items())
-            return stage(con, self.cursor.fetch_record_batch(), received, file)
+            return write_stream(con, self.cursor.fetch_record_batch(), received, file)
 
         try:
             return write(as_decimals=True)
@@ -233,7 +240,7 @@ class _Table(Table):
             return write(as_decimals=False)
 
     def _received(self, name: str, of: str, as_decimals: bool) -> str:
-        """Give a decimal or JSON its type again, or write the number as the reader expects it."""
+        """Give DuckDB's SQL that undoes `_to_send`: it restores a decimal, JSON or an infinite time."""
         value = ident(name)
         if as_decimals and (decimal := decimal_type(of)):
             value += f"::{decimal}"
@@ -252,14 +259,14 @@ def _is_time(of: str) -> bool:
     return bool(TIME_TYPE.fullmatch(of)) and of.endswith(("date", " zone"))
 
 
-def _sent(name: str, of: str) -> str:
-    """Select a column in a type that Arrow carries whole. It has no infinite time, so the sign goes beside it."""
+def _to_send(name: str, of: str) -> str:
+    """Give PostgreSQL's SQL for a column in a type that Arrow holds exactly. An infinite time goes as a sign."""
     column = ident(name)
     if _is_time(of):
         finite = f"CASE WHEN isfinite({column}) THEN {column}::{of} END"
         sign = f"CASE {column} WHEN 'infinity' THEN 1 WHEN '-infinity' THEN -1 END"
         return f"{finite} AS {column}, {sign} AS {_infinity_column(name)}"
-    if _NATIVE.fullmatch(of):
+    if _ARROW_TYPES.fullmatch(of):
         return f"{column}::{of} AS {column}"
     if _NUMERIC.fullmatch(of):
         return f"{column}::numeric::text AS {column}"

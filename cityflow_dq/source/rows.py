@@ -1,4 +1,4 @@
-"""What a reader is given, and what it gives back."""
+"""What the reader is given (a part of a source), and what it gives back (rows and findings)."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from cityflow_dq.results import Record
 
 @dataclass(frozen=True)
 class Part:
-    """A file on this machine: one of the user's, or a download in the cache."""
+    """One piece of a source that is read as a whole: a file, an object in a bucket, or a partition of a table."""
 
     name: str  # its `source_file`: the path below the source folder, with forward slashes
     path: Path
@@ -40,15 +40,17 @@ def named_partitions(
 class ReadFinding(Record):
     """One thing that the reader found in a file."""
 
-    marked: str  # a sentence without the file's name, whose row values are marked by `quotes.quote`
-    key: str | None = None  # the contract's key that settles it: one of `reading`, or else of `column`
+    marked: str  # a sentence without the file's name, in which `quotes.quote` has marked the rows' values
+    key: str | None = (
+        None  # the key that would settle it: one of `column` if that is set, or else of `reading`
+    )
     guess: bool | int | str | None = None  # the likeliest value of that key
     column: str | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _from_sentence(cls, value: Any) -> Any:
-        return {"marked": value} if isinstance(value, str) else value
+        return {"marked": value} if isinstance(value, str) else value  # older homes stored only the sentence
 
     def __str__(self) -> str:
         return unmarked(self.marked)
@@ -66,10 +68,10 @@ class SchemaFindings(Record):
     """What the reader found in one file. The methods that add a finding take the fields of `ReadFinding`."""
 
     problems: list[ReadFinding] = []  # any of these refuses the file
-    unknown_columns: list[str] = []  # kept, under these names
+    unknown_columns: list[str] = []  # the columns that the contract lacks, by the names they are kept under
     absent_columns: list[str] = []  # declared ones that the file may lack, which are null
     notes: list[ReadFinding] = []  # what the reader decided, such as a converted UTC offset
-    warnings: list[ReadFinding] = []  # what it read in a way that may well be right
+    warnings: list[ReadFinding] = []  # what it may have misread
 
     @classmethod
     def refusing(cls, sentence: str) -> Self:

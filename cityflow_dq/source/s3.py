@@ -29,7 +29,7 @@ _RETRIES = 3
 _CONNECT_SECONDS, _READ_SECONDS = 10, 60
 _CHUNK_BYTES = 1 << 20
 _WRONG_REGION = re.compile(r"Redirect|AuthorizationHeaderMalformed|IllegalLocationConstraint|\(301\)")
-# What a server's answer, or the lack of one, means. The first that matches is taken.
+# Patterns in the libraries' errors, and what each means. The first that matches is taken.
 _PROBLEMS = {
     r"NoSuchBucket": "the bucket does not exist",
     r"InvalidObjectState": "the object is archived; restore it, or add it to source.ignore",
@@ -74,7 +74,7 @@ class AwsSettings:
         }
 
     def options(self) -> dict[str, str]:
-        """Give the settings, with the keys as they are now, in deltalake's form."""
+        """Give the settings and the present keys as deltalake takes them."""
         keys: Any = self.keys() if self._credentials else {}
         options = {
             "aws_region": self._region,
@@ -151,7 +151,7 @@ def _explaining_errors(task: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class S3Path:
-    """A bucket, the longest key in it without wildcards, and the glob below that."""
+    """An S3 address: its bucket, the start of its key that has no wildcards, and the glob below that."""
 
     bucket: str
     key: str
@@ -175,7 +175,7 @@ class S3Path:
         return AwsSettings().client()
 
     def objects(self, folder: str, limit: int | None = None, after: str = "") -> dict[str, str]:
-        """List the keys below a folder, with their versions."""
+        """Give the version of each object below a folder, by key."""
         with _explaining_errors(f"read s3://{self.bucket}/{self.key}"):
             pages = self._client.get_paginator("list_objects_v2").paginate(
                 Bucket=self.bucket,
@@ -255,6 +255,7 @@ class S3Source(FetchedSource):
         return self._rules.listing(found)
 
     def _selection(self) -> Selection:
+        """Choose the data files among the listed keys."""
         path, found = self._path, Selection(self._rules.ignore, self._path.pattern)
         patterns = Path(path.pattern).parts
         for file, key in self._keys.items():
@@ -272,7 +273,7 @@ class S3Source(FetchedSource):
         return found
 
     def _tables(self) -> dict[Path, str]:
-        """Find the Delta and Iceberg tables below the prefix, or around it."""
+        """Find the folders of Delta and Iceberg tables below the prefix or above it, and each one's format."""
         keys = list(self._keys.values())
         for folder in Path(self._path.key).parents:
             with suppress(SourceError):  # the AWS keys may reach no further than the prefix

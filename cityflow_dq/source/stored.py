@@ -9,7 +9,7 @@ from cityflow_dq.contract.columns import SOURCE_DAY, Layout, offset_column
 from cityflow_dq.source.read import conform_table
 from cityflow_dq.source.reader import values
 from cityflow_dq.source.reader.header import name_key, spellings
-from cityflow_dq.source.reader.numbers import MARKS
+from cityflow_dq.source.reader.numbers import MARKS, once
 from cityflow_dq.source.reader.table import ROW, Field, Table, scratch_file
 from cityflow_dq.source.reader.times import ORDERS, Zones
 from cityflow_dq.source.rows import Part, Rows, SchemaFindings
@@ -50,8 +50,9 @@ def read_stored_raw(con: sql.Connection, path: Path, layout: Layout, scratch: Pa
 
 
 def _former_names(con: sql.Connection, stored: str, types: dict[str, str], layout: Layout) -> dict[str, str]:
-    """Find the stored column of each declared one. Where two have its names, the fuller one is taken."""
-    wanted, found = spellings(layout), dict[str, str]()
+    """Map each declared column to its stored name. If two stored columns match, the one with more values wins."""
+    wanted = spellings(layout)
+    found: dict[str, str] = {}
     for former in types:
         if former not in sql.BOOKKEEPING and (name := wanted.get(name_key(former))):
             counts = f"SELECT count({sql.ident(former)}) > count({sql.ident(found.get(name, former))})"
@@ -77,7 +78,7 @@ def _restored(
 ) -> str:
     """Select the conformed rows with the stored rows' positions, UTC offsets and unreadable text."""
     selected = {name: f"conformed.{sql.ident(name)}" for name in conformed if name not in sql.BOOKKEEPING}
-    old, new = (
+    old, new = (  # the unreadable values, as maps
         f"(coalesce({row}.{sql.UNREADABLE}, '{{}}')::JSON::MAP(VARCHAR, VARCHAR))"
         for row in (_STORED, "conformed")
     )
@@ -106,13 +107,17 @@ def _restored(
 
 
 def _reread(text: str, name: str, layout: Layout) -> str:
-    """Give SQL for unreadable text in the column's new type, if its file's conventions could not change it."""
+    """Give SQL that reads once-unreadable text in the column's new type.
+
+    Its file's decimal mark and date order are no longer known, so all that are possible must give one value.
+    """
     column, reading = layout.columns[name], layout.reading
     is_time = column.type in ("date", "timestamp")
-    marks = [reading.decimal] if reading.decimal else MARKS[: 1 if is_time else None]
-    orders = [reading.date_order] if reading.date_order else ORDERS[: None if is_time else 1]
+    marks = [reading.decimal] if reading.decimal else MARKS[:1] if is_time else MARKS
+    orders = [reading.date_order] if reading.date_order else ORDERS if is_time else ORDERS[:1]
     readings = ", ".join(
         values.from_text("text", column, values.Conventions(mark, order, Zones.of(layout))).value
         for mark, order in product(marks, orders)
     )
-    return f"[if(len(each) = 1, each[1], NULL) FOR each IN [list_distinct([{readings}]) FOR text IN [{text}]]][1]"
+    distinct = once("text", text, f"list_distinct([{readings}])")
+    return once("each", distinct, "if(len(each) = 1, each[1], NULL)")

@@ -76,8 +76,8 @@ class Unpacker:
     """Unpacks one delivered file. Archives within archives count towards the same limit."""
 
     def __init__(self, file: Part, layout: Layout, scratch: Path) -> None:
-        self.file, self.scratch = file, scratch
-        self.grain, self.max_expansion = layout.grain, layout.reading.max_expansion
+        self.file, self.layout, self.scratch = file, layout, scratch
+        self.max_expansion = layout.reading.max_expansion
         self.unpacked_bytes = 0
         self.skipped: list[str] = []  # the members that are not data
 
@@ -95,13 +95,9 @@ class Unpacker:
             case "zip":
                 with _explaining_errors("ZIP archive"), zipfile.ZipFile(file.path) as archive:
                     for member in self._data_members(archive):
-                        inner = names.source_file(
-                            file.path, f"{file.name}/{member.filename}", grain=self.grain
-                        )
-                        part = inner if inner.month else replace(file, name=inner.name)
                         try:
                             with archive.open(member) as content:
-                                yield from self._extract(content, part, depth)
+                                yield from self._extract(content, self._part(file, member.filename), depth)
                         except Refusal as refusal:
                             raise Refusal(f"In {member.filename}: {refusal}") from None
             case "workbook":
@@ -110,6 +106,14 @@ class Unpacker:
                 yield file
             case _:
                 yield file
+
+    def _part(self, archive: Part, member: str) -> Part:
+        """Give a member the period in its own name, or else its archive's."""
+        name = f"{archive.name}/{member}"
+        own = names.source_file(
+            archive.path, name, is_snapshot=self.layout.is_snapshot, grain=self.layout.grain
+        )
+        return own if own.month else replace(archive, name=name)
 
     def _extract(
         self, stream: IO[bytes] | BufferedIOBase, file: Part, depth: int

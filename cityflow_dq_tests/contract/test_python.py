@@ -12,6 +12,7 @@ from cityflow_dq import load_contract, validate
 from cityflow_dq.checks import Range
 from cityflow_dq.checks.base import KINDS
 from cityflow_dq.checks.values import ColumnCheck
+from cityflow_dq.contract import Waiver
 from cityflow_dq_tests.conftest import ROOT
 from cityflow_dq_tests.contract.typed_contract import ORDERS
 
@@ -74,3 +75,15 @@ def test_mypy_accepts_it_and_catches_mistakes(tmp_path):
     output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     errors = [line for line in output.splitlines() if ": error:" in line]
     assert ["wrong.py" in line for line in errors] == [True, True], output
+
+
+@pytest.mark.parametrize(
+    ("days", "problem"),
+    [
+        ("2025-03-01-13:00..2025-03-01-11:00", "ends before it starts"),
+        ("2025-03-01-13:00..2205-03-01-11:00", "at most 3,660 days"),
+    ],
+)
+def test_a_waivers_hours_are_checked_as_its_days_are(days, problem):
+    with pytest.raises(ValidationError, match=problem):
+        Waiver(check="c", days=days, reason="r", owner="o", expires="2099-01-01")

@@ -22,7 +22,7 @@ def contract(source=None, **lookup):
 
 
 def find_lookup(*arguments, **options):
-    return open_lookup(*arguments, **options)[1]
+    return open_lookup(*arguments, **options).parts
 
 
 def write(folder, *names):
