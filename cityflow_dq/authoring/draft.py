@@ -52,7 +52,7 @@ def draft_contract(*places: Path | str, sheet: str | int | None = None) -> Draft
         layout = Layout(columns, inferred.reading, reserved=sql.BOOKKEEPING)
         sample, faults = load_sample(con, files, layout, scratch)
         partitioning = propose_partitioning(sample, files)
-        may_date_by_file = _are_snapshots(files) and _FILE_DATE not in map(str.lower, columns)
+        may_date_by_file = _are_named_for_different_days(files) and _FILE_DATE not in map(str.lower, columns)
         if may_date_by_file and not partitioning.time_column:
             columns[_FILE_DATE] = Column.model_validate({"type": "date", "from": "file_date"})
             sample, faults = load_sample(con, files, replace(layout, columns=columns), scratch)
@@ -60,7 +60,7 @@ def draft_contract(*places: Path | str, sheet: str | int | None = None) -> Draft
         remarks = list(dict.fromkeys([*inferred.remarks, *faults]))
         if not sample.rows:
             raise SourceError(f"No row of {mask(str(places[0]))} can be read. {' '.join(remarks)}")
-        origin = f"{len(files):,} files" if files[1:] else "one file"
+        origin = f"{len(files):,} files" if len(files) > 1 else "one file"
         table = Table(
             _contract_name(str(places[0]), files),
             columns={
@@ -94,10 +94,12 @@ def load_sample(
     types = {name: column.duckdb_type for name, column in layout.columns.items()}
     stored = types | {sql.SOURCE_FILE: "VARCHAR"}
     con.execute(f"CREATE OR REPLACE TEMP TABLE {_ROWS} AS {sql.no_rows(stored)}")
-    faults, unknown = [], dict[str, None]()
+    faults = []
+    unknown: list[str] = []
     for file in files:
         rows = read_file(con, file, layout, scratch)
-        if len(absent := rows.findings.absent_columns) >= max(2, len(types) / 2):
+        absent = rows.findings.absent_columns
+        if len(absent) >= max(2, len(types) / 2):
             raise SourceError(
                 f"{file.name} lacks {len(absent)} of the {len(types)} columns that the files have between them, "
                 "so they seem to hold different tables. Give the files of one."
@@ -107,11 +109,11 @@ def load_sample(
             faults.append(f"{file.name} cannot be read. {' '.join(problems)}")
             continue
         faults += [f"{file.name}: {warning.without_values}" for warning in rows.findings.warnings]
-        unknown |= dict.fromkeys(rows.findings.unknown_columns)
+        unknown += rows.findings.unknown_columns
         con.execute(
             f"INSERT INTO {_ROWS} SELECT {sql.idents(stored)} FROM ({rows.query}) WHERE {sql.UNREADABLE} IS NULL"
         )
-        # Broken records are among the inference's own remarks.
+        # Leave out broken lines, which `infer_layout` has already reported.
         count, first, names = sql.one_row(
             con,
             f"""SELECT count(*), min({sql.SOURCE_ROW}), arg_min(json_keys({sql.UNREADABLE}), {sql.SOURCE_ROW})
@@ -124,18 +126,18 @@ def load_sample(
                 f"quarantined. The first is row {first:,}, in {', '.join(names)}."
             )
     if unknown:
-        names = ", ".join(name[:40] for name in list(unknown)[:10])
+        names = ", ".join(name[:40] for name in list(dict.fromkeys(unknown))[:10])
         faults.append(f"Some columns cannot be declared, and are kept with a warning: {names}.")
     return Sample(con, _ROWS), faults
 
 
-def _are_snapshots(files: Sequence[Part]) -> bool:
+def _are_named_for_different_days(files: Sequence[Part]) -> bool:
     days = {file.day for file in files}
     return None not in days and len(days) > 1
 
 
 def _contract_name(place: str, files: Sequence[Part]) -> str:
-    """Name the table after its files if they share a name, dates and numbers aside; or else after the place."""
+    """Name the table after its files if their names differ only in numbers, or else after the place."""
 
     def named(path: Path) -> str:
         return "_".join(word for word in words(path.name.partition(".")[0]) if not word.isdigit())[:60]

@@ -42,14 +42,15 @@ def propose_partitioning(sample: Sample, files: Sequence[Part]) -> Partitioning:
     times = [name for name, of in sample.types.items() if of in ("timestamp", "date")]
     for name in sorted(times, key=lambda name: not has_word(name, _EVENT_WORDS)):
         day = f"{sql.ident(name)}::DATE"
-        has_time = sample.count(f"year({day}) BETWEEN 1900 AND 2200")
-        if not 0 < sample.rows == has_time or has_word(name, _NOT_EVENT_WORDS) or name in sample.personal:
+        rows_with_time = sample.count(f"year({day}) BETWEEN 1900 AND 2200")
+        is_complete = sample.rows > 0 and rows_with_time == sample.rows
+        if not is_complete or has_word(name, _NOT_EVENT_WORDS) or name in sample.personal:
             continue
         (first, middle, last), all_days = sample.aggregate(
             f"quantile_disc({day}, [{_STRAY_SHARE}, 0.5, {1 - _STRAY_SHARE}])", f"list(DISTINCT {day})"
         )
         if months and not min(months) <= middle <= month_end(max(months)):
-            continue
+            continue  # most of its times lie outside the months that the files are named for
         days = sorted(each for each in all_days if first <= each <= last)
         if grain := _grain(sample, name, days, len(months) > 1):
             return _with_empty_periods(sample, Partitioning(name, grain), first, last)
@@ -57,6 +58,7 @@ def propose_partitioning(sample: Sample, files: Sequence[Part]) -> Partitioning:
 
 
 def _grain(sample: Sample, name: str, days: list[date], spans_months: bool) -> Grain | None:
+    """Choose the partitions' length from how far apart the `days` with rows lie. None means that none fits."""
     steps = [(later - earlier).days for earlier, later in pairwise(days)]
     usual_step, span = median(steps or [1]), sum(steps) + 1
     if usual_step == 7:

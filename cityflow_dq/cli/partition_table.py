@@ -33,7 +33,9 @@ class TableRow:
         figures = ["", "", "", ""]
         if self.rows:
             counts = self.rows, self.clean, self.rows - self.clean
-            figures = [*(f"{count:,}" for count in counts), f"{self.clean / self.rows:.1%}"]
+            # Never round up to 100% while a row is in quarantine.
+            pass_rate = 1 if self.clean == self.rows else min(self.clean / self.rows, 0.999)
+            figures = [*(f"{count:,}" for count in counts), f"{pass_rate:.1%}"]
         return [label, output.status(self.status), *figures, self.note]
 
 

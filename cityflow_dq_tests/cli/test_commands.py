@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from cityflow_dq.cli import output
+from cityflow_dq.cli.partition_table import TableRow
 from cityflow_dq_tests.trips import Project, cli, trip, trips
 
 ONE, TWO = "2024-01-01", "2024-01-02"
@@ -199,3 +200,8 @@ def test_notes_that_are_not_printed_are_counted(capsys):
     first, *_, last = capsys.readouterr().out.splitlines()
     assert first == "Note: sales_0.csv and 2 other files: it is empty"
     assert last == "And 2 more notes, which --json lists."
+
+
+@pytest.mark.parametrize(("clean", "shown"), [(10_000, "100.0%"), (9_999, "99.9%"), (9_000, "90.0%")])
+def test_the_pass_rate_is_100_percent_only_if_nothing_is_quarantined(clean, shown):
+    assert TableRow(ONE, "published", rows=10_000, clean=clean).cells()[-2] == shown

@@ -61,7 +61,7 @@ def test_a_blocked_run_writes_the_report_and_says_where(built):
     "words",
     [
         "2024-01-04 is blocked. price_is_positive : 30 of 40 rows fail",
-        "Published 4 1 warned, 1 waived Blocked 1 held back Stale 0 need a new build Missing 1",
+        "Published 4 1 warned, 1 waived Blocked 1 not published Stale 0 need a new build Missing 1",
         "1 day is not in the source: 2024-01-03",
         "all 30 failures lie where shop = north",
         "Not published: clean_orders, by_shop",

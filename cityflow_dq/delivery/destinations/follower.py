@@ -42,7 +42,7 @@ class Receipts(Record):
 
 
 @dataclass(frozen=True)
-class _Shipment:
+class _PartitionCopy:
     """What a destination is to hold for one partition."""
 
     stored: StoredPartition
@@ -138,8 +138,8 @@ def _catch_up(dataset: Dataset, workspace: Workspace, destination: Destination, 
     due, catalog = _due(dataset, state.among(None), receipts), state.catalog
     if not (due and catalog):
         return
-    for shipment in due:
-        receipts.days.pop(shipment.stored.partition, None)  # after a kill, it may hold either build
+    for copy in due:
+        receipts.days.pop(copy.stored.partition, None)  # after a kill, it may hold either build
     home.write(layout.RECEIPTS, receipts)
     with connect(workspace.new_path(), timezone="UTC") as con:  # the only zone that Delta has
         bundle = workspace.new_path().with_suffix(".jsonl.gz")
@@ -147,15 +147,15 @@ def _catch_up(dataset: Dataset, workspace: Workspace, destination: Destination, 
         bundle.write_bytes(Reports(home).bundled(builds, partial(shareable, dataset.contract)))
         files = path_literal(bundle) if builds else None
         con.execute(f"CREATE TABLE results AS {check_results(files, catalog)}")
-        for shipment in due:
+        for copy in due:
             try:
-                names = _send(con, dataset, catalog, destination, owner, shipment)
+                names = _send(con, dataset, catalog, destination, owner, copy)
             except Incompatible as error:
                 receipts.problem = receipts.problem or str(error)
                 continue
             if unknown := names - receipts.table_ids.keys():
                 receipts.table_ids |= destination.table_ids(unknown, owner)
-            receipts.days[shipment.stored.partition] = shipment.version
+            receipts.days[copy.stored.partition] = copy.version
             home.write(layout.RECEIPTS, receipts)
 
 
@@ -182,15 +182,15 @@ def _send(
     catalog: Catalog,
     destination: Destination,
     owner: Owner,
-    shipment: _Shipment,
+    copy: _PartitionCopy,
 ) -> set[str]:
     """Deliver one partition, and return its tables' names. If a rollback does not fit, remove the bad rows anyway."""
-    contract, name, stored = dataset.contract, dataset.name or dataset.contract.name, shipment.stored
-    results = f"(FROM results WHERE build_id = {literal(shipment.build and shipment.build.build_id)})"
+    contract, name, stored = dataset.contract, dataset.name or dataset.contract.name, copy.stored
+    results = f"(FROM results WHERE build_id = {literal(copy.build and copy.build.build_id)})"
     try:
         rows = {
             asset: with_present_columns(con, catalog, asset, read_parquet(path), only_renamed=True)
-            for asset, path in _files(dataset, shipment).items()
+            for asset, path in _files(dataset, copy).items()
         }
         tables = partition_tables(con, contract, name, stored.partition, rows, results, catalog)
         destination.replace(con, tables, owner)
@@ -202,12 +202,12 @@ def _send(
     return {table.name for table in tables}
 
 
-def _files(dataset: Dataset, shipment: _Shipment) -> dict[str, Path]:
+def _files(dataset: Dataset, copy: _PartitionCopy) -> dict[str, Path]:
     contract, home = dataset.contract, dataset.home
-    if not (build := shipment.build):
+    if not (build := copy.build):
         return {}
     assets = [contract.clean, contract.quarantine, *contract.summaries]
-    if shipment.is_withdrawn:
+    if copy.is_withdrawn:
         assets = [contract.quarantine]
     names = [asset for asset in assets if asset in build.files]
     if names and (harm := home.build_harm(build, *names)):
@@ -215,14 +215,14 @@ def _files(dataset: Dataset, shipment: _Shipment) -> dict[str, Path]:
     return {asset: home.build_file(build, asset) for asset in names}
 
 
-def _due(dataset: Dataset, partitions: Iterable[StoredPartition], receipts: Receipts) -> list[_Shipment]:
-    """List the shipments to make. The newest build comes first, since it gives a new table its types."""
-    shipments = filter(None, (_shipment(dataset.home.catalog, stored) for stored in partitions))
-    due = [each for each in shipments if receipts.days.get(each.stored.partition) != each.version]
-    return sorted(due, key=lambda shipment: shipment.version, reverse=True)
+def _due(dataset: Dataset, partitions: Iterable[StoredPartition], receipts: Receipts) -> list[_PartitionCopy]:
+    """List the copies to make. The newest build comes first, since it gives a new table its types."""
+    copies = filter(None, (_copy_to_hold(dataset.home.catalog, stored) for stored in partitions))
+    due = [each for each in copies if receipts.days.get(each.stored.partition) != each.version]
+    return sorted(due, key=lambda copy: copy.version, reverse=True)
 
 
-def _shipment(catalog: Catalog | None, stored: StoredPartition) -> _Shipment | None:
+def _copy_to_hold(catalog: Catalog | None, stored: StoredPartition) -> _PartitionCopy | None:
     """Choose the newest complete build of which any table is in service. None leaves the destination as it is."""
     if stored.expired:
         return None
@@ -233,8 +233,8 @@ def _shipment(catalog: Catalog | None, stored: StoredPartition) -> _Shipment | N
     former = catalog.former_columns if catalog and stored.keeps_earlier_build else {}
     renames = f" as {fingerprint(former)}" if former else ""
     if stored.is_withdrawn:
-        return _Shipment(stored, build, is_withdrawn=True, renames=renames) if complete else None
-    return _Shipment(stored, build, renames=renames) if build else None
+        return _PartitionCopy(stored, build, is_withdrawn=True, renames=renames) if complete else None
+    return _PartitionCopy(stored, build, renames=renames) if build else None
 
 
 def _receipts(dataset: Dataset, destination: Destination | None) -> Receipts:

@@ -1,14 +1,14 @@
 """What each table of a destination is to hold for one partition."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
-from typing import Protocol
 
 from cityflow_dq.contract import Contract
 from cityflow_dq.partitions import Partition, day_of
 from cityflow_dq.sql import Connection, column_types, ident, literal
+from cityflow_dq.store.records import Catalog
 
 RESULTS = "check_results"
 ALL_DATASETS = "all datasets"
@@ -21,16 +21,6 @@ _WIDER = {
 }
 
 RowKey = dict[str, date | str | None]
-
-
-class KnownColumns(Protocol):
-    """The columns that a home has seen."""
-
-    @property
-    def columns(self) -> Mapping[str, Collection[str]]: ...  # by table
-
-    @property
-    def unknown_columns(self) -> Mapping[str, str]: ...  # those that the contract lacks, with their types
 
 
 @dataclass(frozen=True)
@@ -55,14 +45,14 @@ def partition_tables(
     partition: Partition,
     rows: Mapping[str, str | None],
     results: str | None,
-    known: KnownColumns,
+    catalog: Catalog,
 ) -> list[PartitionTable]:
     """Describe a partition's tables, from SQL for the rows of each asset and of the check results.
 
     Rows are marked with the date on which their partition starts. An hour's also get its key.
     """
     day, is_hour = day_of(partition), contract.grain.length == "hour"
-    taken = {name.lower() for name in (*known.columns[contract.clean], *known.unknown_columns)}
+    taken = {name.lower() for name in (*catalog.columns[contract.clean], *catalog.unknown_columns)}
     day_column = "partition_day" if "day" in taken else "day"
 
     def hour_key(columns: Iterable[str]) -> RowKey:
@@ -78,9 +68,9 @@ def partition_tables(
     for asset, key in keys.items():
         table = PartitionTable(asset, f"the dataset {dataset}", key, list(key)[:1])
         # An undeclared column may have had another type in another partition.
-        types = {} if asset in contract.summaries else known.unknown_columns
+        types = {} if asset in contract.summaries else catalog.unknown_columns
         tables.append(_with_rows(con, table, rows.get(asset), types))
-    if RESULTS not in known.columns:  # a contract's own table keeps that name
+    if RESULTS not in catalog.columns:  # a contract's own table keeps that name
         key = {"dataset": dataset, "day": day, **hour_key(())}
         tables.append(_with_rows(con, PartitionTable(RESULTS, ALL_DATASETS, key, list(key)[:2]), results, {}))
     return tables
