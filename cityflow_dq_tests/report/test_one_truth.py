@@ -71,7 +71,10 @@ def test_a_day_that_is_blocked_later_is_not_the_latest_published_and_the_saved_r
 
 def test_repairs_are_not_nothing(shop):
     repair = {"kind": "range", "column": "price", "min": 0, "repair": "median"}
-    shop.changes["checks"] = {"price_in_range": repair, "in_the_south": {"expect": "shop = 'south'", "warn_above": 0}}
+    shop.changes["checks"] = {
+        "price_in_range": repair,
+        "in_the_south": {"expect": "shop = 'south'", "warn_above": 0},
+    }
     shop.run()
     text = agreed(shop)[1]
     assert "Repaired 5 cells" in text
