@@ -12,14 +12,14 @@ from cityflow_dq.engine import gate
 from cityflow_dq.engine.bind import bind
 from cityflow_dq.engine.evaluate import Evaluation, dataset_checks, evaluate, measure_on_dataset
 from cityflow_dq.engine.judge import build_report
-from cityflow_dq.engine.ledger import calendar_of, survey
+from cityflow_dq.engine.ledger import all_rows, calendar_of, survey
 from cityflow_dq.engine.lookup import LookupTable, check_lookups
 from cityflow_dq.engine.repair import REPAIRS
 from cityflow_dq.engine.session import Session
 from cityflow_dq.partitions import WHOLE_TABLE
 from cityflow_dq.results import Measurement, Report
 from cityflow_dq.source.rows import Part, Rows
-from cityflow_dq.sql import Connection, idents, scalar, union_by_name
+from cityflow_dq.sql import Connection, idents, scalar
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def _judge(
     evaluation, counts = None, {contract.raw: total}
     if total:
         with session.guard(builtin.MIN_PASS_RATE, "a derived column or a repair"):
-            query = union_by_name(rows.query for _, rows in files)
+            query = all_rows(rows for _, rows in files)
             evaluation = _evaluate(session, query, gate.absent_columns(ledgers))
             counts |= _row_counts(session, evaluation)
         if not read_all and any(each.error for each in session.measurements.values()):

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, timedelta
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -18,6 +19,7 @@ from cityflow_dq.partitions import WHOLE_TABLE, Grain, Partition, day_of
 from cityflow_dq.results import Measurement, Record
 from cityflow_dq.source.reader.parquet import parquet_problem
 from cityflow_dq.source.rows import Part, Rows, SchemaFindings, named_partitions
+from cityflow_dq.source.tiny import FILE_NUMBER, converted_together
 from cityflow_dq.sql import (
     INTERNAL_PREFIX,
     PARQUET_OPTIONS,
@@ -26,13 +28,13 @@ from cityflow_dq.sql import (
     column_types,
     ident,
     literal,
+    union_by_name,
     write_parquet,
 )
 
 STAGED = "staged"  # the extension of a Parquet file until it is published, so no glob finds half of one
 _NAMED = 5  # warnings in one message
 _PARTITION = f"{INTERNAL_PREFIX}partition"
-_FILE = f"{INTERNAL_PREFIX}file"
 SMALL_FILE_ROWS = 1000  # a query of so few takes longer to plan than to run, so such files share one
 FILES_AT_ONCE = 50  # with more in one query, planning it costs no less for each
 
@@ -66,28 +68,53 @@ def _groups(con: Connection, files: Sequence[OpenFile]) -> Iterator[list[OpenFil
     """Divide files into those that one query can read: a large one, or small ones with the very same columns."""
     alike = defaultdict[object, list[OpenFile]](list)
     for file, rows in files:
-        is_shared = len(files) > 1 and rows.count <= SMALL_FILE_ROWS
-        alike[tuple(column_types(con, f"({rows.query})").items()) if is_shared else file].append((file, rows))
+        kind: object = file
+        if rows.tiny:
+            kind = rows.tiny.conversion
+        elif len(files) > 1 and rows.count <= SMALL_FILE_ROWS:
+            kind = tuple(column_types(con, f"({rows.query})").items())
+        alike[kind].append((file, rows))
     for group in alike.values():
         yield from (group[at : at + FILES_AT_ONCE] for at in range(0, len(group), FILES_AT_ONCE))
 
 
 def _partitioned(con: Connection, contract: Contract, group: Sequence[OpenFile]) -> str:
     """Give a query for some files' rows, each with its file's number and its partition. A stray has no partition."""
-    numbered = (f"SELECT *, {n} AS {_FILE} FROM ({rows.query})" for n, (_, rows) in enumerate(group))
-    return f"SELECT *, {_partition_sql(con, contract, group)} AS {_PARTITION} FROM ({' UNION ALL '.join(numbered)})"
+    if tiny := [rows.tiny for _, rows in group if rows.tiny]:
+        numbered = converted_together(tiny)
+    else:
+        each = (f"SELECT *, {n} AS {FILE_NUMBER} FROM ({rows.query})" for n, (_, rows) in enumerate(group))
+        numbered = " UNION ALL ".join(each)
+    return f"SELECT *, {_partition_sql(con, contract, group)} AS {_PARTITION} FROM ({numbered})"
+
+
+def all_rows(files: Iterable[Rows]) -> str:
+    """Give one query for the rows of some files, in their order."""
+    queries = []
+    for conversion, alike in groupby(files, lambda rows: rows.tiny and rows.tiny.conversion):
+        if not conversion:
+            queries += [rows.query for rows in alike]
+            continue
+        tiny = [rows.tiny for rows in alike if rows.tiny]
+        for at in range(0, len(tiny), FILES_AT_ONCE):
+            together = converted_together(tiny[at : at + FILES_AT_ONCE])
+            queries.append(f"SELECT * EXCLUDE ({FILE_NUMBER}) FROM ({together})")
+    return union_by_name(queries)
 
 
 def _partition_sql(con: Connection, contract: Contract, group: Sequence[OpenFile]) -> str:
     if not (name := contract.time_column):
         return "''"
     time, offset = ident(name), offset_column(name)
-    has_offset = contract.partition == "hour" and offset in column_types(con, f"({group[0][1].query})")
+    first = group[0][1]
+    has_offset = (
+        contract.partition == "hour" and not first.tiny and offset in column_types(con, f"({first.query})")
+    )
     key = contract.grain.key_sql(time, ident(offset) if has_offset else None)
     periods = [contract.days_held(file.month, file.day) for file, _ in group]
     starts, ends = [first for first, _ in periods], [last + timedelta(1) for _, last in periods]
     start, end = (
-        literal(days[0]) if len(set(days)) == 1 else f"{literal(days)}[{_FILE} + 1]"
+        literal(days[0]) if len(set(days)) == 1 else f"{literal(days)}[{FILE_NUMBER} + 1]"
         for days in (starts, ends)
     )
     return f"CASE WHEN {time} >= {start} AND {time} < {end} THEN {key} END"
@@ -102,9 +129,7 @@ def survey(
     while waiting:
         group = waiting.pop()
         content = content_digest(con, group[0][1].query) if digest else "0"
-        query = (
-            f"SELECT {_FILE}, {_PARTITION}, count(*), {content} FROM ({_partitioned(con, contract, group)})"
-        )
+        query = f"SELECT {FILE_NUMBER}, {_PARTITION}, count(*), {content} FROM ({_partitioned(con, contract, group)})"
         try:
             counted = con.execute(f"{query} GROUP BY 1, 2 ORDER BY 1, 2").fetchall()
         except (duckdb.OutOfMemoryException, duckdb.InterruptException):
@@ -150,13 +175,13 @@ def extract_partitions(
         rows, target = f"({_partitioned(con, contract, group)})", folder / str(number)
         order = f"ORDER BY {POSITION}" if len(group) > 1 else ""
         if not contract.time_column:
-            query = f"SELECT * EXCLUDE ({_FILE}, {_PARTITION}) FROM {rows} {order}"
+            query = f"SELECT * EXCLUDE ({FILE_NUMBER}, {_PARTITION}) FROM {rows} {order}"
             pieces[WHOLE_TABLE].append(write_parquet(con, query, target.with_suffix(f".{STAGED}")))
             continue
         # DuckDB holds this many rows of every partition before it writes any; its default would hold a whole month.
         con.execute("SET partitioned_write_flush_threshold = 8192")
         con.execute(
-            f"""COPY (SELECT * EXCLUDE ({_FILE}) FROM {rows}
+            f"""COPY (SELECT * EXCLUDE ({FILE_NUMBER}) FROM {rows}
                       WHERE {_PARTITION} IN ({", ".join(map(literal, partitions))}) {order})
                 TO {literal(target)} ({PARQUET_OPTIONS}, PARTITION_BY ({_PARTITION}), FILE_EXTENSION '{STAGED}')"""
         )

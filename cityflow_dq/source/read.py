@@ -22,6 +22,7 @@ from cityflow_dq.source.reader.parquet import open_parquet, parquet_problem
 from cityflow_dq.source.reader.table import ROW, SMALL_ROWS, TEXT, Refusal, Table, quoted, scratch_file
 from cityflow_dq.source.reader.text import encoding_of, lines
 from cityflow_dq.source.rows import Part, Rows, SchemaFindings
+from cityflow_dq.source.tiny import FILE_NUMBER, RECORDS, TinyFile
 from cityflow_dq.source.unpack import Unpacker, format_of, is_named_parquet
 from cityflow_dq.wording import counted, listed
 
@@ -81,7 +82,7 @@ def _read_member(con: sql.Connection, file: Part, layout: Layout, scratch: Path,
 def open_table(
     con: sql.Connection, file: Part, layout: Layout, scratch: Path, findings: SchemaFindings, delivered: Part
 ) -> Iterator[Table]:
-    """Open a file that is not packed. The table lasts as long as the `with` block."""
+    """Open a file that is not packed. The table lasts as long as the `with` block, unless it is tiny."""
     from_path = _path_values(replace(file, path=delivered.path), layout)
     format_ = format_of(file)
     if format_ == "parquet":
@@ -98,7 +99,7 @@ def open_table(
     in_file = layout
     if not layout.reading.header:  # the fields are then the columns that the path does not give
         in_file = replace(layout, columns={n: c for n, c in layout.columns.items() if n not in from_path})
-    copy = scratch_file(scratch, ".txt")
+    copy, is_kept = scratch_file(scratch, ".txt"), False
     try:
         if format_ == "workbook":
             from cityflow_dq.source.reader.workbook import open_workbook
@@ -106,11 +107,14 @@ def open_table(
             table = open_workbook(file.path, in_file, copy, findings)
         else:
             table = _open_text(file, in_file, copy, findings)
-        yield _with_path_columns(_without_footer(con, table, layout, findings), from_path, layout)
+        table = _with_path_columns(_without_footer(con, table, layout, findings), from_path, layout)
+        is_kept = table.is_tiny
+        yield table
     except RecursionError:
         raise Refusal("A value is nested too deeply to be read. Export it flatter.") from None
     finally:
-        copy.unlink(missing_ok=True)
+        if not is_kept:
+            copy.unlink(missing_ok=True)
 
 
 def hive_values(file: Part) -> dict[str, str | None]:
@@ -193,11 +197,12 @@ def conform_table(
     if not (match.declared and (table.count or layout.may_be_empty)):
         return Rows("", table.count, findings)
     conformer = conform.make_conformer(con, table, match, layout, file, findings)
-    query = conformer.query(file.name)
+    query = whole_query = conformer.query(file.name)
+    is_tiny = table.is_tiny and not conformer.hidden  # it is converted later, with others like it
     texts = [name for name, field in match.declared.items() if field.type == TEXT and not field.is_from_path]
     # A table that is temporary, or has text to parse, is converted once. Any other is read in place.
     is_converted = table.is_copy or is_unpacked or any(layout.columns[name].type != "text" for name in texts)
-    if is_converted:
+    if is_converted and not is_tiny:
         typed = sql.write_parquet(con, query, scratch_file(scratch, ".typed"))
         query = f"SELECT * FROM {sql.read_parquet(typed)}"
     conform.refuse_unusable(con, query if is_converted else None, conformer, findings)
@@ -205,7 +210,11 @@ def conform_table(
         conform.check_since(con, query, conformer, findings)
         query = conform.without_working_columns(con, query, conformer, findings)
         query = set_footers_aside(con, query, conformer, findings, is_converted)
-    return Rows("" if findings.problems else query, table.count, findings)
+    tiny = None
+    if is_tiny and query == whole_query:
+        numbered = replace(conformer, hidden={FILE_NUMBER: FILE_NUMBER}).query("")
+        tiny = TinyFile(file.name, table.relation, numbered.replace(table.relation, RECORDS))
+    return Rows("" if findings.problems else query, table.count, findings, tiny)
 
 
 def no_rows_problem(table: Table) -> str:

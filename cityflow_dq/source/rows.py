@@ -12,6 +12,7 @@ from cityflow_dq.days import month_end
 from cityflow_dq.partitions import Grain, Partition
 from cityflow_dq.quotes import HIDDEN, split_quotes, unmarked, without_columns
 from cityflow_dq.results import Record
+from cityflow_dq.source.tiny import TinyFile
 
 
 @dataclass(frozen=True)
@@ -114,3 +115,4 @@ class Rows:
     query: str = ""
     count: int = 0  # the file's data records, counted apart from the query
     findings: SchemaFindings = field(default_factory=SchemaFindings)
+    tiny: TinyFile | None = None  # the parts of `query`, if other files can share it

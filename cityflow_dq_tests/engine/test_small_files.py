@@ -7,7 +7,7 @@ from cityflow_dq.contract import load_contract
 from cityflow_dq.engine import ledger
 from cityflow_dq.source.read import read_file
 from cityflow_dq.source.rows import Part
-from cityflow_dq.sql import connect, read_parquet
+from cityflow_dq.sql import connect, read_parquet, records, union_by_name
 from cityflow_dq_tests.sales import ONE, THREE, TWO, Sales, sale, sales
 
 
@@ -38,6 +38,11 @@ def test_small_files_keep_their_own_periods_columns_and_faults(tmp_path, monkeyp
         assert first.select("source_file, amount").fetchall() == [("a", 1), ("a", 2), ("b", 4)]
         assert ("till" in first.columns, "till" in second.columns) == (False, True)
 
+        assert all(rows.tiny for _, rows in files)
+        each_alone = union_by_name(rows.query for _, rows in files)
+        assert records(con, ledger.all_rows(rows for _, rows in files)) == records(con, each_alone)
+
+        files = [(part, replace(rows, tiny=None)) for part, rows in files]
         part, rows = files[1]
         files[1] = part, replace(rows, query=f"FROM ({rows.query}) WHERE error('damaged') IS NULL")
         damaged = ledger.survey(con, contract, files)

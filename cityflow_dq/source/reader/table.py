@@ -16,6 +16,9 @@ TEXT = "VARCHAR"
 POINT = "\ufdd0"  # the decimal point of a cell that was stored as a number, and so is no thousands separator
 CELL_ERROR = "\ufdd4"  # begins a workbook's error or uncalculated formula
 SMALL_ROWS = 100  # up to this size a table's cells are also kept in Python, which saves queries
+_TINY_ROWS = (
+    20  # from this size on, a copy is queried for unusable columns, so it is worth converting at once
+)
 _SHOWN_CHARACTERS = 60
 
 
@@ -56,6 +59,10 @@ class Table:
     has_errors: bool = False  # its text may begin with CELL_ERROR
     not_data: dict[int, str] = field(default_factory=dict)  # rows that are a FOOTNOTE or a TOTALS_ROW
     cells: list[list[str]] | None = None  # of a small table, by row; a null is empty
+
+    @property
+    def is_tiny(self) -> bool:
+        return self.is_copy and self.count < _TINY_ROWS
 
     def texts(self, of: Field) -> list[str] | None:
         """Give a field's values as text, if the table is small."""
