@@ -29,7 +29,7 @@ def content_digest(con: Connection, query: str) -> str:
     while len(terms) > 1:  # in pairs, since DuckDB limits how deep an expression may be
         terms = [f"xor({a}, {b})" for a, b in zip(terms[::2], [*terms[1::2], "0"], strict=False)]
     folded = f"xor({terms[0]} >> 64, {terms[0]} & {2**64 - 1})"
-    # Scrambled again, or the sum would not see two rows exchange their values of a column.
+    # Scrambled again, or the sum would stay the same when two rows swap their values of a column.
     return f"coalesce(sum({_scrambled(folded, 'row')} >> 40), 0)"
 
 

@@ -110,7 +110,7 @@ def split(
 ) -> Evaluation:
     """Check the conformed rows of `query`, correct and repair them, and check them again.
 
-    `keep` holds the rows in a table with their outcomes, for a caller that will read them often.
+    `keep` stores the rows in a temporary table with their outcomes, for a caller that will read them often.
     """
     contract = session.contract
     repairing &= any(check.repair for check in session.checks_on(contract.raw, RowCheck).values())
@@ -146,7 +146,7 @@ def measure_asset(
         judged = judge_rows(session, f"{label}judged_{asset}", scope, row_checks, keep)
     failing = [name for name in judged.checks if session.measurements[name].failing_rows]
     cells = judged.failed_cells(failing)
-    rows = judged.scope if keep else scope  # a table that is held is quicker to read again
+    rows = judged.scope if keep else scope  # a temporary table is quicker to read again
     for name in failing:
         _note_codes(session, name, rows)
     for name, check in session.checks_on(asset, TableCheck).items():

@@ -38,7 +38,7 @@ def measure_gate(
     calendar: Calendar,
     partition: Partition = WHOLE_TABLE,
 ) -> dict[str, Measurement]:
-    """Measure the checks that need only the ledgers. Nothing else judges a partition that is rightly empty."""
+    """Measure the checks that need only the ledgers. An empty partition that is allowed gets no others."""
     found = {builtin.SCHEMA: readable(ledgers)}
     if problems_of(ledgers):
         return found
@@ -85,7 +85,7 @@ def file_reconciles(
 
 
 def counting_strays(contract: Contract, measured: Measurement, strays: int, others: int) -> Measurement:
-    """Count strays against the pass rate where they alone make it fail. `others` are the rows that are not stray."""
+    """Count the strays as failing rows, if that is what makes the pass rate fail. `others` counts the rest."""
     limit, failing = contract.all_checks[builtin.MIN_PASS_RATE].thresholds[1], measured.failing_rows
     if measured.error or exceeds(limit, failing, measured.evaluated_rows):
         return measured

@@ -88,7 +88,7 @@ def percent(share: float) -> str:
 
 
 def share(part: float, whole: float) -> str:
-    """Write a percentage, which is never 100% while something is short of it."""
+    """Write a percentage, which is never rounded up to 100%."""
     if not whole:
         return "n/a"
     if part in (0, whole):

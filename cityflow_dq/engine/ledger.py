@@ -35,8 +35,8 @@ from cityflow_dq.sql import (
 STAGED = "staged"  # the extension of a Parquet file until it is published, so no glob finds half of one
 _NAMED = 5  # warnings in one message
 _PARTITION = f"{INTERNAL_PREFIX}partition"
-SMALL_FILE_ROWS = 1000  # a query of so few takes longer to plan than to run, so such files share one
-FILES_AT_ONCE = 50  # with more in one query, planning it costs no less for each
+SMALL_FILE_ROWS = 1000  # up to this size, planning a query takes longer than running it
+FILES_AT_ONCE = 50  # small files in one query; more would save no more time
 
 OpenFile = tuple[Part, Rows]
 
@@ -65,7 +65,7 @@ class Ledger(Record):
 
 
 def _groups(con: Connection, files: Sequence[OpenFile]) -> Iterator[list[OpenFile]]:
-    """Divide files into those that one query can read: a large one, or small ones with the very same columns."""
+    """Divide files into groups that one query can read: a large file alone, or small ones with the same columns."""
     alike = defaultdict[object, list[OpenFile]](list)
     for file, rows in files:
         kind: object = file

@@ -172,7 +172,7 @@ def _one_pass(
     if keep:
         rows = flagged = session.define(name, query, keep=True)
     else:
-        # Unlike OR, this computes every outcome of every row once.
+        # With OR in place of |, DuckDB would compute each outcome again for the flagged rows.
         is_flagged = f"({' | '.join(outcomes) or PASSED}) IS DISTINCT FROM {PASSED}"
         rows = f"({query})"
         flagged = f"(FROM {rows} WHERE {is_flagged})"
@@ -184,7 +184,7 @@ def _one_pass(
     counts["", "total"] = str(scope.row_count or f"(SELECT count(*) FROM {judged.given})")
     for check_name in checks:
         counts |= _counts(judged, check_name)
-    if keep or session.one_partition:  # a table can be read again, for only the checks that need more
+    if keep or session.one_partition:  # a table is cheap to read twice, so get details only where needed
         found = _aggregate(session, flagged, counts)
         not_all_passed = [each for each in checks if found[each, "sum"]]
         found |= _aggregate(session, flagged, _details(judged, not_all_passed))

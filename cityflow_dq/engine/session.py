@@ -51,7 +51,7 @@ def exact_columns(contract: Contract, types: Mapping[str, str]) -> dict[str, int
 
 
 def needs_lookup(name: str) -> Measurement:
-    """Stand in for a check that cannot be evaluated without a lookup."""
+    """Give the measurement of a check whose lookup is missing."""
     return Measurement(message=f"it needs the lookup {name}", missing_lookup=name)
 
 
@@ -114,7 +114,7 @@ class Session:
 
     def source_scope(self, query: str) -> Scope:
         """Describe the conformed rows of `query`, with their derived columns."""
-        is_stored = self.holds_rows or self.one_partition  # otherwise a look would convert every value twice
+        is_stored = self.holds_rows or self.one_partition  # otherwise looking ahead converts each value twice
         row_count, all_readable, steady = self._look_ahead(query) if is_stored else (None, False, False)
         rows = f"({self.with_derived(query, steady=steady)})"
         return replace(self.scope(rows), is_source=True, all_readable=all_readable, row_count=row_count)

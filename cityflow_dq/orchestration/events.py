@@ -86,10 +86,8 @@ class Events:
         The order matters: a result gets its partition's status only by pointing at a materialisation.
         """
         report, moved = shareable(self.contract, report), report.rollback or report.release
-        served, pointer = (
-            set(report.assets),
-            version_token(report.build_id or "", moved.at if moved else None),
-        )
+        served = set(report.assets)
+        pointer = version_token(report.build_id or "", moved.at if moved else None)
         tags, why = _data_version(f"{POINTER_PREFIX}{pointer}"), "\n".join(why_stopped(report))
         assets = [asset for asset in self.contract.assets if only is None or asset in only]
         steps = steps_metadata(self.next_steps.for_partition(report.partition))
@@ -136,10 +134,8 @@ class Events:
             self.instance.report_dagster_event(event, context.run.run_id)
 
     def of_lookup(self, con: Connection, asset: str, table: LookupTable) -> Iterator[AssetEvent]:
-        key, metadata = (
-            self.keys.asset(asset),
-            self._table(con, asset, WHOLE_TABLE, table.rows, _PREVIEW_ROWS),
-        )
+        key = self.keys.asset(asset)
+        metadata = self._table(con, asset, WHOLE_TABLE, table.rows, _PREVIEW_ROWS)
         tags = _data_version(table.digest) | self._input_versions(asset, WHOLE_TABLE)
         yield AssetMaterialization(key, metadata=metadata, tags=tags)
         self._forget(key, WHOLE_TABLE)

@@ -62,28 +62,30 @@ def prepare_instance(root: Path) -> Path:
     return folder
 
 
-class _Answers(Record):
+class _RecordedFile(Record):
     version: str = ""  # of the event log's files
     pointers: dict[str, list[str]] = {}  # by the dataset's name
 
 
 class RecordedVersions:
-    """What Dagster last said it had recorded. That holds until its event log changes, as by a wipe."""
+    """Caches which builds Dagster has recorded, until its event log changes. An idle run then need not import it."""
 
     def __init__(self, dataset: Dataset) -> None:
         self._folder, self._name = instance_folder(root_of(dataset)), dataset.name or ""
         self._file = root_of(dataset) / ".recorded.json"
-        stored = Home(self._file.parent).read(_Answers, self._file.name) or _Answers()
+        stored = Home(self._file.parent).read(_RecordedFile, self._file.name) or _RecordedFile()
         self._pointers = stored.pointers if stored.version and stored.version == self._version() else {}
 
     def covers(self, partitions: Iterable[StoredPartition]) -> bool:
         return {stored.version for stored in partitions} <= set(self._pointers.get(self._name, ()))
 
     def update(self, workspace: Workspace, recorded: Iterable[StoredPartition]) -> None:
-        """Keep a new answer. Call it once the instance is closed, since closing changes its files."""
+        """Store what Dagster has now. Call it once the instance is closed, since closing changes its files."""
         pointers = self._pointers | {self._name: [stored.version for stored in recorded]}
         staged = workspace.new_path()
-        staged.write_text(_Answers(version=self._version(), pointers=pointers).model_dump_json(), "utf-8")
+        staged.write_text(
+            _RecordedFile(version=self._version(), pointers=pointers).model_dump_json(), "utf-8"
+        )
         staged.replace(self._file)
 
     def _version(self) -> str:

@@ -66,7 +66,10 @@ class KeptEngineEventLog(SqliteEventLogStorage):
         return self._has_index_columns
 
     def store_event(self, event: EventLogEntry) -> None:
-        """Store an event, after those that wait. If a kill loses those, the next run records their partition again."""
+        """Store an event. A partition's check results are buffered, and stored with its last one.
+
+        If the process is killed meanwhile, the next run records that partition again.
+        """
         data = event.dagster_event and event.dagster_event.event_specific_data
         result = data if isinstance(data, AssetCheckEvaluation) and event.run_id and data.partition else None
         with self._lock:

@@ -20,7 +20,7 @@ from cityflow_dq.pipeline.planner import Planner
 from cityflow_dq.pipeline.project import open_project
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.pipeline.scanner import Scanner
-from cityflow_dq.pipeline.staging import Pieces, Stager
+from cityflow_dq.pipeline.staging import Extractor, Stager
 from cityflow_dq.results import Changes, Day, Record, Report, ShownPartition, Total, add_totals
 from cityflow_dq.source.download import OnProgress
 from cityflow_dq.sql import Connection, connect, scratch_connection
@@ -162,9 +162,8 @@ def backtest(
                 outcome.skipped[label(plan.partition)] = "; ".join(plan.messages) or "it has no raw rows"
         home, state, history = dataset.home, planner.state, History(dataset.home, contract)
         lookups, decisions = check_lookups(con, contract, tables), decisions_in_force(home, state)
-        for plan, staged in Stager(con, Pieces(scanner, replayable), lookups, replayable, decisions).builds(
-            builder
-        ):
+        stager = Stager(con, Extractor(scanner, replayable), lookups, replayable, decisions)
+        for plan, staged in stager.builds(builder):
             assert plan.stored is not None
             report = judge_build(con, plan, staged, history, state, "backtest")
             history.replayed |= {plan.partition: staged.observations} if plan.partition else {}
@@ -177,7 +176,7 @@ def backtest(
 
 
 def _plans(con: Connection, planner: Planner, partitions: Collection[Partition] | None) -> list[Plan]:
-    """Plan each day from its stored raw rows, or from the source where those cannot serve."""
+    """Plan each day from its stored raw rows, or from the source where those cannot be used."""
     plans = {
         stored.partition: planner.plan_replay(stored)
         for stored in planner.state.among(partitions)

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 WORKER_WAIT_SECONDS = 30
 _POLL_SECONDS = 2
-LOCAL_THREADS = 2  # DuckDB spreads each query over the cores; a second day fills the gaps between queries
+LOCAL_THREADS = 2  # DuckDB spreads each query over the cores; a second build fills the gaps between queries
 
 Files = dict[Path, bytes]  # contents, by their path on the machine that sent them
 
@@ -31,7 +31,7 @@ class Builder:
     """Starts builds, wherever they run."""
 
     start: Callable[[BuildInputs], Callable[[], StagedBuild]]  # gives a function that waits for the build
-    ahead: int  # how many days to keep under way
+    ahead: int  # how many builds to keep under way
 
 
 @contextmanager
@@ -63,9 +63,8 @@ def _cluster(address: str) -> Iterator[Builder]:
 
         def start(inputs: BuildInputs) -> Callable[[], StagedBuild]:
             files = _read_files([*inputs.raw_files, *inputs.lookups.usable.values()])
-            with (
-                warnings.catch_warnings()
-            ):  # Dask advises scattering, but scattered rows die with their worker
+            with warnings.catch_warnings():
+                # Dask advises scattering, but scattered rows are lost with their worker.
                 warnings.filterwarnings("ignore", "Sending large graph")
                 future = client.submit(partial(_build_on_worker, inputs, files), key=f"build-{uuid4().hex}")
             return partial(_result, client, address, future, inputs)

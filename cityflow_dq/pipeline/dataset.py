@@ -32,9 +32,9 @@ class Dataset:
     publish_to: str | None = None
     contract_text: str = ""
     implied: Mapping[str, str | bool] = field(default_factory=dict)  # contract keys that Dagster gave
-    name: str | None = None  # with those that follow: set in a project
+    name: str | None = None  # this and the next three are set in a project
     project_file: Path | None = None
-    declared_publish_to: str | None = None  # which the home need not remember, so that the file can end it
+    declared_publish_to: str | None = None  # the project file's, which ends when it leaves that file
     upstream: Mapping[str, "Dataset"] = field(default_factory=dict)  # by the name of the lookup that uses it
     dagster: ServedBy | None = None  # set by `build_definitions`
 
@@ -142,7 +142,7 @@ def open_dataset(
 
 
 def remembered(home: Home) -> Settings:
-    """Read the home's settings, making their places absolute. A bucket's copy stands in for an absent contract."""
+    """Read the home's settings, making their places absolute. An absent contract is the bucket's copy."""
     stored = home.settings or Settings(contract=DEFAULT_CONTRACT)
 
     def absolute(place: str) -> str:

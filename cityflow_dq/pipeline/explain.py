@@ -38,10 +38,8 @@ def explain_partition(
         report.notes.append(f"{harm}; {advice}")
     elif contract.raw in build.files:
         with home.explaining_errors(), scratch_connection() as (con, _):
-            raw, decisions = (
-                home.build_file(build, contract.raw),
-                decisions_in_force(home, state).get(partition, []),
-            )
+            raw = home.build_file(build, contract.raw)
+            decisions = decisions_in_force(home, state).get(partition, [])
             tables = partition_tables(home, state, partition, raw, published_lookups(dataset), decisions)
             explanations = explain_results(con, contract, results, tables)
         return report, [_with_usual_range(contract, report, each) for each in explanations]
@@ -50,7 +48,7 @@ def explain_partition(
 
 def _chosen(contract: Contract, report: Report, name: str | None) -> list[Result]:
     if name is None:
-        # Its failing rows are only the other checks' over again.
+        # A passing `min_pass_rate` would only repeat the other checks' failing rows.
         routine = [each for each in report.with_status("pass") if each.name == builtin.MIN_PASS_RATE]
         found = [each for each in report.results if each.failing_rows or each.before_repair or each.error]
         found = [each for each in found if each not in routine]

@@ -62,12 +62,10 @@ class History:
 
     def __init__(self, home: Home, contract: Contract) -> None:
         self.home, self.reports, self._contract = home, Reports(home), contract
-        self.replayed: dict[
-            Partition, Mapping[str, Observations]
-        ] = {}  # a back-test's, in place of the stored
-        self.profile = lru_cache(_PROFILES_HELD.get(contract.partition, _USUAL_PROFILES_HELD))(
-            self._read_profile
-        )
+        # A back-test's observations, which take the place of the stored ones.
+        self.replayed: dict[Partition, Mapping[str, Observations]] = {}
+        cache_size = _PROFILES_HELD.get(contract.partition, _USUAL_PROFILES_HELD)
+        self.profile = lru_cache(cache_size)(self._read_profile)
         self._known: dict[str, _EarlierBuild] = {}
 
     def measure(self, staged: StagedBuild, state: State) -> dict[str, Measurement]:
@@ -96,7 +94,7 @@ class History:
         return builds[::-1]
 
     def _of_table(self, state: State) -> list[Build]:
-        """List the builds that led to a whole table's current one, but for any that a person rolled back from."""
+        """List the builds that led to a whole table's current one, except any that was rolled back."""
         if not (stored := state.partitions.get(WHOLE_TABLE)):
             return []
         builds, build, undone = [], stored.build(stored.pointer.current), stored.rolled_back_from
@@ -106,10 +104,8 @@ class History:
         return builds[::-1]
 
     def _add(self, build: Build) -> _EarlierBuild:
-        counts, checks = (
-            (build.total_rows, build.rows_failed_any_check),
-            (build.names_with("warn"), build.blocked_by),
-        )
+        counts = (build.total_rows, build.rows_failed_any_check)
+        checks = (build.names_with("warn"), build.blocked_by)
         earlier = _EarlierBuild(
             self, build, build.partition, build.build_id, build.checked_at, *counts, *checks
         )

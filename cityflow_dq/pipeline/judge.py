@@ -59,7 +59,7 @@ def judge_build(
 
 
 def _carry_releases(contract: Contract, stored: StoredPartition, report: Report) -> None:
-    """Let through the checks against history that a person has released the very same rows from."""
+    """Waive the checks against history if a person has already released a build of the same rows."""
     for release in stored.releases:
         build = stored.build(release.build_id)
         if build and report.fingerprints and build.inputs.source == report.fingerprints.source:
@@ -106,7 +106,7 @@ def changes_since(
 def audit_published(
     con: Connection, contract: Contract, home: Home, stored: StoredPartition
 ) -> dict[str, Measurement]:
-    """Read back the published tables, where they are one build's: each is whole, and the rows reconcile."""
+    """Check that the published tables are undamaged and reconcile, if they all come from one build."""
     tables = (contract.raw, contract.clean, contract.quarantine)
     if any(stored.pointer.serves.get(name) != stored.pointer.current for name in tables):
         return {}

@@ -76,24 +76,19 @@ def _migrate(home: Home, dataset: Dataset | None) -> None:
             old.catalog.grain = dataset.contract.grain
         if dataset and home.format == 1:
             with scratch_connection() as (con, _):
-                _Renewal(con, dataset, old).renew()
+                _Format1Upgrade(con, dataset, old).renew()
 
     logger.info("Bringing %s to storage format %d", home, FORMAT)
     with home.explaining_errors():
         migrate(home, renew)
 
 
-class _Renewal:
+class _Format1Upgrade:
     """Gives format 1's days today's fingerprints, so that none turns stale, and their profiles."""
 
     def __init__(self, con: Connection, dataset: Dataset, old: OldHome) -> None:
-        self.con, self.dataset, self.contract, self.home, self.old = (
-            con,
-            dataset,
-            dataset.contract,
-            old.home,
-            old,
-        )
+        self.con, self.dataset, self.contract = con, dataset, dataset.contract
+        self.home, self.old = old.home, old
         released = _as_released(self.contract)
         # Each fingerprint of format 1, and the one that means the same now.
         self.renewed = {
@@ -115,19 +110,13 @@ class _Renewal:
     def renew(self) -> None:
         for partition, day in self.old.days.items():
             inputs, origin = day["fingerprints"], day["raw_origin"] or {}
-            for record, key in (
-                (inputs, "contract"),
-                (inputs, "lookups"),
-                (day, "reading"),
-                (origin, "reading"),
-            ):
+            places = (inputs, "contract"), (inputs, "lookups"), (day, "reading"), (origin, "reading")
+            for record, key in places:
                 record[key] = self.renewed.get(record.get(key, ""), record.get(key))
             if inputs["contract"] == self.contract.fingerprint:
                 day["contract"] = store_contract(self.home, self.contract, self.dataset.contract_text)
-            key, raw = (
-                layout.published_file(self.contract.raw, partition),
-                day["files"].get(self.contract.raw),
-            )
+            key = layout.published_file(self.contract.raw, partition)
+            raw = day["files"].get(self.contract.raw)
             if raw and not self.home.harm(key, StoredFile(raw["size"], raw["mtime_ns"], raw["sha256"])):
                 rows = read_parquet(self.home.store.file(key))
                 self._digest(partition, day, rows)
@@ -135,14 +124,10 @@ class _Renewal:
 
     def _digest(self, partition: Partition, day: Old, raw: str) -> None:
         """Digest the stored raw rows afresh. Each file is then read once more, and only days that differ rebuilt."""
-        columns, copied, origin = (
-            column_types(self.con, raw),
-            self.contract.layout.day_copy,
-            day["raw_origin"],
-        )
-        if (
-            copied and copied in columns and SOURCE_DAY not in columns
-        ):  # the source's rows now come with this copy
+        columns = column_types(self.con, raw)
+        copied = self.contract.layout.day_copy
+        origin = day["raw_origin"]
+        if copied and copied in columns and SOURCE_DAY not in columns:  # rows are now read with this copy
             raw = f"(SELECT *, {ident(copied)} AS {SOURCE_DAY} FROM {raw})"
         query = f"SELECT {SOURCE_FILE}, {content_digest(self.con, f'FROM {raw}')} FROM {raw} GROUP BY 1"
         digests = dict(self.con.execute(query).fetchall())

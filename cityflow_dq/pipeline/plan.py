@@ -1,6 +1,6 @@
 """Decide, for each partition, whether it is current, needs a build, or cannot have one.
 
-`plan` is a pure function, and the one definition of a partition's status.
+`plan_partitions` is a pure function, and the one definition of a partition's status.
 """
 
 from collections.abc import Collection, Mapping
@@ -57,7 +57,9 @@ class PlanInputs:
     same_lookup_rows: Collection[str] = ()  # the builds for which the lookups differ only in unused rows
     damage: Mapping[Partition, Mapping[str, str]] = field(default_factory=dict)
     held_back: Mapping[Partition, str] = field(default_factory=dict)  # by another dataset's blocked partition
-    expired_lookups: Mapping[Partition, str] = field(default_factory=dict)  # those whose rows for it are gone
+    expired_lookups: Mapping[Partition, str] = field(
+        default_factory=dict
+    )  # the lookup whose rows have expired
 
     @property
     def contract(self) -> Contract:
@@ -65,7 +67,7 @@ class PlanInputs:
 
     @cached_property
     def last_replaced_at(self) -> datetime | None:
-        """When any partition last took clean rows out of service; or, if none are stored, last had other rows."""
+        """When a partition's clean rows were last replaced. Without stored rows, when its source rows changed."""
         if not self.contract.store_rows:
             pairs = (pair for each in self.state.partitions.values() for pair in pairwise(each.builds))
             return max(
@@ -101,11 +103,9 @@ class Plan:
     assets: tuple[str, ...] = ()  # those that the build is to publish
     ledgers: list[StoredLedger] = field(default_factory=list)
     inputs: Fingerprints | None = None
-    raw_from: Build | None = (
-        None  # a stored build with the same raw rows, so that the source is not read again
-    )
+    raw_from: Build | None = None  # a stored build with the same raw rows, to be read in place of the source
     forced: bool = False
-    refused: bool = False  # it has rows waiting, and is unavailable until a person acts
+    refused: bool = False  # it has rows, but cannot be built until a person acts
     empty: bool = False  # it has no rows, and needs none
 
     @property
@@ -124,7 +124,7 @@ class Plan:
         return bool(self.reasons) and self.unavailable is None
 
 
-def plan(
+def plan_partitions(
     given: PlanInputs,
     partitions: Collection[Partition],
     assets: Collection[str] | None = None,
@@ -137,11 +137,8 @@ def plan(
         stored = given.state.partitions.get(partition)
         # A build that waits has every asset, so that a release can put it in service.
         own = given.contract.assets if stored and stored.hold else wanted
-        plans.append(
-            _unless_held_back(
-                given, _plan_partition(given, Plan(partition, stored, assets=own, forced=force))
-            )
-        )
+        asked = Plan(partition, stored, assets=own, forced=force)
+        plans.append(_unless_held_back(given, _plan_partition(given, asked)))
     return plans
 
 
@@ -176,10 +173,9 @@ def _plan_partition(given: PlanInputs, asked: Plan) -> Plan:
         planned = _from_ledgers(given, asked, ledgers)
     else:
         planned = _without_source(given, asked, own, ledgers)
-    if planned.reasons and (
-        suspects := [each for each in snapshot.unreadable_undated if each not in ledgers]
-    ):
-        # Nothing says which partitions an unreadable part without a date holds, so none is built past it.
+    suspects = [each for each in snapshot.unreadable_undated if each not in ledgers]
+    if planned.reasons and suspects:
+        # An unreadable part without a date could hold rows of any partition, so it blocks them all.
         return _from_ledgers(given, asked, [*ledgers, *suspects])
     if not stored and not asked.forced and (why := _why_incomplete(given, partition, ledgers)):
         return replace(planned, unavailable=Unavailable(why, waiting=True))
@@ -218,6 +214,7 @@ def _why_incomplete(given: PlanInputs, partition: Partition, ledgers: list[Store
 
 
 def _from_ledgers(given: PlanInputs, asked: Plan, ledgers: list[StoredLedger]) -> Plan:
+    """Plan a partition by comparing its parts' ledgers, and its other inputs, with its newest build."""
     contract, partition, stored = given.contract, asked.partition, asked.stored
     ledgers = sorted(ledgers, key=lambda ledger: ledger.name)
     now = given.fingerprints(partition, source_fingerprint(ledgers, partition))
@@ -229,14 +226,10 @@ def _from_ledgers(given: PlanInputs, asked: Plan, ledgers: list[StoredLedger]) -
         return planned
     newest, damage = stored.newest, given.damage.get(partition, {})
     planned.reasons = _changes(given, newest, now, ledgers)
-    if (
-        newest.pending
-        and not planned.reasons
-        and (unbuilt := [a for a in asked.assets if a in newest.pending])
-    ):
+    if not planned.reasons and (unbuilt := [name for name in newest.pending if name in asked.assets]):
         planned.reasons = [Reason(Cause.ASSETS_PENDING, ", ".join(unbuilt))]
     if not planned.reasons or planned.reasons[0].cause is Cause.ASSETS_PENDING:
-        # What is current is rebuilt along with the rest, so that a partition stays one build's.
+        # Rebuild the current assets too, so that all of a partition's tables come from one build.
         planned.assets = tuple(a for a in contract.assets if a in asked.assets or a not in newest.pending)
     current = stored.pointer.current
     harms = (harm for name, harm in damage.items() if stored.pointer.serves.get(name, current) == current)
@@ -283,7 +276,7 @@ def _lacks_a_part(
     gone = [ledger for name, ledger in own.items() if name not in given.snapshot.present]
     if not (gone and asked.stored) or (asked.forced and ledgers):
         return False
-    # Of a part that had turned unreadable, only the partition's raw rows still tell that it held some.
+    # An unreadable part's ledger counts no rows, so ask whether the stored raw rows came from it.
     raw = asked.stored.serving(given.contract.raw)
     new = [ledger for ledger in ledgers if ledger.name not in own]
     return any(
@@ -332,7 +325,7 @@ def _without_source(
 
 
 def _raw_rows_to_conform(given: PlanInputs, planned: Plan, stored: StoredPartition) -> Build | None:
-    """Find raw rows from the same files, parsed in the same way, to which renamed or widened columns can apply."""
+    """Find a build of the same files whose raw rows can be converted to renamed or widened columns."""
     if not planned.inputs or given.contract.raw in given.damage.get(planned.partition, {}):
         return None
     checksums = checksums_fingerprint(planned.ledgers)
@@ -346,7 +339,7 @@ def _raw_rows_to_conform(given: PlanInputs, planned: Plan, stored: StoredPartiti
 
 
 def _unless_held_back(given: PlanInputs, planned: Plan) -> Plan:
-    """Keep a partition from being built past a blocked upstream one, or in vain for a damaged build under a hold."""
+    """Refuse a build if its lookup rows have expired, its upstream is blocked, or a held build is damaged."""
     if not planned.needs_build:
         return planned
     if (lookup := given.expired_lookups.get(planned.partition)) and not planned.forced:

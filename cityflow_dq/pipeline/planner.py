@@ -7,7 +7,7 @@ from cityflow_dq.engine.ledger import PartitionRows
 from cityflow_dq.engine.lookup import LookupTable
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.lookups import lookups_fingerprint
-from cityflow_dq.pipeline.plan import Plan, PlanInputs, plan
+from cityflow_dq.pipeline.plan import Plan, PlanInputs, plan_partitions
 from cityflow_dq.pipeline.reasons import Cause, Reason
 from cityflow_dq.pipeline.scanner import Scanner
 from cityflow_dq.pipeline.snapshot import source_fingerprint
@@ -24,12 +24,8 @@ class Planner:
     def __init__(
         self, scanner: Scanner, lookups: Mapping[str, LookupTable], state: State | None = None
     ) -> None:
-        self.scanner, self.home, self.contract, self.lookups = (
-            scanner,
-            scanner.home,
-            scanner.contract,
-            lookups,
-        )
+        self.scanner, self.home = scanner, scanner.home
+        self.contract, self.lookups = scanner.contract, lookups
         self.snapshot, self.state = scanner.snapshot(), state or self.home.state()
         self._same_lookup_rows: set[str] = set()
         self._inputs = PlanInputs(
@@ -53,17 +49,15 @@ class Planner:
         stored, given = self.state.among(partitions), self._inputs
         self._compare_lookup_rows(stored)
         if stored and (self.home.is_folder or thorough):  # in a bucket, each look is a request
-            given = replace(
-                given, damage=find_damage(self.home, stored, files_cursor(self.home), thorough=thorough)
-            )
-        plans = plan(given, partitions, assets, force=force)
-        # Only the partitions that are due are worth the look at their upstream datasets.
+            damage = find_damage(self.home, stored, files_cursor(self.home), thorough=thorough)
+            given = replace(given, damage=damage)
+        plans = plan_partitions(given, partitions, assets, force=force)
+        # Looking at upstream datasets is slow, so do it only for the partitions that need a build.
         due = [each for each in plans if each.needs_build]
         held, expired = held_back(self.scanner, due), without_lookup_rows(self.scanner, due)
         if held or expired:
-            return plan(
-                replace(given, held_back=held, expired_lookups=expired), partitions, assets, force=force
-            )
+            given = replace(given, held_back=held, expired_lookups=expired)
+            return plan_partitions(given, partitions, assets, force=force)
         return plans
 
     def _compare_lookup_rows(self, partitions: list[StoredPartition]) -> None:
@@ -99,7 +93,7 @@ class Planner:
             memory.lookup_uses = stored.lookup_uses
 
     def plan_replay(self, stored: StoredPartition) -> Plan:
-        """Plan to judge a partition again from its current build's raw rows. If those will not serve, say why."""
+        """Plan to judge a partition again from its current build's raw rows. If those cannot be used, say why."""
         contract, partition, build = self.contract, stored.partition, stored.current
         raw = build if contract.raw in build.files else stored.serving(contract.raw)
         if stored.expired or not (
@@ -112,7 +106,7 @@ class Planner:
             return Plan(partition, stored, [Reason(Cause.DAMAGED, harm)])
         ledgers = list(self.snapshot.parts_of(build).values())
         if source_fingerprint(ledgers, partition) != raw.inputs.source:
-            # The files have moved on, so only the partition's own count is known.
+            # The files have changed since, so only the partition's own count is known.
             counts = {partition: PartitionRows(rows := raw.total_rows + raw.erased_rows, 0)}
             ledgers = [
                 StoredLedger(name=contract.raw, rows=rows, partitions=counts, path="", sha256="", reading="")

@@ -56,7 +56,7 @@ class Publisher:
         self._history = History(self.home, self.contract)
 
     def publish(self, con: Connection, plan: Plan, staged: StagedBuild, run_id: str) -> Report | Plan:
-        """Give the build's report; or the partition's new plan, if the build waits or another run's stands."""
+        """Commit a build and give its report. If a hold or another run's build keeps it out, give a new plan."""
         attempts, earlier_keys = list[Report](), list[str]()
 
         def decide(state: State) -> Change | None:
@@ -100,7 +100,7 @@ class Publisher:
     def publish_together(
         self, con: Connection, blocked: Sequence[Build], lookups: Mapping[str, Path], run_id: str
     ) -> list[Report]:
-        """Publish those of some blocked builds that pass if all enter service at once, as when rows have moved."""
+        """Publish the blocked builds that pass when judged together, as when rows have moved between them."""
         reports: dict[Partition, Report] = {}
 
         def decide(state: State) -> Change | None:
@@ -113,7 +113,7 @@ class Publisher:
             group = {build.partition: build for build in still}
             candidates = {key: Candidate.of(self.home, build) for key, build in group.items()}
             reports.clear()
-            while reports.keys() != group.keys():  # each that fails may take others with it
+            while reports.keys() != group.keys():  # dropping one that fails can make others fail
                 comparison = Comparison(
                     con, self.contract, self.home, state, lookups, [candidates[key] for key in group]
                 )
@@ -138,7 +138,7 @@ class Publisher:
         return list(reports.values())
 
     def is_overtaken(self, stored: StoredPartition) -> bool:
-        """Tell whether a run that began after this one, and so knows better, has built the partition."""
+        """Tell whether the partition has been built by a run that read its inputs later than this one."""
         return self.inputs_at < stored.newest.inputs_at <= datetime.now(UTC)
 
     def _is_built_by_another_run(self, stored: StoredPartition, plan: Plan) -> bool:
@@ -159,10 +159,8 @@ class Publisher:
 
     def _judge(self, con: Connection, plan: Plan, staged: StagedBuild, state: State, run_id: str) -> Report:
         self._require_no_erasure(state)
-        report, inputs = (
-            judge_build(con, plan, staged, self._history, state, run_id, self._source_rows),
-            staged.inputs,
-        )
+        report = judge_build(con, plan, staged, self._history, state, run_id, self._source_rows)
+        inputs = staged.inputs
         if staged.total_rows:
             raw = staged.files[self.contract.raw]
             tables = partition_tables(
@@ -269,7 +267,7 @@ def _with_evidence(contract: Contract, staged: StagedBuild, assets: Collection[s
 
 
 def is_blocked_by_others(contract: Contract, stored: StoredPartition, build: Build) -> bool:
-    """Tell whether only what other partitions serve keeps a partition's newest build out of service."""
+    """Tell whether a build is its partition's newest, and is blocked only by checks against other partitions."""
     if stored.hold or build.build_id != stored.newest.build_id or not stored.blocked_by:
         return False
     is_whole = stored.has_tables(build) and not build.pending and bool(build.partition)

@@ -80,11 +80,9 @@ def restatement(dataset: Dataset, partition: Partition) -> Restatement | None:
         return None
     found = _compare_builds(dataset, before, after)
     if rollback:
-        found.at, found.rollback, found.why = (
-            rollback.at,
-            rollback,
-            [f"rolled back by {rollback.by}: {rollback.reason}"],
-        )
+        found.at = rollback.at
+        found.rollback = rollback
+        found.why = [f"rolled back by {rollback.by}: {rollback.reason}"]
     return found
 
 
@@ -110,7 +108,7 @@ def _compare_builds(dataset: Dataset, before: Build, after: Build) -> Restatemen
     )
     with home.explaining_errors(), scratch_connection() as (con, _):
         raw, clean = (
-            _compare(con, *(home.build_file(each, table) for each in (before, after)))
+            _compare_tables(con, *(home.build_file(each, table) for each in (before, after)))
             for table in (contract.raw, contract.clean)
         )
     if clean:
@@ -164,7 +162,7 @@ def _total_changes(old: Report, new: Report) -> dict[str, Move]:
     return {name: move for name, move in moves.items() if move.before != move.after}
 
 
-def _compare(con: Connection, *paths: Path) -> tuple[int, int, list[ColumnMove]] | None:
+def _compare_tables(con: Connection, *paths: Path) -> tuple[int, int, list[ColumnMove]] | None:
     """Count the rows added and removed between two tables, and find the columns that moved."""
     if not all(path.exists() for path in paths):
         return None

@@ -19,7 +19,7 @@ from cityflow_dq.store.state import State
 def reasons_to_retry(
     snapshot: Snapshot, state: State, replaced_at: datetime | None, build: Build, ledgers: Sequence[Ledger]
 ) -> list[Reason]:
-    """Give the reason, if there is one. `replaced_at` is when any partition last took clean rows out of service."""
+    """Give the reason, if there is one. `replaced_at` is when any partition's clean rows were last replaced."""
     contract, strays = snapshot.contract, share_of_strays(ledgers, build.partition)
     if not (blocked_by := set(build.blocked_by)):
         is_too_many = strays > build.strays and _would_block(contract, build, strays)

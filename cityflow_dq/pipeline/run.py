@@ -26,7 +26,7 @@ from cityflow_dq.pipeline.reasons import Cause
 from cityflow_dq.pipeline.scanner import Scanner
 from cityflow_dq.pipeline.sensitive import hide_sensitive
 from cityflow_dq.pipeline.snapshot import unreadable_parts
-from cityflow_dq.pipeline.staging import Pieces, Stager
+from cityflow_dq.pipeline.staging import Extractor, Stager
 from cityflow_dq.pipeline.status import DatasetStatus, gap_notes, source_notes, stored_report
 from cityflow_dq.results import Report, Result
 from cityflow_dq.source.download import OnProgress
@@ -54,11 +54,11 @@ class Run:
         self.on_progress = on_progress
         self.workspace = Workspace(self.home)
         self.lookups = Lookups(dataset, self.workspace.folder, download=True, on_progress=on_progress)
-        self.problems: list[str] = []  # unreadable files that no partition answers for
+        self.problems: list[str] = []  # unreadable files whose partitions are not known
         self.source_notes: list[str] = []
         self.notes: list[str] = []  # on what the run did
         self.undelivered: list[str] = []  # why the destination is behind, once its follower has run
-        self._pieces: Pieces | None = None
+        self._extractor: Extractor | None = None
         self._planner: Planner | None = None  # the one that made the last plan
         self._status: DatasetStatus | None = None
 
@@ -105,12 +105,12 @@ class Run:
         publish_files(self.home, also={each.partition for each in stored if each.hold})
         for part in scanner.listing.files:
             if not part.month and (conflict := scanner.listing.conflicts.get(part.name)):
-                raise SourceError(conflict)  # nothing says which partitions it would double
+                raise SourceError(conflict)  # without a date, any partition's rows could be counted twice
         scanner.read(con, scanner.may_hold(partitions))
-        # A source with nothing to build from has no use for lookups, so their absence must not hide that.
+        # Skip the lookups of an empty source, so that the error is about the source and not a lookup.
         has_rows = scanner.remembered or scanner.source.is_table
         self._planner = planner = Planner(scanner, self.lookups.tables(con) if has_rows else {})
-        thorough = partitions is not None or not self.home.is_folder  # there `status` looks for no damage
+        thorough = partitions is not None or not self.home.is_folder  # in a bucket, only a run finds damage
         plans = planner.plan(partitions, assets, force=force, thorough=thorough)
         builds = any(plan.needs_build for plan in plans)
         if scanner.error and not builds:
@@ -128,9 +128,9 @@ class Run:
     @contextmanager
     def reading_ahead(self, plans: Sequence[Plan]) -> Iterator[None]:
         """Begin to gather the rows of the partitions that will be built, while the caller prepares."""
-        self._pieces = Pieces(self.scanner, [plan for plan in plans if plan.needs_build])
+        self._extractor = Extractor(self.scanner, [plan for plan in plans if plan.needs_build])
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(self._pieces.read_ahead)
+            thread.submit(self._extractor.read_ahead)
             yield
 
     def execute(
@@ -142,7 +142,7 @@ class Run:
     ) -> Iterator[Report]:
         """Build and commit what the last plan found due, and yield each partition's report once it is final.
 
-        A build that only other partitions block gets a second chance at the end, together with any earlier ones.
+        Builds that are blocked only by other partitions' rows are tried again together at the end.
         """
         run_id, due = run_id or str(uuid4()), [plan for plan in plans if plan.needs_build]
         postponed: dict[Partition, Report] = {}
@@ -154,7 +154,7 @@ class Run:
                 )
             for plan in plans:
                 outcome = self._publisher.publish(cursor, *next(builds), run_id) if plan.needs_build else plan
-                if not (self.home.store.stat(layout.WAREHOUSE) if self.home.is_folder else True):
+                if self.home.is_folder and not self.home.store.stat(layout.WAREHOUSE):
                     refresh_views(self.home)
                 report = self.stored_report(outcome) if isinstance(outcome, Plan) else outcome
                 stored = self.home.last_state.partitions.get(plan.partition)
@@ -166,7 +166,7 @@ class Run:
             yield from (postponed | {report.partition: report for report in freed}).values()
 
     def _retry_blocked(self, con: Connection, built: Sequence[Plan], run_id: str) -> list[Report]:
-        """Try together the current builds that only other partitions block, if this run may have freed them."""
+        """Retry the builds that only other partitions block, if this run may have removed the cause."""
         stored = self.home.last_state.partitions.values()
         if not self.contract.store_rows:
             return self._rebuild_freed(con, [each.partition for each in stored if each.blocked_by], run_id)
@@ -183,7 +183,7 @@ class Run:
         return self._publisher.publish_together(con, current, self.lookups.checked(con).usable, run_id)
 
     def _rebuild_freed(self, con: Connection, blocked: Collection[Partition], run_id: str) -> list[Report]:
-        """Judge from the source again those that other partitions block, as no stored rows can be tried."""
+        """Retry the partitions that others block by reading the source again, for a dataset that stores no rows."""
         plans = Planner(self.scanner, self.lookups.tables(con)).plan(blocked) if blocked else []
         due = [plan for plan in plans if plan.needs_build and plan.reasons[0].cause is Cause.OTHERS_REBUILT]
         with open_builder(con) as builder:
@@ -271,12 +271,16 @@ class Run:
 
     def _stager(self, con: Connection, plans: Sequence[Plan]) -> Stager:
         assert self._planner
-        pieces = self._pieces if self._pieces and self._pieces.covers(plans) else Pieces(self.scanner, plans)
+        extractor = (
+            self._extractor
+            if self._extractor and self._extractor.covers(plans)
+            else Extractor(self.scanner, plans)
+        )
         decisions = decisions_in_force(self.home, self._planner.state)
-        return Stager(con, pieces, self.lookups.checked(con), plans, decisions)
+        return Stager(con, extractor, self.lookups.checked(con), plans, decisions)
 
     def _remember_options(self, builds: bool) -> None:
-        """Store the options. A source without files may be a slip of the hand, so the stored one stays."""
+        """Store the options. A source without files may be a typing mistake, so it does not replace the stored one."""
         dataset, scanner = self.dataset, self.scanner
         if not (scanner.listing.files or scanner.source.is_table) and self.home.settings:
             if not builds:

@@ -1,4 +1,4 @@
-"""Take snapshots of a source. A part's rows are read only when its content has changed."""
+"""List a source's parts and count their rows. A part's rows are read only when its content has changed."""
 
 import shutil
 from collections import defaultdict
@@ -50,22 +50,18 @@ class _NewPart:
 
 
 class Scanner:
-    """Lists a source's parts and gives them ledgers. If it `stores`, it also downloads, and keeps the ledgers."""
+    """Lists a source's parts and makes a ledger for each. With `stores`, it may download, and saves the ledgers."""
 
     def __init__(
         self, dataset: Dataset, scratch: Path, *, stores: bool = False, on_progress: OnProgress | None = None
     ) -> None:
-        self.dataset, self.contract, self.home, self.scratch = (
-            dataset,
-            dataset.contract,
-            dataset.home,
-            scratch,
-        )
+        self.dataset, self.contract = dataset, dataset.contract
+        self.home, self.scratch = dataset.home, scratch
         self.stores, self.on_progress = stores, on_progress
         self.opened_at = datetime.now(UTC)
         self.memory = read_memory(self.home)
-        self.remembered = self.memory.ledgers  # parts that have since left the source too
-        self.ledgers: dict[str, StoredLedger] = {}  # those that hold for the parts as they are now
+        self.remembered = self.memory.ledgers  # including those of parts that have left the source
+        self.ledgers: dict[str, StoredLedger] = {}  # only those that are up to date
         self.listing = Listing()
         self.error: SourceError | None = None  # the whole source is out of reach
         self.has_listed = False
@@ -85,7 +81,7 @@ class Scanner:
 
     @cached_property
     def _layout(self) -> Layout:
-        """An asset's frame may be empty. A file that is empty has more likely been cut short."""
+        """The contract's layout, which also allows an empty part if the source is a Dagster asset."""
         declared = self.contract.layout
         return replace(declared, may_be_empty=declared.may_be_empty or self.dataset.is_landed)
 
@@ -97,7 +93,9 @@ class Scanner:
     def list_parts(self, partitions: Collection[Partition] | None) -> None:
         """List the source once, and again only to download what further partitions need."""
         source, wanted = self.source, set(partitions or ())
-        if self.has_listed and not (self._lacks(partitions) or (source.is_remote and wanted - self._fetched)):
+        if self.has_listed and not (
+            self._is_beyond_listing(partitions) or (source.is_remote and wanted - self._fetched)
+        ):
             return
         days = None if partitions is None else self._days(partitions)
         if days and source.is_table:  # some checks look at the whole month, and a few at the whole table
@@ -112,24 +110,26 @@ class Scanner:
         self.has_listed, self._fetched = True, wanted
         self._parts = {part.name: part for part in self.listing.files}
         self.ledgers = {
-            name: self.remembered[name] for name, part in self._parts.items() if self._holds(part)
+            name: self.remembered[name]
+            for name, part in self._parts.items()
+            if self._has_current_ledger(part)
         }
         if self.listing.covers:
             first, last = self.listing.covers
             self.recall(lambda ledger: bool(ledger.day and not first <= ledger.day <= last))
 
-    def _lacks(self, partitions: Collection[Partition] | None) -> bool:
+    def _is_beyond_listing(self, partitions: Collection[Partition] | None) -> bool:
         """Tell whether the listing was of only some days of a table, and these partitions go beyond them."""
         if not (covers := self.listing.covers):
             return False
         return partitions is None or not all(covers[0] <= day <= covers[1] for day in self._days(partitions))
 
     def recall(self, wanted: Callable[[StoredLedger], bool]) -> None:
-        """Take some of a table's parts to be as they were last read, without asking the table."""
+        """Assume that some of a table's parts have not changed since they were read, without querying the table."""
         for name, ledger in self.remembered.items():
             if wanted(ledger) and self.source.was_deleted(ledger.path):  # else it is another source's
                 self._parts[name] = part = Part(name, Path(ledger.path), ledger.month, ledger.day)
-                if self._usable(ledger, part):
+                if self._is_read_the_same_way(ledger, part):
                     self.ledgers[name] = ledger
         self.listing = replace(self.listing, files=[self._parts[name] for name in sorted(self._parts)])
 
@@ -160,21 +160,21 @@ class Scanner:
         return test
 
     def read(self, con: Connection, wanted: Callable[[Part], bool]) -> None:
-        """Give each wanted part a ledger that holds, and forget the parts that others have taken the place of."""
+        """Bring the ledgers of the wanted parts up to date, and forget the parts that have been replaced."""
         parts, before = list(filter(wanted, self.unread)), dict(self.remembered)
         opened: list[_NewPart] = []
         try:
             for done, part in enumerate(parts, 1):
-                self._tell(done - 1, len(parts))
+                self._show_progress(done - 1, len(parts))
                 if new := self._open(con, part):
                     opened.append(new)
                 is_full = len(opened) == FILES_AT_ONCE or (new and new.rows.count > SMALL_FILE_ROWS)
                 if opened and (is_full or done == len(parts)):
                     self._survey(con, opened)
                     if done < len(parts):  # the last are kept, since they are the likeliest to be changing
-                        self._release(each.part.name for each in opened)
+                        self._delete_fetched(each.part.name for each in opened)
                     opened.clear()
-                self._tell(done, len(parts))
+                self._show_progress(done, len(parts))
             self._forget_replaced()
         finally:
             self._store_changes(before)
@@ -187,7 +187,9 @@ class Scanner:
             dict(self.ledgers),
             dict(self.remembered),
             self.unread,
-            deleted={ledger.name for ledger in self._gone() if self.source.was_deleted(ledger.path)},
+            deleted={
+                ledger.name for ledger in self._missing_ledgers() if self.source.was_deleted(ledger.path)
+            },
             error=str(self.error) if self.error else None,
             is_table=self.source.is_table,
         )
@@ -204,9 +206,9 @@ class Scanner:
         """Write some parts' rows for all of `partitions` to staged files."""
         parts = [self._parts[name] for name in names]
         with self._requiring_unchanged((part, self.ledgers[part.name].version) for part in parts):
-            files = [(self._bounding(part), self.rows(con, part.name)) for part in parts]
+            files = [(self._with_period(part), self.rows(con, part.name)) for part in parts]
             extracted = extract_partitions(con, self.contract, files, partitions, self.scratch / uuid4().hex)
-        self._release(names)
+        self._delete_fetched(names)
         return extracted
 
     def all_rows(self, con: Connection) -> dict[Partition, list[Path]]:
@@ -220,7 +222,7 @@ class Scanner:
                         self._all_rows[partition] += files
         return self._all_rows
 
-    def _release(self, names: Iterable[str]) -> None:
+    def _delete_fetched(self, names: Iterable[str]) -> None:
         """Delete the fetched copies of a watched table's parts, so that the table is never whole on this disk."""
         for name in names if self.source.is_table and not self.contract.store_rows else ():
             self._opened = {key: rows for key, rows in self._opened.items() if key[0] != name}
@@ -233,16 +235,16 @@ class Scanner:
         (folder := self.scratch / fingerprint(name)).mkdir(exist_ok=True)
         return folder
 
-    def _tell(self, done: int, total: int) -> None:
+    def _show_progress(self, done: int, total: int) -> None:
         if self.on_progress:
             self.on_progress("Reading files", done, total)
 
-    def _bounding(self, part: Part) -> Part:
+    def _with_period(self, part: Part) -> Part:
         """Give the part with the period outside which its rows are strays. A table's rows are never late."""
         return replace(part, month=None, day=None) if self.source.is_table else part
 
-    def _usable(self, ledger: StoredLedger, part: Part) -> bool:
-        """Tell whether the ledger would hold, if the part's content were still the same."""
+    def _is_read_the_same_way(self, ledger: StoredLedger, part: Part) -> bool:
+        """Tell whether the ledger is still right, provided that the part's content has not changed."""
         if ledger.reading != self.contract.reading_fingerprint or (ledger.read_again and self.stores):
             return False
         if not self.source.is_table and ledger.first_day != self.contract.days_held(part.month, part.day)[0]:
@@ -250,11 +252,11 @@ class Scanner:
         strays = ledger.strays_file if self.home.is_folder else None  # in a bucket, each look is a request
         return not (strays and self.home.harm(self._strays_key(ledger.name), strays))
 
-    def _holds(self, part: Part) -> bool:
+    def _has_current_ledger(self, part: Part) -> bool:
         ledger = self.remembered.get(part.name)
         if ledger is None or part.name in self.listing.conflicts:
             return False
-        return ledger.version == self.source.version(part) and self._usable(ledger, part)
+        return ledger.version == self.source.version(part) and self._is_read_the_same_way(ledger, part)
 
     def _strays_key(self, name: str) -> str:
         return layout.strays_file(self.contract.stray, name)
@@ -264,16 +266,16 @@ class Scanner:
         source, version = self.source, self.source.version(part)
         earlier, checksum = self.remembered.get(part.name), source.checksum(part)
         try:
-            if earlier and self._usable(earlier, part) and earlier.sha256 == checksum:
+            if earlier and self._is_read_the_same_way(earlier, part) and earlier.sha256 == checksum:
                 self._require_unchanged(part, version)
                 moved = earlier.model_copy(update={"path": source.location(part), "version": version})
                 self.ledgers[part.name] = self.remembered[part.name] = moved
                 return None
             rows = source.read(con, part, self._layout, self._folder(part.name))
         except Exception:
-            self._require_unchanged(part, version)  # the likelier cause, if it is so
+            self._require_unchanged(part, version)  # a part that changed meanwhile is the likelier cause
             raise
-        if source.is_table:  # a live table always moves on, but each read is of one snapshot
+        if source.is_table:  # a live table keeps changing, so record the version that was read
             version, checksum = source.version(part), source.checksum(part)
         self._opened[part.name, version] = rows
         return _NewPart(part, version, checksum, rows)
@@ -281,7 +283,7 @@ class Scanner:
     def _survey(self, con: Connection, opened: Sequence[_NewPart]) -> None:
         """Give the parts their ledgers, and store their strays."""
         contract, strays = self.contract, dict[str, Path]()
-        files = [(self._bounding(each.part), each.rows) for each in opened]
+        files = [(self._with_period(each.part), each.rows) for each in opened]
         with self._requiring_unchanged((each.part, each.version) for each in opened):
             ledgers = survey(con, contract, files)
             for file, ledger in zip(files, ledgers, strict=True):
@@ -289,9 +291,9 @@ class Scanner:
                     path = self.scratch / f"{uuid4().hex}.{STAGED}"
                     strays[ledger.name] = write_parquet(con, strays_query(con, contract, *file), path)
         for each, ledger in zip(opened, ledgers, strict=True):
-            self._keep(con, each, ledger, strays.get(ledger.name))
+            self._store_ledger(con, each, ledger, strays.get(ledger.name))
 
-    def _keep(self, con: Connection, opened: _NewPart, surveyed: Ledger, strays: Path | None) -> None:
+    def _store_ledger(self, con: Connection, opened: _NewPart, surveyed: Ledger, strays: Path | None) -> None:
         part, earlier = opened.part, self.remembered.get(opened.part.name)
         ledger = StoredLedger(
             **dict(surveyed),
@@ -344,15 +346,15 @@ class Scanner:
                     memory.ledgers.pop(name, None)
                     self.home.store.delete(self._strays_key(name))
 
-    def _gone(self) -> list[StoredLedger]:
+    def _missing_ledgers(self) -> list[StoredLedger]:
         return [self.remembered[name] for name in self.remembered.keys() - self._parts.keys()]
 
     def _forget_replaced(self) -> None:
-        """Forget the parts that have gone and live on in listed ones: renamed, converted, split or revised.
+        """Forget the missing parts that were renamed, converted, split or revised into listed ones.
 
-        A table's part that has gone was deleted, and needs nothing in its place.
+        A table's missing part was deleted, and is forgotten too.
         """
-        if self.error or not (gone := self._gone()):
+        if self.error or not (gone := self._missing_ledgers()):
             return
         grain = self.contract.grain
         by_partition, by_checksum = defaultdict(list), defaultdict(list)
@@ -362,7 +364,7 @@ class Scanner:
                 by_partition[partition].append(ledger)
         for ledger in gone:
             partitions = ledger.own_partitions(grain)
-            # The same bytes under another day's name can be other rows, which take their date from it.
+            # Rows may take their date from the file's name, so the same bytes need not be the same rows.
             successors = [] if ledger.day and ledger.partitions else by_checksum[ledger.sha256]
             if not successors and all(is_replaced(ledger, by_partition[each], each) for each in partitions):
                 successors = [successor for each in partitions for successor in by_partition[each]]
@@ -370,6 +372,5 @@ class Scanner:
                 del self.remembered[ledger.name]
             for name in {successor.name for successor in successors}:
                 replaces = sorted({*self.ledgers[name].replaces, ledger.name, *ledger.replaces})
-                self.ledgers[name] = self.remembered[name] = self.ledgers[name].model_copy(
-                    update={"replaces": replaces}
-                )
+                updated = self.ledgers[name].model_copy(update={"replaces": replaces})
+                self.ledgers[name] = self.remembered[name] = updated

@@ -1,4 +1,4 @@
-"""What the source holds at one moment, and which of its parts answer for each partition."""
+"""What the source holds at one moment, and which of its parts cover each partition."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -24,13 +24,13 @@ LONGEST_LISTED_GAP = 400  # partitions; a mistyped year would otherwise give ten
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Nothing here touches the source or the home."""
+    """A listing of the source, with its ledgers. No method reads the source or the home."""
 
     contract: Contract
     place: str  # the source, as it may be shown
     listing: Listing
-    ledgers: Mapping[str, StoredLedger]  # those that hold for the parts as they are now
-    remembered: Mapping[str, StoredLedger]  # those of parts that have changed or gone, too
+    ledgers: Mapping[str, StoredLedger]  # only those that are up to date
+    remembered: Mapping[str, StoredLedger]  # including those of parts that have changed or gone
     unread: Collection[Part] = ()  # new or changed, and so without a ledger
     deleted: Collection[str] = ()  # gone from this very source, and not merely out of reach
     error: str | None = None  # why the whole source is out of reach
@@ -50,7 +50,7 @@ class Snapshot:
     def ledgers_by_partition(self) -> dict[Partition, list[StoredLedger]]:
         found = defaultdict(list)
         for ledger in self.ledgers.values():
-            for partition in self._answered_for(ledger):
+            for partition in self._covered_by(ledger):
                 found[partition].append(ledger)
         return dict(found)
 
@@ -60,7 +60,7 @@ class Snapshot:
 
     @property
     def unplaced(self) -> list[Part]:
-        """The unread parts of which nothing says which partitions they hold."""
+        """The unread parts whose partitions are not known."""
         return [part for part in self.unread if not self._may_hold(part)]
 
     @cached_property
@@ -107,11 +107,11 @@ class Snapshot:
         return found
 
     def known_partitions(self, state: State) -> list[Partition]:
-        """List the partitions that are stored or that the source has, and closed ones such as weekends between."""
+        """List the partitions that are stored or in the source, and any expected gaps between, such as weekends."""
         contract = self.contract
         known = self._in_source(state) | (state.partitions.keys() - set(self.abandoned(state)))
         if "any" not in contract.empty_days and (contract.empty_days or contract.partition == "hour"):
-            # A gap that is not closed from end to end is an outage.
+            # A gap is expected only if all of it may be empty. Otherwise it is an outage.
             gaps = list(self._gaps(sorted(known)))
             known.update(each for gap in gaps if all(map(contract.allows_no_rows, gap)) for each in gap)
         if not (contract.time_column and (contract.first_day or contract.last_day)):
@@ -141,7 +141,7 @@ class Snapshot:
                 yield gap[1:]
 
     def abandoned(self, state: State) -> list[Partition]:
-        """List the partitions that an unreadable or empty file blocked, and that it proved to have no rows for."""
+        """List the partitions that were blocked by a half-copied file, for which the whole file has no rows."""
 
         def never_had_rows(stored: StoredPartition) -> bool:
             was_in_doubt = builtin.SCHEMA in stored.newest.blocked_by or stored.newest.parts_were_empty
@@ -167,7 +167,7 @@ class Snapshot:
             found.update(ledger.partitions)
             if not ledger.partitions:
                 # A part without readable rows stands for its whole period, unless it is known what it held.
-                promised = self._answered_for(ledger)
+                promised = self._covered_by(ledger)
                 had = [each.partition for each in state.among(promised) if ledger.name in each.newest.parts]
                 found.update(had or promised)
         return found
@@ -179,14 +179,14 @@ class Snapshot:
         earlier = self.remembered[part.name].partitions if part.name in self.remembered else {}
         return [*part.named_partitions(self.contract.grain), *earlier]
 
-    def _answered_for(self, ledger: StoredLedger) -> set[Partition]:
-        """Give the partitions that a part answers for, empty ones too."""
+    def _covered_by(self, ledger: StoredLedger) -> set[Partition]:
+        """Give the partitions that a part covers, including those for which it has no rows."""
         if not self.contract.time_column:
             return {WHOLE_TABLE}
         grain = self.contract.grain
         if ledger.month:
             return {*ledger.partitions, *ledger.named_partitions(grain)}
-        # Without a date in its name, it answers for the gaps between its rows within each month.
+        # Without a date in its name, it covers the gaps between its rows within each month.
         months = (list(group) for _, group in groupby(sorted(ledger.partitions), lambda key: key[:7]))
         return {partition for own in months for partition in grain.between(own[0], own[-1])}
 
@@ -212,7 +212,7 @@ def checksums_fingerprint(ledgers: Collection[StoredLedger]) -> str:
 
 
 def is_replaced(gone: StoredLedger, present: Collection[StoredLedger], partition: Partition) -> bool:
-    """Tell whether these parts stand in for one that has gone, in a partition. Having rows for it is not enough."""
+    """Tell whether these parts replace a missing one in a partition: by its name, or by having the same rows."""
     digests = [ledger.partitions[partition].digest for ledger in present if partition in ledger.partitions]
     if partition in gone.partitions and gone.partitions[partition].digest == sum(digests):
         return True

@@ -1,4 +1,4 @@
-"""Turn plans into builds: gather each partition's rows, and keep the builder ahead of whoever takes the results."""
+"""Turn plans into builds: gather each partition's rows, and start a few builds before they are asked for."""
 
 import shutil
 from collections import defaultdict, deque
@@ -24,8 +24,8 @@ from cityflow_dq.store.objects import link_or_copy
 from cityflow_dq.store.records import Build
 
 
-class Pieces:
-    """The source's rows in staged files, by part and partition. A part is scanned once for all that are planned."""
+class Extractor:
+    """Writes the planned partitions' rows to staged files, scanning each part of the source only once."""
 
     def __init__(self, scanner: Scanner, plans: Sequence[Plan]) -> None:
         self.scanner = scanner
@@ -45,7 +45,7 @@ class Pieces:
     def read_ahead(self) -> None:
         """Scan the first part, from any thread. If that fails, `take` tries again and raises the error."""
         for name in list(self._wanted)[:1]:
-            # Each thread would hold rows of every partition.
+            # No extra thread, since each one buffers rows of every partition.
             with connect(self.scanner.scratch / uuid4().hex, spare_thread=False) as con:
                 self._extract(con, name)
 
@@ -77,19 +77,14 @@ class Stager:
     def __init__(
         self,
         con: Connection,
-        pieces: Pieces,
+        extractor: Extractor,
         lookups: CheckedLookups,
         plans: Sequence[Plan],
         decisions: Mapping[Partition, Sequence[Decision]],
     ) -> None:
-        self.con, self.pieces, self.lookups, self.plans, self.decisions = (
-            con,
-            pieces,
-            lookups,
-            plans,
-            decisions,
-        )
-        self.scanner, self.contract = pieces.scanner, pieces.scanner.contract
+        self.con, self.extractor, self.lookups = con, extractor, lookups
+        self.plans, self.decisions = plans, decisions
+        self.scanner, self.contract = extractor.scanner, extractor.scanner.contract
         self._snapshot = self.scanner.snapshot()
 
     def builds(self, builder: Builder) -> Iterator[tuple[Plan, StagedBuild]]:
@@ -111,7 +106,7 @@ class Stager:
         if plan.raw_from:
             files, ledgers = self._stored_raw(plan.raw_from, ledgers, folder)
         else:
-            pieces = self.pieces.take(self.con, plan)
+            pieces = self.extractor.take(self.con, plan)
             files = [piece.rename(folder / f"piece-{n}.{STAGED}") for n, piece in enumerate(pieces)]
         on_arrival = sum(dropped.get(ledger.name, {}).get(plan.partition, 0) for ledger in ledgers)
         erased = plan.raw_from.erased_rows if plan.raw_from else on_arrival
@@ -135,7 +130,7 @@ class Stager:
     def _stored_raw(
         self, build: Build, ledgers: list[Ledger], folder: Path
     ) -> tuple[list[Path], list[Ledger]]:
-        """Take a build's raw rows, which another run could otherwise prune, under today's columns."""
+        """Copy a build's raw rows, so that no other run can prune them, and convert them to today's columns."""
         contract, home = self.contract, self.scanner.home
         if harm := home.build_harm(build, contract.raw):
             raise StoreError(

@@ -47,7 +47,7 @@ class DatasetStatus:
 
     @cached_property
     def gaps(self) -> list[Plan]:
-        """The partitions between known ones that should have rows and have none. Only a note names a long gap."""
+        """The partitions between known ones that should have rows and have none. A very long gap is left out."""
         snapshot, grain = self.planner.snapshot, self.dataset.contract.grain
         stretches = (
             snapshot.missing_between([plan.partition for plan in self.plans]) if self.asked is None else []
@@ -95,13 +95,8 @@ class DatasetStatus:
     def report_json(self, plan: Plan) -> str:
         """Give a partition's report as JSON. The stored text is used as it is, if nothing has happened since."""
         stored = plan.stored
-        if stored and not (
-            plan.reasons
-            or stored.hold
-            or stored.release
-            or stored.expired
-            or sensitive_columns(self.dataset.contract)
-        ):
+        is_as_built = stored and not (plan.reasons or stored.hold or stored.release or stored.expired)
+        if stored and is_as_built and not sensitive_columns(self.dataset.contract):
             return self._reports.text(stored.current)
         return self.report(plan).model_dump_json()
 
@@ -131,8 +126,8 @@ def dataset_status(
 ) -> DatasetStatus:
     """Plan some partitions, or every known one, downloading and building nothing.
 
-    A part that has changed is read, to tell which of its partitions did, unless `skip` says to leave it. Without
-    `read_new_files`, one for a month that the home knows nothing of is taken at its name.
+    A changed part is read to find which of its partitions changed, unless `skip` is true for it. A part of a
+    month that is new to the home is read only with `read_new_files`. Otherwise its name gives its partitions.
     """
     home = open_home(dataset)
     with home.explaining_errors(), scratch_connection() as (con, scratch):

@@ -53,14 +53,14 @@ def read_upstream(con: Connection, dataset: Dataset, name: str, scratch: Path) -
 def held_back(scanner: Scanner, due: Sequence[Plan]) -> dict[Partition, str]:
     """Say which of the partitions that are due must wait for an upstream dataset, and why."""
     held: dict[Partition, str] = {}
-    grain, obstacles = scanner.contract.grain, _Obstacles()
+    grain, blocks = scanner.contract.grain, _UpstreamBlocks()
     for name, upstream in scanner.dataset.upstream.items() if due else ():
         if not upstream.home.last_state.partitions:
             held |= {plan.partition: f"{upstream.name} has not been built yet" for plan in due}
         for plan in due:
-            if why := obstacles.within(upstream, _period(grain, plan.partition)):
+            if why := blocks.within(upstream, _period(grain, plan.partition)):
                 held[plan.partition] = why
-        for stored, why in obstacles.blocked(upstream).values():
+        for stored, why in blocks.blocked(upstream).values():
             held |= dict.fromkeys(_referring_to(scanner, name, stored, due), why)
     return held
 
@@ -85,8 +85,8 @@ def _period(grain: Grain, partition: Partition) -> Period:
     return start, end - timedelta(seconds=1)
 
 
-class _Obstacles:
-    """Finds why a dataset's rows for a period cannot be relied on. It keeps its answers, since paths meet."""
+class _UpstreamBlocks:
+    """Finds why a dataset's rows for a period cannot be relied on. Answers are cached, as datasets share upstreams."""
 
     def __init__(self) -> None:
         self._blocked: dict[str | None, dict[Partition, tuple[StoredPartition, str]]] = {}
@@ -110,12 +110,10 @@ class _Obstacles:
         return self._answers[dataset.name, period]
 
     def _find(self, dataset: Dataset, period: Period) -> str | None:
-        """Find a blocked partition of the dataset's own, or one further up for which it lacks a current build."""
-        grain, blocked, stored = (
-            dataset.contract.grain,
-            self.blocked(dataset),
-            dataset.home.last_state.partitions,
-        )
+        """Find a blocked partition in the dataset, or further upstream where the dataset has no current build."""
+        grain = dataset.contract.grain
+        blocked = self.blocked(dataset)
+        stored = dataset.home.last_state.partitions
         own = grain.between(*map(grain.at, period)) if period else list(stored) or [WHOLE_TABLE]
         reasons: list[str | None] = [blocked[key][1] for key in own if key in blocked]
         lacking = (key for key in own if key not in stored or key in self._stale[dataset.name])
@@ -133,7 +131,7 @@ def _referring_to(
     raw = upstream.home.served_file(blocked, upstream.contract.raw)
     if not (blocked.partition and contract.time_column and raw and scanner.has_listed):
         return
-    # A key that the raw rows cannot give, such as a derived one of theirs, leaves only the rule of the same period.
+    # If the raw rows lack the key, as when it is derived, only partitions of the same period are held back.
     with (
         scratch_connection() as (con, _),
         suppress(duckdb.BinderException, duckdb.CatalogException, duckdb.DataError),

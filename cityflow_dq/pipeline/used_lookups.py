@@ -91,7 +91,7 @@ def _all_parts(check: Check) -> list[Check]:
 def digest_used_rows(
     contract: Contract, home: Home, state: State, tables: Mapping[str, LookupTable], builds: Collection[Build]
 ) -> dict[str, str]:
-    """Digest, by build, the lookup rows that it can use, where its raw rows tell."""
+    """Digest the lookup rows that each build can use. A build whose raw rows do not show that is left out."""
     # The rows of a repeated hour would be taken for the first one's.
     builds = [
         each

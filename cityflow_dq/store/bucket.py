@@ -38,7 +38,7 @@ class BucketStore(Store):
 
     @property
     def cache(self) -> Path:
-        """It lasts for one command. A kept download could be older than what another machine has published."""
+        """A folder for one command only, since a kept download could be older than another machine's."""
         return self._download_path("cache")
 
     @contextmanager

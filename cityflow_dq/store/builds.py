@@ -43,9 +43,9 @@ def add_pruning(state: State, change: Change, keep: int) -> Change:
 
 
 def remove_uncommitted(home: Home, partition: Partition, keys: list[str]) -> None:
-    """Delete those of a partition's keys that belong to no build: what a killed or outrun attempt left.
+    """Delete those of a partition's keys that belong to no build: what a killed or overtaken attempt left.
 
-    List the keys before a commit, and call this after it. An attempt that was under way can then no longer succeed.
+    List the keys before a commit and call this after it, since that commit makes every earlier attempt fail.
     """
     folder, stored = layout.builds_folder(partition), home.last_state.among([partition])
     known = {"contracts", *(verdict.build_id for verdict in verdicts_of(stored))}

@@ -174,7 +174,7 @@ class Home:
 
     @property
     def catalog(self) -> Catalog | None:
-        """The catalog as it was last read, which is all that can be had of a home before its migration."""
+        """The catalog as it was last read. Unlike the state, it can be read before a migration."""
         if 0 < self.format < FORMAT:
             return self.read(Catalog, "state/catalog.json")
         return self.last_state.catalog
@@ -188,7 +188,7 @@ class Home:
         """Read the log entries that are new since the last look, or since the checkpoint."""
         seen = self._state
         if seen and seen.entry and self.is_folder and not self.store.stat(layout.log_entry(seen.entry + 1)):
-            return seen  # listing a folder takes longer with each entry
+            return seen  # nothing is new, and listing the log gets slower as it grows
         if (state := self._state) is None:
             state = State()
             with suppress(StoreError):  # the log has all that a damaged checkpoint had
@@ -208,13 +208,13 @@ class Home:
     def commit(self, decide: Callable[[State], Change | None]) -> State:
         """Add a change to the log, and give the state after it.
 
-        Writing the next entry is the commit. If another process wrote it first, `decide` is asked again.
+        Creating the next entry commits the change. If another process wrote it first, `decide` is asked again.
         """
         while change := decide(state := self.state()):
             change.home_id = "" if state.home_id else uuid4().hex[:12]
             change.salt = "" if state.salt else uuid4().hex
             key, content = layout.log_entry(state.entry + 1), change.model_dump_json(exclude_defaults=True)
-            # A request that was repeated after its answer was lost finds its own entry.
+            # If the response was lost and the request repeated, the entry that exists is this one.
             if self.store.create(key, content.encode()) or self.store.get(key) == content.encode():
                 self._state = state = state.after(change)
                 break

@@ -12,7 +12,7 @@ from cityflow_dq.results import Day
 from cityflow_dq.store.records import Ack, Extent, Problem, Verdict
 from cityflow_dq.store.state import State, StoredPartition
 
-WORSE_FACTOR = 2
+WORSE_FACTOR = 2  # an acknowledgement lapses when the incident grows this many times
 WORSE_ROWS = 10  # so that one failing row becoming two wakes nobody
 
 
@@ -49,12 +49,12 @@ class Incident(Extent):
 
 
 @dataclass(frozen=True, slots=True)
-class _Course:
-    """How one check has fared on one partition, over all its builds."""
+class _CheckOnPartition:
+    """One check's outcome on one partition, over all its builds."""
 
     partition: Partition
     problem: Problem | None  # the one in service, or else the latest; None if it always passed
-    is_wrong: bool  # as the partition is now
+    is_unhandled: bool  # it still warns or fails in what the partition serves
     checked_at: datetime
     passed_at: datetime | None
 
@@ -62,7 +62,7 @@ class _Course:
 def find_incidents(state: State, renames: Mapping[str, str] | None = None) -> list[Incident]:
     """List every incident, oldest first, under its check's present name.
 
-    Partitions on which the check was not evaluated do not break a run. One that was put right afterwards
+    A partition on which the check was not evaluated does not end an incident. One that was mended afterwards
     stays in its incident, and ends it.
     """
     renames = {**(state.catalog.renames if state.catalog else {}), **(renames or {})}
@@ -71,9 +71,13 @@ def find_incidents(state: State, renames: Mapping[str, str] | None = None) -> li
     incidents = []
     for name in {renames.get(problem.name, problem.name) for problem in wrong if problem.status != "waived"}:
         names = {name, *(former for former, present in renames.items() if present == name)}
-        courses = [course for stored, own in verdicts if (course := _course(state, stored, own, names))]
+        outcomes = [
+            outcome for stored, own in verdicts if (outcome := _follow_check(state, stored, own, names))
+        ]
         acks = [ack for ack in state.acks if ack.name in names]
-        incidents += [_incident(name, run, run[-1] is courses[-1], acks) for run in _runs(courses)]
+        incidents += [
+            _incident(name, run, run[-1] is outcomes[-1], acks) for run in _consecutive_problems(outcomes)
+        ]
     return sorted(incidents, key=lambda incident: (incident.first_partition, incident.name))
 
 
@@ -89,11 +93,11 @@ def _verdicts(stored: StoredPartition) -> list[tuple[Verdict, bool]]:
     return sorted(found, key=lambda each: (each[1], each[0].checked_at), reverse=True)
 
 
-def _course(
+def _follow_check(
     state: State, stored: StoredPartition, verdicts: Sequence[tuple[Verdict, bool]], names: set[str]
-) -> _Course | None:
+) -> _CheckOnPartition | None:
     """Follow a check over a partition's verdicts, or give None if it was never evaluated there."""
-    problem, is_wrong, passed_at, is_served, evaluated = None, None, None, False, []
+    problem, is_unhandled, passed_at, is_served, evaluated = None, None, None, False, []
     for verdict, in_service in verdicts:
         checks = state.check_lists[verdict.check_list]
         if names.isdisjoint(checks.evaluated):
@@ -103,39 +107,41 @@ def _course(
             (each for each in verdict.problems if each.name in names and each.status != "waived"), None
         )
         is_served, problem = is_served or in_service, problem or found
-        if is_wrong is None and (in_service or not stored.hold):
+        if is_unhandled is None and (in_service or not stored.hold):
             is_released = found and found.name in stored.waived and verdict is stored.current
-            is_wrong = found is not None and not is_released
+            is_unhandled = found is not None and not is_released
         if found is None:
             passed_at = max(passed_at or verdict.checked_at, verdict.checked_at)
         evaluated.append(verdict.checked_at)
     if not evaluated:
         return None
-    return _Course(stored.partition, problem, bool(is_served and is_wrong), max(evaluated), passed_at)
+    return _CheckOnPartition(
+        stored.partition, problem, bool(is_served and is_unhandled), max(evaluated), passed_at
+    )
 
 
-def _runs(courses: Sequence[_Course]) -> Iterator[list[_Course]]:
-    run: list[_Course] = []
-    for course in courses:
-        if run and (course.problem is None or (course.is_wrong and not run[-1].is_wrong)):
+def _consecutive_problems(outcomes: Sequence[_CheckOnPartition]) -> Iterator[list[_CheckOnPartition]]:
+    run: list[_CheckOnPartition] = []
+    for outcome in outcomes:
+        if run and (outcome.problem is None or (outcome.is_unhandled and not run[-1].is_unhandled)):
             yield run
             run = []
-        if course.problem:
-            run.append(course)
+        if outcome.problem:
+            run.append(outcome)
     if run:
         yield run
 
 
-def _incident(name: str, run: Sequence[_Course], is_latest: bool, acks: Sequence[Ack]) -> Incident:
-    problems = [course.problem for course in run if course.problem]
-    unhandled = [course.problem for course in run if course.problem and course.is_wrong]
+def _incident(name: str, run: Sequence[_CheckOnPartition], is_latest: bool, acks: Sequence[Ack]) -> Incident:
+    problems = [outcome.problem for outcome in run if outcome.problem]
+    unhandled = [outcome.problem for outcome in run if outcome.problem and outcome.is_unhandled]
     first, last = run[0].partition, run[-1].partition
     incident = Incident(
         name=name,
         first_partition=first,
         last_partition=last,
         days=len(run),
-        status="open" if is_latest and run[-1].is_wrong else "resolved",
+        status="open" if is_latest and run[-1].is_unhandled else "resolved",
         severity="fail" if any(problem.status == "fail" for problem in problems) else "warn",
         failing_days=sum(problem.status == "fail" for problem in unhandled),
         unhandled_days=len(unhandled),
@@ -153,14 +159,14 @@ def _incident(name: str, run: Sequence[_Course], is_latest: bool, acks: Sequence
     return incident
 
 
-def _has_lapsed(ack: Ack, incident: Incident, run: Sequence[_Course]) -> bool:
+def _has_lapsed(ack: Ack, incident: Incident, run: Sequence[_CheckOnPartition]) -> bool:
     """Tell whether the incident has outlasted its acknowledgement, come back since, or got worse."""
     last_seen = incident.last_day or run[-1].checked_at.date()
-    against_history = any(course.problem and course.problem.against_history for course in run)
+    against_history = any(outcome.problem and outcome.problem.against_history for outcome in run)
     has_more_rows = incident.failing_rows >= ack.failing_rows + WORSE_ROWS
     return (
         last_seen > (ack.until or date.max)
-        or any(course.passed_at and course.passed_at > ack.at for course in run)
+        or any(outcome.passed_at and outcome.passed_at > ack.at for outcome in run)
         or (incident.severity, ack.severity) == ("fail", "warn")
         or not set(incident.columns) <= set(ack.columns)
         or (incident.size >= WORSE_FACTOR * ack.size > 0 and (against_history or has_more_rows))

@@ -14,14 +14,14 @@ RowsByPartition = dict[Partition, int]
 
 
 class StoredLedger(Ledger):
-    """A ledger, with the version of the part and of the contract's reading that it holds for."""
+    """A ledger, with the version of the part and the contract's way of reading from which it was made."""
 
     path: str  # where the source says that the part is
     version: str = ""
     sha256: str  # the source's checksum of its content
     reading: str
     strays_file: StoredFile | None = None
-    replaces: list[str] = []  # the parts that live on in this one: renamed, converted, split or revised
+    replaces: list[str] = []  # the parts that were renamed, converted, split or revised into this one
     read_again: bool = False  # an earlier release made it, so the next run reads the part once more
     expired: bool = False  # `retain_days` has dropped its strays
     has_erased_rows: bool = (

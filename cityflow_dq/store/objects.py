@@ -71,10 +71,10 @@ class Store(ABC):
 
     @abstractmethod
     def lock(self, name: str, timeout: float = -1) -> AbstractContextManager[object]:
-        """Exclude other processes, or raise TimeoutError. The lock does not outlive its holder for long."""
+        """Exclude other processes, or raise TimeoutError. A killed holder's lock is soon freed."""
 
     def each(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
-        """Call a function that uses the store for each item: several at a time, where each call waits on a network."""
+        """Call a function that uses the store on each item. A bucket makes several calls at once."""
         return list(map(function, items))
 
     def listed_once(self, *folders: str) -> AbstractContextManager[object]:

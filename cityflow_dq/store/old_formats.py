@@ -209,10 +209,8 @@ class _Migration:
             fields |= {"contract": pointer.get("contract")}
         build = Build.model_validate(fields | known)
         if day["files"].get(self.raw, {}).get("build_id") == build.build_id and (origin := day["raw_origin"]):
-            build.inputs, build.reading = (
-                build.inputs.model_copy(update={"source": origin["source"]}),
-                origin["reading"],
-            )
+            build.inputs = build.inputs.model_copy(update={"source": origin["source"]})
+            build.reading = origin["reading"]
         if build.contract and (
             contract := self.home.read(StoredContract, layout.contract_file(build.contract))
         ):

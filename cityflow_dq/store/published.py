@@ -17,7 +17,7 @@ _FEW_PARTITIONS = 10  # up to this many, asking for each file costs less than li
 
 
 class Converted(Record):
-    """A published file that is not its build's own, since it was given today's columns."""
+    """A published copy of a build's file, converted to today's columns."""
 
     made_from: str  # the checksum of the build's file, and the contract's fingerprint
     file: StoredFile
@@ -27,7 +27,7 @@ class FilesCursor(Record):
     entry: int = 0  # the last log entry that the files reflect
     # Windows cannot replace a file that a reader holds open, so these are tried again by each later command.
     held_open: dict[Partition, list[str]] = {}
-    contract: str = ""  # the fingerprint of the one whose columns the files have
+    contract: str = ""  # the fingerprint of the contract whose columns the files have
     converted: dict[str, Converted] = {}  # by key
 
 
@@ -46,9 +46,8 @@ def publish_files(home: Home, also: Collection[Partition] = (), timeout: float =
             needs_columns = contract != cursor.contract and stored.keeps_earlier_build
             if stored.entry > cursor.entry or is_retried or needs_columns or partition in also:
                 since, is_cleared = 0 if is_retried else cursor.entry, partition in state.cleared
-                if held_open := list(
-                    _publish(home, stored, since, caught_up.converted, is_cleared=is_cleared)
-                ):
+                held_open = list(_publish(home, stored, since, caught_up.converted, is_cleared=is_cleared))
+                if held_open:
                     caught_up.held_open[partition] = held_open
         if caught_up != cursor:
             home.write(layout.FILES_CURSOR, caught_up)

@@ -66,7 +66,7 @@ def _listed(paths: Iterable[Path]) -> str | None:
 def query(homes: Home | Mapping[str, Home], sql: str, fetch: Callable[[Connection], Answer]) -> Answer:
     """Run one SELECT, and give what `fetch` makes of its result. It sees one build of each partition.
 
-    Several homes are each a schema, by their name, and their own tables are found without it too.
+    With several homes, each is a schema of its name. A table can also be named without its schema.
     """
     named = {"main": homes} if isinstance(homes, Home) else homes
     for attempt in count(1):
@@ -90,7 +90,7 @@ def query(homes: Home | Mapping[str, Home], sql: str, fetch: Callable[[Connectio
                 names = dict.fromkeys(name for each in views.values() for name in each.names)
                 raise UsageError(f"{first_line(error)}\nThe views are: {', '.join(names)}.") from None
             except duckdb.Error as error:
-                # A query can fail, though not lie, when a build is pruned under it.
+                # A query fails if a build is pruned while it runs, so try again if the home has changed.
                 time.sleep(0.05 * attempt)
                 is_unchanged = all(each.home.state().entry == each.state.entry for each in views.values())
                 if attempt == _ATTEMPTS or is_unchanged:

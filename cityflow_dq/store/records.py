@@ -83,10 +83,10 @@ class Build(Verdict):
     contract: str | None = None  # the name of its `StoredContract`
     reading: str = ""  # a fingerprint of the contract's columns and of how it reads files
     parsing: str = ""  # the same without the columns, which can be changed without the files
-    parts: list[str] = []  # the source's files, or pieces of a table, that answered for the partition
+    parts: list[str] = []  # the source's files, or pieces of a table, that covered the partition
     checksums: str = ""  # a fingerprint of those parts as they were delivered
     tables: dict[str, int] = {}  # the rows of each
-    files: dict[str, StoredFile] = {}  # by table, with the profile; only that under `store_rows: false`
+    files: dict[str, StoredFile] = {}  # its tables and its profile
     stopped: list[str] = []  # tables that did not pass, and are kept in case they are let through later
     pending: list[str] = []  # assets that it was not asked for
     lacks_rows: bool = False  # it has none, and `empty_days` does not allow that
@@ -148,7 +148,7 @@ class Extent(Record):
 
 
 class Ack(Extent):
-    """A person's word that an incident is known, as bad as it was then."""
+    """A person's acknowledgement of an incident, with the extent that it had then."""
 
     reason: str
     by: str

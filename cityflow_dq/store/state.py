@@ -33,14 +33,12 @@ class StoredPartition(Record):
     rechecks: list[Verdict] = []
     pruned: dict[str, int] = {}  # the builds that have lost their tables, each with the entry that said so
     entry: int = 0  # the last one that changed it
-    replaced_at: datetime | None = None  # when clean rows that it served last went out of service
+    replaced_at: datetime | None = None  # when its clean rows were last replaced or withdrawn
     expired: bool = False  # `retain_days` has dropped its rows, and none have been put in service since
     expired_at: datetime | None = None  # when that last happened
 
     def build(self, build_id: str | None) -> Build | None:
-        for build in reversed(
-            self.builds
-        ):  # a generator would slow `status`, which asks often of each partition
+        for build in reversed(self.builds):  # a generator would slow `status`, which calls this very often
             if build.build_id == build_id:
                 return build
         return None
@@ -60,25 +58,22 @@ class StoredPartition(Record):
 
     @property
     def keeps_earlier_build(self) -> bool:
-        """Whether a hold or a block can keep a build in service after the contract has changed."""
+        """Whether it may serve an earlier contract's build, because it is held or its newest build is blocked."""
         return bool(self.hold or {*self.pointer.serves.values()} - {self.pointer.current})
 
     @property
     def waiting(self) -> Build | None:
         """The newest build, if only a hold keeps it from being the current one."""
-        if self.hold and self.newest.build_id not in {
-            self.pointer.current,
-            *self.rolled_back_from,
-            *self.pruned,
-        }:
-            return self.newest
-        return None
+        if not self.hold or self.newest.build_id == self.pointer.current:
+            return None
+        return None if self.newest.build_id in {*self.rolled_back_from, *self.pruned} else self.newest
 
     @property
     def release(self) -> StoredRelease | None:
         """The release that put the current build in service, unless it has been withdrawn since."""
-        found = (each for each in reversed(self.releases) if each.build_id == self.pointer.current)
-        return next(found, None) if self.releases and not self.is_withdrawn else None
+        if not self.releases or self.is_withdrawn:
+            return None
+        return next((each for each in reversed(self.releases) if each.build_id == self.pointer.current), None)
 
     @property
     def is_withdrawn(self) -> bool:
@@ -120,7 +115,7 @@ class StoredPartition(Record):
 
     @property
     def rolled_back_from(self) -> set[str]:
-        """The builds that a person has left for an earlier one, or withdrawn, and has not put back since."""
+        """The builds that a person has rolled back or withdrawn, and has not put back since."""
         builds = set()
         moves: list[Hold | StoredRelease] = [*self.rollbacks, *self.releases]
         for move in sorted(moves, key=lambda move: move.at):

@@ -180,7 +180,8 @@ def refresh_views(home: Home, *, marks_changed: bool = False, timeout: float = -
         _refresh_bundles(home, state, cursor.entry)
         caught_up = _ViewsCursor(entry=state.entry)
         if home.is_folder:
-            for view in COLUMNS if marks_changed or cursor.entry != state.entry or not cursor.script else ():
+            has_changed = marks_changed or cursor.entry != state.entry or not cursor.script
+            for view in COLUMNS if has_changed else ():
                 if (rows := rows_as_json(home, state, view)) != home.store.get(layout.view_rows(view)):
                     home.store.put(layout.view_rows(view), rows)
             script = _WarehouseViews(home, state, state.catalog).script()
@@ -217,14 +218,12 @@ def _write_warehouse(home: Home, script: str) -> bool:
                 con.execute(f"{attach}; {script} USE memory; DETACH warehouse")
             home.store.upload(staged, layout.WAREHOUSE)
         except (duckdb.InvalidInputException, PermissionError):
-            return (
-                False  # a published file is damaged, or Windows has the warehouse open; a later run retries
-            )
+            return False  # a file is damaged, or Windows has the warehouse open; a later run retries
     return True
 
 
 def catch_up_files(home: Home) -> None:
-    """For a command that only reads: finish what a killed process left, and mend the views of a moved home.
+    """Before a command reads a home, finish what a killed process left, and mend the views if the home has moved.
 
     It does nothing if the home is read-only, or if a live process is doing the same.
     """

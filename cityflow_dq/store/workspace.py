@@ -15,7 +15,7 @@ _ABANDONED_SECONDS = 600  # no process takes this long between writing a file an
 
 
 class Workspace:
-    """For a home in a folder it lies inside, so that storing a file only gives it another name."""
+    """A scratch folder. It lies inside a local home, so that storing a file needs only a hard link."""
 
     def __init__(self, home: Home) -> None:
         self.home = home

@@ -19,7 +19,7 @@ from cityflow_dq.pipeline.judge import judge_build
 from cityflow_dq.pipeline.lookups import read_lookups
 from cityflow_dq.pipeline.planner import Planner
 from cityflow_dq.pipeline.scanner import Scanner
-from cityflow_dq.pipeline.staging import Pieces, Stager
+from cityflow_dq.pipeline.staging import Extractor, Stager
 from cityflow_dq.results import Record, Reviewed
 from cityflow_dq.sql import Connection, read_parquet, scratch_connection
 from cityflow_dq.store.decisions import (
@@ -145,7 +145,7 @@ def preview(dataset: Dataset, proposal: Proposal) -> tuple[list[Outcome], list[s
             if each.unavailable
         ]
         due, history = [each for each in plans if each.needs_build], History(home, contract)
-        stager = Stager(con, Pieces(scanner, due), check_lookups(con, contract, tables), due, decisions)
+        stager = Stager(con, Extractor(scanner, due), check_lookups(con, contract, tables), due, decisions)
         for plan, staged in stager.builds(builder):
             found += _outcomes(con, dataset, own[plan.partition], staged.files, staged.reviewed)
             report = judge_build(con, plan, staged, history, state, "dry run")
