@@ -271,11 +271,8 @@ class Run:
 
     def _stager(self, con: Connection, plans: Sequence[Plan]) -> Stager:
         assert self._planner
-        extractor = (
-            self._extractor
-            if self._extractor and self._extractor.covers(plans)
-            else Extractor(self.scanner, plans)
-        )
+        if not ((extractor := self._extractor) and extractor.covers(plans)):
+            extractor = Extractor(self.scanner, plans)
         decisions = decisions_in_force(self.home, self._planner.state)
         return Stager(con, extractor, self.lookups.checked(con), plans, decisions)
 

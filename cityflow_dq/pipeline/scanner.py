@@ -93,9 +93,8 @@ class Scanner:
     def list_parts(self, partitions: Collection[Partition] | None) -> None:
         """List the source once, and again only to download what further partitions need."""
         source, wanted = self.source, set(partitions or ())
-        if self.has_listed and not (
-            self._is_beyond_listing(partitions) or (source.is_remote and wanted - self._fetched)
-        ):
+        needs_download = source.is_remote and wanted - self._fetched
+        if self.has_listed and not (needs_download or self._is_beyond_listing(partitions)):
             return
         days = None if partitions is None else self._days(partitions)
         if days and source.is_table:  # some checks look at the whole month, and a few at the whole table

@@ -80,7 +80,12 @@ def test_the_columns_come_in_order_and_in_their_types(tmp_path):
         ("source_row", "BIGINT"),
         ("unreadable_values", "VARCHAR"),
     ]
-    assert [path.suffix for path in (tmp_path / "scratch").iterdir()] == [".typed"]
+
+
+@pytest.mark.parametrize(("copies", "kept"), [(1, ".txt"), (10, ".typed")])
+def test_one_copy_of_a_file_is_kept_in_the_scratch_folder(tmp_path, copies, kept):
+    read(tmp_path, "\n".join([HEADER, *LINES * copies, ""]))
+    assert [path.suffix for path in (tmp_path / "scratch").iterdir()] == [kept]
 
 
 def test_the_contract_can_state_the_delimiter_and_encoding(tmp_path):

@@ -58,7 +58,9 @@ ORDINARY = {
 def test_an_ordinary_file_reads_as_the_csv(tmp_path, content):
     outcome = read(tmp_path, content, name="data")
     assert (outcome.columns, outcome.warnings) == (EXPECTED, "")
-    assert {path.suffix for path in (tmp_path / "scratch").iterdir()} == {".typed"}
+    assert all(
+        path.name in outcome.query for path in (tmp_path / "scratch").iterdir()
+    )  # nothing else is left
 
 
 def test_a_broken_json_record_costs_only_its_own_row(tmp_path):
