@@ -21,13 +21,13 @@ from cityflow_dq.engine.session import exact_columns
 from cityflow_dq.errors import SchemaError, SourceError, UsageError
 from cityflow_dq.partitions import Grain
 from cityflow_dq.pipeline.dataset import given_lookups
+from cityflow_dq.places import absolute, anchored, is_url
 from cityflow_dq.results import Report, Result
 from cityflow_dq.secrets import expand, mask
 from cityflow_dq.source.base import FileRules, Source
 from cityflow_dq.source.database import DatabaseSource
-from cityflow_dq.source.download import is_url
 from cityflow_dq.source.lookups import open_lookup
-from cityflow_dq.source.place import anchored, open_database, open_source
+from cityflow_dq.source.place import open_database, open_source
 from cityflow_dq.source.read import read_file, read_frame
 from cityflow_dq.source.rows import Part, Rows
 
@@ -126,7 +126,7 @@ def judged(data: Data, contract: Contract, lookups: Lookups | None) -> Iterator[
         if isinstance(data, str | Path | Sequence):
             places = _places([data] if isinstance(data, str | Path) else data)
             read = list(_read_places(con, places, contract, lookups or {}, scratch, notes))
-            beside: str | None = anchored(places[0], Path.cwd())
+            beside: str | None = anchored(places[0])
         else:
             read, beside = [_frame(con, data, contract.layout, scratch)], None
         tables = _lookups(con, contract, lookups or {}, beside, scratch, notes)
@@ -161,7 +161,7 @@ def _places(given: Sequence[str | Path]) -> list[Path | str]:
     if not given:
         raise SourceError("Give at least one file.")
     places = [place if isinstance(place, str) and _ADDRESS.match(place) else Path(place) for place in given]
-    paths = {place.expanduser().resolve(): place for place in places if isinstance(place, Path)}
+    paths = {absolute(place).resolve(): place for place in places if isinstance(place, Path)}
     if missing := [place for path, place in paths.items() if not (path.is_file() or path.is_dir())]:
         raise SourceError(f"{mask(str(missing[0]))} is not there.")
     outermost = [place for path, place in paths.items() if not paths.keys() & path.parents]
@@ -174,7 +174,7 @@ def _open(place: Path | str, contract: Contract, lookups: Lookups, scratch: Path
         return DatabaseSource(database, replace(contract.layout, grain=Grain("table")))  # read in one query
     exclude = [each for each in lookups.values() if isinstance(each, str | Path)]
     cache = (Path(DEFAULT_HOME) if isinstance(place, Path) else scratch) / "cache"
-    return open_source(anchored(place, Path.cwd()), contract, cache, exclude=exclude)
+    return open_source(anchored(place), contract, cache, exclude=exclude)
 
 
 def _read_places(
@@ -189,7 +189,7 @@ def _read_places(
     are_names_distinct = len({Path(place).name for place in places}) == len(places)
     for place in places:
         label = place.as_posix() if isinstance(place, Path) else mask(place).partition("?")[0]
-        if isinstance(place, Path) and (path := place.expanduser().absolute()).is_file():
+        if isinstance(place, Path) and (path := absolute(place)).is_file():
             file = replace(
                 FileRules(contract.layout).part(path.name, path),
                 name=place.name if are_names_distinct else label,

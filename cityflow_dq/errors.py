@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -69,3 +71,14 @@ class SchemaError(CityFlowError):
 
     def __reduce__(self) -> tuple[type[SchemaError], tuple[str, Report]]:
         return type(self), (str(self), self.report)
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wrap the imports of an extra's libraries. `purpose` begins the error, as in "Reading from S3"."""
+    try:
+        yield
+    except ImportError:
+        raise UsageError(
+            f'{purpose} needs the {extra} extra. In the project\'s folder, run: pip install ".[{extra}]"'
+        ) from None

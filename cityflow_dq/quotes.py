@@ -23,9 +23,7 @@ class Quote:
     text: str
     column: str = ""  # empty if the text may come from any column, as a whole line does
     shareable: bool = False  # it is a number, a time or a code, which an alert may show
-    is_figure: bool = (
-        False  # it is computed from the column, but may equal one row's value, as a maximum does
-    )
+    is_figure: bool = False  # it is computed, but may equal one row's value, as a maximum does
 
 
 Sentence = list[str | Quote]

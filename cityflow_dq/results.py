@@ -133,13 +133,9 @@ class Result(Measurement):
     @property
     def distance_from_expected(self) -> float | None:
         """How far a partition's figure lies from the expected one, for a check against history."""
-        if (
-            self.value is None
-            or self.expected is None
-            or self.unit not in ("hours", "days", "weeks", "months")
-        ):
+        if self.value is None or self.expected is None:
             return None
-        return abs(self.value - self.expected)
+        return abs(self.value - self.expected) if self.unit in ("hours", "days", "weeks", "months") else None
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -12,7 +12,7 @@ import cityflow_dq
 PACKAGE = Path(cityflow_dq.__file__).parent
 LAYERS = [
     "defaults", "wording", "quotes", "days", "partitions", "fingerprint", "results", "errors",
-    "secrets", "extras", "sql", "sql_guard",
+    "secrets", "places", "sql", "sql_guard",
     "checks", "contract", "privacy", "source", "engine", "store",
     "monitor", "pipeline", "actions", "delivery", "report",
     "authoring", "api", "demo", "orchestration", "definitions", "cli", "__main__", "__init__",

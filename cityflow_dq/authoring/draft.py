@@ -14,9 +14,9 @@ from cityflow_dq.contract import Column
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.defaults import DEFAULT_HOME
 from cityflow_dq.errors import SourceError
+from cityflow_dq.places import is_url
 from cityflow_dq.secrets import mask
 from cityflow_dq.source.base import FetchedSource, FileRules
-from cityflow_dq.source.download import is_url
 from cityflow_dq.source.infer import infer_layout
 from cityflow_dq.source.place import open_place
 from cityflow_dq.source.read import read_file

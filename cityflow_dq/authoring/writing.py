@@ -13,6 +13,7 @@ from cityflow_dq.authoring.tables import Keys, Table
 from cityflow_dq.contract.parts import identifier
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.project import PROJECT_FILE
+from cityflow_dq.places import absolute
 
 _WIDTH = 110  # characters in a line of YAML
 
@@ -82,7 +83,7 @@ def _relative(value: Any, folder: Path) -> Any:
     if isinstance(value, Mapping):
         return {key: _relative(each, folder) for key, each in value.items()}
     if isinstance(value, str) and (database := re.fullmatch(r"duckdb://([^$].*?)(\?table=.*)", value)):
-        return f"duckdb://{_relative(Path(database[1]).expanduser().absolute(), folder)}{database[2]}"
+        return f"duckdb://{_relative(absolute(database[1]), folder)}{database[2]}"
     return Path(os.path.relpath(folder / value, folder)).as_posix() if isinstance(value, Path) else value
 
 

@@ -19,6 +19,7 @@ from cityflow_dq.contract.extends import combine
 from cityflow_dq.contract.messages import explain
 from cityflow_dq.contract.parts import identifier
 from cityflow_dq.errors import ContractError, Problem
+from cityflow_dq.places import absolute
 from cityflow_dq.secrets import mask_address
 
 SHIPPED = Path(__file__).parent / "shipped"
@@ -155,6 +156,6 @@ def _anchored(document: Document) -> Document:
     for part in (document.data.get("source"), *(lookups.values() if isinstance(lookups, dict) else ())):
         place = part.get("place") if isinstance(part, dict) else None
         if isinstance(part, dict) and isinstance(place, str) and (local := _LOCAL_PLACE.fullmatch(place)):
-            path = document.path.parent.absolute() / os.path.expanduser(local["path"])  # noqa: PTH111
+            path = absolute(local["path"], document.path.parent)
             part["place"] = f"{local['scheme']}{path}{local['query']}"
     return document

@@ -13,8 +13,7 @@ from typing import Any, cast
 from uuid import uuid4
 
 from cityflow_dq.engine.build import BuildInputs, StagedBuild, build_partition
-from cityflow_dq.errors import UsageError
-from cityflow_dq.extras import needs_extra
+from cityflow_dq.errors import UsageError, needs_extra
 from cityflow_dq.sql import Connection, scratch_connection
 
 logger = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from cityflow_dq.contract import Contract
 from cityflow_dq.contract.load import LookupColumns, load_with_text, shipped_names, standalone_yaml
 from cityflow_dq.defaults import DEFAULT_CONTRACT, DEFAULT_HOME
 from cityflow_dq.errors import UsageError
+from cityflow_dq.places import anchored
 from cityflow_dq.secrets import mask, mask_address
-from cityflow_dq.source.place import anchored
 from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import ServedBy, Settings
@@ -133,10 +133,10 @@ def open_dataset(
     return Dataset(
         opened,
         loaded,
-        source=anchored(source, Path.cwd()) if source else stored.source,
+        source=anchored(source) if source else stored.source,
         lookups=kept | given_lookups(loaded, lookups),
         contract_place=None if isinstance(contract, Contract) else contract_place(contract, Path.cwd()),
-        publish_to=anchored(publish_to, Path.cwd()) if publish_to else stored.publish_to,
+        publish_to=anchored(publish_to) if publish_to else stored.publish_to,
         contract_text=mask(text),
     ).implying(stored.implied)
 
@@ -190,7 +190,7 @@ def given_lookups(contract: Contract, lookups: Mapping[str, Place] | None) -> di
                 f"The contract {contract.name} has no lookup {name!r}{did_you_mean(name, contract.lookups)}. "
                 f"It has: {', '.join(contract.lookups) or 'none'}."
             )
-    return {name: anchored(place, Path.cwd()) for name, place in (lookups or {}).items()}
+    return {name: anchored(place) for name, place in (lookups or {}).items()}
 
 
 def _require_same_table(home: Home, contract: Contract) -> None:

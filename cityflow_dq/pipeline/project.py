@@ -27,7 +27,7 @@ from cityflow_dq.pipeline.dataset import (
     open_dataset,
     remembered,
 )
-from cityflow_dq.source.place import anchored
+from cityflow_dq.places import absolute, anchored
 from cityflow_dq.sql import connect
 from cityflow_dq.store.home import Home
 
@@ -68,7 +68,7 @@ class Project:
 
 def read_project(file: Place) -> dict[str, Entry]:
     """Read a project's entries, with their places anchored at its folder. No contract is loaded."""
-    path = Path(file).expanduser().absolute()
+    path = absolute(file)
     document = read_document(path, "project", "`datasets`")
     try:
         entries = _ProjectFile.model_validate(document.data).datasets
@@ -146,7 +146,7 @@ def open_project(file: Place, home: Place | Home | None = None, *, skip_broken: 
 
     With `skip_broken`, a dataset that cannot be opened is set aside, and so are those that look it up.
     """
-    path, root = Path(file).expanduser().absolute(), Home.at(home or DEFAULT_HOME)
+    path, root = absolute(file), Home.at(home or DEFAULT_HOME)
     known: _KnownColumns = {}
     opened: dict[str, Dataset] = {}
     broken: dict[str, CityFlowError] = {}
@@ -243,9 +243,9 @@ def overridden(
         )
     return replace(
         dataset,
-        source=anchored(source, Path.cwd()) if source else dataset.source,
+        source=anchored(source) if source else dataset.source,
         lookups={**dataset.lookups, **given_lookups(dataset.contract, lookups)},
-        publish_to=anchored(publish_to, Path.cwd()) if publish_to else dataset.publish_to,
+        publish_to=anchored(publish_to) if publish_to else dataset.publish_to,
         upstream={name: each for name, each in dataset.upstream.items() if name not in lookups},
     )
 

@@ -27,9 +27,10 @@ from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.snapshot import Snapshot, is_replaced
+from cityflow_dq.places import shown
 from cityflow_dq.secrets import mask
 from cityflow_dq.source.base import Listing, Source
-from cityflow_dq.source.download import OnProgress, shown
+from cityflow_dq.source.download import OnProgress
 from cityflow_dq.source.place import open_source
 from cityflow_dq.source.rows import Part, Rows
 from cityflow_dq.sql import Connection, scalar, write_parquet

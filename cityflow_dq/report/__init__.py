@@ -6,6 +6,7 @@ from uuid import uuid4
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.project import Project, open_project
+from cityflow_dq.places import absolute
 from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
 
@@ -53,7 +54,7 @@ def _write(page: str, home: Home, out: Path | None) -> str:
     if out is None:
         home.store.put(layout.HEALTH_REPORT, page.encode())
         return home.location(layout.HEALTH_REPORT)
-    out = out.expanduser().absolute()
+    out = absolute(out)
     target = out.resolve()
     partial = target.parent / f".{uuid4().hex}.part"
     try:

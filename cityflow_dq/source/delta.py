@@ -17,9 +17,9 @@ from zoneinfo import ZoneInfo
 import duckdb
 
 from cityflow_dq.contract.columns import Layout
-from cityflow_dq.errors import CityFlowError, SourceError
-from cityflow_dq.extras import needs_extra
+from cityflow_dq.errors import CityFlowError, SourceError, needs_extra
 from cityflow_dq.fingerprint import fingerprint
+from cityflow_dq.places import absolute
 from cityflow_dq.secrets import mask
 from cityflow_dq.source.base import FetchedSource, Listing, file_stamp, write_stream
 from cityflow_dq.source.database import session_zone, time_column
@@ -39,7 +39,7 @@ _HIDDEN_ROWS = "deletion_vector.cardinality"
 def delta_uri(address: str) -> str:
     """Turn `delta://PATH` or `delta+s3://...` into what deltalake opens."""
     uri = address.removeprefix("delta://").removeprefix("delta+").rstrip("/")
-    return uri if "://" in uri else str(Path(uri).expanduser().absolute())
+    return uri if "://" in uri else str(absolute(uri))
 
 
 def storage_options(uri: str) -> Callable[[], dict[str, str]]:

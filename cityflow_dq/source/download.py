@@ -18,7 +18,7 @@ from urllib.parse import unquote, urlsplit
 
 from cityflow_dq.errors import SourceError, StoreError
 from cityflow_dq.fingerprint import file_sha256
-from cityflow_dq.secrets import expand, mask, mask_address
+from cityflow_dq.places import bare, shown
 from cityflow_dq.source.reader.table import Refusal
 from cityflow_dq.source.rows import Part
 from cityflow_dq.source.unpack import format_of
@@ -34,8 +34,6 @@ BACKOFF_SECONDS = (0.5, 2.0, 6.0)  # before each retry
 MAX_RETRY_AFTER_SECONDS = 60.0
 _CHUNK_BYTES = 1 << 18
 _LOCK, _PARTIAL, _VALIDATORS = ".lock", ".partial", ".validators.json"
-# The second form is a password with an unescaped `/`, `?` or `#`.
-_CREDENTIALS = re.compile(r"://[^/?#]*@|://[^/:?#[]*:(?!\d+(?:[/?#]|$))[^@]*@")
 
 
 class DownloadError(SourceError):
@@ -61,20 +59,6 @@ class _Transient(DownloadError):
 
 class _Unreachable(_Transient):
     """The server as a whole is not answering, so its other files are not worth trying."""
-
-
-def is_url(place: str) -> bool:
-    return expand(place).lower().startswith(("http://", "https://"))
-
-
-def shown(url: str) -> str:
-    """Give an address without its credentials, its query or a variable's value, which may be secret."""
-    return mask(bare(mask_address(url)))
-
-
-def bare(url: str) -> str:
-    """Give an address without its credentials and query."""
-    return re.split(r"[?#]", _CREDENTIALS.sub("://", url, count=1))[0]
 
 
 def place_folder(cache: Path, pattern: str) -> Path:

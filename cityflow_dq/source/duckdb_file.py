@@ -15,6 +15,7 @@ import duckdb
 from cityflow_dq import sql
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.errors import SourceError
+from cityflow_dq.places import absolute, split_address
 from cityflow_dq.secrets import mask
 from cityflow_dq.source.base import file_stamp
 from cityflow_dq.source.database import Database, DatabaseTable, clock_token, session_zone
@@ -41,16 +42,10 @@ _KEYS = """SELECT schema_name, table_name, lower(constraint_type[1]), constraint
     ORDER BY constraint_index"""
 
 
-def split_address(address: str) -> tuple[str, str]:
-    """Split `duckdb://PATH?table=NAME` into its path and its query, which keeps its question mark."""
-    path, *query = re.split(r"(?=\?\w+=)", address.partition("://")[2], maxsplit=1)
-    return path, "".join(query)
-
-
 class DuckDBFile(Database):
     def __init__(self, address: str) -> None:
         path, query = split_address(address)
-        self._path = Path(path).expanduser().absolute()
+        self._path = absolute(path)
         self.label = mask(f"duckdb://{self._path}")
         self.options = {name: unquote(value) for name, value in re.findall(r"[?&](\w+)=([^&]*)", query)}
         if unknown := self.options.keys() - {"table", "schema"}:

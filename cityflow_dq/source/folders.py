@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from cityflow_dq.errors import SourceError
+from cityflow_dq.places import absolute, shown
 from cityflow_dq.secrets import mask
-from cityflow_dq.source.download import shown
 from cityflow_dq.source.names import companions, is_data, is_litter
 from cityflow_dq.wording import listed
 
@@ -108,7 +108,7 @@ def split_place(place: str) -> tuple[Path, str]:
         raise SourceError(f"{shown(place)} cannot be read. {_PLACES}")
     if not place.strip():
         raise SourceError(f"The place is empty. {_PLACES}")
-    path = Path(os.path.abspath(os.path.expanduser(place)))  # noqa: PTH100, PTH111 (neither may raise or follow links)
+    path = Path(os.path.normpath(absolute(place)))
     root = next((part for part in (path, *path.parents) if os.path.exists(part)), path)  # noqa: PTH110
     rest = "/".join(path.relative_to(root).parts)
     if not root.exists() or (rest and not WILDCARD.search(rest)):

@@ -9,9 +9,10 @@ from urllib.parse import quote
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.contract.declaration import Contract
 from cityflow_dq.errors import SourceError
+from cityflow_dq.places import is_url, shown
 from cityflow_dq.secrets import expand
 from cityflow_dq.source.base import FileRules, Source
-from cityflow_dq.source.download import OnProgress, is_url, shown
+from cityflow_dq.source.download import OnProgress
 from cityflow_dq.source.folders import split_place
 from cityflow_dq.source.place import as_pattern, lookup_file_names, open_place
 from cityflow_dq.source.rows import Part, Rows

@@ -1,7 +1,6 @@
 """Open a place as a source. The sources for local files and for http(s) addresses are here too."""
 
 import glob
-import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -13,6 +12,7 @@ from cityflow_dq.contract.declaration import Contract
 from cityflow_dq.contract.parts import SourceSettings
 from cityflow_dq.days import month_end, month_of, parse_period
 from cityflow_dq.errors import SourceError
+from cityflow_dq.places import absolute, bare, is_url, shown
 from cityflow_dq.secrets import expand
 from cityflow_dq.source.base import FileRules, Listing, Source, Unavailable
 from cityflow_dq.source.database import Database, DatabaseSource
@@ -22,14 +22,11 @@ from cityflow_dq.source.download import (
     DownloadError,
     NotThere,
     OnProgress,
-    bare,
     file_name,
-    is_url,
     place_folder,
-    shown,
     sweep,
 )
-from cityflow_dq.source.duckdb_file import DuckDBFile, split_address
+from cityflow_dq.source.duckdb_file import DuckDBFile
 from cityflow_dq.source.folders import find_files, table_format
 from cityflow_dq.source.postgres import Postgres
 from cityflow_dq.source.rows import Part
@@ -68,7 +65,7 @@ def open_place(place: str, rules: FileRules, cache: Path | None, on_progress: On
             return DeltaSource(address, rules.layout)
         case "s3":
             return DeltaSource(address, rules.layout) if is_delta_table(address) else S3Source(address, rules)
-    if table_format(Path(address).expanduser()) == "Delta":
+    if table_format(absolute(address)) == "Delta":
         return DeltaSource(address, rules.layout)
     return _LocalSource(address, rules, cache.parent if cache else None)
 
@@ -78,19 +75,6 @@ def open_database(address: str) -> Database | None:
     if address.lower().startswith(("postgresql://", "postgres://")):
         return Postgres(address)
     return DuckDBFile(address) if address.lower().startswith("duckdb://") else None
-
-
-def anchored(place: str | Path, base: Path) -> str:
-    """Make a relative path absolute, in a `delta://` or `duckdb://` address too. Other addresses stay as they are."""
-    text = str(place)
-    if text.startswith("delta://"):
-        return f"delta://{anchored(text.removeprefix('delta://'), base)}"
-    if text.startswith("duckdb://"):
-        path, query = split_address(text)
-        return f"duckdb://{anchored(path, base)}{query}"
-    if "://" in text or re.match(r"[a-zA-Z][\w+]+:/|\$\{", text):
-        return text
-    return os.path.normpath(base / Path(text).expanduser())
 
 
 def due(last_day: date, source: SourceSettings) -> date:

@@ -15,13 +15,12 @@ import duckdb
 
 from cityflow_dq.checks.shape import MAX_DECIMAL_DIGITS
 from cityflow_dq.contract.columns import Layout
-from cityflow_dq.errors import CityFlowError, SourceError
-from cityflow_dq.extras import needs_extra
+from cityflow_dq.errors import CityFlowError, SourceError, needs_extra
 from cityflow_dq.fingerprint import fingerprint
+from cityflow_dq.places import bare, shown
 from cityflow_dq.secrets import escape_password, mask
 from cityflow_dq.source.base import write_stream
 from cityflow_dq.source.database import TIME_TYPE, Database, DatabaseTable, clock_token, session_zone
-from cityflow_dq.source.download import bare, shown
 from cityflow_dq.source.reader.header import name_key, spellings
 from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, literal
 

@@ -13,8 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cityflow_dq.errors import SourceError
-from cityflow_dq.extras import needs_extra
+from cityflow_dq.errors import SourceError, needs_extra
 from cityflow_dq.secrets import mask
 from cityflow_dq.source.base import FetchedSource, FileRules, Listing
 from cityflow_dq.source.folders import DELTA_LOG, ICEBERG_METADATA, WILDCARD, Selection

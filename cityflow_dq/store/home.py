@@ -14,9 +14,9 @@ from uuid import uuid4
 import duckdb
 from pydantic import BaseModel, ValidationError
 
-from cityflow_dq.errors import StoreError, UsageError
-from cityflow_dq.extras import needs_extra
+from cityflow_dq.errors import StoreError, UsageError, needs_extra
 from cityflow_dq.fingerprint import file_sha256, fingerprint
+from cityflow_dq.places import absolute
 from cityflow_dq.secrets import mask
 from cityflow_dq.sql import first_line
 from cityflow_dq.store import layout
@@ -36,7 +36,7 @@ class Home:
     def __init__(self, place: str | Path) -> None:
         self.store: Store
         if not (address := _ADDRESS.fullmatch(str(place))):
-            self.store = FolderStore(Path(place).expanduser().resolve())
+            self.store = FolderStore(absolute(place).resolve())
         elif address[1] == "s3":
             with needs_extra("s3", "A home in a bucket"):
                 from cityflow_dq.store.bucket import BucketStore

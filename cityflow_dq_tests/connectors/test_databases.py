@@ -10,10 +10,11 @@ import pytest
 from cityflow_dq.contract.columns import Column, Layout, Reading
 from cityflow_dq.errors import SourceError
 from cityflow_dq.partitions import Grain
+from cityflow_dq.places import anchored
 from cityflow_dq.source import duckdb_file
 from cityflow_dq.source.base import FileRules
 from cityflow_dq.source.catalogue import Catalogue
-from cityflow_dq.source.place import anchored, open_place
+from cityflow_dq.source.place import open_place
 from cityflow_dq.sql import read_parquet, scratch_connection
 from cityflow_dq_tests.connectors.orders import COUNT_WRITES_NOW, psql
 from cityflow_dq_tests.connectors.servers import PASSWORD, postgres_url

@@ -28,3 +28,11 @@ def test_a_folder_gives_its_data_files_and_its_lookup(tmp_path):
 def test_a_folder_without_data_is_refused(tmp_path):
     with pytest.raises(SourceError, match="holds no data file"):
         validate(tmp_path, CONTRACT)
+
+
+def test_a_name_that_begins_with_a_tilde_is_a_file_and_not_a_user(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~rows.csv").write_text("x,region\n1,n\n")
+    assert validate("~rows.csv", CONTRACT).report.total_rows == 1
+    with pytest.raises(SourceError, match="is not there"):
+        validate("~nobody-here/rows.csv", CONTRACT)

@@ -12,8 +12,9 @@ import duckdb
 import pytest
 
 from cityflow_dq.errors import StoreError
+from cityflow_dq.places import shown
 from cityflow_dq.source import download
-from cityflow_dq.source.download import Downloader, DownloadError, NotThere, shown, sweep
+from cityflow_dq.source.download import Downloader, DownloadError, NotThere, sweep
 from cityflow_dq_tests.http_server import Reply, serve
 
 CSV = b"id,fare\n" + b"1,2.5\n" * 100_000

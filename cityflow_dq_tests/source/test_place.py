@@ -4,8 +4,9 @@ import pytest
 
 from cityflow_dq.contract import Contract, Source
 from cityflow_dq.errors import SourceError
+from cityflow_dq.places import anchored
 from cityflow_dq.source import download
-from cityflow_dq.source.place import anchored, deadline, due, open_source
+from cityflow_dq.source.place import deadline, due, open_source
 from cityflow_dq_tests.http_server import Reply, serve
 
 CONTRACT = Contract.model_validate(

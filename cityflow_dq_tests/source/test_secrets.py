@@ -7,10 +7,9 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from cityflow_dq import secrets
-from cityflow_dq.errors import UsageError
-from cityflow_dq.extras import needs_extra
+from cityflow_dq.errors import UsageError, needs_extra
+from cityflow_dq.places import shown
 from cityflow_dq.secrets import escape_password, expand, mask, mask_address, with_password_variable
-from cityflow_dq.source.download import shown
 
 
 @pytest.fixture(autouse=True)

@@ -16,8 +16,7 @@ from cityflow_dq.authoring.writing import contract_files, dump
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.document import Loader
 from cityflow_dq.contract.load import read_documents
-from cityflow_dq.errors import ContractError, UsageError
-from cityflow_dq.extras import needs_extra
+from cityflow_dq.errors import ContractError, UsageError, needs_extra
 
 
 class Conversion(NamedTuple):

@@ -14,11 +14,11 @@ from cityflow_dq.errors import CityFlowError, UsageError
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.places import shown
 from cityflow_dq.privacy import shareable
 from cityflow_dq.quotes import HIDDEN
 from cityflow_dq.results import Record
 from cityflow_dq.secrets import expand
-from cityflow_dq.source.download import shown
 from cityflow_dq.sql import UNREADABLE, Connection, connect, literal, path_literal, read_parquet
 from cityflow_dq.store import layout
 from cityflow_dq.store.columns import with_present_columns
