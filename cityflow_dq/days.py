@@ -24,6 +24,11 @@ def named_days(month: date | None, day: date | None) -> list[date]:
     return days_between(month, month_end(month)) if month else []
 
 
+def days_later(day: date, days: int) -> date:
+    """Add days, stopping at the end of the calendar."""
+    return day + timedelta(min(days, (date.max - day).days))
+
+
 def days_between(first: date, last: date) -> list[date]:
     """List the days from the first to the last, both included."""
     return [first + timedelta(n) for n in range((last - first).days + 1)]

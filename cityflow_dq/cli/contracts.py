@@ -14,8 +14,8 @@ from cityflow_dq.cli.options import Options
 from cityflow_dq.contract import load_contract
 from cityflow_dq.errors import UsageError
 from cityflow_dq.pipeline.project import PROJECT_FILE, lookup_columns
-from cityflow_dq.secrets import mask
-from cityflow_dq.source.catalogue import is_database
+from cityflow_dq.secrets import expand, mask
+from cityflow_dq.source.place import open_database
 from cityflow_dq.wording import counted
 
 # Without --out, a contract is printed as if it were this file, so its paths start from the working folder.
@@ -23,7 +23,7 @@ _PRINTED = Path("printed.yaml")
 
 
 def draft_and_show(options: Options, places: Sequence[str], out: Path | None, sheet: str | None) -> None:
-    if not any(map(is_database, places)):
+    if not any(open_database(expand(place)) for place in places):
         draft = draft_contract(*places, sheet=int(sheet) if sheet and sheet.isdigit() else sheet)
         files, remarks = {out or _PRINTED: draft.text}, draft.remarks
     elif len(places) > 1:

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_va
 
 from cityflow_dq.checks.base import Model, Names, Threshold
 from cityflow_dq.contract.columns import MAX_COLUMNS, Column, Reading
-from cityflow_dq.days import days_between
+from cityflow_dq.days import days_between, days_later
 from cityflow_dq.partitions import Grain, Partition
 
 MAX_NAME = 100
@@ -47,6 +47,14 @@ class SourceSettings(Model):
     expected_delay_hours: int | None = Field(default=None, ge=0, le=24 * 366)
     grace_hours: int | None = Field(default=None, ge=0, le=24 * 366)
     late_days: int | None = Field(default=None, ge=0, le=3660)  # by default 31, or 0 for a monthly file
+
+    def due(self, last_day: date) -> date:
+        """Give the date by which the file that ends on `last_day` is expected."""
+        return days_later(last_day, self.expected_delay_days)
+
+    def deadline(self, last_day: date) -> date:
+        """Give the last day on which the absence of that file is not yet an error."""
+        return days_later(last_day, self.expected_delay_days + self.grace_days)
 
 
 class RowsKept(Model):

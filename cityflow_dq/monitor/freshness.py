@@ -9,7 +9,6 @@ from cityflow_dq.days import month_end
 from cityflow_dq.engine.ledger import Ledger
 from cityflow_dq.partitions import Partition
 from cityflow_dq.results import Result
-from cityflow_dq.source.place import deadline, due
 from cityflow_dq.store.state import State
 from cityflow_dq.wording import counted
 
@@ -103,7 +102,7 @@ def _expectation(
         last_day = month_end(last_day)
         if month_end(first_day) > month_end(grain.days(newest)[1]):
             period = following[:7]  # only a month of which nothing is published is named as a whole
-    return period, str(due(last_day, source)), datetime.combine(deadline(last_day, source), time.max, zone)
+    return period, str(source.due(last_day)), datetime.combine(source.deadline(last_day), time.max, zone)
 
 
 def _comes_by_the_hour(contract: Contract, parts: Sequence[Ledger]) -> bool:

@@ -96,10 +96,6 @@ def _read_arrived_files(con: Connection, scanner: Scanner, seen: Stamps) -> tupl
     return recent_files, waiting + [part for part in parts if part.name in stalled]
 
 
-def _is_named_for(part: Part, day: date) -> bool:
-    return part.day == day if part.day else part.month == month_of(day)
-
-
 def _recently_written(parts: Iterable[Part]) -> Stamps:
     found = {}
     for part in parts:
@@ -126,7 +122,7 @@ def download_missing(run: Run, wanted: int) -> list[Unavailable]:
         listing = source.listing(days := list(group))
         absent += listing.unavailable.values()
         new = [part for part in listing.files if part.name not in run.scanner.remembered]
-        wanted -= sum(any(_is_named_for(part, day) for part in new) for day in days)
+        wanted -= sum(any(part.is_named_for(day) for part in new) for day in days)
         if wanted <= 0:
             break
     return list(dict.fromkeys(absent))

@@ -26,7 +26,6 @@ from cityflow_dq.pipeline.snapshot import (
 )
 from cityflow_dq.results import DayStatus, Fingerprints
 from cityflow_dq.source.base import Unavailable
-from cityflow_dq.source.place import due
 from cityflow_dq.store.builds import parsing_fingerprint
 from cityflow_dq.store.ledgers import StoredLedger
 from cityflow_dq.store.records import Build
@@ -208,7 +207,7 @@ def _why_incomplete(given: PlanInputs, partition: Partition, ledgers: list[Store
     if not (ends and expected) or max(ends) >= expected[-1]:
         return None
     last_day = expected[-1] if any(each.day for each in ledgers) else month_end(expected[-1])
-    if given.today >= (due_on := due(last_day, contract.source)):
+    if given.today >= (due_on := contract.source.due(last_day)):
         return None
     return f"The {contract.partition} is not complete yet: its last file is expected by {due_on}."
 

@@ -51,11 +51,6 @@ class CatalogueTable:
     foreign_keys: list[ForeignKey] = field(default_factory=list)
 
 
-def is_database(place: str) -> bool:
-    """Tell whether a place is the address of a DuckDB file or a PostgreSQL database."""
-    return open_database(expand(place)) is not None
-
-
 class Catalogue:
     """The tables and views at an address: those of its `?schema=`, the one of its `?table=`, or all."""
 

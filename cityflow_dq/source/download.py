@@ -1,4 +1,4 @@
-"""Download a file into the cache. The cached copy is replaced atomically, and only when the file has changed.
+"""Sources at http(s) addresses. A file's cached copy is replaced atomically, and only when the file has changed.
 
 A cached file is `<cache>/<place>/<period>/<name>`, and its ETag or date is kept beside it. Each place has one
 lock, and one partial file that only the lock's holder writes.
@@ -10,15 +10,20 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
+from cityflow_dq.contract.declaration import Contract
+from cityflow_dq.days import month_end, month_of, parse_period
 from cityflow_dq.errors import SourceError, StoreError
 from cityflow_dq.fingerprint import file_sha256
 from cityflow_dq.places import bare, shown
+from cityflow_dq.source.base import FileRules, Listing, Source, Unavailable
 from cityflow_dq.source.reader.table import Refusal
 from cityflow_dq.source.rows import Part
 from cityflow_dq.source.unpack import format_of
@@ -34,6 +39,7 @@ BACKOFF_SECONDS = (0.5, 2.0, 6.0)  # before each retry
 MAX_RETRY_AFTER_SECONDS = 60.0
 _CHUNK_BYTES = 1 << 18
 _LOCK, _PARTIAL, _VALIDATORS = ".lock", ".partial", ".validators.json"
+PATTERN_FIELD = re.compile(r"\{(\w*)\}")
 
 
 class DownloadError(SourceError):
@@ -61,7 +67,7 @@ class _Unreachable(_Transient):
     """The server as a whole is not answering, so its other files are not worth trying."""
 
 
-def place_folder(cache: Path, pattern: str) -> Path:
+def _place_folder(cache: Path, pattern: str) -> Path:
     """Name the cache's folder for an address or a pattern. Its credentials do not change the name."""
     try:
         parts = urlsplit(pattern)
@@ -74,7 +80,7 @@ def place_folder(cache: Path, pattern: str) -> Path:
     return cache / f"{_safe(host)}-{digest[:12]}"
 
 
-def file_name(url: str) -> str:
+def _file_name(url: str) -> str:
     return _safe(unquote(urlsplit(url).path.rpartition("/")[2]))
 
 
@@ -242,3 +248,122 @@ def _keep(partial: Path, target: Path, response: Response) -> None:
     etag, modified = response.headers.get("ETag"), response.headers.get("Last-Modified")
     conditions = {"If-None-Match": etag} if etag else {"If-Modified-Since": modified} if modified else {}
     validators.write_text(json.dumps({"bytes": target.stat().st_size, "conditions": conditions}))
+
+
+def as_pattern(url: str) -> str:
+    """Turn `YYYY-MM` and `YYYY-MM-DD` in an address into fields."""
+    url = re.sub(r"YYYY([-_/]?)MM\1DD", r"{year}\1{month}\1{day}", url)
+    return re.sub(r"YYYY([-_/]?)MM", r"{year}\1{month}", url)
+
+
+@dataclass(frozen=True)
+class AddressSource(Source):
+    """One remote file, which may hold any days."""
+
+    url: str
+    rules: FileRules
+    cache: Path | None
+    on_progress: OnProgress | None
+    is_remote = True
+
+    def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
+        if self.cache is None:
+            return Listing()
+        sweep(self.cache)
+        folder = _place_folder(self.cache, self.url)
+        path = folder / "file" / _file_name(self.url)
+        problem, notes = _not_downloaded(self.url), []
+        if download and (days is not None or not path.exists()):
+            try:
+                Downloader(folder, self.on_progress).fetch(self.url, path)
+            except DownloadError as error:
+                problem = error.about(self.url)
+                if path.exists():
+                    notes.append(_using_copy(path, error))
+                elif not days:
+                    raise SourceError(problem) from None
+        if path.exists():
+            return Listing([self.rules.part(path.name, path)], notes=notes)
+        return Listing(unavailable=dict.fromkeys(days or (), Unavailable(problem, waiting=False)))
+
+
+class PatternSource(Source):
+    """One remote file for each month or day. The methods name a period by its first day."""
+
+    is_remote = True
+
+    def __init__(self, pattern: str, contract: Contract, cache: Path, on_progress: OnProgress | None) -> None:
+        self._fields = set(PATTERN_FIELD.findall(pattern))
+        if self._fields - {"day"} != {"year", "month"}:
+            raise SourceError(
+                f"{shown(pattern)} is not a pattern of addresses. "
+                "Use {year} and {month}, with {day} for daily files, and no other field."
+            )
+        self._pattern, self._contract, self._cache, self._on_progress = pattern, contract, cache, on_progress
+        self._folder = _place_folder(cache, pattern)
+        self._daily = "day" in self._fields
+
+    def listing(self, days: Collection[date] | None = None, *, download: bool = True) -> Listing:
+        sweep(self._cache)
+        periods = {day: day if self._daily else month_of(day) for day in sorted(days or ())}
+        downloader = Downloader(self._folder, self._on_progress) if download else None
+        notes: list[str] = []
+        problems = {
+            first: self._refresh(first, downloader, notes) for first in dict.fromkeys(periods.values())
+        }
+        unavailable = {day: problem for day, first in periods.items() if (problem := problems[first])}
+        return Listing(self._cached(), unavailable, notes=notes)
+
+    def _refresh(self, first: date, downloader: Downloader | None, notes: list[str]) -> Unavailable | None:
+        """Download or revalidate the file of the period that starts on `first`. Say why if there is none."""
+        url, path = self._url(first), self._file(first).path
+        today, source = self._contract.now().date(), self._contract.source
+        last = first if self._daily else month_end(first)
+        before_deadline = today <= source.deadline(last)
+        not_published = f"{self._label(first)} is not published yet; it is expected by {source.due(last)}."
+        if first > today:
+            return None if path.exists() else Unavailable(not_published, waiting=True)
+        if not downloader:
+            return None if path.exists() else Unavailable(_not_downloaded(url), waiting=before_deadline)
+        try:
+            downloader.fetch(url, path)
+        except DownloadError as error:
+            if path.exists():
+                notes.append(_using_copy(path, error))
+            elif isinstance(error, NotThere) and before_deadline:
+                return Unavailable(not_published, waiting=True)
+            else:
+                return Unavailable(error.about(url), waiting=False)
+        return None
+
+    def _cached(self) -> list[Part]:
+        files = {}
+        for folder in self._folder.glob("[0-9]*"):
+            with suppress(ValueError):
+                file = self._file(parse_period(folder.name)[0])
+                if file.path.is_file():
+                    files[file.name] = file
+        return [files[name] for name in sorted(files)]
+
+    def _file(self, first: date) -> Part:
+        base, label = _file_name(self._url(first)), self._label(first)
+        # Where the period is in the address's folders or query, every file has the same name.
+        distinct = set(PATTERN_FIELD.findall(bare(self._pattern).rpartition("/")[2])) == self._fields
+        name = base if distinct else f"{label}/{base}"
+        return Part(name, self._folder / label / base, month_of(first), first if self._daily else None)
+
+    def _url(self, first: date) -> str:
+        values = dict(zip(("year", "month", "day"), first.isoformat().split("-"), strict=True))
+        return PATTERN_FIELD.sub(lambda match: values[match[1]], self._pattern)
+
+    def _label(self, first: date) -> str:
+        return first.isoformat()[: 10 if self._daily else 7]
+
+
+def _not_downloaded(url: str) -> str:
+    return f"{shown(url)} has not been downloaded yet."
+
+
+def _using_copy(path: Path, error: DownloadError) -> str:
+    fetched = datetime.fromtimestamp(path.stat().st_mtime).date()
+    return f"Could not look for a newer {path.name} ({error.reason}); using the copy of {fetched}."

@@ -12,9 +12,9 @@ from cityflow_dq.errors import SourceError
 from cityflow_dq.places import is_url, shown
 from cityflow_dq.secrets import expand
 from cityflow_dq.source.base import FileRules, Source
-from cityflow_dq.source.download import OnProgress
+from cityflow_dq.source.download import OnProgress, as_pattern
 from cityflow_dq.source.folders import split_place
-from cityflow_dq.source.place import as_pattern, lookup_file_names, open_place
+from cityflow_dq.source.place import lookup_file_names, open_place
 from cityflow_dq.source.rows import Part, Rows
 from cityflow_dq.source.s3 import S3Path
 from cityflow_dq.sql import Connection

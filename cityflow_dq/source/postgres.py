@@ -31,9 +31,8 @@ _OUR_OPTIONS = ("table", "schema", "take_over")  # libpq gets the others
 _DEFAULT_OPTIONS = {"connect_timeout": "10", "keepalives_idle": "30", "application_name": "cityflow-dq"}
 _ARROW_TYPES = re.compile(r"boolean|smallint|integer|bigint|real|double precision|text|bytea")
 _NUMERIC = re.compile(r"numeric[^[]*|money")
-_PAGE_SAMPLING = (
-    500  # whole pages are quicker to sample, but miss most days unless a table is this much larger
-)
+# Whole pages are quicker to sample, but miss most days unless the table is this many times the sample.
+_PAGE_SAMPLING = 500
 
 # Each type's oid, with the type and modifier that it stands for: a domain counts as what it restricts.
 _BASE_TYPES = """WITH RECURSIVE base(type, base, modifier) AS (
@@ -128,9 +127,8 @@ class Postgres(Database):
 
     def change_token(self, name: str) -> str:
         with self.transaction(f"read {name}") as cursor:
-            [(counters, is_uncounted)] = cursor.execute(
-                _CHANGES, self._find_table(cursor, name)[:1]
-            ).fetchall()
+            quoted, _ = self._find_table(cursor, name)
+            [(counters, is_uncounted)] = cursor.execute(_CHANGES, (quoted,)).fetchall()
         return fingerprint(counters, is_uncounted and clock_token())
 
     def catalogue(self, schema: str | None) -> tuple[list[tuple[Any, ...]], list[tuple[Any, ...]]]:

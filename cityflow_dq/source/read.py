@@ -19,8 +19,8 @@ from cityflow_dq.source.reader.footers import is_like_data, set_footers_aside
 from cityflow_dq.source.reader.header import match_columns, name_key, spellings
 from cityflow_dq.source.reader.json_records import open_json
 from cityflow_dq.source.reader.parquet import open_parquet, parquet_problem
+from cityflow_dq.source.reader.records import encoding_of, lines
 from cityflow_dq.source.reader.table import ROW, SMALL_ROWS, TEXT, Refusal, Table, quoted, scratch_file
-from cityflow_dq.source.reader.text import encoding_of, lines
 from cityflow_dq.source.rows import Part, Rows, SchemaFindings
 from cityflow_dq.source.tiny import FILE_NUMBER, RECORDS, TinyFile
 from cityflow_dq.source.unpack import Unpacker, format_of, is_named_parquet
@@ -69,10 +69,8 @@ def _read_member(con: sql.Connection, file: Part, layout: Layout, scratch: Path,
     findings = SchemaFindings()
     try:
         with open_table(con, file, layout, scratch, findings, delivered) as table:
-            named = replace(file, name=delivered.name)
-            return conform_table(
-                con, table, named, layout, findings, scratch, is_unpacked=file is not delivered
-            )
+            named, is_unpacked = replace(file, name=delivered.name), file is not delivered
+            return conform_table(con, table, named, layout, findings, scratch, is_unpacked)
     except Refusal as refusal:
         findings.problems.append(refusal.finding)
         return Rows(findings=findings)

@@ -25,6 +25,9 @@ class Part:
     day: date | None = None  # the day in its name, or the first day of the week in its name
     hour: int | None = None  # the hour in its name, under a contract with hourly partitions
 
+    def is_named_for(self, day: date) -> bool:
+        return day == self.day if self.day else day.replace(day=1) == self.month
+
     def named_partitions(self, grain: Grain) -> list[Partition]:
         return named_partitions(grain, self.month, self.day, self.hour)
 
@@ -42,9 +45,7 @@ class ReadFinding(Record):
     """One thing that the reader found in a file."""
 
     marked: str  # a sentence without the file's name, in which `quotes.quote` has marked the rows' values
-    key: str | None = (
-        None  # the key that would settle it: one of `column` if that is set, or else of `reading`
-    )
+    key: str | None = None  # the contract's key that would settle it, in `column` or else in `reading`
     guess: bool | int | str | None = None  # the likeliest value of that key
     column: str | None = None
 

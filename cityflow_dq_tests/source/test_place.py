@@ -6,7 +6,7 @@ from cityflow_dq.contract import Contract, Source
 from cityflow_dq.errors import SourceError
 from cityflow_dq.places import anchored
 from cityflow_dq.source import download
-from cityflow_dq.source.place import deadline, due, open_source
+from cityflow_dq.source.place import open_source
 from cityflow_dq_tests.http_server import Reply, serve
 
 CONTRACT = Contract.model_validate(
@@ -221,9 +221,9 @@ def test_a_month_twice_is_listed_with_its_message(place, tmp_path):
 
 
 def test_due_and_deadline():
-    assert due(date(2024, 1, 31), CONTRACT.source) == date(2024, 3, 31)
-    assert deadline(date(2024, 1, 31), CONTRACT.source) == date(2024, 5, 15)
-    assert deadline(JAN_15, Source(grace_days=10**9)) == date.max
+    assert CONTRACT.source.due(date(2024, 1, 31)) == date(2024, 3, 31)
+    assert CONTRACT.source.deadline(date(2024, 1, 31)) == date(2024, 5, 15)
+    assert Source(grace_days=10**9).deadline(JAN_15) == date.max
 
 
 @pytest.mark.parametrize("fields", ["{year}-{month}", "YYYY-MM"])

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from cityflow_dq.contract.columns import Layout, Reading
 from cityflow_dq.source.reader.grid import find_header, grid_table
-from cityflow_dq.source.reader.records import BLANK, Record
+from cityflow_dq.source.reader.records import BLANK, MAX_RECORD_CHARACTERS, Record, lines
 from cityflow_dq.source.reader.table import Table, quoted
-from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS, lines
 from cityflow_dq.source.rows import SchemaFindings
 
 DELIMITERS = ",;\t|"
@@ -96,9 +95,8 @@ class _Parser:
             if self.escape:  # double an escape that escapes nothing, or the parser would drop it from C:\temp
                 line = self.escaped.sub(lambda found: (found[0] * 2)[:2], line)
             elif may_be_padded and quote in line and (f" {quote}" in line or f"{quote} " in line):
-                line = self.padded.sub(r"\1\2", opening + line)[
-                    len(opening) :
-                ]  # strict parsing rejects padding
+                # Strict parsing rejects spaces around a quoted field.
+                line = self.padded.sub(r"\1\2", opening + line)[len(opening) :]
             yield line
 
     def _is_blank(self, text: str) -> bool:

@@ -9,9 +9,14 @@ from pathlib import Path
 
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.header import name_key, refuse_too_wide, spellings
-from cityflow_dq.source.reader.records import BLANK, Record, write_copy
+from cityflow_dq.source.reader.records import (
+    BLANK,
+    MAX_RECORD_CHARACTERS,
+    UNKNOWN_ENCODING,
+    Record,
+    write_copy,
+)
 from cityflow_dq.source.reader.table import POINT, Refusal, Table, quoted
-from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS, UNKNOWN_ENCODING
 from cityflow_dq.source.rows import SchemaFindings
 from cityflow_dq.sql import FOOTNOTE, TOTALS_ROW
 from cityflow_dq.wording import counted

@@ -14,9 +14,7 @@ from cityflow_dq.source.reader.table import Field, Refusal, Table, quoted, shown
 from cityflow_dq.source.rows import SchemaFindings
 from cityflow_dq.wording import listed
 
-_NAMELESS = re.compile(
-    r"|Unnamed: \d+|__index_level_\d+__"
-)  # pandas writes the last two for a column without a name
+_NAMELESS = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # no name, or one that pandas made up
 
 
 @dataclass(frozen=True)

@@ -12,18 +12,16 @@ from pydantic_core import from_json
 
 from cityflow_dq.contract.columns import Layout
 from cityflow_dq.source.reader.header import Nesting, refuse_too_wide
-from cityflow_dq.source.reader.records import NULL, Record, write_copy
+from cityflow_dq.source.reader.records import MAX_RECORD_CHARACTERS, NULL, Record, lines, write_copy
 from cityflow_dq.source.reader.table import POINT, Refusal, Table, quoted
-from cityflow_dq.source.reader.text import MAX_RECORD_CHARACTERS, lines
 from cityflow_dq.source.rows import SchemaFindings
 from cityflow_dq.wording import listed
 
 Parsed = tuple[Any, str, bool]  # a value, its text, and whether all of it was read
 
 _SEPARATORS = re.compile(r"[\s,]*")
-_USUAL_ARRAYS = re.compile(
-    r"(?i)(?:.*\.)?(?:data|results?|records|rows|features|value|hits)"
-)  # as APIs name them
+# The names that APIs give to their arrays of records.
+_USUAL_ARRAYS = re.compile(r"(?i)(?:.*\.)?(?:data|results?|records|rows|features|value|hits)")
 _NO_ENVELOPE = "."  # as `reading.records`, it says that the outer objects are the records
 
 

@@ -16,9 +16,7 @@ TEXT = "VARCHAR"
 POINT = "\ufdd0"  # the decimal point of a cell that was stored as a number, and so is no thousands separator
 CELL_ERROR = "\ufdd4"  # begins a workbook's error or uncalculated formula
 SMALL_ROWS = 100  # up to this size a table's cells are also kept in Python, which saves queries
-_TINY_ROWS = (
-    20  # from this size on, a copy is queried for unusable columns, so it is worth converting at once
-)
+_TINY_ROWS = 20  # a larger copy is queried for unusable columns, so it is worth converting at once
 _SHOWN_CHARACTERS = 60
 
 

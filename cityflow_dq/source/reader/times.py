@@ -160,9 +160,7 @@ class _Evidence:
 
     def __init__(self, surveys: dict[str, TimeSurvey], file: Part, time_column: str | None) -> None:
         self.by_values: Counter[DateOrder] = Counter()  # the dates that only this order can read
-        self.by_name: Counter[DateOrder] = (
-            Counter()
-        )  # those that this order puts in the period of the file's name
+        self.by_name: Counter[DateOrder] = Counter()  # the dates that fit the file's name in this order
         self.examples: dict[DateOrder, str] = {}
         self.ambiguous = ""  # a date that the two orders read differently
         self.dates = max((sum(survey.dates.values()) for survey in surveys.values()), default=0)
@@ -177,12 +175,8 @@ class _Evidence:
                 elif len(set(readings.values())) == 2:
                     self.ambiguous = self.ambiguous or text
                     if time_column in (name, None):
-                        self.by_name.update({o: count for o, day in readings.items() if _is_in(day, file)})
+                        self.by_name.update({o: count for o, on in readings.items() if file.is_named_for(on)})
             self.by_values |= votes
-
-
-def _is_in(day: date, file: Part) -> bool:
-    return day == file.day if file.day else day.replace(day=1) == file.month
 
 
 def _leader(votes: Counter[DateOrder]) -> tuple[DateOrder, int, int]:

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from cityflow_dq.contract.columns import Layout
-from cityflow_dq.source.reader.grid import Header, find_header, grid_table
+from cityflow_dq.source.reader.grid import Header, MergedCells, find_header, grid_table
 from cityflow_dq.source.reader.header import name_key, spellings
 from cityflow_dq.source.reader.records import BLANK, Record
 from cityflow_dq.source.reader.table import CELL_ERROR, POINT, Refusal, Table, shown
@@ -32,9 +32,7 @@ _FORMULA = re.compile(
 @dataclass(frozen=True)
 class _Sheet:
     cells: CalamineSheet
-    merged: list[
-        tuple[int, int, int, int]
-    ]  # top, left, bottom and right, as indexes of records and their cells
+    merged: MergedCells  # by the indexes of records and of their cells
 
     @classmethod
     def of(cls, cells: CalamineSheet) -> "_Sheet":
