@@ -128,7 +128,7 @@ def run(
 
     Without START, it builds every missing or stale partition that the local source has.
     """
-    from cityflow_dq.cli.project import for_each_dataset
+    from cityflow_dq.cli.partitions import for_each_dataset
     from cityflow_dq.cli.run import run_and_show
 
     return for_each_dataset(options, start, end, partial(run_and_show, force=force, dask=dask))
@@ -150,7 +150,7 @@ def ui(
 @with_options()
 def status(options: Options, start: Start = None, end: End = None) -> int:
     """Show each partition's state, and what is stale and why."""
-    from cityflow_dq.cli.project import for_each_dataset
+    from cityflow_dq.cli.partitions import for_each_dataset
     from cityflow_dq.cli.status import show_status
 
     return for_each_dataset(options, start, end, show_status)

@@ -20,23 +20,20 @@ def lint_and_show(options: Options, earlier: str | None, fail_on: str | None, fo
         raise UsageError("--fail-on judges the changes since an earlier version. Give that with --earlier.")
     reports = _reports(options, earlier)
     failing_kinds = CHANGE_KINDS[: CHANGE_KINDS.index(fail_on) + 1] if fail_on else ()
+    summaries = {name: _summary(name, report, earlier, failing_kinds) for name, report in reports.items()}
     if format_ == "json":
         documents = {name: report.model_dump(mode="json") for name, report in reports.items()}
         output.print_json({"datasets": documents} if options.is_whole_project else documents.popitem()[1])
     elif format_ == "text":
         for name, report in reports.items():
             _show(report)
-            output.say(_summary(name, report, earlier, failing_kinds))
+            output.say(summaries[name])
     else:
-        sections = (
-            Section(
-                f"lint {name}",
-                _summary(name, report, earlier, failing_kinds),
-                _remarks(report, failing_kinds),
-            )
+        sections = [
+            Section(f"lint {name}", summaries[name], _remarks(report, failing_kinds))
             for name, report in reports.items()
-        )
-        print_sections(list(sections), format_)
+        ]
+        print_sections(sections, format_)
     if any(report.errors for report in reports.values()):
         return 2
     return int(any(change.kind in failing_kinds for report in reports.values() for change in report.changes))

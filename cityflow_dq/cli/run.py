@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cityflow_dq.cli import output
-from cityflow_dq.cli.partition_table import (
+from cityflow_dq.cli.partitions import (
     TableRow,
     hold_note,
     show_next_steps,

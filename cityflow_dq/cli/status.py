@@ -1,7 +1,7 @@
 """`status`: each partition's state, and what is stale and why."""
 
 from cityflow_dq.cli import output
-from cityflow_dq.cli.partition_table import (
+from cityflow_dq.cli.partitions import (
     TableRow,
     hold_note,
     show_next_steps,

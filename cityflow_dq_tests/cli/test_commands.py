@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from cityflow_dq.cli import output
-from cityflow_dq.cli.partition_table import TableRow
+from cityflow_dq.cli.partitions import TableRow
 from cityflow_dq_tests.trips import Project, cli, trip, trips
 
 ONE, TWO = "2024-01-01", "2024-01-02"
