@@ -7,8 +7,7 @@ import pytest
 from cityflow_dq.contract import Contract
 from cityflow_dq.delivery.alerts.events import AlertQueue
 from cityflow_dq.delivery.alerts.message import LENGTHS, compose, inert
-from cityflow_dq.delivery.alerts.outbox import Outbox
-from cityflow_dq.delivery.alerts.routes import routes_of
+from cityflow_dq.delivery.alerts.routes import Outbox, routes_of
 from cityflow_dq.engine.judge import judge
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.results import Distribution, Finding, Measurement, Report

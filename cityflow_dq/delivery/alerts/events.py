@@ -5,16 +5,15 @@ from collections.abc import Callable, Iterable
 
 from cityflow_dq.checks import FailingShare
 from cityflow_dq.contract import Contract
-from cityflow_dq.delivery.alerts.outbox import (
+from cityflow_dq.delivery.alerts.routes import (
     Event,
     EventKind,
     FailingCheck,
     HoldNews,
     KnownPartition,
     Outbox,
-    RolledBack,
+    Route,
 )
-from cityflow_dq.delivery.alerts.routes import Route
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.results import Release, Report, Result, Rollback
@@ -109,11 +108,9 @@ class AlertQueue:
     def _as_failing(self, result: Result) -> FailingCheck | None:
         """Summarise a result, unless it counts as a pass for this route."""
         status = result.status
-        if (
-            status == "pass"
-            or status == "not_evaluated"
-            or (status == "warn" and not self.route.wants("warn"))
-        ):
+        if status == "pass" or status == "not_evaluated":
+            return None
+        if status == "warn" and not self.route.wants("warn"):
             return None
         distance = result.distance_from_expected
         size = (result.share or 0) if distance is None else distance
@@ -136,9 +133,7 @@ class AlertQueue:
         if (action := hold or release) and action.at not in outbox.told_of:
             outbox.told_of.append(action.at)
             if hold and is_wanted:
-                news = RolledBack(
-                    partition=partition, build_id=hold.to_build, rollback=Rollback(**dict(hold))
-                )
+                news = HoldNews(partition=partition, build_id=hold.to_build, rollback=Rollback(**dict(hold)))
                 outbox.rollbacks.append(news)
             elif release and is_wanted:
                 outbox.holds.append(HoldNews(partition=partition, release=Release(**dict(release))))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from cityflow_dq.actions.next_steps import NextSteps, Step
 from cityflow_dq.contract import builtin
-from cityflow_dq.delivery.alerts.outbox import Event, HoldNews, Outbox, RolledBack
+from cityflow_dq.delivery.alerts.routes import Event, HoldNews, Outbox
 from cityflow_dq.delivery.alerts.transport import Message, Topic
 from cityflow_dq.engine.judge import share
 from cityflow_dq.partitions import Grain, Partition
@@ -45,11 +45,14 @@ def compose(dataset: Dataset, outbox: Outbox) -> Message:
     bodies = []
     for length in LENGTHS:
         writer = _Writer(outbox, steps, length // _LINES_IN_A_PARAGRAPH)
-        paragraphs = [*opening, *map(writer.rollback, outbox.rollbacks), *map(writer.hold, outbox.holds)]
-        paragraphs += map(writer.check, checks)
+        paragraphs = [
+            *opening,
+            *map(writer.hold, outbox.rollbacks + outbox.holds),
+            *map(writer.check, checks),
+        ]
         bodies.append(_fit(paragraphs, length, f"See them all: {steps.command('report')}"))
 
-    headlines = [*map(_rollback_headline, outbox.rollbacks[-1:]), *map(_hold_headline, outbox.holds[-1:])]
+    headlines = [news.headline for news in outbox.rollbacks[-1:] + outbox.holds[-1:]]
     tone = "info"
     if checks:
         worst = _worst(checks[0])
@@ -70,11 +73,7 @@ def _topics(checks: Sequence[Sequence[Event]], outbox: Outbox, steps: NextSteps)
     def writer() -> _Writer:  # a new one for each topic, so that each offers its own next step
         return _Writer(outbox, steps, _NARROW)
 
-    for news in outbox.rollbacks:
-        topics.append(
-            Topic(f"{dataset}/rollback/{news.partition}", dataset, writer().rollback(news), "warning")
-        )
-    for hold in outbox.holds:
+    for hold in outbox.rollbacks + outbox.holds:
         tone = "success" if hold.release else "warning"
         topics.append(Topic(f"{dataset}/rollback/{hold.partition}", dataset, writer().hold(hold), tone))
     for events in checks:
@@ -94,20 +93,20 @@ class _Writer:
         self.outbox, self.steps, self.width = outbox, steps, width
         self._offered: set[Step] = set()
 
-    def rollback(self, news: RolledBack) -> str:
-        facts = self._who_and_why(news.rollback)
-        is_withdrawn = news.rollback.withdrawn
-        facts["In service"] = "no clean rows and no summary" if is_withdrawn else f"the build {news.build_id}"
-        lines = _paragraph(f"ROLLBACK: {_rollback_headline(news)}", facts)
-        return "\n".join([*lines, *self._next_steps(news.partition)])
-
     def hold(self, news: HoldNews) -> str:
-        if news.release:
-            lines = _paragraph(f"RELEASE: {_hold_headline(news)}", self._who_and_why(news.release))
+        if news.rollback:
+            label, facts = "ROLLBACK", self._who_and_why(news.rollback)
+            served = (
+                "no clean rows and no summary" if news.rollback.withdrawn else f"the build {news.build_id}"
+            )
+            facts["In service"] = served
+        elif news.release:
+            label, facts = "RELEASE", self._who_and_why(news.release)
         else:
             build = news.waiting
             result = f"{build}, with {counted(build.rows_passed, 'clean row')}" if build else None
-            lines = _paragraph(f"WAITING: {_hold_headline(news)}", {"Result": result})
+            label, facts = "WAITING", {"Result": result}
+        lines = _paragraph(f"{label}: {news.headline}", facts)
         return "\n".join([*lines, *self._next_steps(news.partition, is_wrong=not news.release)])
 
     def check(self, events: Sequence[Event]) -> str:
@@ -149,16 +148,6 @@ class _Writer:
 
 def _paragraph(heading: str, facts: Mapping[str, str | None]) -> list[str]:
     return [heading, *(f"{key}: {value}" for key, value in facts.items() if value)]
-
-
-def _rollback_headline(news: RolledBack) -> str:
-    verb = "withdrawn" if news.rollback.withdrawn else "rolled back"
-    return f"{news.partition or 'the table'} was {verb}"
-
-
-def _hold_headline(news: HoldNews) -> str:
-    name = news.partition or "the table"
-    return f"{name} was released" if news.release else f"a newer build of {name} is waiting"
 
 
 def _blocks(event: Event) -> bool:

@@ -12,8 +12,7 @@ from functools import cache, lru_cache, partial
 from cityflow_dq.delivery.alerts import transport
 from cityflow_dq.delivery.alerts.events import AlertQueue
 from cityflow_dq.delivery.alerts.message import compose
-from cityflow_dq.delivery.alerts.outbox import KnownPartition, LastFinishedRun, Outbox
-from cityflow_dq.delivery.alerts.routes import Route, routes_of
+from cityflow_dq.delivery.alerts.routes import KnownPartition, LastFinishedRun, Outbox, Route, routes_of
 from cityflow_dq.errors import CityFlowError
 from cityflow_dq.monitor.freshness import freshness
 from cityflow_dq.partitions import Partition
@@ -180,9 +179,8 @@ def _is_time_to_retry(outbox: Outbox) -> bool:
     if outbox.failed_at is None or outbox.failures < _QUICK_RETRIES:
         return True
     minutes = min(2 ** (outbox.failures - _QUICK_RETRIES), _LONGEST_WAIT_MINUTES)
-    return abs(datetime.now(UTC) - outbox.failed_at) >= timedelta(
-        minutes=minutes
-    )  # the clock may have gone back
+    waited = abs(datetime.now(UTC) - outbox.failed_at)  # the clock may have gone back
+    return waited >= timedelta(minutes=minutes)
 
 
 def _send(dataset: Dataset, route: Route, outbox: Outbox) -> str:
