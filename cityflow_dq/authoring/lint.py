@@ -100,9 +100,7 @@ def lint_project(
         if only in (None, name)
     }
     if not any(report.errors for report in reports.values()):
-        project = open_project(
-            file, root
-        )  # opening it finds cycles, and lookups of datasets that do not exist
+        project = open_project(file, root)  # this finds cycles, and lookups of datasets that do not exist
         if only:
             project.dataset(only)  # raises if there is no such dataset
     added_or_removed = before.keys() ^ entries.keys() if before and not only else set()
@@ -186,10 +184,8 @@ def _thresholds_without_effect(contract: Contract) -> Complaints:
     for name, check in contract.checks.items():
         warn, fail = check.warn_above, check.fail_above
         if isinstance(check, Measure) and not check.by and any(type(n) is int and n for n in (warn, fail)):
-            yield (
-                ("checks", name),
-                "without `by` there is only one group, so no count over 0 is ever exceeded",
-            )
+            message = "without `by` there is only one group, so no count over 0 is ever exceeded"
+            yield ("checks", name), message
         are_comparable = type(warn) is type(fail) or fail == 0  # both counts, or both shares
         if warn is None or fail is None or not are_comparable:
             continue

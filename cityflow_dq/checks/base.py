@@ -140,9 +140,7 @@ class Scope:
     decimals: Mapping[str, int] = field(default_factory=dict)  # the exact columns, and their decimal places
     offsets: Mapping[str, str] = field(default_factory=dict)  # a time column's hidden column of UTC offsets
     copies: Mapping[str, str] = field(default_factory=dict)  # a hidden copy, and the column that it follows
-    accepted: Mapping[str, str] = field(
-        default_factory=dict
-    )  # by check: SQL for the rows a reviewer accepted
+    accepted: Mapping[str, str] = field(default_factory=dict)  # by check: SQL for the accepted rows
     rejected: str | None = None  # SQL for the rows that a reviewer rejected
     sensitive: frozenset[str] = frozenset()  # the columns whose values no result may show
 

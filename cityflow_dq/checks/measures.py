@@ -49,9 +49,6 @@ class Measure(Bounded, TableCheck):
         """Name the aggregate for a message, as in "the sum of amount"."""
         raise NotImplementedError
 
-    def skips_nulls_of(self) -> list[str]:
-        return []
-
     def measure(self, con: Connection, scope: Scope) -> Measurement:
         value, nulls = f"{INTERNAL_PREFIX}value", f"{INTERNAL_PREFIX}nulls"
         keys = "".join(f"{ident(column)}, " for column in self.by)

@@ -38,6 +38,10 @@ class TableCheck(Check):
     def columns_used(self, scope: Scope) -> list[str]:
         return self.named_columns()
 
+    def skips_nulls_of(self) -> list[str]:
+        """List the columns in which a null keeps a row from being judged."""
+        return []
+
     def rows(self, scope: Scope) -> str:
         """Give a subquery for the rows that it judges."""
         rows = f"(SELECT *, false AS {_PUBLISHED} FROM {scope.rows})"
@@ -60,9 +64,6 @@ class FailingRows(TableCheck):
     def failing(self, con: Connection, scope: Scope) -> str:
         """Give a subquery for the failing rows."""
         raise NotImplementedError
-
-    def skips_nulls_of(self) -> list[str]:
-        return []
 
     def measure(self, con: Connection, scope: Scope) -> Measurement:
         nulls = any_null(self.skips_nulls_of())

@@ -25,11 +25,7 @@ QUARANTINED_SHARE = "quarantined_share"
 COLUMNS_AS_USUAL = "columns_as_usual"
 FRESHNESS = "freshness"  # on the whole dataset, so in no day's report
 
-_TOLERANCES = {
-    "low": 1.5,
-    "normal": 1,
-    "high": 0.7,
-}  # by sensitivity: a factor on the width of the usual range
+_TOLERANCES = {"low": 1.5, "normal": 1, "high": 0.7}  # by sensitivity: a factor on the usual range's width
 
 
 def reconciles(summary: str) -> str:

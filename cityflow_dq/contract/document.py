@@ -22,9 +22,7 @@ MAX_DESCRIPTION = 20_000
 MAX_OPEN_BRACKETS = 200  # within one text, which a parser of SQL, patterns or Markdown may be given
 _ADVISED_CHARACTERS = 300  # of a line that is not valid YAML
 
-Where = tuple[
-    str | int, ...
-]  # the keys and list indexes that lead to a value, such as ("checks", "positive")
+Where = tuple[str | int, ...]  # the keys and indexes that lead to a value, such as ("checks", "positive")
 
 # What a line that is not valid YAML looks like, and what to do about it.
 _NO_SPACE = (r"^ *\w+:[^\s]", "Put a space after each key's colon.")

@@ -25,9 +25,7 @@ from cityflow_dq.contract.parts import identifier
 from cityflow_dq.secrets import mask
 from cityflow_dq.sql import BOOKKEEPING, ident, names_in
 
-_OUR_DIMENSIONS = {
-    ours: theirs for theirs, ours in DIMENSIONS.items()
-}  # both completeness and coverage map to ours; this picks completeness
+_OUR_DIMENSIONS = {ours: theirs for theirs, ours in DIMENSIONS.items()}  # the later of two wins
 _OPTION_TYPES = {"range": "integer number date timestamp", "length": "string", "list_size": "array"}
 
 
