@@ -27,8 +27,8 @@ URL_VARIABLE = "CITYFLOW_DAGSTER_URL"
 class Step:
     label: str  # such as "Withdraw it"
     command: str
-    path: str  # of the job's launchpad, filled in, on any Dagster server that has the job
-    link: str | None  # the same as a whole address, if Dagster's is known
+    path: str | None = None  # of the job's launchpad, filled in, on any Dagster server that has the job
+    link: str | None = None  # the same as a whole address, if Dagster's is known
 
     def __str__(self) -> str:
         return f"{self.label}: {self.link or self.command}"
@@ -40,21 +40,25 @@ class NextSteps:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, self.command = dataset, commands_for(dataset)
         served = dataset.served_by
+        self._has_jobs = served.has_jobs
         self._url = (os.environ.get(URL_VARIABLE) or served.url or "").rstrip("/")
         parts = [*served.key_prefix, *([dataset.name] if dataset.name else [])]
         self._name = "_".join(parts).replace("-", "_") or dataset.contract.name
 
     def for_partition(self, partition: Partition, check: str | None = None) -> list[Step]:
         """List what can be done, most useful first. `check` is the one at fault; by default, the worst."""
-        if not (stored := self.dataset.home.last_state.partitions.get(partition)):
-            return []
-        if stored.expired:
+        stored = self.dataset.home.last_state.partitions.get(partition)
+        if not stored or stored.expired:
             return []
         if stored.is_withdrawn or stored.waiting:
             return self._ways_to_publish(stored)
         check = check or next(iter([*stored.blocked_by, *stored.warnings]), None)
         steps = self._ways_to_publish(stored) if stored.blocked_by or not check else self._ways_back(stored)
         return [*steps, self.ack(check, partition)] if check else steps
+
+    def for_result(self, partition: Partition, result: Result) -> list[Step]:
+        """List what can be done about a result that warns or fails."""
+        return self.for_partition(partition, result.name) if result.status in ("warn", "fail") else []
 
     def _ways_back(self, stored: StoredPartition) -> list[Step]:
         contract = self.dataset.contract
@@ -88,6 +92,8 @@ class NextSteps:
 
     def _withdraw_later_copies(self, stored: StoredPartition, failed: list[Result]) -> list[Step]:
         """Offer to withdraw the later partitions that have this one's keys only because they were built first."""
+        if not self.dataset.contract.store_rows:
+            return []
         grain, rows = self.dataset.contract.grain, [row for result in failed for row in result.sample]
         named = {str(row[EARLIER_DAY]) for row in rows if row.get(EARLIER_DAY)}
         keys = named if grain.length == "hour" else {grain.at(date.fromisoformat(day)) for day in named}
@@ -121,11 +127,12 @@ class NextSteps:
         self, label: str, action: str, partition: Partition, words: list[str], **config: object
     ) -> Step:
         """Leave the reason empty, so that the job is refused until a person has written one."""
+        command = self.command(*words, "--reason", "WHY")
+        if not self._has_jobs:
+            return Step(label, command)
         job, day = f"{self._name}_{action}", {"day": partition} if partition else {}
         form = yaml.safe_dump(
             {"ops": {job: {"config": day | config | {"reason": "", "by": ""}}}}, sort_keys=False
         )
         path = f"/guess/{job}/playground/setup?config={quote(form.strip(), safe='')}"
-        return Step(
-            label, self.command(*words, "--reason", "WHY"), path, self._url + path if self._url else None
-        )
+        return Step(label, command, path, self._url + path if self._url else None)

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
@@ -34,12 +34,13 @@ from cityflow_dq.orchestration.failures import errors_as_failures
 from cityflow_dq.orchestration.metadata import result_fields
 from cityflow_dq.orchestration.partitions import implied_keys
 from cityflow_dq.orchestration.watched import WatchedAsset
-from cityflow_dq.pipeline.dataset import Place, open_dataset
+from cityflow_dq.pipeline.dataset import Dataset, Place, open_dataset
 from cityflow_dq.privacy import shareable
 from cityflow_dq.results import Result
 from cityflow_dq.sql import BAD_SQL, Connection, first_line, ident, literal, write_parquet
 from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
+from cityflow_dq.store.records import ServedBy
 
 _ADDRESS = re.compile(
     r"[/\\]|^\$\{"
@@ -72,7 +73,11 @@ def contract_checks(
         if not all(isinstance(each, Place | Asset) for each in (lookups or {}).values()):
             raise UsageError("With `home`, a lookup is a place or an asset, and not a frame.")
         places, assets = place_lookups(cast("Mapping[str, Place | Asset]", lookups), root := Home.at(home))
-        opener = partial(open_dataset, str(root), contract, address or root.location(layout.LANDING), places)
+
+        def opener() -> Dataset:
+            dataset = open_dataset(str(root), contract, address or root.location(layout.LANDING), places)
+            return replace(dataset, dagster=ServedBy(has_jobs=False))
+
         in_resource = (duckdb_resource, quote(".".join(name))) if name else None
         return WatchedAsset(source, opener, assets, after, in_resource).checks(partitions)
 

@@ -65,7 +65,7 @@ def build_definitions(
     """Define the assets, checks, job, schedule and sensors of a dataset, or of each one in a `project`.
 
     It downloads and writes nothing. What is not given comes from the home's settings.
-    Under `store_rows: false` it defines only checks, on the asset that is the `source` or is in `deps`.
+    Under `store_rows: false` it defines no assets, and checks the one that is the `source` or is in `deps`.
     Give each dataset its own `key_prefix` and `home` to put several in one `Definitions.merge`.
     """
     prefix = [key_prefix] if isinstance(key_prefix, str) else list(key_prefix or ())
@@ -92,6 +92,8 @@ def build_definitions(
     source_partitions = source_asset.partitions if source_asset else None
     implied = implied_keys(partitions_def or source_partitions)
     datasets = [each.implying(implied) for each in datasets]
+    served_by = ServedBy(url=dagster_url, key_prefix=prefix)
+    openers = [partial(_reopen, opener, implied, served_by) for opener in openers]
     if partitions_def:
         require_fit(partitions_def, [each.contract for each in datasets])
 
@@ -101,8 +103,11 @@ def build_definitions(
         if not dataset.contract.store_rows and (watched := source_asset or _watched_dep(dataset, deps)):
             looked_up = {each.dataset for each in dataset.contract.lookups.values()}
             waits_for = [key for key in _by_key(deps) if not project or key.path[-1] in looked_up]
-            checks = WatchedAsset(watched, opener, lookup_assets, waits_for)
-            parts.append(Definitions(asset_checks=[checks.checks(partitions_def or watched.partitions)]))
+            checks = WatchedAsset(watched, opener, lookup_assets, waits_for).checks(
+                partitions_def or watched.partitions
+            )
+            jobs = action_jobs(Setup(Keys.of(dataset, None, prefix), opener, has_assets=False))
+            parts.append(Definitions(asset_checks=[checks], jobs=jobs))
         else:
             with_assets.append((dataset, opener))
 
@@ -112,10 +117,9 @@ def build_definitions(
     partitions = partitions_of(datasets, partitions_def or source_partitions, source_partitions)
     all_keys = [Keys.of(*each, prefix, parents) for each in zip(datasets, partitions, strict=True)]
     project_assets = {key for keys in all_keys for key in keys.assets}
-    served_by, all_assets = ServedBy(url=dagster_url, key_prefix=prefix), []
+    all_assets = []
     for (dataset, opener), keys in zip(with_assets, all_keys, strict=True):
-        reopen = partial(_reopen, opener, implied, served_by)
-        setup = Setup(keys, reopen, asset_sources, max_days_per_tick, project_assets)
+        setup = Setup(keys, opener, asset_sources, max_days_per_tick, project_assets)
         with connect() as con:
             columns = catalog_for(con, dataset.contract, dataset.home.catalog).columns
         assets = define_assets(setup, columns, report_url)

@@ -148,8 +148,10 @@ class Events:
             if result.name in on_dataset:  # its sample lists partitions, and holds no row's values
                 steps = self._steps_for_listed(result)
             else:
-                result, is_wrong = shareable(self.contract, result), result.status in ("warn", "fail")
-                steps = self.next_steps.for_partition(partition, result.name) if is_wrong else []
+                result, steps = (
+                    shareable(self.contract, result),
+                    self.next_steps.for_result(partition, result),
+                )
             key = self.keys.asset(result.asset)
             latest = self._latest_of(key, partition)
             yield AssetCheckEvaluation(

@@ -93,7 +93,7 @@ class _Action:
     """One run of one of the jobs."""
 
     def __init__(self, context: OpExecutionContext, setup: Setup, dataset: Dataset, by: str | None) -> None:
-        self.context, self.keys, self.dataset = context, setup.keys, dataset
+        self.context, self.setup, self.dataset = context, setup, dataset
         self.by = (
             (by or "").strip() or context.run.tags.get("user") or f"Dagster run {context.run.run_id[:8]}"
         )
@@ -152,7 +152,7 @@ class _Action:
 
     def _update_followers(self, to_build: Collection[Partition] = ()) -> None:
         """Bring the destination, the alerts and Dagster's own record up to date."""
-        instance, failures = self.context.instance, []
+        instance, keys, failures = self.context.instance, self.setup.keys, []
         with Run(self.dataset) as run, connect(run.workspace.new_path()) as con:
             if to_build:
                 plans = run.plan(con, to_build)
@@ -160,10 +160,11 @@ class _Action:
                 failures = [plan.unavailable.message for plan in plans if plan.unavailable]
             finish_run(run)
         self._log(*run.notes)
-        record_changes(instance, self.keys, self.dataset, to_build)
-        status = dataset_status(self.dataset, skip=lambda part: True)
-        for result in Events(instance, self.keys, self.dataset).of_results(dataset_results(status)):
-            instance.report_runless_asset_event(result)
+        if self.setup.has_assets:
+            record_changes(instance, keys, self.dataset, to_build)
+            status = dataset_status(self.dataset, skip=lambda part: True)
+            for result in Events(instance, keys, self.dataset).of_results(dataset_results(status)):
+                instance.report_runless_asset_event(result)
         if failures := [*dict.fromkeys(failures), *run.undelivered]:
             raise NotPublished(mask("\n".join(["It is stored, but:", *failures])), allow_retries=False)
 
@@ -173,13 +174,11 @@ class _Action:
 
 
 def action_jobs(setup: Setup) -> list[JobDefinition]:
-    """Define NAME_rollback, NAME_release, NAME_ack and NAME_review."""
-    return [
-        _job(setup, _Action.rollback, RollbackConfig),
-        _job(setup, _Action.release, ActionConfig),
-        _job(setup, _Action.ack, AckConfig),
-        _job(setup, _Action.review, ReviewConfig),
-    ]
+    """Define NAME_release and NAME_ack and, if rows are stored, NAME_rollback and NAME_review."""
+    jobs = [_job(setup, _Action.release, ActionConfig), _job(setup, _Action.ack, AckConfig)]
+    if setup.keys.contract.store_rows:
+        jobs += [_job(setup, _Action.rollback, RollbackConfig), _job(setup, _Action.review, ReviewConfig)]
+    return jobs
 
 
 def _job(setup: Setup, act: Callable[[_Action, Any], None], form: type[ActionConfig]) -> JobDefinition:

@@ -47,13 +47,16 @@ def _cell(value: Any) -> str:
 
 
 def steps_metadata(steps: Sequence[Step]) -> Metadata:
-    """List what can be done next. Without Dagster's address, a link is relative and has its command beside it."""
-    lines = [
-        f"- [{escape(step.label)}]({step.link or step.path})"
-        + ("" if step.link else f", or run `` {step.command} ``")
-        for step in steps
-    ]
-    return {"next": MetadataValue.md("\n".join(lines))} if lines else {}
+    """List what can be done next."""
+    return {"next": MetadataValue.md("\n".join(map(_step_line, steps)))} if steps else {}
+
+
+def _step_line(step: Step) -> str:
+    """Link to a step's job. Without Dagster's address, the link is relative and has the command beside it."""
+    label, command = escape(step.label), f"`` {step.command} ``"
+    if step.link:
+        return f"- [{label}]({step.link})"
+    return f"- [{label}]({step.path}), or run {command}" if step.path else f"- {label}: {command}"
 
 
 def result_fields(contract: Contract, result: Result, steps: Sequence[Step] = ()) -> dict[str, Any]:

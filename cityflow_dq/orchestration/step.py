@@ -71,6 +71,7 @@ class Setup:
     max_partitions: int = MAX_PARTITIONS_PER_TICK
     project_assets: Collection[AssetKey] = ()
     command: Command | None = None
+    has_assets: bool = True  # false if the dataset's checks are on a user's asset
 
 
 def execute_step(context: AssetExecutionContext, setup: Setup, force: bool) -> Iterator[Any]:

@@ -20,6 +20,7 @@ from dagster import (
     multi_asset_check,
 )
 
+from cityflow_dq.actions.next_steps import NextSteps
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine.batch import checks_of_writing
 from cityflow_dq.engine.evaluate import dataset_checks
@@ -38,7 +39,6 @@ from cityflow_dq.orchestration.partitions import (
     time_dimension,
 )
 from cityflow_dq.partitions import WHOLE_TABLE, Partition, label
-from cityflow_dq.pipeline.commands import commands_for
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.judge import checks_against_history
 from cityflow_dq.pipeline.plan import Plan
@@ -116,23 +116,25 @@ class WatchedAsset:
             for result in shareable(dataset.contract, report).results
             if result.name in selected
         ]
+        steps = NextSteps(dataset)
         if len(asked) > 1 and all(spec.partitions_def for spec in context.check_specs):
-            yield from _evaluations_by_partition(op, key, keys, found)
+            yield from _evaluations_by_partition(op, key, keys, found, steps)
             yield from (Output(None, name) for name in sorted(op.selected_output_names))
         else:
             for partition, result in _worst_of_each_check(found):
                 if partition and len(asked) != 1:
                     result = result.model_copy(update={"message": f"{partition}: {result.message}"})
-                yield AssetCheckResult(
-                    asset_key=key, check_name=result.name, **result_fields(keys.contract, result)
-                )
+                fields = result_fields(keys.contract, result, steps.for_result(partition, result))
+                yield AssetCheckResult(asset_key=key, check_name=result.name, **fields)
         blocking = [(partition, result) for partition, result in found if result.blocks]
         problems += [
             f"{label(at)} is blocked by {each.name}: {each.message}"
             for at, each in blocking[-_FAILURES_SHOWN:]
         ]
         if blocking:
-            problems.append(f"To see why, run: {commands_for(dataset)('explain', blocking[-1][0])}")
+            latest = blocking[-1][0]
+            problems.append(f"To see why, run: {steps.command('explain', latest)}")
+            problems += map(str, steps.for_partition(latest))
             problems += _advice_on_same_step(op, key)
         if problems:
             raise NotPublished(mask("\n".join(problems)), allow_retries=False)
@@ -206,11 +208,16 @@ def _worst_of_each_check(found: Sequence[tuple[Partition, Result]]) -> list[tupl
 
 
 def _evaluations_by_partition(
-    context: OpExecutionContext, asset: AssetKey, keys: Keys, found: Sequence[tuple[Partition, Result]]
+    context: OpExecutionContext,
+    asset: AssetKey,
+    keys: Keys,
+    found: Sequence[tuple[Partition, Result]],
+    steps: NextSteps,
 ) -> Iterator[AssetCheckEvaluation]:
     """Give each partition its own results. In a run over a range, an AssetCheckResult would have no partition."""
-    for partition, own in groupby(found, lambda each: str(keys.dagster_key(each[0]))):
-        wanted = AssetRecordsFilter(asset, asset_partitions=[partition])
+    for partition, own in groupby(found, lambda each: each[0]):
+        dagster_key = str(keys.dagster_key(partition))
+        wanted = AssetRecordsFilter(asset, asset_partitions=[dagster_key])
         targets = [
             CheckTarget(storage_id=each.storage_id, run_id=each.run_id, timestamp=each.timestamp)
             for each in context.instance.fetch_materializations(wanted, limit=1).records
@@ -219,8 +226,8 @@ def _evaluations_by_partition(
             yield AssetCheckEvaluation(
                 asset,
                 result.name,
-                partition=partition,
+                partition=dagster_key,
                 blocking=result.blocks,
                 target_materialization_data=next(iter(targets), None),
-                **result_fields(keys.contract, result),
+                **result_fields(keys.contract, result, steps.for_result(partition, result)),
             )

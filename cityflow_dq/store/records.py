@@ -233,6 +233,7 @@ class ServedBy(Record):
 
     url: str | None = None
     key_prefix: list[str] = []
+    has_jobs: bool = True  # `contract_checks` defines none, so there is nothing to link to
 
 
 class Settings(Record):

@@ -4,13 +4,18 @@ import re
 from urllib.parse import parse_qs, urlparse
 
 import dagster as dg
+import pandas as pd
 import pytest
 import yaml
 
+from cityflow_dq import build_definitions, contract_checks
 from cityflow_dq.actions.next_steps import NextSteps
 from cityflow_dq.orchestration.launch import run_partitions
+from cityflow_dq.store.incidents import find_incidents
 from cityflow_dq_tests.orchestration.orders import BLOCKED, CONTRACT, WARNED, day_range
 from cityflow_dq_tests.orchestration.recorded import evaluations, failure_of, values
+from cityflow_dq_tests.orchestration.test_lengths import write_contract
+from cityflow_dq_tests.orchestration.test_neighbours import merged, run
 from cityflow_dq_tests.orchestration.ticks import Ticks
 
 pytestmark = pytest.mark.slow
@@ -63,6 +68,29 @@ def test_from_an_alert_to_a_withdrawal_a_waiting_build_and_a_release(shop, insta
     ).success
     assert (shop.published("sales"), shop.day_states(instance, "sales")) == ([1], ([1], []))
     assert latest(instance, "no_waiting_builds").passed
+
+
+@pytest.mark.parametrize("has_jobs", [True, False])
+def test_a_watched_asset_links_only_to_jobs_that_exist(shop, instance, alerts, monkeypatch, has_jobs):
+    monkeypatch.setenv("CITYFLOW_DAGSTER_URL", "http://127.0.0.1:9")
+    small = {"id_is_small": {"expect": "id < 100", "warn_above": 0}}
+    write_contract(shop.contract, store_rows=False, last_day=DAY, checks=small)
+    orders = dg.asset(name="orders")(lambda: pd.DataFrame({"id": [500], "at": [DAY]}))
+    if has_jobs:
+        ours = build_definitions(shop.contract, home=shop.home, source=orders, key_prefix="eu")
+    else:
+        ours = dg.Definitions(asset_checks=[contract_checks(shop.contract, orders, home=shop.home)])
+    defs = merged(ours, orders)
+    assert run(defs, instance).success
+    for offered in (alerts()[0], values(evaluations(instance, "orders", "id_is_small")[0])["next"]):
+        assert ("/guess/" in offered, "cityflow-dq ack id_is_small" in offered) == (
+            has_jobs,
+            not has_jobs,
+        )
+    if has_jobs:
+        assert {job.name for job in ours.jobs} == {"eu_ack", "eu_release"}
+        assert launch(defs, instance, alerts()[0], "Acknowledge it", reason="known").success
+        assert [each.status for each in find_incidents(shop.dataset.home.state(), {})] == ["acknowledged"]
 
 
 def test_a_blocked_day_is_reviewed_from_its_check(shop, instance):
