@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from cityflow_dq.engine.evaluate import dataset_checks
 from cityflow_dq.errors import UsageError
-from cityflow_dq.partitions import Partition, label
+from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.across import Candidate, Comparison
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.lookups import published_lookups
@@ -15,7 +15,7 @@ from cityflow_dq.sql import scratch_connection
 from cityflow_dq.store.evidence import as_served, read_report
 from cityflow_dq.store.published import publish_files
 from cityflow_dq.store.records import Build, Change
-from cityflow_dq.store.state import State, StoredPartition
+from cityflow_dq.store.state import State
 from cityflow_dq.store.views import refresh_views
 
 
@@ -23,14 +23,6 @@ def require_reason(reason: str) -> str:
     if not reason.strip():
         raise UsageError("The reason is empty. Say why, for whoever looks next.")
     return reason.strip()
-
-
-def stored_partition(dataset: Dataset, state: State, partition: Partition) -> StoredPartition:
-    if partition not in state.partitions:
-        raise UsageError(
-            f"{label(partition)} has not been built in {dataset.home}. See `cityflow-dq status`."
-        )
-    return state.partitions[partition]
 
 
 def dataset_failures(dataset: Dataset, state: State, build: Build) -> list[Result]:

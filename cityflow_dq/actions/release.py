@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from cityflow_dq.actions.common import commit_action, require_reason, require_sound_dataset, stored_partition
+from cityflow_dq.actions.common import commit_action, require_reason, require_sound_dataset
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.errors import SourceError, UsageError
 from cityflow_dq.partitions import Partition, label
@@ -11,6 +11,7 @@ from cityflow_dq.pipeline.across import checks_across
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.judge import checks_against_history
 from cityflow_dq.pipeline.migration import open_home
+from cityflow_dq.pipeline.periods import stored_partition
 from cityflow_dq.pipeline.reasons import Cause
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.results import Report

@@ -2,11 +2,12 @@
 
 from datetime import UTC, datetime
 
-from cityflow_dq.actions.common import commit_action, require_reason, require_sound_dataset, stored_partition
+from cityflow_dq.actions.common import commit_action, require_reason, require_sound_dataset
 from cityflow_dq.contract import Contract
 from cityflow_dq.errors import UsageError
 from cityflow_dq.partitions import Partition, label
 from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.pipeline.periods import stored_partition
 from cityflow_dq.results import Report
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import Build, Change, Hold, Pointer

@@ -140,9 +140,8 @@ class Comparison:
         rows = read_parquet(candidate.files[asset if asset in contract.summaries else contract.raw])
         paths = [file for files in others.values() for file in files]
         measure_on_dataset(session, name, rows, read_parquet(*paths) if paths else None)
-        session.measurements[
-            name
-        ].compared_with = f"{len(others):,} other {contract.partition}s in the source"
+        measured = session.measurements[name]
+        measured.compared_with = f"{len(others):,} other {contract.partition}s in the source"
 
     def _harm_to_others(self, candidate: Candidate, table: str) -> str | None:
         self.home.served_files(self.state.among(None), table)  # a bucket's are downloaded, several at a time
@@ -237,27 +236,20 @@ class Comparison:
         gained_in.sort(key=lambda build: build.checked_at)
         keys = list(self.state.partitions)
         position, reach = keys.index(candidate.partition), _MOST_SEARCHED // 2
-        return [each.partition for each in gained_in[-_MOST_SEARCHED:]], keys[
-            max(position - reach, 0) : position + reach
-        ]
+        nearby = keys[max(position - reach, 0) : position + reach]
+        return [each.partition for each in gained_in[-_MOST_SEARCHED:]], nearby
 
 
 def _rightly_empty(why: str) -> dict[str, Measurement]:
-    return {
-        builtin.HAS_ROWS: Measurement(
-            evaluated_rows=1, unit="tables", value=0, message=f"there are no rows: {why}"
-        )
-    }
+    message = f"there are no rows: {why}"
+    return {builtin.HAS_ROWS: Measurement(evaluated_rows=1, unit="tables", value=0, message=message)}
 
 
 def _dataset_key(contract: Contract) -> list[str]:
     """Give the source's columns that a check declares to be unique over the whole dataset, if they are timeless."""
     for name in dataset_checks(contract):
         columns = getattr(check := contract.checks[name], "columns", [])
-        if (
-            isinstance(check, ExtraCopies)
-            and columns
-            and set(columns) <= contract.columns.keys() - {contract.time_column}
-        ):
+        is_timeless = set(columns) <= contract.columns.keys() - {contract.time_column}
+        if isinstance(check, ExtraCopies) and columns and is_timeless:
             return list(columns)
     return []

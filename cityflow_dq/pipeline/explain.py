@@ -6,10 +6,11 @@ from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.errors import UsageError
 from cityflow_dq.monitor.explain import Explanation, explain_results
-from cityflow_dq.partitions import Partition, label
+from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.lookups import published_lookups
 from cityflow_dq.pipeline.migration import open_home
+from cityflow_dq.pipeline.periods import stored_partition
 from cityflow_dq.pipeline.publish import partition_tables
 from cityflow_dq.privacy import without_sensitive
 from cityflow_dq.results import Report, Result
@@ -25,8 +26,7 @@ def explain_partition(
 ) -> tuple[Report, list[Explanation]]:
     """Explain the check `name`; or, most urgent first, each that needs attention or has failing rows."""
     contract, home = dataset.contract, open_home(dataset)
-    if not (stored := (state := home.state()).partitions.get(partition)):
-        raise UsageError(f"{label(partition)} has not been built in {home}. See `cityflow-dq status`.")
+    stored = stored_partition(dataset, state := home.state(), partition)
     build, advice = stored.current, f"run the {contract.partition} again to explain it in full"
     report = without_sensitive(contract, as_served(stored, read_report(home, build)))
     results = _chosen(contract, report, name)

@@ -1,20 +1,16 @@
 """Turn the days, hours and months that a person types into a dataset's partitions."""
 
 from datetime import date
-from typing import TYPE_CHECKING
 
 from cityflow_dq.errors import UsageError
-from cityflow_dq.partitions import WHOLE_TABLE, Grain, Partition
-
-if TYPE_CHECKING:  # the command line imports this module before it needs a dataset
-    from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.partitions import WHOLE_TABLE, Grain, Partition, label
+from cityflow_dq.pipeline.dataset import Dataset
+from cityflow_dq.store.state import State, StoredPartition
 
 MAX_YEARS = 50
 
 
-def chosen_partitions(
-    dataset: "Dataset", start: str | None, end: str | None = None
-) -> list[Partition] | None:
+def chosen_partitions(dataset: Dataset, start: str | None, end: str | None = None) -> list[Partition] | None:
     """List a dataset's partitions between two bounds, or give None if there are no bounds."""
     if not start:
         return None
@@ -37,7 +33,7 @@ def partitions_between(grain: Grain, start: str, end: str | None = None) -> list
     return grain.between(first, last)
 
 
-def one_partition(dataset: "Dataset", typed: str | None, purpose: str) -> Partition:
+def one_partition(dataset: Dataset, typed: str | None, purpose: str) -> Partition:
     """Give the one partition that a command is for. `purpose` completes "Give one day to"."""
     chosen, grain = chosen_partitions(dataset, typed), dataset.contract.grain
     if grain.is_whole_table:
@@ -46,3 +42,11 @@ def one_partition(dataset: "Dataset", typed: str | None, purpose: str) -> Partit
         example = chosen[-1] if chosen else grain.at(date(2024, 1, 15))
         raise UsageError(f"Give one {grain.length} to {purpose}, such as {example}.")
     return chosen[0]
+
+
+def stored_partition(dataset: Dataset, state: State, partition: Partition) -> StoredPartition:
+    if partition not in state.partitions:
+        raise UsageError(
+            f"{label(partition)} has not been built in {dataset.home}. See `cityflow-dq status`."
+        )
+    return state.partitions[partition]

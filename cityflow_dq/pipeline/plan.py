@@ -14,8 +14,7 @@ from cityflow_dq.days import days_between, month_end
 from cityflow_dq.engine import CODE_VERSION
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.partitions import Partition, day_of
-from cityflow_dq.pipeline.reasons import Cause, Reason
-from cityflow_dq.pipeline.retries import reasons_to_retry
+from cityflow_dq.pipeline.reasons import Cause, Reason, reasons_to_retry
 from cityflow_dq.pipeline.snapshot import (
     Snapshot,
     checksums_fingerprint,
@@ -56,9 +55,7 @@ class PlanInputs:
     same_lookup_rows: Collection[str] = ()  # the builds for which the lookups differ only in unused rows
     damage: Mapping[Partition, Mapping[str, str]] = field(default_factory=dict)
     held_back: Mapping[Partition, str] = field(default_factory=dict)  # by another dataset's blocked partition
-    expired_lookups: Mapping[Partition, str] = field(
-        default_factory=dict
-    )  # the lookup whose rows have expired
+    expired_lookups: Mapping[Partition, str] = field(default_factory=dict)  # which lookup has expired
 
     @property
     def contract(self) -> Contract:

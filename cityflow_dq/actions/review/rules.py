@@ -5,7 +5,6 @@ from typing import Literal
 
 import duckdb
 
-from cityflow_dq.actions.common import stored_partition
 from cityflow_dq.actions.review.propose import Proposal, new_entry, undoing
 from cityflow_dq.actions.review.rows import StoredRow, decided_rows, read_rows, stored_files
 from cityflow_dq.checks.base import did_you_mean
@@ -13,7 +12,7 @@ from cityflow_dq.errors import UsageError
 from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.migration import open_home
-from cityflow_dq.pipeline.periods import chosen_partitions, one_partition
+from cityflow_dq.pipeline.periods import chosen_partitions, one_partition, stored_partition
 from cityflow_dq.sql import POSITION, first_line, literal, read_parquet, scratch_connection
 from cityflow_dq.sql_guard import row_condition
 from cityflow_dq.store.decisions import Entry, full_id

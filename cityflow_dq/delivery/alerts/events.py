@@ -18,6 +18,7 @@ from cityflow_dq.engine.judge import percent
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
 from cityflow_dq.results import Release, Report, Result, Rollback
 from cityflow_dq.store.incidents import WORSE_FACTOR, WORSE_ROWS, Incident
+from cityflow_dq.store.records import Problem
 from cityflow_dq.store.state import StoredPartition
 
 ROLLBACK = "rollback"  # what a route's `checks` call a rollback or a withdrawal
@@ -107,15 +108,9 @@ class AlertQueue:
 
     def _as_failing(self, result: Result) -> FailingCheck | None:
         """Summarise a result, unless it counts as a pass for this route."""
-        status = result.status
-        if status == "pass" or status == "not_evaluated":
-            return None
-        if status == "warn" and not self.route.wants("warn"):
-            return None
-        distance = result.distance_from_expected
-        size = (result.share or 0) if distance is None else distance
-        columns = sorted({finding.column for finding in result.findings})
-        return FailingCheck(status=status, failing_rows=result.failing_rows, size=size, columns=columns)
+        if result.status in ("fail", "waived") or self.route.wants(result.status):
+            return FailingCheck(**dict(Problem.of(result)))
+        return None
 
     def _extend_queued_event(self, name: str, event: Event) -> None:
         last = next((each for each in reversed(self.outbox.events) if each.result.name == name), None)

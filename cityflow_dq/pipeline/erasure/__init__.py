@@ -157,9 +157,8 @@ def _erase_copies(dataset: Dataset, search: Search, scratch: Path) -> None:
                 deleted.append(name)
             elif kept != file:
                 home.store.upload(kept, key)
-                memory.erased_from_landed[name] = Counter(memory.erased_from_landed.get(name)) + Counter(
-                    counts
-                )
+                earlier = Counter(memory.erased_from_landed.get(name))
+                memory.erased_from_landed[name] = earlier + Counter(counts)
         for name in memory.ledgers.keys() & deleted:
             memory.ledgers[name].has_erased_rows = memory.ledgers[name].read_again = True
 
