@@ -14,12 +14,12 @@ from cityflow_dq.pipeline.lookups import published_lookups
 from cityflow_dq.privacy import without_rows
 from cityflow_dq.sql import scratch_connection
 from cityflow_dq.store import layout
+from cityflow_dq.store.builds import bare_profile, revise, rewrite_evidence
 from cityflow_dq.store.decisions import read_reviews
 from cityflow_dq.store.evidence import verdicts_of
 from cityflow_dq.store.ledgers import StoredLedger, changing_memory, read_memory
 from cityflow_dq.store.published import publish_files
 from cityflow_dq.store.records import PROFILE, Change, Pointer
-from cityflow_dq.store.revisions import bare_profile, revise, rewrite_evidence
 from cityflow_dq.store.state import State, StoredPartition
 from cityflow_dq.store.views import refresh_views
 from cityflow_dq.store.workspace import Workspace

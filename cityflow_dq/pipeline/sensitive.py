@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.privacy import sensitive_columns, with_aliases, without_sensitive
 from cityflow_dq.results import Report
+from cityflow_dq.store.builds import bare_profile, revise, rewrite_evidence
 from cityflow_dq.store.evidence import verdicts_of
 from cityflow_dq.store.ledgers import changing_memory
 from cityflow_dq.store.published import publish_files
 from cityflow_dq.store.records import Change
-from cityflow_dq.store.revisions import bare_profile, revise, rewrite_evidence
 from cityflow_dq.store.state import State
 from cityflow_dq.store.workspace import Workspace
 

@@ -24,9 +24,7 @@ class StoredLedger(Ledger):
     replaces: list[str] = []  # the parts that were renamed, converted, split or revised into this one
     read_again: bool = False  # an earlier release made it, so the next run reads the part once more
     expired: bool = False  # `retain_days` has dropped its strays
-    has_erased_rows: bool = (
-        False  # it is a download or a landed file with some, and so does not outlast a run
-    )
+    has_erased_rows: bool = False  # a download or a landed file that has some is deleted after the run
 
     def own_partitions(self, grain: Grain) -> list[Partition]:
         """List the partitions that it has rows for, or if it has none those that its name promises."""

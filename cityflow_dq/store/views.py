@@ -19,7 +19,6 @@ from cityflow_dq.sql import SOURCE_ROW, connect, glob_literal, ident, idents, li
 from cityflow_dq.store import layout
 from cityflow_dq.store.evidence import Reports, verdicts_of
 from cityflow_dq.store.home import Home
-from cityflow_dq.store.profiles import PROFILE_FIELDS, column_profiles
 from cityflow_dq.store.published import files_cursor, publish_files
 from cityflow_dq.store.records import PROFILE, Catalog
 from cityflow_dq.store.state import State
@@ -51,6 +50,15 @@ _BUILD = {"run_id": "VARCHAR", "build_id": "VARCHAR", "checked_at": "TIMESTAMP"}
 _FINGERPRINTS = dict.fromkeys(("source", "lookups", "contract", "waivers", "code"), "VARCHAR")
 _OWN_VIEWS = ("check_results", *(name for name in COLUMNS if name != CONTRACTS), "column_profiles")
 
+_PROFILED_COLUMN = {
+    "name": "VARCHAR",
+    "type": "VARCHAR",
+    "nulls": "BIGINT",
+    "distinct": "BIGINT",
+    "quantiles": "DOUBLE[]",
+    "tallies": "JSON",
+}
+
 
 class Views(ABC):
     """Makes the SQL of a home's views. Each subclass says which files they read."""
@@ -81,7 +89,7 @@ class Views(ABC):
         if name == "check_results":
             return check_results(self.reports(), self.catalog)
         if name == "column_profiles":
-            return column_profiles(_read_json(self.served(PROFILE), PROFILE_FIELDS, "unstructured"))
+            return _column_profiles(self.served(PROFILE))
         if name == "builds":
             return f"""SELECT builds.* REPLACE (contracts.text AS contract) FROM {self._rows(name)} AS builds
                 LEFT JOIN {self._rows(CONTRACTS)} AS contracts ON contracts.name = builds.contract"""
@@ -128,6 +136,30 @@ def check_results(bundles: str | None, catalog: Catalog) -> str:
     fingerprints = ", ".join(f"fingerprints.{key} AS {key}_fingerprint" for key in _FINGERPRINTS)
     return f"""SELECT day, {name} AS name, {fields}, {idents(_BUILD)}, {fingerprints}, "partition"
         FROM (SELECT *, unnest(results) AS result FROM (SELECT report.* FROM {reports}))"""
+
+
+def _column_profiles(files: str | None) -> str:
+    """Make the SQL for each column's figures by day. Of a large day, those after `null_share` are a sample's."""
+    fields = {
+        "day": "DATE",
+        "rows": "BIGINT",
+        "sampled": "BIGINT",
+        "columns": _struct(_PROFILED_COLUMN) + "[]",
+    }
+    profiles = _read_json(files, fields, "unstructured")
+
+    def share(measure: str) -> str:
+        return f"""coalesce((c.tallies->'{measure}'->1->>'all')::BIGINT, 0) / (c.tallies->'{measure}'->>0)::BIGINT"""
+
+    def quantile(place: int) -> str:
+        return f"CASE WHEN c.type IN ('integer', 'number') THEN c.quantiles[{place}] END"
+
+    return f"""SELECT day, c.name AS column_name, c.type AS type, "rows", c.nulls AS null_rows,
+            c.nulls / "rows" AS null_share, sampled AS sampled_rows, c."distinct" AS distinct_values,
+            {share("zeros")} AS zero_share, {share("negatives")} AS negative_share,
+            {quantile(1)} AS min, {quantile(2)} AS p05, {quantile(11)} AS median, {quantile(20)} AS p95,
+            {quantile(21)} AS max, c.tallies->'value'->1 AS common_values, c.tallies AS tallies
+        FROM (SELECT day, "rows", sampled, unnest("columns") AS c FROM {profiles})"""
 
 
 def _struct(types: Mapping[str, str]) -> str:

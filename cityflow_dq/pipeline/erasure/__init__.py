@@ -23,6 +23,7 @@ from cityflow_dq.privacy import segment_alias, without_erased, without_single_va
 from cityflow_dq.results import Report
 from cityflow_dq.sql import connect
 from cityflow_dq.store import layout
+from cityflow_dq.store.builds import rewrite_evidence
 from cityflow_dq.store.decisions import Entry, read_reviews
 from cityflow_dq.store.erased import drop_erased
 from cityflow_dq.store.evidence import verdicts_of
@@ -31,7 +32,6 @@ from cityflow_dq.store.ledgers import changing_memory
 from cityflow_dq.store.objects import WORK
 from cityflow_dq.store.published import publish_files
 from cityflow_dq.store.records import PROFILE, Change, StoredFile
-from cityflow_dq.store.revisions import rewrite_evidence
 from cityflow_dq.store.state import State
 from cityflow_dq.store.views import refresh_views
 from cityflow_dq.store.workspace import Workspace

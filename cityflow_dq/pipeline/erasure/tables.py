@@ -25,8 +25,8 @@ from cityflow_dq.sql import (
     read_parquet,
 )
 from cityflow_dq.store import layout
+from cityflow_dq.store.builds import bare_profile, profile_file, revise
 from cityflow_dq.store.records import PROFILE, Build, StoredContract
-from cityflow_dq.store.revisions import bare_profile, profile_file, revise
 
 
 class Rewriter:
