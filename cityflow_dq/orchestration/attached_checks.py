@@ -42,9 +42,7 @@ from cityflow_dq.store import layout
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import ServedBy
 
-_ADDRESS = re.compile(
-    r"[/\\]|^\$\{"
-)  # an address has a slash or starts with a variable, and a table's name does not
+_ADDRESS = re.compile(r"[/\\]|^\$\{")  # unlike a table's name, it has a slash or starts with a variable
 
 
 def contract_checks(

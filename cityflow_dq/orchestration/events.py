@@ -62,6 +62,20 @@ def why_stopped(report: Report) -> list[str]:
     return [f"{name} is blocked by {result.name}: {result.message}" for result in report.with_status("fail")]
 
 
+def latest_materialization(
+    instance: DagsterInstance, key: AssetKey, dagster_key: str | None
+) -> EventLogRecord | None:
+    wanted = AssetRecordsFilter(key, asset_partitions=[dagster_key] if dagster_key else None)
+    return next(iter(instance.fetch_materializations(wanted, limit=1).records), None)
+
+
+def as_target(record: EventLogRecord | None) -> CheckTarget | None:
+    """Point a check's result at a materialisation."""
+    return record and CheckTarget(
+        storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
+    )
+
+
 class Events:
     """Makes one dataset's events. Each must be stored before the next is asked for, as an op's are."""
 
@@ -153,16 +167,12 @@ class Events:
                     self.next_steps.for_result(partition, result),
                 )
             key = self.keys.asset(result.asset)
-            latest = self._latest_of(key, partition)
             yield AssetCheckEvaluation(
                 key,
                 result.name,
                 partition=self.keys.dagster_key(partition),
                 blocking=blocking and (result.status == "fail" or result.fail_above is not None),
-                target_materialization_data=latest
-                and CheckTarget(
-                    storage_id=latest.storage_id, run_id=latest.run_id, timestamp=latest.timestamp
-                ),
+                target_materialization_data=as_target(self._latest_of(key, partition)),
                 **result_fields(self.contract, result, steps),
             )
 
@@ -195,10 +205,9 @@ class Events:
     def _latest_of(self, key: AssetKey, partition: Partition) -> EventLogRecord | None:
         """Find the latest materialisation, which is an earlier run's if the partition is blocked."""
         if (key, partition) not in self._latest:
-            dagster_key = self.keys.dagster_key(partition)
-            wanted = AssetRecordsFilter(key, asset_partitions=[dagster_key] if dagster_key else None)
-            found = self.instance.fetch_materializations(wanted, limit=1).records
-            self._latest[key, partition] = found[0] if found else None
+            self._latest[key, partition] = latest_materialization(
+                self.instance, key, self.keys.dagster_key(partition)
+            )
         return self._latest[key, partition]
 
     def _versions(self, report: Report, asset: str) -> dict[str, str]:

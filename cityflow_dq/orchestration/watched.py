@@ -13,7 +13,6 @@ from dagster import (
     AssetCheckResult,
     AssetChecksDefinition,
     AssetKey,
-    AssetRecordsFilter,
     OpExecutionContext,
     Output,
     PartitionsDefinition,
@@ -27,7 +26,7 @@ from cityflow_dq.engine.evaluate import dataset_checks
 from cityflow_dq.errors import SourceError, UsageError
 from cityflow_dq.orchestration.asset_source import AssetSource, Upstream, land_assets, replace_files
 from cityflow_dq.orchestration.checks import check_spec, partitioned_checks_allowed
-from cityflow_dq.orchestration.dagster_private import CheckTarget
+from cityflow_dq.orchestration.events import as_target, latest_materialization
 from cityflow_dq.orchestration.failures import NotPublished, errors_as_failures
 from cityflow_dq.orchestration.followers import finish_run
 from cityflow_dq.orchestration.keys import Keys
@@ -216,18 +215,14 @@ def _evaluations_by_partition(
 ) -> Iterator[AssetCheckEvaluation]:
     """Give each partition its own results. In a run over a range, an AssetCheckResult would have no partition."""
     for partition, own in groupby(found, lambda each: each[0]):
-        dagster_key = str(keys.dagster_key(partition))
-        wanted = AssetRecordsFilter(asset, asset_partitions=[dagster_key])
-        targets = [
-            CheckTarget(storage_id=each.storage_id, run_id=each.run_id, timestamp=each.timestamp)
-            for each in context.instance.fetch_materializations(wanted, limit=1).records
-        ]
+        dagster_key = keys.dagster_key(partition)
+        target = as_target(latest_materialization(context.instance, asset, dagster_key))
         for _, result in own:
             yield AssetCheckEvaluation(
                 asset,
                 result.name,
                 partition=dagster_key,
                 blocking=result.blocks,
-                target_materialization_data=next(iter(targets), None),
+                target_materialization_data=target,
                 **result_fields(keys.contract, result, steps.for_result(partition, result)),
             )

@@ -101,6 +101,18 @@ def test_the_annotation_chooses_the_type(built, kind):
 
 
 @pytest.mark.slow
+def test_brackets_in_a_homes_path_do_not_load_another_homes_rows(tmp_path):
+    shop = Shop(tmp_path / "shop[1]")
+    shop.drop(1)
+    shop.materialize(None, day_range(1, 1))
+    [published] = (shop.home / "data" / "clean_orders").glob("*/*.parquet")
+    (other := tmp_path / "shop1" / published.relative_to(shop.root)).parent.mkdir(parents=True)
+    frame(1, amounts=[99]).to_parquet(other)
+    rows = shop.definitions().load_asset_value("clean_orders", partition_key="2024-03-01")
+    assert list(rows["amount"]) == [5, 6, 7]
+
+
+@pytest.mark.slow
 def test_an_eager_asset_fires_for_a_published_day_and_not_for_a_blocked_one(shop, instance):
     yesterday = shop.dataset.contract.now().date() - pd.Timedelta(days=1)
     shop.drop(yesterday, BLOCKED)

@@ -113,22 +113,16 @@ def stored_outcomes(dataset: Dataset, entries: Sequence[Entry]) -> list[Outcome]
     grouped, found = by_partition(entries), list[Outcome]()
     with scratch_connection() as (con, _):
         for stored in dataset.home.state().among(grouped):
-            files, reviewed = (
-                stored_files(dataset, stored.partition),
-                read_report(dataset.home, stored.newest).reviewed,
-            )
+            files = stored_files(dataset, stored.partition)
+            reviewed = read_report(dataset.home, stored.newest).reviewed
             found += _outcomes(con, dataset, grouped[stored.partition], files, reviewed)
     return found
 
 
 def preview(dataset: Dataset, proposal: Proposal) -> tuple[list[Outcome], list[str]]:
     """Build the partitions as `apply` would, in a scratch folder. Give the outcomes, and notes on the partitions."""
-    contract, home, partitions, own = (
-        dataset.contract,
-        dataset.home,
-        proposal.partitions,
-        by_partition(proposal.entries),
-    )
+    contract, home = dataset.contract, dataset.home
+    partitions, own = proposal.partitions, by_partition(proposal.entries)
     in_force = entries_in_force(home, state := home.state())
     new = [each for each in proposal.entries if _is_new(each, in_force.get(each.full_id))]
     state = state.model_copy(update={"decisions": state.decisions | decision_fingerprints(in_force, new)})
