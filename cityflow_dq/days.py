@@ -49,17 +49,14 @@ def parse_period(text: str) -> tuple[date, date]:
     raise ValueError(f"{text!r} is not a day (2024-01-15) or a month (2024-01)")
 
 
-def is_public_holiday(code: str | None, day: date) -> bool:
-    """Whether the day is a public holiday of a country (`US`) or a subdivision (`US-NY`)."""
-    return code is not None and day in _public_holidays(code, day.year)
-
-
 @cache
-def _public_holidays(code: str, year: int) -> frozenset[date]:
+def public_holidays(code: str, year: int) -> dict[date, str] | None:
+    """Name the holidays of a country (`US`) or a subdivision (`US-NY`) in and around a year. None if it is unknown."""
     import holidays
 
-    country, _, subdivision = code.upper().partition("-")
-    try:
-        return frozenset(holidays.country_holidays(country, subdiv=subdivision or None, years=year))
-    except NotImplementedError:  # `lint` and the checks against history name an unknown code
-        return frozenset()
+    country, _, subdivision = code.partition("-")
+    years = range(max(year - 1, date.min.year), min(year + 1, date.max.year) + 1)
+    if re.fullmatch("[A-Z]{2,3}", country):  # the package would try any of its attributes as a country
+        with suppress(NotImplementedError):
+            return dict(holidays.country_holidays(country, subdiv=subdivision or None, years=years))
+    return None

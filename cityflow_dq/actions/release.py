@@ -9,7 +9,6 @@ from cityflow_dq.errors import SourceError, UsageError
 from cityflow_dq.partitions import Partition, label
 from cityflow_dq.pipeline.across import checks_across
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.judge import checks_against_history
 from cityflow_dq.pipeline.migration import open_home
 from cityflow_dq.pipeline.periods import stored_partition
 from cityflow_dq.pipeline.reasons import Cause
@@ -68,7 +67,7 @@ def describe_release(report: Report) -> str:
 
 def releasable_checks(contract: Contract, blocked_by: list[str]) -> set[str]:
     """Name the checks that a release may overrule: those that compare a build with other builds."""
-    return checks_across(contract, blocked_by) | checks_against_history(contract)
+    return checks_across(contract, blocked_by) | contract.history_checks
 
 
 def is_whole(contract: Contract, stored: StoredPartition) -> bool:

@@ -230,6 +230,11 @@ class Check(Model):
         return self.warn_above, self.fail_above
 
     @property
+    def quarantines(self) -> bool:
+        """Whether its failing rows are set aside. Only a row check's can be."""
+        return False
+
+    @property
     def applies(self) -> str:
         """Give SQL that is true for the rows that the check is about."""
         return f"coalesce({bracket(self.where)}, false)" if self.where else "true"

@@ -11,7 +11,6 @@ from typing import get_args
 
 from cityflow_dq.api import check
 from cityflow_dq.checks.base import Dimension
-from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.cli import output
 from cityflow_dq.cli.options import Options
 from cityflow_dq.contract import Contract, load_contract
@@ -86,8 +85,7 @@ def _local_lookups(dataset: Dataset) -> dict[str, str]:
 
 def _relevant_results(contract: Contract, report: Report) -> list[Result]:
     """Leave out the checks against history, and for an empty batch those that were not evaluated."""
-    need_history = {name for name, each in contract.all_checks.items() if isinstance(each, HistoryCheck)}
-    results = [each for each in report.results if each.name not in need_history]
+    results = [each for each in report.results if each.name not in contract.history_checks]
     return [each for each in results if report.total_rows or each.status != "not_evaluated"]
 
 

@@ -6,7 +6,6 @@ from typing import Literal
 
 from cityflow_dq.checks.base import Check, Dimension, as_percent
 from cityflow_dq.checks.history import ColumnsAsUsual, FailingShare, QuarantinedShare, RowsAsBefore, Volume
-from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract.parts import Lookup, Monitors, RowsKept, Summary
 
 SCHEMA = "schema"
@@ -92,7 +91,7 @@ def monitor_checks(
         made[VOLUME] = RowsAsBefore(tolerance=tolerance)
     elif not any(isinstance(each, Volume) and not (each.by or each.where) for each in checks.values()):
         made[VOLUME] = Volume(tolerance=tolerance)
-    quarantining = {name for name, each in checks.items() if isinstance(each, RowCheck) and each.quarantines}
+    quarantining = {name for name, each in checks.items() if each.quarantines}
     watched = {each.check for each in checks.values() if isinstance(each, FailingShare)}
     if is_partitioned and quarantining - watched:
         made[QUARANTINED_SHARE] = QuarantinedShare(tolerance=tolerance)

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from cityflow_dq.checks import Check, InFileMonth, Readable, SummaryMeasures
 from cityflow_dq.checks.base import AnyCheck, Model, Names, Share, stated_keys
+from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.checks.tables import FirstCopy
 from cityflow_dq.contract import builtin
@@ -28,7 +29,7 @@ from cityflow_dq.contract.parts import (
     Waiver,
 )
 from cityflow_dq.contract.references import raise_for_bad_references
-from cityflow_dq.days import days_between, is_public_holiday, month_end
+from cityflow_dq.days import days_between, month_end, public_holidays
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.partitions import Grain, Length, Partition
 from cityflow_dq.results import Day
@@ -115,7 +116,8 @@ class Contract(Model):
             return False
         if get_args(Weekday)[day.weekday()] in self.empty_days:
             return True
-        return "holidays" in self.empty_days and is_public_holiday(self.holidays, day)
+        code = self.holidays if "holidays" in self.empty_days else None
+        return code is not None and day in (public_holidays(code.upper(), day.year) or ())
 
     def allows_no_rows(self, partition: Partition) -> bool:
         """Whether a partition may be empty. A repeated hour may, since times without an offset fall in the first."""
@@ -201,6 +203,10 @@ class Contract(Model):
         monitors = builtin.monitor_checks(self.monitors, declared, is_partitioned=bool(self.time_column))
         return gate | declared | monitors | outputs
 
+    @property
+    def history_checks(self) -> set[str]:
+        return {name for name, check in self.all_checks.items() if isinstance(check, HistoryCheck)}
+
     @cached_property
     def placements(self) -> dict[str, Placement]:
         checks = self.all_checks.items()
@@ -237,7 +243,7 @@ class Contract(Model):
         name = next(name for name, its_asset in self.lookup_assets.items() if its_asset == asset)
         needed = {key for key, summary in self.summaries.items() if name in summary.join}
         for key, check in self.all_checks.items():
-            decides = check.thresholds[1] is not None or (isinstance(check, RowCheck) and check.quarantines)
+            decides = check.thresholds[1] is not None or check.quarantines
             if decides and self.judged_asset(check) in self.assets and name in self.lookups_used(check):
                 needed.update(self._assets_stopped_by(key))
         return tuple(name for name in self.assets if name in needed)

@@ -188,7 +188,7 @@ def _in_placed_check(contract: Contract, where: Where, check: Check, asset: str)
         yield from _unknown((*where, "check"), "row check", [check.check], row_checks)
     if isinstance(check, SummaryMeasures):
         yield from _unknown(where, "measure", check.measures, contract.summaries[check.summary].measures)
-    if isinstance(check, RowCheck) and check.quarantines and asset != contract.raw:
+    if check.quarantines and asset != contract.raw:
         yield where, f"only a check on the rows of {contract.raw} can quarantine or repair them"
     if isinstance(check, RowCheck) and check.repair:
         column = repaired_column(check, contract.columns)

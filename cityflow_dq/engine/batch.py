@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import duckdb
 
-from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import gate
 from cityflow_dq.engine.bind import bind
@@ -86,7 +85,7 @@ def _judge(
         )
     measurements, leave_out = session.measurements | checked.measurements, checks_of_writing(contract)
     # A batch has no history, so only a check against it that the contract declares is worth a mention.
-    leave_out = {*leave_out, *(name for name in _against_history(contract) if name not in contract.checks)}
+    leave_out |= contract.history_checks - contract.checks.keys()
     return Batch(
         build_report(contract, WHOLE_TABLE, now, ledgers, measurements, counts, leave_out), evaluation
     )
@@ -103,13 +102,9 @@ def _evaluate(session: Session, query: str, absent: frozenset[str]) -> Evaluatio
     for name, asset in dataset_checks(contract).items():
         if asset in tables:
             found.later_cells.extend(measure_on_dataset(session, name, tables[asset]))
-    for name in _against_history(contract):
+    for name in contract.history_checks:
         session.measurements[name] = Measurement(message="a batch has no history to compare with")
     return found
-
-
-def _against_history(contract: Contract) -> list[str]:
-    return [name for name, check in contract.all_checks.items() if isinstance(check, HistoryCheck)]
 
 
 def _row_counts(session: Session, evaluation: Evaluation) -> dict[str, int]:

@@ -179,7 +179,7 @@ def _measure_table_check(session: Session, name: str, check: TableCheck, scope: 
 def _judges_raw(session: Session, name: str) -> bool:
     """Tell whether the check is about the raw asset, which is published as it arrived."""
     check = session.contract.all_checks[name]
-    return bool(check.output_of) and not (isinstance(check, RowCheck) and check.quarantines)
+    return bool(check.output_of) and not check.quarantines
 
 
 def dataset_checks(contract: Contract) -> dict[str, str]:

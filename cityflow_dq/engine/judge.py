@@ -18,8 +18,8 @@ from cityflow_dq.results import Measurement, Report, Result, Status
 def judge(contract: Contract, name: str, measured: Measurement, waiver: Waiver | None = None) -> Result:
     check, placement = contract.all_checks[name], contract.placements[name]
     warn_above, fail_above = check.thresholds
-    quarantines = _quarantines(check) and contract.store_rows
-    if _quarantines(check) and not quarantines:  # the failing rows stay in the table, so someone must be told
+    quarantines = check.quarantines and contract.store_rows
+    if check.quarantines and not quarantines:  # the failing rows stay in the table, so someone must be told
         warn_above = check.warn_above or 0
     status = _status(check, measured, warn_above)
     message = _message(check, measured, status, fail_above if status == "fail" else warn_above, quarantines)
@@ -39,15 +39,11 @@ def judge(contract: Contract, name: str, measured: Measurement, waiver: Waiver |
     return without_sensitive(contract, result)
 
 
-def _quarantines(check: Check) -> bool:
-    return isinstance(check, RowCheck) and check.quarantines
-
-
 def can_block(check: Check) -> bool:
     """Tell whether a check can block. One that quarantines blocks if its SQL fails, to keep bad rows out."""
     if isinstance(check, ColumnsAsUsual) and check.block:
         return True
-    return check.thresholds[1] is not None or _quarantines(check)
+    return check.thresholds[1] is not None or check.quarantines
 
 
 def _status(check: Check, measured: Measurement, warn_above: int | str | None) -> Status:
@@ -150,7 +146,7 @@ def build_report(
 
 def _main_cause(contract: Contract, results: Sequence[Result]) -> str:
     """Name the check that quarantined the most rows."""
-    quarantining = (each for each in results if _quarantines(contract.all_checks[each.name]))
+    quarantining = (each for each in results if contract.all_checks[each.name].quarantines)
     worst = max(quarantining, key=lambda each: each.failing_rows, default=None)
     if not (worst and worst.failing_rows):
         return ""

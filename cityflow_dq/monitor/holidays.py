@@ -1,12 +1,11 @@
 """Public holidays and the days around them, when data is allowed to be less like itself."""
 
-import re
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cache
 from itertools import pairwise
 
+from cityflow_dq.days import public_holidays
 from cityflow_dq.errors import ContractError, Problem
 
 SATURDAY = 5
@@ -27,7 +26,9 @@ def occasion_of(day: date, code: str | None) -> Occasion | None:
 
 @cache
 def _occasions(code: str, year: int) -> dict[date, Occasion]:
-    names = _holidays(code, year)
+    if (names := public_holidays(code, year)) is None:
+        advice = "Give an ISO country code in capitals, with a subdivision if you like: US, US-NY, GB-SCT."
+        raise ContractError(Problem(f"there is no calendar for {code!r}. {advice}", key="holidays"))
     near = {day: name for holiday, name in names.items() for day in _around(holiday)}
     for first, second in pairwise(sorted(names)):
         if (gap := (second - first).days) <= 7:  # such as Christmas to New Year
@@ -44,20 +45,3 @@ def _around(holiday: date) -> list[date]:
         while (day := day + step).weekday() >= SATURDAY:
             days.append(day)
     return days
-
-
-def _holidays(code: str, year: int) -> dict[date, str]:
-    import holidays
-
-    country, _, subdivision = code.partition("-")
-    years = range(max(year - 1, date.min.year), min(year + 1, date.max.year) + 1)
-    if re.fullmatch("[A-Z]{2,3}", country):  # the package would try any of its attributes as a country
-        with suppress(NotImplementedError):
-            return dict(holidays.country_holidays(country, subdiv=subdivision or None, years=years))
-    raise ContractError(
-        Problem(
-            f"there is no calendar for {code!r}. "
-            "Give an ISO country code in capitals, with a subdivision if you like: US, US-NY, GB-SCT.",
-            key="holidays",
-        )
-    )

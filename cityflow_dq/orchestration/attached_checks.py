@@ -23,8 +23,6 @@ from dagster import (
 )
 
 from cityflow_dq import api
-from cityflow_dq.checks.history import HistoryCheck
-from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract import Contract, load_contract
 from cityflow_dq.engine.batch import checks_of_writing
 from cityflow_dq.errors import UsageError
@@ -140,17 +138,14 @@ def _address_or_name(table: str | Path | Sequence[str] | None) -> tuple[str | No
 
 def _batch_checks(contract: Contract) -> list[str]:
     """Name the checks that can run without a home: they need no history and no written files."""
-    written = checks_of_writing(contract)
-    checks = contract.all_checks.items()
-    return [name for name, check in checks if name not in written and not isinstance(check, HistoryCheck)]
+    left_out = checks_of_writing(contract) | contract.history_checks
+    return [name for name in contract.all_checks if name not in left_out]
 
 
 def _warn_of_kept_rows(contract: Contract, result: Result) -> Result:
     """Warn of rows that would be quarantined or repaired, since the asset keeps them as they are."""
     check = contract.all_checks[result.name]
-    bad_rows = result.before_repair or (
-        isinstance(check, RowCheck) and check.quarantines and result.failing_rows
-    )
+    bad_rows = result.before_repair or (check.quarantines and result.failing_rows)
     if not bad_rows:
         return result
     message = result.message.replace(" and are quarantined", "") + "; the asset still holds them as they were"

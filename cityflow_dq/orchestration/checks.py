@@ -7,7 +7,6 @@ from typing import Any
 
 from dagster import AssetCheckKey, AssetCheckSpec, AssetKey, PartitionsDefinition, PreviewWarning
 
-from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.orchestration.keys import Keys
 from cityflow_dq.orchestration.metadata import escape
@@ -48,7 +47,7 @@ def check_spec(
 ) -> AssetCheckSpec:
     check = contract.all_checks[name]
     words = [f"Expects that {check.describe().rstrip('.')}."]
-    if isinstance(check, RowCheck) and check.quarantines and contract.store_rows:
+    if check.quarantines and contract.store_rows:
         words.append("A row that fails is quarantined.")
     for verb, limit in zip(("Warns", "Blocks"), check.thresholds, strict=True):
         if limit is not None:

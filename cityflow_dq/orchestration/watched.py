@@ -39,7 +39,6 @@ from cityflow_dq.orchestration.partitions import (
 )
 from cityflow_dq.partitions import WHOLE_TABLE, Partition, label
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.judge import checks_against_history
 from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.pipeline.run import Run
 from cityflow_dq.privacy import shareable
@@ -192,7 +191,7 @@ def _partitions_to_show(contract: Contract, plans: Sequence[Plan]) -> list[Plan]
 
     An old warning against history is left out, since no change to the table would end it.
     """
-    latest, against_history = dict[object, Plan](), checks_against_history(contract)
+    latest, against_history = dict[object, Plan](), contract.history_checks
     for plan in plans:
         if plan.stored and not plan.needs_build:
             latest |= {("fail", name): plan for name in plan.stored.blocked_by}

@@ -3,7 +3,6 @@
 from datetime import datetime
 from uuid import uuid4
 
-from cityflow_dq.checks.history import HistoryCheck
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.engine import reconcile
 from cityflow_dq.engine.build import StagedBuild, settle_status
@@ -21,10 +20,6 @@ from cityflow_dq.store.state import State, StoredPartition
 
 def new_build_id(checked_at: datetime) -> str:
     return f"{checked_at:%Y%m%dT%H%M%S%f}-{uuid4().hex[:6]}"
-
-
-def checks_against_history(contract: Contract) -> set[str]:
-    return {name for name, check in contract.all_checks.items() if isinstance(check, HistoryCheck)}
 
 
 def judge_build(
@@ -63,7 +58,7 @@ def _carry_releases(contract: Contract, stored: StoredPartition, report: Report)
     for release in stored.releases:
         build = stored.build(release.build_id)
         if build and report.fingerprints and build.inputs.source == report.fingerprints.source:
-            excused = checks_against_history(contract) & set(build.blocked_by)
+            excused = contract.history_checks & set(build.blocked_by)
             for result in (each for each in report.with_status("fail") if each.name in excused):
                 result.status, result.waiver = "waived", str(release)
 

@@ -15,13 +15,7 @@ from cityflow_dq.partitions import Partition
 from cityflow_dq.pipeline.across import Candidate, Comparison, SourceRows, checks_across
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.history import History
-from cityflow_dq.pipeline.judge import (
-    audit_published,
-    changes_since,
-    checks_against_history,
-    judge_build,
-    new_build_id,
-)
+from cityflow_dq.pipeline.judge import audit_published, changes_since, judge_build, new_build_id
 from cityflow_dq.pipeline.plan import Plan
 from cityflow_dq.pipeline.reasons import Cause, Reason
 from cityflow_dq.pipeline.snapshot import checksums_fingerprint
@@ -186,9 +180,7 @@ class Publisher:
         passed = _with_evidence(contract, staged, report.assets)
         # Tables that did not pass are kept only if a release, or other partitions' builds, could let them through.
         failed = {result.name for result in report.with_status("fail")}
-        kept = (
-            built if failed <= checks_across(contract, failed) | checks_against_history(contract) else passed
-        )
+        kept = built if failed <= checks_across(contract, failed) | contract.history_checks else passed
         files = {name: staged.files[name] for name in kept if contract.store_rows}
         stopped = [name for name in kept if name not in passed]
         if staged.profile is not None:

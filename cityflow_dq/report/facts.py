@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cityflow_dq.checks import FailingShare, Volume
-from cityflow_dq.checks.rows import RowCheck
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.builtin import COLUMNS_AS_USUAL
 from cityflow_dq.partitions import WHOLE_TABLE, Partition
@@ -170,9 +169,7 @@ class DatasetFacts:
 def read_facts(status: DatasetStatus) -> DatasetFacts:
     contract = status.dataset.contract
     declared, renames = contract.all_checks, contract.renames
-    quarantining = {
-        name for name, check in declared.items() if isinstance(check, RowCheck) and check.quarantines
-    }
+    quarantining = {name for name, check in declared.items() if check.quarantines}
     built: dict[Partition, PartitionFacts] = {}
     checks: dict[str, CheckFacts] = {}
     missing: dict[Partition, str] = {}
