@@ -2,7 +2,7 @@
 
 import os
 
-from dagster import Definitions, in_process_executor
+import dagster as dg
 
 from cityflow_dq.orchestration.definitions import build_definitions
 from cityflow_dq.pipeline.dataset import parse_lookups
@@ -12,7 +12,7 @@ def _option(name: str) -> str | None:
     return os.environ.get(f"CITYFLOW_{name}") or None
 
 
-defs = Definitions.merge(
+defs = dg.Definitions.merge(
     build_definitions(
         _option("CONTRACT"),
         home=_option("HOME"),
@@ -23,5 +23,5 @@ defs = Definitions.merge(
         dask_address=_option("DASK"),
         report_url=_option("REPORT_URL"),
     ),
-    Definitions(executor=in_process_executor),  # a process for each op would only be slower
+    dg.Definitions(executor=dg.in_process_executor),  # a process for each op would only be slower
 )

@@ -11,19 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from dagster import (
-    AssetKey,
-    AssetsDefinition,
-    AssetSpec,
-    DagsterEventType,
-    DagsterInstance,
-    MultiPartitionKey,
-    MultiPartitionsDefinition,
-    OpExecutionContext,
-    PartitionsDefinition,
-    SourceAsset,
-    TimeWindowPartitionsDefinition,
-)
+import dagster as dg
 
 from cityflow_dq.errors import SourceError, UsageError
 from cityflow_dq.orchestration.keys import Keys
@@ -40,7 +28,7 @@ from cityflow_dq.store.home import Home
 from cityflow_dq.store.ledgers import changing_memory
 from cityflow_dq.wording import listed
 
-Asset = AssetsDefinition | AssetSpec | SourceAsset | AssetKey
+Asset = dg.AssetsDefinition | dg.AssetSpec | dg.SourceAsset | dg.AssetKey
 
 _UNPARTITIONED = ""  # stands for the partition key of an asset that has none
 _KEYS_NAMED = 3
@@ -48,16 +36,16 @@ _KEYS_NAMED = 3
 
 @dataclass(frozen=True)
 class AssetSource:
-    key: AssetKey
-    partitions: PartitionsDefinition | None = None  # unknown until a run, if only the key was given
+    key: dg.AssetKey
+    partitions: dg.PartitionsDefinition | None = None  # unknown until a run, if only the key was given
     python_type: type | None = None  # for an IO manager that can load several
     lookup: str | None = None  # the name of the lookup, if the asset is one
 
     @classmethod
     def of(cls, asset: Asset, lookup: str | None = None) -> "AssetSource":
-        if isinstance(asset, AssetKey):
+        if isinstance(asset, dg.AssetKey):
             return cls(asset, lookup=lookup)
-        if not isinstance(asset, AssetsDefinition):
+        if not isinstance(asset, dg.AssetsDefinition):
             return cls(asset.key, asset.partitions_def, lookup=lookup)
         if len(asset.keys) != 1:
             raise UsageError("That definition has several assets. Give the key of the one that you mean.")
@@ -87,13 +75,15 @@ def place_lookups(
 class Upstream:
     """Maps an upstream asset's partitions to the dataset's, tells which are materialised, and lands them."""
 
-    def __init__(self, source: AssetSource, keys: Keys, instance: DagsterInstance, asset_graph: Any) -> None:
+    def __init__(
+        self, source: AssetSource, keys: Keys, instance: dg.DagsterInstance, asset_graph: Any
+    ) -> None:
         self.source, self._keys, self._instance = source, keys, instance
-        self._partitions: PartitionsDefinition | None = asset_graph.get(source.key).partitions_def
+        self._partitions: dg.PartitionsDefinition | None = asset_graph.get(source.key).partitions_def
         self._times = time_dimension(self._partitions) if keys.partitions and not source.lookup else None
         self._prefix = f"lookup {source.lookup}: " if source.lookup else ""  # in the record of what is landed
         if self._partitions:
-            kind = DagsterEventType.ASSET_MATERIALIZATION
+            kind = dg.DagsterEventType.ASSET_MATERIALIZATION
             self._events = dict(instance.get_latest_storage_id_by_partition(source.key, kind))
         else:
             latest = instance.fetch_materializations(source.key, limit=1).records
@@ -107,11 +97,11 @@ class Upstream:
         if not (self._times and ours and partition):
             return list(theirs.get_partition_keys(dynamic_partitions_store=self._instance))
         times = _overlapping(self._times, ours, str(self._keys.dagster_key(partition)))
-        if not isinstance(theirs, MultiPartitionsDefinition):
+        if not isinstance(theirs, dg.MultiPartitionsDefinition):
             return times
         time, other = theirs.primary_dimension, theirs.secondary_dimension
         values = other.partitions_def.get_partition_keys(dynamic_partitions_store=self._instance)
-        return [MultiPartitionKey({time.name: key, other.name: each}) for key in times for each in values]
+        return [dg.MultiPartitionKey({time.name: key, other.name: each}) for key in times for each in values]
 
     def missing(self, partition: Partition) -> list[str]:
         """List the needed keys that are not materialised. An external asset has no events, so it counts as complete."""
@@ -135,12 +125,12 @@ class Upstream:
         theirs, ours = self._partitions, self._keys.partitions
         if not (self._times and ours):
             return [WHOLE_TABLE]
-        if isinstance(theirs, MultiPartitionsDefinition):
+        if isinstance(theirs, dg.MultiPartitionsDefinition):
             key = theirs.get_partition_key_from_str(key).keys_by_dimension[theirs.primary_dimension.name]
         return list(map(self._keys.partition, _overlapping(ours, self._times, key)))
 
     def land(
-        self, context: OpExecutionContext, run: Run, partitions: Collection[Partition]
+        self, context: dg.OpExecutionContext, run: Run, partitions: Collection[Partition]
     ) -> dict[Partition, str]:
         """Land all that each partition needs, or none of it. Give the reason for each partition that was refused."""
         landed, refused = dict[str, int | None](), dict[Partition, str]()
@@ -167,7 +157,7 @@ class Upstream:
             run.home.store.put(layout.LANDED, json.dumps(_landed_event_ids(run.home) | landed).encode())
         return refused
 
-    def _load(self, context: OpExecutionContext, key: str) -> Any:
+    def _load(self, context: dg.OpExecutionContext, key: str) -> Any:
         source = self.source
         try:
             return context.load_asset_value(
@@ -203,7 +193,7 @@ class Upstream:
     def _folder_name(self, key: str, run: Run) -> str:
         """Name a key's folder. A day's folder has its date, so that the day is known even when it has no rows."""
         theirs = self._partitions
-        if isinstance(theirs, TimeWindowPartitionsDefinition) and theirs.is_basic_daily:
+        if isinstance(theirs, dg.TimeWindowPartitionsDefinition) and theirs.is_basic_daily:
             return f"day={datetime.strptime(key, theirs.fmt).date()}"
         # The folder of a watched table is removed after the run, and its rows must not then count as deleted.
         return f"partition={quote(key, safe='')}" if key else "" if run.contract.store_rows else "table"
@@ -221,7 +211,7 @@ def _drop_erased_rows(run: Run, folder: str, files: dict[str, Path]) -> None:
 
 
 def land_assets(
-    context: OpExecutionContext,
+    context: dg.OpExecutionContext,
     run: Run,
     upstream: Sequence[Upstream],
     partitions: Collection[Partition] | None,
@@ -239,7 +229,7 @@ def land_assets(
 
 
 def _overlapping(
-    wanted: TimeWindowPartitionsDefinition, given: TimeWindowPartitionsDefinition, key: str
+    wanted: dg.TimeWindowPartitionsDefinition, given: dg.TimeWindowPartitionsDefinition, key: str
 ) -> list[str]:
     """List the keys of `wanted` that overlap one partition of `given`, those that have not ended yet included."""
     start, end = (moment.timestamp() for moment in given.time_window_for_partition_key(key))

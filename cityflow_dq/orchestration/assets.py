@@ -3,19 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dagster import (
-    AssetExecutionContext,
-    AssetsDefinition,
-    AssetSelection,
-    AssetSpec,
-    BackfillPolicy,
-    Config,
-    TableColumn,
-    TableSchema,
-    define_asset_job,
-    in_process_executor,
-    multi_asset,
-)
+import dagster as dg
 from pydantic import Field
 
 from cityflow_dq.contract import Contract
@@ -36,13 +24,13 @@ _ADDED_COLUMNS = {
 }
 
 
-class BuildConfig(Config):
+class BuildConfig(dg.Config):
     force: bool = Field(default=False, description="Build the partitions again even if nothing has changed.")
 
 
 def define_assets(
     setup: Setup, columns: Mapping[str, Mapping[str, str]], report_url: str | None = None
-) -> AssetsDefinition:
+) -> dg.AssetsDefinition:
     """Use one op for all assets, so that one failed partition does not stop the others."""
     keys, link = setup.keys, f"\n\n[Open the health report]({report_url})" if report_url else ""
     specs = [
@@ -51,34 +39,34 @@ def define_assets(
     ]
     with partitioned_checks_allowed():
 
-        @multi_asset(
+        @dg.multi_asset(
             name=keys.op,
             description=f"Builds, checks and publishes each {keys.contract.grain.length}, and records every result.",
             specs=specs,
             check_specs=list(check_specs(keys)),
             can_subset=True,
-            backfill_policy=BackfillPolicy.single_run(),
+            backfill_policy=dg.BackfillPolicy.single_run(),
             required_resource_keys={keys.resource},
         )
-        def assets(context: AssetExecutionContext, config: BuildConfig) -> Iterator[Any]:
+        def assets(context: dg.AssetExecutionContext, config: BuildConfig) -> Iterator[Any]:
             with errors_as_failures():
                 yield from execute_step(context, setup, config.force)
 
     return assets
 
 
-def define_job(name: str, *assets: AssetsDefinition) -> Any:
-    return define_asset_job(
+def define_job(name: str, *assets: dg.AssetsDefinition) -> Any:
+    return dg.define_asset_job(
         name,
-        AssetSelection.assets(*assets),
+        dg.AssetSelection.assets(*assets),
         description="Check and publish a partition or a range of them.",
-        executor_def=in_process_executor,
+        executor_def=dg.in_process_executor,
     )
 
 
-def _spec(keys: Keys, asset: str, description: str, types: Mapping[str, str]) -> AssetSpec:
+def _spec(keys: Keys, asset: str, description: str, types: Mapping[str, str]) -> dg.AssetSpec:
     contract, is_partitioned = keys.contract, asset in keys.contract.assets
-    return AssetSpec(
+    return dg.AssetSpec(
         keys.asset(asset),
         deps=keys.parents(asset),
         description=description,
@@ -109,7 +97,7 @@ def _descriptions(contract: Contract) -> dict[str, str]:
     return found
 
 
-def _schema(contract: Contract, asset: str, types: Mapping[str, str]) -> TableSchema:
+def _schema(contract: Contract, asset: str, types: Mapping[str, str]) -> dg.TableSchema:
     declared: Mapping[str, Any] = {**contract.columns, **contract.derived}
     if asset in contract.summaries:
         declared = contract.summaries[asset].measures
@@ -117,9 +105,9 @@ def _schema(contract: Contract, asset: str, types: Mapping[str, str]) -> TableSc
         if its_asset == asset:
             declared = contract.lookups[name].columns
     descriptions = _ADDED_COLUMNS | {name: column.description for name, column in declared.items()}
-    return TableSchema(
+    return dg.TableSchema(
         [
-            TableColumn(name, of, description=escape(descriptions.get(name, "")) or None)
+            dg.TableColumn(name, of, description=escape(descriptions.get(name, "")) or None)
             for name, of in types.items()
         ]
     )

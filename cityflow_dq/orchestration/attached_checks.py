@@ -10,17 +10,7 @@ from typing import Any, cast
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
-from dagster import (
-    AssetCheckExecutionContext,
-    AssetCheckResult,
-    AssetChecksDefinition,
-    AssetIn,
-    AssetKey,
-    Failure,
-    PartitionsDefinition,
-    TimeWindowPartitionsDefinition,
-    multi_asset_check,
-)
+import dagster as dg
 
 from cityflow_dq import api
 from cityflow_dq.contract import Contract, load_contract
@@ -51,9 +41,9 @@ def contract_checks(
     table: str | Path | Sequence[str] | None = None,
     duckdb_resource: str = "duckdb",
     lookups: "Mapping[str, api.Frame | Place | Asset] | None" = None,
-    deps: Iterable[AssetKey | str | Sequence[str]] = (),
-    partitions_def: PartitionsDefinition | None = None,
-) -> AssetChecksDefinition:
+    deps: Iterable[dg.AssetKey | str | Sequence[str]] = (),
+    partitions_def: dg.PartitionsDefinition | None = None,
+) -> dg.AssetChecksDefinition:
     """Define an asset check for each of the contract's checks. A blocking one stops what is downstream in the run.
 
     A `home` keeps the results, which adds the checks against history, `explain`, alerts and the report.
@@ -61,9 +51,9 @@ def contract_checks(
     source's address, or a name ("shop.orders") in the database of the DuckDBResource named `duckdb_resource`.
     The checks also wait for `deps`. `partitions_def` is for an asset that is given by its key.
     """
-    source = AssetSource.of(asset if isinstance(asset, Asset) else AssetKey.from_coercible(asset))
+    source = AssetSource.of(asset if isinstance(asset, Asset) else dg.AssetKey.from_coercible(asset))
     key, partitions = source.key, partitions_def or source.partitions
-    after = set(map(AssetKey.from_coercible, deps))
+    after = set(map(dg.AssetKey.from_coercible, deps))
     address, name = _address_or_name(table)
     if home:
         if not all(isinstance(each, Place | Asset) for each in (lookups or {}).values()):
@@ -90,7 +80,7 @@ def contract_checks(
     after |= {each.key for each in from_assets.values()}
     specs = {name: check_spec(loaded, name, key, partitions, after - {key}) for name in _batch_checks(loaded)}
 
-    def results(context: AssetCheckExecutionContext, rows: "api.Data") -> Iterator[AssetCheckResult]:
+    def results(context: dg.AssetCheckExecutionContext, rows: "api.Data") -> Iterator[dg.AssetCheckResult]:
         load = context.op_execution_context.load_asset_value
         values = {name: load(each.key, python_type=each.python_type) for name, each in from_assets.items()}
         report = api.check(rows, loaded, lookups=cast("api.Lookups", {**(lookups or {}), **values}))
@@ -101,30 +91,30 @@ def contract_checks(
         ]
         judged = [each for each in judged if specs[each.name].key in context.selected_asset_check_keys]
         for result in judged:
-            yield AssetCheckResult(asset_key=key, check_name=result.name, **result_fields(loaded, result))
+            yield dg.AssetCheckResult(asset_key=key, check_name=result.name, **result_fields(loaded, result))
         if failed := [f"{each.name}: {each.message}" for each in judged if each.blocks]:
-            raise Failure("\n".join(failed), allow_retries=False)
+            raise dg.Failure("\n".join(failed), allow_retries=False)
 
-    def check_value(context: AssetCheckExecutionContext, rows: Any) -> Iterator[AssetCheckResult]:
+    def check_value(context: dg.AssetCheckExecutionContext, rows: Any) -> Iterator[dg.AssetCheckResult]:
         with errors_as_failures():
             yield from results(context, _as_checkable(rows, key))
 
-    def check_table(context: AssetCheckExecutionContext) -> Iterator[AssetCheckResult]:
+    def check_table(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         with errors_as_failures(), TemporaryDirectory(prefix="cityflow-") as folder:
             yield from results(context, address or export_table(context, Path(folder)))
 
-    def export_table(context: AssetCheckExecutionContext, folder: Path) -> Path:
+    def export_table(context: dg.AssetCheckExecutionContext, folder: Path) -> Path:
         with getattr(context.resources, duckdb_resource).get_connection() as con, con:
             con.execute(f"SET TimeZone = {literal(loaded.timezone)}")  # for times with an offset
             return _export(con, name, _window_filter(context, loaded, partitions), folder)
 
     compute: Callable[..., Any] = check_table if table else check_value
     with partitioned_checks_allowed():
-        return multi_asset_check(
+        return dg.multi_asset_check(
             name=f"{key.to_python_identifier()}_{loaded.name}_checks",
             specs=list(specs.values()),
             can_subset=True,
-            ins=None if table else {"rows": AssetIn(key)},
+            ins=None if table else {"rows": dg.AssetIn(key)},
             required_resource_keys={duckdb_resource} if name else None,
         )(compute)
 
@@ -154,7 +144,7 @@ def _warn_of_kept_rows(contract: Contract, result: Result) -> Result:
     )
 
 
-def _as_checkable(value: Any, key: AssetKey) -> "api.Data":
+def _as_checkable(value: Any, key: dg.AssetKey) -> "api.Data":
     import pandas as pd
 
     if isinstance(value, dict) and value and all(isinstance(each, pd.DataFrame) for each in value.values()):
@@ -168,12 +158,14 @@ def _as_checkable(value: Any, key: AssetKey) -> "api.Data":
 
 
 def _window_filter(
-    context: AssetCheckExecutionContext, contract: Contract, partitions: PartitionsDefinition | None
+    context: dg.AssetCheckExecutionContext, contract: Contract, partitions: dg.PartitionsDefinition | None
 ) -> str:
     """Make SQL that picks the run's time window out of the table; without one, the whole table is judged."""
     op = context.op_execution_context
     has_window = op.has_partition_key or op.has_partition_key_range
-    if not (has_window and contract.time_column and isinstance(partitions, TimeWindowPartitionsDefinition)):
+    if not (
+        has_window and contract.time_column and isinstance(partitions, dg.TimeWindowPartitionsDefinition)
+    ):
         return "true"
     keys = op.partition_key_range
     start = partitions.time_window_for_partition_key(keys.start).start

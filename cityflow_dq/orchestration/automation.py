@@ -4,18 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dagster import (
-    DagsterInstance,
-    DefaultSensorStatus,
-    RunRequest,
-    RunsFilter,
-    ScheduleDefinition,
-    ScheduleEvaluationContext,
-    SensorDefinition,
-    SensorEvaluationContext,
-    SensorResult,
-    SkipReason,
-)
+import dagster as dg
 
 from cityflow_dq.delivery.alerts import notify
 from cityflow_dq.delivery.destinations.follower import behind
@@ -42,13 +31,13 @@ _WORK_TAG = "cityflow/work"  # shared by all attempts to build the same partitio
 _HOURLY_CRON = "5 * * * *"
 _DAILY_CRON = "0 6 * * *"  # for weeks and months too, since their files can arrive on any day
 
-TickContext = ScheduleEvaluationContext | SensorEvaluationContext
+TickContext = dg.ScheduleEvaluationContext | dg.SensorEvaluationContext
 
 
-def schedule(setup: Setup, job: Any, cron: str | None) -> ScheduleDefinition:
+def schedule(setup: Setup, job: Any, cron: str | None) -> dg.ScheduleDefinition:
     grain = setup.keys.contract.grain
 
-    def tick(context: ScheduleEvaluationContext) -> Iterator[RunRequest | SkipReason]:
+    def tick(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         with errors_as_failures():
             _send_due_alerts(dataset := setup.open_dataset(), context)
             if busy := _skip_if_running(context.instance, setup, dataset):
@@ -61,9 +50,9 @@ def schedule(setup: Setup, job: Any, cron: str | None) -> ScheduleDefinition:
         if backlog.is_remote:
             yield _catch_up_request(setup, "download", [])
         else:
-            yield from next(_due_requests(context, setup, backlog), [SkipReason(_why_idle(backlog))])
+            yield from next(_due_requests(context, setup, backlog), [dg.SkipReason(_why_idle(backlog))])
 
-    return ScheduleDefinition(
+    return dg.ScheduleDefinition(
         name=f"{setup.keys.name}_daily_schedule",
         description=f"Asks for each {grain.length} that is available, and missing or stale.",
         job=job,
@@ -73,14 +62,14 @@ def schedule(setup: Setup, job: Any, cron: str | None) -> ScheduleDefinition:
     )
 
 
-def file_sensor(setup: Setup, job: Any, interval_seconds: int) -> SensorDefinition:
+def file_sensor(setup: Setup, job: Any, interval_seconds: int) -> dg.SensorDefinition:
     idle = IdleCheck(setup)
 
-    def tick(context: SensorEvaluationContext) -> list[RunRequest] | SkipReason:
+    def tick(context: dg.SensorEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         with errors_as_failures():
             began, (cursor, is_idle) = time.time(), idle.start(context)
             if is_idle:
-                return SkipReason(cursor.why_idle)
+                return dg.SkipReason(cursor.why_idle)
             dataset = idle.reopen()
             if began - cursor.alerted > _ALERT_INTERVAL_SECONDS:
                 _send_due_alerts(dataset, context)
@@ -91,12 +80,12 @@ def file_sensor(setup: Setup, job: Any, interval_seconds: int) -> SensorDefiniti
             backlog = find_backlog(dataset, cursor.recent_files)
             cursor.recent_files = backlog.recent_files
             if not (answer := _ready_requests(context, setup, backlog)):
-                answer = SkipReason(why := _why_idle(backlog))
+                answer = dg.SkipReason(why := _why_idle(backlog))
                 mark_idle(cursor, backlog, began, why)
         context.update_cursor(cursor.model_dump_json())
         return answer
 
-    return SensorDefinition(
+    return dg.SensorDefinition(
         name=f"{setup.keys.name}_file_sensor",
         description=f"Asks for each {setup.keys.contract.grain.length} that has new rows, or is stale.",
         job=job,
@@ -107,24 +96,24 @@ def file_sensor(setup: Setup, job: Any, interval_seconds: int) -> SensorDefiniti
 
 def _ready_requests(
     context: TickContext, setup: Setup, backlog: Backlog
-) -> list[RunRequest] | SkipReason | None:
+) -> list[dg.RunRequest] | dg.SkipReason | None:
     """Give the first batch of runs that may start now, or why they must wait, or None if nothing is due."""
     postponed = None
     for batch in _due_requests(context, setup, backlog):
         tries = [_with_backoff(context.instance, request) for request in batch]
-        if ready := [each for each in tries if isinstance(each, RunRequest)]:
+        if ready := [each for each in tries if isinstance(each, dg.RunRequest)]:
             return ready
-        postponed = postponed or next(each for each in tries if isinstance(each, SkipReason))
+        postponed = postponed or next(each for each in tries if isinstance(each, dg.SkipReason))
     return postponed
 
 
-def _skip_if_running(instance: DagsterInstance, setup: Setup, dataset: Dataset) -> SkipReason | None:
+def _skip_if_running(instance: dg.DagsterInstance, setup: Setup, dataset: Dataset) -> dg.SkipReason | None:
     """Skip the tick while a run is under way, since a second run would see an incomplete history."""
     runs = runs_under_way(instance, setup.keys, dataset.home)
-    return SkipReason(f"Run {runs[0].run_id[:8]} is under way.") if runs else None
+    return dg.SkipReason(f"Run {runs[0].run_id[:8]} is under way.") if runs else None
 
 
-def _due_requests(context: TickContext, setup: Setup, backlog: Backlog) -> Iterator[list[RunRequest]]:
+def _due_requests(context: TickContext, setup: Setup, backlog: Backlog) -> Iterator[list[dg.RunRequest]]:
     """Give the runs that are due in batches of one tick each, with the oldest partitions first."""
     keys, status, instance = setup.keys, backlog.status, context.instance
     graph = context.repository_def.asset_graph if setup.asset_sources and context.repository_def else None
@@ -164,12 +153,12 @@ def _work_identity(plan: Plan) -> list[object]:
     ]
 
 
-def _request(setup: Setup, inputs: Sequence[object], tags: dict[str, str], **selection: Any) -> RunRequest:
+def _request(setup: Setup, inputs: Sequence[object], tags: dict[str, str], **selection: Any) -> dg.RunRequest:
     work = fingerprint(setup.keys.name, inputs)
-    return RunRequest(run_key=work, tags=tags | {_WORK_TAG: work}, **selection)
+    return dg.RunRequest(run_key=work, tags=tags | {_WORK_TAG: work}, **selection)
 
 
-def _catch_up_request(setup: Setup, reason: str, inputs: Sequence[object]) -> RunRequest:
+def _catch_up_request(setup: Setup, reason: str, inputs: Sequence[object]) -> dg.RunRequest:
     """Request a run that finds its own partitions.
 
     It selects only the unpartitioned checks, so that Dagster shows no partition as skipped.
@@ -179,17 +168,17 @@ def _catch_up_request(setup: Setup, reason: str, inputs: Sequence[object]) -> Ru
     return _request(setup, inputs, {CATCH_UP_TAG: reason}, **selection)
 
 
-def _with_backoff(instance: DagsterInstance, request: RunRequest) -> RunRequest | SkipReason:
+def _with_backoff(instance: dg.DagsterInstance, request: dg.RunRequest) -> dg.RunRequest | dg.SkipReason:
     """Delay a request that was tried before, twice as long each time, and then give it a new run key."""
     work = request.tags[_WORK_TAG]
-    tries = instance.get_run_records(RunsFilter(tags={_WORK_TAG: work}), limit=10)
+    tries = instance.get_run_records(dg.RunsFilter(tags={_WORK_TAG: work}), limit=10)
     if not tries:
         return request
     last = tries[0].dagster_run
     pause = min(_FIRST_RETRY_SECONDS * 2 ** (len(tries) - 1), _LONGEST_RETRY_SECONDS)
     if (left := (tries[0].end_time or tries[0].update_timestamp.timestamp()) + pause - time.time()) > 0:
         ending = f"Run {last.run_id[:8]} ended as {last.status.value} with its work still due"
-        return SkipReason(f"{ending}. It will be tried again in {left:,.0f} seconds.")
+        return dg.SkipReason(f"{ending}. It will be tried again in {left:,.0f} seconds.")
     return request.with_replaced_attrs(run_key=f"{work} after {last.run_id[:8]}")
 
 
@@ -208,18 +197,18 @@ def _send_due_alerts(dataset: Dataset, context: TickContext) -> None:
         context.log.info(mask(note))
 
 
-def status_sensor(setup: Setup, interval_seconds: int) -> SensorDefinition:
+def status_sensor(setup: Setup, interval_seconds: int) -> dg.SensorDefinition:
     """Define a sensor that is on from the start: it builds, downloads and sends nothing."""
     idle = IdleCheck(setup)
 
-    def tick(context: SensorEvaluationContext) -> SensorResult | SkipReason:
+    def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         instance = context.instance
         with errors_as_failures():
             began, (cursor, is_idle) = time.time(), idle.start(context)
             if is_idle:
-                return SkipReason(cursor.why_idle)
+                return dg.SkipReason(cursor.why_idle)
             if not (dataset := idle.reopen()).home.exists:
-                return SkipReason("Nothing is stored yet.")
+                return dg.SkipReason("Nothing is stored yet.")
             if busy := _skip_if_running(instance, setup, dataset):
                 return busy
             backlog = find_backlog(dataset, cursor.recent_files)
@@ -232,14 +221,14 @@ def status_sensor(setup: Setup, interval_seconds: int) -> SensorDefinition:
         current = [last.evaluation for last in shown.values() if last.status.value != "PLANNED"]
         changed = [each for each in results if each not in current]
         mark_idle(cursor, backlog, began, why := "Freshness and staleness are as last shown.")
-        return SensorResult(
+        return dg.SensorResult(
             asset_events=changed, skip_reason=None if changed else why, cursor=cursor.model_dump_json()
         )
 
-    return SensorDefinition(
+    return dg.SensorDefinition(
         name=f"{setup.keys.name}_status_sensor",
         description="Keeps the checks on the whole dataset up to date, and records rollbacks. It builds nothing.",
         minimum_interval_seconds=2 * interval_seconds,
-        default_status=DefaultSensorStatus.RUNNING,
+        default_status=dg.DefaultSensorStatus.RUNNING,
         evaluation_fn=tick,
     )

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from dagster import DagsterInstance, DagsterRun, DagsterRunStatus, RunsFilter
+import dagster as dg
 
 from cityflow_dq.engine.evaluate import dataset_checks
 from cityflow_dq.orchestration.keys import Keys
@@ -18,7 +18,7 @@ _POLL_SECONDS = 3
 
 
 def wait_for_earlier_partitions(
-    instance: DagsterInstance, backfill_id: str, keys: Keys, home: Home, partitions: Sequence[Partition]
+    instance: dg.DagsterInstance, backfill_id: str, keys: Keys, home: Home, partitions: Sequence[Partition]
 ) -> None:
     """Wait while the backfill is at work on earlier partitions that have never been built.
 
@@ -30,9 +30,9 @@ def wait_for_earlier_partitions(
     began = last_active = time.monotonic()
     first = str(keys.dagster_key(partitions[0]))
     while True:
-        runs = instance.get_runs(RunsFilter(tags={BACKFILL_TAG: backfill_id}))
+        runs = instance.get_runs(dg.RunsFilter(tags={BACKFILL_TAG: backfill_id}))
         unbuilt = _still_to_run(instance, backfill_id, keys, runs) - home.state().partitions.keys()
-        active = (run for run in runs if run.status == DagsterRunStatus.STARTED)
+        active = (run for run in runs if run.status == dg.DagsterRunStatus.STARTED)
         if any(run.tags.get(tag, first) < first for run in active for tag in START_TAGS):
             last_active = time.monotonic()
         deadline = min(last_active + _LAUNCH_DELAY_SECONDS, began + _LONGEST_WAIT_SECONDS)
@@ -42,7 +42,7 @@ def wait_for_earlier_partitions(
 
 
 def _still_to_run(
-    instance: DagsterInstance, backfill_id: str, keys: Keys, runs: Sequence[DagsterRun]
+    instance: dg.DagsterInstance, backfill_id: str, keys: Keys, runs: Sequence[dg.DagsterRun]
 ) -> set[Partition]:
     """List the backfill's partitions that it has not yet run or given up on."""
     backfill, raw = instance.get_backfill(backfill_id), keys.asset(keys.contract.raw)

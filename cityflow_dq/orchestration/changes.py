@@ -6,7 +6,7 @@ An event that belongs to no run cannot turn a partition red, so the events are g
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 
-from dagster import DagsterInstance, GraphDefinition, OpExecutionContext, Output, op
+import dagster as dg
 
 from cityflow_dq.orchestration.events import AssetEvent, Events, cleared_version, why_stopped
 from cityflow_dq.orchestration.failures import NotPublished
@@ -24,7 +24,7 @@ _MOST_AT_ONCE = 31  # a sensor's tick has a minute; the next tick takes the rest
 
 
 def record_changes(
-    instance: DagsterInstance, keys: Keys, dataset: Dataset, built: Collection[Partition] = ()
+    instance: dg.DagsterInstance, keys: Keys, dataset: Dataset, built: Collection[Partition] = ()
 ) -> None:
     """Record the partitions that were held, released, cleared or `built`, or that Dagster has an old version of."""
     state, tags = dataset.home.state(), instance.get_event_tags_for_asset(keys.asset(keys.contract.clean))
@@ -57,7 +57,7 @@ def record_changes(
 
 
 def _changed_events(
-    events: Events, partitions: Sequence[StoredPartition], context: OpExecutionContext
+    events: Events, partitions: Sequence[StoredPartition], context: dg.OpExecutionContext
 ) -> Iterator[AssetEvent]:
     """Give the partitions' events. Fail if any is out of service, which is what makes Dagster show it as red."""
     failures = []
@@ -73,7 +73,7 @@ def _changed_events(
 
 
 def _cleared_events(
-    events: Events, partitions: Sequence[StoredPartition], context: OpExecutionContext
+    events: Events, partitions: Sequence[StoredPartition], context: dg.OpExecutionContext
 ) -> Iterator[AssetEvent]:
     """Plan the partitions in a run that succeeds without them, so that Dagster shows them as missing."""
     for stored in partitions:
@@ -81,13 +81,13 @@ def _cleared_events(
         yield from events.of_cleared(stored)
 
 
-def _run(events: Events, give_events: Callable[[OpExecutionContext], Iterator[AssetEvent]]) -> None:
-    @op(description="Records what has changed in the home. It fails if a partition is out of service.")
-    def record(context: OpExecutionContext) -> Iterator[AssetEvent | Output[None]]:
+def _run(events: Events, give_events: Callable[[dg.OpExecutionContext], Iterator[AssetEvent]]) -> None:
+    @dg.op(description="Records what has changed in the home. It fails if a partition is out of service.")
+    def record(context: dg.OpExecutionContext) -> Iterator[AssetEvent | dg.Output[None]]:
         yield from give_events(context)
-        yield Output(None)
+        yield dg.Output(None)
 
-    graph = GraphDefinition(f"{events.keys.name}_record_changes", node_defs=[record])
+    graph = dg.GraphDefinition(f"{events.keys.name}_record_changes", node_defs=[record])
     job = graph.to_job(logger_defs={"console": silent_logger})
     result = job.execute_in_process({"loggers": {"console": {}}}, events.instance, raise_on_error=False)
     for event in result.get_step_failure_events():

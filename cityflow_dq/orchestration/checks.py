@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from dagster import AssetCheckKey, AssetCheckSpec, AssetKey, PartitionsDefinition, PreviewWarning
+import dagster as dg
 
 from cityflow_dq.contract import Contract, builtin
 from cityflow_dq.orchestration.keys import Keys
@@ -34,17 +34,17 @@ _DATASET_CHECKS = {
 def partitioned_checks_allowed() -> Iterator[None]:
     """Silence the warning that partitioned checks are a preview API."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*partitions_def.*AssetCheckSpec.*", PreviewWarning)
+        warnings.filterwarnings("ignore", ".*partitions_def.*AssetCheckSpec.*", dg.PreviewWarning)
         yield
 
 
 def check_spec(
     contract: Contract,
     name: str,
-    asset: AssetKey,
-    partitions: PartitionsDefinition | None,
-    deps: Collection[AssetKey] = (),
-) -> AssetCheckSpec:
+    asset: dg.AssetKey,
+    partitions: dg.PartitionsDefinition | None,
+    deps: Collection[dg.AssetKey] = (),
+) -> dg.AssetCheckSpec:
     check = contract.all_checks[name]
     words = [f"Expects that {check.describe().rstrip('.')}."]
     if check.quarantines and contract.store_rows:
@@ -53,7 +53,7 @@ def check_spec(
         if limit is not None:
             words.append(f"{verb} when more than {limit} fail." if limit else f"{verb} on any failure.")
     with partitioned_checks_allowed():
-        return AssetCheckSpec(
+        return dg.AssetCheckSpec(
             name,
             asset=asset,
             description=escape(" ".join(words)),
@@ -64,13 +64,13 @@ def check_spec(
         )
 
 
-def check_specs(keys: Keys) -> Iterator[AssetCheckSpec]:
+def check_specs(keys: Keys) -> Iterator[dg.AssetCheckSpec]:
     contract = keys.contract
     for name, placement in contract.placements.items():
         partitions = keys.partitions if placement.asset in contract.assets else None
         yield check_spec(contract, name, keys.asset(placement.asset), partitions)
     for name in dataset_checks(contract):
-        yield AssetCheckSpec(name, asset=keys.asset(contract.clean), description=_DATASET_CHECKS[name])
+        yield dg.AssetCheckSpec(name, asset=keys.asset(contract.clean), description=_DATASET_CHECKS[name])
 
 
 def dataset_checks(contract: Contract) -> list[str]:
@@ -79,7 +79,7 @@ def dataset_checks(contract: Contract) -> list[str]:
     return [name for name in names if name not in contract.all_checks]
 
 
-def dataset_check_keys(keys: Keys) -> list[AssetCheckKey]:
+def dataset_check_keys(keys: Keys) -> list[dg.AssetCheckKey]:
     return [keys.check(keys.contract.clean, name) for name in dataset_checks(keys.contract)]
 
 

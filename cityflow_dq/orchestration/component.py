@@ -5,19 +5,7 @@ from glob import glob
 from pathlib import Path
 from typing import Literal
 
-from dagster import (
-    AssetKey,
-    Component,
-    ComponentLoadContext,
-    DailyPartitionsDefinition,
-    Definitions,
-    HourlyPartitionsDefinition,
-    Model,
-    MonthlyPartitionsDefinition,
-    Resolvable,
-    TimeWindowPartitionsDefinition,
-    WeeklyPartitionsDefinition,
-)
+import dagster as dg
 from pydantic import Field
 
 from cityflow_dq.contract import load_contract
@@ -28,14 +16,14 @@ from cityflow_dq.orchestration.attached_checks import contract_checks
 from cityflow_dq.orchestration.definitions import build_definitions
 
 _DEFINITIONS = {
-    "hourly": HourlyPartitionsDefinition,
-    "daily": DailyPartitionsDefinition,
-    "weekly": WeeklyPartitionsDefinition,
-    "monthly": MonthlyPartitionsDefinition,
+    "hourly": dg.HourlyPartitionsDefinition,
+    "daily": dg.DailyPartitionsDefinition,
+    "weekly": dg.WeeklyPartitionsDefinition,
+    "monthly": dg.MonthlyPartitionsDefinition,
 }
 
 
-class Partitions(Model, Resolvable):
+class Partitions(dg.Model, dg.Resolvable):
     """Time partitions, written as in Dagster's own components."""
 
     type: Literal["hourly", "daily", "weekly", "monthly"]
@@ -44,16 +32,16 @@ class Partitions(Model, Resolvable):
     timezone: str | None = None
     day_offset: int | None = Field(default=None, description="The day on which a week starts; Sunday is 0.")
 
-    def definition(self) -> TimeWindowPartitionsDefinition:
+    def definition(self) -> dg.TimeWindowPartitionsDefinition:
         if self.day_offset is not None and self.type != "weekly":
             raise UsageError("partitions_def takes `day_offset` only with `type: weekly`.")
-        made: TimeWindowPartitionsDefinition = _DEFINITIONS[self.type](
+        made: dg.TimeWindowPartitionsDefinition = _DEFINITIONS[self.type](
             **self.model_dump(exclude={"type"}, exclude_none=True)
         )
         return made
 
 
-class CityFlowComponent(Component, Model, Resolvable):
+class CityFlowComponent(dg.Component, dg.Model, dg.Resolvable):
     """Checks a table against its contract, quarantines the bad rows, and publishes the partitions that pass.
 
     A relative path is looked for beside defs.yaml, and then in the Dagster project's root.
@@ -76,7 +64,7 @@ class CityFlowComponent(Component, Model, Resolvable):
     cron_schedule: str | None = Field(default=None, description="When the schedule ticks.")
     dagster_url: str | None = Field(default=None, description="This UI's address, for links in alerts.")
 
-    def build_defs(self, context: ComponentLoadContext) -> Definitions:
+    def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
         def located(place: str | None) -> str | None:
             """Make a relative path absolute. Of a glob, only the folders before its first wildcard must exist."""
             if not place or "://" in place or place.startswith(("${", "~")) or Path(place).anchor:
@@ -90,12 +78,14 @@ class CityFlowComponent(Component, Model, Resolvable):
         prefix = self.key_prefix.split("/") if self.key_prefix else []
         name = "_".join(prefix) or (load_contract(contract).name if contract else "")
         home = located(self.home) or context.project_root / DEFAULT_HOME / name
-        asset = AssetKey.from_user_string(self.source_asset) if self.source_asset else None
-        lookups: dict[str, str | AssetKey] = {
+        asset = dg.AssetKey.from_user_string(self.source_asset) if self.source_asset else None
+        lookups: dict[str, str | dg.AssetKey] = {
             key: str(located(place)) for key, place in (self.lookups or {}).items()
         }
-        lookups |= {key: AssetKey.from_user_string(each) for key, each in (self.lookup_assets or {}).items()}
-        deps = [AssetKey.from_user_string(key) for key in self.deps or ()]
+        lookups |= {
+            key: dg.AssetKey.from_user_string(each) for key, each in (self.lookup_assets or {}).items()
+        }
+        deps = [dg.AssetKey.from_user_string(key) for key in self.deps or ()]
         partitions = self.partitions_def.definition() if self.partitions_def else None
         if contract and asset and (table := self.table or located(self.source)):
             if self.source and load_contract(contract).store_rows:
@@ -105,7 +95,7 @@ class CityFlowComponent(Component, Model, Resolvable):
             checks = contract_checks(
                 contract, asset, home=home, table=table, lookups=lookups, deps=deps, partitions_def=partitions
             )
-            return Definitions(asset_checks=[checks])
+            return dg.Definitions(asset_checks=[checks])
         return build_definitions(
             contract,
             home=home,

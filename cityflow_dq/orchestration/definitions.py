@@ -5,19 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dagster import (
-    AssetDep,
-    AssetKey,
-    AssetsDefinition,
-    AssetSpec,
-    Definitions,
-    JobDefinition,
-    OpExecutionContext,
-    PartitionsDefinition,
-    in_process_executor,
-    job,
-    op,
-)
+import dagster as dg
 from dagster_duckdb import DuckDBResource
 
 from cityflow_dq.contract import Contract
@@ -52,8 +40,8 @@ def build_definitions(
     publish_to: str | None = None,
     project: Place | None = None,
     key_prefix: str | Sequence[str] | None = None,
-    deps: Iterable[Asset | AssetDep | str | Sequence[str]] = (),
-    partitions_def: PartitionsDefinition | None = None,
+    deps: Iterable[Asset | dg.AssetDep | str | Sequence[str]] = (),
+    partitions_def: dg.PartitionsDefinition | None = None,
     duckdb: DuckDBResource | None = None,
     dask_address: str | None = None,
     cron_schedule: str | None = None,
@@ -61,7 +49,7 @@ def build_definitions(
     max_days_per_tick: int = MAX_PARTITIONS_PER_TICK,
     report_url: str | None = None,
     dagster_url: str | None = None,
-) -> Definitions:
+) -> dg.Definitions:
     """Define the assets, checks, job, schedule and sensors of a dataset, or of each one in a `project`.
 
     It downloads and writes nothing. What is not given comes from the home's settings.
@@ -107,7 +95,7 @@ def build_definitions(
                 partitions_def or watched.partitions
             )
             jobs = action_jobs(Setup(Keys.of(dataset, None, prefix), opener, has_assets=False))
-            parts.append(Definitions(asset_checks=[checks], jobs=jobs))
+            parts.append(dg.Definitions(asset_checks=[checks], jobs=jobs))
         else:
             with_assets.append((dataset, opener))
 
@@ -126,7 +114,7 @@ def build_definitions(
         all_assets.append(assets)
         own_job = define_job(keys.job, assets)
         parts.append(
-            Definitions(
+            dg.Definitions(
                 assets=[assets],
                 jobs=[own_job, *action_jobs(setup)],
                 schedules=[schedule(setup, own_job, cron_schedule)],
@@ -137,21 +125,21 @@ def build_definitions(
                 resources=resources_for(keys, dataset.home, duckdb, dask_address),
             )
         )
-    defs, name = Definitions.merge(*parts), "_".join([*prefix, PROJECT_JOB])
+    defs, name = dg.Definitions.merge(*parts), "_".join([*prefix, PROJECT_JOB])
     if not (project and all_assets):
         return defs
     has_mixed_partitions = len(set(partitions) - {None}) > 1
     project_job = (
         _catch_up_job(name, defs, all_keys) if has_mixed_partitions else define_job(name, *all_assets)
     )
-    return Definitions.merge(defs, Definitions(jobs=[project_job]))
+    return dg.Definitions.merge(defs, dg.Definitions(jobs=[project_job]))
 
 
-def _catch_up_job(name: str, defs: Definitions, all_keys: Sequence[Keys]) -> JobDefinition:
+def _catch_up_job(name: str, defs: dg.Definitions, all_keys: Sequence[Keys]) -> dg.JobDefinition:
     """Define a job that starts a run for each dataset in turn, since one run cannot mix partition lengths."""
 
-    @op(name=f"{name}_op")
-    def catch_up(context: OpExecutionContext) -> None:
+    @dg.op(name=f"{name}_op")
+    def catch_up(context: dg.OpExecutionContext) -> None:
         failed = []
         for keys in all_keys:
             checks = set(dataset_check_keys(keys))
@@ -165,10 +153,10 @@ def _catch_up_job(name: str, defs: Definitions, all_keys: Sequence[Keys]) -> Job
         if failed:
             raise NotPublished("\n".join(failed), allow_retries=False)
 
-    @job(
+    @dg.job(
         name=name,
         description="Build all that is due in each dataset, in order.",
-        executor_def=in_process_executor,
+        executor_def=dg.in_process_executor,
     )
     def project_job() -> None:
         catch_up()
@@ -178,8 +166,8 @@ def _catch_up_job(name: str, defs: Definitions, all_keys: Sequence[Keys]) -> Job
 
 def _watched_dep(dataset: Dataset, deps: Sequence[Any]) -> AssetSource | None:
     """Find the asset in `deps` to check: the one with the dataset's name or, outside a project, the first."""
-    specs = [spec for dep in deps if isinstance(dep, AssetsDefinition) for spec in dep.specs]
-    partitions = {spec.key: spec.partitions_def for spec in [*specs, *deps] if isinstance(spec, AssetSpec)}
+    specs = [spec for dep in deps if isinstance(dep, dg.AssetsDefinition) for spec in dep.specs]
+    partitions = {spec.key: spec.partitions_def for spec in [*specs, *deps] if isinstance(spec, dg.AssetSpec)}
     keys = list(_by_key(deps))
     key = next((key for key in keys if key.path[-1] == (dataset.name or dataset.contract.name)), None)
     if keys and not (key or dataset.name):
@@ -199,11 +187,11 @@ def _project_dataset(file: Place, root: Place, name: str) -> Dataset:
     return open_project(file, root, skip_broken=True).dataset(name)
 
 
-def _by_key(deps: Iterable[Any]) -> dict[AssetKey, AssetDep]:
+def _by_key(deps: Iterable[Any]) -> dict[dg.AssetKey, dg.AssetDep]:
     """Turn each way of naming an asset into an AssetDep. A definition stands for all of its assets."""
     found = [
-        AssetDep.from_coercible(each)
+        dg.AssetDep.from_coercible(each)
         for dep in deps
-        for each in (dep.keys if isinstance(dep, AssetsDefinition) else [dep])
+        for each in (dep.keys if isinstance(dep, dg.AssetsDefinition) else [dep])
     ]
     return {dep.asset_key: dep for dep in found}

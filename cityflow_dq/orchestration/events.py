@@ -3,17 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-from dagster import (
-    AssetCheckEvaluation,
-    AssetKey,
-    AssetMaterialization,
-    AssetObservation,
-    AssetRecordsFilter,
-    DagsterEvent,
-    DagsterInstance,
-    EventLogRecord,
-    OpExecutionContext,
-)
+import dagster as dg
 
 from cityflow_dq.actions.next_steps import NextSteps, Step
 from cityflow_dq.engine.lookup import LookupTable
@@ -37,7 +27,7 @@ from cityflow_dq.sql import Connection
 from cityflow_dq.store import layout
 from cityflow_dq.store.state import StoredPartition, version_token
 
-AssetEvent = AssetMaterialization | AssetCheckEvaluation | AssetObservation
+AssetEvent = dg.AssetMaterialization | dg.AssetCheckEvaluation | dg.AssetObservation
 
 _LISTED_WITH_STEPS = 5
 _PREVIEW_ROWS = 5
@@ -63,13 +53,13 @@ def why_stopped(report: Report) -> list[str]:
 
 
 def latest_materialization(
-    instance: DagsterInstance, key: AssetKey, dagster_key: str | None
-) -> EventLogRecord | None:
-    wanted = AssetRecordsFilter(key, asset_partitions=[dagster_key] if dagster_key else None)
+    instance: dg.DagsterInstance, key: dg.AssetKey, dagster_key: str | None
+) -> dg.EventLogRecord | None:
+    wanted = dg.AssetRecordsFilter(key, asset_partitions=[dagster_key] if dagster_key else None)
     return next(iter(instance.fetch_materializations(wanted, limit=1).records), None)
 
 
-def as_target(record: EventLogRecord | None) -> CheckTarget | None:
+def as_target(record: dg.EventLogRecord | None) -> CheckTarget | None:
     """Point a check's result at a materialisation."""
     return record and CheckTarget(
         storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
@@ -80,12 +70,12 @@ class Events:
     """Makes one dataset's events. Each must be stored before the next is asked for, as an op's are."""
 
     def __init__(
-        self, instance: DagsterInstance, keys: Keys, dataset: Dataset, *, blocking: bool = True
+        self, instance: dg.DagsterInstance, keys: Keys, dataset: Dataset, *, blocking: bool = True
     ) -> None:
         self.instance, self.keys, self.contract, self.home = instance, keys, keys.contract, dataset.home
         self.next_steps = NextSteps(dataset)
         self._blocking = blocking  # Dagster fails a step that has given a failed, blocking result
-        self._latest: dict[tuple[AssetKey, Partition], EventLogRecord | None] = {}
+        self._latest: dict[tuple[dg.AssetKey, Partition], dg.EventLogRecord | None] = {}
 
     def of_partition(
         self,
@@ -113,12 +103,12 @@ class Events:
                 metadata |= self._table(con, asset, report.partition, report.assets[asset], rows)
                 metadata |= steps
                 versions = self._versions(report, asset)
-                yield AssetMaterialization(
+                yield dg.AssetMaterialization(
                     key, metadata=metadata, partition=dagster_key, tags=tags | versions
                 )
                 self._forget(key, report.partition)
             elif why:
-                yield AssetObservation(
+                yield dg.AssetObservation(
                     key, metadata={"not_published": mask(why)} | steps, partition=dagster_key, tags=tags
                 )
         results = [result for result in report.results if result.asset in assets]
@@ -131,7 +121,7 @@ class Events:
         why = f"{stored.partition} was built from an incomplete file, and the whole file has no rows for it"
         tags, placements = _data_version(POINTER_PREFIX + cleared_version(stored)), self.contract.placements
         key, partition = self.keys.asset(self.contract.clean), self.keys.dagster_key(stored.partition)
-        yield AssetObservation(key, metadata={"not_published": why}, partition=partition, tags=tags)
+        yield dg.AssetObservation(key, metadata={"not_published": why}, partition=partition, tags=tags)
         results = (
             Result(name=name, asset=placements[name].asset, dimension="", status="not_evaluated", message=why)
             for name in stored.current.names_with("fail") + stored.warnings
@@ -139,24 +129,26 @@ class Events:
         )
         yield from self.of_results(results, stored.partition)
 
-    def plan(self, context: OpExecutionContext, partition: Partition, assets: Iterable[str]) -> None:
+    def plan(self, context: dg.OpExecutionContext, partition: Partition, assets: Iterable[str]) -> None:
         """Make a partition part of the run. Dagster shows it as failed if the run fails without materialising it."""
         step_key = context.get_step_execution_context().step.key
         for asset in assets:
             data = AssetMaterializationPlannedData(self.keys.asset(asset), self.keys.dagster_key(partition))
-            event = DagsterEvent.build_asset_materialization_planned_event(context.job_name, step_key, data)
+            event = dg.DagsterEvent.build_asset_materialization_planned_event(
+                context.job_name, step_key, data
+            )
             self.instance.report_dagster_event(event, context.run.run_id)
 
     def of_lookup(self, con: Connection, asset: str, table: LookupTable) -> Iterator[AssetEvent]:
         key = self.keys.asset(asset)
         metadata = self._table(con, asset, WHOLE_TABLE, table.rows, _PREVIEW_ROWS)
         tags = _data_version(table.digest) | self._input_versions(asset, WHOLE_TABLE)
-        yield AssetMaterialization(key, metadata=metadata, tags=tags)
+        yield dg.AssetMaterialization(key, metadata=metadata, tags=tags)
         self._forget(key, WHOLE_TABLE)
 
     def of_results(
         self, results: Iterable[Result], partition: Partition = WHOLE_TABLE, *, may_block: bool = True
-    ) -> Iterator[AssetCheckEvaluation]:
+    ) -> Iterator[dg.AssetCheckEvaluation]:
         blocking, on_dataset = self._blocking and may_block, dataset_checks(self.contract)
         for result in results:
             if result.name in on_dataset:  # its sample lists partitions, and holds no row's values
@@ -167,7 +159,7 @@ class Events:
                     self.next_steps.for_result(partition, result),
                 )
             key = self.keys.asset(result.asset)
-            yield AssetCheckEvaluation(
+            yield dg.AssetCheckEvaluation(
                 key,
                 result.name,
                 partition=self.keys.dagster_key(partition),
@@ -195,14 +187,14 @@ class Events:
         file = self.home.store.file(key) if rows and shown else None
         return table_metadata(con, self.contract, self.home.location(key), rows, file, shown)
 
-    def _forget(self, key: AssetKey, partition: Partition) -> None:
+    def _forget(self, key: dg.AssetKey, partition: Partition) -> None:
         """Drop what a new materialisation has made old, and what was kept for earlier partitions."""
         kept = self._latest.items()
         self._latest = {
             at: record for at, record in kept if at[0] != key and at[1] in (WHOLE_TABLE, partition)
         }
 
-    def _latest_of(self, key: AssetKey, partition: Partition) -> EventLogRecord | None:
+    def _latest_of(self, key: dg.AssetKey, partition: Partition) -> dg.EventLogRecord | None:
         """Find the latest materialisation, which is an earlier run's if the partition is blocked."""
         if (key, partition) not in self._latest:
             self._latest[key, partition] = latest_materialization(
@@ -231,6 +223,6 @@ def _data_version(version: str) -> dict[str, str]:
     return {DATA_VERSION_TAG: version, "dagster/data_version_is_user_provided": "true"}
 
 
-def _version_of(record: EventLogRecord | None) -> str | None:
+def _version_of(record: dg.EventLogRecord | None) -> str | None:
     materialization = record.asset_materialization if record else None
     return (materialization.tags or {}).get(DATA_VERSION_TAG) if materialization else None

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dagster import Failure
+import dagster as dg
 
 from cityflow_dq.errors import CityFlowError
 from cityflow_dq.secrets import mask
 
 
-class NotPublished(Failure):
+class NotPublished(dg.Failure):
     """The run finished, but some partition was blocked, withdrawn, without a source or not delivered."""
 
 
-class Stopped(Failure):
+class Stopped(dg.Failure):
     """Wraps a CityFlowError, and hides its causes because they could quote a secret."""
 
     def __init__(self, error: CityFlowError) -> None:

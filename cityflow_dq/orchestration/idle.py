@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from dagster import DagsterInstance, SensorEvaluationContext
+import dagster as dg
 
 from cityflow_dq.contract.load import read_documents
 from cityflow_dq.errors import CityFlowError
@@ -46,7 +46,7 @@ class IdleCheck:
         self._setup = setup
         self._dataset: Dataset | None = None  # kept, since opening it reads the state of every partition
 
-    def start(self, context: SensorEvaluationContext) -> tuple[Cursor, bool]:
+    def start(self, context: dg.SensorEvaluationContext) -> tuple[Cursor, bool]:
         """Read the cursor, and tell whether nothing has changed since the sensor last found no work."""
         cursor, dataset = Cursor.model_validate_json(context.cursor or "{}"), self._dataset or self.reopen()
         token = self._token(context.instance, dataset)
@@ -64,7 +64,7 @@ class IdleCheck:
         self._dataset = self._setup.open_dataset()
         return self._dataset
 
-    def _token(self, instance: DagsterInstance, dataset: Dataset) -> str:
+    def _token(self, instance: dg.DagsterInstance, dataset: Dataset) -> str:
         """Fingerprint the date, the change tokens of the source and the lookups, and Dagster's latest events."""
         keys, contract = self._setup.keys, dataset.contract
         records = instance.get_asset_records(

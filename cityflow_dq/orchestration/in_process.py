@@ -8,13 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
-from dagster import (
-    DagsterError,
-    DagsterExecutionInterruptedError,
-    DagsterInstance,
-    Definitions,
-    JobDefinition,
-)
+import dagster as dg
 from filelock import FileLock
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -81,7 +75,7 @@ def execute_job(
             take(None)
             command = Command(run, due[-1], any(plan.forced for plan in plans), take)
             assets = define_assets(Setup(keys, lambda: dataset, command=command), {})
-            job = Definitions(
+            job = dg.Definitions(
                 [assets],
                 jobs=[define_job(keys.job, assets)],
                 resources=resources_for(keys, run.home, dask_address=dask_address),
@@ -93,7 +87,9 @@ def execute_job(
     return reports, [stored for stored in run.home.last_state.among(None) if stored.partition not in unshown]
 
 
-def _execute(job: JobDefinition, instance: DagsterInstance, home: Home, tags: Mapping[str, str]) -> None:
+def _execute(
+    job: dg.JobDefinition, instance: dg.DagsterInstance, home: Home, tags: Mapping[str, str]
+) -> None:
     # If not even the failure can be recorded, as on a full disk, the mark leaves that to the next command.
     with marked_as_running(home, run_id := str(uuid4()), kept_on_error=True):
         try:
@@ -108,7 +104,7 @@ def _execute(job: JobDefinition, instance: DagsterInstance, home: Home, tags: Ma
 
 
 @contextmanager
-def _open_instance(folder: Path) -> Iterator[DagsterInstance]:
+def _open_instance(folder: Path) -> Iterator[dg.DagsterInstance]:
     console = logging.getLogger("dagster")
     was_disabled, console.disabled = console.disabled, True
     try:
@@ -121,13 +117,13 @@ def _open_instance(folder: Path) -> Iterator[DagsterInstance]:
         console.disabled = was_disabled
 
 
-def _load_instance(folder: Path) -> DagsterInstance:
+def _load_instance(folder: Path) -> dg.DagsterInstance:
     try:
         ref = InstanceRef.from_dir(str(folder), overrides=_OVERRIDES)
         if not ref.custom_instance_class_data:
             ref = InstanceRef.from_dir(str(folder), overrides=_OVERRIDES | _KEPT_CONNECTIONS)
-        return DagsterInstance.from_ref(ref)
-    except (SQLAlchemyError, sqlite3.Error, DagsterError, OSError):
+        return dg.DagsterInstance.from_ref(ref)
+    except (SQLAlchemyError, sqlite3.Error, dg.DagsterError, OSError):
         raise
     except Exception as error:
         raise StoreError(
@@ -144,12 +140,13 @@ def _our_errors(folder: Path) -> Iterator[None]:
         yield
     except BaseException as error:
         if any(
-            isinstance(each, KeyboardInterrupt | DagsterExecutionInterruptedError) for each in _chain(error)
+            isinstance(each, KeyboardInterrupt | dg.DagsterExecutionInterruptedError)
+            for each in _chain(error)
         ):
             raise KeyboardInterrupt from None
         if isinstance(error, Stopped):
             raise error.error from None
-        if isinstance(error, SQLAlchemyError | sqlite3.Error | DagsterError):
+        if isinstance(error, SQLAlchemyError | sqlite3.Error | dg.DagsterError):
             if shutil.disk_usage(folder).free < _FULL_BYTES:  # SQLite says only "disk I/O error"
                 raise disk_full(folder) from error
             cause = " ".join(mask(str(getattr(error, "orig", error))).split())[:400]

@@ -4,15 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any, Literal
 
-from dagster import (
-    Config,
-    GraphDefinition,
-    JobDefinition,
-    OpExecutionContext,
-    in_process_executor,
-    mem_io_manager,
-    op,
-)
+import dagster as dg
 from pydantic import Field
 
 from cityflow_dq.actions.ack import acknowledge, describe_ack
@@ -41,7 +33,7 @@ from cityflow_dq.wording import counted, listed
 _ROW_IDS_SHOWN = 20
 
 
-class ActionConfig(Config):
+class ActionConfig(dg.Config):
     day: str | None = Field(
         default=None,
         description="The partition: a day such as 2024-01-15, an hour such as 2024-01-15-13:00, or any day of a "
@@ -92,7 +84,9 @@ class ReviewConfig(ActionConfig):
 class _Action:
     """One run of one of the jobs."""
 
-    def __init__(self, context: OpExecutionContext, setup: Setup, dataset: Dataset, by: str | None) -> None:
+    def __init__(
+        self, context: dg.OpExecutionContext, setup: Setup, dataset: Dataset, by: str | None
+    ) -> None:
         self.context, self.setup, self.dataset = context, setup, dataset
         self.by = (
             (by or "").strip() or context.run.tags.get("user") or f"Dagster run {context.run.run_id[:8]}"
@@ -173,7 +167,7 @@ class _Action:
             self.context.log.info(mask(line))
 
 
-def action_jobs(setup: Setup) -> list[JobDefinition]:
+def action_jobs(setup: Setup) -> list[dg.JobDefinition]:
     """Define NAME_release and NAME_ack and, if rows are stored, NAME_rollback and NAME_review."""
     jobs = [_job(setup, _Action.release, ActionConfig), _job(setup, _Action.ack, AckConfig)]
     if setup.keys.contract.store_rows:
@@ -181,18 +175,21 @@ def action_jobs(setup: Setup) -> list[JobDefinition]:
     return jobs
 
 
-def _job(setup: Setup, act: Callable[[_Action, Any], None], form: type[ActionConfig]) -> JobDefinition:
+def _job(setup: Setup, act: Callable[[_Action, Any], None], form: type[ActionConfig]) -> dg.JobDefinition:
     name = f"{setup.keys.name}_{act.__name__}"
 
-    @op(name=name, description=act.__doc__)
-    def action(context: OpExecutionContext, config: form) -> None:  # type: ignore[valid-type]
+    @dg.op(name=name, description=act.__doc__)
+    def action(context: dg.OpExecutionContext, config: form) -> None:  # type: ignore[valid-type]
         with errors_as_failures():
             dataset = setup.open_dataset()
             with marked_as_running(dataset.home, context.run.run_id):
                 act(_Action(context, setup, dataset, config.by), config)  # type: ignore[attr-defined]
 
     # The op is named after the job, which keeps the launchpad's form simple. Its graph then needs another name.
-    graph = GraphDefinition(f"{name}_graph", node_defs=[action])
+    graph = dg.GraphDefinition(f"{name}_graph", node_defs=[action])
     return graph.to_job(
-        name, act.__doc__, resource_defs={"io_manager": mem_io_manager}, executor_def=in_process_executor
+        name,
+        act.__doc__,
+        resource_defs={"io_manager": dg.mem_io_manager},
+        executor_def=dg.in_process_executor,
     )

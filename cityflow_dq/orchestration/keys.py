@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from dagster import AssetCheckKey, AssetDep, AssetKey, TimeWindowPartitionsDefinition
+import dagster as dg
 
 from cityflow_dq.contract import Contract
 from cityflow_dq.partitions import Partition
@@ -21,50 +21,50 @@ class Keys:
 
     contract: Contract
     prefix: Sequence[str]
-    partitions: TimeWindowPartitionsDefinition | None
-    deps: Sequence[AssetDep]  # the user's assets that the raw asset follows
-    upstream: Mapping[str, AssetKey]  # by lookup: the clean asset of another dataset in the project
+    partitions: dg.TimeWindowPartitionsDefinition | None
+    deps: Sequence[dg.AssetDep]  # the user's assets that the raw asset follows
+    upstream: Mapping[str, dg.AssetKey]  # by lookup: the clean asset of another dataset in the project
 
     @classmethod
     def of(
         cls,
         dataset: Dataset,
-        partitions: TimeWindowPartitionsDefinition | None,
+        partitions: dg.TimeWindowPartitionsDefinition | None,
         prefix: Sequence[str] = (),
-        deps: Sequence[AssetDep] = (),
+        deps: Sequence[dg.AssetDep] = (),
     ) -> "Keys":
         """Make a dataset's keys. In a project, the dataset's name is added to the prefix."""
         upstream = {
-            lookup: AssetKey([*prefix, str(other.name), other.contract.clean])
+            lookup: dg.AssetKey([*prefix, str(other.name), other.contract.clean])
             for lookup, other in dataset.upstream.items()
         }
         whole_prefix = [*prefix, dataset.name] if dataset.name else prefix
         own = partitions if dataset.contract.time_column else None
         return cls(dataset.contract, whole_prefix, own, deps, upstream)
 
-    def asset(self, name: str) -> AssetKey:
-        return AssetKey([*self.prefix, name])
+    def asset(self, name: str) -> dg.AssetKey:
+        return dg.AssetKey([*self.prefix, name])
 
-    def check(self, asset: str, name: str) -> AssetCheckKey:
-        return AssetCheckKey(self.asset(asset), name)
+    def check(self, asset: str, name: str) -> dg.AssetCheckKey:
+        return dg.AssetCheckKey(self.asset(asset), name)
 
     @property
-    def assets(self) -> set[AssetKey]:
+    def assets(self) -> set[dg.AssetKey]:
         return {self.asset(name) for name in (*self.contract.assets, *self.contract.lookup_assets.values())}
 
-    def parents(self, asset: str) -> list[AssetDep]:
+    def parents(self, asset: str) -> list[dg.AssetDep]:
         """List the assets that this one is made from."""
         contract, lookups = self.contract, self.contract.lookup_assets
         joined = {name for summary in contract.summaries.values() for name in summary.join}
         if asset == contract.raw:
-            return [*self.deps, *map(AssetDep, set(self.upstream.values()))]
+            return [*self.deps, *map(dg.AssetDep, set(self.upstream.values()))]
         if asset in contract.summaries:
             own = [contract.clean, *(lookups[name] for name in contract.summaries[asset].join)]
         elif asset in contract.assets:
             own = [contract.raw, *(lookups[name] for name in lookups if name not in joined)]
         else:
-            return [AssetDep(key) for name, key in self.upstream.items() if lookups.get(name) == asset]
-        return [AssetDep(self.asset(name)) for name in own]
+            return [dg.AssetDep(key) for name, key in self.upstream.items() if lookups.get(name) == asset]
+        return [dg.AssetDep(self.asset(name)) for name in own]
 
     def dagster_key(self, partition: Partition) -> str | None:
         """Give Dagster's key for a partition. It differs only if `partitions_def` has its own format or time zone."""

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import dagster as dg
 import duckdb
-from dagster import AssetCheckSeverity, MetadataValue
 
 from cityflow_dq.actions.next_steps import Step
 from cityflow_dq.contract import Contract
@@ -48,7 +48,7 @@ def _cell(value: Any) -> str:
 
 def steps_metadata(steps: Sequence[Step]) -> Metadata:
     """List what can be done next."""
-    return {"next": MetadataValue.md("\n".join(map(_step_line, steps)))} if steps else {}
+    return {"next": dg.MetadataValue.md("\n".join(map(_step_line, steps)))} if steps else {}
 
 
 def _step_line(step: Step) -> str:
@@ -65,7 +65,7 @@ def result_fields(contract: Contract, result: Result, steps: Sequence[Step] = ()
     blocks = result.blocks or (result.status != "warn" and result.fail_above is not None)
     return {
         "passed": not (result.blocks or result.status == "warn"),
-        "severity": AssetCheckSeverity.ERROR if blocks else AssetCheckSeverity.WARN,
+        "severity": dg.AssetCheckSeverity.ERROR if blocks else dg.AssetCheckSeverity.WARN,
         "description": _LABELS.get(result.status, "") + escape("; ".join(words)),
         "metadata": steps_metadata(steps) | _result_metadata(result, contract.grain.length),
     }
@@ -76,7 +76,7 @@ def _result_metadata(result: Result, length: str) -> Metadata:
     entries: Metadata = {
         "status": result.status,
         "finding": result.finding,
-        "findings": MetadataValue.md(_findings(result.findings, length)) if result.findings else None,
+        "findings": dg.MetadataValue.md(_findings(result.findings, length)) if result.findings else None,
         "waiver": result.waiver,
         "null_rows": result.null_rows or None,
         "before_repair": result.before_repair,
@@ -85,8 +85,8 @@ def _result_metadata(result: Result, length: str) -> Metadata:
         "usual_min": _rounded(result.expected_min),
         "usual_max": _rounded(result.expected_max),
         "compared_with": result.compared_with,
-        "parts": MetadataValue.json(result.parts) if any(result.parts.values()) else None,
-        "sample": MetadataValue.md(markdown_table(result.sample)) if result.sample else None,
+        "parts": dg.MetadataValue.json(result.parts) if any(result.parts.values()) else None,
+        "sample": dg.MetadataValue.md(markdown_table(result.sample)) if result.sample else None,
     }
     if result.status != "not_evaluated":  # a zero that was never counted must not be plotted
         entries["failing_rows"], entries["evaluated_rows"] = result.failing_rows, result.evaluated_rows
@@ -125,12 +125,12 @@ def table_metadata(
     con: Connection, contract: Contract, location: str, rows: int, file: Path | None, preview_rows: int
 ) -> Metadata:
     """Describe a published table, with the first rows of its `file` if that is given."""
-    entries: Metadata = {"dagster/row_count": rows, "path": MetadataValue.path(location)}
+    entries: Metadata = {"dagster/row_count": rows, "path": dg.MetadataValue.path(location)}
     try:
         if file:
             head = records(con, f"FROM {read_parquet(file)} LIMIT {preview_rows}")
             head = [{name: row[name] for name in row if not name.startswith(INTERNAL_PREFIX)} for row in head]
-            entries["preview"] = MetadataValue.md(markdown_table(shareable_rows(contract, head)))
+            entries["preview"] = dg.MetadataValue.md(markdown_table(shareable_rows(contract, head)))
     except duckdb.Error:
         entries["preview"] = "none: the file could not be read just now"
     return entries
@@ -142,7 +142,7 @@ def partition_metadata(contract: Contract, report: Report, asset: str) -> Metada
     for label, status in [("blocked_by", "fail"), ("warnings", "warn")]:
         found = [each for each in report.results if each.status == status]
         lines = [f"- **{escape(each.name)}**: {escape(each.message)}" for each in found]
-        entries[label] = MetadataValue.md("\n".join(lines)) if lines else None
+        entries[label] = dg.MetadataValue.md("\n".join(lines)) if lines else None
     if rollback := report.rollback:
         entries["withdrawn" if rollback.withdrawn else "rolled_back"] = f"by {rollback.by}: {rollback.reason}"
     elif report.status == "unchanged":

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import date, datetime, time
 from typing import get_args
 
-from dagster import MultiPartitionsDefinition, PartitionsDefinition, TimeWindowPartitionsDefinition
+import dagster as dg
 
 from cityflow_dq.contract import Contract
 from cityflow_dq.contract.declaration import Weekday
@@ -34,18 +34,18 @@ _CRON: dict[Length, str] = {
 _LENGTHS = {cron.format(weekday): length for length, cron in _CRON.items() for weekday in range(8)}
 
 
-def length_of(partitions: PartitionsDefinition | None) -> Length | None:
+def length_of(partitions: dg.PartitionsDefinition | None) -> Length | None:
     """Give the length of partitions that are whole hours, days, weeks or months, and None for any others."""
     return _LENGTHS.get(getattr(partitions, "cron_schedule", ""))
 
 
-def time_dimension(partitions: PartitionsDefinition | None) -> TimeWindowPartitionsDefinition | None:
-    if isinstance(partitions, MultiPartitionsDefinition):
+def time_dimension(partitions: dg.PartitionsDefinition | None) -> dg.TimeWindowPartitionsDefinition | None:
+    if isinstance(partitions, dg.MultiPartitionsDefinition):
         partitions = partitions.primary_dimension.partitions_def
-    return partitions if isinstance(partitions, TimeWindowPartitionsDefinition) else None
+    return partitions if isinstance(partitions, dg.TimeWindowPartitionsDefinition) else None
 
 
-def implied_keys(partitions: PartitionsDefinition | None) -> dict[str, str]:
+def implied_keys(partitions: dg.PartitionsDefinition | None) -> dict[str, str]:
     """Give the `timezone` and `week_start` that a contract takes from partitions, unless it states its own."""
     if not (times := time_dimension(partitions)):
         return {}
@@ -55,13 +55,13 @@ def implied_keys(partitions: PartitionsDefinition | None) -> dict[str, str]:
     return implied
 
 
-def fits(partitions: PartitionsDefinition | None, contract: Contract) -> bool:
+def fits(partitions: dg.PartitionsDefinition | None, contract: Contract) -> bool:
     """Tell whether each of Dagster's partitions is one of the contract's."""
     week_start = implied_keys(partitions).get("week_start", contract.week_start)
     return (length_of(partitions), week_start) == (contract.grain.length, contract.week_start)
 
 
-def require_fit(partitions: PartitionsDefinition, contracts: Sequence[Contract]) -> None:
+def require_fit(partitions: dg.PartitionsDefinition, contracts: Sequence[Contract]) -> None:
     """Raise an error unless `partitions_def` fits at least one of the contracts."""
     if not (length := length_of(partitions)):
         raise UsageError(
@@ -84,7 +84,7 @@ def require_fit(partitions: PartitionsDefinition, contracts: Sequence[Contract])
 
 def time_partitions(
     contracts: Sequence[Contract], known: Collection[Partition]
-) -> TimeWindowPartitionsDefinition:
+) -> dg.TimeWindowPartitionsDefinition:
     """Define partitions from the first known one to the contracts' last day, or else to the last that has ended.
 
     The current one is included only if the source has it, since an eager condition waits for the last partition.
@@ -96,7 +96,7 @@ def time_partitions(
         for each in contracts
     )
     first = min(max(min(known, default=_guessed_start(contracts[0])), grain.at(_EARLIEST_DAY)), last)
-    return TimeWindowPartitionsDefinition(
+    return dg.TimeWindowPartitionsDefinition(
         start=first,
         end=grain.shift(last, 1) if last < present else None,
         end_offset=int(last == present and (present in known or first == present)),
@@ -113,8 +113,8 @@ def _guessed_start(contract: Contract) -> Partition:
 
 
 def partitions_of(
-    datasets: Sequence[Dataset], given: PartitionsDefinition | None, source: PartitionsDefinition | None
-) -> list[TimeWindowPartitionsDefinition | None]:
+    datasets: Sequence[Dataset], given: dg.PartitionsDefinition | None, source: dg.PartitionsDefinition | None
+) -> list[dg.TimeWindowPartitionsDefinition | None]:
     """Give each dataset the user's partitions if they fit. The others share one definition for each length.
 
     `source` has the partitions of the asset that is the source.
@@ -144,7 +144,7 @@ def _sharing_key(contract: Contract) -> tuple[str, str]:
     return contract.partition, boundaries.get(contract.partition, "")
 
 
-def _known_partitions(dataset: Dataset, asset_partitions: PartitionsDefinition | None) -> list[Partition]:
+def _known_partitions(dataset: Dataset, asset_partitions: dg.PartitionsDefinition | None) -> list[Partition]:
     """List partitions that the source is known to hold, from the home, file names and a table's statistics."""
     contract, grain = dataset.contract, dataset.contract.grain
     upgrade(dataset)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 
-from dagster import DagsterInstance, DagsterRun, DagsterRunStatus, InitLoggerContext, RunsFilter, logger
+import dagster as dg
 
 from cityflow_dq.contract import builtin
 from cityflow_dq.orchestration.instance import clear_mark, was_killed
@@ -18,17 +18,17 @@ LAST_CHECK = builtin.SCHEMA  # every partition has it, and its result is the par
 _ACTIONS = ("rollback", "release", "review")  # the jobs that change what is served
 _RECENT_RESULTS = 1000  # searched for those that never came; one run plans no more partitions
 _UNFINISHED = [
-    DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")
+    dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")
 ]
 
 
-@logger
-def silent_logger(_: InitLoggerContext) -> logging.Logger:
+@dg.logger
+def silent_logger(_: dg.InitLoggerContext) -> logging.Logger:
     return logging.Logger("silent", logging.CRITICAL + 1)
 
 
 def unrecorded(
-    instance: DagsterInstance, keys: Keys, partitions: Iterable[StoredPartition]
+    instance: dg.DagsterInstance, keys: Keys, partitions: Iterable[StoredPartition]
 ) -> list[StoredPartition]:
     """Pick the partitions that Dagster does not show as they are: new to it, wiped, rolled back or cut short."""
     seen = {
@@ -56,7 +56,7 @@ def unrecorded(
     ]
 
 
-def _without_last_result(instance: DagsterInstance, keys: Keys) -> set[str | None]:
+def _without_last_result(instance: dg.DagsterInstance, keys: Keys) -> set[str | None]:
     """Give the keys of the partitions whose latest run planned their last check, and ended before its result."""
     check = keys.check(keys.contract.raw, LAST_CHECK)
     newest_first = instance.event_log_storage.get_asset_check_execution_history(check, _RECENT_RESULTS)
@@ -64,10 +64,10 @@ def _without_last_result(instance: DagsterInstance, keys: Keys) -> set[str | Non
     return {key for key, status in latest.items() if status == "PLANNED"}
 
 
-def runs_under_way(instance: DagsterInstance, keys: Keys, home: Home) -> list[DagsterRun]:
+def runs_under_way(instance: dg.DagsterInstance, keys: Keys, home: Home) -> list[dg.DagsterRun]:
     """List the dataset's unfinished runs, after failing those whose process was killed."""
     live = []
-    for run in instance.get_runs(RunsFilter(statuses=_UNFINISHED)):
+    for run in instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)):
         if was_killed(home, run.run_id):
             instance.report_run_failed(run, "The run's process was killed. Nothing stored was lost.")
             clear_mark(home, run.run_id)

@@ -6,13 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_origin
 
-from dagster import (
-    ConfigurableResource,
-    DagsterInvariantViolationError,
-    InputContext,
-    IOManager,
-    OutputContext,
-)
+import dagster as dg
 from dagster_duckdb import DuckDBResource
 from pydantic import Field
 
@@ -36,7 +30,7 @@ from cityflow_dq.store.home import Home
 from cityflow_dq.store.state import StoredPartition
 
 
-class CityFlowResource(ConfigurableResource["CityFlowResource"]):
+class CityFlowResource(dg.ConfigurableResource["CityFlowResource"]):
     """Where CityFlow DQ computes: a DuckDB connection and, optionally, a Dask cluster."""
 
     duckdb: DuckDBResource
@@ -52,16 +46,16 @@ class CityFlowResource(ConfigurableResource["CityFlowResource"]):
             yield con
 
 
-class CityFlowIOManager(IOManager):
+class CityFlowIOManager(dg.IOManager):
     """Gives a pandas DataFrame, or what the input's annotation asks for: Polars, Arrow, or a list of paths."""
 
     def __init__(self, keys: Keys, home: Home) -> None:
         self._keys, self._home = keys, home
 
-    def handle_output(self, context: OutputContext, obj: Any) -> None:
+    def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         raise StoreError("Only CityFlow DQ's own op publishes to its home.")
 
-    def load_input(self, context: InputContext) -> Any:
+    def load_input(self, context: dg.InputContext) -> Any:
         with errors_as_failures(), self._home.explaining_errors():
             paths = self._paths(context, context.asset_key.path[-1])
             wanted = context.dagster_type.typing_type
@@ -83,7 +77,7 @@ class CityFlowIOManager(IOManager):
             return con.sql(query).to_arrow_table()
         return data_frame(con, query, exact_columns(self._keys.contract, types))
 
-    def _paths(self, context: InputContext, asset: str) -> list[Path]:
+    def _paths(self, context: dg.InputContext, asset: str) -> list[Path]:
         """Find the files of the partitions that are asked for, or of every one in service."""
         home, contract, stored = self._home, self._keys.contract, self._home.state().partitions
         if not contract.store_rows:
@@ -105,13 +99,13 @@ class CityFlowIOManager(IOManager):
             )
         return [home.store.file(layout.published_file(asset, partition)) for partition in partitions]
 
-    def _asked_for(self, context: InputContext) -> list[Partition] | None:
+    def _asked_for(self, context: dg.InputContext) -> list[Partition] | None:
         """Give the partitions that the input needs, or None for all that are in service."""
         if not self._keys.partitions:
             return [WHOLE_TABLE]
         try:
             downstream = context.step_context.assets_def
-        except DagsterInvariantViolationError:  # loaded outside a run
+        except dg.DagsterInvariantViolationError:  # loaded outside a run
             downstream = None
         if not context.has_asset_partitions or (downstream and not downstream.partitions_def):
             return None

@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from threading import Event
 from typing import Any
 
-from dagster import AssetExecutionContext, AssetKey, DagsterEvent, Output
+import dagster as dg
 
 from cityflow_dq.delivery.destinations.follower import check_destination
 from cityflow_dq.errors import SourceError, UsageError
@@ -18,10 +18,7 @@ from cityflow_dq.orchestration.backfills import BACKFILL_TAG, wait_for_earlier_p
 from cityflow_dq.orchestration.backlog import download_missing
 from cityflow_dq.orchestration.changes import record_changes
 from cityflow_dq.orchestration.checks import dataset_results
-from cityflow_dq.orchestration.dagster_private import (
-    StepOutputData,
-    StepOutputHandle,
-)
+from cityflow_dq.orchestration.dagster_private import StepOutputData, StepOutputHandle
 from cityflow_dq.orchestration.events import AssetEvent, Events, why_stopped
 from cityflow_dq.orchestration.failures import NotPublished
 from cityflow_dq.orchestration.followers import finish_run
@@ -69,12 +66,12 @@ class Setup:
     open_dataset: Callable[[], Dataset]  # called by each run and tick, so that they see an edited contract
     asset_sources: Sequence[AssetSource] = ()  # the source and the lookups that are assets
     max_partitions: int = MAX_PARTITIONS_PER_TICK
-    project_assets: Collection[AssetKey] = ()
+    project_assets: Collection[dg.AssetKey] = ()
     command: Command | None = None
     has_assets: bool = True  # false if the dataset's checks are on a user's asset
 
 
-def execute_step(context: AssetExecutionContext, setup: Setup, force: bool) -> Iterator[Any]:
+def execute_step(context: dg.AssetExecutionContext, setup: Setup, force: bool) -> Iterator[Any]:
     """Build or check what the run selects, and fail only at the end, so that one bad partition stops no other."""
     with ExitStack() as stack:
         run = setup.command.run if setup.command else stack.enter_context(Run(setup.open_dataset()))
@@ -102,7 +99,7 @@ def execute_step(context: AssetExecutionContext, setup: Setup, force: bool) -> I
 
 class _Step:
     def __init__(
-        self, context: AssetExecutionContext, setup: Setup, run: Run, con: Connection, dask: str | None
+        self, context: dg.AssetExecutionContext, setup: Setup, run: Run, con: Connection, dask: str | None
     ) -> None:
         self.context, self.setup, self.run, self.con, self.dask = context, setup, run, con, dask
         self.keys, self.contract = setup.keys, run.contract
@@ -270,7 +267,7 @@ class _Step:
         if self.failures and not (self.run.dataset.source or self.run.scanner.remembered):
             self.failures.append(_SOURCE_ADVICE)
 
-    def conclude(self) -> Iterator[DagsterEvent | Output[None]]:
+    def conclude(self) -> Iterator[dg.DagsterEvent | dg.Output[None]]:
         """Fail with the reasons, or give the outputs that later steps of the run wait for."""
         context = self.context
         if self.keys.upstream and (latest := context.instance.get_run_by_id(context.run.run_id)):
@@ -289,9 +286,9 @@ class _Step:
         step, assets = context.get_step_execution_context(), context.assets_def.keys_by_output_name
         for name in sorted(context.op_execution_context.selected_output_names):
             if name not in assets:
-                yield Output(None, name)  # a check's
+                yield dg.Output(None, name)  # a check's
             elif not self._is_waiting:  # an Output would materialise every partition again, with no metadata
-                yield DagsterEvent.step_output_event(
+                yield dg.DagsterEvent.step_output_event(
                     step, StepOutputData(StepOutputHandle(step.step.key, name))
                 )
 

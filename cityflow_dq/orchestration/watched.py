@@ -7,17 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from dagster import (
-    AssetCheckEvaluation,
-    AssetCheckExecutionContext,
-    AssetCheckResult,
-    AssetChecksDefinition,
-    AssetKey,
-    OpExecutionContext,
-    Output,
-    PartitionsDefinition,
-    multi_asset_check,
-)
+import dagster as dg
 
 from cityflow_dq.actions.next_steps import NextSteps
 from cityflow_dq.contract import Contract, builtin
@@ -56,29 +46,29 @@ class WatchedAsset:
     asset: AssetSource
     open_dataset: Callable[[], Dataset]
     lookups: Sequence[AssetSource] = ()  # those that are assets
-    deps: Collection[AssetKey] = ()  # other assets that the checks wait for
+    deps: Collection[dg.AssetKey] = ()  # other assets that the checks wait for
     table: tuple[str, str] | None = None  # a DuckDBResource's key, and the table's name in its database
 
-    def checks(self, partitions: PartitionsDefinition | None) -> AssetChecksDefinition:
+    def checks(self, partitions: dg.PartitionsDefinition | None) -> dg.AssetChecksDefinition:
         """Define the asset checks. A blocking one stops what is downstream in the run."""
         contract, key = self._dataset(partitions).contract, self.asset.key
         written = checks_of_writing(contract) - {builtin.ROWS_KEPT}
         deps = {*self.deps, *(each.key for each in self.lookups)} - {key}
         names = [name for name in contract.all_checks if name not in written]
 
-        def judge(context: AssetCheckExecutionContext) -> Iterator[Any]:
+        def judge(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
             with errors_as_failures():
                 yield from self._judge(context)
 
         with partitioned_checks_allowed():
-            return multi_asset_check(
+            return dg.multi_asset_check(
                 name=f"{key.to_python_identifier()}_{contract.name}_checks",
                 specs=[check_spec(contract, name, key, partitions, deps) for name in names],
                 can_subset=True,
                 required_resource_keys={self.table[0]} if self.table else None,
             )(judge)
 
-    def _dataset(self, partitions: PartitionsDefinition | None) -> Dataset:
+    def _dataset(self, partitions: dg.PartitionsDefinition | None) -> Dataset:
         """Open the dataset, and make sure that it stores no rows and fits the asset's partitions."""
         dataset = self.open_dataset()
         stored = dataset.home.last_state.partitions.values() if dataset.contract.store_rows else ()
@@ -97,7 +87,7 @@ class WatchedAsset:
             require_fit(partitions, [dataset.contract])
         return dataset
 
-    def _judge(self, context: AssetCheckExecutionContext) -> Iterator[Any]:
+    def _judge(self, context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
         op, key = context.op_execution_context, self.asset.key
         theirs = op.job_def.asset_layer.asset_graph.get(key).partitions_def
         dataset = self._dataset(theirs)
@@ -117,13 +107,13 @@ class WatchedAsset:
         steps = NextSteps(dataset)
         if len(asked) > 1 and all(spec.partitions_def for spec in context.check_specs):
             yield from _evaluations_by_partition(op, key, keys, found, steps)
-            yield from (Output(None, name) for name in sorted(op.selected_output_names))
+            yield from (dg.Output(None, name) for name in sorted(op.selected_output_names))
         else:
             for partition, result in _worst_of_each_check(found):
                 if partition and len(asked) != 1:
                     result = result.model_copy(update={"message": f"{partition}: {result.message}"})
                 fields = result_fields(keys.contract, result, steps.for_result(partition, result))
-                yield AssetCheckResult(asset_key=key, check_name=result.name, **fields)
+                yield dg.AssetCheckResult(asset_key=key, check_name=result.name, **fields)
         blocking = [(partition, result) for partition, result in found if result.blocks]
         problems += [
             f"{label(at)} is blocked by {each.name}: {each.message}"
@@ -138,7 +128,7 @@ class WatchedAsset:
             raise NotPublished(mask("\n".join(problems)), allow_retries=False)
 
     def _run(
-        self, context: OpExecutionContext, dataset: Dataset, keys: Keys, asked: list[Partition]
+        self, context: dg.OpExecutionContext, dataset: Dataset, keys: Keys, asked: list[Partition]
     ) -> tuple[list[Report], list[str]]:
         """Judge the partitions that are asked for, or else all that have changed. Give reports and problems."""
         sources = [*self.lookups, *([self.asset] if dataset.is_landed else [])]
@@ -178,7 +168,7 @@ class WatchedAsset:
         return [reports[key] for key in asked or sorted(reports)], problems[-_FAILURES_SHOWN:] + run.problems
 
 
-def _advice_on_same_step(context: OpExecutionContext, asset: AssetKey) -> list[str]:
+def _advice_on_same_step(context: dg.OpExecutionContext, asset: dg.AssetKey) -> list[str]:
     """Name the assets downstream that no check can stop, because they are built in the asset's own step."""
     node = context.job_def.asset_layer.asset_graph.get(asset)
     names = sorted(key.to_user_string() for key in node.child_keys & node.assets_def.keys)
@@ -206,18 +196,18 @@ def _worst_of_each_check(found: Sequence[tuple[Partition, Result]]) -> list[tupl
 
 
 def _evaluations_by_partition(
-    context: OpExecutionContext,
-    asset: AssetKey,
+    context: dg.OpExecutionContext,
+    asset: dg.AssetKey,
     keys: Keys,
     found: Sequence[tuple[Partition, Result]],
     steps: NextSteps,
-) -> Iterator[AssetCheckEvaluation]:
+) -> Iterator[dg.AssetCheckEvaluation]:
     """Give each partition its own results. In a run over a range, an AssetCheckResult would have no partition."""
     for partition, own in groupby(found, lambda each: each[0]):
         dagster_key = keys.dagster_key(partition)
         target = as_target(latest_materialization(context.instance, asset, dagster_key))
         for _, result in own:
-            yield AssetCheckEvaluation(
+            yield dg.AssetCheckEvaluation(
                 asset,
                 result.name,
                 partition=dagster_key,
