@@ -26,8 +26,7 @@ from cityflow_dq.results import Report, Result
 from cityflow_dq.secrets import expand, mask
 from cityflow_dq.source.base import FileRules, Source
 from cityflow_dq.source.database import DatabaseSource
-from cityflow_dq.source.lookups import open_lookup
-from cityflow_dq.source.place import open_database, open_source
+from cityflow_dq.source.place import open_database, open_lookup, open_source
 from cityflow_dq.source.read import read_file, read_frame
 from cityflow_dq.source.rows import Part, Rows
 

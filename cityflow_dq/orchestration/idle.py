@@ -18,8 +18,7 @@ from cityflow_dq.results import Record
 from cityflow_dq.secrets import expand
 from cityflow_dq.source.base import file_stamp
 from cityflow_dq.source.folders import split_place
-from cityflow_dq.source.lookups import lookup_change_token, open_lookup
-from cityflow_dq.source.place import open_source
+from cityflow_dq.source.place import lookup_change_token, open_lookup, open_source
 from cityflow_dq.store import layout
 
 _FULL_SCAN_SECONDS = 15 * 60  # how long a change to a file that is not watched can go unnoticed

@@ -11,7 +11,7 @@ from cityflow_dq.fingerprint import file_sha256, fingerprint
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.pipeline.upstream import read_upstream
 from cityflow_dq.source.download import OnProgress
-from cityflow_dq.source.lookups import open_lookup
+from cityflow_dq.source.place import open_lookup
 from cityflow_dq.sql import Connection
 from cityflow_dq.store import layout
 

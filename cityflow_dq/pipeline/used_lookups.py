@@ -14,14 +14,7 @@ from cityflow_dq.engine.lookup import LookupTable, check_lookups
 from cityflow_dq.engine.session import Session
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.partitions import Partition
-from cityflow_dq.sql import (
-    INTERNAL_PREFIX,
-    Connection,
-    ident,
-    names_in,
-    read_parquet,
-    scratch_connection,
-)
+from cityflow_dq.sql import INTERNAL_PREFIX, Connection, ident, names_in, read_parquet, scratch_connection
 from cityflow_dq.store.decisions import decisions_in_force
 from cityflow_dq.store.home import Home
 from cityflow_dq.store.records import Build

@@ -11,8 +11,7 @@ import duckdb
 import pytest
 
 from cityflow_dq.errors import SourceError, UsageError
-from cityflow_dq.source.lookups import lookup_change_token
-from cityflow_dq.source.place import open_source
+from cityflow_dq.source.place import lookup_change_token, open_source
 from cityflow_dq_tests.connectors.orders import (
     COUNT_WRITES_NOW,
     ORDERS,

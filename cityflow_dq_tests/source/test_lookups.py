@@ -2,7 +2,7 @@ import pytest
 
 from cityflow_dq.contract import Contract
 from cityflow_dq.errors import SourceError
-from cityflow_dq.source.lookups import open_lookup
+from cityflow_dq.source.place import open_lookup
 from cityflow_dq.source.rows import Part
 from cityflow_dq_tests.http_server import serve
 
