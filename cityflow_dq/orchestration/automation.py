@@ -214,7 +214,7 @@ def status_sensor(setup: Setup, interval_seconds: int) -> dg.SensorDefinition:
             backlog = find_backlog(dataset, cursor.recent_files)
             cursor.recent_files = backlog.recent_files
             events = Events(instance, setup.keys, dataset)
-            record_changes(instance, setup.keys, dataset)
+            record_changes(instance, setup.keys, dataset, catch_up=True)
         results = list(events.of_results(dataset_results(backlog.status)))
         keys = [each.asset_check_key for each in results]
         shown = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
@@ -227,7 +227,7 @@ def status_sensor(setup: Setup, interval_seconds: int) -> dg.SensorDefinition:
 
     return dg.SensorDefinition(
         name=f"{setup.keys.name}_status_sensor",
-        description="Keeps the checks on the whole dataset up to date, and records rollbacks. It builds nothing.",
+        description="Updates the checks on the whole dataset, and records what was done elsewhere. It builds nothing.",
         minimum_interval_seconds=2 * interval_seconds,
         default_status=dg.DefaultSensorStatus.RUNNING,
         evaluation_fn=tick,

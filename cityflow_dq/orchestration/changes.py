@@ -24,24 +24,35 @@ _MOST_AT_ONCE = 31  # a sensor's tick has a minute; the next tick takes the rest
 
 
 def record_changes(
-    instance: dg.DagsterInstance, keys: Keys, dataset: Dataset, built: Collection[Partition] = ()
+    instance: dg.DagsterInstance,
+    keys: Keys,
+    dataset: Dataset,
+    built: Collection[Partition] = (),
+    *,
+    catch_up: bool = False,
 ) -> None:
-    """Record the partitions that were held, released, cleared or `built`, or that Dagster has an old version of."""
+    """Record the partitions that were held, released, cleared or `built`, or that Dagster has an old version of.
+
+    `catch_up` adds those that Dagster has never seen, because they were built with another instance.
+    """
     state, tags = dataset.home.state(), instance.get_event_tags_for_asset(keys.asset(keys.contract.clean))
     seen = {each.get(DATA_VERSION_TAG, "").removeprefix(POINTER_PREFIX) for each in tags}
 
     def was_seen(stored: StoredPartition) -> bool:
         return any(build.build_id in seen for build in stored.builds)
 
-    changed = [
+    unseen = [
         stored
         for stored in state.among(None)
         if stored.version not in seen
         and not stored.expired
         and (stored.is_withdrawn or keys.contract.clean not in stored.current.pending)
-        and (stored.hold or stored.release or stored.partition in built or was_seen(stored))
     ]
-    changed = changed if built else changed[:_MOST_AT_ONCE]
+    changed = [
+        each for each in unseen if each.hold or each.release or each.partition in built or was_seen(each)
+    ]
+    if not built:
+        changed = (changed or (unseen if catch_up else []))[:_MOST_AT_ONCE]
     cleared = [
         each for each in state.cleared.values() if was_seen(each) and cleared_version(each) not in seen
     ]

@@ -154,7 +154,7 @@ def _known_partitions(dataset: Dataset, asset_partitions: dg.PartitionsDefinitio
         known += [key for ledger in scanner.remembered.values() for key in ledger.partitions]
         if times := time_dimension(asset_partitions):
             starts.append(times.start)
-        elif dataset.is_landed or scanner.source.is_remote or scanner.source.downloads_to_read:
+        elif dataset.is_landed or scanner.source.is_remote:
             known.append(_guessed_start(contract))
         elif scanner.source.is_table:
             starts.append(contract.first_day or scanner.source.first_day())
@@ -162,9 +162,9 @@ def _known_partitions(dataset: Dataset, asset_partitions: dg.PartitionsDefinitio
             scanner.list_parts(None)
             parts = scanner.listing.files
             starts += [part.day or part.month for part in parts]
-            # The one case in which rows are read: small files without dates in their names, before any run.
-            is_undated = not (known or any(starts))
-            if is_undated and sum(part.path.stat().st_size for part in parts) < _MOST_BYTES_READ:
+            # The one case in which rows are read: small local files without dates in their names, before any run.
+            needs_reading = not (known or any(starts) or scanner.source.downloads_to_read)
+            if needs_reading and sum(part.path.stat().st_size for part in parts) < _MOST_BYTES_READ:
                 scanner.read(con, lambda part: True)
                 known += [key for ledger in scanner.remembered.values() for key in ledger.partitions]
     first = grain.at(contract.first_day) if contract.first_day else ""

@@ -11,6 +11,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
+from cityflow_dq import Contract, build_definitions
 from cityflow_dq.contract.columns import Column, Layout
 from cityflow_dq.errors import SourceError
 from cityflow_dq.source.base import FileRules
@@ -92,6 +93,13 @@ def test_limited_keys_need_no_slash_and_a_doubled_slash_is_read(lake):
     lake.objects["orders/b.csv"] = "id\n3\n"
     with pytest.raises(SourceError, match=r"both orders//b\.csv and orders/b\.csv"):
         ids()
+
+
+def test_dagsters_partitions_begin_with_the_first_dated_object(lake, tmp_path):
+    lake.objects = {"orders/archived_2024-03-02.csv": ""}  # which cannot be downloaded
+    contract = Contract(name="orders", time_column="at", columns={"at": Column(type="date")})
+    defs = build_definitions(contract, home=tmp_path / "home", source="s3://lake/orders")
+    assert defs.resolve_assets_def("raw_orders").partitions_def.get_first_partition_key() == "2024-03-02"
 
 
 def test_a_profiles_services_endpoint_is_used(lake, monkeypatch, tmp_path):

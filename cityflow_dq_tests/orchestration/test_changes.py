@@ -29,6 +29,14 @@ def test_a_withdrawal_from_another_instance_turns_the_day_red_once(shop, instanc
     assert (shop.day_states(instance, "raw_orders"), len(instance.get_runs())) == (([1, 2], []), 2)
 
 
+def test_days_that_another_instance_built_are_shown_as_they_are(shop, instance):
+    shop.drop(1), shop.drop(2, BLOCKED), shop.drop(3)
+    shop.materialize(dg.DagsterInstance.ephemeral(), day_range(1, 3))
+    ticks = Ticks(shop, instance)
+    ticks.status(), ticks.status()
+    assert (shop.day_states(instance, "clean_orders"), len(instance.get_runs())) == (([1, 3], [2]), 2)
+
+
 def test_blocked_days_before_the_first_partition_show_as_failed(shop, instance):
     shop.drop(5)
     ticks = Ticks(shop, instance)
