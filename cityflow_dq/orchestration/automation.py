@@ -12,7 +12,7 @@ from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.orchestration.asset_source import Upstream
 from cityflow_dq.orchestration.backlog import Backlog, find_backlog
 from cityflow_dq.orchestration.changes import record_changes
-from cityflow_dq.orchestration.checks import dataset_check_keys, dataset_results
+from cityflow_dq.orchestration.checks import status_check_keys, status_results
 from cityflow_dq.orchestration.events import Events
 from cityflow_dq.orchestration.failures import errors_as_failures
 from cityflow_dq.orchestration.idle import IdleCheck, mark_idle
@@ -163,7 +163,7 @@ def _catch_up_request(setup: Setup, reason: str, inputs: Sequence[object]) -> dg
 
     It selects only the unpartitioned checks, so that Dagster shows no partition as skipped.
     """
-    checks = dataset_check_keys(setup.keys)
+    checks = status_check_keys(setup.keys)
     selection = {"asset_selection": [], "asset_check_keys": checks} if checks else {}
     return _request(setup, inputs, {CATCH_UP_TAG: reason}, **selection)
 
@@ -215,7 +215,7 @@ def status_sensor(setup: Setup, interval_seconds: int) -> dg.SensorDefinition:
             cursor.recent_files = backlog.recent_files
             events = Events(instance, setup.keys, dataset)
             record_changes(instance, setup.keys, dataset, catch_up=True)
-        results = list(events.of_results(dataset_results(backlog.status)))
+        results = list(events.of_results(status_results(backlog.status)))
         keys = [each.asset_check_key for each in results]
         shown = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
         current = [last.evaluation for last in shown.values() if last.status.value != "PLANNED"]

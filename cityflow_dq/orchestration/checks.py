@@ -1,4 +1,4 @@
-"""A contract's checks as Dagster's asset checks, and the checks on the whole dataset."""
+"""A contract's checks as Dagster's asset checks, and the checks that show the dataset's status."""
 
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ NO_WAITING_BUILDS = "no_waiting_builds"
 
 _MOST_LISTED = 62  # rows in a result's table: two months of days
 _MOST_NAMED = 5  # incidents in its one-line message
-_DATASET_CHECKS = {
+_STATUS_CHECKS = {
     builtin.FRESHNESS: "Over the whole dataset: the newest published partition is as recent as the contract expects.",
     NO_STALE_DAYS: "Over the whole dataset: what is published is what today's source and contract would give.",
     NO_OPEN_INCIDENTS: "Over the whole dataset: every incident is either resolved or acknowledged.",
@@ -69,23 +69,23 @@ def check_specs(keys: Keys) -> Iterator[dg.AssetCheckSpec]:
     for name, placement in contract.placements.items():
         partitions = keys.partitions if placement.asset in contract.assets else None
         yield check_spec(contract, name, keys.asset(placement.asset), partitions)
-    for name in dataset_checks(contract):
-        yield dg.AssetCheckSpec(name, asset=keys.asset(contract.clean), description=_DATASET_CHECKS[name])
+    for name in status_checks(contract):
+        yield dg.AssetCheckSpec(name, asset=keys.asset(contract.clean), description=_STATUS_CHECKS[name])
 
 
-def dataset_checks(contract: Contract) -> list[str]:
-    """Name the checks on the whole dataset, which belong to no partition."""
-    names = [name for name in _DATASET_CHECKS if contract.time_column or name != builtin.FRESHNESS]
+def status_checks(contract: Contract) -> list[str]:
+    """Name the checks that show the dataset's status, such as its freshness. They belong to no partition."""
+    names = [name for name in _STATUS_CHECKS if contract.time_column or name != builtin.FRESHNESS]
     return [name for name in names if name not in contract.all_checks]
 
 
-def dataset_check_keys(keys: Keys) -> list[dg.AssetCheckKey]:
-    return [keys.check(keys.contract.clean, name) for name in dataset_checks(keys.contract)]
+def status_check_keys(keys: Keys) -> list[dg.AssetCheckKey]:
+    return [keys.check(keys.contract.clean, name) for name in status_checks(keys.contract)]
 
 
-def dataset_results(status: DatasetStatus) -> list[Result]:
+def status_results(status: DatasetStatus) -> list[Result]:
     results = [status.freshness, _stale_partitions(status), _open_incidents(status), _waiting_builds(status)]
-    return [result for result in results if result.name in dataset_checks(status.dataset.contract)]
+    return [result for result in results if result.name in status_checks(status.dataset.contract)]
 
 
 def _stale_partitions(status: DatasetStatus) -> Result:

@@ -14,7 +14,7 @@ from cityflow_dq.errors import UsageError
 from cityflow_dq.orchestration.asset_source import Asset, AssetSource, place_lookups
 from cityflow_dq.orchestration.assets import define_assets, define_job
 from cityflow_dq.orchestration.automation import file_sensor, schedule, status_sensor
-from cityflow_dq.orchestration.checks import dataset_check_keys
+from cityflow_dq.orchestration.checks import status_check_keys
 from cityflow_dq.orchestration.failures import NotPublished
 from cityflow_dq.orchestration.jobs import action_jobs
 from cityflow_dq.orchestration.keys import PROJECT_JOB, Keys
@@ -142,7 +142,7 @@ def _catch_up_job(name: str, defs: dg.Definitions, all_keys: Sequence[Keys]) -> 
     def catch_up(context: dg.OpExecutionContext) -> None:
         failed = []
         for keys in all_keys:
-            checks = set(dataset_check_keys(keys))
+            checks = set(status_check_keys(keys))
             own = defs.resolve_job_def(keys.job).get_subset(
                 asset_selection=set(), asset_check_selection=checks
             )

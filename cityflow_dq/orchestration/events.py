@@ -7,7 +7,7 @@ import dagster as dg
 
 from cityflow_dq.actions.next_steps import NextSteps, Step
 from cityflow_dq.engine.lookup import LookupTable
-from cityflow_dq.orchestration.checks import dataset_checks
+from cityflow_dq.orchestration.checks import status_checks
 from cityflow_dq.orchestration.dagster_private import AssetMaterializationPlannedData, CheckTarget
 from cityflow_dq.orchestration.keys import Keys
 from cityflow_dq.orchestration.metadata import (
@@ -149,9 +149,9 @@ class Events:
     def of_results(
         self, results: Iterable[Result], partition: Partition = WHOLE_TABLE, *, may_block: bool = True
     ) -> Iterator[dg.AssetCheckEvaluation]:
-        blocking, on_dataset = self._blocking and may_block, dataset_checks(self.contract)
+        blocking, of_status = self._blocking and may_block, status_checks(self.contract)
         for result in results:
-            if result.name in on_dataset:  # its sample lists partitions, and holds no row's values
+            if result.name in of_status:  # its sample lists partitions, and holds no row's values
                 steps = self._steps_for_listed(result)
             else:
                 result, steps = (

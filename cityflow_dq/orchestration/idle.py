@@ -11,7 +11,7 @@ from cityflow_dq.contract.load import read_documents
 from cityflow_dq.errors import CityFlowError
 from cityflow_dq.fingerprint import fingerprint
 from cityflow_dq.orchestration.backlog import Backlog
-from cityflow_dq.orchestration.checks import dataset_check_keys
+from cityflow_dq.orchestration.checks import status_check_keys
 from cityflow_dq.orchestration.step import Setup
 from cityflow_dq.pipeline.dataset import Dataset
 from cityflow_dq.results import Record
@@ -72,7 +72,7 @@ class IdleCheck:
         events = [record.asset_entry.last_materialization_storage_id or 0 for record in records]
         observed = instance.fetch_observations(keys.asset(keys.contract.clean), limit=1).records
         events += [record.storage_id for record in observed]
-        checks = dataset_check_keys(keys)
+        checks = status_check_keys(keys)
         shown = instance.event_log_storage.get_latest_asset_check_execution_by_key(checks).values()
         interrupted = sorted(last.id for last in shown if last.status.value == "PLANNED")
         tokens = [_token_or_error(lambda: _source_token(dataset))]

@@ -15,7 +15,7 @@ from cityflow_dq.actions.review import apply
 from cityflow_dq.actions.review.rules import propose_rule
 from cityflow_dq.actions.rollback import describe_rollback, roll_back
 from cityflow_dq.orchestration.changes import record_changes
-from cityflow_dq.orchestration.checks import dataset_results
+from cityflow_dq.orchestration.checks import status_results
 from cityflow_dq.orchestration.events import Events
 from cityflow_dq.orchestration.failures import NotPublished, errors_as_failures
 from cityflow_dq.orchestration.followers import finish_run
@@ -157,7 +157,7 @@ class _Action:
         if self.setup.has_assets:
             record_changes(instance, keys, self.dataset, to_build)
             status = dataset_status(self.dataset, skip=lambda part: True)
-            for result in Events(instance, keys, self.dataset).of_results(dataset_results(status)):
+            for result in Events(instance, keys, self.dataset).of_results(status_results(status)):
                 instance.report_runless_asset_event(result)
         if failures := [*dict.fromkeys(failures), *run.undelivered]:
             raise NotPublished(mask("\n".join(["It is stored, but:", *failures])), allow_retries=False)
@@ -168,11 +168,15 @@ class _Action:
 
 
 def action_jobs(setup: Setup) -> list[dg.JobDefinition]:
-    """Define NAME_release and NAME_ack and, if rows are stored, NAME_rollback and NAME_review."""
-    jobs = [_job(setup, _Action.release, ActionConfig), _job(setup, _Action.ack, AckConfig)]
-    if setup.keys.contract.store_rows:
-        jobs += [_job(setup, _Action.rollback, RollbackConfig), _job(setup, _Action.review, ReviewConfig)]
-    return jobs
+    """Define NAME_rollback, NAME_release, NAME_ack and NAME_review. The first and the last need stored rows."""
+    for_any = [_job(setup, _Action.release, ActionConfig), _job(setup, _Action.ack, AckConfig)]
+    if not setup.keys.contract.store_rows:
+        return for_any
+    return [
+        _job(setup, _Action.rollback, RollbackConfig),
+        *for_any,
+        _job(setup, _Action.review, ReviewConfig),
+    ]
 
 
 def _job(setup: Setup, act: Callable[[_Action, Any], None], form: type[ActionConfig]) -> dg.JobDefinition:

@@ -17,7 +17,7 @@ from cityflow_dq.orchestration.asset_source import AssetSource, Upstream, land_a
 from cityflow_dq.orchestration.backfills import BACKFILL_TAG, wait_for_earlier_partitions
 from cityflow_dq.orchestration.backlog import download_missing
 from cityflow_dq.orchestration.changes import record_changes
-from cityflow_dq.orchestration.checks import dataset_results
+from cityflow_dq.orchestration.checks import status_results
 from cityflow_dq.orchestration.dagster_private import StepOutputData, StepOutputHandle
 from cityflow_dq.orchestration.events import AssetEvent, Events, why_stopped
 from cityflow_dq.orchestration.failures import NotPublished
@@ -155,7 +155,7 @@ class _Step:
                     self.setup.command.on_report(report)
         self._note_unavailable(plans)
         if self.is_last:
-            yield from self.events.of_results(dataset_results(self.run.status()))
+            yield from self.events.of_results(status_results(self.run.status()))
 
     def _plan(self, assets: list[str], force: bool) -> list[Plan]:
         setup, run = self.setup, self.run
@@ -237,7 +237,7 @@ class _Step:
                     yield from self._record_results(daily, report.partition)
         if len(checked) < len(checks):
             self.run.scanner.list_parts(None)
-            yield from self.events.of_results(dataset_results(self.run.status()))
+            yield from self.events.of_results(status_results(self.run.status()))
 
     def _record_results(
         self, results: Iterable[Result], day: Partition = WHOLE_TABLE
