@@ -29,7 +29,7 @@ def copy_to_missing_partitions(root: Path) -> None:
                 "build_id": new_build_id(change.at),
             }
             verdict = record_report(home, change, report.model_copy(update=keys))
-            own = {"inputs": plan.inputs, "parts": [ledger.name for ledger in plan.ledgers]}
+            own = {"run_id": "copy", "inputs": plan.inputs, "parts": [ledger.name for ledger in plan.ledgers]}
             change.builds.append(build := built.model_copy(update=dict(verdict) | own))
             change.pointers[plan.partition] = Pointer.to(build)
             for name in built.files:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import sys
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import partial
@@ -121,7 +122,14 @@ def hours(work: Workspace) -> Outcome:
     pairs = list(zip(_hourly(work, "a month", 31), _hourly(work, "a year", 365), strict=True))
     entrants = [each for pair in pairs for each in pair]
     race(entrants, work.repeats)
-    return entrants, [time_ratio(year, month, 2) for month, year in pairs]
+    month, year = (_idle_tick_ms(work.scratch(f"hours_{days}/home")) for days in (31, 365))
+    measured = f"{year / month:.2f} ({year:.1f} ms against {month:.1f} ms)"
+    tick = Target("an idle tick after a year: time against a month", measured, "at most 2", year <= 2 * month)
+    return entrants, [*(time_ratio(long, short, 2) for short, long in pairs), tick]
+
+
+def _idle_tick_ms(home: Path) -> float:
+    return 1000 * float(output_of([sys.executable, "-m", "benchmarks.speed.ticks", home]))
 
 
 def _hourly(work: Workspace, name: str, days: int) -> list[Entrant]:
