@@ -131,8 +131,7 @@ class NextSteps:
         if not self._has_jobs:
             return Step(label, command)
         job, day = f"{self._name}_{action}", {"day": partition} if partition else {}
-        form = yaml.safe_dump(
-            {"ops": {job: {"config": day | config | {"reason": "", "by": ""}}}}, sort_keys=False
-        )
+        run_config = {"ops": {job: {"config": day | config | {"reason": "", "by": ""}}}}
+        form = yaml.dump(run_config, Dumper=yaml.CSafeDumper, sort_keys=False)
         path = f"/guess/{job}/playground/setup?config={quote(form.strip(), safe='')}"
         return Step(label, command, path, self._url + path if self._url else None)

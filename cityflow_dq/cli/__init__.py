@@ -24,7 +24,7 @@ def main() -> None:
 
 
 def _tune_interpreter() -> None:
-    gc.set_threshold(100_000)  # imports make many objects and little garbage
+    gc.set_threshold(100_000, 100)  # imports and a home's records make many objects, and little garbage
     sys.setswitchinterval(0.0005)  # a finished query may wait this long for the GIL; 5 ms by default
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that nothing uses
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # finding plugins is slow

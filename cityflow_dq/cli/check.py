@@ -18,7 +18,6 @@ from cityflow_dq.contract.load import read_documents
 from cityflow_dq.engine.judge import percent
 from cityflow_dq.pipeline.dataset import Dataset, remembered, remembered_contract
 from cityflow_dq.pipeline.lookups import published_lookups
-from cityflow_dq.pipeline.migration import open_home
 from cityflow_dq.results import Report, Result
 from cityflow_dq.sql import connect
 from cityflow_dq.wording import counted
@@ -59,6 +58,7 @@ def _standard_input(folder: Path) -> Path:
 
 def _with_upstream_files(dataset: Dataset, folder: Path) -> Dataset:
     """Point each lookup of another dataset at its clean rows, or at its source until there are any."""
+    from cityflow_dq.pipeline.migration import open_home
     from cityflow_dq.pipeline.upstream import read_upstream
 
     places, lookups = dict(dataset.lookups), dict(dataset.contract.lookups)

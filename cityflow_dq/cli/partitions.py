@@ -120,14 +120,17 @@ def show_partitions(grain: Grain, rows: Sequence[TableRow], *, list_all: bool = 
 
 def _merged(grain: Grain, rows: Sequence[TableRow], only_unbuilt: bool) -> list[TableRow]:
     """Merge consecutive partitions that have the same status and note."""
-    merged = [rows[0]]
+    stretches = [[rows[0]]]
     for before, row in pairwise(rows):
         is_same = (before.status, before.note) == (row.status, row.note)
         may_merge = row.status in ("missing", "empty") or not only_unbuilt
         if is_same and may_merge and grain.shift(before.partition, 1) == row.partition:
-            stretch = merged.pop()
-            row = replace(
-                stretch, last=row.partition, rows=stretch.rows + row.rows, clean=stretch.clean + row.clean
-            )
-        merged.append(row)
-    return merged
+            stretches[-1].append(row)
+        else:
+            stretches.append([row])
+    return list(map(_added_up, stretches))
+
+
+def _added_up(stretch: Sequence[TableRow]) -> TableRow:
+    rows, clean = sum(row.rows for row in stretch), sum(row.clean for row in stretch)
+    return replace(stretch[0], last=stretch[-1].partition if stretch[1:] else "", rows=rows, clean=clean)

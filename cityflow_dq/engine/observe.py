@@ -7,7 +7,7 @@ from cityflow_dq.engine.session import Session
 from cityflow_dq.engine.summary import aggregate_sql
 from cityflow_dq.privacy import sensitive_columns
 from cityflow_dq.results import Observation, Observations
-from cityflow_dq.sql import ident, one_row
+from cityflow_dq.sql import ident, one_row, scalar
 
 MAX_SEGMENTS = 500  # the largest are kept, so that a column of ids cannot bloat the history
 
@@ -35,12 +35,14 @@ def observe(session: Session, tables: dict[str, str]) -> dict[str, Observations]
 
 
 def _volume(session: Session, check: Volume, rows: str) -> Observations:
-    value = f"{ident(check.by)}::VARCHAR" if check.by else "''"
-    segment = f"coalesce({value}, 'null')"
-    counts = f"SELECT {ident(check.by) if check.by else ''}{', ' if check.by else ''}count(*) AS _dq_rows"
+    covered = f"FROM {rows} WHERE {check.applies}"
+    if not check.by:
+        total = scalar(session.con, f"SELECT count(*) {covered}")
+        return {"": Observation(value=total, rows=total)}
+    counts = f"SELECT {ident(check.by)}, count(*) AS _dq_rows {covered} GROUP BY ALL"
     found = session.con.execute(
-        f"""SELECT {segment}, _dq_rows, sum(_dq_rows) OVER ()
-            FROM ({counts} FROM {rows} WHERE {check.applies} GROUP BY ALL) ORDER BY 2 DESC, 1 LIMIT {MAX_SEGMENTS}"""
+        f"""SELECT coalesce({ident(check.by)}::VARCHAR, 'null'), _dq_rows, sum(_dq_rows) OVER ()
+            FROM ({counts}) ORDER BY 2 DESC, 1 LIMIT {MAX_SEGMENTS}"""
     ).fetchall()
     return {segment: Observation(value=count, rows=total) for segment, count, total in found}
 

@@ -19,6 +19,12 @@ from cityflow_dq.orchestration.recorded import LAST_CHECK
 
 _OPEN_SHARDS = 4  # each run has a file of its own
 _BUSY_SECONDS = 30
+_PRAGMAS = """
+    -- A killed process loses nothing. A power cut may lose the last events, but never damages the file.
+    PRAGMA synchronous = NORMAL;
+    -- For a run's new file. Only two events fit the default page, which leaves a quarter of it empty.
+    PRAGMA page_size = 1024;
+"""
 _FREQUENT = (DagsterEventType.ASSET_CHECK_EVALUATION, DagsterEventType.ASSET_MATERIALIZATION)
 
 
@@ -43,8 +49,7 @@ class KeptEngineEventLog(SqliteEventLogStorage):
         self._close(keep=_OPEN_SHARDS)
         options = {"timeout": _BUSY_SECONDS, "check_same_thread": False}
         engine = sqlalchemy.create_engine(self.conn_string_for_shard(shard), connect_args=options)
-        # A killed process loses nothing. A power cut may lose the last events, but never damages the file.
-        sqlalchemy.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = NORMAL"))
+        sqlalchemy.event.listen(engine, "connect", lambda raw, _: raw.executescript(_PRAGMAS))
         self._initdb(engine)
         return engine
 

@@ -9,7 +9,6 @@ from cityflow_dq.engine.lookup import CheckedLookups, LookupTable, check_lookups
 from cityflow_dq.errors import SourceError
 from cityflow_dq.fingerprint import file_sha256, fingerprint
 from cityflow_dq.pipeline.dataset import Dataset
-from cityflow_dq.pipeline.upstream import read_upstream
 from cityflow_dq.source.download import OnProgress
 from cityflow_dq.source.place import open_lookup
 from cityflow_dq.sql import Connection
@@ -25,6 +24,8 @@ def read_lookups(
     for name in contract.lookups:
         given = dataset.lookups.get(name)
         if name in dataset.upstream:
+            from cityflow_dq.pipeline.upstream import read_upstream  # `check` starts sooner without it
+
             tables[name] = read_upstream(con, dataset, name, scratch)
             continue
         try:

@@ -37,14 +37,15 @@ class Join:
         equal = " AND ".join(
             f"{key} = theirs.{ident(column)}" for column, key in zip(self.theirs, keys, strict=True)
         )
-        return f"""SELECT {_PARTITION}, theirs.* FROM (SELECT DISTINCT {partition} AS {_PARTITION},
-                {ours} FROM ({rows}))
+        # Making a text of each row's partition would take longer than all the rest.
+        return f"""SELECT {_PARTITION}::VARCHAR AS {_PARTITION}, theirs.*
+            FROM (SELECT DISTINCT {partition} AS {_PARTITION}, {ours} FROM ({rows}))
             JOIN {lookup} AS theirs ON {equal}"""
 
 
 def partition_sql(contract: Contract) -> str:
     time = contract.time_column
-    return f"({contract.grain.key_sql(ident(time))})::VARCHAR" if time else "''"
+    return contract.grain.key_sql(ident(time)) if time else "''"
 
 
 def joins_with(contract: Contract, name: str) -> list[Join] | None:

@@ -247,7 +247,7 @@ def _write_warehouse(home: Home, script: str) -> bool:
         attach = f"ATTACH {literal(staged)} AS warehouse (STORAGE_VERSION 'v1.0.0'); USE warehouse"
         try:
             with connect() as con:
-                con.execute(f"{attach}; {script} USE memory; DETACH warehouse")
+                con.execute(f"{attach}; BEGIN; {script} COMMIT; USE memory; DETACH warehouse")
             home.store.upload(staged, layout.WAREHOUSE)
         except (duckdb.InvalidInputException, PermissionError):
             return False  # a file is damaged, or Windows has the warehouse open; a later run retries
