@@ -20,9 +20,18 @@ from cityflow_dq.source.reader.header import match_columns, name_key, spellings
 from cityflow_dq.source.reader.json_records import open_json
 from cityflow_dq.source.reader.parquet import open_parquet, parquet_problem
 from cityflow_dq.source.reader.records import encoding_of, lines
-from cityflow_dq.source.reader.table import ROW, SMALL_ROWS, TEXT, Refusal, Table, quoted, scratch_file
+from cityflow_dq.source.reader.table import (
+    BROKEN,
+    ROW,
+    SMALL_ROWS,
+    TEXT,
+    Refusal,
+    Table,
+    quoted,
+    scratch_file,
+)
 from cityflow_dq.source.rows import Part, Rows, SchemaFindings
-from cityflow_dq.source.tiny import FILE_NUMBER, RECORDS, TinyFile
+from cityflow_dq.source.tiny import FILE_NUMBER, TinyFile, records_table
 from cityflow_dq.source.unpack import Unpacker, format_of, is_named_parquet
 from cityflow_dq.wording import counted, listed
 
@@ -106,7 +115,7 @@ def open_table(
         else:
             table = _open_text(file, in_file, copy, findings)
         table = _with_path_columns(_without_footer(con, table, layout, findings), from_path, layout)
-        is_kept = table.is_tiny
+        is_kept = table.records is not None
         yield table
     except RecursionError:
         raise Refusal("A value is nested too deeply to be read. Export it flatter.") from None
@@ -196,7 +205,7 @@ def conform_table(
         return Rows("", table.count, findings)
     conformer = conform.make_conformer(con, table, match, layout, file, findings)
     query = whole_query = conformer.query(file.name)
-    is_tiny = table.is_tiny and not conformer.hidden  # it is converted later, with others like it
+    is_tiny = table.records is not None and not conformer.hidden  # so it is converted later, with others
     texts = [name for name, field in match.declared.items() if field.type == TEXT and not field.is_from_path]
     # A table that is temporary, or has text to parse, is converted once. Any other is read in place.
     is_converted = table.is_copy or is_unpacked or any(layout.columns[name].type != "text" for name in texts)
@@ -208,11 +217,15 @@ def conform_table(
         conform.check_since(con, query, conformer, findings)
         query = conform.without_working_columns(con, query, conformer, findings)
         query = set_footers_aside(con, query, conformer, findings, is_converted)
-    tiny = None
-    if is_tiny and query == whole_query:
-        numbered = replace(conformer, hidden={FILE_NUMBER: FILE_NUMBER}).query("")
-        tiny = TinyFile(file.name, table.relation, numbered.replace(table.relation, RECORDS))
+    tiny = _tiny_file(file, table, conformer) if is_tiny and query == whole_query else None
     return Rows("" if findings.problems else query, table.count, findings, tiny)
+
+
+def _tiny_file(file: Part, table: Table, conformer: conform.Conformer) -> TinyFile:
+    types = {ROW: "BIGINT", BROKEN: TEXT} | {field.sql: TEXT for field in table.fields}
+    numbered = replace(conformer, hidden={FILE_NUMBER: FILE_NUMBER}).query("")
+    records = (table.records or [])[: table.count]  # without a footer
+    return TinyFile(file.name, records, numbered.replace(table.relation, records_table(types)))
 
 
 def no_rows_problem(table: Table) -> str:

@@ -3,7 +3,10 @@
 from dataclasses import replace
 from datetime import date
 
+import pytest
+
 from cityflow_dq.contract import load_contract
+from cityflow_dq.contract.columns import Column, Layout, Reading
 from cityflow_dq.engine import ledger
 from cityflow_dq.source.read import read_file
 from cityflow_dq.source.rows import Part
@@ -48,3 +51,24 @@ def test_small_files_keep_their_own_periods_columns_and_faults(tmp_path, monkeyp
         damaged = ledger.survey(con, contract, files)
         assert [each.name for each, whole in zip(damaged, together, strict=True) if each != whole] == ["b"]
         assert damaged[1].findings.problems
+
+
+@pytest.mark.parametrize("skip_footer", [0, 1])
+def test_tiny_files_read_together_keep_every_character_null_and_broken_line(tmp_path, skip_footer):
+    columns = {"id": Column(type="integer"), "note": Column(type="text"), "shop": Column(type="text")}
+    layout = Layout(columns, reading=Reading(skip_footer=skip_footer))
+    contents = {
+        "shop=a'b/1.csv": 'id,note\n1,"it\'s ""so""\r\n\\n 😀"\nx,NULL\n3,\n4,a,b,c\n5,\0\n6,last\n',
+        "shop=c/2.csv": "id,note\n1,[1]\n2,null\n",
+        "shop=c/3.jsonl": '{"id": 1}\n{"id": 2, "note": ""}\n{broken\n{"note": null, "more": {}}\n{"id": 5}\n',
+    }
+    with connect() as con:
+        files = []
+        for name, text in contents.items():
+            (path := tmp_path / name).parent.mkdir(exist_ok=True)
+            path.write_bytes(text.encode())
+            files.append(read_file(con, Part(name, path), layout, tmp_path))
+        assert all(rows.tiny for rows in files)
+        each_alone = records(con, union_by_name(rows.query for rows in files))
+        assert len(each_alone) == 13 - 3 * skip_footer
+        assert records(con, ledger.all_rows(files)) == each_alone

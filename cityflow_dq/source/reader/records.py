@@ -28,6 +28,8 @@ UNKNOWN_ENCODING = (
     "The file is not Parquet, nor text in a known encoding. If it is text, set `reading.encoding`."
 )
 
+_TINY_ROWS = 20  # a longer copy is queried for unusable columns, so it is worth converting at once
+_TINY_BYTES = 16_000  # the records of thousands of tiny files are in memory together
 _BLOCK_BYTES = 4096
 _BYTE_ORDER_MARKS = {
     rb"\xef\xbb\xbf": "utf_8",
@@ -112,7 +114,20 @@ def write_copy(path: Path, records: Iterable[Record], names: list[str], delimite
         may_hold_commas=has_commas,
         has_points=not delimiter,
         cells=small if count <= SMALL_ROWS else None,
+        records=_tiny_records(path, len(fields), has_breaks) if count < _TINY_ROWS else None,
     )
+
+
+def _tiny_records(path: Path, width: int, has_breaks: bool) -> list[list[str | None]] | None:
+    """Read a copy as `_relation` does, unless it is too large to keep."""
+    if path.stat().st_size > _TINY_BYTES:
+        return None
+    records = []
+    for line in path.read_bytes().decode().split("\n")[:-1]:
+        restored = line.replace(_LINE_FEED, "\n").replace(_RETURN, "\r") if has_breaks else line
+        number, broken, *cells = (None if cell == NULL else cell for cell in restored.split("\0"))
+        records.append([number, broken or None, *cells, *[None] * (width - len(cells))])
+    return records
 
 
 def _relation(path: Path, fields: list[Field], has_breaks: bool) -> str:

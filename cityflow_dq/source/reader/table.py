@@ -16,7 +16,6 @@ TEXT = "VARCHAR"
 POINT = "\ufdd0"  # the decimal point of a cell that was stored as a number, and so is no thousands separator
 CELL_ERROR = "\ufdd4"  # begins a workbook's error or uncalculated formula
 SMALL_ROWS = 100  # up to this size a table's cells are also kept in Python, which saves queries
-_TINY_ROWS = 20  # a larger copy is queried for unusable columns, so it is worth converting at once
 _SHOWN_CHARACTERS = 60
 
 
@@ -57,10 +56,7 @@ class Table:
     has_errors: bool = False  # its text may begin with CELL_ERROR
     not_data: dict[int, str] = field(default_factory=dict)  # rows that are a FOOTNOTE or a TOTALS_ROW
     cells: list[list[str]] | None = None  # of a small table, by row; a null is empty
-
-    @property
-    def is_tiny(self) -> bool:
-        return self.is_copy and self.count < _TINY_ROWS
+    records: list[list[str | None]] | None = None  # of a tiny copy: each row's ROW, BROKEN and fields
 
     def texts(self, of: Field) -> list[str] | None:
         """Give a field's values as text, if the table is small."""
@@ -76,7 +72,7 @@ class Table:
         """Replace some fields' values by SQL expressions."""
         changes = ", ".join(f"{value} AS {field.sql}" for field, value in values.items())
         relation = f"(SELECT * REPLACE ({changes}) FROM {self.relation})"
-        return replace(self, relation=relation) if values else self
+        return replace(self, relation=relation, records=None) if values else self
 
     def with_points(self, as_commas: Collection[Field] = ()) -> "Table":
         """Replace POINT with a point, or in the fields `as_commas` with a comma."""
@@ -90,7 +86,8 @@ class Table:
         field = Field(len(self.fields), name, is_from_path=True)
         relation = f"(SELECT *, {literal(text)}::VARCHAR AS {field.sql} FROM {self.relation})"
         cells = self.cells and [[*row, text or ""] for row in self.cells]
-        return replace(self, relation=relation, fields=[*self.fields, field], cells=cells)
+        records = self.records and [[*record, text] for record in self.records]
+        return replace(self, relation=relation, fields=[*self.fields, field], cells=cells, records=records)
 
 
 def scratch_file(scratch: Path, suffix: str) -> Path:
