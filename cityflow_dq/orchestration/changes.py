@@ -8,6 +8,7 @@ from functools import partial
 
 import dagster as dg
 
+from cityflow_dq.orchestration.dagster_private import without_log_capture
 from cityflow_dq.orchestration.events import AssetEvent, Events, cleared_version, why_stopped
 from cityflow_dq.orchestration.failures import NotPublished
 from cityflow_dq.orchestration.keys import Keys
@@ -100,7 +101,8 @@ def _run(events: Events, give_events: Callable[[dg.OpExecutionContext], Iterator
 
     graph = dg.GraphDefinition(f"{events.keys.name}_record_changes", node_defs=[record])
     job = graph.to_job(logger_defs={"console": silent_logger})
-    result = job.execute_in_process({"loggers": {"console": {}}}, events.instance, raise_on_error=False)
+    instance = without_log_capture(events.instance)
+    result = job.execute_in_process({"loggers": {"console": {}}}, instance, raise_on_error=False)
     for event in result.get_step_failure_events():
         if not (failure := event.step_failure_data).user_failure_data:
             raise RuntimeError(f"Run {result.run_id[:8]} could not record the changes: {failure.error}")

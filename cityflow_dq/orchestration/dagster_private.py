@@ -1,5 +1,8 @@
 """All that is used of Dagster's private modules. Check these when its version changes."""
 
+from copy import copy
+
+from dagster import DagsterInstance
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as CheckTarget,
 )
@@ -7,6 +10,7 @@ from dagster._core.events import AssetMaterializationPlannedData
 from dagster._core.execution.plan.outputs import StepOutputData, StepOutputHandle
 from dagster._core.instance.ref import InstanceRef
 from dagster._core.storage.event_log import SqliteEventLogStorage
+from dagster._core.storage.noop_compute_log_manager import NoOpComputeLogManager
 
 __all__ = [
     "AssetMaterializationPlannedData",
@@ -16,3 +20,14 @@ __all__ = [
     "StepOutputData",
     "StepOutputHandle",
 ]
+
+
+def without_log_capture(instance: DagsterInstance) -> DagsterInstance:
+    """Give the same instance, but for runs that leave the process's standard output alone.
+
+    In a sensor, a capture would redirect the whole code server's output. Ending it can also take a minute, which
+    is all the time that a tick has.
+    """
+    same = copy(instance)
+    same._compute_log_manager = NoOpComputeLogManager()
+    return same

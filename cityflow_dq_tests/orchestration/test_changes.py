@@ -37,6 +37,15 @@ def test_days_that_another_instance_built_are_shown_as_they_are(shop, instance):
     assert (shop.day_states(instance, "clean_orders"), len(instance.get_runs())) == (([1, 3], [2]), 2)
 
 
+def test_recording_leaves_the_code_servers_output_alone(shop, tmp_path):
+    shop.drop(1)
+    run_partitions(shop.dataset, None)
+    with dg.instance_for_test(temp_dir=str(tmp_path)) as stock:
+        Ticks(shop, stock).status()
+        assert shop.day_states(stock, "clean_orders") == ([1], [])
+        assert not list(tmp_path.rglob("*.out"))
+
+
 def test_blocked_days_before_the_first_partition_show_as_failed(shop, instance):
     shop.drop(5)
     ticks = Ticks(shop, instance)
