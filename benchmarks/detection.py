@@ -260,7 +260,7 @@ def score(tables: Mapping[str, Table], *, drafts: bool) -> None:
                 outcomes[kind, f"caught, {name}"].append(found[f"caught, {name}"][-1])
             for n in table.judged[::HALVED_EVERY]:  # only the count is changed, so only volume can notice
                 halved = table.real[n].stored.model_copy(
-                    update={"rows": table.real[n].total_rows // 2, "columns": []}
+                    update={"rows": (table.real[n].total_rows + 1) // 2, "columns": []}
                 )
                 outcomes[HALVED, f"caught, {name}"].append(("", "volume") in detector(table, n, halved))
             if table.drift:

@@ -28,6 +28,8 @@ RECURRING_VOLUMES = 7  # incidents that make a pattern; a few storms must not hi
 FEW_ROWS, RECURRING_IN_FEW_ROWS = 100, 3  # one wild row moves a mean of few, so a pattern is believed sooner
 MINOR_SEGMENT, RETURNS = 0.02, 3  # a segment below this share that has come back so often may come and go
 HOLIDAY_FALL = 2.0  # how much wider a holiday's range of volumes is below
+# A range that lets a volume fall further than this would hide a lost half, so only a part of it is allowed.
+DEEP_FALL, DEEP_FALL_ALLOWED = log(1 / 0.6), 0.8
 SHARE_FALL_MARGIN = 3  # fewer failures are news only when they all but vanish
 FEWEST_PACE_ROWS = 10  # in the other segments, for them to show how busy a partition is
 NAMED_IN_MESSAGE = 3
@@ -91,7 +93,8 @@ def compare_observations(
     judge = partial(judge_all, window, today, tolerance=check.tolerance)
     codes = codes_among(by, {name: int(seen.value) for name, seen in today.items()}) if by else set()
     if isinstance(check, Volume):
-        counts = [_whole_numbers(each) for each in judge(partial(_counts, window=window, is_total=not by))]
+        judged = judge(partial(_counts, window=window, is_total=not by))
+        counts = [_whole_numbers(x if by or window.occasion else _limit_fall(x)) for x in judged]
         ranges = _segment_ranges(by, counts, window, codes) if by else _volume_ranges(counts, window)
     elif isinstance(check, SummaryMeasures):
         ranges = [_measure_range(each) for each in judge(_measures)]
@@ -149,6 +152,15 @@ def _counts(
 
 def _as_count(value: float) -> float:
     return max(round(as_size(value) - COUNT_OFFSET, 4), 0)
+
+
+def _limit_fall(judged: Judged) -> Judged:
+    """Raise the low end of a restless volume's range, unless a precedent has set it."""
+    fall = judged.verdict.expected - judged.verdict.low
+    if fall <= DEEP_FALL or judged.allowing:
+        return judged
+    low = judged.verdict.expected - max(DEEP_FALL, DEEP_FALL_ALLOWED * fall)
+    return replace(judged, verdict=replace(judged.verdict, low=low))
 
 
 def _whole_numbers(judged: Judged) -> _Range:

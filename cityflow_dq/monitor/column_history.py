@@ -94,9 +94,10 @@ class ColumnHistory:
 
     @cached_property
     def _quartiles(self) -> list[list[float]]:
-        """The quartiles in each earlier partition, if it holds numbers with many values."""
+        """The quartiles in each earlier partition, if it holds numbers with many values for its rows."""
         earlier = self.columns[:-1] if self.today.type in ("integer", "number") else ()
-        return [each.quantiles[5:16:5] for each in earlier if each and each.distinct > FEW and each.quantiles]
+        varied = [each for each in earlier if each and each.distinct > min(FEW, each.present / 4)]
+        return [each.quantiles[5:16:5] for each in varied if each.quantiles]
 
     @cached_property
     def restlessness(self) -> float:

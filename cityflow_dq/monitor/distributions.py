@@ -41,7 +41,7 @@ def distribution(judged: Judged, profiles: Sequence[Profile]) -> Distribution | 
         return None
     tallied = _DRAWN_FROM.get(measure, measure)
     has_few = all(each.distinct <= FEW for each in columns) and "value" in columns[0].tallies
-    if measure in ("size", "tail", "level") and not has_few and columns[0].quantiles:
+    if measure in ("size", "tail") and not has_few and columns[0].quantiles:
         shares = _binned(name, [each.quantiles for each in columns if each.quantiles])
     elif (label != ALL or measure in _DRAWN_FROM) and tallied in columns[0].tallies:
         tallies = [tally for each in columns if (tally := each.tallies.get(tallied)) and tally.of]
@@ -50,7 +50,7 @@ def distribution(judged: Judged, profiles: Sequence[Profile]) -> Distribution | 
             quoted(columns[0], x, bare=True) if tallied == "value" else _named(x, tallied) for x in labels
         ]
         shares = [names, *([each.counts.get(x, 0) / each.of for x in labels] for each in tallies)]
-    elif measure in ("size", "list_size", "level"):
+    elif measure in ("size", "list_size"):
         return None
     else:
         both = map(judged.kind.unscale, (judged.verdict.value, judged.verdict.expected))

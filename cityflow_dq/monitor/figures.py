@@ -188,9 +188,9 @@ def new_values(column: ColumnHistory) -> Iterator[Figures]:
         arrivals.append(tally and (sum(n for x, n in tally.counts.items() if x not in seen), tally.of))
         seen.update(tally.counts if tally and tally is not today else ())
     start = len(arrivals) // 5  # before this, every value is new
-    # Where no label is rare and none has arrived lately, the list is closed, and a single new row is news.
+    # A short list with no rare label and no recent arrival is closed, and a single new row is news.
     is_closed = column.today.type.startswith("text") and min(seen.values()) >= SURELY_PRESENT
-    is_closed &= len(seen) > 1 and not any(each and each[0] for each in arrivals[start:-1])
+    is_closed &= 1 < len(seen) <= FEW and not any(each and each[0] for each in arrivals[start:-1])
 
     def read(n: int) -> Reading | None:
         found = arrivals[n] if n >= start else None
@@ -230,11 +230,10 @@ def gone_values(column: ColumnHistory) -> Iterator[Figures]:
     labels = settled[0].counts | settled[-1].counts
     if gone := [label for label in labels if label not in today.counts and usual_share(label)]:
         usual = {label: share for label in labels if (share := usual_share(label))}
-        # Where labels come and go, more must go than usually do from one partition to the next.
-        churn = often(
-            [sum(n for x, n in a.counts.items() if x not in b.counts) / a.of for a, b in pairwise(settled)]
-        )
-        least = max(share_scale(2 * churn), TINY if key else SMALL)
+        # One entity among hundreds is missed only where none has left before. Where labels often leave,
+        # more must go than usually do from one partition to the next.
+        left = [sum(n for x, n in a.counts.items() if x not in b.counts) / a.of for a, b in pairwise(settled)]
+        least = max(share_scale(2 * often(left)), TINY if key and not any(left) else SMALL)
         yield Figures(column.today.name, "gone", read, least, side=1, chance=0, examples=gone)
 
 

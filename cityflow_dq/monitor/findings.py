@@ -30,7 +30,6 @@ WORDING = {
     "list_size": "{column} has a typical length of" + _SIZE,
     "items": "{column} has {label} items" + _SHARE,
     "size": "{column} has a typical {size} of" + _SIZE,
-    "level": "{column} is {value} times what the same entities had before; usually {usual} times",
     "drift": "{column} has slowly drifted to {value} times the typical size that it had kept for weeks",
     "new_values": "{column} has a new value ({examples})" + _SHARE,
     "gone": "{column} no longer has {examples}, usually in {value} of the rows",
@@ -50,7 +49,7 @@ WORDING = {
     "above": "{column} is above {label}" + _SHARE,
     "link": "{column} no longer goes with {label}: its closest link to a column is {value}; usually {usual}",
 }
-_PLAIN_NUMBERS = ("size", "list_size", "level", "drift", "cell")  # the other measures are shares
+_PLAIN_NUMBERS = ("size", "list_size", "drift", "cell")  # the other measures are shares
 _OF_MINUTES = ("zeros", "negatives", "size", "tail", "commonest")  # for a time beside the time column
 _ABOUT_PAIRS = ("below", "above", "link")
 # Other rows came than usual, which moves every column a little.
@@ -133,12 +132,12 @@ def finding(judged: Judged, also: list[str], profiles: Sequence[Profile]) -> Fin
     name, measure, segment = judged.column, judged.measure, judged.segment
     verdict, unscale = judged.verdict, judged.kind.unscale
     columns = {each.name: each for each in profiles[-1].columns}
-    amounts = [unscale(each) for each in (verdict.value, verdict.low, verdict.high)]
+    amounts = [unscale(x) for x in (verdict.value, *verdict.seen, verdict.low, verdict.high)]
     # An entity's own value is a row's, so the numbers that are kept for ever are its ratios to the usual.
-    usual = (unscale(verdict.expected) or 1) if measure in ("level", "cell") else 1
-    value, low, high = (float(f"{each / usual:.6g}") for each in amounts)
+    usual = (unscale(verdict.expected) or 1) if measure == "cell" else 1
+    value, *seen, low, high = (float(f"{each / usual:.6g}") for each in amounts)
     write = rounded if measure in _PLAIN_NUMBERS else percent
-    ends = [rounded(x) if measure in _PLAIN_NUMBERS else percent(round(x, 7), 2) for x in (low, high)]
+    ends = [rounded(x) if measure in _PLAIN_NUMBERS else percent(round(x, 7), 2) for x in seen]
     found, usually = write(value), " to ".join(dict.fromkeys(ends))
     if measure == "size":  # the other measures are shares and ratios
         found, usually = quote_figure(found, name), quote_figure(usually, name)
@@ -146,7 +145,7 @@ def finding(judged: Judged, also: list[str], profiles: Sequence[Profile]) -> Fin
         value=found,
         usual=usually,
         cell=quote(rounded(amounts[0], 5), name, shareable=True),
-        cell_range=quote(f"{rounded(amounts[1])} to {rounded(amounts[2])}", name, shareable=True),
+        cell_range=quote(" to ".join(dict.fromkeys(map(rounded, amounts[1:3]))), name, shareable=True),
         **_words(judged, columns, profiles[-1]),
     )
     if measure == "cell":

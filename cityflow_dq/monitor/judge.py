@@ -45,6 +45,7 @@ class Verdict:
     low: float
     high: float
     lasted: int = 0  # how many points just before this one were unusual too
+    seen: tuple[float, float] = (0, 0)  # the least and the greatest earlier value within the range
 
     @property
     def score(self) -> float:
@@ -100,7 +101,9 @@ class Judge:
         level = min(best.levels, key=lambda each: abs(today.value - each))
         low = level + self.reach * min(offsets) - half * (1 + self.reach**3 * self.holiday_fall)
         high = level + self.reach * max(offsets) + half * (1 + self.reach * HOLIDAY_MARGIN)
-        return Verdict(today.value, level, low, high, best.lasted)
+        seen = [x.value for n, x in enumerate(past) if low <= x.value <= high and n not in best.unusual]
+        ends = min(seen, default=level), max(seen, default=level)
+        return Verdict(today.value, level, low, high, best.lasted, ends)
 
 
 def often(sizes: Sequence[float]) -> float:

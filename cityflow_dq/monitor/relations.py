@@ -10,7 +10,6 @@ from cityflow_dq.engine.profile import ALL, ColumnProfile, InSegment, Profile
 from cityflow_dq.monitor.column_history import RESTLESS, ColumnHistory, Reader
 from cityflow_dq.monitor.series import (
     LARGE,
-    SIZE_CHANGE,
     SMALL,
     VERY_LARGE,
     Figures,
@@ -31,6 +30,7 @@ LINK_BY_CHANCE = 0.6  # over the root of the rows, the deviation of a link betwe
 CLEAR_LINK = 3  # a link is watched if it is usually this many such deviations
 WEAK_LINK, CLOSE_LINK = 0.1, 0.7  # a link is broken only if it is no more than weak, beyond chance
 CELL_LASTING = 3  # one entity's new level, as after a correction or a share split, is soon usual
+MANY_PARTS = 1.35  # widens the ranges of segments and entities, since one of so many often strays
 FEWEST_SIZED = 50  # values in a segment, for its typical size to be watched
 
 # Each gives a count in a segment, and the number that it is out of.
@@ -121,15 +121,23 @@ def within_segments(column: ColumnHistory) -> Iterator[Figures]:
         if (is_calm or measure == "nulls") and any(
             count(rows, each)[0] > rows / 5 for _, rows, each in today
         ):
-            yield column.figures(f"{measure} in segment", reader(count), VERY_LARGE, side=1, has_bursts=True)
+            yield column.figures(
+                f"{measure} in segment", reader(count), VERY_LARGE, side=1, has_bursts=True, margin=MANY_PARTS
+            )
     if today and is_calm and not column.holds_labels:
         yield column.figures(
-            "size in segment", read_sizes, SEGMENT_SIZE_CHANGE, unscale=as_size, chance=0, has_bursts=True
+            "size in segment",
+            read_sizes,
+            SEGMENT_SIZE_CHANGE,
+            unscale=as_size,
+            chance=0,
+            has_bursts=True,
+            margin=MANY_PARTS,
         )
 
 
 def against_own_values(column: ColumnHistory) -> Iterator[Figures]:
-    """Where the same entities recur, watch how they move together, and each one by itself."""
+    """Where the same entities recur, watch each one's value against its own past."""
     name, key = column.today.name, column.profiles[-1].entity_key
     if not column.today.by_entity or column.nears_zero:
         return
@@ -139,22 +147,19 @@ def against_own_values(column: ColumnHistory) -> Iterator[Figures]:
         else {}
         for whole, seen in zip(column.profiles, column.columns, strict=True)
     ]
-    # An index of the median entity's moves is not disturbed by entities that come and go.
-    index: list[Reading | None] = []
-    level, before = 0.0, dict[str, float]()
-    for now in cells:
-        moves = [
-            log(x) - log(then) for entity, x in now.items() if x > 0 and (then := before.get(entity, 0)) > 0
-        ]
-        level, before = level + median(moves or [0]), now if moves or not before else before
-        index.append({ALL: (level, 1)} if len(moves) > len(now) / 2 else None)
-    yield Figures(name, "level", index.__getitem__, SIZE_CHANGE, unscale=as_size, chance=0)
     # This scale is logarithmic for all but small values, whose ratios mean little.
     if unit := median([abs(x) for each in cells[:-1:5] for x in each.values()] or [0]) / 3:
         yield Figures(
-            name, "cell", lambda n: {entity: (asinh(x / unit), 1) for entity, x in cells[n].items()}, CELL_CHANGE,
-            unscale=lambda x: unit * sinh(max(min(x, 700), -700)), chance=0, has_bursts=True, lasting=CELL_LASTING,
-        )  # fmt: skip
+            name,
+            "cell",
+            lambda n: {entity: (asinh(x / unit), 1) for entity, x in cells[n].items()},
+            CELL_CHANGE,
+            unscale=lambda x: unit * sinh(max(min(x, 700), -700)),
+            chance=0,
+            has_bursts=True,
+            margin=MANY_PARTS,
+            lasting=CELL_LASTING,
+        )
 
 
 def copies(profiles: Sequence[Profile], time_column: str) -> Iterator[Figures]:

@@ -74,6 +74,7 @@ class Figures(NamedTuple):
     has_bursts: bool = False  # a jump is news only if it outdoes those that the other labels often make
     holiday_fall: float = HOLIDAY_MARGIN  # as for the judge
     recurring: int = RECURRING  # as for the judge
+    margin: float = 1  # multiplies the range
     lasting: int | None = None  # if a change is usual sooner than the window says
     examples: Sequence[str] = ()  # the row values that a finding should name
 
@@ -211,9 +212,16 @@ def _judged(
     *,
     is_lone: bool = False,
 ) -> Judged:
-    lasting = kind.lasting or window.spans.lasting
+    lasting = min(kind.lasting or window.spans.lasting, window.spans.lasting)
     judge = Judge(
-        kind.least, kind.chance, tolerance, lasting, is_lone, window.reach, kind.holiday_fall, kind.recurring
+        kind.least,
+        kind.chance,
+        tolerance * kind.margin,
+        lasting,
+        is_lone,
+        window.reach,
+        kind.holiday_fall,
+        kind.recurring,
     )
     return Judged(kind, label, judge.verdict(points), round(points[-1].rows))
 

@@ -55,7 +55,7 @@ class Spans(NamedTuple):
 
 
 _DAILY = Spans(needed=28, used=56, lasting=10)  # an outage of a week must warn to its end
-SPANS = {"hour": _DAILY, "day": _DAILY, "week": Spans(12, 52, 4), "month": Spans(12, 36, 3)}
+SPANS = {"hour": _DAILY, "day": _DAILY, "week": Spans(12, 52, 3), "month": Spans(12, 36, 2)}
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 YEAR = timedelta(weeks=52)
 MONTH_TURNS = range(20, 100)  # days back, in which the last three months' turns lie

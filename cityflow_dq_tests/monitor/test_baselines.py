@@ -117,6 +117,16 @@ def test_incidents_stay_out_of_the_baseline(incidents):
     assert result.expected_min == pytest.approx(undisturbed.expected_min, rel=0.12)
 
 
+def test_a_restless_volume_may_rise_further_than_it_may_fall():
+    history = totals(week="flat", noise=0.2, days=90)
+    days = list(history)[28:]
+    caught = [judge(VOLUME, history, day, scaled(history[day], 0.5)).failing_rows for day in days]
+    assert np.mean(caught) > 0.6
+    assert len(warned(VOLUME, history)) <= 1
+    result = judge(VOLUME, history, days[-1])
+    assert result.expected_max / result.expected > 1.1 * result.expected / result.expected_min
+
+
 def test_a_weekday_that_never_has_rows_expects_none():
     history = totals(week="empty weekends")
     assert judge(VOLUME, history, on(61), {}).failing_rows == 0

@@ -1,6 +1,7 @@
 """The monitors on whole rows, on entities, over time, at every length of partition, and with personal data."""
 
 import math
+import re
 from datetime import date, timedelta
 from functools import cache
 
@@ -52,6 +53,16 @@ def test_a_missing_segment_is_named():
     assert found.message.startswith("region no longer has 'east', usually in 2")
 
 
+def test_a_finding_gives_the_range_that_the_figure_has_kept_to():
+    usual = "if(luck < 0.5, NULL, price) AS price"
+    past = {day: profiled(day, usual, rows=2000) for day in history()}
+    lost = "if(luck < 0.5 OR region = 'east', NULL, price) AS price"
+    (found,) = findings(profiled(TODAY, lost, rows=2000), past)
+    assert found.segment == {"column": "region", "value": "east"}
+    low, high = map(int, re.findall(r"usually (\d+)% to (\d+)%", found.message)[0])
+    assert 100 * found.expected_min < 40 < low < 50 < high < 60 < 100 * found.expected_max
+
+
 def test_a_new_label_is_news_only_once():
     days = [TODAY + timedelta(n) for n in range(3)]
     past = history() | {day: profiled(day, "if(luck < 0.1, 'Zanzibar', region) AS region") for day in days}
@@ -81,7 +92,7 @@ def market(days=28):
     [
         ("if(i = 7, traded * 10, traded) AS traded", "true", "for holder 'Holder H7'; usually"),
         ("(traded * 1.6)::BIGINT AS traded", "true", "traded has a typical size of 1,7"),
-        ("low AS high, high AS low", "true", "high is below low in 100% of 40 values; usually 0% to"),
+        ("low AS high, high AS low", "true", "high is below low in 100% of 40 values; usually 0%"),
         ("", "i != 7", "holder no longer has 'Holder H7', usually in 2.5% of the rows"),
     ],
     ids=["one wild cell", "a factor for all", "swapped", "gone"],
@@ -90,6 +101,22 @@ def test_entities_are_compared_with_their_own_past(changes, where, says):
     assert findings(quotes(TODAY), market()) == []
     (found,) = findings(quotes(TODAY, changes, where), market())
     assert says in found.message
+
+
+def test_one_entity_of_many_is_missed_only_where_none_has_left_before():
+    def sensors(first):
+        rows = (
+            f"SELECT TIMESTAMP '{TODAY}' AS placed, 'Sensor ' || i AS name FROM range({first}, 150) AS n(i)"
+        )
+        return profile(rows)
+
+    def gone(today, past):
+        return [each.column for each in findings(today, past) if each.measure == "gone"]
+
+    fixed = dict.fromkeys(history(), sensors(1))
+    shrunk = fixed | {min(fixed): sensors(0)}
+    assert [gone(sensors(2), fixed), gone(sensors(2), shrunk)] == [["name"], []]
+    assert gone(sensors(6), shrunk) == ["name"]
 
 
 def test_the_day_after_a_wild_cell_is_quiet():
@@ -226,6 +253,15 @@ def test_a_year_of_hours_costs_no_more_reading_than_two_months():
         return sum(each.reads for each in earlier)
 
     assert reads(370) == reads(60) < 100
+
+
+@pytest.mark.parametrize(("length", "warnings"), [("week", 3), ("month", 2)])
+def test_a_lasting_change_is_news_for_fewer_of_the_longer_partitions(length, warnings):
+    contract, _, earlier = with_length(length, 20)
+    for each in earlier[15:]:
+        each.total_rows = 3000
+    found = [volume(contract, earlier[n].partition, 3000, earlier[:n]).failing_rows for n in range(15, 20)]
+    assert found == [1] * warnings + [0] * (5 - warnings)
 
 
 def test_a_month_that_was_unusual_last_year_too_is_usual():

@@ -45,6 +45,23 @@ def test_a_burst_of_one_value_is_news_only_where_bursts_are_not_usual():
     assert blamed(uploads(139, 50), dict.fromkeys(PAST, uploads(100, 0))) == [("author", "value")]
 
 
+def test_a_single_new_label_is_news_only_in_a_short_list():
+    def shops(count, newcomers):
+        return figures(f"if(i < {newcomers}, 'shop 99', 'shop ' || (10 + i % {count})) AS shop")
+
+    assert blamed(shops(5, 1), dict.fromkeys(PAST, shops(5, 0))) == [("shop", "new_values")]
+    assert blamed(shops(40, 1), dict.fromkeys(PAST, shops(40, 0))) == []
+
+
+def test_the_readings_of_a_few_sensors_may_cross_zero_together():
+    def readings(level):
+        return figures(f"({level} + i / 7)::DOUBLE AS degrees", rows=12)
+
+    past = {day: readings([3.01, 6.01, 1.01, 5.01, 2.01][n % 5]) for n, day in enumerate(PAST)}
+    assert blamed(readings(-0.81), past) == []
+    assert blamed(readings(3000.01), past) == [("degrees", "size")]
+
+
 def small_day(
     price="5 + i", hours="[7, 8, 9, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23][1 + i % 16]"
 ):
