@@ -34,10 +34,10 @@ COPY (
     FROM read_csv('earthquakes-23k.csv', types = {'Date': 'TEXT'}) WHERE year(day) >= 2009
 ) TO 'earthquakes.parquet';
 
--- fivethirtyeight/data: twitter-ratio/realDonaldTrump.csv
+-- fivethirtyeight/data: twitter-ratio/realDonaldTrump.csv, without the lines that are not UTF-8
 COPY (
     SELECT strptime(created_at, '%m/%d/%y %H:%M') AS created, * EXCLUDE (created_at)
-    FROM read_csv('realDonaldTrump.csv', types = {'created_at': 'TEXT'})
+    FROM read_csv('realDonaldTrump.csv', types = {'created_at': 'TEXT'}, ignore_errors = true)
     WHERE created >= '2016-08-29' AND created < '2017-10-23'
 ) TO 'tweets.parquet';
 
