@@ -60,7 +60,8 @@ def write_demo_source(folder: Path) -> list[PlantedIncident]:
     for month in (date(2024, 4, 1), date(2024, 5, 1)):
         path = folder / f"yellow_tripdata_{month:%Y-%m}.parquet"
         write_month(path, month, _DEMO_TRIPS_PER_DAY * month_end(month).day, incidents=_DEMO_INCIDENTS)
-    (folder / "contract.yaml").write_text("extends: yellow\nlast_day: 2024-05-31\n", encoding="utf-8")
+    contract = "extends: yellow\ndescription: Synthetic yellow taxi trips, not the TLC's data.\nlast_day: 2024-05-31\n"
+    (folder / "contract.yaml").write_text(contract, encoding="utf-8")
     return list(_DEMO_INCIDENTS)
 
 

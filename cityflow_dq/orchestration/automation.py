@@ -28,14 +28,15 @@ _RECHECK_SECONDS = 3  # a new file whose size holds for this long is taken to be
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60, 6 * 3600
 _OBSTACLES_SHOWN = 5
 _WORK_TAG = "cityflow/work"  # shared by all attempts to build the same partitions from the same inputs
-_HOURLY_CRON = "5 * * * *"
-_DAILY_CRON = "0 6 * * *"  # for weeks and months too, since their files can arrive on any day
+# Weeks and months are looked for daily, since their files can arrive on any day.
+_CRON = {"hourly": "5 * * * *", "daily": "0 6 * * *"}
 
 TickContext = dg.ScheduleEvaluationContext | dg.SensorEvaluationContext
 
 
 def schedule(setup: Setup, job: Any, cron: str | None) -> dg.ScheduleDefinition:
     grain = setup.keys.contract.grain
+    how_often = "hourly" if grain.length == "hour" else "daily"
 
     def tick(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         with errors_as_failures():
@@ -53,10 +54,10 @@ def schedule(setup: Setup, job: Any, cron: str | None) -> dg.ScheduleDefinition:
             yield from next(_due_requests(context, setup, backlog), [dg.SkipReason(_why_idle(backlog))])
 
     return dg.ScheduleDefinition(
-        name=f"{setup.keys.name}_daily_schedule",
+        name=f"{setup.keys.name}_{how_often}_schedule",
         description=f"Asks for each {grain.length} that is available, and missing or stale.",
         job=job,
-        cron_schedule=cron or (_HOURLY_CRON if grain.length == "hour" else _DAILY_CRON),
+        cron_schedule=cron or _CRON[how_often],
         execution_timezone=setup.keys.contract.timezone,
         execution_fn=tick,
     )

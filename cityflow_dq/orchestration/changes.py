@@ -21,7 +21,7 @@ from cityflow_dq.sql import connect
 from cityflow_dq.store.evidence import as_served, read_report
 from cityflow_dq.store.state import StoredPartition
 
-_MOST_AT_ONCE = 31  # a sensor's tick has a minute; the next tick takes the rest
+_MOST_AT_ONCE = 10  # a partition can take seconds to record, and a tick has a minute; the next takes the rest
 
 
 def record_changes(

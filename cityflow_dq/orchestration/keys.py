@@ -95,7 +95,8 @@ class Keys:
 
     @property
     def job(self) -> str:
-        return f"{self.name}_daily_job"
+        length = self.contract.partition
+        return f"{self.name}_{'daily' if length == 'day' else f'{length}ly'}_job"
 
     @property
     def op(self) -> str:

@@ -108,14 +108,18 @@ def test_a_blocked_day_is_reviewed_from_its_check(shop, instance):
 
 
 @pytest.mark.parametrize(
-    ("changes", "key"),
-    [({"partition": "hour"}, f"{DAY}-10:00"), ({"partition": "month"}, DAY), ({"time_column": None}, "")],
+    ("changes", "job", "key"),
+    [
+        ({"partition": "hour"}, "shop_eu_hourly_job", f"{DAY}-10:00"),
+        ({"partition": "month"}, "shop_eu_monthly_job", DAY),
+        ({"time_column": None}, "shop_eu_daily_job", ""),
+    ],
 )
-def test_any_partition_is_withdrawn_and_released_under_a_prefix(shop, instance, changes, key):
+def test_any_partition_is_withdrawn_and_released_under_a_prefix(shop, instance, changes, job, key):
     shop.write_contract(**changes)
     shop.drop(1, WARNED)
     defs, asset = shop.definitions(key_prefix=["shop", "eu"]), dg.AssetKey(["shop", "eu", "clean_orders"])
-    defs.resolve_job_def("shop_eu_daily_job").execute_in_process(instance=instance, partition_key=key or None)
+    defs.resolve_job_def(job).execute_in_process(instance=instance, partition_key=key or None)
     shop.source.rename(shop.source.with_name("gone"))  # a source that is down must not stop anyone
     for label, is_served in (("Withdraw it", False), ("Release its newest build", True)):
         (dataset := shop.dataset).home.state()

@@ -142,7 +142,10 @@ def test_a_project_of_mixed_lengths_has_one_job_and_a_schedule_for_each(shop, in
         datasets[length] = {"contract": f"{length}.yaml", "source": "events.parquet"}
     (file := tmp_path / "cityflow.yaml").write_text(yaml.safe_dump({"datasets": datasets}))
     defs = build_definitions(project=file, home=shop.home)
-    assert [each.cron_schedule for each in defs.schedules] == ["5 * * * *", "0 6 * * *"]
+    assert {each.name: each.cron_schedule for each in defs.schedules} == {
+        "hour_hourly_schedule": "5 * * * *",
+        "month_daily_schedule": "0 6 * * *",
+    }
     assert defs.resolve_job_def("project_job").execute_in_process(instance=instance).success
     assert {
         name: [each.partition for each in materializations(instance, [name, "clean_orders"])]

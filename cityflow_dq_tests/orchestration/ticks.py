@@ -42,7 +42,7 @@ class Ticks:
 
     def launch(self, tick):
         for request in tick.run_requests:
-            job = self.repository.get_job("orders_daily_job")
+            job = self.repository.get_job(self.repository.get_sensor_def("orders_file_sensor").job_name)
             if request.asset_check_keys:
                 job = job.get_subset(
                     asset_selection=set(), asset_check_selection=set(request.asset_check_keys)

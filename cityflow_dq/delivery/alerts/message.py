@@ -110,7 +110,7 @@ class _Writer:
         return "\n".join([*lines, *self._next_steps(news.partition, is_wrong=not news.release)])
 
     def check(self, events: Sequence[Event]) -> str:
-        worst, width = _worst(events), self.width
+        worst, width, contract = _worst(events), self.width, self.steps.dataset.contract
         result, is_freshness = worst.result, worst.result.name == builtin.FRESHNESS
         label = "BLOCKED" if _blocks(worst) else {"pass": "OK"}.get(result.status, result.status.upper())
         facts = {
@@ -120,8 +120,8 @@ class _Writer:
             "Why": result.finding and inert(result.finding, width),
             "Incident": worst.incident and inert(worst.incident, width),
             "Waiver": result.waiver and inert(result.waiver, width),
-            "Not published": ", ".join(result.stops) if _blocks(worst) else None,
-            **_other_partitions(events, worst, self.outbox, self.steps.dataset.contract.grain),
+            "Not published": ", ".join(result.stops) if _blocks(worst) and contract.store_rows else None,
+            **_other_partitions(events, worst, self.outbox, contract.grain),
         }
         lines = _paragraph(f"{label}: {_headline(worst)}", facts)
         if is_freshness:
