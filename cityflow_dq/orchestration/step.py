@@ -148,7 +148,8 @@ class _Step:
                 elif plan := planned.get(report.partition):
                     self._plan_stopped_assets(plan, report)
                     yield from self.events.of_partition(self.con, report, only, preview=plan is plans[-1])
-                    self._add_failure(report.partition, why_stopped(shareable(self.contract, report)))
+                    if why_stopped(report):
+                        self._add_failure(report.partition, why_stopped(shareable(self.contract, report)))
                 else:  # a partition outside the run, which this run has unblocked
                     yield from self.events.of_partition(self.con, report, preview=False)
                 if self.setup.command:
