@@ -108,6 +108,7 @@ def test_the_published_figures(tmp_path):
     assert_figures(tmp_path, PUBLISHED)
 
 
+@pytest.mark.slow
 def test_the_same_figures_of_a_synthetic_month(tmp_path):
     write_month(tmp_path / NAME, date(2024, 1, 1), 31_000)
     write_zones(tmp_path / ZONES)

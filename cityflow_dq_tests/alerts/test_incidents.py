@@ -38,6 +38,7 @@ def titles(sent):
     return [each.title.removeprefix(f"orders: {NAME} ") for each in sent]
 
 
+@pytest.mark.slow
 def test_consecutive_days_are_one_incident_which_outlives_its_fix(shop):
     deliver(shop, {1: 5, 2: 0, 3: 5, 5: 30, 6: 5})
     assert incidents(shop) == [(1, 1, "resolved"), (3, 6, "open")]

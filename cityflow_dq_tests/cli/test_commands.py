@@ -147,6 +147,7 @@ def test_backtest_reads_the_source_when_the_columns_change(built, tmp_path):
     assert built.json("backtest", changed)["flipped"] == [ONE]
 
 
+@pytest.mark.slow
 def test_init_then_lint_then_check(built, tmp_path):
     draft = tmp_path / "draft.yaml"
     assert cli("init", built.file, "--out", draft).exit_code == 0

@@ -332,6 +332,7 @@ def test_datasets_share_the_results_and_no_other_table(shop, there):
     assert (there.builds(), there.builds("stock")) == (builds_at_home(shop), builds_at_home(other))
 
 
+@pytest.mark.slow
 @to(*BOTH, quick=True)
 def test_a_second_home_is_refused_until_it_takes_over(shop, there):
     shop.run(1)
@@ -575,6 +576,7 @@ def test_what_is_no_destination_is_refused_before_anything_is_built(shop, place)
     assert "sesame" not in str(caught.value) and not (shop.home / "settings.json").exists()
 
 
+@pytest.mark.slow
 def test_an_erasure_reaches_postgres_even_where_the_home_has_no_rows_left(shop, postgres, unique):
     shop.publish_to = f"${{WAREHOUSE_URL}}?schema={unique}"
     shop.declare(retain_days=1)

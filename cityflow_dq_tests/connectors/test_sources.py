@@ -113,6 +113,7 @@ def listed(shop):
     ]
 
 
+@pytest.mark.slow
 @sources("s3", "duckdb", "postgres", "postgres view", "delta", "delta on s3", quick=True)
 def test_rows_arrive_whole_and_only_changed_days_are_rebuilt(shop, source):
     late_evening, timeless = order(6, 3, hour=3, region=None), order(7, None, region="it's/south")

@@ -51,6 +51,7 @@ def test_a_fault_gives_one_finding_that_names_its_column(column, sql, measure):
     assert len(found.distribution.labels) == len(found.distribution.today) == len(found.distribution.usual)
 
 
+@pytest.mark.slow
 def test_ordinary_days_are_quiet_although_ids_months_and_batches_move_on():
     days = {(day := date(2024, 1, 1) + timedelta(n)): profiled(day) for n in range(34)}
     assert [each for day in list(days)[28:] for each in findings(days[day], days, day)] == []
@@ -91,6 +92,7 @@ def test_one_cause_gives_one_finding_and_two_give_two():
     assert {each.column for each in both} == {"price", "region"}
 
 
+@pytest.mark.slow
 def test_on_a_day_of_twenty_rows_one_new_code_is_news():
     past = history(rows=20)
     assert findings(profiled(TODAY, rows=20), past) == []
@@ -108,6 +110,7 @@ def test_sensitivity_moves_the_limit():
     assert [bool(findings(clear, history(), sensitivity=each)) for each in ("low", "normal")] == [False, True]
 
 
+@pytest.mark.slow
 def test_an_incident_warns_until_it_has_lasted_or_is_adopted():
     days = [TODAY + timedelta(n) for n in range(12)]
     past = history() | {day: profiled(day, CENTS) for day in days}

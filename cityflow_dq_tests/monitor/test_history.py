@@ -28,6 +28,7 @@ def build(shop):
 shop = shared_project(build, Shop)
 
 
+@pytest.mark.slow
 def test_a_finding_is_stored_explained_and_in_the_view(shop):
     assert results(shop, 28)[NAME]["status"] == "not_evaluated"
     result = results(shop, 29)[NAME]

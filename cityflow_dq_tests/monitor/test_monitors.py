@@ -27,6 +27,7 @@ def named(found):
 # Whole rows
 
 
+@pytest.mark.slow
 def test_a_day_that_repeats_an_earlier_one_names_it():
     earlier = TODAY - timedelta(3)
     moved = "placed + INTERVAL 3 DAY AS placed, shipped + INTERVAL 3 DAY AS shipped, 'load again' AS batch"

@@ -15,6 +15,7 @@ RENAMED = CONTRACT.replace("amount: number", "price: {type: number, aliases: [am
 )
 
 
+@pytest.mark.slow
 def test_a_renamed_column_applies_to_days_whose_files_are_archived(shop):
     archived = shop.write(sales(ONE, 1, 2), f"sales_{ONE}.csv")
     shop.run()

@@ -88,6 +88,7 @@ def spender(tmp_path):
     return people
 
 
+@pytest.mark.slow
 def test_her_numbers_go_from_every_figure(spender):
     assert spender.sql("SELECT message FROM incidents WHERE name = 'highest'") == [
         ("the maximum of amount is (hidden); expected at most 100",)
@@ -97,6 +98,7 @@ def test_her_numbers_go_from_every_figure(spender):
     assert spender.status()[TWO].result("highest").value == 1
 
 
+@pytest.mark.slow
 def test_a_column_that_is_marked_late_leaves_its_figures_only_in_the_tables(spender):
     spender.base = spender.base.replace("amount: number", "amount: {type: number, sensitive: true}")
     spender.base = spender.base.replace("id: integer", "id: {type: integer, sensitive: true}")
@@ -105,6 +107,7 @@ def test_a_column_that_is_marked_late_leaves_its_figures_only_in_the_tables(spen
     assert {Path(key).suffix for key in holders(spender.home, *HER_NUMBERS)} == {".parquet"}
 
 
+@pytest.mark.slow
 def test_a_sensitive_segment_has_an_alias_that_only_its_home_knows_and_that_goes_with_her(tmp_path):
     aliases = []
     for name in ("one", "other"):
@@ -130,6 +133,7 @@ def test_a_dry_run_changes_nothing(people):
     }
 
 
+@pytest.mark.slow
 def test_she_stays_out_and_is_counted_whether_or_not_the_source_keeps_her(people):
     people.erase()
     people.write([*OTHERS, *HERS, LATE, hers(TWO, 30)])
@@ -146,6 +150,7 @@ def test_she_stays_out_and_is_counted_whether_or_not_the_source_keeps_her(people
     assert [each.status for each in people.run(ONE, TWO).values()] == ["published"] * 2
 
 
+@pytest.mark.slow
 def test_a_download_that_still_has_her_does_not_outlast_its_run(tmp_path, monkeypatch):
     people = People(tmp_path)
     with serve(monkeypatch) as server:
@@ -160,6 +165,7 @@ def test_a_download_that_still_has_her_does_not_outlast_its_run(tmp_path, monkey
         assert holders(people.home / "cache", "b@x")
 
 
+@pytest.mark.slow
 def test_a_hold_outlasts_it_and_any_build_can_still_be_put_in_service(people):
     roll_back(people.dataset, ONE, "late", "ann")
     people.erase()
@@ -171,6 +177,7 @@ def test_a_hold_outlasts_it_and_any_build_can_still_be_put_in_service(people):
     assert holders(people.home) == []
 
 
+@pytest.mark.slow
 def test_pruned_builds_and_decisions_lose_her_too(people, tmp_path):
     people.extend("keep_builds: 1")
     people.cli("review", "export", "--out", sheet := tmp_path / "sheet.csv")
@@ -205,6 +212,7 @@ def test_it_follows_a_column_that_is_renamed_or_widened(people):
     assert people.run(force=True)[ONE].erased_rows == 1
 
 
+@pytest.mark.slow
 def test_damaged_files_that_cannot_be_searched_are_deleted(people):
     for pattern in (
         "data/stray_sales/*",
@@ -217,6 +225,7 @@ def test_damaged_files_that_cannot_be_searched_are_deleted(people):
     assert people.run()[TWO].status == "published"
 
 
+@pytest.mark.slow
 def test_a_run_that_began_before_it_commits_nothing(people):
     with Run(people.dataset) as run, connect() as con:
         plans = run.plan(con, force=True)
@@ -280,6 +289,7 @@ def test_a_home_of_an_earlier_format(tmp_path, format_):
     assert [row["status"] for row in rows_of(home, "days")] == ["published", "blocked", "published"]
 
 
+@pytest.mark.slow
 def test_a_profile_that_another_run_caches_meanwhile_goes_too(people, monkeypatch):
     erase_strays = erasure._erase_strays
 

@@ -79,6 +79,7 @@ def test_new_inputs_are_built_and_wait(resent, options, served, change):
     assert 100 in resent.amounts()
 
 
+@pytest.mark.slow
 def test_a_release_serves_the_source_as_it_has_since_been_mended(resent):
     resent.cli("rollback", ONE, "--withdraw", *WHY)
     resent.write([sale(ONE, amount=3, till="a")])

@@ -100,6 +100,7 @@ def test_deleted_strays_and_lookups_come_back(built, table):
     assert built.count(table) == before > 0
 
 
+@pytest.mark.slow
 def test_history_outlives_dagsters_storage(shop):
     shop.write(sales(ONE, 1))
     assert shop.cli("run").exit_code == 0

@@ -36,6 +36,7 @@ def test_late_days_says_how_late(shop, name, late_days, kept):
     assert (shop.count("clean_sales"), shop.count("stray_sales")) == (kept, 4 - kept)
 
 
+@pytest.mark.slow
 def test_strays_show_in_the_run_the_status_and_a_warning(shop):
     shop.write([*sales(ONE, 1), *sales("2025-02-28", 2)])
     assert "1 stray row in sales_2025-03.csv" in shop.cli("run").stdout

@@ -70,6 +70,7 @@ def team(tmp_path, monkeypatch):
     return Team(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_project_runs_in_order_and_is_queried_as_one(team):
     done = team.cli("run", "--json")
     assert done.exit_code == 0, done.output
@@ -90,6 +91,7 @@ def test_a_project_runs_in_order_and_is_queried_as_one(team):
     assert "${RATES_FOLDER}" in (team.home / "rates/settings.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_day_whose_lookup_rows_have_expired_keeps_its_build_and_gets_no_other(team):
     (team.root / "rates.yaml").write_text(f"{RATES}retain_days: 30")
     team.run()
@@ -106,6 +108,7 @@ def test_a_day_whose_lookup_rows_have_expired_keeps_its_build_and_gets_no_other(
     assert [(len(each.builds), each.current.rows_passed) for each in orders.values()] == [(1, 1)] * 2
 
 
+@pytest.mark.slow
 def test_a_day_depends_only_on_the_lookup_rows_that_it_uses(team):
     team.run()
     team.rate(THREE, "c", 4)
@@ -125,6 +128,7 @@ def test_sql_that_reads_a_lookup_depends_on_all_of_it(team):
     assert team.orders() == [("stale", "a lookup changed")] * 2
 
 
+@pytest.mark.slow
 def test_a_blocked_upstream_day_holds_back_what_needs_it_and_so_on_in_turn(team):
     team.rate(TWO, "b", -1)
     team.order(THREE, "b")
@@ -165,6 +169,7 @@ def test_a_wrong_project_is_named(team, name, text, message):
         open_project(team.file, team.home)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "value", "status"), [("amount", "7", "published"), ("code", "a", "stale")]
 )

@@ -41,6 +41,7 @@ def statuses(reports):
     return {key: report.status for key, report in reports.items()}
 
 
+@pytest.mark.slow
 def test_the_rows_and_evidence_go_and_the_results_stay(people):
     results = people.sql(RESULTS)
     assert expire_now(people) == [f"Expired by retain_days, with their results kept: {ONE} to {THREE}."]
@@ -84,6 +85,7 @@ def test_a_partition_waits_for_its_destination(people):
     assert people.status()[TWO].status == "published"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["column: mail", "columns: [mail, id], where: amount > 0"])
 def test_a_key_of_an_expired_partition_cannot_be_repeated(tmp_path, key):
     people = People(

@@ -42,6 +42,7 @@ def end_any_hold(home):
         release(open_dataset(home), "2024-01-01", "A test.", "tests")
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_from_it_and_keeps_its_history(home):
     end_any_hold(home)
     history = rows_of(home, "check_results")
@@ -51,6 +52,7 @@ def test_a_run_goes_on_from_it_and_keeps_its_history(home):
     assert len(rows_of(home, "clean_trips")) == 9
 
 
+@pytest.mark.slow
 def test_an_upgrade_rebuilds_no_day_and_gives_each_its_builds_and_profile(home):
     history = rows_of(home, "check_results")
     days = json.loads(cli("status", "--home", home, "--json").stdout)["days"]
@@ -71,6 +73,7 @@ def test_dagster_catches_up_with_it(home):
     assert [each["status"] for each in days] == ["unchanged", "blocked", "unchanged"]
 
 
+@pytest.mark.slow
 def test_after_an_upgrade_only_the_days_that_differ_are_rebuilt_and_can_be_rolled_back(home):
     end_any_hold(home)
     source = home / "source/yellow_tripdata_2024-01.csv"

@@ -82,6 +82,7 @@ def test_the_commands_from_a_dry_run_to_an_undo(shop):
     ]
 
 
+@pytest.mark.slow
 def test_a_decision_outlasts_a_reordered_file_and_lapses_with_its_row(shop):
     exported = shop.export()
     shop.decide(exported, n2="accept", n3={"amount": 1}, n4="reject")

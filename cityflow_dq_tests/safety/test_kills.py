@@ -24,6 +24,7 @@ def kill_at(scenario, folder, boundary, place=None):
     return killed
 
 
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_a_days_commit(scenario, tmp_path):
     assert kill_at(scenario, tmp_path, 13)
 
