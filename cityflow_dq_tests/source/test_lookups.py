@@ -76,7 +76,7 @@ def test_a_folder_is_one_table_whose_files_have_no_month(tmp_path, cache):
 )
 def test_a_lookup_that_is_not_to_be_had_names_the_cause_and_the_option(tmp_path, cache, given, cause):
     write(tmp_path, "o.csv", "twice/s.csv", "twice/s.parquet")
-    with pytest.raises(SourceError, match=f"{cause}.*--lookup shops=PLACE"):
+    with pytest.raises(SourceError, match=f"{cause}.*--lookup shops=PLACE.*CITYFLOW_LOOKUP=shops=PLACE"):
         find_lookup("shops", contract(), given and str(tmp_path / given), str(tmp_path), cache)
 
 
