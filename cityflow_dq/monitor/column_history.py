@@ -17,6 +17,7 @@ Reader = Callable[[ColumnProfile, Profile], Reading | None]
 
 KNOWN_LABELS = 0.8  # in a column of labels, at least this share of a partition's rows have one seen before
 RESTLESS = 0.5  # see `restlessness`
+MEDIAN_BY_CHANCE = 0.9  # over the root of the rows, the move that independent rows typically give
 MOVES_TO_ZERO = 4  # see `nears_zero`
 FEWEST_VALUES = 10
 RESTLESS_NULLS = 0.1  # a usual step of the share of nulls, such as from 1% to 2.2%
@@ -94,18 +95,24 @@ class ColumnHistory:
 
     @cached_property
     def _quartiles(self) -> list[list[float]]:
-        """The quartiles in each earlier partition, if it holds numbers with many values for its rows."""
-        earlier = self.columns[:-1] if self.today.type in ("integer", "number") else ()
-        varied = [each for each in earlier if each and each.distinct > min(FEW, each.present / 4)]
-        return [each.quantiles[5:16:5] for each in varied if each.quantiles]
+        """The quartiles and the count in each earlier partition, if most hold many different numbers."""
+        earlier = [each for each in self.columns[:-1] if each and each.quantiles]
+        varied = sum(each.distinct > min(FEW, each.present / 4) for each in earlier)
+        is_varied = self.today.type in ("integer", "number") and varied > len(earlier) / 2
+        return [[*each.quantiles[5:16:5], each.present] for each in earlier] if is_varied else []
 
     @cached_property
     def restlessness(self) -> float:
-        """Measure how far the median often moves between partitions, as a share of the values' middle half.
+        """Measure how far the median often moves beyond chance, as a share of the values' middle half.
 
         It is near 0 for prices, whose rows are independent, and about 1 for temperatures, which move together.
         """
-        return _large([abs(b[1] - a[1]) / (a[2] - a[0]) for a, b in pairwise(self._quartiles) if a[2] > a[0]])
+        moves = [
+            (abs(after - middle) / (high - low), MEDIAN_BY_CHANCE / sqrt(min(count, count_after)))
+            for (low, middle, high, count), (_, after, _, count_after) in pairwise(self._quartiles)
+            if high > low
+        ]
+        return _large([sqrt(max(move * move - chance * chance, 0)) for move, chance in moves])
 
     @cached_property
     def nears_zero(self) -> bool:

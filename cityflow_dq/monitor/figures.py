@@ -69,10 +69,13 @@ def tallied_shares(column: ColumnHistory) -> Iterator[Figures]:
 def spelling(column: ColumnHistory) -> Iterator[Figures]:
     """Watch the case, shapes, lengths and characters of text."""
     if "form" in column.today.tallies and column.spelling_matters:
-        yield from (column.tallied(measure, SMALL) for measure in ("form", "year_first"))
+        # The rows that share one free text are spelt alike, so together they say no more than one row does.
+        rows_per_text = column.today.tallies["form"].of / max(column.today.distinct, 1)
+        chance = 1 if column.holds_labels else sqrt(max(rows_per_text, 1))
+        yield from (column.tallied(measure, SMALL, chance=chance) for measure in ("form", "year_first"))
         # A single value, such as a batch's name, may have other letters each time.
         for measure in ("shape", "length", "character") if column.today.distinct > 1 else ("shape",):
-            yield column.tallied(measure, SMALL, side=1, has_bursts=True)
+            yield column.tallied(measure, SMALL, side=1, chance=chance, has_bursts=True)
 
 
 def sizes(column: ColumnHistory) -> Iterator[Figures]:

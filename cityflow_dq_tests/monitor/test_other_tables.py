@@ -62,6 +62,25 @@ def test_the_readings_of_a_few_sensors_may_cross_zero_together():
     assert blamed(readings(3000.01), past) == [("degrees", "size")]
 
 
+def test_a_few_independent_rows_are_not_taken_for_values_that_move_together():
+    def sales(seed, factor=1):
+        return figures(f"{factor} * exp(hash(i, {seed}) % 1000 / 400) AS price", rows=10)
+
+    past = {day: sales(n) for n, day in enumerate(PAST)}
+    assert blamed(sales(99), past) == []
+    assert blamed(sales(99, factor=8), past) == [("price", "size")]
+
+
+def test_one_odd_text_in_many_rows_is_not_a_change_of_spelling():
+    def matches(week, odd_rows=0):
+        name = f"if(i < {odd_rows}, 'Cup & Shield ', 'Cup ') || ({1000 + 20 * week} + i // 40)"
+        return figures(f"{name} AS tournament", rows=480)
+
+    past = {day: matches(n) for n, day in enumerate(PAST)}
+    assert blamed(matches(99, odd_rows=40), past) == []
+    assert [column for column, _ in blamed(matches(99, odd_rows=480), past)] == ["tournament"]
+
+
 def small_day(
     price="5 + i", hours="[7, 8, 9, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23][1 + i % 16]"
 ):
