@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
+from cityflow_dq.orchestration.instance import RecordedVersions
 from cityflow_dq.partitions import day_of
 from cityflow_dq.pipeline.dataset import open_dataset
 from cityflow_dq.pipeline.judge import new_build_id
@@ -36,3 +37,5 @@ def copy_to_missing_partitions(root: Path) -> None:
                 home.store.copy(layout.build_file(built, name), layout.build_file(build, name))
         home.commit(lambda _: change)
         run.finish()
+        # Or the first idle `run` would spend many minutes recording the copies in Dagster.
+        RecordedVersions(run.dataset).update(run.workspace, home.state().among(None))

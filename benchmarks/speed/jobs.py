@@ -285,7 +285,7 @@ def _with_history(work: Workspace, years: int) -> list[Entrant]:
     copy_to_missing_partitions(home)
 
     def nothing_built(out: str) -> None:
-        confirm(json.loads(out)["days"], [], "Days built")
+        confirm(len(json.loads(out)["days"]), 0, "Days built")
 
     return [
         Entrant(f"`status` on {name}", [CLI, "status", "--home", home]),
