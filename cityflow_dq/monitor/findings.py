@@ -31,7 +31,7 @@ WORDING = {
     "items": "{column} has {label} items" + _SHARE,
     "size": "{column} has a typical {size} of" + _SIZE,
     "drift": "{column} has slowly drifted to {value} times the typical size that it had kept for weeks",
-    "new_values": "{column} has a new value ({examples})" + _SHARE,
+    "new_values": "{column} has a new value, {examples}," + _SHARE,
     "gone": "{column} no longer has {examples}, usually in {value} of the rows",
     "form": "{column} is {label}" + _SHARE,
     "value": "{column} is {label}" + _SHARE,

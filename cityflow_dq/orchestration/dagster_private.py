@@ -10,7 +10,6 @@ from dagster._core.events import AssetMaterializationPlannedData
 from dagster._core.execution.plan.outputs import StepOutputData, StepOutputHandle
 from dagster._core.instance.ref import InstanceRef
 from dagster._core.storage.event_log import SqliteEventLogStorage
-from dagster._core.storage.noop_compute_log_manager import NoOpComputeLogManager
 
 __all__ = [
     "AssetMaterializationPlannedData",
@@ -29,5 +28,6 @@ def without_log_capture(instance: DagsterInstance) -> DagsterInstance:
     is all the time that a tick has.
     """
     same = copy(instance)
-    same._compute_log_manager = NoOpComputeLogManager()
+    with DagsterInstance.ephemeral() as without_logs:
+        same._compute_log_manager = without_logs.compute_log_manager
     return same
