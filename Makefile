@@ -21,7 +21,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 $(VENV)/.dev-installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip install --quiet --python $(VENV) --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) --constraint constraints.txt --editable ".[dev]"
 	touch $(VENV)/.installed $@
 
 # The oldest versions that pyproject.toml allows.

@@ -36,6 +36,7 @@ def test_six_dimensions_has_nine_checks_with_these_tolerances():
     assert len({each.dimension for each in checks.values()}) == 6
 
 
+@pytest.mark.slow
 def test_six_dimensions_on_the_january_sample(shared):
     lookups = {"zones": shared / "data/zones/taxi_zone_lookup.csv"}
     report = check(shared / "data/yellow/yellow_tripdata_2024-01.csv", SIX_DIMENSIONS, lookups=lookups)
@@ -58,6 +59,7 @@ def test_iris_has_three_cells_repaired_and_passes_the_second_round(shared):
     assert {each.status for each in judged.results} == {"pass"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrong", ["Species: number", "Sepal.Width: integer"])
 def test_a_wrong_type_stops_iris_until_the_contract_is_corrected(shared, tmp_path, wrong):
     source, path, home = (

@@ -54,6 +54,7 @@ def test_an_hour_whose_key_a_later_hour_has_is_offered_only_what_works(tmp_path)
     assert shop.run(early)[early].status == "published"
 
 
+@pytest.mark.slow
 def test_a_withdrawn_day_is_not_offered_a_release_while_another_has_its_key(tmp_path):
     shop = Sales(tmp_path)
     shop.extend("checks: {once: {kind: unique, column: id, scope: dataset}}")

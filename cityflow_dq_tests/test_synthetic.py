@@ -33,6 +33,7 @@ def zone_rows(path):
     return list(csv.DictReader(path.read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_the_layout_is_the_yellow_one_of_2024(demo):
     assert list(column_types(demo[0], "trips").items()) == [
         ("VendorID", "INTEGER"),

@@ -53,6 +53,7 @@ def test_a_schema_gives_a_project_that_runs(database, tmp_path, monkeypatch):  #
     assert run("sql", "SELECT count(*) AS n FROM customers.clean_customers", *home) == [{"n": 3}]
 
 
+@pytest.mark.slow
 def test_one_table_is_drafted_and_checked_with_its_foreign_key(database, tmp_path, monkeypatch):  # noqa: F811
     database.run(
         *SHOP, "CREATE TABLE copied AS SELECT * FROM orders", "UPDATE copied SET customer_id = 9 WHERE id < 2"

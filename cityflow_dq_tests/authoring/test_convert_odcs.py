@@ -102,6 +102,7 @@ def test_a_round_trip_loses_nothing(tmp_path, contract):
     assert (after.model_dump(), after.fingerprint) == (before.model_dump(), before.fingerprint)
 
 
+@pytest.mark.slow
 def test_every_form_is_valid_comes_back_and_is_native_where_it_can_be(tmp_path, exported):
     before, text = exported
     assert imported(tmp_path, text) == []

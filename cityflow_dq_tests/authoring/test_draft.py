@@ -95,6 +95,7 @@ def test_the_draft_runs_through_the_daily_pipeline(orders, tmp_path):
     assert found == [("published", [])] * 2
 
 
+@pytest.mark.slow
 def test_bounds_are_those_that_the_rows_clearly_have(tmp_path):
     rng = random.Random(2)
     columns = {
@@ -126,6 +127,7 @@ def daily(folder, columns, days=20, rows=50):
     return drafted(write_csv(folder / "t.csv", ["on", *columns], cells), folder)
 
 
+@pytest.mark.slow
 def test_a_rule_that_the_later_rows_break_is_not_written(tmp_path):
     contract = daily(
         tmp_path,
@@ -147,6 +149,7 @@ def test_a_day_of_the_month_is_no_part_of_a_key(tmp_path):
     assert key(contract) == ["on", "flight"]
 
 
+@pytest.mark.slow
 def test_rules_between_columns_need_more_than_different_sizes(tmp_path):
     contract = daily(
         tmp_path,

@@ -111,6 +111,7 @@ def test_cet_has_summer_time(database):
     assert read(opened(database, reading=Reading(timezone="CET"))) == {"2025-07-01": [1]}
 
 
+@pytest.mark.slow
 def test_the_change_token_moves_with_every_kind_of_change_and_not_with_reading(database):
     database.run(
         *FOUR_ROWS, "CREATE VIEW inner_v AS SELECT id, ts FROM t", "CREATE VIEW v AS SELECT * FROM inner_v"

@@ -72,6 +72,7 @@ def test_the_summary(shop, tmp_path):
     assert rows.to_numpy().tolist() == [["Islands", 1, 20], ["Unknown", 1, 40]]
 
 
+@pytest.mark.slow
 def test_the_contract_that_extends_yellow(shop, tmp_path):
     write_month(path := tmp_path / "trips.parquet", date(2024, 1, 1), 310)
     good = validate(path, "yellow").clean.head(3)[list(load_contract("yellow").columns)]

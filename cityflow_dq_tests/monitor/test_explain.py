@@ -67,6 +67,7 @@ def explained(project, name):
     return explain_partition(project.dataset, DAY, name)[1][0]
 
 
+@pytest.mark.slow
 def test_a_segment_that_restates_the_rule_is_left_out(project):
     rows = varied(DAY, 300)
     project.write([row | ({"passenger_count": 9} if n % 7 == 0 else {}) for n, row in enumerate(rows)])
@@ -76,6 +77,7 @@ def test_a_segment_that_restates_the_rule_is_left_out(project):
     assert "spread evenly" in found.finding
 
 
+@pytest.mark.slow
 def test_a_warning_carries_its_finding_into_the_report_and_history(project):
     rows = varied(DAY, 300)
     project.write([*rows, *(row for row in rows if row["VendorID"] == 1 and row["payment_type"] == 2)])
@@ -108,6 +110,7 @@ def test_a_moved_mean_is_traced_to_the_rows_that_moved_it(project):
     )
 
 
+@pytest.mark.slow
 def test_the_cause_names_the_column_and_the_sample_shows_the_segment(project):
     project.write([row | {"passenger_count": ""} if row["VendorID"] == 1 else row for row in varied(DAY, 60)])
     project.run(DAY)

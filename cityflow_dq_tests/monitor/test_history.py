@@ -51,6 +51,7 @@ def test_only_the_drift_of_a_named_column_blocks(shop, column, status):
     ] == {"status": status}
 
 
+@pytest.mark.slow
 def test_an_expected_change_is_adopted_at_once(shop):
     assert shop.cli("ack", NAME, "--expected", "--reason", "cents").exit_code == 0
     shop.write(30, price=1000, rows=120)
@@ -112,6 +113,7 @@ def rebuilt(table, **changes):
     return [results(table)[name]["status"] for name in ("volume", NAME)]
 
 
+@pytest.mark.slow
 def test_a_table_without_days_is_compared_with_its_last_usual_build(table):
     assert rebuilt(table) == ["not_evaluated"] * 2
     assert rebuilt(table, rows=4) == ["warn", "pass"]

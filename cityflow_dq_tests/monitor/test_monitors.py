@@ -54,6 +54,7 @@ def test_a_missing_segment_is_named():
     assert found.message.startswith("region no longer has 'east', usually in 2")
 
 
+@pytest.mark.slow
 def test_a_finding_gives_the_range_that_the_figure_has_kept_to():
     usual = "if(luck < 0.5, NULL, price) AS price"
     past = {day: profiled(day, usual, rows=2000) for day in history()}
@@ -142,6 +143,7 @@ def test_a_shuffled_column_no_longer_goes_with_the_others():
 # Over time
 
 
+@pytest.mark.slow
 def test_a_slow_drift_is_told_once():
     days = [TODAY + timedelta(n) for n in range(24)]
     past = market(36) | {
@@ -170,6 +172,7 @@ BLOCKING = CONTRACT.model_copy(
 )
 
 
+@pytest.mark.slow
 def test_a_lasting_warning_ends_as_now_usual_and_a_mended_one_does_not():
     assert replay(CONTRACT, in_cents(12)) == ["warn"] * 10 + ["pass now usual", "pass"]
     mended = TODAY + timedelta(2)

@@ -58,6 +58,7 @@ def test_a_live_run_is_left_alone_and_a_killed_one_is_failed(shop, instance):
     assert instance.get_run_by_id(run.run_id).status == DagsterRunStatus.FAILURE
 
 
+@pytest.mark.slow
 def test_a_cancelled_run_is_tried_again_after_a_pause(shop, instance, monkeypatch):
     shop.drop(1)
     ticks = Ticks(shop, instance)

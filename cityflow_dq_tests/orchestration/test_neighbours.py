@@ -150,6 +150,7 @@ def from_asset(shop, source):
     return shop.definitions(source=source, lookups={"shops": shop.source / "shops.csv"})
 
 
+@pytest.mark.slow
 def test_a_daily_asset_is_the_source_for_a_range_and_the_sensor_follows_it(shop, instance):
     @dg.asset(partitions_def=MARCH, io_manager_key="warehouse", backfill_policy=ONE_RUN)
     def orders(context) -> pd.DataFrame:

@@ -41,6 +41,7 @@ def project(shop, tmp_path):
     return file
 
 
+@pytest.mark.slow
 def test_one_run_builds_in_order_and_a_blocked_day_holds_back_only_what_needs_it(project, shop, instance):
     defs = build_definitions(project=project, home=shop.home)
     assert defs.resolve_asset_graph().get(RAW_AUDITS).parent_keys == {CLEAN_ORDERS}

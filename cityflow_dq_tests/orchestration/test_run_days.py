@@ -79,6 +79,7 @@ def test_each_stretch_is_one_silent_run_and_a_second_run_needs_no_dagster(shop, 
     assert statuses(run_partitions(shop.dataset, list(map(str, march(1))), force=True)) == {1: "published"}
 
 
+@pytest.mark.slow
 def test_a_wiped_asset_is_recorded_again(shop):
     shop.drop(1), shop.drop(2)
     run_partitions(shop.dataset, None)

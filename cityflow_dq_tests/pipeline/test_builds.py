@@ -117,6 +117,7 @@ def test_a_restated_decimal_keeps_every_digit(in_decimals):
     assert "from 1.00 to 123,456,789,012,345,678.91" in in_decimals.cli("explain", ONE).stdout
 
 
+@pytest.mark.slow
 def test_builds_that_only_waited_are_pruned_before_one_that_was_in_service(resent):
     back(resent)
     resent.extend("keep_builds: 3")

@@ -37,6 +37,7 @@ people = shared_project(build, People)
 PUBLISHED = dict.fromkeys(("03", "04", "05"), "published")
 
 
+@pytest.mark.slow
 def test_nothing_of_her_is_left_and_the_rest_is_as_it_was(people):
     others = people.sql(f"FROM clean_sales WHERE name != '{NAME}' ORDER BY ALL")
     assert people.cli("report").exit_code == 0
@@ -205,6 +206,7 @@ def test_only_the_exact_value_goes_and_near_ones_are_named(people):
             erase(dataset, column, value, "asked", "ann")
 
 
+@pytest.mark.slow
 def test_it_follows_a_column_that_is_renamed_or_widened(people):
     erase(people.dataset, "id", "22", "asked", "ann")
     people.base = people.base.replace("id: integer", "number: {type: number, aliases: [id]}")

@@ -28,6 +28,7 @@ def warehouse_count(home, view):
         return con.execute(f"SELECT count(*) FROM {view}").fetchall()[0][0]
 
 
+@pytest.mark.slow
 def test_the_warehouse_holds_only_views_and_follows_new_days(built):
     built.run(TWO)
     views = ["raw_sales", "clean_sales", "quarantine_sales", "stray_sales", "failed_cells", "repairs", "days"]

@@ -49,6 +49,7 @@ def test_strays_show_in_the_run_the_status_and_a_warning(shop):
     assert (shop.count("clean_sales"), shop.count("stray_sales")) == (2, 0)
 
 
+@pytest.mark.slow
 def test_a_file_of_mostly_strays_is_blocked(shop):
     path = shop.write([*sales(ONE, 1, 2), *sales("2024-06-01", *range(18))])
     reasons = shop.ran()[ONE].reasons

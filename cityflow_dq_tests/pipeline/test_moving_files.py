@@ -97,6 +97,7 @@ def test_a_new_contract_reaches_days_whose_file_was_renamed_and_then_archived(sh
     assert open_dataset(shop.home).contract_place == str(shop.contract)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dated", [True, False])
 def test_run_and_status_agree_about_a_revised_export_under_another_name(tmp_path, dated):
     shop = (

@@ -120,6 +120,7 @@ def test_a_day_depends_only_on_the_lookup_rows_that_it_uses(team):
     assert team.orders() == [("published",), ("stale", "a lookup changed")]
 
 
+@pytest.mark.slow
 def test_sql_that_reads_a_lookup_depends_on_all_of_it(team):
     (team.root / "orders.yaml").write_text(f"{ORDERS}derived: {{best: (SELECT max(rate) FROM rates)}}")
     team.run()

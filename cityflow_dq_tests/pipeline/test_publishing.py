@@ -186,6 +186,7 @@ def test_an_unknown_column_is_kept_and_warns(built):
     ]
 
 
+@pytest.mark.slow
 def test_a_waiver_publishes_the_day_and_never_shows_as_passed(shop):
     shop.write([*sales(ONE, 1, *"xxx"), *sales(TWO, 1, *"xxx"), sale(THREE)])
     shop.run()

@@ -43,6 +43,7 @@ def test_a_person_can_release_a_table_that_has_rightly_shrunk(tmp_path):
     assert table.cli("run", "--force").exit_code == 0
 
 
+@pytest.mark.slow
 def test_a_retention_job_empties_no_day_although_other_days_have_rows_like_its(shop):
     saturday, sunday, monday, tuesday = (f"2025-03-{n:02}" for n in (8, 9, 10, 11))
     shop.extend("empty_days: [saturday, sunday]")

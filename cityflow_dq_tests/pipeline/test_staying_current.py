@@ -46,6 +46,7 @@ def reads(monkeypatch):
     return names
 
 
+@pytest.mark.slow
 def test_a_replaced_month_rebuilds_only_the_days_whose_rows_changed(built, reads):
     built.write(built.rows[1:])  # every later row moves up
     assert statuses(built.status()) == {"03": "stale", "04": "published", "05": "published"}
@@ -191,6 +192,7 @@ def test_an_unreadable_file_without_a_date_holds_back_new_days_only(built):
     assert built.run()[FOUR].status == "published"
 
 
+@pytest.mark.slow
 def test_the_order_and_grouping_of_runs_do_not_change_the_output(built, tmp_path):
     other = Sales(tmp_path / "other")
     other.extend(RULE)

@@ -110,6 +110,7 @@ def shown_in_the_manual(names):
     return {name for name in names if re.findall(r"[a-zA-Z_]\w*", name.split(" ")[0])[-1] in words}
 
 
+@pytest.mark.slow
 def test_the_surface_is_as_released(built):
     found = {
         "commands": set(commands()),

@@ -33,6 +33,7 @@ def build(shop):
 shop = shared_project(build, Shop)
 
 
+@pytest.mark.slow
 def test_a_waiver_that_is_added_or_expires_makes_the_day_stale(shop):
     shop.changes["waivers"] = [WAIVER | {"expires": "2999-01-01"}]
     statuses, text = agreed(shop)

@@ -50,6 +50,7 @@ def shop(built, tmp_path):
     return Shop(tmp_path / "copy", dict(built.changes))
 
 
+@pytest.mark.slow
 def test_a_blocked_run_writes_the_report_and_says_where(built):
     assert f"The health report is at {built.dataset.home.store.file('health_report.html')}" in built.notes
     assert "1 day is blocked" in built.dataset.home.store.file("health_report.html").read_text(

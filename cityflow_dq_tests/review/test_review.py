@@ -191,6 +191,7 @@ def test_a_day_that_is_rolled_back_is_not_rebuilt_by_a_decision(shop):
     assert (result.exit_code, "is waiting" in result.output, shop.clean()[1]) == (0, True, 10)
 
 
+@pytest.mark.slow
 def test_a_review_that_was_rolled_back_can_be_undone(shop):
     shop.decide(n2="accept")
     roll_back(shop.dataset, FIRST, "accepted by mistake", "ann")

@@ -236,6 +236,7 @@ def test_concurrent_runs_download_once(server, fetch):
     assert server.statuses == [200, 304, 304, 304]
 
 
+@pytest.mark.slow
 def test_a_killed_download_is_swept_and_a_live_one_is_not(server, fetch, tmp_path):
     server.script.append(Reply(body=CSV, cut_at=300_000, stall=True))
     code = (

@@ -151,6 +151,7 @@ def test_no_row_is_lost_when_rows_widen_far_down(tmp_path):
     assert outcome.columns["a"] == [1] * 30_000 + [3] * 10 + [None]
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     st.lists(st.tuples(*[st.text("ab,;\"' \\\n*é", max_size=6)] * 2), min_size=1, max_size=8), st.booleans()
@@ -316,6 +317,7 @@ def test_a_refused_file_is_told_why(tmp_path, content, cause):
     assert cause in read(tmp_path, content).problems
 
 
+@pytest.mark.slow
 def test_a_line_at_the_limit_is_read(tmp_path):
     text = "😀" * 999_998
     assert read(tmp_path, f"a,b\n1,{text}\n2,{text}\n", layout_of(b="text")).columns["b"] == [text] * 2
