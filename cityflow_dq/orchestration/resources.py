@@ -116,6 +116,8 @@ def _why_not_served(stored: StoredPartition | None, asset: str) -> str | None:
     """Say why a partition may not be loaded. A blocked one is refused even if it has an earlier build."""
     if stored and stored.serving(asset) and not (stored.blocked_by and asset in stored.pointer.left_behind):
         return None
+    if stored and stored.expired:
+        return "expired by retain_days"
     if stored and stored.hold and stored.hold.withdrawn:
         return f"withdrawn by {stored.hold.by} ({stored.hold.reason})"
     return f"blocked by {', '.join(stored.blocked_by)}" if stored and stored.blocked_by else "not built yet"

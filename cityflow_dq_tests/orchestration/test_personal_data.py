@@ -61,3 +61,11 @@ def test_no_sensor_or_schedule_asks_for_an_expired_partition(shop, instance):
     assert ticks.sensor().run_requests == ticks.schedule().run_requests == []
     assert ticks.sensor("orders_status_sensor").run_requests == []
     assert shop.day_states(instance, "clean_orders") == ([1], [])
+
+
+def test_an_asset_that_loads_an_expired_partition_is_told_so(shop, instance):
+    shop.write_contract(retain_days=30)
+    shop.drop(1)
+    assert shop.materialize(instance, day_range(1, 1)).success
+    with pytest.raises(dg.Failure, match="2024-03-01: expired by retain_days"):
+        shop.definitions().load_asset_value("clean_orders", partition_key="2024-03-01")
